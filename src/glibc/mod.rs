@@ -1,0 +1,3 @@
+//! Everything that knows libc's private ABI.
+
+pub mod profile;
