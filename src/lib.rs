@@ -4,4 +4,5 @@
 
 extern crate alloc;
 
+pub mod arch;
 pub mod glibc;

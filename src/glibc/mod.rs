@@ -1,3 +1,5 @@
 //! Everything that knows libc's private ABI.
 
+pub mod cpu_features;
 pub mod profile;
+pub mod tunables;

@@ -2,12 +2,41 @@
 //!
 //! Offsets and sizes are in bytes. `None` marks a field that the build does not have.
 
+mod cpu;
+mod identify;
+#[cfg(test)]
+pub(crate) mod installed;
+mod parse;
+#[cfg(test)]
+mod tests;
+mod text;
+mod tunable_table;
+
+pub use cpu::{CpuLayout, Preference};
+pub use identify::{Fingerprint, Unsupported, Version, identify};
+pub use text::ParseError;
+pub use tunable_table::{Tunable, TunableKind, TunableTable};
+
+pub const MAX_GLOBAL_SIZE: usize = 4608;
+pub const MAX_READ_ONLY_SIZE: usize = 1280;
+pub const MAX_LINK_MAP_SIZE: usize = 1280;
+
+/// The files in profiles/, parsed at compile time. Debian 12's is the first.
+pub static BUILT_IN: &[Profile] = &include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
+
+/// Every field of a parsed profile is aligned and lies inside its struct.
 pub struct Profile {
     pub name: &'static str,
+    pub version: Version,
+    /// What the build's own loader stores in `__rseq_size` once the area is registered. Where `thread.rseq_area` is
+    /// `None`, it raises this to the kernel's AT_RSEQ_FEATURE_SIZE.
+    pub rseq_size: u32,
     pub global: Global,
     pub read_only: ReadOnly,
     pub link_map: LinkMap,
     pub thread: Thread,
+    pub cpu: CpuLayout,
+    pub tunables: TunableTable,
 }
 
 /// `_rtld_global`.

@@ -1,0 +1,196 @@
+//! `cpu_features`: the description of the processor from which libc picks its string and maths functions.
+//!
+//! The aim is that libc picks what it would under its own loader, so the rules follow glibc's release by release.
+
+mod caches;
+mod flags;
+mod hwcaps;
+mod models;
+#[cfg(test)]
+mod tests;
+mod thresholds;
+
+use core::ops::RangeInclusive;
+
+use self::caches::Caches;
+use self::flags::*;
+use self::thresholds::{Machine, Thresholds};
+use super::profile::{CpuLayout, Preference, Profile};
+use super::tunables::Tunables;
+use crate::arch::cpu::{Cpu, Model, Vendor};
+
+/// The `tuning` of a profile from which each rule holds.
+mod since {
+    /// Thresholds that depend on Intel's model and AMD's core complex, and AMD's avoidance of `rep`.
+    pub const MODEL_THRESHOLDS: u16 = 38;
+    pub const RECENT_FLAGS: u16 = 38;
+    pub const ZHAOXIN_MODELS: u16 = 40;
+    /// Until then Hygon counts as AMD.
+    pub const HYGON: u16 = 41;
+    pub const HYGON_MODELS: u16 = 43;
+    pub const HYGON_THRESHOLD: u16 = 44;
+    pub const STOSB_BELOW_NON_TEMPORAL: u16 = 44;
+}
+
+/// The word `preferred`, in one build's numbering. A preference that the build does not know is never held.
+struct Preferences<'a> {
+    layout: &'a CpuLayout,
+    bits: u32,
+}
+
+impl Preferences<'_> {
+    fn has(&self, preference: Preference) -> bool {
+        self.bits & self.layout.mask(preference) != 0
+    }
+
+    fn put(&mut self, preference: Preference, value: bool) {
+        let mask = self.layout.mask(preference);
+        self.bits = if value { self.bits | mask } else { self.bits & !mask };
+    }
+
+    fn add(&mut self, preferences: &[Preference]) {
+        preferences.iter().for_each(|&preference| self.put(preference, true));
+    }
+}
+
+pub struct Features {
+    cpu: Cpu,
+    model: Model,
+    tuning: u16,
+    active: Flags,
+    preferred: u32,
+    /// What the hardware can run, whatever the tunables and the rules for its model turn off.
+    hardware_level: u8,
+    caches: Caches,
+    thresholds: Thresholds,
+}
+
+impl Features {
+    pub fn new(cpu: &Cpu, profile: &Profile, tunables: &Tunables) -> Features {
+        let tuning = profile.cpu.tuning;
+        let mut model = cpu.model();
+        if model.vendor == Vendor::Hygon && tuning < since::HYGON {
+            model.vendor = Vendor::Amd;
+        }
+
+        let present = Flags::present(cpu);
+        let mut active = present.usable(cpu.xcr0);
+        if tuning < since::RECENT_FLAGS {
+            active = active & !RECENT;
+        }
+        let hardware_level = active.isa_level(&present);
+        models::withdraw_broken_features(model, &mut active);
+        let mut preferences = Preferences { layout: &profile.cpu, bits: 0 };
+        models::prefer(model, tuning, &present, &active, &mut preferences);
+
+        // As in glibc, `glibc.cpu.hwcaps` comes too late to move the thresholds.
+        let caches = Caches::new(cpu, model, tuning);
+        let machine = Machine { model, tuning, active: &active, preferences: &preferences, caches: &caches };
+        let thresholds = machine.thresholds(tunables);
+        if let Some(list) = tunables.text("glibc.cpu.hwcaps") {
+            hwcaps::apply(list, &mut active, &mut preferences);
+        }
+        preferences.put(Preference::Map32BitExec, tunables.number("glibc.cpu.prefer_map_32bit_exec") == Some(1));
+
+        Features { cpu: *cpu, model, tuning, active, preferred: preferences.bits, hardware_level, caches, thresholds }
+    }
+
+    /// Takes in AT_HWCAP2, which alone says whether programs may use FSGSBASE. libc itself never asks.
+    pub fn note_hwcap2(&mut self, hwcap2: u64) {
+        const HWCAP2_FSGSBASE: u64 = 1 << 1;
+        self.active.put(FSGSBASE, self.tuning >= since::RECENT_FLAGS && hwcap2 & HWCAP2_FSGSBASE != 0);
+    }
+
+    /// Fills `cpu_features` in `read_only`, the whole of `_rtld_global_ro`. `profile` is the one given to `new`.
+    pub fn write(&self, read_only: &mut [u8], profile: &Profile) {
+        let Self { model, thresholds, .. } = self;
+        let layout = &profile.cpu;
+        let fields = &mut read_only[profile.read_only.cpu_features..][..layout.size];
+        let mut put = |offset: usize, bytes: &[u8]| fields[offset..][..bytes.len()].copy_from_slice(bytes);
+
+        let header = [self.vendor_code(), self.cpu.vendor.eax, model.family, model.number, model.stepping];
+        put(0, bytemuck::bytes_of(&header));
+        let present = Flags::present(&self.cpu);
+        for (index, (present, active)) in
+            present.leaves().iter().zip(self.active.leaves()).take(layout.leaves).enumerate()
+        {
+            put(layout.features + index * CpuLayout::LEAF_SIZE, bytemuck::bytes_of(&[*present, *active]));
+        }
+        put(layout.preferred, &self.preferred.to_ne_bytes());
+        put(layout.isa_1, &self.isa_levels().to_ne_bytes());
+
+        put(layout.data_cache_size, &thresholds.data_cache_size.to_ne_bytes());
+        put(layout.shared_cache_size, &thresholds.shared_cache_size.to_ne_bytes());
+        put(layout.non_temporal_threshold, &thresholds.non_temporal.to_ne_bytes());
+        if let Some(offset) = layout.memset_non_temporal_threshold {
+            put(offset, &thresholds.memset_non_temporal.to_ne_bytes());
+        }
+        put(layout.rep_movsb_threshold, &thresholds.rep_movsb.to_ne_bytes());
+        put(layout.rep_movsb_stop_threshold, &thresholds.rep_movsb_stop.to_ne_bytes());
+        put(layout.rep_stosb_threshold, &thresholds.rep_stosb.to_ne_bytes());
+        put(layout.level1_icache_size, bytemuck::bytes_of(&self.caches.for_sysconf()));
+    }
+
+    /// glibc's own bits, which `getauxval(AT_HWCAP)` returns in place of the kernel's.
+    pub fn hwcap(&self) -> u64 {
+        const X86_64: u64 = 1 << 1;
+        const AVX512_1: u64 = 1 << 2;
+        let is_xeon = self.is_intel_with(&[AVX512CD, AVX512BW, AVX512DQ, AVX512VL]) && !self.active.has(AVX512ER);
+        if is_xeon { X86_64 | AVX512_1 } else { X86_64 }
+    }
+
+    /// The name that replaces AT_PLATFORM in `$PLATFORM`, if any.
+    pub fn platform(&self) -> Option<&'static [u8]> {
+        if self.is_intel_with(&[AVX512CD, AVX512ER, AVX512PF]) {
+            Some(b"xeon_phi")
+        } else if self.is_intel_with(&[AVX2, FMA, BMI1, BMI2, LZCNT, MOVBE, POPCNT]) {
+            Some(b"haswell")
+        } else {
+            None
+        }
+    }
+
+    /// The bits of GNU_PROPERTY_X86_ISA_1_NEEDED that an object may ask for.
+    pub fn isa_levels(&self) -> u32 {
+        (1 << self.hardware_level) - 1
+    }
+
+    /// The highest N for which glibc-hwcaps/x86-64-vN is searched; 1 for none.
+    pub fn hwcaps_level(&self) -> u8 {
+        self.active.isa_level(&Flags::present(&self.cpu)).max(1)
+    }
+
+    pub fn memset_non_temporal_threshold(&self) -> u64 {
+        self.thresholds.memset_non_temporal
+    }
+
+    /// Kernels before 5.14 give no AT_MINSIGSTKSZ, so we add up their signal frame.
+    pub fn min_signal_stack_size(&self, at_minsigstksz: Option<u64>) -> u64 {
+        /// `rt_sigframe` and a return address, the worst padding before the XSAVE area, and the marker after it.
+        const FRAME: u64 = 448 + 64 + 4;
+        at_minsigstksz
+            .filter(|&size| size != 0)
+            .or_else(|| Some(FRAME + u64::from(self.cpu.signal_area_size()?)))
+            .unwrap_or(libc::MINSIGSTKSZ as u64)
+    }
+
+    /// The value and range of a tunable whose default comes from the processor.
+    pub(super) fn tunable_in_effect(&self, name: &str) -> Option<(u64, RangeInclusive<u64>)> {
+        self.thresholds.as_tunable(name)
+    }
+
+    fn is_intel_with(&self, flags: &[Flag]) -> bool {
+        self.model.vendor == Vendor::Intel && self.active.has_all(flags)
+    }
+
+    /// `enum cpu_features_kind`.
+    fn vendor_code(&self) -> u32 {
+        match self.model.vendor {
+            Vendor::Intel => 1,
+            Vendor::Amd => 2,
+            Vendor::Zhaoxin => 3,
+            Vendor::Hygon => 4,
+            Vendor::Other => 4 + u32::from(self.tuning >= since::HYGON),
+        }
+    }
+}

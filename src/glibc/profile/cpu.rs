@@ -1,0 +1,109 @@
+//! The part of a profile that describes `struct cpu_features`.
+
+use super::text::{Problem, Settings};
+
+/// `struct cpu_features`, which lies inside `_rtld_global_ro`.
+pub struct CpuLayout {
+    pub size: usize,
+    /// The N of the release 2.N whose rules for each processor model this build follows, backports included.
+    pub tuning: u16,
+    pub features: usize,
+    /// The length of the array at `features`.
+    pub leaves: usize,
+    pub preferred: usize,
+    pub isa_1: usize,
+    pub data_cache_size: usize,
+    pub shared_cache_size: usize,
+    pub non_temporal_threshold: usize,
+    pub memset_non_temporal_threshold: Option<usize>,
+    pub rep_movsb_threshold: usize,
+    pub rep_movsb_stop_threshold: usize,
+    pub rep_stosb_threshold: usize,
+    /// The first of the values that `sysconf` reports.
+    pub level1_icache_size: usize,
+    pub(super) preferred_masks: [u32; Preference::COUNT],
+}
+
+impl CpuLayout {
+    /// Vendor, highest leaf, family, model and stepping.
+    pub const HEADER_SIZE: usize = 20;
+    /// Four registers as read, then their usable bits.
+    pub const LEAF_SIZE: usize = 32;
+    pub const SYSCONF_VALUES: usize = 12;
+
+    /// The preference's bit in `preferred`, or 0 if this build does not know it.
+    pub fn mask(&self, preference: Preference) -> u32 {
+        self.preferred_masks[preference as usize]
+    }
+
+    /// The setting names the bits from the lowest. One that we do not know stays clear.
+    pub(super) const fn preferred_masks(settings: &mut Settings) -> [u32; Preference::COUNT] {
+        const KEY: &str = "cpu.preferred_bits";
+        let mut names = settings.value(KEY);
+        let mut masks = [0; Preference::COUNT];
+        let mut bit = 0;
+        while !names.0.is_empty() && settings.require(bit < u32::BITS, KEY, Problem::OutOfRange) {
+            if let Some(preference) = Preference::named(names.word().as_bytes()) {
+                masks[preference as usize] = 1 << bit;
+            }
+            bit += 1;
+        }
+        masks
+    }
+}
+
+/// A hint by which libc chooses among the implementations that a processor can run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Preference {
+    I586,
+    I686,
+    FastRepString,
+    FastCopyBackward,
+    FastUnalignedLoad,
+    FastUnalignedCopy,
+    FastUnalignedAvxLoad,
+    SlowBsf,
+    SlowSse42,
+    Pminub,
+    Erms,
+    Fsrm,
+    Evex512,
+    Map32BitExec,
+    NoVzeroupper,
+    NoAvx512,
+    NoAvx512InMathVec,
+    NoShortDistanceRepMovsb,
+    NoNonTemporalMemset,
+    NoStosb,
+}
+
+impl Preference {
+    const COUNT: usize = Self::NoStosb as usize + 1;
+
+    /// By glibc's name, as in `glibc.cpu.hwcaps`.
+    pub const fn named(name: &[u8]) -> Option<Self> {
+        Some(match name {
+            b"I586" => Self::I586,
+            b"I686" => Self::I686,
+            b"Fast_Rep_String" => Self::FastRepString,
+            b"Fast_Copy_Backward" => Self::FastCopyBackward,
+            b"Fast_Unaligned_Load" => Self::FastUnalignedLoad,
+            b"Fast_Unaligned_Copy" => Self::FastUnalignedCopy,
+            b"AVX_Fast_Unaligned_Load" => Self::FastUnalignedAvxLoad,
+            b"Slow_BSF" => Self::SlowBsf,
+            b"Slow_SSE4_2" => Self::SlowSse42,
+            b"Prefer_PMINUB_for_stringop" => Self::Pminub,
+            b"Prefer_ERMS" => Self::Erms,
+            b"Prefer_FSRM" => Self::Fsrm,
+            b"Prefer_EVEX512" => Self::Evex512,
+            b"Prefer_MAP_32BIT_EXEC" => Self::Map32BitExec,
+            b"Prefer_No_VZEROUPPER" => Self::NoVzeroupper,
+            b"Prefer_No_AVX512" => Self::NoAvx512,
+            b"MathVec_Prefer_No_AVX512" => Self::NoAvx512InMathVec,
+            b"Avoid_Short_Distance_REP_MOVSB" => Self::NoShortDistanceRepMovsb,
+            b"Avoid_Non_Temporal_Memset" => Self::NoNonTemporalMemset,
+            b"Avoid_STOSB" => Self::NoStosb,
+            _ => return None,
+        })
+    }
+}

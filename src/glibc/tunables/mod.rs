@@ -1,0 +1,198 @@
+//! GLIBC_TUNABLES and its aliases, such as MALLOC_ARENA_MAX. The loader parses them and libc asks for them by id.
+
+mod number;
+#[cfg(test)]
+mod tests;
+
+use alloc::ffi::CString;
+use alloc::vec::Vec;
+use core::fmt;
+
+use super::cpu_features::Features;
+use super::profile::{Profile, Tunable, TunableKind};
+use crate::arch::cpu::Cpu;
+
+const ENABLE_SECURE: &str = "glibc.rtld.enable_secure";
+
+pub struct Tunables {
+    profile: &'static Profile,
+    settings: Vec<Setting>,
+    warnings: Vec<Warning>,
+}
+
+/// The answer to `__tunable_get_val`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reading {
+    /// For a string, the address of a NUL-terminated copy, or 0.
+    pub value: u64,
+    pub is_int32: bool,
+    pub set_by_user: bool,
+}
+
+struct Setting {
+    id: usize,
+    name: &'static str,
+    value: Value,
+}
+
+enum Value {
+    Number(u64),
+    Text(CString),
+}
+
+/// A malformed setting that the build's own loader would report on standard error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Warning {
+    List(&'static [u8]),
+    Value { name: &'static str, value: &'static [u8] },
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("WARNING: ld.so: invalid GLIBC_TUNABLES ")?;
+        match self {
+            Self::List(list) => write!(f, "`{}': ignored.", list.escape_ascii()),
+            Self::Value { name, value } => write!(f, "value `{}' for option `{name}': ignored.", value.escape_ascii()),
+        }
+    }
+}
+
+impl Tunables {
+    /// `environment` holds `NAME=value` strings. A secure process ignores them all.
+    pub fn parse(profile: &'static Profile, environment: impl Iterator<Item = &'static [u8]>, secure: bool) -> Self {
+        let mut tunables = Self { profile, settings: Vec::new(), warnings: Vec::new() };
+        if !secure {
+            let variables: Vec<_> = environment.filter(|variable| may_set_tunables(variable)).collect();
+            if !variables.is_empty() {
+                tunables.read(&variables);
+            }
+        }
+        tunables
+    }
+
+    pub fn by_id(&self, id: u32) -> Option<Reading> {
+        let (id, table) = (id as usize, &self.profile.tunables);
+        let setting = self.value_of(id);
+        let value = match setting {
+            Some(Value::Number(number)) => *number,
+            Some(Value::Text(text)) => text.as_ptr().expose_provenance() as u64,
+            None => table.default(id)?,
+        };
+        Some(Reading { value, is_int32: table.is_int32(id), set_by_user: setting.is_some() })
+    }
+
+    /// `None` unless the user set it.
+    pub fn number(&self, name: &str) -> Option<u64> {
+        match self.value_named(name)? {
+            Value::Number(number) => Some(*number),
+            Value::Text(_) => None,
+        }
+    }
+
+    /// `None` unless the user set it.
+    pub fn text(&self, name: &str) -> Option<&[u8]> {
+        match self.value_named(name)? {
+            Value::Text(text) => Some(text.as_bytes()),
+            Value::Number(_) => None,
+        }
+    }
+
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
+    }
+
+    /// Writes what `--list-tunables` prints.
+    pub fn list(&self, cpu: &Cpu, out: &mut dyn fmt::Write) -> fmt::Result {
+        let features = Features::new(cpu, self.profile, self);
+        for Tunable { name, kind, min, max, default, .. } in self.profile.tunables.iter() {
+            let (value, min, max) = match features.tunable_in_effect(name) {
+                Some((value, range)) => (value, *range.start(), *range.end()),
+                None => (self.number(name).unwrap_or(default), min, max),
+            };
+            match (kind, self.text(name)) {
+                (TunableKind::Text, None) => writeln!(out, "{name}:"),
+                (TunableKind::Text, Some(text)) => writeln!(out, "{name}: {}", text.escape_ascii()),
+                (TunableKind::Unsigned, _) => writeln!(out, "{name}: {value:#x} (min: {min:#x}, max: {max:#x})"),
+                (TunableKind::Int32, _) => {
+                    writeln!(out, "{name}: {} (min: {}, max: {})", value as i32, min as i32, max as i32)
+                }
+            }?;
+        }
+        Ok(())
+    }
+
+    fn value_of(&self, id: usize) -> Option<&Value> {
+        self.settings.iter().rfind(|setting| setting.id == id).map(|setting| &setting.value)
+    }
+
+    fn value_named(&self, name: &str) -> Option<&Value> {
+        self.settings.iter().rfind(|setting| setting.name == name).map(|setting| &setting.value)
+    }
+
+    /// GLIBC_TUNABLES outranks an alias, wherever each stands.
+    #[cold]
+    fn read(&mut self, variables: &[&'static [u8]]) {
+        let table: Vec<Tunable> = self.profile.tunables.iter().collect();
+        let variables = || variables.iter().filter_map(|variable| split_assignment(variable));
+        for (_, list) in variables().filter(|(name, _)| name == b"GLIBC_TUNABLES") {
+            self.read_list(&table, list);
+        }
+        if self.number(ENABLE_SECURE) == Some(1) {
+            self.settings.retain(|setting| setting.name == ENABLE_SECURE);
+            return;
+        }
+        for (name, value) in variables() {
+            if let Some(id) = table.iter().position(|tunable| tunable.alias.as_bytes() == name)
+                && self.value_of(id).is_none()
+            {
+                self.set(id, &table[id], value);
+            }
+        }
+    }
+
+    /// Reads `name=value:name=value`. Unknown names are skipped.
+    fn read_list(&mut self, table: &[Tunable], list: &'static [u8]) {
+        if self.profile.tunables.is_strict && !is_well_formed(list) {
+            return self.warnings.push(Warning::List(list));
+        }
+        for (name, value) in list.split(|&byte| byte == b':').filter_map(split_assignment) {
+            if let Some(id) = table.iter().position(|tunable| tunable.name.as_bytes() == name) {
+                self.set(id, &table[id], value);
+            }
+        }
+    }
+
+    /// A number outside the tunable's range changes nothing.
+    fn set(&mut self, id: usize, tunable: &Tunable, text: &'static [u8]) {
+        let name = tunable.name;
+        let value = if tunable.kind == TunableKind::Text {
+            CString::new(text).ok().map(Value::Text)
+        } else {
+            let (number, rest) = number::parse_prefix(text);
+            if self.profile.tunables.is_strict && !rest.is_empty() {
+                return self.warnings.push(Warning::Value { name, value: text });
+            }
+            tunable.admits(number).then_some(Value::Number(number))
+        };
+        self.settings.extend(value.map(|value| Setting { id, name, value }));
+    }
+}
+
+/// Covers the aliases of every profile, so that an ordinary environment never has us read the table.
+fn may_set_tunables(variable: &[u8]) -> bool {
+    variable.starts_with(b"GLIBC_TUNABLES=")
+        || variable.starts_with(b"MALLOC_")
+        || variable.starts_with(b"LD_HWCAP_MASK=")
+        || variable.starts_with(b"LD_PREFER_MAP_32BIT_EXEC=")
+}
+
+fn split_assignment(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let equals = text.iter().position(|&byte| byte == b'=')?;
+    Some((&text[..equals], &text[equals + 1..]))
+}
+
+/// No item has two `=`, and the last has one.
+fn is_well_formed(list: &[u8]) -> bool {
+    let mut signs = list.split(|&byte| byte == b':').map(|item| item.iter().filter(|&&byte| byte == b'=').count());
+    list.is_empty() || signs.next_back() == Some(1) && signs.all(|count| count <= 1)
+}

@@ -1,0 +1,70 @@
+use super::*;
+use crate::glibc::profile::BUILT_IN;
+use crate::glibc::profile::installed::Glibc;
+
+fn parse(profile: &'static Profile, environment: &[&'static str], secure: bool) -> Tunables {
+    Tunables::parse(profile, environment.iter().map(|variable| variable.as_bytes()), secure)
+}
+
+#[test]
+fn listing_and_warnings_match_glibc() {
+    let environments: [&[&str]; 16] = [
+        &[],
+        &["GLIBC_TUNABLES="],
+        &["GLIBC_TUNABLES=glibc.malloc.perturb=0x2A:glibc.malloc.top_pad=017:glibc.malloc.mxfast=\t+9"],
+        &["GLIBC_TUNABLES=glibc.malloc.perturb=256:glibc.malloc.mmap_max=-1:glibc.malloc.top_pad=-2"],
+        &["GLIBC_TUNABLES=glibc.malloc.perturb=12kB:glibc.malloc.check=1:glibc.rtld.nns="],
+        &["GLIBC_TUNABLES=glibc.malloc.top_pad=99999999999999999999999"],
+        &["GLIBC_TUNABLES=glibc.malloc.check=1:glibc.malloc.check=2"],
+        &["GLIBC_TUNABLES=::junk:glibc.malloc=1:glibc.malloc.check=2"],
+        &["GLIBC_TUNABLES=glibc.malloc.check=2:junk"],
+        &["GLIBC_TUNABLES=glibc.malloc.check=2=3:glibc.malloc.perturb=1"],
+        &["MALLOC_ARENA_MAX=2", "MALLOC_PERTURB_=3", "MALLOC_CHECK_=9", "MALLOC_UNKNOWN=1", "LD_HWCAP_MASK=0"],
+        &["MALLOC_CHECK_=1", "GLIBC_TUNABLES=glibc.malloc.check=2:glibc.malloc.perturb=5", "MALLOC_PERTURB_=6"],
+        &["GLIBC_TUNABLES=glibc.malloc.check=7", "MALLOC_CHECK_=1"],
+        &["GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX2,-ERMS:glibc.cpu.x86_data_cache_size=4096"],
+        &["GLIBC_TUNABLES=glibc.cpu.x86_non_temporal_threshold=0x100000:glibc.cpu.x86_rep_stosb_threshold=99"],
+        &["GLIBC_TUNABLES=glibc.cpu.x86_non_temporal_threshold=5:glibc.cpu.x86_rep_movsb_threshold=5"],
+    ];
+    let cpu = Cpu::read();
+    for glibc in Glibc::all() {
+        for environment in environments {
+            let expected = glibc.run_loader("--list-tunables", environment);
+            let tunables = parse(glibc.profile(), environment, false);
+            let mut listing = String::new();
+            tunables.list(&cpu, &mut listing).unwrap();
+            let warnings: String = tunables.warnings().iter().map(|warning| format!("{warning}\n")).collect();
+            let context = format!("{environment:?} under {}", glibc.root.display());
+            for (ours, theirs) in listing.lines().zip(str::from_utf8(&expected.stdout).unwrap().lines()) {
+                assert_eq!(ours, theirs, "{context}");
+            }
+            assert_eq!(listing.len(), expected.stdout.len(), "{context}");
+            assert_eq!(warnings, str::from_utf8(&expected.stderr).unwrap(), "{context}");
+        }
+    }
+}
+
+#[test]
+fn libc_reads_by_id() {
+    let tunables = parse(&BUILT_IN[0], &["MALLOC_PERTURB_=7", "GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX:x=y"], false);
+    assert_eq!(tunables.by_id(3), Some(Reading { value: 7, is_int32: true, set_by_user: true }));
+    assert_eq!(tunables.by_id(0), Some(Reading { value: 4, is_int32: false, set_by_user: false }));
+    assert_eq!(tunables.by_id(37), None);
+    let hwcaps = tunables.text("glibc.cpu.hwcaps").unwrap();
+    assert_eq!((hwcaps, hwcaps.as_ptr() as u64), (&b"-AVX"[..], tunables.by_id(25).unwrap().value));
+    assert_eq!(tunables.number("glibc.rtld.nns"), None);
+}
+
+#[test]
+fn a_secure_process_ignores_everything() {
+    let tunables = parse(&BUILT_IN[0], &["MALLOC_PERTURB_=7", "GLIBC_TUNABLES=glibc.malloc.check=1"], true);
+    assert!(tunables.settings.is_empty());
+}
+
+#[test]
+fn every_alias_passes_the_filter() {
+    let aliases = BUILT_IN.iter().flat_map(|profile| profile.tunables.iter()).map(|tunable| tunable.alias);
+    for alias in aliases.filter(|alias| !alias.is_empty()) {
+        assert!(may_set_tunables(format!("{alias}=1").as_bytes()), "{alias}");
+    }
+}
