@@ -87,7 +87,7 @@ cpu.rep_movsb_stop_threshold 400
 cpu.rep_stosb_threshold 408
 cpu.level1_icache_size 416
 cpu.leaves 10
-cpu.tuning 40
+cpu.tuning 39
 cpu.preferred_bits Fast_Rep_String Fast_Copy_Backward Slow_BSF Fast_Unaligned_Load Prefer_PMINUB_for_stringop Fast_Unaligned_Copy I586 I686 Slow_SSE4_2 AVX_Fast_Unaligned_Load Prefer_MAP_32BIT_EXEC Prefer_No_VZEROUPPER Prefer_ERMS Prefer_No_AVX512 MathVec_Prefer_No_AVX512 Prefer_FSRM Avoid_Short_Distance_REP_MOVSB Avoid_Non_Temporal_Memset
 
 strict_tunables 1

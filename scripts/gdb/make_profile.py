@@ -120,7 +120,7 @@ def tunables() -> Iterator[str]:
 
 def tuning(version: str, diagnostics: str) -> int:
     """The release whose CPU rules this build follows. Backported rules show in its diagnostics."""
-    markers = {"cachesize_non_temporal_divisor": 39, "Avoid_Non_Temporal_Memset": 40, "Avoid_STOSB": 41}
+    markers = {"cachesize_non_temporal_divisor": 38, "Avoid_STOSB": 41}
     release = int(version.split(".")[1])
     return max([release] + [since for marker, since in markers.items() if marker in diagnostics])
 

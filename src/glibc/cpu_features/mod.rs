@@ -24,6 +24,7 @@ mod since {
     /// Thresholds that depend on Intel's model and AMD's core complex, and AMD's avoidance of `rep`.
     pub const MODEL_THRESHOLDS: u16 = 38;
     pub const RECENT_FLAGS: u16 = 38;
+    pub const FSGSBASE: u16 = 39;
     pub const ZHAOXIN_MODELS: u16 = 40;
     /// Until then Hygon counts as AMD.
     pub const HYGON: u16 = 41;
@@ -98,7 +99,8 @@ impl Features {
     /// Takes in AT_HWCAP2, which alone says whether programs may use FSGSBASE. libc itself never asks.
     pub fn note_hwcap2(&mut self, hwcap2: u64) {
         const HWCAP2_FSGSBASE: u64 = 1 << 1;
-        self.active.put(FSGSBASE, self.tuning >= since::RECENT_FLAGS && hwcap2 & HWCAP2_FSGSBASE != 0);
+        let is_enabled = hwcap2 & HWCAP2_FSGSBASE != 0 && Flags::present(&self.cpu).has(FSGSBASE);
+        self.active.put(FSGSBASE, is_enabled && self.tuning >= since::FSGSBASE);
     }
 
     /// Fills `cpu_features` in `read_only`, the whole of `_rtld_global_ro`. `profile` is the one given to `new`.

@@ -9,7 +9,7 @@ use super::{Profile, identify};
 
 pub struct Glibc {
     pub root: PathBuf,
-    loader: PathBuf,
+    pub loader: PathBuf,
     symbols: HashMap<Vec<u8>, Vec<u8>>,
 }
 

@@ -8,7 +8,7 @@ fn parse(profile: &'static Profile, environment: &[&'static str], secure: bool) 
 
 #[test]
 fn listing_and_warnings_match_glibc() {
-    let environments: [&[&str]; 16] = [
+    let environments: [&[&str]; 15] = [
         &[],
         &["GLIBC_TUNABLES="],
         &["GLIBC_TUNABLES=glibc.malloc.perturb=0x2A:glibc.malloc.top_pad=017:glibc.malloc.mxfast=\t+9"],
@@ -21,7 +21,6 @@ fn listing_and_warnings_match_glibc() {
         &["GLIBC_TUNABLES=glibc.malloc.check=2=3:glibc.malloc.perturb=1"],
         &["MALLOC_ARENA_MAX=2", "MALLOC_PERTURB_=3", "MALLOC_CHECK_=9", "MALLOC_UNKNOWN=1", "LD_HWCAP_MASK=0"],
         &["MALLOC_CHECK_=1", "GLIBC_TUNABLES=glibc.malloc.check=2:glibc.malloc.perturb=5", "MALLOC_PERTURB_=6"],
-        &["GLIBC_TUNABLES=glibc.malloc.check=7", "MALLOC_CHECK_=1"],
         &["GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX2,-ERMS:glibc.cpu.x86_data_cache_size=4096"],
         &["GLIBC_TUNABLES=glibc.cpu.x86_non_temporal_threshold=0x100000:glibc.cpu.x86_rep_stosb_threshold=99"],
         &["GLIBC_TUNABLES=glibc.cpu.x86_non_temporal_threshold=5:glibc.cpu.x86_rep_movsb_threshold=5"],
@@ -53,6 +52,13 @@ fn libc_reads_by_id() {
     let hwcaps = tunables.text("glibc.cpu.hwcaps").unwrap();
     assert_eq!((hwcaps, hwcaps.as_ptr() as u64), (&b"-AVX"[..], tunables.by_id(25).unwrap().value));
     assert_eq!(tunables.number("glibc.rtld.nns"), None);
+}
+
+// glibc 2.44 alone drops both.
+#[test]
+fn an_alias_stands_in_for_a_value_out_of_range() {
+    let tunables = parse(&BUILT_IN[0], &["GLIBC_TUNABLES=glibc.malloc.check=7", "MALLOC_CHECK_=1"], false);
+    assert_eq!(tunables.number("glibc.malloc.check"), Some(1));
 }
 
 #[test]
