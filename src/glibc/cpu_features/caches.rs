@@ -106,7 +106,12 @@ impl Caches {
             if model.vendor == Vendor::Zhaoxin && model.family == 6 { [Leaf::default(); 2] } else { cpu.topology };
         let mut threads = sharers(last_leaf, per_package);
         // Silvermont reports more than the two cores that share its second level.
-        if matches!((model.vendor, model.family, model.number), (Vendor::Intel, 6, 0x37 | 0x4a | 0x4d | 0x5a | 0x5d)) {
+        if level == Level::Second
+            && matches!(
+                (model.vendor, model.family, model.number),
+                (Vendor::Intel, 6, 0x37 | 0x4a | 0x4d | 0x5a | 0x5d)
+            )
+        {
             threads = threads.min(2);
         }
         let is_exclusive = level == Level::Third && bits(last_leaf.edx, 1, 1) == 0;
