@@ -1,0 +1,53 @@
+//! The launch cache as the tests see it: the mode of this run, and proof of a hit.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{env, thread};
+
+use serde_json::Value;
+use walkdir::WalkDir;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CacheMode {
+    Off,
+    Closure,
+    Image,
+}
+
+impl CacheMode {
+    /// The mode that `MYLD_TEST_CACHE` chose for this run of the suite.
+    pub fn current() -> Self {
+        let Ok(name) = env::var("MYLD_TEST_CACHE") else { return Self::Off };
+        let chosen = [Self::Off, Self::Closure, Self::Image].into_iter().find(|mode| mode.name() == name);
+        chosen.expect("MYLD_TEST_CACHE is off, closure or image")
+    }
+
+    /// The value of `MYLD_CACHE`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Closure => "closure",
+            Self::Image => "image",
+        }
+    }
+
+    /// Whether the first launch in a trace was served in this mode. Later ones are the program's children.
+    pub(crate) fn served(self, trace: &str) -> bool {
+        let mut events = trace.lines().map(|line| serde_json::from_str::<Value>(line).expect("a trace is JSON lines"));
+        let first = events.find(|event| event["event"] == "cache");
+        first.is_some_and(|event| event["outcome"] == "hit" && event["mode"] == self.name())
+    }
+}
+
+/// Waits until everything in `folder` is old enough for myld to record it.
+pub(crate) fn let_files_age(folder: &Path) {
+    let ripe_at = |metadata: std::fs::Metadata| {
+        let changed = UNIX_EPOCH + Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32);
+        let window = Duration::from_millis(if metadata.ctime_nsec() == 0 { 1000 } else { 20 });
+        // The kernel stamps files by a clock that is up to one tick behind.
+        changed + window + Duration::from_millis(10)
+    };
+    let last = WalkDir::new(folder).into_iter().filter_map(|entry| entry.ok()?.metadata().ok()).map(ripe_at).max();
+    thread::sleep(last.unwrap().duration_since(SystemTime::now()).unwrap_or_default());
+}

@@ -1,0 +1,83 @@
+//! What the tests know about the machine and the checkout.
+
+use std::cell::Cell;
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs, io, thread};
+
+/// glibc's loader: the reference for every comparison.
+pub const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+
+/// The root of the checkout.
+pub fn checkout() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// The loader under test.
+pub fn loader() -> &'static Path {
+    static LOADER: LazyLock<PathBuf> = LazyLock::new(|| match env::var_os("MYLD_TEST_LOADER") {
+        Some(path) => fs::canonicalize(path).expect("MYLD_TEST_LOADER names no file"),
+        None => build_loader(),
+    });
+    &LOADER
+}
+
+fn build_loader() -> PathBuf {
+    let target = checkout().join("target");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--release", "--quiet", "--bin", "myld", "--target-dir"]).arg(&target);
+    assert!(cargo.current_dir(checkout()).status().unwrap().success(), "the loader does not build");
+    target.join("release/myld")
+}
+
+/// False when the suite itself is being checked, with glibc's loader as the loader under test.
+pub fn testing_myld() -> bool {
+    fs::canonicalize(SYSTEM_LOADER).unwrap() != loader()
+}
+
+pub fn is_root() -> bool {
+    fs::metadata("/proc/self").unwrap().uid() == 0
+}
+
+/// Whether /proc/cpuinfo lists this flag.
+pub fn cpu_has(flag: &str) -> bool {
+    fs::read_to_string("/proc/cpuinfo").unwrap().split_whitespace().any(|word| word == flag)
+}
+
+pub fn randomizes_addresses() -> bool {
+    fs::read_to_string("/proc/sys/kernel/randomize_va_space").unwrap().trim() != "0"
+}
+
+pub fn can_unshare_mounts() -> bool {
+    succeeds(&[unshare_mounts(), &["true"]].concat())
+}
+
+pub fn can_trace() -> bool {
+    succeeds(&["strace", "-o", "/dev/null", "true"])
+}
+
+/// The prefix that gives a command a private mount namespace.
+pub(crate) fn unshare_mounts() -> &'static [&'static str] {
+    if is_root() { &["unshare", "--mount"] } else { &["unshare", "--mount", "--map-root-user"] }
+}
+
+fn succeeds(words: &[impl AsRef<OsStr>]) -> bool {
+    crate::process::command(words).output().unwrap().status.success()
+}
+
+/// `topic::test`, which the test runner makes the name of the test's thread.
+pub(crate) fn test_name() -> String {
+    thread::current().name().expect("called outside a test's own thread").to_owned()
+}
+
+/// Writes one line for the test, past the test runner's capture, which would hide it.
+pub fn report_skip(need: &str) {
+    thread_local!(static REPORTED: Cell<bool> = const { Cell::new(false) });
+    if !REPORTED.replace(true) {
+        io::stderr().write_all(format!("skipped {}: needs {need}\n", test_name()).as_bytes()).unwrap();
+    }
+}

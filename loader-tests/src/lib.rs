@@ -1,0 +1,43 @@
+//! The harness of the end-to-end tests: build small programs, launch them under glibc's loader and under myld, and
+//! compare.
+//!
+//! ```no_run
+//! let lab = loader_tests::Lab::new();
+//! lab.part("liba.so", "");
+//! lab.program("app", "caller.c liba.so");
+//! lab.run("LD_BIND_NOW=1 ./app").prints("a");
+//! ```
+//!
+//! Command lines are split as a shell would split them. In them, and in all output, `{dir}` stands for the test's
+//! folder, `{loader}` for the loader in use and `{interp}` for the PT_INTERP of the test's programs.
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `MYLD_TEST_LOADER` | The loader under test. Default: the release build of this checkout, built on demand |
+//! | `MYLD_TEST_CACHE` | `off` (default), `closure` or `image`. In a cached mode every launch must become a hit |
+//!
+//! A test's folder stays in `target/labs/TOPIC/TEST/work`, and a failed test prints every command that it ran.
+
+mod build;
+mod cache;
+pub mod elf;
+pub mod host;
+mod lab;
+mod launch;
+mod outcome;
+mod process;
+
+pub use cache::CacheMode;
+pub use lab::Lab;
+pub use launch::Launch;
+pub use outcome::{Outcome, captures};
+
+/// Ends the test early, saying why, unless the machine has what it needs.
+#[macro_export]
+macro_rules! require {
+    ($condition:expr, $need:expr) => {
+        if !$condition {
+            return $crate::host::report_skip($need);
+        }
+    };
+}

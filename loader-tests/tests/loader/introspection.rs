@@ -1,0 +1,55 @@
+//! What a program can ask about the loaded objects.
+
+use loader_tests::Lab;
+
+fn lab_with(arguments: &str) -> Lab {
+    let lab = Lab::new();
+    lab.library("plugins/libsubject.so", "subject.c");
+    lab.program("app", arguments);
+    lab
+}
+
+#[test]
+fn dladdr_names_the_object_and_the_symbol() {
+    let lab = lab_with("dladdr.c -rdynamic");
+    let expected = "./app:main plugins/libsubject.so:function plugins/libsubject.so:table plugins/libsubject.so:(null)";
+    lab.run("./app").prints(expected);
+    lab.library("plugins/libsubject.so", "subject.c -Wl,--hash-style=sysv");
+    lab.run("./app").prints(expected);
+}
+
+#[test]
+fn dlinfo_answers_every_request() {
+    lab_with("dlinfo.c").run("./app").prints("origin {dir}/plugins");
+}
+
+#[test]
+fn dlinfo_lists_the_search_path() {
+    let lab = lab_with("search_path.c");
+    lab.run("LD_LIBRARY_PATH=/tmp:/usr ./app")
+        .agrees(|it| it.exits(0).shows("^/tmp\n/usr\n{dir}/plugins\n/lib").stdout.clone());
+}
+
+#[test]
+fn dl_iterate_phdr_lists_objects_in_load_order() {
+    let start_up = "[] [linux-vdso.so.1] [libc.so.6] [loader]";
+    lab_with("iterate.c").run("./app").prints(&format!("{start_up} {start_up} [libsubject.so] {start_up}"));
+}
+
+#[test]
+fn dl_find_object_finds_code_while_it_is_loaded() {
+    lab_with("find_object.c").run("./app").prints("found, then gone");
+}
+
+#[test]
+fn the_debugger_rendezvous_lists_every_object() {
+    let lab = lab_with("rendezvous.c");
+    lab.run("./app").prints("4 5 4");
+    lab.program("app", "rendezvous.c -fno-pie -no-pie");
+    lab.run("./app").prints("4 5 4");
+}
+
+#[test]
+fn the_vdso_can_be_opened_by_name() {
+    lab_with("vdso.c").run("./app").prints("linux-vdso.so.1");
+}

@@ -1,0 +1,22 @@
+//! End-to-end tests, one module for each topic. The harness is described in `src/lib.rs`.
+
+mod debug;
+mod dlopen;
+mod errors;
+mod install;
+mod introspection;
+mod launch;
+mod lazy;
+mod listing;
+mod mapping;
+mod namespaces;
+mod order;
+mod races;
+mod runtime;
+mod search;
+mod secure;
+mod symbols;
+mod tls;
+mod tools;
+mod tunables;
+mod versions;

@@ -1,0 +1,153 @@
+//! Segments and their protections, from every linker and after tools have rewritten the file.
+
+use std::collections::HashSet;
+
+use loader_tests::{CacheMode, Lab, elf, host, require};
+
+/// Builds a library and a program that use every common kind of relocation between them.
+fn build_sample(lab: &Lab, library_flags: &str, program_flags: &str) {
+    lab.library("libsample.so", &format!("sample_library.c {library_flags}"));
+    lab.program("app", &format!("sample_program.c libsample.so {program_flags}"));
+}
+
+fn check_sample(lab: &Lab) {
+    lab.run("./app").prints("sample ok");
+    lab.run("LD_BIND_NOW=1 ./app").prints("sample ok");
+}
+
+macro_rules! linked_with {
+    ($($name:ident: $flags:literal $(+ $program_flags:literal)?,)*) => {$(
+        #[test]
+        fn $name() {
+            let lab = Lab::new();
+            build_sample(&lab, $flags, concat!($flags $(, " ", $program_flags)?));
+            check_sample(&lab);
+        }
+    )*};
+}
+
+linked_with! {
+    gnu_ld: "-fuse-ld=bfd",
+    gnu_ld_fixed_address: "-fuse-ld=bfd" + "-fno-pie -no-pie",
+    gold: "-fuse-ld=gold",
+    gold_fixed_address: "-fuse-ld=gold" + "-fno-pie -no-pie",
+    lld: "-fuse-ld=lld",
+    lld_fixed_address: "-fuse-ld=lld" + "-fno-pie -no-pie",
+    lld_read_only_dynamic_section: "-fuse-ld=lld -Wl,-z,rodynamic",
+    lld_without_a_read_only_segment: "-fuse-ld=lld -Wl,--no-rosegment",
+    lld_library_with_a_preferred_base: "-fuse-ld=lld -Wl,--image-base=0x30000000" + "-Wl,--image-base=0",
+    mold: "-fuse-ld=mold",
+    mold_fixed_address: "-fuse-ld=mold" + "-fno-pie -no-pie",
+    sysv_hash: "-Wl,--hash-style=sysv",
+    both_hash_tables: "-Wl,--hash-style=both",
+    packed_relative_relocations: "-Wl,-z,pack-relative-relocs",
+    unsorted_relocations: "-Wl,-z,nocombreloc",
+    bind_now: "-Wl,-z,now",
+    no_plt: "-fno-plt",
+    branch_tracking_plt: "-fcf-protection=full -Wl,-z,ibtplt",
+    no_relro: "-Wl,-z,norelro",
+    code_and_headers_in_one_segment: "-Wl,-z,noseparate-code",
+    two_mib_pages: "-Wl,-z,max-page-size=0x200000,-z,noseparate-code",
+    large_code_model: "-mcmodel=large -fuse-ld=lld",
+}
+
+#[test]
+fn stripped() {
+    let lab = Lab::new();
+    build_sample(&lab, "", "");
+    lab.tool("strip --strip-all libsample.so app");
+    check_sample(&lab);
+}
+
+#[test]
+fn without_section_headers() {
+    let lab = Lab::new();
+    build_sample(&lab, "", "");
+    lab.edit("libsample.so", elf::drop_sections);
+    lab.edit("app", elf::drop_sections);
+    check_sample(&lab);
+}
+
+/// patchelf moves the program headers, the dynamic section and the strings into a new segment.
+#[test]
+fn rewritten_by_patchelf() {
+    let lab = Lab::new();
+    let long_path = format!("/{}:$ORIGIN", "padding/".repeat(300));
+    for program_flags in ["", "-fno-pie -no-pie"] {
+        build_sample(&lab, "", &format!("{program_flags} -Wl,--dynamic-linker=/short"));
+        lab.tool("patchelf --set-interpreter {interp} app");
+        lab.tool(format!("patchelf --set-rpath {long_path} app"));
+        lab.tool(format!("patchelf --set-rpath {long_path} libsample.so"));
+        lab.tool("patchelf --add-needed libm.so.6 libsample.so");
+        check_sample(&lab);
+    }
+}
+
+#[test]
+fn odd_bytes_in_paths() {
+    let lab = Lab::new();
+    build_sample(&lab, "", "");
+    let folder: &[u8] = b"'./a \xff\xfe\n\t\"\\ \xc3\xa9%s'";
+    let in_folder = |line: &str| line.split('@').map(str::as_bytes).collect::<Vec<_>>().join(folder);
+    lab.tool(in_folder("mkdir @"));
+    lab.tool(in_folder("mv app libsample.so @"));
+    lab.run(in_folder("@/app")).prints("sample ok");
+    lab.driver("");
+    lab.run(in_folder("LD_LIBRARY_PATH=@ ./driver open:libsample.so:lazy mapped:libsample")).prints("mapped");
+}
+
+#[test]
+fn segments_have_their_protections() {
+    let lab = Lab::new();
+    lab.library("libparts.so", "protections.c -DREPORT=library_report");
+    lab.program("app", "protections.c -DREPORT=main -DTHEN=library_report libparts.so");
+    let each = "code=r-x constants=r-- relro=r-- data=rw- bss=rw- rwx=0";
+    lab.run("./app").prints(&format!("{each} {each}"));
+}
+
+#[test]
+fn segment_alignment_is_honoured() {
+    let lab = Lab::new();
+    lab.library("libaligned.so", "aligned.c -Wl,-z,noseparate-code");
+    lab.program("app", "caller.c libaligned.so");
+    lab.driver("");
+    lab.run("./app").prints("misalignment 0");
+    lab.run("./driver open:libaligned.so call:libaligned.so:who close:libaligned.so mapped:libaligned")
+        .prints("misalignment 0 unmapped");
+}
+
+#[test]
+fn text_relocations_are_applied_and_the_code_is_protected_again() {
+    let lab = Lab::new();
+    lab.library("libtext.so", "text_relocations.c -fno-PIC -mcmodel=large -Wl,-z,notext");
+    lab.tool("readelf -d libtext.so").shows("TEXTREL");
+    lab.program("app", "caller.c libtext.so");
+    lab.driver("");
+    lab.run("./app").without_image().prints("7 r-x");
+    lab.run("./driver open:libtext.so call:libtext.so:who").prints("7 r-x");
+}
+
+#[test]
+fn stacks_are_executable_only_on_request() {
+    let lab = Lab::new();
+    lab.part("libwants.so", "-Wl,-z,execstack");
+    lab.program("plain", "stacks.c");
+    lab.program("asks", "stacks.c -Wl,-z,execstack");
+    lab.program("needs", "stacks.c libwants.so -Wl,-z,noexecstack");
+    lab.run("./plain").prints("main=rw- old=rw- new=rw-");
+    for line in ["./asks", "./needs", "./plain libwants.so"] {
+        lab.run(line).prints("main=rwx old=rwx new=rwx");
+    }
+}
+
+#[test]
+fn libraries_get_new_addresses_at_every_launch() {
+    require!(host::randomizes_addresses(), "address space randomization");
+    require!(CacheMode::current() != CacheMode::Image, "a mode other than image");
+    let lab = Lab::new();
+    lab.library("libplace.so", "addresses.c");
+    lab.program("app", "caller.c libplace.so");
+    let outcomes: Vec<_> = (0..3).flat_map(|_| lab.run("./app").outcomes()).collect();
+    let addresses: HashSet<_> = outcomes.iter().flat_map(|it| it.exits(0).stdout.lines()).collect();
+    assert_eq!(addresses.len(), 2 * outcomes.len());
+}

@@ -1,0 +1,121 @@
+//! The order of constructors and destructors, and what they may do.
+
+use loader_tests::Lab;
+
+/// Builds a noisy library for each `name: dependency...` entry, in order.
+fn build_graph(lab: &Lab, graph: &[&str]) {
+    for entry in graph {
+        let (name, needs) = entry.split_once(':').unwrap();
+        let needs: String = needs.split_whitespace().map(|need| format!(" lib{need}.so")).collect();
+        lab.part(&format!("lib{name}.so"), &format!("-DNOISY {needs}"));
+    }
+}
+
+#[test]
+fn dependencies_start_first_and_end_last() {
+    let lab = Lab::new();
+    build_graph(&lab, &["d:", "c: d", "b: d", "a: b c"]);
+    lab.program("app", "caller.c liba.so");
+    lab.driver("");
+    lab.run("./app").prints("+d +c +b +a a -a -b -c -d");
+    lab.run("./driver open:liba.so close:liba.so say:closed").prints("+d +c +b +a -a -b -c -d closed");
+}
+
+#[test]
+fn dependencies_outrank_the_link_order() {
+    let lab = Lab::new();
+    build_graph(&lab, &["a:", "b: a", "top: b", "p:"]);
+    lab.program("app", "caller.c liba.so libb.so libtop.so");
+    lab.run("LD_PRELOAD=libp.so ./app").prints("+a +b +top +p p -p -top -b -a");
+}
+
+#[test]
+fn a_cycle_is_broken_where_glibc_breaks_it() {
+    let lab = Lab::new();
+    build_graph(&lab, &["a:", "z: a", "b: z", "a: b"]);
+    lab.program("app", "caller.c liba.so");
+    lab.driver("");
+    for line in ["./app", "./driver open:liba.so call:liba.so:who close:liba.so"] {
+        lab.run(line).agrees(|it| it.exits(0).shows(r"\A(\+[abz]\n){3}a\n(-[abz]\n){3}\z").said());
+    }
+}
+
+#[test]
+fn initfirst_goes_before_everything() {
+    let lab = Lab::new();
+    build_graph(&lab, &["b:", "a: b"]);
+    lab.part("libfirst.so", "-DNOISY -Wl,-z,initfirst");
+    lab.program("app", "caller.c libfirst.so liba.so");
+    lab.run("./app").prints("+first +b +a first -first -a -b");
+}
+
+#[test]
+fn every_kind_of_initializer_runs_once_with_the_arguments() {
+    let lab = Lab::new();
+    lab.library("libkinds.so", "kinds.c -DLABEL=lib -Wl,-init=old_init,-fini=old_fini");
+    lab.program("app", "kinds.c -DLABEL=app -DPROGRAM libkinds.so");
+    lab.run("./app word").prints(
+        "app:preinit(word) lib:init(word) lib:first(word) lib:second(word) app:first(word) app:second(word) main \
+         app:atexit app:~second app:~first lib:~second lib:~first lib:fini",
+    );
+    lab.driver("");
+    lab.run("./driver open:libkinds.so").check(|it| it.exits(0).shows(r"^lib:first\(open:libkinds.so\)"));
+}
+
+#[test]
+fn opened_libraries_are_finalized_at_exit() {
+    let lab = Lab::new();
+    build_graph(&lab, &["base:", "a: base", "b: base"]);
+    lab.driver("libbase.so");
+    lab.run("./driver open:liba.so open:libb.so").prints("+base +a +b -a -b -base");
+}
+
+#[test]
+fn a_binding_orders_destructors_as_a_dependency_does() {
+    let lab = Lab::new();
+    lab.part("libgiver.so", "-DNOISY");
+    lab.part("libtaker.so", "-DNOISY -DDEFINES=take -DCALLS=who");
+    lab.driver("");
+    lab.run("./driver open:libgiver.so:global open:libtaker.so").prints("+giver +taker -taker -giver");
+}
+
+#[test]
+fn constructors_and_destructors_may_open_and_close() {
+    let lab = Lab::new();
+    lab.part("libinner.so", "-DNOISY");
+    lab.library("libouter.so", "nested.c");
+    lab.driver("");
+    let life = "+inner +outer -outer -inner";
+    lab.run("./driver open:libouter.so close:libouter.so mapped:libinner mapped:libouter")
+        .prints(&format!("{life} unmapped unmapped"));
+    lab.driver("libouter.so");
+    lab.run("./driver").prints(life);
+}
+
+#[test]
+fn a_constructor_may_exit() {
+    let lab = Lab::new();
+    lab.part("libbase.so", "-DNOISY");
+    lab.library("libquit.so", "quit.c libbase.so");
+    lab.part("libtop.so", "-DNOISY libquit.so");
+    lab.driver("");
+    lab.run("./driver open:libtop.so say:unreached").check(|it| it.exits(7).shows(r"\A\+base\n-base\n\z"));
+}
+
+#[test]
+fn a_second_opener_waits_for_the_constructor() {
+    let lab = Lab::new();
+    lab.library("libslow.so", "slow.c");
+    lab.program("app", "two_openers.c -rdynamic");
+    lab.run("./app").prints("both saw it ready");
+}
+
+/// glibc holds its lock throughout, so the helper thread would wait for ever.
+#[test]
+fn a_constructor_may_wait_for_a_thread_that_uses_the_loader() {
+    let lab = Lab::new();
+    lab.part("libother.so", "");
+    lab.library("libdelegate.so", "delegate.c");
+    lab.driver("");
+    lab.run("./driver open:libdelegate.so say:opened").myld_only().prints("other opened");
+}

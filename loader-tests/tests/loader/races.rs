@@ -1,0 +1,24 @@
+//! Loading and unloading while the rest of the process is busy.
+
+use loader_tests::Lab;
+
+fn build_race() -> Lab {
+    let lab = Lab::new();
+    lab.part("libshared.so", "");
+    for (index, flags) in ["", "-mtls-dialect=gnu2"].into_iter().enumerate() {
+        lab.library(&format!("libplugin{index}.so"), &format!("plugin.cc libshared.so -lstdc++ {flags}"));
+    }
+    lab.program("app", "race.cc -lstdc++");
+    lab
+}
+
+#[test]
+fn dlopen_and_dlclose_race_threads_exceptions_and_fork() {
+    build_race().run("./app").prints("finished");
+}
+
+/// Under glibc such a child can inherit a held lock or a half-edited list.
+#[test]
+fn a_child_forked_in_the_midst_of_it_can_use_the_loader() {
+    build_race().run("./app load-in-child").myld_only().prints("finished");
+}

@@ -1,0 +1,78 @@
+//! What libc and the C++ runtime expect the loader to have set up.
+
+use loader_tests::{Lab, captures, host, require};
+
+fn lab_with(arguments: &str) -> Lab {
+    let lab = Lab::new();
+    lab.program("app", arguments);
+    lab
+}
+
+#[test]
+fn the_main_thread_is_a_full_thread() {
+    lab_with("main_thread.c").run("./app").prints("locks stack robust joined");
+}
+
+#[test]
+fn a_change_of_group_reaches_every_thread() {
+    require!(host::is_root(), "root");
+    lab_with("set_group.c").run("./app").prints("main thread has group 1");
+}
+
+#[test]
+fn a_fork_child_can_start_threads_and_load_libraries() {
+    lab_with("fork.c").run("./app").prints("child ok child ok");
+}
+
+#[test]
+fn exceptions_cross_libraries() {
+    let lab = lab_with("catcher.cc -lstdc++");
+    lab.library("libthrower.so", "thrower.cc -lstdc++");
+    lab.run("./app").prints("unwound caught thrown unwound caught thrown");
+    lab.program("app", "catcher.cc -lstdc++ libthrower.so -fno-pie -no-pie -static-libgcc");
+    lab.run("./app").prints("unwound caught thrown unwound caught thrown");
+}
+
+/// libc loads libgcc_s for both by its internal dlopen.
+#[test]
+fn cancellation_and_backtraces_unwind() {
+    lab_with("unwind.c -rdynamic").run("./app").prints("cleaned cancelled main is in the backtrace");
+}
+
+#[test]
+fn nss_and_iconv_modules_load() {
+    lab_with("modules.c").run("./app").prints("root a4 gconv=1 nss=1");
+}
+
+#[test]
+fn libc_picks_the_same_string_functions_and_sees_the_same_processor() {
+    let lab = lab_with("processor.c -lm");
+    let masks = ["", "-AVX512F,-AVX512VL", "-AVX2,-FMA,-AVX512F,-AVX512VL,-ERMS"];
+    for mask in masks {
+        let launch = lab.run(format!("GLIBC_TUNABLES=glibc.cpu.hwcaps={mask} ./app"));
+        launch.agrees(|it| it.exits(0).shows("^memcpy 0x").shows("^SSE2 1").stdout.clone());
+    }
+}
+
+#[test]
+fn copies_of_every_size_are_right() {
+    lab_with("copies.c").run("./app").prints("copied");
+}
+
+#[test]
+fn clocks_make_no_system_calls() {
+    require!(host::can_trace(), "ptrace");
+    let lab = lab_with("clocks.c");
+    let strace = "strace -e trace=clock_gettime,clock_getres,gettimeofday,time,getcpu";
+    let native = lab.tool(format!("{strace} ./app"));
+    require!(captures(r"^(\w+)\(", &native.stderr).is_empty(), "a clock source that the vDSO can read");
+    lab.run("./app").through(strace).check(|it| it.exits(0).shows("^clocks agree$").lacks(r"^\w+\("));
+}
+
+#[test]
+fn restartable_sequences_are_registered_unless_turned_off() {
+    let lab = lab_with("rseq.c");
+    require!(lab.tool("./app").said() != "unregistered", "a kernel with rseq");
+    lab.run("./app").prints("registered in both threads");
+    lab.run("GLIBC_TUNABLES=glibc.pthread.rseq=0 ./app").prints("unregistered");
+}

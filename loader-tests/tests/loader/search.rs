@@ -1,0 +1,245 @@
+//! From a name to a file: the order of the search, its tokens, preloads, and one copy of each library.
+
+use loader_tests::{Lab, captures, host, require};
+
+const RPATH: &str = "-Wl,--disable-new-dtags,-rpath";
+const RUNPATH: &str = "-Wl,--enable-new-dtags,-rpath";
+const NOT_FOUND: &str = "./app: error while loading shared libraries: libx.so: cannot open shared object file";
+
+/// A copy of libx.so in each folder, which says where it is.
+fn lab_with_copies(folders: &[&str]) -> Lab {
+    let lab = Lab::new();
+    folders.iter().for_each(|folder| lab.part(&format!("{folder}/libx.so"), ""));
+    lab
+}
+
+/// A program with no search path but what `arguments` give it.
+fn build_app(lab: &Lab, arguments: &str) {
+    lab.compile("app", &format!("-Wl,--dynamic-linker={{interp}},--allow-shlib-undefined {arguments}"));
+}
+
+/// mid/libmid.so, which needs libx.so.
+fn build_middle(lab: &Lab, arguments: &str) {
+    let source = "part.c -DLABEL=mid -DDEFINES=mid -DCALLS=who";
+    lab.compile("mid/libmid.so", &format!("-shared -fPIC -Wl,-soname,libmid.so {source} one/libx.so {arguments}"));
+}
+
+#[test]
+fn rpath_comes_before_the_library_path_and_runpath_after() {
+    let lab = lab_with_copies(&["one", "two"]);
+    build_app(&lab, &format!("caller.c one/libx.so {RPATH},{{dir}}/one"));
+    lab.run("LD_LIBRARY_PATH=two ./app").prints("one/x");
+    build_app(&lab, &format!("caller.c one/libx.so {RUNPATH},{{dir}}/one"));
+    lab.run("LD_LIBRARY_PATH=two ./app").prints("two/x");
+    lab.run("./app").prints("one/x");
+}
+
+#[test]
+fn rpath_is_inherited_and_runpath_is_not() {
+    let lab = lab_with_copies(&["one"]);
+    build_middle(&lab, "");
+    build_app(&lab, &format!("caller.c -DCALLS=mid mid/libmid.so {RPATH},mid:one"));
+    lab.run("./app").prints("mid one/x");
+    build_app(&lab, &format!("caller.c -DCALLS=mid mid/libmid.so {RUNPATH},mid:one"));
+    lab.run("./app").fails(127, NOT_FOUND);
+}
+
+#[test]
+fn a_librarys_own_path_beats_or_hides_the_inherited_rpath() {
+    let lab = lab_with_copies(&["one", "two"]);
+    build_middle(&lab, &format!("{RPATH},two"));
+    build_app(&lab, &format!("caller.c -DCALLS=mid mid/libmid.so {RPATH},mid:one"));
+    lab.run("./app").prints("mid two/x");
+    build_middle(&lab, &format!("{RUNPATH},nowhere"));
+    lab.run("./app").fails(127, NOT_FOUND);
+}
+
+#[test]
+fn the_library_path_has_two_separators_and_empty_entries() {
+    let lab = lab_with_copies(&["one", "two", "."]);
+    build_app(&lab, "caller.c one/libx.so");
+    let cases =
+        [("two:one", "two/x"), ("absent;one;two", "one/x"), ("{dir}/app:one///", "one/x"), ("absent::one", "./x")];
+    for (path, winner) in cases {
+        lab.run(format!("LD_LIBRARY_PATH='{path}' ./app")).prints(winner);
+    }
+    lab.run("LD_LIBRARY_PATH= ./app").fails(127, NOT_FOUND);
+    lab.command("LD_LIBRARY_PATH=one {loader} --library-path two ./app").prints("two/x");
+}
+
+#[test]
+fn origin_is_expanded_wherever_glibc_expands_it() {
+    let lab = lab_with_copies(&["one", "two"]);
+    build_middle(&lab, &format!("{RUNPATH},${{ORIGIN}}/../two"));
+    build_app(&lab, &format!("caller.c -DCALLS=mid mid/libmid.so {RUNPATH},$ORIGIN/mid"));
+    lab.run("./app").prints("mid two/x");
+    lab.run("LD_LIBRARY_PATH=$ORIGIN/one ./app").prints("mid one/x");
+    lab.run("LD_PRELOAD=$ORIGIN/one/libx.so ./app").prints("mid one/x");
+    lab.driver("");
+    lab.run("./driver open:$ORIGIN/two/libx.so:global call:default:who").prints("two/x");
+    lab.part("three/libx.so", "-Wl,-soname,$ORIGIN/three/libx.so");
+    build_app(&lab, "caller.c three/libx.so");
+    lab.run("./app").prints("three/x");
+}
+
+#[test]
+fn a_programs_origin_follows_symlinks_and_a_librarys_does_not() {
+    let lab = lab_with_copies(&["one", "mid/sub", "links/sub"]);
+    build_middle(&lab, &format!("{RUNPATH},$ORIGIN/sub"));
+    build_app(&lab, &format!("caller.c -DCALLS=mid mid/libmid.so {RUNPATH},$ORIGIN/mid"));
+    lab.tool("ln -s ../app ../mid/libmid.so links");
+    lab.command("links/app").prints("mid mid/sub/x");
+    lab.run("LD_LIBRARY_PATH=links ./app").prints("mid links/sub/x");
+}
+
+#[test]
+fn lib_and_platform_tokens_expand_as_in_glibc() {
+    let lab = lab_with_copies(&["one"]);
+    let diagnostics = lab.tool("{loader} --list-diagnostics").stdout;
+    let value = |key: &str| captures(&format!("^{key}=\"(.*)\""), &diagnostics).remove(0);
+    lab.write(&format!("{}/libx.so", value("dl_dst_lib")), lab.read("one/libx.so"));
+    lab.write(&format!("by/{}/libx.so", value("dl_platform")), lab.read("one/libx.so"));
+    lab.write("$LIBRARY/libx.so", lab.read("one/libx.so"));
+    build_app(&lab, "caller.c one/libx.so");
+    for path in ["$ORIGIN/$LIB", "${LIB}", "by/$PLATFORM", "$LIBRARY"] {
+        lab.run(format!("LD_LIBRARY_PATH={path} ./app")).prints("one/x");
+    }
+}
+
+#[test]
+fn a_needed_name_with_a_slash_is_not_searched_for() {
+    let lab = lab_with_copies(&["two/one"]);
+    lab.compile("one/libx.so", "-shared -fPIC part.c -DLABEL=direct");
+    build_app(&lab, "caller.c one/libx.so");
+    lab.run("LD_LIBRARY_PATH=two ./app").prints("direct");
+}
+
+#[test]
+fn files_for_other_machines_and_dangling_links_are_passed_over() {
+    let lab = lab_with_copies(&["one"]);
+    for (folder, at, byte) in [("class32", 4, 1), ("aarch64", 18, 183)] {
+        let mut file = lab.read("one/libx.so");
+        file[at] = byte;
+        lab.write(&format!("{folder}/libx.so"), file);
+    }
+    lab.tool("ln -s nowhere libx.so");
+    build_app(&lab, "caller.c one/libx.so");
+    lab.run("LD_LIBRARY_PATH=class32:aarch64:.:one ./app").prints("one/x");
+}
+
+#[test]
+fn dlopen_searches_by_the_path_of_its_caller() {
+    let lab = lab_with_copies(&["one", "one/sub"]);
+    lab.compile("one/libopener.so", &format!("-shared -fPIC opener.c {RUNPATH},$ORIGIN/sub"));
+    build_app(&lab, &format!("driver.c {RUNPATH},one"));
+    lab.run("./app open:libopener.so call:libopener.so:open_x").prints("one/sub/x");
+    lab.run("./app open:libx.so call:libx.so:who").prints("one/x");
+}
+
+#[test]
+fn a_library_is_loaded_once_by_soname_and_by_inode() {
+    let lab = Lab::new();
+    lab.part("one/libx.so", "-DNOISY");
+    lab.compile("libnameless.so", "-shared -fPIC part.c -DLABEL=nameless -DNOISY");
+    lab.tool("sh -c 'ln libnameless.so libhard.so; ln -s libnameless.so libsoft.so; cp libnameless.so libcopy.so'");
+    lab.driver("");
+    lab.run("./driver open:one/libx.so open:libx.so").prints("+one/x -one/x");
+    lab.run("./driver open:libnameless.so open:libhard.so open:./libsoft.so").prints("+nameless -nameless");
+    lab.run("./driver open:libnameless.so open:libcopy.so").prints("+nameless +nameless -nameless -nameless");
+}
+
+#[test]
+fn preloads_come_first_in_their_order() {
+    let lab = Lab::new();
+    ["liba.so", "libb.so", "libc1.so"].iter().for_each(|name| lab.part(name, ""));
+    lab.program("app", "caller.c liba.so");
+    lab.run("LD_PRELOAD=./libb.so:./libc1.so ./app").prints("b");
+    lab.run("LD_PRELOAD=' libc1.so  libb.so' ./app").prints("c1");
+    lab.command("LD_PRELOAD=libb.so {loader} --preload libc1.so ./app").prints("b");
+}
+
+#[test]
+fn a_missing_preload_is_reported_and_ignored() {
+    let lab = Lab::new();
+    lab.part("liba.so", "");
+    lab.program("app", "caller.c liba.so");
+    let message = "ERROR: ld.so: object 'libgone.so' from LD_PRELOAD cannot be preloaded \
+                   (cannot open shared object file): ignored.";
+    lab.run("LD_PRELOAD=libgone.so ./app").uncached().check(|it| it.exits(0).shows("^a$").complains(message));
+}
+
+#[test]
+fn the_preload_file_is_read_after_the_variable() {
+    require!(host::can_unshare_mounts(), "mount namespaces");
+    let lab = Lab::new();
+    ["liba.so", "libb.so", "libfile.so"].iter().for_each(|name| lab.part(name, ""));
+    lab.program("app", "caller.c liba.so");
+    lab.write("etc/ld.so.preload", "# ./libb.so\n./libfile.so\n");
+    lab.run("./app").mount("etc", "/etc").prints("file");
+    lab.run("LD_PRELOAD=./libb.so ./app").mount("etc", "/etc").prints("b");
+}
+
+#[test]
+fn the_system_cache_comes_after_runpath() {
+    require!(host::can_unshare_mounts(), "mount namespaces");
+    let lab = lab_with_copies(&["one", "two"]);
+    lab.write("etc/ld.so.conf", lab.dir().join("one").as_os_str().as_encoded_bytes());
+    build_app(&lab, "caller.c one/libx.so");
+    for format in ["compat", "new"] {
+        lab.tool(format!("ldconfig -X -i -c {format} -f etc/ld.so.conf -C etc/ld.so.cache"));
+        lab.run("./app").mount("etc", "/etc").prints("one/x");
+    }
+    lab.command("{loader} --inhibit-cache ./app").mount("etc", "/etc").fails(127, NOT_FOUND);
+    build_app(&lab, &format!("caller.c one/libx.so {RUNPATH},two"));
+    lab.run("./app").mount("etc", "/etc").prints("two/x");
+}
+
+#[test]
+fn default_folders_serve_when_the_system_cache_is_damaged() {
+    require!(host::can_unshare_mounts(), "mount namespaces");
+    let lab = Lab::new();
+    lab.driver("");
+    for content in ["", "glibc-ld.so.cache1.1 and then nonsense, long enough to pass for a header"] {
+        lab.write("etc/ld.so.cache", content);
+        lab.run("./driver open:libm.so.6 mapped:libm.so.6").mount("etc", "/etc").prints("mapped");
+    }
+}
+
+#[test]
+fn nodefaultlib_closes_the_system_folders() {
+    let lab = Lab::new();
+    lab.part("libx.so", "-lm -Wl,-z,nodefaultlib");
+    lab.program("app", "caller.c libx.so");
+    lab.run("./app").fails(127, "./app: error while loading shared libraries: libm.so.6: cannot open shared object");
+}
+
+#[test]
+fn inhibit_rpath_names_objects_whose_path_is_ignored() {
+    let lab = lab_with_copies(&["one", "two"]);
+    build_middle(&lab, &format!("{RPATH},two"));
+    build_app(&lab, &format!("caller.c -DCALLS=mid mid/libmid.so {RPATH},mid:one"));
+    lab.command("{loader} --inhibit-rpath other:mid/libmid.so ./app").prints("mid one/x");
+}
+
+#[test]
+fn hwcaps_folders_are_searched_best_first() {
+    require!(["avx2", "bmi2", "fma", "movbe"].into_iter().all(host::cpu_has), "an x86-64-v3 processor");
+    let lab = Lab::new();
+    for folder in ["lib", "lib/glibc-hwcaps/x86-64-v2", "lib/glibc-hwcaps/x86-64-v3", "lib/glibc-hwcaps/own"] {
+        let label = folder.rsplit(['/', '-']).next().unwrap();
+        lab.library(&format!("{folder}/libx.so"), &format!("part.c -DLABEL={label}"));
+    }
+    build_app(&lab, &format!("caller.c lib/libx.so {RUNPATH},lib"));
+    lab.run("./app").prints("v3");
+    lab.run("GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX2 ./app").prints("v2");
+    lab.command("{loader} --glibc-hwcaps-mask x86-64-v2 ./app").prints("v2");
+    lab.command("{loader} --glibc-hwcaps-mask none ./app").prints("lib");
+    lab.command("{loader} --glibc-hwcaps-prepend absent:own ./app").prints("own");
+
+    require!(host::can_unshare_mounts(), "mount namespaces for its second half");
+    build_app(&lab, "caller.c lib/libx.so");
+    lab.write("etc/ld.so.conf", lab.dir().join("lib").as_os_str().as_encoded_bytes());
+    lab.tool("ldconfig -X -i -f etc/ld.so.conf -C etc/ld.so.cache");
+    lab.run("./app").mount("etc", "/etc").prints("v3");
+    lab.command("{loader} --glibc-hwcaps-mask x86-64-v2 ./app").mount("etc", "/etc").prints("v2");
+}

@@ -1,0 +1,90 @@
+//! Secure mode: a program that is set-user-ID to one unprivileged account, run by another.
+
+use loader_tests::{Lab, Launch, host, require};
+
+const OWNER: u32 = 65533;
+const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+
+/// Builds `./app`, which finds the genuine libx.so by `runpath`. There is another in `planted`.
+/// Returns nothing where set-user-ID programs cannot be made or have no effect.
+fn build_setuid_app(runpath: &str) -> Option<Lab> {
+    let lab = host::is_root().then(Lab::public)?;
+    lab.part("genuine/libx.so", "");
+    lab.part("planted/libx.so", "-DNOISY");
+    lab.compile("app", &format!("report.c genuine/libx.so -Wl,-rpath,{runpath},--dynamic-linker={{interp}}"));
+    lab.compile("probe", "probe.c");
+    lab.tool(format!("sh -c 'chmod -R a+rX . && chown {OWNER} app probe && chmod 4755 app probe'"));
+    (lab.try_tool(format!("{AS_NOBODY} ./probe")).status == 0).then_some(lab)
+}
+
+macro_rules! setuid_lab {
+    ($runpath:literal) => {{
+        let lab = build_setuid_app($runpath);
+        require!(lab.is_some(), "root, and a temporary folder where set-user-ID programs work");
+        lab.unwrap()
+    }};
+}
+
+fn as_nobody<'a>(lab: &'a Lab, line: &str) -> Launch<'a> {
+    lab.command(line).through(AS_NOBODY).uncached()
+}
+
+#[test]
+fn search_variables_and_preloads_are_ignored() {
+    let lab = setuid_lab!("{dir}/genuine");
+    for variable in ["LD_LIBRARY_PATH={dir}/planted", "LD_PRELOAD={dir}/planted/libx.so", "LD_AUDIT=planted/libx.so"] {
+        as_nobody(&lab, &format!("{variable} ./app")).prints("secure=1 genuine/x");
+    }
+}
+
+#[test]
+fn a_preload_by_name_must_be_set_user_id_itself() {
+    let lab = setuid_lab!("{dir}/genuine");
+    lab.part("genuine/libextra.so", "-DNOISY");
+    lab.tool("chmod a+r genuine/libextra.so");
+    as_nobody(&lab, "LD_PRELOAD=libextra.so ./app").prints("secure=1 genuine/x");
+    as_nobody(&lab, "LD_PRELOAD=libm.so.6 ./app").check(|it| it.exits(0).shows("'libm.so.6' .* cannot be preloaded"));
+}
+
+#[test]
+fn unsafe_variables_are_removed_and_others_stay() {
+    let lab = setuid_lab!("{dir}/genuine");
+    let names = "GCONV_PATH GETCONF_DIR HOSTALIASES LD_AUDIT LD_DEBUG LD_DEBUG_OUTPUT LD_DYNAMIC_WEAK LD_LIBRARY_PATH \
+                 LD_ORIGIN_PATH LD_PRELOAD LD_PROFILE LD_SHOW_AUXV LOCALDOMAIN LOCPATH MALLOC_TRACE NIS_PATH NLSPATH \
+                 RESOLV_HOST_CONF RES_OPTIONS TMPDIR TZDIR HARMLESS";
+    let settings: String = names.split_whitespace().map(|name| format!("{name}= ")).collect();
+    as_nobody(&lab, &format!("{settings} ./app {names}")).prints("secure=1 genuine/x HARMLESS");
+}
+
+#[test]
+fn tunables_are_ignored() {
+    let lab = setuid_lab!("{dir}/genuine");
+    let variables = "GLIBC_TUNABLES=glibc.malloc.perturb=1 MALLOC_PERTURB_=1";
+    as_nobody(&lab, &format!("{variables} ./app")).prints("secure=1 genuine/x");
+    lab.tool("chmod u-s app");
+    as_nobody(&lab, &format!("{variables} ./app")).prints("secure=0 genuine/x perturbed");
+}
+
+#[test]
+fn nothing_is_traced_or_written() {
+    let lab = setuid_lab!("{dir}/genuine");
+    lab.tool("mkdir -m 777 drop");
+    let variables = "LD_DEBUG=all LD_DEBUG_OUTPUT=drop/log LD_SHOW_AUXV=1 MYLD_TRACE={dir}/drop/trace \
+                     MYLD_CACHE=closure MYLD_CACHE_DIR={dir}/drop/cache MYLD_PROFILE=/nonexistent";
+    as_nobody(&lab, &format!("{variables} ./app")).check(|it| it.exits(0).shows(r"\Asecure=1\n").lacks(r"^ *\d+:\t"));
+    assert_eq!(lab.tool("ls -A drop").stdout, "");
+}
+
+#[test]
+fn origin_is_not_trusted() {
+    let lab = setuid_lab!("$ORIGIN/genuine");
+    as_nobody(&lab, "./app").fails(127, "./app: error while loading shared libraries: libx.so: cannot open");
+    lab.tool("chmod u-s app");
+    as_nobody(&lab, "./app").prints("secure=0 genuine/x");
+}
+
+#[test]
+fn closed_standard_streams_are_filled() {
+    let lab = setuid_lab!("{dir}/genuine");
+    as_nobody(&lab, "sh -c 'exec ./app <&- 2>&-'").prints("secure=1 genuine/x");
+}

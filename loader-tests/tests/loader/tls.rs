@@ -1,0 +1,158 @@
+//! Thread-local storage in every model, at start-up and through dlopen.
+
+use loader_tests::{Lab, host, require};
+
+const DESCRIPTORS: &str = "-mtls-dialect=gnu2";
+
+/// Checks the library's variables in a thread older than the library, the main thread and new threads.
+fn assert_model_works(flags: &str) {
+    let lab = Lab::new();
+    lab.library("libtls.so", &format!("variables.c {flags}"));
+    lab.program("linked", "threads.c libtls.so");
+    lab.program("opening", "threads.c");
+    lab.run("./linked libtls.so").prints("fresh in 6 threads");
+    lab.run("./opening libtls.so").prints("fresh in 6 threads");
+}
+
+macro_rules! models {
+    ($($name:ident: $flags:expr,)*) => {$(
+        #[test]
+        fn $name() {
+            assert_model_works($flags);
+        }
+    )*};
+}
+
+models! {
+    global_dynamic: "-ftls-model=global-dynamic",
+    local_dynamic: "-ftls-model=local-dynamic -fvisibility=protected",
+    initial_exec: "-ftls-model=initial-exec",
+    global_dynamic_large_and_page_aligned: "-DSIZE=100000 -DALIGNMENT=4096",
+    global_dynamic_without_plt: "-fno-plt",
+    descriptors: DESCRIPTORS,
+    descriptors_bound_at_once: "-mtls-dialect=gnu2 -Wl,-z,now",
+    descriptors_too_large_for_static_space: "-mtls-dialect=gnu2 -DSIZE=100000",
+    descriptors_local_dynamic: "-mtls-dialect=gnu2 -ftls-model=local-dynamic -fvisibility=protected -DSIZE=100000",
+    descriptors_from_gold: "-mtls-dialect=gnu2 -fuse-ld=gold",
+    descriptors_from_lld: "-mtls-dialect=gnu2 -fuse-ld=lld",
+    descriptors_from_mold: "-mtls-dialect=gnu2 -fuse-ld=mold",
+}
+
+#[test]
+fn local_exec() {
+    let lab = Lab::new();
+    for flags in ["-DSIZE=3 -DALIGNMENT=1", "-DALIGNMENT=4096 -fno-pie -no-pie", "-DALIGNMENT=256 -fuse-ld=lld"] {
+        lab.program("app", &format!("threads.c variables.c -rdynamic {flags}"));
+        lab.run("./app ''").prints("fresh in 6 threads");
+    }
+}
+
+#[test]
+fn all_models_agree_on_a_variables_address() {
+    let lab = Lab::new();
+    lab.library("libtls.so", "variables.c");
+    lab.library("libdynamic.so", "address.c libtls.so");
+    lab.library("libdescriptor.so", &format!("address.c libtls.so {DESCRIPTORS}"));
+    lab.library("libinitial.so", "address.c libtls.so -ftls-model=initial-exec");
+    lab.program("app", "same_address.c");
+    lab.program("linked", "same_address.c libtls.so");
+    lab.run("./app libinitial.so libdescriptor.so libdynamic.so").prints("3 agree");
+    lab.run("./app libdynamic.so libdescriptor.so").prints("2 agree");
+    lab.run("./linked libdynamic.so libdescriptor.so libinitial.so").prints("3 agree");
+}
+
+/// Module numbers and static space are reused, and more modules are open than a thread's first table holds.
+#[test]
+fn reloaded_modules_start_fresh() {
+    let lab = Lab::new();
+    lab.program("app", "reload.c");
+    for (flags, copies) in [("", 80), (DESCRIPTORS, 80), ("-ftls-model=initial-exec", 1)] {
+        lab.library("libtls.so", &format!("variables.c {flags}"));
+        lab.tool(format!("sh -c 'tee $(seq -f copy%g.so {copies}) <libtls.so >/dev/null'"));
+        lab.run(format!("./app {copies} {}", 240 / copies)).prints("always fresh");
+    }
+}
+
+fn assert_descriptor_call_keeps_registers(flags: &str, beyond_glibc: bool) {
+    let lab = Lab::new();
+    lab.library("libprobe.so", &format!("descriptor_probe.S descriptor_check.c {flags}"));
+    lab.program("app", "caller.c libprobe.so");
+    lab.driver("");
+    lab.run("./app").prints("registers kept");
+    let opened = lab.run("./driver open:libprobe.so:lazy call:libprobe.so:who");
+    if beyond_glibc { opened.myld_only() } else { opened }.prints("registers kept");
+}
+
+#[test]
+fn a_descriptor_call_keeps_the_general_registers() {
+    assert_descriptor_call_keeps_registers("", false);
+}
+
+/// Before 2.40, glibc lets its malloc clobber them.
+#[test]
+fn a_descriptor_call_keeps_the_avx_registers() {
+    require!(host::cpu_has("avx"), "AVX");
+    assert_descriptor_call_keeps_registers("-DWIDTH=32", true);
+}
+
+#[test]
+fn a_descriptor_call_keeps_the_avx512_registers() {
+    require!(host::cpu_has("avx512f"), "AVX-512");
+    assert_descriptor_call_keeps_registers("-DWIDTH=64", true);
+}
+
+#[test]
+fn tls_get_addr_accepts_a_misaligned_stack() {
+    let lab = Lab::new();
+    lab.library("libodd.so", "misaligned_call.c");
+    lab.driver("");
+    lab.run("./driver open:libodd.so call:libodd.so:who").prints("11");
+}
+
+/// glibc allocates with malloc on first use, so it can deadlock here.
+#[test]
+fn first_use_is_safe_in_a_signal_handler() {
+    let lab = Lab::new();
+    lab.program("app", "in_handler.c");
+    lab.part("libchurn.so", "variables.c");
+    for flags in ["", DESCRIPTORS] {
+        lab.library("libtls.so", &format!("variables.c -DSIZE=20000 {flags}"));
+        lab.run("./app").myld_only().prints("fresh in every handler");
+    }
+}
+
+#[test]
+fn eight_kib_of_static_space_are_spare() {
+    let lab = Lab::new();
+    lab.library("libtls.so", "variables.c -ftls-model=initial-exec -DSIZE=7900");
+    lab.program("app", "threads.c");
+    lab.run("./app libtls.so").myld_only().prints("fresh in 6 threads");
+}
+
+#[test]
+fn too_much_static_space_is_refused() {
+    let lab = Lab::new();
+    lab.library("libhuge.so", "variables.c -ftls-model=initial-exec -DSIZE=100000");
+    lab.library("libsmall.so", "variables.c -ftls-model=initial-exec");
+    lab.driver("");
+    let line = "./driver open:./libhuge.so mapped:libhuge open:./libsmall.so mapped:libsmall";
+    let message = "./libhuge.so: cannot allocate memory in static TLS block";
+    lab.run(line).check(|it| it.shows("refused\nunmapped\nmapped").complains(message));
+    lab.run(format!("GLIBC_TUNABLES=glibc.rtld.optional_static_tls=200000 {line}")).prints("mapped mapped");
+}
+
+#[test]
+fn the_smallest_thread_stack_still_works() {
+    let lab = Lab::new();
+    lab.program("app", "small_thread.c");
+    lab.run("./app").prints("ran");
+}
+
+#[test]
+fn a_pending_thread_local_destructor_pins_its_library() {
+    let lab = Lab::new();
+    lab.library("libobject.so", "object.cc -lstdc++");
+    lab.driver("");
+    lab.run("./driver open:libobject.so call:libobject.so:who close:libobject.so mapped:libobject")
+        .prints("built mapped destroyed");
+}

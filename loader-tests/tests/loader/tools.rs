@@ -1,0 +1,109 @@
+//! Debuggers, checkers and profilers, on programs whose PT_INTERP is the loader.
+
+use loader_tests::{Lab, host, require};
+
+const GDB: &str = "gdb -nx -batch -iex 'set debuginfod enabled off'";
+
+/// `./app FUNCTION` opens a plugin in a second thread and calls that function.
+fn build_host(compiler: &'static str, flags: &str) -> Lab {
+    let lab = Lab::new().with_compiler(compiler);
+    lab.library("libplugin.so", &format!("plugin.c -g -O0 {flags}"));
+    lab.program("app", &format!("host.c -g -O0 {flags}"));
+    lab
+}
+
+#[test]
+fn gdb_stops_in_opened_code_and_reads_thread_locals() {
+    require!(host::can_trace(), "ptrace");
+    let steps = "-ex 'set breakpoint pending on' -ex 'break harmless' -ex run -ex 'print in_plugin' \
+                 -ex 'print in_host' -ex 'print errno' -ex backtrace -ex 'info sharedlibrary' -ex continue";
+    build_host("gcc", "").command(format!("{GDB} {steps} --args ./app harmless")).uncached().check(|it| {
+        it.shows(r"hit Breakpoint 1(\.\d)?, harmless")
+            .shows(r"^\$1 = 12\n\$2 = 34\n\$3 = 56$")
+            .shows(r"#1 .* in visit ")
+            .shows("Yes +.*libplugin.so")
+            .shows("exited normally")
+            .lacks("Unable to find dynamic linker breakpoint")
+    });
+}
+
+#[test]
+fn gdb_attaches_and_reads_a_core_file() {
+    require!(host::can_trace(), "ptrace");
+    let lab = build_host("gcc", "");
+    let inspect = "-ex 'thread apply all -s print in_plugin' -ex 'thread apply all backtrace'";
+    lab.write("attach", format!("#!/bin/sh\nexec {GDB} {inspect} -ex 'gcore dump' -p \"$1\"\n"));
+    lab.write("examine", format!("#!/bin/sh\nexec {GDB} {inspect} ./app dump\n"));
+    for line in ["./app summon_debugger", "sh -c './app summon_debugger >/dev/null 2>&1 && ./examine'"] {
+        lab.command(line).uncached().check(|it| it.exits(0).shows(r"^\$\d = 12$").shows(r"in summon_debugger \(\) at"));
+    }
+}
+
+#[test]
+fn valgrind_finds_the_bug_and_nothing_else() {
+    let lab = build_host("gcc", "");
+    lab.command("valgrind --leak-check=full ./app overrun")
+        .uncached()
+        .check(|it| it.shows("Invalid read of size 1\n.*overrun").shows("ERROR SUMMARY: 1 errors from 1 contexts"));
+}
+
+fn assert_address_sanitizer_works(compiler: &'static str) {
+    let lab = build_host(compiler, "-fsanitize=address");
+    let options = format!("ASAN_OPTIONS=detect_leaks={}", u8::from(host::can_trace()));
+    lab.run(format!("{options} ./app harmless")).prints("done");
+    lab.command("./app overrun")
+        .check(|it| it.exits(1).shows("heap-buffer-overflow").shows("#0 .*(overrun|libplugin)"));
+}
+
+fn assert_thread_sanitizer_works(compiler: &'static str) {
+    // Older runtimes cannot cope with the widest randomization of newer kernels.
+    let fixed_layout = "setarch -R";
+    let lab = build_host(compiler, "-fsanitize=thread");
+    require!(lab.try_tool(format!("{fixed_layout} ./app harmless")).status == 0, "a kernel on which TSan runs");
+    lab.command("./app harmless").through(fixed_layout).prints("done");
+    lab.command("./app race").through(fixed_layout).check(|it| it.exits(66).shows("data race").shows("libplugin"));
+}
+
+fn assert_leak_sanitizer_works(compiler: &'static str) {
+    require!(host::can_trace(), "ptrace");
+    let lab = build_host(compiler, "-fsanitize=leak");
+    lab.command("./app keep_in_tls main").prints("done");
+    lab.command("./app leak").check(|it| it.exits(23).shows(r"LeakSanitizer: 777 byte\(s\) leaked in 1 alloc"));
+}
+
+macro_rules! sanitizers {
+    ($($name:ident: $assertion:ident($compiler:literal),)*) => {$(
+        #[test]
+        fn $name() {
+            $assertion($compiler);
+        }
+    )*};
+}
+
+sanitizers! {
+    asan_from_gcc: assert_address_sanitizer_works("gcc"),
+    asan_from_clang: assert_address_sanitizer_works("clang"),
+    tsan_from_gcc: assert_thread_sanitizer_works("gcc"),
+    tsan_from_clang: assert_thread_sanitizer_works("clang"),
+    lsan_from_gcc: assert_leak_sanitizer_works("gcc"),
+    lsan_from_clang: assert_leak_sanitizer_works("clang"),
+}
+
+#[test]
+fn perf_attributes_samples_to_an_opened_library() {
+    let lab = build_host("gcc", "");
+    let record = "perf record --quiet --no-buildid --no-bpf-event -e cpu-clock:u -o samples";
+    require!(lab.try_tool(format!("{record} true")).status == 0, "perf events");
+    lab.command(format!("sh -c '{record} ./app spin && perf report --stdio -i samples'"))
+        .uncached()
+        .check(|it| it.exits(0).shows(r"libplugin.so +\[\.\] spin"));
+}
+
+#[test]
+fn ltrace_sees_library_calls() {
+    require!(host::can_trace(), "ptrace");
+    let lab = build_host("gcc", "");
+    lab.command("ltrace -e dlopen -x harmless ./app harmless main")
+        .uncached()
+        .check(|it| it.exits(0).shows(r#"dlopen\("#).shows(r"harmless@libplugin.so\("));
+}
