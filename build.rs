@@ -2,7 +2,22 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 fn main() {
+    link_loader();
     list_profiles();
+}
+
+/// These are here because `cargo install` reads no `.cargo/config.toml`.
+fn link_loader() {
+    let root = env::var("CARGO_MANIFEST_DIR").expect("set by Cargo");
+    let (script, versions) = (format!("{root}/linker-script.ld"), format!("{root}/src/bin/myld/versions.map"));
+    println!("cargo::rerun-if-changed={script}\ncargo::rerun-if-changed={versions}");
+    // A shared object with glibc's soname rather than a static PIE: in the system loader's place, myld is an input
+    // to every link.
+    let options = "-Wl,-Bsymbolic,-e,_start,-z,defs,-z,now,-soname,ld-linux-x86-64.so.2,--build-id,--hash-style=gnu";
+    let version_script = format!("--version-script={versions}");
+    for argument in ["-nostartfiles", "-nostdlib", "-shared", options, "-T", &script, "-Xlinker", &version_script] {
+        println!("cargo::rustc-link-arg-bin=myld={argument}");
+    }
 }
 
 /// Writes the array expression behind `profile::BUILT_IN`: every file in profiles/, in the order of their names.

@@ -1,8 +1,39 @@
 //! The core of myld, a dynamic loader for x86-64 Linux.
+//!
+//! Modules import only from those above them in this list; docs/architecture.md describes each.
 
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;
 
+pub mod text;
+
+pub mod limits;
+
 pub mod arch;
+
+pub mod sys;
+
+pub mod elf;
+
+pub mod memory;
+
+pub mod object;
+
+pub mod error;
+
+pub mod trace;
+
+pub mod search;
+
+pub mod graph;
+
+pub mod tls;
+
+pub mod bind;
+
+pub mod explain;
+
 pub mod glibc;
+
+pub mod runtime;

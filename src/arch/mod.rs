@@ -1,4 +1,4 @@
-//! Code that is particular to one processor architecture.
+//! All that depends on the processor: its relocations, its features and the assembly.
 
 mod x86_64;
 

@@ -1,5 +1,11 @@
 //! Everything that knows libc's private ABI.
 
 pub mod cpu_features;
+pub mod globals;
+pub mod library;
+pub mod link_map;
 pub mod profile;
+pub mod rendezvous;
+pub mod thread;
 pub mod tunables;
+pub mod variables;

@@ -1,3 +1,111 @@
-//! x86-64.
+//! x86-64, by the System V psABI.
 
 pub mod cpu;
+pub mod entry_points;
+
+use core::arch::asm;
+
+use goblin::elf64::program_header::{PF_R, PF_W, PF_X};
+use goblin::elf64::reloc::*;
+
+use crate::elf::relocations::Kind;
+pub use crate::pass_return_address;
+
+pub const NAME: &str = "x86-64";
+pub const MACHINE: u16 = goblin::elf64::header::EM_X86_64;
+pub const PAGE: u64 = 4096;
+pub const HUGE_PAGE: u64 = 2 << 20;
+/// Where the first stack ends when address randomisation is off.
+pub const FIXED_STACK_END: u64 = 0x7fff_ffff_f000;
+/// What an object without PT_GNU_STACK is taken to need.
+pub const DEFAULT_STACK_FLAGS: u32 = PF_R | PF_W | PF_X;
+
+pub const LOADER_SONAME: &[u8] = b"ld-linux-x86-64.so.2";
+pub const LOADER_PATH: &[u8] = b"/lib64/ld-linux-x86-64.so.2";
+/// `$LIB` and the default folders, on Debian and its derivatives and then elsewhere.
+pub const MULTIARCH_FOLDERS: (&[u8], &[u8]) =
+    (b"lib/x86_64-linux-gnu", b"/lib/x86_64-linux-gnu:/usr/lib/x86_64-linux-gnu:/lib:/usr/lib");
+pub const LIB64_FOLDERS: (&[u8], &[u8]) = (b"lib64", b"/lib64:/usr/lib64");
+pub const MULTIARCH_MARK: &[u8] = b"/lib/x86_64-linux-gnu";
+/// The glibc-hwcaps folders for level 2 and up.
+pub const HWCAPS_FOLDERS: [&[u8]; 3] = [b"x86-64-v2", b"x86-64-v3", b"x86-64-v4"];
+/// The folders that glibc before 2.37 searches for each bit of its `_dl_hwcap`, most specific first.
+pub const LEGACY_HWCAP_FOLDERS: [(u64, &[u8]); 2] = [(4, b"avx512_1"), (2, b"x86_64")];
+/// How ld.so.cache marks this architecture's libraries.
+pub const LD_CACHE_FLAGS: u32 = 0x303;
+/// The GNU property that holds the instruction set levels that an object needs.
+pub const ISA_NEEDED_PROPERTY: u32 = 0xc000_8002;
+pub const VDSO_SONAME: &[u8] = b"linux-vdso.so.1";
+pub const VDSO_VERSION: &[u8] = b"LINUX_2.6";
+pub const RSEQ_SIGNATURE: u32 = 0x5305_3053;
+
+/// Offsets from the thread pointer that compilers and libc agree on.
+pub mod tcb {
+    pub const SELF: usize = 0;
+    pub const DTV: usize = 8;
+    pub const THREAD: usize = 16;
+    pub const STACK_GUARD: usize = 40;
+    pub const POINTER_GUARD: usize = 48;
+    pub const ALIGN: u64 = 64;
+}
+
+#[inline]
+pub fn relocation_kind(relocation_type: u32) -> Option<Kind> {
+    const RELATIVE64: u32 = 38;
+    Some(match relocation_type {
+        R_X86_64_NONE => Kind::None,
+        R_X86_64_RELATIVE | RELATIVE64 => Kind::Relative,
+        R_X86_64_IRELATIVE => Kind::IndirectRelative,
+        R_X86_64_64 => Kind::Absolute,
+        R_X86_64_GLOB_DAT => Kind::GotEntry,
+        R_X86_64_JUMP_SLOT => Kind::PltSlot,
+        R_X86_64_COPY => Kind::Copy,
+        R_X86_64_SIZE64 => Kind::Size,
+        R_X86_64_DTPMOD64 => Kind::TlsModule,
+        R_X86_64_DTPOFF64 => Kind::TlsBlockOffset,
+        R_X86_64_TPOFF64 => Kind::TlsThreadOffset,
+        R_X86_64_TLSDESC => Kind::TlsDescriptor,
+        R_X86_64_32 => Kind::Absolute32,
+        R_X86_64_PC32 => Kind::PlaceRelative32,
+        R_X86_64_SIZE32 => Kind::Size32,
+        _ => return None,
+    })
+}
+
+pub fn relocation_name(relocation_type: u32) -> &'static str {
+    r_to_str(relocation_type, MACHINE)
+}
+
+/// # Safety
+/// The call must be sound with these arguments.
+pub unsafe fn syscall(number: libc::c_long, [first, second, third, fourth]: [usize; 4]) -> isize {
+    let result;
+    // SAFETY: the kernel changes only rax, rcx and r11; the caller vouches for the call's own effects.
+    unsafe {
+        asm!("syscall", inlateout("rax") number as isize => result, in("rdi") first, in("rsi") second,
+            in("rdx") third, in("r10") fourth, in("r8") 0, lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    result
+}
+
+/// # Safety
+/// The calling thread must have a thread pointer.
+pub unsafe fn thread_pointer() -> u64 {
+    let pointer;
+    // SAFETY: the first word of a thread control block is its own address.
+    unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
+    pointer
+}
+
+/// # Safety
+/// `pointer` must be a thread control block that outlives the thread, and nothing may still use an earlier one.
+pub unsafe fn set_thread_pointer(pointer: u64) -> isize {
+    const ARCH_SET_FS: usize = 0x1002;
+    // SAFETY: as the caller promises.
+    unsafe { syscall(libc::SYS_arch_prctl, [ARCH_SET_FS, pointer as usize, 0, 0]) }
+}
+
+pub fn cycles() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}

@@ -1,0 +1,42 @@
+//! The loader's binary: what a program without libc must bring along, and the symbols that it exports.
+
+#![cfg(not(test))]
+#![no_std]
+#![no_main]
+
+mod entry;
+mod exports;
+mod string;
+
+use core::fmt::Write;
+
+use myld::sys::heap::Heap;
+use myld::sys::process::{FAILURE, exit, print_error};
+
+#[global_allocator]
+#[unsafe(link_section = ".bss.heap")]
+static HEAP: Heap = Heap::empty();
+
+/// Running out of memory ends up here too, so this must not allocate.
+#[panic_handler]
+fn panic(panic: &core::panic::PanicInfo) -> ! {
+    struct StandardError;
+    impl Write for StandardError {
+        fn write_str(&mut self, piece: &str) -> core::fmt::Result {
+            print_error(piece.as_bytes());
+            Ok(())
+        }
+    }
+    let _ = match panic.location().filter(|location| !location.file().ends_with("alloc.rs")) {
+        Some(location) => writeln!(StandardError, "myld: internal error at {location}: {}", panic.message()),
+        None => writeln!(StandardError, "myld: out of memory: {}", panic.message()),
+    };
+    exit(FAILURE)
+}
+
+// The precompiled `alloc` names these. Panics abort, so nothing calls them.
+core::arch::global_asm!(
+    ".globl rust_eh_personality, _Unwind_Resume",
+    ".hidden rust_eh_personality, _Unwind_Resume",
+    "rust_eh_personality: _Unwind_Resume: ud2",
+);

@@ -1,0 +1,260 @@
+//! From an object's relocations to its fixups.
+
+use alloc::boxed::Box;
+
+use super::scope::Scope;
+use super::{Class, Definition, Descriptor, Late, Request, Target, UniqueSymbols, Value, Width, Word};
+use crate::arch::entry_points::DESCRIPTOR_OFFSET_BITS;
+use crate::elf::relocations::{Kind, packed_places, symbol_of, type_of};
+use crate::elf::{Malformed, Part, Rela, Span};
+use crate::error::{Cause, Error, Result};
+use crate::graph::Graph;
+use crate::object::{Object, ObjectId};
+use crate::trace::{self, Event, Statistics};
+use crate::{arch, tls};
+
+/// Takes an object's fixups as they are found: to apply, record or print them.
+pub trait Sink<'a> {
+    fn word(&mut self, place: u64, word: Word<'a>) -> Result<(), Malformed>;
+
+    fn late(&mut self, place: u64, late: Late) -> Result<(), Malformed>;
+
+    /// Precedes the fixup of each relocation that names a symbol.
+    fn bound(&mut self, _relocation: &Rela, _definition: Option<Definition<'a>>) {}
+
+    /// Decides whether a missing symbol ends the load. If not, it counts as zero.
+    fn undefined(&mut self, error: Box<Error>) -> Result<()> {
+        Err(error)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// Leave PLT slots for their first call, in objects that allow it.
+    pub lazy: bool,
+    pub prefers_strong: bool,
+}
+
+/// Binds the objects of one load, which all have the same scope.
+pub struct Binder<'a> {
+    graph: &'a Graph,
+    scope: Scope<'a>,
+    tls: &'a mut tls::Layout,
+    unique: &'a mut UniqueSymbols,
+    options: Options,
+    /// Link editors sort relocations by symbol, so remembering one lookup is enough.
+    last: Option<(u32, Class, Option<Definition<'a>>)>,
+    pub statistics: Statistics,
+}
+
+impl Options {
+    /// Whether the object's PLT will enter the loader.
+    pub fn is_lazy_for(self, object: &Object) -> bool {
+        let dynamic = object.dynamic();
+        self.lazy && !dynamic.binds_now() && !dynamic.plt_relocations.is_empty() && dynamic.got != 0
+    }
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(
+        graph: &'a Graph,
+        objects: &[ObjectId],
+        tls: &'a mut tls::Layout,
+        unique: &'a mut UniqueSymbols,
+        options: Options,
+    ) -> Self {
+        let mut seen = graph.empty_set();
+        let visible = objects.first().into_iter().flat_map(|&user| graph.visible_to(user));
+        let members = visible.filter(|member| seen.insert(member.id)).collect();
+        let scope = Scope::new(members, Self::expected_lookups(graph, objects, options));
+        Binder { graph, scope, tls, unique, options, last: None, statistics: Statistics::default() }
+    }
+
+    pub fn expected_lookups(graph: &Graph, objects: &[ObjectId], options: Options) -> usize {
+        let lookups = |object: &Object| {
+            let slots = if options.is_lazy_for(object) { 0 } else { object.tables().plt_relocations.len() };
+            slots + object.tables().relocations.len().saturating_sub(object.dynamic().rebase_count as usize)
+        };
+        objects.iter().map(|&id| lookups(graph.object(id))).sum()
+    }
+
+    pub fn bind(&mut self, object: &'a Object, sink: &mut impl Sink<'a>) -> Result<()> {
+        let (tables, lazy) = (object.tables(), self.options.is_lazy_for(object));
+        let malformed = |fault| Error::of(object, fault);
+        trace::emit(Event::Relocating { object, lazy: self.options.lazy && !object.dynamic().binds_now() });
+        self.last = None;
+        packed_places(tables.packed_relocations)
+            .try_for_each(|place| sink.word(place, Word::RebaseInPlace))
+            .map_err(malformed)?;
+
+        let mut rebases = 0;
+        for (relocations, lazy) in [(tables.relocations, false), (tables.plt_relocations, lazy)] {
+            for relocation in relocations {
+                let (place, addend) = (relocation.r_offset, relocation.r_addend as u64);
+                match arch::relocation_kind(type_of(relocation)) {
+                    Some(Kind::Relative) => {
+                        rebases += 1;
+                        sink.word(place, Word::Rebase(addend)).map_err(malformed)?;
+                    }
+                    Some(Kind::PltSlot) if lazy && place.is_multiple_of(8) && object.stays_writable(place) => {
+                        sink.word(place, Word::RebaseInPlace).map_err(malformed)?;
+                    }
+                    Some(kind) => self.bind_one(object, relocation, kind, sink)?,
+                    None => return Err(malformed(Malformed::RelocationType(type_of(relocation)))),
+                }
+            }
+        }
+        self.statistics.rebases += rebases;
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn bind_one(&mut self, object: &'a Object, relocation: &Rela, kind: Kind, sink: &mut impl Sink<'a>) -> Result<()> {
+        let addend = relocation.r_addend as u64;
+        let found = match kind {
+            Kind::None | Kind::Relative | Kind::IndirectRelative => None,
+            _ => {
+                let found = self.look_up(object, symbol_of(relocation), class_of(kind), sink)?;
+                sink.bound(relocation, found);
+                found
+            }
+        };
+        let fail = |cause| match (cause, found) {
+            (Cause::StaticTlsFull, Some(found)) => Error::of(found.object, Cause::StaticTlsFull),
+            (cause, _) => Error::of(object, cause),
+        };
+        let fixup = match kind {
+            Kind::None | Kind::Relative => Ok(None),
+            Kind::IndirectRelative => indirect(object, addend, 0, Width::Full).map(Some),
+            Kind::GotEntry | Kind::PltSlot => address(object, found, 0, Width::Full).map(Some),
+            Kind::Absolute => address(object, found, addend, Width::Full).map(Some),
+            Kind::Absolute32 => address(object, found, addend, Width::Unsigned32).map(Some),
+            Kind::PlaceRelative32 => address(object, found, addend, Width::Relative32).map(Some),
+            Kind::Size | Kind::Size32 => {
+                let size = found.map_or(0, |found| found.symbol.st_size).wrapping_add(addend);
+                Ok(Some(constant(size, if kind == Kind::Size { Width::Full } else { Width::Unsigned32 })))
+            }
+            Kind::Copy => found.map(|found| copy(object, relocation, found)).transpose(),
+            Kind::TlsModule | Kind::TlsBlockOffset | Kind::TlsThreadOffset | Kind::TlsDescriptor => {
+                self.thread_local(kind, found, addend)
+            }
+        };
+        match fixup.map_err(fail)? {
+            Some(Fixup::Word(word)) => sink.word(relocation.r_offset, word),
+            Some(Fixup::Late(late)) => sink.late(relocation.r_offset, late),
+            None => Ok(()),
+        }
+        .map_err(|fault| Error::of(object, fault))
+    }
+
+    fn look_up(
+        &mut self,
+        user: &'a Object,
+        index: u32,
+        class: Class,
+        sink: &mut impl Sink<'a>,
+    ) -> Result<Option<Definition<'a>>> {
+        if let Some((_, _, found)) = self.last.filter(|last| (last.0, last.1) == (index, class)) {
+            self.statistics.reused_lookups += 1;
+            return Ok(found);
+        }
+        self.statistics.lookups += 1;
+        let mut request = Request::of(user, index, class).map_err(|fault| Error::of(user, fault))?;
+        request.prefers_strong = self.options.prefers_strong;
+        let mut found = request.resolve(self.scope.candidates(request.hash));
+        match &mut found {
+            Some(found) => {
+                if found.is_unique() {
+                    *found = self.unique.unify(self.graph, &request, *found);
+                }
+                request.trace_binding(user, found);
+            }
+            None if request.reference.is_some_and(|reference| reference.is_weak()) => {}
+            None => sink.undefined(request.undefined_in(user))?,
+        }
+        self.last = Some((index, class, found));
+        Ok(found)
+    }
+
+    fn thread_local(&mut self, kind: Kind, found: Option<Definition>, addend: u64) -> Result<Option<Fixup<'a>>, Cause> {
+        let descriptor = |kind, argument| Fixup::Late(Late::Descriptor { kind, argument });
+        let Some(found) = found else {
+            return Ok((kind == Kind::TlsDescriptor).then(|| descriptor(Descriptor::Absent, addend)));
+        };
+        // Link editors drop an empty TLS segment and keep the relocations; nothing can be read through those.
+        let Some(&module) = self.tls.module(found.object.id) else {
+            return if found.symbol.st_size == 0 { Ok(None) } else { Err(Malformed::Bad(Part::TlsSegment).into()) };
+        };
+        let offset = found.symbol.st_value.wrapping_add(addend);
+        Ok(Some(match (kind, module.offset) {
+            (Kind::TlsModule, _) => constant(module.id.into(), Width::Full),
+            (Kind::TlsBlockOffset, _) => constant(offset, Width::Full),
+            (Kind::TlsDescriptor, Some(block)) => descriptor(Descriptor::Static, offset.wrapping_sub(block)),
+            (Kind::TlsDescriptor, None) => {
+                let argument = u64::from(module.id) << DESCRIPTOR_OFFSET_BITS | offset % (1 << DESCRIPTOR_OFFSET_BITS);
+                descriptor(Descriptor::Dynamic, argument)
+            }
+            _ => {
+                let block = self.tls.require_static(found.object.id).ok_or(Cause::StaticTlsFull)?;
+                constant(offset.wrapping_sub(block), Width::Full)
+            }
+        }))
+    }
+}
+
+enum Fixup<'a> {
+    Word(Word<'a>),
+    Late(Late),
+}
+
+fn class_of(kind: Kind) -> Class {
+    match kind {
+        Kind::PltSlot | Kind::TlsModule | Kind::TlsBlockOffset | Kind::TlsThreadOffset | Kind::TlsDescriptor => {
+            Class::Real
+        }
+        Kind::Copy => Class::Original,
+        _ => Class::Address,
+    }
+}
+
+fn constant<'a>(value: u64, width: Width) -> Fixup<'a> {
+    match width {
+        Width::Full => Fixup::Word(Word::Constant(value)),
+        _ => Fixup::Late(Late::Store { value: Value::Zero, addend: value, width }),
+    }
+}
+
+#[inline]
+fn address<'a>(user: &Object, found: Option<Definition<'a>>, addend: u64, width: Width) -> Result<Fixup<'a>, Cause> {
+    let Some(found) = found else { return Ok(constant(addend, width)) };
+    let (provider, value) = (found.object, found.symbol.st_value);
+    Ok(match width {
+        _ if found.is_absolute() => constant(value.wrapping_add(addend), width),
+        _ if found.is_indirect() => indirect(provider, value, addend, width)?,
+        Width::Full if provider.id == user.id => Fixup::Word(Word::Rebase(value.wrapping_add(addend))),
+        Width::Full => Fixup::Word(Word::Bind(provider, value.wrapping_add(addend))),
+        _ => Fixup::Late(Late::Store {
+            value: Value::Address(Target { object: provider.id, offset: value }),
+            addend,
+            width,
+        }),
+    })
+}
+
+fn indirect<'a>(provider: &Object, resolver: u64, addend: u64, width: Width) -> Result<Fixup<'a>, Cause> {
+    if !provider.layout().is_code(resolver) {
+        return Err(Malformed::Bad(Part::Relocations).into());
+    }
+    let value = Value::Resolved(Target { object: provider.id, offset: resolver });
+    Ok(Fixup::Late(Late::Store { value, addend, width }))
+}
+
+fn copy<'a>(user: &Object, relocation: &Rela, original: Definition) -> Result<Fixup<'a>, Cause> {
+    let room = user.tables().symbol(symbol_of(relocation))?.st_size;
+    let source = Span { start: original.symbol.st_value, size: room.min(original.symbol.st_size) };
+    if source.is_empty() {
+        return Ok(Fixup::Late(Late::Copy { from: Target { object: original.object.id, offset: 0 }, size: 0 }));
+    }
+    original.object.memory(source).ok_or(Malformed::Bad(Part::Symbols))?;
+    Ok(Fixup::Late(Late::Copy { from: Target { object: original.object.id, offset: source.start }, size: source.size }))
+}

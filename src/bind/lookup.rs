@@ -1,0 +1,269 @@
+//! The symbol lookup. Relocation, lazy binding, dlsym and myldctl all come here.
+
+use core::cell::OnceCell;
+
+use goblin::elf64::sym::*;
+
+use crate::elf::dynamic::DF_SYMBOLIC;
+use crate::elf::hash::{HashTable, gnu_hash, sysv_hash};
+use crate::elf::versions::{HIDDEN, Version};
+use crate::elf::{Malformed, Symbol};
+use crate::error::{Cause, Error};
+use crate::object::{Object, Role};
+use crate::trace::{self, Event, Topics};
+
+/// What a definition is wanted for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// An address that may be compared. The program's PLT entry stands for a function whose address it takes.
+    Address,
+    /// The thing itself: a call's target, or a thread-local variable.
+    Real,
+    /// The original of a variable that the program has a copy of.
+    Original,
+    /// dlsym's: as `Address`, and without a version it means the default one rather than the oldest.
+    Newest,
+}
+
+/// A version that a reference asks for.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    pub name: &'a [u8],
+    pub hash: u32,
+    /// A definition without a version will not do.
+    pub exact: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Definition<'a> {
+    pub object: &'a Object,
+    pub symbol: &'a Symbol,
+    pub index: u32,
+}
+
+impl<'a> Definition<'a> {
+    pub fn at(object: &'a Object, index: u32) -> Result<Self, Malformed> {
+        Ok(Definition { object, symbol: object.tables().symbol(index)?, index })
+    }
+
+    pub fn name(&self) -> &'a [u8] {
+        self.object.tables().name_of(self.symbol)
+    }
+
+    pub fn is_absolute(&self) -> bool {
+        self.symbol.st_shndx == SHN_ABS
+    }
+
+    pub fn is_undefined(&self) -> bool {
+        self.symbol.st_shndx == SHN_UNDEF
+    }
+
+    pub fn is_indirect(&self) -> bool {
+        st_type(self.symbol.st_info) == STT_GNU_IFUNC && !self.is_undefined()
+    }
+
+    pub fn is_thread_local(&self) -> bool {
+        st_type(self.symbol.st_info) == STT_TLS
+    }
+
+    pub fn is_unique(&self) -> bool {
+        st_bind(self.symbol.st_info) == STB_GNU_UNIQUE
+    }
+
+    pub fn is_weak(&self) -> bool {
+        st_bind(self.symbol.st_info) == STB_WEAK
+    }
+
+    pub fn is_protected(&self) -> bool {
+        st_visibility(self.symbol.st_other) == STV_PROTECTED
+    }
+
+    /// Whether other objects cannot see it.
+    pub fn is_private(&self) -> bool {
+        !matches!(st_bind(self.symbol.st_info), STB_GLOBAL | STB_WEAK | STB_GNU_UNIQUE)
+            || matches!(st_visibility(self.symbol.st_other), STV_HIDDEN | STV_INTERNAL)
+    }
+
+    pub fn address(&self) -> u64 {
+        if self.is_absolute() { self.symbol.st_value } else { self.object.address(self.symbol.st_value) }
+    }
+
+    /// The entry of the symbol version table; `None` in an object that has no such table.
+    pub fn version_index(&self) -> Option<u16> {
+        self.object.tables().symbol_versions.get(self.index as usize).copied()
+    }
+
+    pub fn version(&self) -> Option<&'a Version> {
+        let index = self.version_index().filter(|index| index & !HIDDEN >= 2)?;
+        self.object.versions().ok()?.get(index)
+    }
+
+    /// Whether it gives a name a value at all.
+    pub fn defines(&self, class: Class) -> bool {
+        let kind = st_type(self.symbol.st_info);
+        matches!(kind, STT_NOTYPE | STT_OBJECT | STT_FUNC | STT_COMMON | STT_TLS | STT_GNU_IFUNC)
+            && (self.symbol.st_value != 0 || self.is_absolute() || kind == STT_TLS)
+            && !(self.is_undefined() && (class == Class::Real || kind == STT_TLS))
+    }
+
+    fn is(&self, other: &Definition) -> bool {
+        core::ptr::eq(self.symbol, other.symbol)
+    }
+}
+
+const SHN_UNDEF: u16 = 0;
+const SHN_ABS: u16 = 0xfff1;
+
+pub struct Request<'a> {
+    /// Most references in C++ are to the object's own definitions, and are settled without reading the name.
+    name: OnceCell<&'a [u8]>,
+    pub hash: u32,
+    pub version: Option<Wanted<'a>>,
+    pub class: Class,
+    /// The symbol that a relocation names.
+    pub reference: Option<Definition<'a>>,
+    /// LD_DYNAMIC_WEAK: a later strong definition wins over an earlier weak one.
+    pub prefers_strong: bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn named(name: &'a [u8], version: Option<&'a [u8]>) -> Self {
+        let version = version.map(|name| Wanted { name, hash: sysv_hash(name), exact: true });
+        Request {
+            name: name.into(),
+            hash: gnu_hash(name),
+            version,
+            class: Class::Newest,
+            reference: None,
+            prefers_strong: false,
+        }
+    }
+
+    /// The request that a relocation against one of `user`'s symbols makes.
+    pub fn of(user: &'a Object, index: u32, class: Class) -> Result<Self, Malformed> {
+        let (reference, tables) = (Definition::at(user, index)?, user.tables());
+        let stored = match &tables.hash {
+            HashTable::Gnu(table) if !reference.is_undefined() => table.stored_hash(index),
+            _ => None,
+        };
+        let (name, hash) = match stored {
+            Some(hash) => (OnceCell::new(), hash),
+            None => tables.string(reference.symbol.st_name.into()).map(|name| (name.into(), gnu_hash(name)))?,
+        };
+        let wanted = |version: &Version| {
+            Ok(Wanted {
+                name: tables.string(version.name.into())?,
+                hash: version.hash,
+                exact: version.index & HIDDEN != 0,
+            })
+        };
+        let version = reference.version().map(wanted).transpose()?;
+        Ok(Request { name, hash, version, class, reference: Some(reference), prefers_strong: false })
+    }
+
+    pub fn name(&self) -> &'a [u8] {
+        self.name.get_or_init(|| self.reference.map_or(&[], |reference| reference.name()))
+    }
+
+    pub fn undefined_in(&self, user: &Object) -> alloc::boxed::Box<Error> {
+        let version = self.version.map(|version| version.name.to_vec());
+        Error::of(user, Cause::UndefinedSymbol { name: self.name().to_vec(), version })
+    }
+
+    pub fn trace_binding(&self, user: &Object, definition: &Definition) {
+        if trace::enabled(Topics::BINDINGS) && !self.reference.is_some_and(|reference| reference.is_private()) {
+            let protected = self.reference.is_some_and(|reference| reference.is_protected());
+            let (name, version) = (self.name(), self.version.map(|version| version.name));
+            trace::emit(Event::Binding { user, provider: definition.object, name, version, protected });
+        }
+    }
+
+    /// The definition that a relocation gets: `scope`'s first, unless the symbol is bound to its own object.
+    pub fn resolve(&self, scope: impl Iterator<Item = &'a Object> + Clone) -> Option<Definition<'a>> {
+        let Some(reference) = self.reference else { return self.first_in(scope) };
+        if reference.is_private() {
+            return Some(reference);
+        }
+        let own_first = reference.object.dynamic().has_flag(DF_SYMBOLIC).then_some(reference.object);
+        let scope = own_first.into_iter().chain(scope);
+        let found = self.first_in(scope.clone())?;
+        if reference.is_protected() && !reference.is_undefined() && found.object.id != reference.object.id {
+            // No other definition overrides a protected one, but the program's PLT entry may still be its address.
+            let real = Request { class: Class::Real, name: self.name.clone(), ..*self }.first_in(scope);
+            return Some(if real.is_some_and(|real| real.object.id != reference.object.id) {
+                reference
+            } else {
+                found
+            });
+        }
+        Some(found)
+    }
+
+    pub fn first_in(&self, scope: impl Iterator<Item = &'a Object>) -> Option<Definition<'a>> {
+        let (mut weak, traced) = (None, trace::enabled(Topics::SYMBOLS));
+        for object in scope {
+            if self.class == Class::Original && object.role == Role::Program {
+                continue;
+            }
+            if traced {
+                trace::emit(Event::Lookup { name: self.name(), object });
+            }
+            match self.within(object) {
+                Some(found) if self.prefers_strong && found.is_weak() => weak = weak.or(Some(found)),
+                Some(found) => return Some(found),
+                None => {}
+            }
+        }
+        weak
+    }
+
+    /// The object's own answer to this request.
+    #[inline]
+    pub fn within(&self, object: &'a Object) -> Option<Definition<'a>> {
+        match &object.tables().hash {
+            HashTable::Gnu(table) if table.may_contain(self.hash) => self.choose(object, table.candidates(self.hash)),
+            HashTable::SysV(table) => self.choose(object, table.candidates(sysv_hash(self.name()))),
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    fn choose(&self, object: &'a Object, candidates: impl Iterator<Item = u32>) -> Option<Definition<'a>> {
+        let (mut fallback, mut fallbacks) = (None, 0);
+        for candidate in candidates.filter_map(|index| Definition::at(object, index).ok()) {
+            let is_reference = self.reference.is_some_and(|reference| reference.is(&candidate));
+            if !candidate.defines(self.class)
+                || !(is_reference || object.tables().string_is(candidate.symbol.st_name, self.name()))
+            {
+                continue;
+            }
+            match if is_reference { Fit::Exact } else { self.fit(&candidate) } {
+                Fit::Exact => return Some(candidate).filter(|found| !found.is_private()),
+                Fit::IfAlone => (fallback, fallbacks) = (Some(candidate), fallbacks + 1),
+                Fit::No => {}
+            }
+        }
+        fallback.filter(|found| fallbacks == 1 && !found.is_private())
+    }
+
+    fn fit(&self, candidate: &Definition) -> Fit {
+        let Some(index) = candidate.version_index() else { return Fit::Exact };
+        let (number, hidden) = (index & !HIDDEN, index & HIDDEN != 0);
+        let fits = match (self.version, candidate.version()) {
+            (Some(wanted), Some(own)) => {
+                own.hash == wanted.hash && candidate.object.tables().string_is(own.name, wanted.name)
+            }
+            (Some(wanted), None) => !wanted.exact && !hidden,
+            // Index 2 is the library's first version: what a user linked before there were versions got.
+            (None, _) if number < 2 || (number == 2 && self.class != Class::Newest) => true,
+            (None, _) => return if hidden { Fit::No } else { Fit::IfAlone },
+        };
+        if fits { Fit::Exact } else { Fit::No }
+    }
+}
+
+enum Fit {
+    Exact,
+    IfAlone,
+    No,
+}

@@ -1,0 +1,90 @@
+//! A scope made ready for many lookups.
+//!
+//! Asking each object in turn costs objects times lookups. Where that is more than the scope has symbols, one
+//! index over all of them, built from the hashes that `.gnu.hash` stores, names the few objects worth asking.
+
+use alloc::vec::Vec;
+
+use crate::elf::hash::{HashTable, gnu_hash};
+use crate::object::Object;
+use crate::trace::{self, Topics};
+
+/// How many Bloom filter probes cost as much as indexing one symbol.
+const PROBES_PER_SYMBOL: usize = 3;
+
+pub struct Scope<'a> {
+    members: Vec<&'a Object>,
+    /// Open addressing. A slot has 16 bits of a hash above one more than a member's position, or is zero.
+    /// Members were inserted in order, so probing meets them in order. Empty where an index does not pay.
+    slots: Vec<u32>,
+}
+
+/// A slot number and a tag, from the 31 bits of a hash that are stored.
+fn spread(hash: u32, slot_count: usize) -> (usize, u32) {
+    let mixed = u64::from(hash >> 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (((mixed >> 32) * slot_count as u64 >> 32) as usize, mixed as u32 & 0xffff_0000)
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(members: Vec<&'a Object>, expected_lookups: usize) -> Self {
+        let symbols: usize = members.iter().map(|member| member.tables().hash.estimated_size()).sum();
+        let pays = expected_lookups * members.len() / 2 > symbols * PROBES_PER_SYMBOL;
+        // The trace of each step is to show what glibc's would.
+        let slots = if pays && !trace::enabled(Topics::SYMBOLS) { index(&members) } else { Vec::new() };
+        Scope { members, slots }
+    }
+
+    /// In order, the members that may define a symbol with this hash.
+    pub fn candidates(&self, hash: u32) -> Candidates<'_, 'a> {
+        let (next, tag) = spread(hash, self.slots.len());
+        Candidates { scope: self, next, tag }
+    }
+}
+
+fn index<'a>(members: &[&'a Object]) -> Vec<u32> {
+    let hashes = |member: &&'a Object| match &member.tables().hash {
+        HashTable::Gnu(table) => alloc::borrow::Cow::Borrowed(table.hashes()),
+        _ => member.tables().hashed_symbols().map(|(_, symbol)| gnu_hash(member.tables().name_of(symbol))).collect(),
+    };
+    let hashes: Vec<_> = members.iter().map(hashes).collect();
+    let count = hashes.iter().map(|hashes| hashes.len()).sum::<usize>() * 2 + 1;
+    let mut slots = crate::sys::heap::prefaulted(count);
+    for (position, hashes) in (1..).zip(&hashes) {
+        for &hash in hashes.iter() {
+            let (mut slot, tag) = spread(hash, count);
+            while slots[slot] != 0 && slots[slot] != tag | position {
+                slot = if slot + 1 == count { 0 } else { slot + 1 };
+            }
+            slots[slot] = tag | position;
+        }
+    }
+    slots
+}
+
+#[derive(Clone)]
+pub struct Candidates<'s, 'a> {
+    scope: &'s Scope<'a>,
+    /// A slot, or without an index a position.
+    next: usize,
+    tag: u32,
+}
+
+impl<'a> Iterator for Candidates<'_, 'a> {
+    type Item = &'a Object;
+
+    #[inline]
+    fn next(&mut self) -> Option<&'a Object> {
+        let Scope { members, slots } = self.scope;
+        if slots.is_empty() {
+            self.next += 1;
+            return members.get(self.next - 1).copied();
+        }
+        loop {
+            let slot = Some(slots[self.next]).filter(|&slot| slot != 0)?;
+            self.next = if self.next + 1 == slots.len() { 0 } else { self.next + 1 };
+            if slot & 0xffff_0000 == self.tag {
+                return Some(members[(slot & 0xffff) as usize - 1]);
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! STB_GNU_UNIQUE: the first definition that a namespace binds serves all later references, whatever their scope.
+
+use alloc::vec::Vec;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Class, Definition, Request};
+use crate::graph::Graph;
+use crate::object::ObjectId;
+use crate::sys::{Table, hash_number};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct UniqueSymbol {
+    pub hash: u32,
+    pub object: u32,
+    pub index: u32,
+}
+
+#[derive(Clone, Default)]
+pub struct UniqueSymbols {
+    table: Table<UniqueSymbol>,
+    /// These can no longer be unloaded.
+    providers: Vec<ObjectId>,
+}
+
+impl UniqueSymbols {
+    /// The definition that was chosen for the name of `found`, if there is one yet.
+    pub fn chosen<'a>(&self, graph: &'a Graph, request: &Request, found: &Definition) -> Option<Definition<'a>> {
+        self.table.iter_hash(hash_number(request.hash.into())).filter(|entry| entry.hash == request.hash).find_map(
+            |entry| {
+                let chosen = Definition::at(&graph.get(ObjectId(entry.object))?.object, entry.index).ok()?;
+                let is_found = chosen.object.id == found.object.id && chosen.index == found.index;
+                let is_namesake = || chosen.object.tables().string_is(chosen.symbol.st_name, request.name());
+                (is_found || (chosen.object.namespace == found.object.namespace && is_namesake())).then_some(chosen)
+            },
+        )
+    }
+
+    /// Returns the definition to use in place of `found`, which is unique.
+    pub fn unify<'a>(&mut self, graph: &'a Graph, request: &Request<'a>, found: Definition<'a>) -> Definition<'a> {
+        // A copy is filled from the original, and from then on the copy is the one that counts.
+        let copy = request.reference.filter(|_| request.class == Class::Original);
+        let chosen = self.chosen(graph, request, &found).unwrap_or_else(|| {
+            let chosen = copy.unwrap_or(found);
+            self.insert(UniqueSymbol { hash: request.hash, object: chosen.object.id.0, index: chosen.index });
+            chosen
+        });
+        if copy.is_some() { found } else { chosen }
+    }
+
+    pub fn insert(&mut self, symbol: UniqueSymbol) {
+        self.table.insert_unique(hash_number(symbol.hash.into()), symbol, |entry| hash_number(entry.hash.into()));
+        if !self.is_provider(ObjectId(symbol.object)) {
+            self.providers.push(ObjectId(symbol.object));
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &UniqueSymbol> {
+        self.table.iter()
+    }
+
+    pub fn is_provider(&self, object: ObjectId) -> bool {
+        self.providers.iter().rev().any(|&provider| provider == object)
+    }
+
+    /// For a load that is rolled back.
+    pub fn forget(&mut self, object: ObjectId) {
+        if self.is_provider(object) {
+            self.providers.retain(|&provider| provider != object);
+            self.table.retain(|entry| entry.object != object.0);
+        }
+    }
+}

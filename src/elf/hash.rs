@@ -1,0 +1,168 @@
+//! The GNU and System V symbol hash tables.
+
+use core::ops::Range;
+
+pub fn gnu_hash(name: &[u8]) -> u32 {
+    // Four bytes a step, so that the multiplications do not wait for each other.
+    let (steps, rest) = name.as_chunks::<4>();
+    let hash = steps.iter().fold(5381u32, |hash, step| {
+        let [a, b, c, d] = step.map(u32::from);
+        hash.wrapping_mul(33u32.pow(4)).wrapping_add(a * 33u32.pow(3) + b * 33u32.pow(2) + c * 33 + d)
+    });
+    rest.iter().fold(hash, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()))
+}
+
+pub fn sysv_hash(name: &[u8]) -> u32 {
+    name.iter().fold(0u32, |hash, &byte| {
+        let hash = (hash << 4).wrapping_add(byte.into());
+        (hash ^ (hash >> 24 & 0xf0)) & 0x0fff_ffff
+    })
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum HashTable<'a> {
+    Gnu(Gnu<'a>),
+    SysV(SysV<'a>),
+    #[default]
+    Empty,
+}
+
+#[derive(Clone, Copy)]
+pub struct Gnu<'a> {
+    /// Its length is a power of two. Words are split, since tools do not all keep the table 8-aligned.
+    bloom: &'a [[u32; 2]],
+    shift: u32,
+    pub first_symbol: u32,
+    pub buckets: &'a [u32],
+    /// The hash of each symbol from `first_symbol` on, with the lowest bit set on the last of a bucket.
+    pub chains: &'a [u32],
+}
+
+#[derive(Clone, Copy)]
+pub struct SysV<'a> {
+    buckets: &'a [u32],
+    chains: &'a [u32],
+}
+
+impl<'a> HashTable<'a> {
+    pub fn gnu(words: &'a [u32], [bucket_count, first_symbol, bloom_size, shift]: [u32; 4]) -> Option<Self> {
+        if bucket_count == 0 {
+            return Some(HashTable::Empty);
+        }
+        let (bloom, rest) = words.get(4..)?.split_at_checked(2 * bloom_size as usize)?;
+        let (buckets, chains) = rest.split_at_checked(bucket_count as usize)?;
+        let table = Gnu { bloom: bloom.as_chunks().0, shift: shift % 32, first_symbol, buckets, chains };
+        bloom_size.is_power_of_two().then_some(HashTable::Gnu(table))
+    }
+
+    pub fn sysv(words: &'a [u32], [bucket_count, chain_count, ..]: [u32; 4]) -> Option<Self> {
+        let (buckets, rest) = words.get(2..)?.split_at_checked(bucket_count as usize)?;
+        let table = SysV { buckets, chains: rest.get(..chain_count as usize)? };
+        Some(if buckets.is_empty() { HashTable::Empty } else { HashTable::SysV(table) })
+    }
+
+    /// The indices of the symbols in the table.
+    pub fn symbols(&self) -> Range<u32> {
+        match self {
+            HashTable::Gnu(table) => table.first_symbol..table.first_symbol.saturating_add(table.hashes().len() as u32),
+            HashTable::SysV(table) => 0..table.chains.len() as u32,
+            HashTable::Empty => 0..0,
+        }
+    }
+
+    /// Roughly how many symbols the table has, without reading it.
+    pub fn estimated_size(&self) -> usize {
+        match self {
+            HashTable::Gnu(table) => 2 * table.buckets.len(),
+            HashTable::SysV(table) => table.chains.len(),
+            HashTable::Empty => 0,
+        }
+    }
+}
+
+impl<'a> Gnu<'a> {
+    #[inline]
+    pub fn may_contain(&self, hash: u32) -> bool {
+        let [low, high] = self.bloom[(hash / 64) as usize & (self.bloom.len() - 1)];
+        let word = u64::from(low) | u64::from(high) << 32;
+        word >> (hash % 64) & word >> ((hash >> self.shift) % 64) & 1 != 0
+    }
+
+    /// The symbols whose names have this hash.
+    pub fn candidates(&self, hash: u32) -> impl Iterator<Item = u32> {
+        let first = self.bucket(hash);
+        let chain = self.chain_from(first);
+        let indices = (0..).map(move |step| first.wrapping_add(step));
+        chain.iter().zip(indices).filter(move |(stored, _)| (*stored ^ hash) < 2).map(|(_, index)| index)
+    }
+
+    /// The hash of a symbol's name, without reading the name. The stored value lacks the lowest bit, which
+    /// shows in the bucket that leads to the symbol.
+    pub fn stored_hash(&self, symbol: u32) -> Option<u32> {
+        let even = self.chains.get(symbol.checked_sub(self.first_symbol)? as usize)? & !1;
+        let leads_here = |hash| {
+            let first = self.bucket(hash);
+            symbol.checked_sub(first).is_some_and(|steps| (steps as usize) < self.chain_from(first).len())
+        };
+        match (leads_here(even), leads_here(even | 1)) {
+            (true, false) => Some(even),
+            (false, true) => Some(even | 1),
+            _ => None,
+        }
+    }
+
+    /// The stored hashes of all symbols.
+    pub fn hashes(&self) -> &'a [u32] {
+        let last_bucket = self.buckets.iter().copied().max().unwrap_or(0);
+        match self.chain_from(last_bucket).len() {
+            0 => &[],
+            length => &self.chains[..(last_bucket - self.first_symbol) as usize + length],
+        }
+    }
+
+    fn bucket(&self, hash: u32) -> u32 {
+        self.buckets[(hash % self.buckets.len() as u32) as usize]
+    }
+
+    fn chain_from(&self, first: u32) -> &'a [u32] {
+        let start = first.checked_sub(self.first_symbol).filter(|_| first != 0);
+        let rest = start.and_then(|start| self.chains.get(start as usize..)).unwrap_or_default();
+        rest.iter().position(|stored| stored & 1 != 0).map_or(rest, |last| &rest[..=last])
+    }
+}
+
+impl SysV<'_> {
+    /// The symbols in the bucket for this hash.
+    pub fn candidates(&self, hash: u32) -> impl Iterator<Item = u32> {
+        let first = self.buckets[hash as usize % self.buckets.len()];
+        let chain = core::iter::successors(Some(first), |&index| self.chains.get(index as usize).copied());
+        // A damaged chain can be a circle.
+        chain.take_while(|&index| index != 0).take(self.chains.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hashes_match_published_values() {
+        assert_eq!((gnu_hash(b""), gnu_hash(b"printf"), gnu_hash(b"exit")), (0x1505, 0x156b_2bb8, 0x7c96_7e3f));
+        assert_eq!((sysv_hash(b"printf"), sysv_hash(b"GLIBC_2.2.5")), (0x0779_05a6, 0x0969_1a75));
+    }
+
+    #[test]
+    fn the_lowest_bit_of_a_hash_is_recovered_from_its_bucket() {
+        let words = [0, 0, 0, 0, !0, !0, 1, 3, 10, 12 | 1, 13];
+        let Some(HashTable::Gnu(table)) = HashTable::gnu(&words, [2, 1, 1, 6]) else { panic!("no table") };
+        assert_eq!([0, 1, 2, 3].map(|symbol| table.stored_hash(symbol)), [None, Some(10), Some(12), Some(13)]);
+        assert_eq!(table.candidates(12).collect::<Vec<_>>(), [2]);
+        assert_eq!(HashTable::Gnu(table).symbols(), 1..4);
+    }
+
+    #[test]
+    fn a_circular_chain_ends() {
+        let Some(HashTable::SysV(table)) = HashTable::sysv(&[1, 2, 1, 0, 1], [1, 2, 0, 0]) else { panic!("no table") };
+        assert_eq!(table.candidates(7).collect::<Vec<_>>(), [1, 1]);
+    }
+}

@@ -1,0 +1,113 @@
+//! The ways in which a file can fail to be a loadable object.
+
+use crate::text::{Piece, Text};
+use crate::{arch, limits};
+
+/// A structure of an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    ProgramHeaders,
+    Segment,
+    Relro,
+    TlsSegment,
+    EntryPoint,
+    Dynamic,
+    Strings,
+    Symbols,
+    HashTable,
+    Versions,
+    Relocations,
+    Got,
+    Initializers,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Malformed {
+    TooShort,
+    NotElf,
+    OtherClass,
+    /// Holds `e_machine`.
+    OtherMachine(u16),
+    BigEndian,
+    IdentVersion,
+    OsAbi,
+    AbiVersion,
+    IdentPadding,
+    Version,
+    /// Holds `e_type`.
+    Type(u16),
+    HeaderSize,
+    NoSegments,
+    MisalignedSegment,
+    Truncated {
+        needed: u64,
+        size: u64,
+    },
+    NoDynamicSection,
+    /// The part lies outside the file's segments, is misaligned, or contradicts itself.
+    Bad(Part),
+    TooLarge(Part),
+    RelocationType(u32),
+    /// Holds the address that a relocation would write to.
+    RelocationPlace(u64),
+}
+
+impl Part {
+    fn name(self) -> &'static str {
+        match self {
+            Part::ProgramHeaders => "program header table",
+            Part::Segment => "loadable segment",
+            Part::Relro => "RELRO segment",
+            Part::TlsSegment => "TLS segment",
+            Part::EntryPoint => "entry point",
+            Part::Dynamic => "dynamic section",
+            Part::Strings => "string table",
+            Part::Symbols => "symbol table",
+            Part::HashTable => "symbol hash table",
+            Part::Versions => "symbol version table",
+            Part::Relocations => "relocation table",
+            Part::Got => "global offset table",
+            Part::Initializers => "table of constructors or destructors",
+        }
+    }
+}
+
+/// Where glibc has words for a fault, these are the same: programs look for them.
+impl Piece for Malformed {
+    fn append_to(&self, out: &mut Text) {
+        let mut say = |words: core::fmt::Arguments| words.append_to(out);
+        match *self {
+            Self::TooShort => say(format_args!("file too short")),
+            Self::NotElf => say(format_args!("invalid ELF header")),
+            Self::OtherClass => say(format_args!("wrong ELF class: ELFCLASS32")),
+            Self::OtherMachine(machine) => {
+                say(format_args!("built for another machine (ELF machine {machine}), not {}", arch::NAME));
+            }
+            Self::BigEndian => say(format_args!("ELF file data encoding not little-endian")),
+            Self::IdentVersion => say(format_args!("ELF file version ident does not match current one")),
+            Self::OsAbi => say(format_args!("ELF file OS ABI invalid")),
+            Self::AbiVersion => say(format_args!("ELF file ABI version invalid")),
+            Self::IdentPadding => say(format_args!("nonzero padding in e_ident")),
+            Self::Version => say(format_args!("ELF file version does not match current one")),
+            Self::Type(_) => say(format_args!("only ET_DYN and ET_EXEC can be loaded")),
+            Self::HeaderSize => say(format_args!("ELF file's phentsize not the expected size")),
+            Self::NoSegments => say(format_args!("object file has no loadable segments")),
+            Self::MisalignedSegment => say(format_args!("ELF load command address/offset not page-aligned")),
+            Self::Truncated { needed, size } => {
+                say(format_args!(
+                    "cannot read file data: the file is truncated: it has {size} bytes and needs {needed}"
+                ));
+            }
+            Self::NoDynamicSection => say(format_args!("object file has no dynamic section")),
+            Self::Bad(part) => say(format_args!("malformed {}", part.name())),
+            Self::TooLarge(Part::TlsSegment) => {
+                say(format_args!("TLS segment is beyond the limit of {} MiB", limits::TLS_SIZE >> 20));
+            }
+            Self::TooLarge(part) => say(format_args!("{} is beyond the loader's limits", part.name())),
+            Self::RelocationType(kind) => say(format_args!("unexpected reloc type {kind:#04x}")),
+            Self::RelocationPlace(place) => {
+                say(format_args!("malformed relocation: address {place:#x} is not in a writable segment"));
+            }
+        }
+    }
+}

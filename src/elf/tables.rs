@@ -1,0 +1,92 @@
+//! The tables that the dynamic section points to, as slices.
+
+use super::dynamic::{DT_NULL, Dynamic};
+use super::hash::HashTable;
+use super::{Contents, DynamicEntry, Malformed, Part, Rela, Span, Symbol, records};
+use crate::text::until_nul;
+
+/// A table whose length the file does not state runs to the end of its segment.
+#[derive(Clone, Copy, Default)]
+pub struct Tables<'a> {
+    pub hash: HashTable<'a>,
+    pub symbols: &'a [Symbol],
+    pub strings: &'a [u8],
+    /// Empty in an object without symbol versions.
+    pub symbol_versions: &'a [u16],
+    pub version_definitions: &'a [u8],
+    pub version_needs: &'a [u8],
+    pub relocations: &'a [Rela],
+    pub plt_relocations: &'a [Rela],
+    pub packed_relocations: &'a [u64],
+    entries: &'a [DynamicEntry],
+}
+
+fn sized<T: plain::Plain>(contents: &impl Contents, span: Span, part: Part) -> Result<&[T], Malformed> {
+    let whole_records = |bytes: &&[u8]| bytes.len().is_multiple_of(size_of::<T>());
+    contents.bytes(span).filter(whole_records).and_then(records).ok_or(Malformed::Bad(part))
+}
+
+fn open_ended<T: plain::Plain>(contents: &impl Contents, start: u64, part: Part) -> Result<&[T], Malformed> {
+    if start == 0 { Ok(&[]) } else { contents.bytes_from(start).and_then(records).ok_or(Malformed::Bad(part)) }
+}
+
+impl<'a> Tables<'a> {
+    /// Checks bounds and alignment only, and reads none of the contents.
+    pub fn new(contents: &'a impl Contents, section: Span, dynamic: &Dynamic) -> Result<Self, Malformed> {
+        for array in [dynamic.preinit_array, dynamic.init_array, dynamic.fini_array] {
+            sized::<u8>(contents, array, Part::Initializers)?;
+        }
+        let hash = match (dynamic.gnu_hash, dynamic.sysv_hash) {
+            (0, 0) => Some(HashTable::Empty),
+            (0, sysv) => HashTable::sysv(open_ended(contents, sysv, Part::HashTable)?, dynamic.hash_header),
+            (gnu, _) => HashTable::gnu(open_ended(contents, gnu, Part::HashTable)?, dynamic.hash_header),
+        };
+        Ok(Tables {
+            hash: hash.ok_or(Malformed::Bad(Part::HashTable))?,
+            symbols: open_ended(contents, dynamic.symbols, Part::Symbols)?,
+            strings: contents.bytes(dynamic.strings).ok_or(Malformed::Bad(Part::Strings))?,
+            symbol_versions: open_ended(contents, dynamic.symbol_versions, Part::Versions)?,
+            version_definitions: open_ended(contents, dynamic.version_definitions, Part::Versions)?,
+            version_needs: open_ended(contents, dynamic.version_needs, Part::Versions)?,
+            relocations: sized(contents, dynamic.relocations, Part::Relocations)?,
+            plt_relocations: sized(contents, dynamic.plt_relocations, Part::Relocations)?,
+            packed_relocations: sized(contents, dynamic.packed_relocations, Part::Relocations)?,
+            entries: contents.bytes(section).and_then(records).ok_or(Malformed::Bad(Part::Dynamic))?,
+        })
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &'a DynamicEntry> + use<'a> {
+        self.entries.iter().take_while(|entry| entry.d_tag != DT_NULL)
+    }
+
+    pub fn entry(&self, position: usize) -> Option<&'a DynamicEntry> {
+        self.entries.get(position)
+    }
+
+    pub fn string(&self, offset: u64) -> Result<&'a [u8], Malformed> {
+        let rest = self.strings.get(offset as usize..).unwrap_or_default();
+        let string = until_nul(rest);
+        if string.len() < rest.len() { Ok(string) } else { Err(Malformed::Bad(Part::Strings)) }
+    }
+
+    /// Whether the string at `offset` is `expected`, without measuring it first.
+    pub fn string_is(&self, offset: u32, expected: &[u8]) -> bool {
+        let candidate = self.strings.get(offset as usize..=offset as usize + expected.len());
+        matches!(candidate, Some([string @ .., 0]) if string == expected)
+    }
+
+    pub fn symbol(&self, index: u32) -> Result<&'a Symbol, Malformed> {
+        self.symbols.get(index as usize).ok_or(Malformed::Bad(Part::Symbols))
+    }
+
+    /// The symbol's name, or nothing if it has none that is valid.
+    pub fn name_of(&self, symbol: &Symbol) -> &'a [u8] {
+        self.string(symbol.st_name.into()).unwrap_or_default()
+    }
+
+    /// The symbols that a lookup can reach, with their indices.
+    pub fn hashed_symbols(&self) -> impl Iterator<Item = (u32, &'a Symbol)> + use<'a> {
+        let range = self.hash.symbols();
+        (range.start..).zip(self.symbols.iter().take(range.end as usize).skip(range.start as usize))
+    }
+}

@@ -1,0 +1,226 @@
+//! Why a load failed, and glibc's words for it. Programs parse those words, so explanations only ever follow them.
+
+use alloc::boxed::Box;
+
+use crate::elf::Malformed;
+use crate::memory::MapError;
+use crate::object::{Object, ObjectId};
+use crate::sys::Errno;
+use crate::text;
+use crate::text::{Piece, Text};
+
+pub type Result<T, E = Box<Error>> = core::result::Result<T, E>;
+
+#[derive(Clone, Debug)]
+pub struct Error {
+    /// The name or path that the message starts with; it may be empty.
+    pub file: Text,
+    pub cause: Cause,
+    /// The object that asked for the file, version or symbol.
+    pub requester: Option<ObjectId>,
+    /// Whole lines that explain the failure.
+    pub notes: Text,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    CannotOpen(Errno),
+    CannotRead(Errno),
+    Malformed(Malformed),
+    Map(MapError),
+    /// A program was asked for as a library.
+    Executable {
+        position_independent: bool,
+    },
+    /// Linked with `-z nodlopen`.
+    NoDlopen,
+    IsaLevel,
+    NameTooLong,
+    SearchPathTooLong,
+    TooManyObjects,
+    /// A dependency's name has a token that is unknown here or not allowed in secure mode.
+    Token,
+    MissingVersion {
+        version: Text,
+        provider: ObjectId,
+        required_by: Text,
+    },
+    UndefinedSymbol {
+        name: Text,
+        version: Option<Text>,
+    },
+    /// A 32-bit relocation cannot reach its target.
+    Overflow,
+    StaticTlsFull,
+    ExecutableStack(Errno),
+    ThreadSetup(Errno),
+    /// Holds what tells this libc from the supported ones.
+    UnsupportedLibc(Text),
+    /// Another thread is running this object's destructors; the load must wait and start again.
+    Leaving(ObjectId),
+    /// A dl function was called wrongly.
+    Misuse(Misuse),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Misuse {
+    ModeBits,
+    NoBindingMode,
+    GlobalInNamespace,
+    Namespace,
+    InvalidNamespace,
+    NoMoreNamespaces,
+    NotOpen,
+    Handle,
+    NextOutsideObject,
+    InfoRequest,
+    /// dlopen or dlclose from an auditor, while a load is half done.
+    DuringLoad,
+}
+
+impl Error {
+    #[cold]
+    pub fn new(file: &[u8], cause: impl Into<Cause>) -> Box<Error> {
+        Box::new(Error { file: file.to_vec(), cause: cause.into(), requester: None, notes: Text::new() })
+    }
+
+    /// A fault of `object` itself.
+    pub fn of(object: &Object, cause: impl Into<Cause>) -> Box<Error> {
+        Error::new(object.path(), cause).requested_by(object.id)
+    }
+
+    pub fn requested_by(mut self: Box<Self>, requester: ObjectId) -> Box<Error> {
+        self.requester = Some(requester);
+        self
+    }
+
+    /// Whether the search found no file that it could use.
+    pub fn is_not_found(&self) -> bool {
+        matches!(self.cause, Cause::CannotOpen(_) | Cause::Malformed(Malformed::OtherClass))
+    }
+
+    /// The first line, as `dlerror` has it.
+    pub fn headline(&self) -> Text {
+        text![self.file, (!self.file.is_empty()).then_some(": "), self.cause]
+    }
+
+    /// What `dlerror` returns.
+    pub fn message(&self) -> Text {
+        let notes = self.notes.strip_suffix(b"\n");
+        text![self.headline(), notes.map(|_| "\n"), notes]
+    }
+
+    /// What a failed launch of `program` prints.
+    pub fn report(&self, program: &[u8]) -> Text {
+        let occasion = match self.cause {
+            Cause::UndefinedSymbol { .. } => "symbol lookup error: ",
+            Cause::MissingVersion { .. } => "",
+            _ => "error while loading shared libraries: ",
+        };
+        text![program, ": ", occasion, self.headline(), "\n", self.notes]
+    }
+
+    pub fn exit_status(&self) -> i32 {
+        if matches!(self.cause, Cause::MissingVersion { .. }) { 1 } else { crate::sys::process::FAILURE }
+    }
+}
+
+impl Cause {
+    pub fn errno(&self) -> Option<Errno> {
+        match *self {
+            Cause::CannotOpen(errno) | Cause::CannotRead(errno) | Cause::ExecutableStack(errno) => Some(errno),
+            Cause::Map(MapError::Segment(errno) | MapError::Zeros(errno) | MapError::Protection(errno)) => Some(errno),
+            Cause::ThreadSetup(errno) => Some(errno),
+            Cause::NameTooLong => Some(Errno::NAMETOOLONG),
+            Cause::Misuse(
+                Misuse::NoBindingMode
+                | Misuse::GlobalInNamespace
+                | Misuse::Namespace
+                | Misuse::InvalidNamespace
+                | Misuse::NoMoreNamespaces,
+            ) => Some(Errno::INVAL),
+            _ => None,
+        }
+    }
+}
+
+impl Piece for Cause {
+    fn append_to(&self, out: &mut Text) {
+        out.append(&mut match self {
+            Cause::Malformed(fault) => text![fault],
+            Cause::MissingVersion { version, required_by, .. } => {
+                text!["version `", version, "' not found (required by ", required_by, ")"]
+            }
+            Cause::UndefinedSymbol { name, version } => {
+                text!["undefined symbol: ", name, version.as_ref().map(|_| ", version "), version]
+            }
+            Cause::UnsupportedLibc(details) => text!["myld does not support this libc: ", details],
+            plain => text![plain.words(), self.errno().map(|errno| text![": ", errno])],
+        });
+    }
+}
+
+impl Cause {
+    fn words(&self) -> &'static str {
+        match self {
+            Cause::CannotOpen(_) | Cause::NameTooLong => "cannot open shared object file",
+            Cause::CannotRead(_) => "cannot read file data",
+            Cause::Map(MapError::Segment(_)) => "failed to map segment from shared object",
+            Cause::Map(MapError::Zeros(_)) => "cannot map zero-fill pages",
+            Cause::Map(MapError::Protection(_)) => "cannot change memory protections",
+            Cause::Executable { position_independent: false } => "cannot dynamically load executable",
+            Cause::Executable { .. } => "cannot dynamically load position-independent executable",
+            Cause::NoDlopen => "shared object cannot be dlopen()ed",
+            Cause::IsaLevel => "CPU ISA level is lower than required",
+            Cause::SearchPathTooLong => "search path is beyond the limit of 128 KiB",
+            Cause::TooManyObjects => "beyond the limit of 60000 loaded objects",
+            Cause::Token => "empty dynamic string token substitution",
+            Cause::Overflow => "a 32-bit relocation cannot reach its target; rebuild the object with -fPIC",
+            Cause::StaticTlsFull => "cannot allocate memory in static TLS block",
+            Cause::ExecutableStack(_) => "cannot enable executable stack as shared object requires",
+            Cause::ThreadSetup(_) => "cannot set up thread-local storage",
+            Cause::Leaving(_) => "shared object is being unloaded",
+            Cause::Misuse(misuse) => misuse.words(),
+            Cause::Malformed(_)
+            | Cause::MissingVersion { .. }
+            | Cause::UndefinedSymbol { .. }
+            | Cause::UnsupportedLibc(_) => "",
+        }
+    }
+}
+
+impl Misuse {
+    fn words(self) -> &'static str {
+        match self {
+            Misuse::ModeBits => "invalid mode parameter",
+            Misuse::NoBindingMode => "invalid mode for dlopen()",
+            Misuse::GlobalInNamespace => "invalid mode",
+            Misuse::Namespace => "invalid namespace",
+            Misuse::InvalidNamespace => "invalid target namespace in dlmopen()",
+            Misuse::NoMoreNamespaces => "no more namespaces available for dlmopen()",
+            Misuse::NotOpen => "shared object not open",
+            Misuse::Handle => "invalid handle",
+            Misuse::NextOutsideObject => "RTLD_NEXT used in code not dynamically loaded",
+            Misuse::InfoRequest => "unsupported dlinfo request",
+            Misuse::DuringLoad => "objects cannot be opened or closed from an auditor while others are being mapped",
+        }
+    }
+}
+
+impl From<Malformed> for Cause {
+    fn from(fault: Malformed) -> Cause {
+        Cause::Malformed(fault)
+    }
+}
+
+impl From<MapError> for Cause {
+    fn from(fault: MapError) -> Cause {
+        Cause::Map(fault)
+    }
+}
+
+impl From<Misuse> for Cause {
+    fn from(misuse: Misuse) -> Cause {
+        Cause::Misuse(misuse)
+    }
+}

@@ -1,0 +1,206 @@
+//! `_rtld_global` and `_rtld_global_ro`: what libc reads from its loader, and the locks that the two share.
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use goblin::elf64::program_header::{PF_R, PF_W, PF_X};
+
+use super::cpu_features::Features;
+use super::link_map::LinkMap;
+use super::profile::{MAX_READ_ONLY_SIZE, Profile};
+use super::variables::Exports;
+use crate::arch::{self, PAGE};
+use crate::bind::Request;
+use crate::object::{NamespaceId, Object};
+use crate::sys::lock::{acquire, release};
+use crate::sys::process::thread_id;
+use crate::sys::record::{Block, Record};
+
+/// What the kernel told the process.
+#[derive(Clone, Copy)]
+pub struct Auxiliary {
+    pub address: u64,
+    pub clock_ticks: u64,
+    pub hwcap2: u64,
+    pub min_signal_stack: Option<u64>,
+    pub rseq_feature_size: Option<u64>,
+    pub random: [u8; 16],
+}
+
+/// The addresses of the loader's functions that libc calls through `_rtld_global_ro`.
+pub struct Hooks {
+    pub dlfcn: u64,
+    pub lookup_symbol: u64,
+    pub tls_get_addr_soft: u64,
+    pub find_object: u64,
+    pub readonly_area: u64,
+    pub free_resources: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Globals {
+    pub profile: &'static Profile,
+    global: Record<'static>,
+    read_only: Record<'static>,
+}
+
+/// The x87 control word that a process starts with.
+const DEFAULT_FPU_CONTROL: u16 = 0x37f;
+// Inside a `pthread_mutex_t`, after its lock word.
+const MUTEX_COUNT: usize = 4;
+const MUTEX_OWNER: usize = 8;
+const MUTEX_USERS: usize = 12;
+const MUTEX_KIND: usize = 16;
+
+impl Globals {
+    pub fn new(
+        exports: &Exports,
+        profile: &'static Profile,
+        features: &Features,
+        auxiliary: &Auxiliary,
+        hooks: &Hooks,
+    ) -> Globals {
+        let (global, read_only) =
+            (Record::of(&exports.changing.rtld_global), Record::of(&exports.fixed.rtld_global_ro));
+        let globals = Globals { profile, global, read_only };
+        globals.describe_machine(features, auxiliary);
+        exports.fixed.memset_threshold.store(features.memset_non_temporal_threshold(), Relaxed);
+
+        let fields = &profile.read_only;
+        read_only.set(fields.dlfcn_hook, hooks.dlfcn);
+        read_only.set(fields.lookup_symbol_x, hooks.lookup_symbol);
+        read_only.set(fields.tls_get_addr_soft, hooks.tls_get_addr_soft);
+        read_only.set_if_present(fields.find_object, hooks.find_object);
+        read_only.set_if_present(fields.readonly_area, hooks.readonly_area);
+        read_only.set_if_present(fields.libc_freeres, hooks.free_resources);
+        // libc only asks whether these are null or equal: to check stdio's vtables, and to know what not to free.
+        let some_address = read_only.address(0);
+        read_only.set_if_present(fields.init_all_dirs, some_address);
+        global.set_if_present(fields.init_all_dirs.and(profile.global.all_dirs), some_address);
+        global.set_if_present(profile.global.initial_dtv, some_address);
+
+        let fields = &profile.global;
+        for lock in [fields.load_lock, fields.load_write_lock, fields.load_tls_lock] {
+            global.set_u32(lock + MUTEX_KIND, libc::PTHREAD_MUTEX_RECURSIVE as u32);
+        }
+        for list in [fields.stack_used, fields.stack_user, fields.stack_cache] {
+            global.set(list, global.address(list));
+            global.set(list + 8, global.address(list));
+        }
+        globals.set_stack_permissions(false);
+        globals
+    }
+
+    fn describe_machine(&self, features: &Features, auxiliary: &Auxiliary) {
+        let (fields, read_only) = (&self.profile.read_only, self.read_only);
+        let mut bytes = [0; MAX_READ_ONLY_SIZE];
+        features.write(&mut bytes, self.profile);
+        read_only.fill(0, &bytes, 0);
+        read_only.set(fields.pagesize, PAGE);
+        read_only.set(fields.minsigstacksize, features.min_signal_stack_size(auxiliary.min_signal_stack));
+        read_only.set_u32(fields.clktck, auxiliary.clock_ticks as u32);
+        read_only.set_u16(fields.fpu_control, DEFAULT_FPU_CONTROL);
+        read_only.set(fields.hwcap, features.hwcap());
+        read_only.set(fields.hwcap2, auxiliary.hwcap2);
+        read_only.set(fields.auxv, auxiliary.address);
+    }
+
+    pub fn cpu_features_address(&self) -> u64 {
+        self.read_only.address(self.profile.read_only.cpu_features)
+    }
+
+    pub fn set_vdso(&self, vdso: &Object, link_map: &LinkMap) {
+        let fields = &self.profile.read_only;
+        self.read_only.set(fields.sysinfo_dso, vdso.range().start);
+        self.read_only.set(fields.sysinfo_map, link_map.address());
+        for (field, name) in [
+            (Some(fields.vdso_clock_gettime), "__vdso_clock_gettime"),
+            (Some(fields.vdso_gettimeofday), "__vdso_gettimeofday"),
+            (Some(fields.vdso_time), "__vdso_time"),
+            (Some(fields.vdso_getcpu), "__vdso_getcpu"),
+            (Some(fields.vdso_clock_getres), "__vdso_clock_getres"),
+            (fields.vdso_getrandom, "__vdso_getrandom"),
+        ] {
+            let function = Request::named(name.as_bytes(), Some(arch::VDSO_VERSION)).within(vdso);
+            self.read_only.set_if_present(field, function.map_or(0, |function| function.address()));
+        }
+    }
+
+    /// `size` is what libc sets aside in each thread's stack: the static TLS and the thread's own struct.
+    pub fn set_static_tls(&self, size: u64, align: u64) {
+        self.read_only.set(self.profile.read_only.tls_static_size, size);
+        self.read_only.set(self.profile.read_only.tls_static_align, align);
+    }
+
+    /// The head of libc's list of threads that run on stacks that it did not make.
+    pub fn user_stacks(&self) -> Record<'static> {
+        self.global.from(self.profile.global.stack_user)
+    }
+
+    /// For the stacks of threads to come.
+    pub fn set_stack_permissions(&self, executable: bool) {
+        let fields = &self.profile.global;
+        let as_segment = PF_R | PF_W | if executable { PF_X } else { 0 };
+        let as_mapping = libc::PROT_READ | libc::PROT_WRITE | if executable { libc::PROT_EXEC } else { 0 };
+        for (field, value) in [(fields.stack_flags, as_segment), (fields.stack_prot_flags, as_mapping as u32)] {
+            field.inspect(|&field| self.global.field::<AtomicU32>(field).store(value, SeqCst));
+        }
+    }
+
+    /// Replaces the list that `dl_iterate_phdr` walks, and returns its head. `added` of the maps are new.
+    pub fn set_list<'a>(
+        &self,
+        namespace: NamespaceId,
+        maps: impl DoubleEndedIterator<Item = &'a LinkMap> + Clone,
+        added: usize,
+    ) -> u64 {
+        let fields = &self.profile.global;
+        self.with_mutex(fields.load_write_lock, || {
+            let (list, count) = (self.global.from(namespace.index() * fields.namespace_stride), maps.clone().count());
+            let head = LinkMap::chain(maps);
+            list.set(0, head);
+            list.set_u32(8, count as u32);
+            self.global.word(fields.nns).fetch_max(namespace.index() as u64 + 1, Relaxed);
+            self.global.word(fields.load_adds).fetch_add(added as u64, Relaxed);
+            head
+        })
+    }
+
+    /// Returns once libc has finished with any link map that it looked up before.
+    pub fn wait_for_readers(&self) {
+        self.with_mutex(self.profile.global.load_lock, || ());
+    }
+
+    /// fork resets libc's other locks, but leaves this one held if another thread was in `dl_iterate_phdr`.
+    pub fn reset_in_child(&self) {
+        self.global.fill(self.profile.global.load_write_lock, &[], MUTEX_KIND);
+    }
+
+    /// Tells libthread_db which link map has each module id. Returns the table, which must be kept until the next call.
+    pub fn set_tls_modules(&self, highest_id: u32, modules: impl Iterator<Item = (u32, u64)>) -> Block {
+        // A length and a null successor, then a generation and a link map for each id from zero.
+        let table = Block::new(16 * (highest_id as usize + 2));
+        table.record().set(0, u64::from(highest_id) + 1);
+        modules.for_each(|(id, link_map)| table.record().set(16 * id as usize + 24, link_map));
+        self.global.set(self.profile.global.tls_dtv_slotinfo_list, table.address());
+        table
+    }
+
+    /// Holds one of libc's recursive mutexes. Doing it here works before libc is usable, and without one.
+    fn with_mutex<R>(&self, offset: usize, work: impl FnOnce() -> R) -> R {
+        let (mutex, thread) = (self.global.from(offset), thread_id());
+        if mutex.field::<AtomicU32>(MUTEX_OWNER).load(Relaxed) == thread {
+            return work();
+        }
+        let set = |owner, count| {
+            [(MUTEX_OWNER, owner), (MUTEX_COUNT, count), (MUTEX_USERS, count)]
+                .map(|(at, value)| mutex.set_u32(at, value))
+        };
+        acquire(mutex.field(0));
+        set(thread, 1);
+        let result = work();
+        set(0, 0);
+        release(mutex.field(0));
+        result
+    }
+}

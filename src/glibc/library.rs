@@ -1,0 +1,47 @@
+//! Recognising libc.so.6, before any of its code runs.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::profile::{self, BUILT_IN, Profile};
+use crate::bind::{Class, Request};
+use crate::elf::{Contents, Span};
+use crate::error::{Cause, Error, Result};
+use crate::object::Object;
+use crate::text;
+
+pub const SONAME: &[u8] = b"libc.so.6";
+
+/// The link-time addresses of the functions that a loader calls in libc.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Functions {
+    pub early_init: u64,
+    pub register_atfork: u64,
+}
+
+/// Accepts a libc if a profile describes it and `loader` defines all that it imports.
+pub fn identify(libc: &Object, loader: Option<&Object>, extra: Option<&'static Profile>) -> Result<&'static Profile> {
+    let unsupported = |details| Error::of(libc, Cause::UnsupportedLibc(details));
+    let symbol_bytes = |name: &[u8]| {
+        let symbol = Request::named(name, None).within(libc)?.symbol;
+        libc.bytes(Span { start: symbol.st_value, size: symbol.st_size })
+    };
+    let profile = profile::identify(&symbol_bytes, extra).map_err(|why| unsupported(text![format_args!("{why}")]))?;
+    let imports =
+        (1..libc.tables().hash.symbols().start).filter_map(|index| Request::of(libc, index, Class::Address).ok());
+    let mut required = imports.filter(|import| import.reference.is_some_and(|it| it.is_undefined() && !it.is_weak()));
+    match loader.and_then(|loader| required.find(|import| import.within(loader).is_none())) {
+        Some(import) => Err(unsupported(text!["it needs ", import.name(), " from its loader"])),
+        None => Ok(profile),
+    }
+}
+
+pub fn functions(libc: &Object) -> Functions {
+    let find = |name| Request::named(name, None).within(libc).map_or(0, |function| function.symbol.st_value);
+    Functions { early_init: find(b"__libc_early_init"), register_atfork: find(b"__register_atfork") }
+}
+
+/// The profile that serves until a libc is known.
+pub fn default_profile() -> &'static Profile {
+    &BUILT_IN[0]
+}

@@ -1,0 +1,115 @@
+//! `struct link_map`: a mirror of an object for libc and debuggers. The loader itself never reads it back.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::profile::{self, Profile};
+use crate::elf::DynamicEntry;
+use crate::elf::dynamic::{DT_GNU_HASH, STANDARD_TAGS};
+use crate::elf::hash::HashTable;
+use crate::object::{Object, Role};
+use crate::sys::record::Block;
+use crate::tls::Module;
+
+// These are the same in every build.
+const ADDR: usize = 0;
+const NAME: usize = 8;
+const LD: usize = 16;
+const NEXT: usize = 24;
+const PREV: usize = 32;
+const REAL: usize = 40;
+const NS: usize = 48;
+const LIBNAME: usize = 56;
+const INFO: usize = 64;
+/// The one node of the list of names: a name, no successor, and a flag that keeps libc from freeing it.
+const NAME_NODE_SIZE: usize = 24;
+
+/// It points into its object, which must outlive it.
+pub struct LinkMap {
+    block: Block,
+    layout: &'static profile::LinkMap,
+}
+
+impl LinkMap {
+    /// Touches none of the object's pages.
+    pub fn new(object: &Object, profile: &'static Profile) -> LinkMap {
+        let layout = &profile.link_map;
+        let names = layout.size.next_multiple_of(8);
+        let link_map = LinkMap { block: Block::new(names + NAME_NODE_SIZE), layout };
+        let (map, outline) = (link_map.block.record(), &object.layout().outline);
+        let name = if object.role == Role::Program { c"" } else { &object.source.path }.as_ptr() as u64;
+        let dynamic = object.address(outline.dynamic.start);
+        for (offset, value) in [
+            (ADDR, object.bias()),
+            (NAME, name),
+            (LD, if outline.dynamic.is_empty() { 0 } else { dynamic }),
+            (REAL, link_map.address()),
+            (NS, object.namespace.0.into()),
+            (LIBNAME, map.address(names)),
+            (names, name),
+            (names + 16, 1),
+            (layout.phdr, object.headers_address()),
+            (layout.entry, object.address(outline.entry)),
+            (layout.map_start, object.range().start),
+            (layout.map_end, object.range().end),
+        ] {
+            map.set(offset, value);
+        }
+        map.set_u16(layout.phnum, outline.header_count);
+        let slots =
+            (0..STANDARD_TAGS).map(|tag| (tag, INFO + 8 * tag as usize)).chain([(DT_GNU_HASH, layout.phdr - 8)]);
+        for (tag, slot) in slots {
+            if let Some(position) = object.dynamic().position(tag) {
+                map.set(slot, dynamic + (position * size_of::<DynamicEntry>()) as u64);
+            }
+        }
+        if let HashTable::Gnu(table) = &object.tables().hash {
+            map.set_u32(layout.nbuckets, table.buckets.len() as u32);
+            map.set(layout.gnu_buckets, table.buckets.as_ptr() as u64);
+            map.set(
+                layout.gnu_chain_zero,
+                (table.chains.as_ptr() as u64).wrapping_sub(4 * u64::from(table.first_symbol)),
+            );
+        }
+        for (bit, is_set) in [
+            (layout.type_bit, object.role != Role::Program),
+            (layout.ld_readonly_bit, !object.layout().dynamic_is_writable()),
+            (layout.contiguous_bit, !object.layout().has_holes()),
+        ] {
+            if is_set {
+                map.set_bit(bit);
+            }
+        }
+        link_map
+    }
+
+    /// This is also the object's dlopen handle.
+    pub fn address(&self) -> u64 {
+        self.block.address()
+    }
+
+    pub fn set_tls(&self, module: &Module) {
+        self.block.record().set(self.layout.tls_modid, module.id.into());
+        self.block.record().set(self.layout.tls_offset, module.offset.unwrap_or(0));
+    }
+
+    /// Whether some thread has yet to run a `thread_local` destructor of this object. libc keeps the count.
+    pub fn is_owed_destructors(&self) -> bool {
+        self.block.record().word(self.layout.tls_dtor_count).load(Acquire) != 0
+    }
+
+    /// Makes the maps a doubly linked list, and returns its head, or zero. It stays walkable from the head throughout.
+    pub fn chain<'a>(maps: impl DoubleEndedIterator<Item = &'a LinkMap>) -> u64 {
+        let first = maps.rfold(None, |next: Option<&LinkMap>, map| {
+            map.set_if_changed(NEXT, next.map_or(0, LinkMap::address));
+            next.inspect(|next| next.set_if_changed(PREV, map.address()));
+            Some(map)
+        });
+        first.inspect(|first| first.set_if_changed(PREV, 0)).map_or(0, LinkMap::address)
+    }
+
+    fn set_if_changed(&self, offset: usize, value: u64) {
+        if self.block.record().word(offset).load(Relaxed) != value {
+            self.block.record().set(offset, value);
+        }
+    }
+}

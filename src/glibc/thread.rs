@@ -1,0 +1,145 @@
+//! `struct pthread`. libc fills it in for the threads that it starts, and expects the loader to for the first.
+
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU8, AtomicU32};
+
+use super::globals::{Auxiliary, Globals};
+use super::profile::{self, Profile};
+use super::variables::Exports;
+use crate::arch::{self, syscall, tcb};
+use crate::sys::Errno;
+use crate::sys::process::check;
+use crate::sys::record::{Block, Record};
+use crate::tls::{self, threads};
+
+const RSEQ_AREA_SIZE: u32 = 32;
+const RSEQ_CPU_ID: usize = 4;
+const RSEQ_NOT_REGISTERED: u32 = -2i32 as u32;
+/// From a mutex's list link back to its lock word.
+const ROBUST_FUTEX_OFFSET: i64 = -32;
+const ROBUST_HEAD_SIZE: usize = 24;
+const STACK_MODE_USER: u32 = 2;
+const JOINABLE: u32 = 2;
+
+/// The shape of each thread's static TLS and control block.
+#[derive(Clone, Copy)]
+pub struct ThreadArea {
+    layout: &'static profile::Thread,
+    /// The bytes below the thread pointer.
+    pub below: usize,
+    pub align: usize,
+    /// From the thread pointer.
+    rseq_offset: isize,
+}
+
+impl ThreadArea {
+    /// Fixes the size of static TLS.
+    pub fn new(profile: &'static Profile, tls: &mut tls::Layout, spare: u64) -> ThreadArea {
+        let in_static_tls = || -(tls.reserve(RSEQ_AREA_SIZE.into(), RSEQ_AREA_SIZE.into()) as isize);
+        let rseq_offset = profile.thread.rseq_area.map_or_else(in_static_tls, |offset| offset as isize);
+        ThreadArea {
+            layout: &profile.thread,
+            below: tls.fix_size(spare) as usize,
+            align: tls.align() as usize,
+            rseq_offset,
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.below + self.layout.size
+    }
+
+    /// Makes an area of our own, attaches it, and returns its control block.
+    pub fn allocate(&self) -> Option<Record<'static>> {
+        let storage = Block::try_new(self.size(), self.align)?;
+        // SAFETY: the registry keeps the storage for as long as the thread is attached.
+        let area = unsafe { Record::at(storage.address(), self.size()) };
+        threads::REGISTRY.with(|registry| registry.attach(area, self.below, Some(storage)))?;
+        Some(area.from(self.below))
+    }
+
+    /// The kernel refuses to register an rseq area that a reused stack has left dirty.
+    pub fn clear_rseq(&self, area: Record) {
+        if self.rseq_offset < 0 {
+            area.fill(self.below.wrapping_add_signed(self.rseq_offset), &[], RSEQ_AREA_SIZE as usize);
+        }
+    }
+
+    /// Makes the calling thread, the only one, a thread of libc's.
+    pub fn start_first(
+        &self,
+        globals: &Globals,
+        exports: &Exports,
+        auxiliary: &Auxiliary,
+        use_rseq: bool,
+    ) -> Result<(), Errno> {
+        let (thread, fields) = (self.allocate().ok_or(Errno::NOMEM)?, self.layout);
+        let [stack_guard, pointer_guard]: [u64; 2] = bytemuck::cast(auxiliary.random);
+        let user_stacks = globals.user_stacks();
+        for (offset, value) in [
+            (tcb::SELF, thread.address(0)),
+            (tcb::THREAD, thread.address(0)),
+            // A zero byte first, so that a string that overflows cannot carry the guard.
+            (tcb::STACK_GUARD, stack_guard & !0xff),
+            (tcb::POINTER_GUARD, pointer_guard),
+            (fields.list, user_stacks.address(0)),
+            (fields.list + 8, user_stacks.address(0)),
+            (fields.robust_prev, thread.address(fields.robust_head)),
+            (fields.robust_head, thread.address(fields.robust_head)),
+            (fields.robust_head + 8, ROBUST_FUTEX_OFFSET as u64),
+            (fields.specific, thread.address(fields.specific_1stblock)),
+            (fields.stackblock_size, exports.fixed.stack_end.load(Relaxed)),
+        ] {
+            thread.set(offset, value);
+        }
+        user_stacks.set(0, thread.address(fields.list));
+        user_stacks.set(8, thread.address(fields.list));
+        exports.fixed.pointer_guard.store(pointer_guard, Relaxed);
+        thread.fill(fields.report_events, &[exports.changing.report_events.load(Relaxed) as u8], 0);
+        fields.user_stack.inspect(|&offset| thread.fill(offset, &[1], 0));
+        fields.stack_mode.inspect(|&offset| thread.set_u32(offset, STACK_MODE_USER));
+        fields.joinstate.inspect(|&offset| thread.set_u32(offset, JOINABLE));
+        threads::start_first_thread(thread.address(0))?;
+
+        let cleared_at_exit = thread.address(fields.joinstate.unwrap_or(fields.tid)) as usize;
+        // SAFETY: the kernel keeps these addresses, and the first thread's area is never freed.
+        let id = unsafe {
+            syscall(libc::SYS_set_robust_list, [thread.address(fields.robust_head) as usize, ROBUST_HEAD_SIZE, 0, 0]);
+            syscall(libc::SYS_set_tid_address, [cleared_at_exit, 0, 0, 0])
+        };
+        thread.set_u32(fields.tid, check(id)? as u32);
+        self.register_rseq(thread, globals.profile, exports, auxiliary, use_rseq);
+        Ok(())
+    }
+
+    fn register_rseq(&self, thread: Record, profile: &Profile, exports: &Exports, auxiliary: &Auxiliary, wanted: bool) {
+        let address = thread.address(0).wrapping_add_signed(self.rseq_offset as i64);
+        let arguments = [address as usize, RSEQ_AREA_SIZE as usize, 0, arch::RSEQ_SIGNATURE as usize];
+        exports.fixed.rseq_offset.store(self.rseq_offset as u64, Relaxed);
+        // SAFETY: the area lies in the first thread's, which is never freed.
+        if wanted && check(unsafe { syscall(libc::SYS_rseq, arguments) }).is_ok() {
+            let from_kernel = auxiliary.rseq_feature_size.filter(|_| self.rseq_offset < 0).unwrap_or(0) as u32;
+            exports.fixed.rseq_size.store(from_kernel.min(RSEQ_AREA_SIZE).max(profile.rseq_size), Relaxed);
+        } else {
+            // SAFETY: as above.
+            unsafe { Record::at(address, RSEQ_AREA_SIZE as usize) }.set_u32(RSEQ_CPU_ID, RSEQ_NOT_REGISTERED);
+        }
+    }
+
+    /// Whether the stack is the program's own or the kernel's, rather than one that libc made.
+    pub fn has_user_stack(&self, thread: Record) -> bool {
+        self.layout.user_stack.is_some_and(|offset| thread.field::<AtomicU8>(offset).load(Relaxed) != 0)
+            || self
+                .layout
+                .stack_mode
+                .is_some_and(|offset| thread.field::<AtomicU32>(offset).load(Relaxed) == STACK_MODE_USER)
+    }
+
+    /// A stack that libc made, less its guard.
+    pub fn stack(&self, thread: Record) -> Range<u64> {
+        let [start, size, guard] = [self.layout.stackblock, self.layout.stackblock_size, self.layout.guardsize]
+            .map(|offset| thread.word(offset).load(Relaxed));
+        start + guard..start + size
+    }
+}

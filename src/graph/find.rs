@@ -1,0 +1,243 @@
+//! Finding and mapping an object and all that it needs.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::{Graph, Node};
+use crate::elf::Malformed;
+use crate::elf::dynamic::{DF_1_NOOPEN, DF_1_PIE, DT_AUXILIARY, DT_FILTER, DT_NEEDED};
+use crate::error::{Cause, Error, Result};
+use crate::memory::{self, Mapped, Placer, Purpose};
+use crate::object::{NamespaceId, Object, ObjectId, Role, Source};
+use crate::search::{Candidate, Requester, Rule, Search};
+use crate::sys::Errno;
+use crate::sys::file::FileSystem;
+use crate::text::{Text, split_path};
+use crate::trace::{self, Event, Stage};
+use crate::{arch, limits};
+
+const MOST_REPORTED: usize = 200;
+
+/// Follows a load as it happens; this is where auditors come in.
+pub trait Watcher {
+    /// May replace or veto the name that is asked for (`rule` is `None`), or a path that is about to be tried.
+    fn redirect(&mut self, name: Text, _requester: &Object, _rule: Option<Rule>) -> Option<Text> {
+        Some(name)
+    }
+
+    fn mapped(&mut self, _graph: &Graph, _id: ObjectId) {}
+}
+
+pub struct Unwatched;
+
+impl Watcher for Unwatched {}
+
+/// Why an object is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Want {
+    Needed,
+    Preload,
+    Dlopen,
+    Auditor,
+    /// RTLD_NOLOAD.
+    OnlyIfLoaded,
+}
+
+/// A dependency that was not found. The others are still looked for, so that one run tells of all.
+pub struct Missing {
+    pub error: Box<Error>,
+    /// How many objects had been added by then.
+    pub position: usize,
+}
+
+pub struct Finder<'a> {
+    pub graph: &'a mut Graph,
+    pub search: Search<'a>,
+    pub placer: Placer,
+    pub watcher: &'a mut dyn Watcher,
+    pub namespace: NamespaceId,
+    pub purpose: Purpose,
+    /// Stop at an object that is leaving, rather than load a second copy beside it.
+    pub waits_for_leaving: bool,
+    pub added: Vec<ObjectId>,
+    pub missing: Vec<Missing>,
+}
+
+/// Maps a file and views its tables. The object gets the graph's next id, but is not inserted.
+pub fn map_object(
+    candidate: Candidate,
+    (id, namespace, role): (ObjectId, NamespaceId, Role),
+    files: &FileSystem,
+    purpose: Purpose,
+    placer: &mut Placer,
+) -> Result<Object> {
+    let Candidate { path, file, layout, .. } = candidate;
+    let fail = |cause: Cause| Error::new(&path, cause);
+    if role == Role::Library && layout.has_fixed_address() {
+        return Err(fail(Cause::Executable { position_independent: false }));
+    }
+    if role == Role::Library && layout.outline.dynamic.is_empty() {
+        return Err(fail(Malformed::NoDynamicSection.into()));
+    }
+    let mapping = memory::map(&file, layout, purpose, placer).map_err(|fault| fail(fault.into()))?;
+    let mapped = Mapped::parse(mapping).map_err(|fault| fail(fault.into()))?;
+    let object = Object::new(id, namespace, role, Source::file(files, &path, file.status.stamp), mapped);
+    object.check().map_err(|fault| fail(fault.into()))?;
+    Ok(object)
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(
+        graph: &'a mut Graph,
+        search: Search<'a>,
+        placer: Placer,
+        watcher: &'a mut dyn Watcher,
+        purpose: Purpose,
+    ) -> Self {
+        let (namespace, added, missing) = (NamespaceId::BASE, Vec::new(), Vec::new());
+        Finder { graph, search, placer, watcher, namespace, purpose, waits_for_leaving: false, added, missing }
+    }
+
+    /// Returns the object of that name, which is searched for and mapped unless it is loaded already.
+    pub fn require(&mut self, name: &[u8], requester: ObjectId, want: Want) -> Result<ObjectId> {
+        let with_requester = |error: Box<Error>| error.requested_by(requester);
+        // The same text with a token in it means another file to each requester.
+        let is_literal = !(name.contains(&b'$') && name.contains(&b'/'));
+        if let Some(id) = self.usable(self.graph.find_name(self.namespace, name))? {
+            return Ok(id);
+        }
+        if split_path(name).1 == arch::LOADER_SONAME
+            && let Some(id) = self.own_loader(requester, want)
+        {
+            return Ok(id);
+        }
+        let candidate = self.search_for(name, requester, want).map_err(with_requester)?;
+        let name = if is_literal { name.to_vec() } else { candidate.path.clone() };
+        self.adopt(&name, candidate, requester, want).map_err(with_requester)
+    }
+
+    /// Like [`Finder::require`], for a file that is open already.
+    pub fn adopt(&mut self, name: &[u8], candidate: Candidate, requester: ObjectId, want: Want) -> Result<ObjectId> {
+        if let Some(id) = self.usable(self.graph.find_file(self.namespace, &candidate.file.status.stamp))? {
+            self.graph.add_name(id, name);
+            return Ok(id);
+        }
+        if want == Want::OnlyIfLoaded {
+            return Err(Error::new(name, Cause::CannotOpen(Errno::EXIST)));
+        }
+        let (id, rule, path) = (self.graph.next_id(), candidate.rule, candidate.path.clone());
+        if id.index() >= limits::OBJECTS {
+            return Err(Error::new(name, Cause::TooManyObjects));
+        }
+        let identity = (id, self.namespace, Role::Library);
+        let map = || map_object(candidate, identity, &self.search.settings.files, self.purpose, &mut self.placer);
+        let object = trace::stage(Stage::Map, Some(&path), map)?;
+        if object.dynamic().has_flag_1(DF_1_PIE) {
+            return Err(Error::new(&path, Cause::Executable { position_independent: true }));
+        }
+        if object.dynamic().has_flag_1(DF_1_NOOPEN) && self.is_after_launch() {
+            return Err(Error::new(&path, Cause::NoDlopen));
+        }
+        if object.soname() == Some(arch::LOADER_SONAME)
+            && let Some(id) = self.own_loader(requester, want)
+        {
+            return Ok(id);
+        }
+        trace::emit(Event::Mapped { name, object: &object });
+        let loader = matches!(want, Want::Needed | Want::Preload).then_some(requester);
+        self.graph.insert(object, rule, loader);
+        let object = Arc::clone(&self.graph[id].object);
+        [Some(name), object.soname(), Some(&path)].into_iter().flatten().for_each(|name| self.graph.add_name(id, name));
+        self.added.push(id);
+        self.watcher.mapped(self.graph, id);
+        Ok(id)
+    }
+
+    /// Loads what `first` and each object added so far need, breadth first.
+    pub fn add_dependencies(&mut self, first: Option<ObjectId>) -> Result<()> {
+        first.map_or(Ok(()), |id| self.add_dependencies_of(id))?;
+        let mut done = 0;
+        while let Some(&id) = self.added.get(done) {
+            self.add_dependencies_of(id)?;
+            done += 1;
+        }
+        Ok(())
+    }
+
+    /// Like [`Finder::add_dependencies`], but a missing library is an error too.
+    pub fn complete(&mut self, first: Option<ObjectId>) -> Result<(), Vec<Error>> {
+        let fatal = self.add_dependencies(first).err();
+        if let Some(error) = fatal.clone().filter(|error| matches!(error.cause, Cause::Leaving(_))) {
+            return Err(alloc::vec![*error]);
+        }
+        let mut errors: Vec<Error> = Vec::new();
+        for error in self.missing.drain(..).map(|missing| missing.error).chain(fatal) {
+            if errors.len() < MOST_REPORTED && !errors.iter().any(|known| known.file == error.file) {
+                errors.push(*error);
+            }
+        }
+        if errors.is_empty() { Ok(()) } else { Err(errors) }
+    }
+
+    fn add_dependencies_of(&mut self, id: ObjectId) -> Result<()> {
+        let object = Arc::clone(&self.graph[id].object);
+        let entries =
+            object.strings(&[DT_NEEDED, DT_FILTER, DT_AUXILIARY]).map_err(|fault| Error::of(&object, fault))?;
+        self.graph.node_mut(id).needs.reserve(entries.len());
+        for (tag, name) in entries {
+            let settings = self.search.settings;
+            let expanded = settings.expand(name, &object).filter(|expanded| !settings.secure || expanded == name);
+            let expanded = expanded.ok_or_else(|| Error::new(name, Cause::Token).requested_by(id));
+            match expanded.and_then(|name| self.require(&name, id, Want::Needed)) {
+                Ok(needed) => {
+                    let node = self.graph.node_mut(id);
+                    node.needs.push(needed);
+                    node.filtees.extend((tag != DT_NEEDED).then_some(needed));
+                }
+                Err(error) if tag == DT_AUXILIARY && !matches!(error.cause, Cause::Leaving(_)) => {}
+                Err(error) if error.is_not_found() => self.missing.push(Missing { error, position: self.added.len() }),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn search_for(&mut self, name: &[u8], requester: ObjectId, want: Want) -> Result<Candidate> {
+        let setuid_only =
+            self.search.settings.secure && matches!(want, Want::Preload | Want::Auditor) && !name.contains(&b'/');
+        let requester = Requester { setuid_only, ..self.graph.requester(requester, self.namespace) };
+        let by_dlopen = !matches!(want, Want::Needed | Want::Preload);
+        trace::emit(Event::Requested { name, namespace: self.namespace, by: requester.object, by_dlopen });
+        let vetoed = || Error::new(name, Cause::CannotOpen(Errno::NOENT));
+        let name = self.watcher.redirect(name.to_vec(), requester.object, None).ok_or_else(vetoed)?;
+        self.search.find(&name, &requester, &mut |path, rule| self.watcher.redirect(path, requester.object, Some(rule)))
+    }
+
+    fn usable(&self, node: Option<&Node>) -> Result<Option<ObjectId>> {
+        match node {
+            Some(node) if node.leaving && self.waits_for_leaving => {
+                Err(Error::of(&node.object, Cause::Leaving(node.object.id)))
+            }
+            _ => Ok(node.filter(|node| !node.leaving).map(|node| node.object.id)),
+        }
+    }
+
+    fn is_after_launch(&self) -> bool {
+        self.graph[ObjectId::PROGRAM].loaded_at_launch || self.namespace != NamespaceId::BASE
+    }
+
+    /// myld stands in for glibc's loader by any path. It is mapped once, and each namespace gets a view of it.
+    fn own_loader(&mut self, requester: ObjectId, want: Want) -> Option<ObjectId> {
+        let original = self.graph.object(self.graph.loader?);
+        if let Some(node) = self.graph.find_name(self.namespace, arch::LOADER_SONAME).filter(|node| !node.leaving) {
+            return Some(node.object.id);
+        }
+        let mapped = original.share().filter(|_| want != Want::OnlyIfLoaded)?;
+        let view = Object::new(self.graph.next_id(), self.namespace, Role::Loader, original.source.clone(), mapped);
+        let id = self.graph.insert(view, Rule::Given, (want == Want::Needed).then_some(requester));
+        self.graph.add_name(id, arch::LOADER_SONAME);
+        self.added.push(id);
+        Some(id)
+    }
+}

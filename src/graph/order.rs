@@ -1,0 +1,94 @@
+//! The orders in which objects are searched, initialised and finalised. Programs come to rely on glibc's choice
+//! among the valid orders, so these make the same one. Nothing here recurses: chains can be thousands deep.
+
+use alloc::vec::Vec;
+
+use super::Graph;
+use crate::object::ObjectId;
+
+impl Graph {
+    /// `root` and all that it needs, breadth first, with each filtee just before its filter.
+    pub fn search_list(&self, root: ObjectId) -> Vec<ObjectId> {
+        let (mut listed, mut expanded) = (self.empty_set(), self.empty_set());
+        let (mut list, mut position) = (alloc::vec![root], 0);
+        listed.insert(root);
+        while let Some(&id) = list.get(position) {
+            if !expanded.insert(id) {
+                position += 1;
+                continue;
+            }
+            let node = &self[id];
+            list.extend(node.needs.iter().filter(|&&needed| listed.insert(needed)));
+            let mut filter_position = position;
+            for filtee in &node.filtees {
+                if let Some(distance) =
+                    list[filter_position..].iter().position(|later| later == filtee).filter(|&it| it > 0)
+                {
+                    list[filter_position..=filter_position + distance].rotate_right(1);
+                    filter_position += 1;
+                }
+            }
+        }
+        list
+    }
+
+    /// The members of a new root, each before those that it needs, and the root first even in a cycle.
+    pub(super) fn initialization_order(&self, root: ObjectId, members: &[ObjectId]) -> Vec<ObjectId> {
+        let root_is_new = self[root].scopes.is_empty();
+        let starts: Vec<ObjectId> =
+            [root].into_iter().chain(members.iter().copied().filter(|&id| id != root)).collect();
+        let edges = |id| if id == root && root_is_new { Vec::new() } else { self.static_edges(id).to_vec() };
+        move_to_front(self.users_first(&starts, edges), root)
+    }
+
+    /// The order of destructors. An object also goes before those that it has only bound symbols to, which
+    /// `bound_to` lists from the oldest, unless what the files say they need demands otherwise.
+    pub fn finalization_order(
+        &self,
+        objects: &[ObjectId],
+        bound_to: impl Fn(ObjectId) -> Vec<ObjectId>,
+    ) -> Vec<ObjectId> {
+        let mut any_bound = false;
+        let order = self.users_first(objects, |id| {
+            let needed = self.static_edges(id);
+            let extra = bound_to(id).into_iter().rev().filter(|other| !needed.contains(other));
+            let edges: Vec<ObjectId> = needed.iter().copied().chain(extra).collect();
+            any_bound |= edges.len() > needed.len();
+            edges
+        });
+        let order = if any_bound { self.users_first(&order, |id| self.static_edges(id).to_vec()) } else { order };
+        move_to_front(order, ObjectId::PROGRAM)
+    }
+
+    fn static_edges(&self, id: ObjectId) -> &[ObjectId] {
+        self[id].root.as_ref().map_or(&self[id].needs, |root| &root.order)
+    }
+
+    /// Reverse postorder of a depth-first walk that starts from the last of `starts`. No edge leads to the program.
+    fn users_first(&self, starts: &[ObjectId], mut edges: impl FnMut(ObjectId) -> Vec<ObjectId>) -> Vec<ObjectId> {
+        let (mut visited, mut order, mut path) = (self.empty_set(), Vec::with_capacity(starts.len()), Vec::new());
+        for &start in starts.iter().rev() {
+            if visited.insert(start) {
+                path.push((start, edges(start).into_iter()));
+            }
+            while let Some((id, remaining)) = path.last_mut() {
+                match remaining.find(|&next| next != ObjectId::PROGRAM && visited.insert(next)) {
+                    Some(next) => path.push((next, edges(next).into_iter())),
+                    None => {
+                        order.push(*id);
+                        path.pop();
+                    }
+                }
+            }
+        }
+        order.reverse();
+        order
+    }
+}
+
+fn move_to_front(mut order: Vec<ObjectId>, first: ObjectId) -> Vec<ObjectId> {
+    if let Some(position) = order.iter().position(|&id| id == first) {
+        order[..=position].rotate_right(1);
+    }
+    order
+}

@@ -1,0 +1,55 @@
+//! LD_PRELOAD, `--preload` and /etc/ld.so.preload.
+
+use alloc::vec::Vec;
+
+use super::{Finder, Want};
+use crate::error::Cause;
+use crate::object::ObjectId;
+use crate::search::Rule;
+use crate::sys::pages::FileView;
+use crate::text;
+use crate::text::{Text, items};
+
+pub const SYSTEM_LIST: &[u8] = b"/etc/ld.so.preload";
+
+impl Finder<'_> {
+    /// Loads the libraries of the variable, the option and the system's file, in that order. One that cannot be
+    /// loaded is passed over; this returns a line on each of those.
+    pub fn add_preloads(&mut self, [variable, option]: [Option<&[u8]>; 2]) -> Vec<Text> {
+        let secure = self.search.settings.secure;
+        let system_list = self.search.read_table(SYSTEM_LIST, Rule::Given);
+        let lines = items(system_list.as_ref().map_or(&[], FileView::bytes), b"\n");
+        let without_comments = lines.filter_map(|line| line.split(|&byte| byte == b'#').next());
+        let from_system = without_comments.flat_map(|line| items(line, b" \t:")).map(|name| (name, SYSTEM_LIST));
+        let from_user =
+            [(variable, &b"LD_PRELOAD"[..]), (option, b"--preload")].into_iter().flat_map(|(list, source)| {
+                let names =
+                    items(list.unwrap_or_default(), b" :").filter(move |name| !(secure && name.contains(&b'/')));
+                names.map(move |name| (name, source))
+            });
+
+        let mut complaints = Vec::new();
+        for (name, source) in from_user.chain(from_system) {
+            match self.require(name, ObjectId::PROGRAM, Want::Preload) {
+                Ok(id) => self.graph.node_mut(ObjectId::PROGRAM).needs.push(id),
+                Err(error) => {
+                    let why = if let Cause::CannotOpen(_) = error.cause {
+                        text!["cannot open shared object file"]
+                    } else {
+                        text![error.cause]
+                    };
+                    complaints.push(text![
+                        "ERROR: ld.so: object '",
+                        name,
+                        "' from ",
+                        source,
+                        " cannot be preloaded (",
+                        why,
+                        "): ignored.\n"
+                    ]);
+                }
+            }
+        }
+        complaints
+    }
+}

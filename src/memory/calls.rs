@@ -1,0 +1,73 @@
+//! Calling an object's code. Whoever asked for the object to be loaded has chosen to trust that code.
+
+use core::ffi::c_int;
+use core::mem::transmute;
+
+use super::{Mapped, Purpose};
+use crate::elf::{Contents, Span, read};
+
+/// What glibc passes to constructors.
+#[derive(Clone, Copy)]
+pub struct Arguments {
+    pub count: c_int,
+    pub values: u64,
+    pub environment: u64,
+}
+
+/// Asks an IFUNC resolver which function to use.
+///
+/// # Safety
+/// `address` must be a resolver in an object that is relocated and stays loaded during the call.
+pub unsafe fn call_resolver(address: u64) -> u64 {
+    // SAFETY: as the caller promises.
+    unsafe { transmute::<u64, extern "C" fn() -> u64>(address)() }
+}
+
+impl Mapped {
+    /// Calls the resolver at a link-time address, if that is code.
+    pub fn resolve_indirect(&self, resolver: u64) -> Option<u64> {
+        // SAFETY: the address is in this object's code, which names it as a resolver.
+        self.code_at(resolver).map(|address| unsafe { call_resolver(address) })
+    }
+
+    /// Calls a function that the object exports for its loader, with up to four integers.
+    pub fn call(&self, function: u64, [first, second, third, fourth]: [u64; 4]) -> Option<u64> {
+        type Function = extern "C" fn(u64, u64, u64, u64) -> u64;
+        // SAFETY: the address is in this object's code, and the psABI lets a function ignore further arguments.
+        self.code_at(function)
+            .map(|address| unsafe { transmute::<u64, Function>(address)(first, second, third, fourth) })
+    }
+
+    pub fn run_preinitializers(&self, arguments: Arguments) {
+        self.functions(self.dynamic().preinit_array).for_each(|function| run(function, arguments));
+    }
+
+    pub fn run_initializers(&self, arguments: Arguments) {
+        let functions = self.single(self.dynamic().init).into_iter().chain(self.functions(self.dynamic().init_array));
+        functions.for_each(|function| run(function, arguments));
+    }
+
+    pub fn run_finalizers(&self) {
+        let functions = self.functions(self.dynamic().fini_array).rev().chain(self.single(self.dynamic().fini));
+        functions.for_each(|function| run(function, Arguments { count: 0, values: 0, environment: 0 }));
+    }
+
+    fn code_at(&self, address: u64) -> Option<u64> {
+        (self.purpose() == Purpose::Run && self.layout().is_code(address)).then(|| self.address(address))
+    }
+
+    fn single(&self, function: u64) -> Option<u64> {
+        self.code_at(function).filter(|_| function != 0)
+    }
+
+    /// Reads each entry only when its turn comes, since an earlier function may change a later entry.
+    fn functions(&self, array: Span) -> impl DoubleEndedIterator<Item = u64> {
+        let count = if self.purpose() == Purpose::Run { array.size as usize / 8 } else { 0 };
+        (0..count).filter_map(move |index| read(self.bytes(array)?, 8 * index)).filter(|&function| function != 0)
+    }
+}
+
+fn run(function: u64, Arguments { count, values, environment }: Arguments) {
+    // SAFETY: the object lists this address as one of its constructors or destructors.
+    unsafe { transmute::<u64, extern "C" fn(c_int, u64, u64)>(function)(count, values, environment) }
+}

@@ -1,0 +1,202 @@
+//! A mapped object: its bytes by link-time address, and the tables inside them.
+
+use core::ops::Range;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use goblin::elf64::program_header::{PT_LOAD, PT_PHDR};
+
+use super::Purpose;
+use crate::elf::dynamic::Dynamic;
+use crate::elf::layout::{Header, Layout};
+use crate::elf::{Contents, Malformed, Part, ProgramHeader, Span, Tables};
+use crate::sys::Errno;
+use crate::sys::pages::{Pages, Protection, page_end, page_start};
+
+pub struct Mapping {
+    pub(super) pages: Pages,
+    layout: Layout,
+    bias: u64,
+    purpose: Purpose,
+    relro_protected: AtomicBool,
+}
+
+impl Mapping {
+    /// # Safety
+    /// `pages` must hold every segment of `layout`, readable where the segment is, and for `Purpose::Run` with
+    /// all its permissions.
+    pub(super) unsafe fn new(pages: Pages, layout: Layout, purpose: Purpose) -> Mapping {
+        let bias = pages.range().start.wrapping_sub(layout.pages().start);
+        Mapping { pages, layout, bias, purpose, relro_protected: AtomicBool::new(false) }
+    }
+
+    /// Takes over the loader or the vDSO.
+    ///
+    /// # Safety
+    /// `address` must be the ELF header of an object that the kernel mapped.
+    pub unsafe fn adopt_at_header(address: u64) -> Result<Mapping, Malformed> {
+        // SAFETY: such an object's first segment holds its header and program headers.
+        unsafe {
+            let header = &*(address as *const Header);
+            let headers = core::slice::from_raw_parts((address + header.e_phoff) as *const _, header.e_phnum.into());
+            let layout = Layout::parse(header, headers, u64::MAX)?;
+            Ok(Self::adopt(address.wrapping_sub(layout.pages().start), layout))
+        }
+    }
+
+    /// Takes over the program.
+    ///
+    /// # Safety
+    /// The arguments must be the kernel's AT_PHDR, AT_PHNUM and AT_ENTRY.
+    pub unsafe fn adopt_program(address: u64, count: u64, entry: u64) -> Result<Mapping, Malformed> {
+        if address == 0 || !address.is_multiple_of(8) {
+            return Err(Malformed::Bad(Part::ProgramHeaders));
+        }
+        // SAFETY: the kernel says that the headers are here.
+        let headers = unsafe { core::slice::from_raw_parts(address as *const ProgramHeader, count as usize) };
+        let own = headers.iter().find(|header| header.p_type == PT_PHDR).map(|header| header.p_vaddr);
+        // Without PT_PHDR, they can only be where link editors put them: in the file's first page.
+        let first_page = headers.iter().find(|header| header.p_type == PT_LOAD && header.p_offset == 0);
+        let linked = own.or_else(|| Some(first_page?.p_vaddr + (address - page_start(address))));
+        let linked = linked.ok_or(Malformed::Bad(Part::ProgramHeaders))?;
+        let bias = address.wrapping_sub(linked);
+
+        let e_type = if bias == 0 { libc::ET_EXEC } else { libc::ET_DYN };
+        let header = Header { e_type, e_entry: entry.wrapping_sub(bias), ..Header::default() };
+        let mut layout = Layout::parse(&header, headers, u64::MAX)?;
+        layout.outline.headers = Span { start: linked, size: size_of_val(headers) as u64 };
+        layout.unmapped_headers.clear();
+        // SAFETY: the kernel mapped each segment by these same headers.
+        Ok(unsafe { Self::adopt(bias, layout) })
+    }
+
+    unsafe fn adopt(bias: u64, layout: Layout) -> Mapping {
+        let start = layout.pages().start.wrapping_add(bias);
+        // SAFETY: the callers vouch for the object.
+        unsafe { Mapping::new(Pages::permanent(start..start + layout.pages().size), layout, Purpose::Run) }
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn purpose(&self) -> Purpose {
+        self.purpose
+    }
+
+    /// What is added to link-time addresses.
+    pub fn bias(&self) -> u64 {
+        self.bias
+    }
+
+    pub fn address(&self, link_time_address: u64) -> u64 {
+        self.bias.wrapping_add(link_time_address)
+    }
+
+    /// From the first page to the last byte.
+    pub fn range(&self) -> Range<u64> {
+        self.pages.range().start..self.address(self.layout.end())
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        self.layout.segment_at(address.wrapping_sub(self.bias)).is_some()
+    }
+
+    pub fn headers_address(&self) -> u64 {
+        match self.layout.unmapped_headers.as_slice() {
+            [] => self.address(self.layout.outline.headers.start),
+            copy => copy.as_ptr() as u64,
+        }
+    }
+
+    /// Like [`Contents::bytes`], but the part that starts as zeros can be read too.
+    pub fn memory(&self, span: Span) -> Option<&[u8]> {
+        let segment = self.layout.segment_at(span.start).filter(|segment| segment.is_readable())?;
+        // SAFETY: the span lies in a segment that is mapped readable.
+        (span.end() <= segment.memory.end())
+            .then(|| unsafe { core::slice::from_raw_parts(self.address(span.start) as *const u8, span.size as usize) })
+    }
+
+    pub(super) fn pages_of(&self, span: Span) -> Range<u64> {
+        self.address(page_start(span.start))..self.address(page_end(span.end()))
+    }
+
+    /// The pages that were writable for relocation and no longer are.
+    pub(super) fn protected(&self) -> Span {
+        if self.relro_protected.load(Relaxed) { self.layout.relro_pages() } else { Span::default() }
+    }
+
+    pub fn protect_relro(&self) -> Result<(), Errno> {
+        let relro = self.layout.relro_pages();
+        if relro.is_empty() || self.relro_protected.swap(true, Relaxed) {
+            return Ok(());
+        }
+        // SAFETY: the pages stay readable, and a `Writer` refuses them from now on.
+        unsafe { self.pages.protect(self.pages_of(relro), Protection::READ) }
+    }
+
+    /// Makes the mappings of code and RELRO unchangeable, where the kernel can.
+    pub fn seal(&self) {
+        let code = self.layout.segments.iter().filter(|segment| !segment.is_writable()).map(|segment| segment.memory);
+        for span in code.chain([self.protected()]).filter(|span| !span.is_empty()) {
+            let _ = self.pages.seal(self.pages_of(span));
+        }
+    }
+}
+
+impl Contents for Mapping {
+    fn bytes_from(&self, address: u64) -> Option<&[u8]> {
+        let size = self.layout.segment_at(address)?.stored().end().checked_sub(address)?;
+        self.memory(Span { start: address, size })
+    }
+}
+
+/// A mapping together with views of its dynamic tables.
+pub struct Mapped {
+    /// Borrows from `mapping`, whose pages never move.
+    tables: Tables<'static>,
+    dynamic: Dynamic,
+    mapping: Mapping,
+}
+
+impl Mapped {
+    pub fn parse(mapping: Mapping) -> Result<Mapped, Malformed> {
+        let dynamic = Dynamic::parse(&mapping, mapping.layout.outline.dynamic)?;
+        Mapped::new(mapping, dynamic)
+    }
+
+    /// Touches none of the object's pages.
+    pub fn new(mapping: Mapping, dynamic: Dynamic) -> Result<Mapped, Malformed> {
+        let outline = &mapping.layout.outline;
+        mapping.bytes(outline.tls.image).ok_or(Malformed::Bad(Part::TlsSegment))?;
+        let tables = Tables::new(&mapping, outline.dynamic, &dynamic)?;
+        // SAFETY: the slices point into the pages, which live as long as `self`; `tables()` lends them no longer.
+        let tables = unsafe { core::mem::transmute::<Tables<'_>, Tables<'static>>(tables) };
+        Ok(Mapped { tables, dynamic, mapping })
+    }
+
+    /// A second view of an object that the kernel mapped.
+    pub fn share(&self) -> Option<Mapped> {
+        let Mapping { pages, layout, bias, purpose, .. } = &self.mapping;
+        let relro_protected = AtomicBool::new(true);
+        let mapping =
+            Mapping { pages: pages.share()?, layout: layout.clone(), bias: *bias, purpose: *purpose, relro_protected };
+        Some(Mapped { mapping, ..*self })
+    }
+
+    pub fn tables(&self) -> &Tables<'_> {
+        &self.tables
+    }
+
+    pub fn dynamic(&self) -> &Dynamic {
+        &self.dynamic
+    }
+}
+
+impl core::ops::Deref for Mapped {
+    type Target = Mapping;
+
+    fn deref(&self) -> &Mapping {
+        &self.mapping
+    }
+}

@@ -1,0 +1,13 @@
+//! Objects in the address space. This is the one place that writes into an object, or calls into it.
+
+mod calls;
+mod map;
+mod mapping;
+mod placement;
+mod writer;
+
+pub use calls::{Arguments, call_resolver};
+pub use map::{MapError, Purpose, map};
+pub use mapping::{Mapped, Mapping};
+pub use placement::Placer;
+pub use writer::Writer;

@@ -1,0 +1,127 @@
+//! Writing into a mapped object, inside its writable segments and nowhere else.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Release;
+
+use super::map::protection;
+use super::{Mapped, Mapping, Purpose};
+use crate::elf::dynamic::*;
+use crate::elf::layout::Segment;
+use crate::elf::{DynamicEntry, Malformed, Span};
+use crate::sys::Errno;
+use crate::sys::pages::READ_WRITE;
+
+pub struct Writer<'a> {
+    mapping: &'a Mapping,
+    /// Where the last write went; the next one usually goes there too.
+    recent: Span,
+    text_is_writable: bool,
+}
+
+impl Mapping {
+    pub fn writer(&self) -> Writer<'_> {
+        Writer { mapping: self, recent: Span::default(), text_is_writable: false }
+    }
+
+    /// Runs `work` with the read-only segments writable, and meanwhile not executable.
+    pub fn with_writable_text<R>(&self, work: impl FnOnce(&mut Writer) -> R) -> Result<R, Errno> {
+        let text = || self.layout().segments.iter().filter(|segment| !segment.is_writable());
+        let set = |segment: &Segment, protection| match self.purpose() {
+            Purpose::Inspect => Ok(()),
+            // SAFETY: the pages stay readable, and none of the object's code runs during `work`.
+            Purpose::Run => unsafe { self.pages.protect(self.pages_of(segment.memory), protection) },
+        };
+        text().try_for_each(|segment| set(segment, READ_WRITE))?;
+        let result = work(&mut Writer { text_is_writable: true, ..self.writer() });
+        text().try_for_each(|segment| set(segment, protection(segment)))?;
+        Ok(result)
+    }
+}
+
+impl Mapped {
+    /// Adds the bias to the dynamic entries that libc, debuggers and programs expect to find that way.
+    pub fn rebase_dynamic_section(&self) {
+        const TAGS: [u64; 9] =
+            [DT_HASH, DT_PLTGOT, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELR, DT_JMPREL, DT_VERSYM, DT_GNU_HASH];
+        if self.bias() != 0 {
+            for tag in TAGS {
+                self.update_dynamic_entry(tag, |value| if value == 0 { 0 } else { self.address(value) });
+            }
+        }
+    }
+
+    /// Does nothing if the entry is absent or read-only.
+    pub fn update_dynamic_entry(&self, tag: u64, update: impl FnOnce(u64) -> u64) {
+        if let Some(position) = self.dynamic().position(tag).filter(|_| self.layout().dynamic_is_writable()) {
+            let entry = self.layout().outline.dynamic.start + (position * size_of::<DynamicEntry>()) as u64;
+            let _ = self.writer().update(entry + 8, update);
+        }
+    }
+}
+
+impl Writer<'_> {
+    /// Whether a write there would be accepted. This works on an object that is only inspected, too.
+    #[inline]
+    pub fn check(&mut self, place: u64, size: u64) -> Result<(), Malformed> {
+        let fits = |span: Span| span.contains(place) && size <= span.end() - place;
+        if !fits(self.recent) {
+            self.recent =
+                self.writable_around(place).filter(|&span| fits(span)).ok_or(Malformed::RelocationPlace(place))?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn writable_around(&self, place: u64) -> Option<Span> {
+        let segment = self.mapping.layout().segment_at(place)?;
+        let (mut start, mut end) = (segment.memory.start, segment.memory.end());
+        match self.mapping.protected() {
+            protected if protected.is_empty() => {}
+            protected if place < protected.start => end = end.min(protected.start),
+            protected => start = start.max(protected.end()),
+        }
+        (segment.is_writable() || self.text_is_writable).then(|| Span { start, size: end.saturating_sub(start) })
+    }
+
+    #[inline]
+    fn pointer(&mut self, place: u64, size: u64) -> Result<*mut u8, Malformed> {
+        assert!(self.mapping.purpose() == Purpose::Run);
+        self.check(place, size).map(|()| self.mapping.address(place) as *mut u8)
+    }
+
+    #[inline]
+    pub fn write(&mut self, place: u64, value: u64) -> Result<(), Malformed> {
+        self.update(place, |_| value)
+    }
+
+    #[inline]
+    pub fn update(&mut self, place: u64, update: impl FnOnce(u64) -> u64) -> Result<(), Malformed> {
+        let word = self.pointer(place, 8)?.cast::<u64>();
+        // SAFETY: `pointer` checked that these bytes are writable.
+        unsafe { word.write_unaligned(update(word.read_unaligned())) };
+        Ok(())
+    }
+
+    /// Leaves the page clean if it holds these bytes already.
+    pub fn write_bytes(&mut self, place: u64, bytes: &[u8]) -> Result<(), Malformed> {
+        let start = self.pointer(place, bytes.len() as u64)?;
+        // SAFETY: `pointer` checked that these bytes are writable. They may overlap the source.
+        unsafe {
+            if core::slice::from_raw_parts(start, bytes.len()) != bytes {
+                start.copy_from(bytes.as_ptr(), bytes.len());
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes a word that other threads may be jumping through.
+    pub fn publish(&mut self, place: u64, value: u64) -> Result<(), Malformed> {
+        let word = self.pointer(place, 8)?.cast::<u64>();
+        if !word.is_aligned() {
+            return Err(Malformed::RelocationPlace(place));
+        }
+        // SAFETY: the word is writable and aligned.
+        unsafe { AtomicU64::from_ptr(word) }.store(value, Release);
+        Ok(())
+    }
+}

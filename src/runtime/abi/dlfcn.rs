@@ -1,0 +1,155 @@
+//! <dlfcn.h>. libc forwards each of these to the table here, with its caller's address where that matters.
+
+use core::ffi::{c_char, c_int};
+use core::ptr::null;
+
+use super::{bytes, dlinfo};
+use crate::error::{Error, Misuse, Result};
+use crate::runtime::open::{Destination, Flags, Opening, open};
+use crate::runtime::symbol::{self, Handle};
+use crate::runtime::{close, world};
+use crate::tls::threads::{LastError, with_last_error};
+
+/// glibc's `struct dlfcn_hook`.
+#[repr(C)]
+pub struct Table {
+    dlopen: unsafe extern "C" fn(*const c_char, c_int, u64) -> u64,
+    dlclose: extern "C" fn(u64) -> c_int,
+    dlsym: unsafe extern "C" fn(u64, *const c_char, u64) -> u64,
+    dlvsym: unsafe extern "C" fn(u64, *const c_char, *const c_char, u64) -> u64,
+    dlerror: extern "C" fn() -> *const c_char,
+    dladdr: unsafe extern "C" fn(u64, *mut libc::Dl_info) -> c_int,
+    dladdr1: unsafe extern "C" fn(u64, *mut libc::Dl_info, *mut u64, c_int) -> c_int,
+    dlinfo: unsafe extern "C" fn(u64, c_int, *mut u8) -> c_int,
+    dlmopen: unsafe extern "C" fn(i64, *const c_char, c_int, u64) -> u64,
+    // For libc's own use, as in NSS and iconv. These leave dlerror alone.
+    libc_dlopen: unsafe extern "C" fn(*const c_char, c_int) -> u64,
+    libc_dlsym: unsafe extern "C" fn(u64, *const c_char) -> u64,
+    libc_dlvsym: unsafe extern "C" fn(u64, *const c_char, *const c_char) -> u64,
+    libc_dlclose: extern "C" fn(u64) -> c_int,
+}
+
+pub static TABLE: Table = Table {
+    dlopen,
+    dlclose,
+    dlsym,
+    dlvsym,
+    dlerror,
+    dladdr: dlinfo::dladdr,
+    dladdr1: dlinfo::dladdr1,
+    dlinfo: dlinfo::dlinfo,
+    dlmopen,
+    libc_dlopen: libc_dlopen_entry,
+    libc_dlsym,
+    libc_dlvsym,
+    libc_dlclose,
+};
+
+/// Makes the result the thread's last: a success clears an earlier error.
+pub fn remember<T>(result: Result<T>) -> Option<T> {
+    with_last_error(|last| match &result {
+        Ok(_) => last.unread = false,
+        Err(error) => {
+            *last = LastError { message: crate::text![error.message(), "\0"], errno: error.cause.errno(), unread: true }
+        }
+    });
+    result.ok()
+}
+
+pub fn open_checked(
+    name: Option<&[u8]>,
+    descriptor: Option<i32>,
+    mode: c_int,
+    destination: Destination,
+    caller: u64,
+) -> u64 {
+    let is_other_namespace = !matches!(destination, Destination::Callers | Destination::Existing(0));
+    let flags = Flags::from_bits(mode).ok_or(Misuse::ModeBits).and_then(|flags| match name {
+        None if is_other_namespace => Err(Misuse::Namespace),
+        _ if is_other_namespace && flags.contains(Flags::GLOBAL) => Err(Misuse::GlobalInNamespace),
+        _ => Ok(flags),
+    });
+    let opening = |flags| Opening { name: name.unwrap_or_default(), descriptor, flags, destination, caller };
+    remember(flags.map_err(|misuse| Error::new(b"", misuse)).and_then(|flags| open(&opening(flags))))
+        .flatten()
+        .unwrap_or(0)
+}
+
+pub unsafe extern "C" fn dlopen(name: *const c_char, mode: c_int, caller: u64) -> u64 {
+    // SAFETY: dlopen takes a string or null.
+    open_checked(unsafe { bytes(name) }, None, mode, Destination::Callers, caller)
+}
+
+unsafe extern "C" fn dlmopen(namespace: i64, name: *const c_char, mode: c_int, caller: u64) -> u64 {
+    let destination = if namespace == libc::LM_ID_NEWLM { Destination::New } else { Destination::Existing(namespace) };
+    // SAFETY: dlmopen takes a string or null.
+    open_checked(unsafe { bytes(name) }, None, mode, destination, caller)
+}
+
+pub extern "C" fn dlclose(handle: u64) -> c_int {
+    remember(close::close(handle)).map_or(-1, |()| 0)
+}
+
+pub unsafe extern "C" fn dlsym(handle: u64, name: *const c_char, caller: u64) -> u64 {
+    // SAFETY: the same contract.
+    unsafe { dlvsym(handle, name, null(), caller) }
+}
+
+unsafe extern "C" fn dlvsym(handle: u64, name: *const c_char, version: *const c_char, caller: u64) -> u64 {
+    // SAFETY: the same contract.
+    remember(unsafe { find(handle, name, version, caller) }).unwrap_or(0)
+}
+
+unsafe fn find(handle: u64, name: *const c_char, version: *const c_char, caller: u64) -> Result<u64> {
+    let handle = match handle as i64 {
+        0 => Handle::Default,
+        -1 => Handle::Next,
+        _ => Handle::Object(handle),
+    };
+    // SAFETY: dlvsym takes strings.
+    let (name, version) = unsafe { (bytes(name).unwrap_or_default(), bytes(version)) };
+    symbol::find(handle, name, version, caller)
+}
+
+pub extern "C" fn dlerror() -> *const c_char {
+    let unread = with_last_error(|last| core::mem::take(&mut last.unread).then(|| (last.message.as_ptr(), last.errno)));
+    let Some((message, errno)) = unread.flatten() else { return null() };
+    if let Some(errno) = errno {
+        let world = world::current();
+        let locate = symbol::at_launch(&world, b"__errno_location");
+        if let Some(location) = locate.and_then(|it| it.object.call(it.symbol.st_value, [0; 4])) {
+            // SAFETY: that function returns the address of the calling thread's errno.
+            unsafe { (location as *mut c_int).write(errno.raw_os_error()) };
+        }
+    }
+    message.cast()
+}
+
+crate::arch::pass_return_address! {
+    /// libc does not say who calls, but it matters: each namespace's libc must load its own modules.
+    fn libc_dlopen_entry(name: *const c_char, mode: c_int) -> u64 => libc_dlopen
+}
+
+unsafe extern "C" fn libc_dlopen(name: *const c_char, mode: c_int, caller: u64) -> u64 {
+    // SAFETY: libc passes a string.
+    let name = unsafe { bytes(name) }.unwrap_or_default();
+    let flags = Flags::from_bits_truncate(mode);
+    open(&Opening { name, descriptor: None, flags, destination: Destination::Callers, caller })
+        .ok()
+        .flatten()
+        .unwrap_or(0)
+}
+
+unsafe extern "C" fn libc_dlsym(handle: u64, name: *const c_char) -> u64 {
+    // SAFETY: the same contract.
+    unsafe { libc_dlvsym(handle, name, null()) }
+}
+
+unsafe extern "C" fn libc_dlvsym(handle: u64, name: *const c_char, version: *const c_char) -> u64 {
+    // SAFETY: the same contract.
+    unsafe { find(handle, name, version, 0) }.unwrap_or(0)
+}
+
+extern "C" fn libc_dlclose(handle: u64) -> c_int {
+    close::close(handle).is_err().into()
+}

@@ -1,0 +1,140 @@
+//! What libc, unwinders and sanitizers ask of the loader under GLIBC_PRIVATE, or through `_rtld_global_ro`.
+
+use core::ffi::{c_char, c_int};
+
+use super::bytes;
+use crate::arch;
+use crate::bind::Request;
+use crate::runtime::platform::platform;
+use crate::runtime::world;
+use crate::sys::pages::make_stack_executable;
+use crate::sys::process::die;
+use crate::sys::record::Record;
+use crate::tls::threads::{self, REGISTRY};
+
+/// # Safety
+/// `pointer` must be a thread pointer with the room around it that `_dl_get_tls_static_info` states.
+unsafe fn area_of(pointer: u64) -> Record<'static> {
+    let shape = &platform().thread_area;
+    // SAFETY: as the caller promises; libc keeps the memory until it calls `deallocate_tls`.
+    unsafe { Record::at(pointer - shape.below as u64, shape.size()) }
+}
+
+pub unsafe extern "C" fn allocate_tls(pointer: u64) -> u64 {
+    let shape = &platform().thread_area;
+    if pointer == 0 {
+        return shape.allocate().map_or(0, |thread| thread.address(0));
+    }
+    // SAFETY: libc passes such a pointer.
+    let area = unsafe { area_of(pointer) };
+    shape.clear_rseq(area);
+    REGISTRY.with(|registry| registry.attach(area, shape.below, None)).map_or(0, |()| pointer)
+}
+
+/// libc is about to start a thread on the stack of one that has ended.
+pub unsafe extern "C" fn reuse_tls(pointer: u64) -> u64 {
+    if REGISTRY.with(|registry| registry.reset(pointer)).is_none() {
+        return 0;
+    }
+    // SAFETY: it is attached, so it came from `allocate_tls`.
+    platform().thread_area.clear_rseq(unsafe { area_of(pointer) });
+    pointer
+}
+
+pub extern "C" fn deallocate_tls(pointer: u64) {
+    // libc never frees the first thread's area, but a join of that thread reports it like any other's.
+    if !threads::is_first(pointer) {
+        REGISTRY.with(|registry| registry.detach(pointer));
+    }
+}
+
+pub unsafe extern "C" fn static_tls_info(size: *mut usize, align: *mut usize) {
+    let shape = &platform().thread_area;
+    // SAFETY: the caller supplies both.
+    unsafe { (*size, *align) = (shape.size(), shape.align) };
+}
+
+/// For a thread that libc was creating while a dlopen made the stacks executable.
+pub unsafe extern "C" fn change_stack_permissions(pointer: u64) -> c_int {
+    let shape = &platform().thread_area;
+    // SAFETY: libc passes a thread pointer.
+    let stack = shape.stack(unsafe { area_of(pointer) }.from(shape.below));
+    make_stack_executable(stack, false).err().map_or(0, |errno| errno.raw_os_error())
+}
+
+pub extern "C" fn tls_get_addr_soft(handle: u64) -> u64 {
+    let world = world::current();
+    let module = world.with_handle(handle).and_then(|resident| world.tls.module(resident.object.id));
+    module.and_then(|module| threads::current_block(module.id)).unwrap_or(0)
+}
+
+pub extern "C" fn find_link_map(address: u64) -> u64 {
+    world::current().at_address(address).map_or(0, |resident| resident.handle())
+}
+
+/// `_dl_find_object`. The result is a `struct dl_find_object`: flags, start, end, link map and unwind table.
+pub unsafe extern "C" fn find_object(address: u64, result: *mut [u64; 5]) -> c_int {
+    let world = world::current();
+    let Some(resident) = world.at_address(address) else { return -1 };
+    let object = &*resident.object;
+    let eh_frame =
+        Some(object.layout().outline.eh_frame).filter(|&table| table != 0).map_or(0, |table| object.address(table));
+    // SAFETY: the caller supplies the struct.
+    unsafe { result.write([0, object.range().start, object.range().end, resident.handle(), eh_frame]) };
+    0
+}
+
+/// For a fortified `%n`: 0 if the range is read-only, 1 if it is writable, and 2 if no object holds it.
+pub extern "C" fn readonly_area(address: u64, size: u64) -> c_int {
+    let world = world::current();
+    let Some(object) = world.at_address(address).map(|resident| &resident.object) else { return 2 };
+    let is_read_only = |address: u64| {
+        let (layout, place) = (object.layout(), address.wrapping_sub(object.bias()));
+        layout.relro_pages().contains(place) || layout.segment_at(place).is_some_and(|segment| !segment.is_writable())
+    };
+    (!is_read_only(address) || !is_read_only(address.wrapping_add(size.saturating_sub(1)))).into()
+}
+
+/// `_dl_lookup_symbol_x`. With our dlfcn table in place, only the IFUNC resolvers of `time` and `gettimeofday` call it.
+pub unsafe extern "C" fn lookup_vdso_symbol(name: *const c_char, _user: u64, symbol: *mut u64) -> u64 {
+    let world = world::current();
+    let vdso = world.graph.vdso.map(|id| world.resident(id));
+    // SAFETY: libc passes a string, and room for the answer.
+    unsafe {
+        let request = Request::named(bytes(name).unwrap_or_default(), Some(arch::VDSO_VERSION));
+        symbol.write(
+            vdso.and_then(|vdso| request.within(&vdso.object)).map_or(0, |found| &raw const *found.symbol as u64),
+        );
+    }
+    vdso.map_or(0, |vdso| vdso.handle())
+}
+
+pub unsafe extern "C" fn tunable_value(id: u32, out: *mut u64, callback: Option<unsafe extern "C" fn(*const u64)>) {
+    let Some(reading) = platform().tunables.by_id(id) else { return };
+    // SAFETY: libc supplies a variable of the tunable's type, and a callback that takes the value's address.
+    unsafe {
+        if reading.is_int32 {
+            out.cast::<u32>().write(reading.value as u32)
+        } else {
+            out.write(reading.value)
+        }
+        if let Some(callback) = callback.filter(|_| reading.set_by_user) {
+            callback(&reading.value);
+        }
+    }
+}
+
+pub extern "C" fn tunable_is_set(id: u32) -> bool {
+    platform().tunables.by_id(id).is_some_and(|reading| reading.set_by_user)
+}
+
+pub extern "C" fn cpu_features() -> u64 {
+    platform().globals.cpu_features_address()
+}
+
+pub extern "C" fn nothing() {}
+
+/// libc imports these, but only calls them from the dl functions that our table replaces.
+pub extern "C" fn not_provided() -> ! {
+    die("the program called a private function of glibc's loader that myld does not provide")
+}

@@ -1,0 +1,161 @@
+//! Making a relocated load part of the process: for libc, for debuggers and for every thread.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::abi::Entry;
+use super::link::Load;
+use super::platform::{Platform, platform};
+use super::process::{Process, process};
+use super::world::{self, Lock, World};
+use super::{close, fork, late, symbol};
+use crate::arch::entry_points::lazy_trampoline;
+use crate::elf::dynamic::DT_DEBUG;
+use crate::elf::{Malformed, Part};
+use crate::error::{Cause, Error, Result};
+use crate::glibc::rendezvous::State;
+use crate::memory::MapError;
+use crate::object::{NamespaceId, Object, ObjectId, Role};
+use crate::tls::{Module, threads};
+
+/// Publishes `world` and finishes `load` up to its constructors. A failure leaves the process as it was.
+pub fn commit(lock: &Lock, mut world: World, load: &Load) -> Result<()> {
+    let (process, root) = (process(), Arc::clone(&world.graph[load.root].object));
+    let platform = match process.platform.get() {
+        Some(platform) => platform,
+        None => {
+            let profile = load.libc.map_or_else(|| process.system_profile(), |libc| libc.profile);
+            let platform = Platform::start(process, profile, &mut world.tls);
+            let platform = platform.map_err(|errno| Error::of(&root, Cause::ThreadSetup(errno)))?;
+            process.platform.get_or_init(|| platform)
+        }
+    };
+    let settled = world.settle(platform.globals.profile);
+    settled.iter().for_each(|&id| introduce(process, &world, id));
+    load.objects.iter().try_for_each(|&id| prepare(&world, load, world.graph.object(id)))?;
+    load.bindings.iter().for_each(|&(user, provider)| world.resident(user).bind_to(world.resident(provider)));
+    install_tls(lock, &world, load)?;
+
+    process.rendezvous.announce(load.namespace, State::Adding);
+    let world = world.publish(lock);
+    lock.is_mapping.set(false);
+    update_list(&world, load.namespace, settled.len());
+    let finished = finish(&world, load);
+    process.rendezvous.announce(load.namespace, State::Consistent);
+    drop(world);
+    if finished.is_err() && load.root != ObjectId::PROGRAM {
+        let in_namespace = |&id: &ObjectId| world::current().graph.object(id).namespace == load.namespace;
+        close::remove(lock, load.namespace, &settled.into_iter().filter(in_namespace).collect::<Vec<_>>());
+    }
+    finished
+}
+
+/// Shows libc and debuggers the namespace's objects. `added` of them are new.
+pub fn update_list(world: &World, namespace: NamespaceId, added: usize) {
+    let head = platform().globals.set_list(namespace, world.link_maps(namespace), added);
+    process().rendezvous.set_first_map(namespace, head);
+}
+
+pub fn update_tls_modules(lock: &Lock, world: &World) {
+    let modules = world.tls.modules().map(|(id, module)| (module.id, world.resident(id).handle()));
+    lock.tls_modules.set(Some(platform().globals.set_tls_modules(world.tls.highest_id(), modules)));
+}
+
+/// What an object needs as soon as it has a link map.
+fn introduce(process: &Process, world: &World, id: ObjectId) {
+    let (object, link_map) = (world.graph.object(id), &world.resident(id).link_map);
+    if object.role == Role::Vdso {
+        platform().globals.set_vdso(object, link_map);
+    } else if !object.is_a_view() {
+        object.rebase_dynamic_section();
+    }
+    // Under `myld PROGRAM`, the executable that a debugger knows is the loader.
+    if matches!(object.role, Role::Program | Role::Loader) && !object.is_a_view() {
+        object.update_dynamic_entry(DT_DEBUG, |_| process.rendezvous.address());
+    }
+}
+
+fn prepare(world: &World, load: &Load, object: &Object) -> Result<()> {
+    if object.layout().wants_executable_stack() {
+        platform()
+            .make_stacks_executable(process())
+            .map_err(|errno| Error::of(object, Cause::ExecutableStack(errno)))?;
+    }
+    if load.options.is_lazy_for(object) {
+        let trampoline: unsafe extern "C" fn() = lazy_trampoline::<Entry>;
+        let words = [world.resident(object.id).handle(), trampoline as usize as u64];
+        let written = object.writer().write_bytes(object.dynamic().got.wrapping_add(8), bytemuck::bytes_of(&words));
+        written.map_err(|_| Error::of(object, Malformed::Bad(Part::Got)))?;
+    }
+    Ok(())
+}
+
+/// Installs the new modules, and old ones that a new object needs in static TLS.
+fn install_tls(lock: &Lock, world: &World, load: &Load) -> Result<()> {
+    let with_object = |(id, module): (ObjectId, &Module)| (Arc::clone(&world.graph[id].object), *module);
+    let new = load.objects.iter().filter_map(|&id| Some((id, world.tls.module(id)?)));
+    let old = world::current();
+    let moved =
+        old.tls.modules().filter_map(|(id, before)| Some((id, world.tls.module(id).filter(|&now| now != before)?)));
+    let (moved, new): (Vec<_>, Vec<_>) = (moved.map(with_object).collect(), new.map(with_object).collect());
+    if moved.is_empty() && new.is_empty() {
+        return Ok(());
+    }
+    let observer = new.iter().any(|(_, module)| module.offset.is_none()).then(|| leak_checker(world)).flatten();
+    threads::REGISTRY.with(|registry| {
+        if let Some((object, _)) = moved.iter().find(|(_, module)| !registry.is_untouched(module.id)) {
+            return Err(Error::of(object, Cause::StaticTlsFull));
+        }
+        observer.map(|observer| registry.observe_blocks(observer));
+        for (object, module) in moved.into_iter().chain(new) {
+            world.resident(object.id).link_map.set_tls(&module);
+            registry.install(object, module);
+        }
+        Ok(())
+    })?;
+    update_tls_modules(lock, world);
+    Ok(())
+}
+
+/// LeakSanitizer does not scan our heap, and would report what only a dynamic thread-local variable points to.
+fn leak_checker(world: &World) -> Option<threads::BlockObserver> {
+    let register = symbol::at_launch(world, b"__lsan_register_root_region")?;
+    let unregister = symbol::at_launch(world, b"__lsan_unregister_root_region")?;
+    let [register, unregister] =
+        [register, unregister].map(|it| (Arc::clone(&world.graph[it.object.id].object), it.symbol.st_value));
+    Some(Box::new(move |address, size, is_new| {
+        let (object, function) = if is_new { &register } else { &unregister };
+        object.call(*function, [address, size as u64, 0, 0]);
+    }))
+}
+
+fn finish(world: &World, load: &Load) -> Result<()> {
+    let graph = &world.graph;
+    for fixups in load.late.chunk_by(|one, next| one.object == next.object) {
+        fixups.iter().try_for_each(|fixup| late::apply(graph, fixup))?;
+        let id = fixups[0].object;
+        if let Some(&module) =
+            world.tls.module(id).filter(|module| fixups.iter().any(|it| module.segment.image.contains(it.place)))
+        {
+            threads::REGISTRY.with(|registry| registry.install(Arc::clone(&graph[id].object), module));
+        }
+    }
+    for node in load.objects.iter().map(|&id| &graph[id]) {
+        protect(&node.object, node.is_permanent())?;
+    }
+    if let Some(libc) = load.libc {
+        let (object, is_first) = (graph.object(libc.object), load.namespace == NamespaceId::BASE);
+        object.call(libc.functions.early_init, [is_first.into(), 0, 0, 0]);
+        object.call(libc.functions.register_atfork, fork::handlers());
+    }
+    Ok(())
+}
+
+pub fn protect(object: &Object, is_permanent: bool) -> Result<()> {
+    object.protect_relro().map_err(|errno| Error::of(object, MapError::Protection(errno)))?;
+    if is_permanent && process().config.seal {
+        object.seal();
+    }
+    Ok(())
+}

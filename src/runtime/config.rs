@@ -1,0 +1,133 @@
+//! What the environment asks of the loader. The command line can add to it.
+
+use alloc::vec::Vec;
+
+use crate::sys::process::print_error;
+use crate::sys::stack::InitialStack;
+use crate::text;
+use crate::trace::Topics;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Run,
+    /// `--list`: a missing library is an error.
+    List,
+    /// LD_TRACE_LOADED_OBJECTS, as ldd sets it: a missing library is a line of the list.
+    Trace,
+    Verify,
+    Help,
+    ListTunables,
+    ListDiagnostics,
+}
+
+pub type Setting = Option<&'static [u8]>;
+
+/// The strings lie on the initial stack, where programs may overwrite them once they run.
+#[derive(Default)]
+pub struct Config {
+    pub mode: Mode,
+    pub secure: bool,
+    pub library_path: Setting,
+    /// LD_PRELOAD, then `--preload`.
+    pub preload: [Setting; 2],
+    /// `--audit`, then LD_AUDIT.
+    pub audit: Vec<&'static [u8]>,
+    pub bind_now: bool,
+    pub bind_not: bool,
+    pub dynamic_weak: bool,
+    pub warn: bool,
+    pub verbose: bool,
+    pub show_auxv: bool,
+    pub debug: Topics,
+    pub debug_output: Setting,
+    pub origin_path: Setting,
+    pub inhibit_cache: bool,
+    pub inhibit_rpath: Setting,
+    pub hwcaps_prepend: Setting,
+    pub hwcaps_mask: Setting,
+    /// GLIBC_TUNABLES and its aliases, each as `NAME=value`.
+    pub tunables: Vec<&'static [u8]>,
+
+    pub strict: bool,
+    pub seal: bool,
+    pub libc_profile: Setting,
+    pub trace_file: Setting,
+    pub plt: Setting,
+    pub cache: Setting,
+    pub cache_folder: Setting,
+    pub xdg_cache_home: Setting,
+    pub home: Setting,
+}
+
+/// What a program that has gained privileges must not see, or hand to its children.
+const UNSAFE_VARIABLES: &str = "GCONV_PATH GETCONF_DIR GLIBC_TUNABLES HOSTALIASES LD_AUDIT LD_BIND_NOT LD_DEBUG \
+    LD_DEBUG_OUTPUT LD_DYNAMIC_WEAK LD_HWCAP_MASK LD_LIBRARY_PATH LD_ORIGIN_PATH LD_PREFER_MAP_32BIT_EXEC LD_PRELOAD \
+    LD_PROFILE LD_PROFILE_OUTPUT LD_SHOW_AUXV LD_VERBOSE LD_WARN LOCALDOMAIN LOCPATH MALLOC_ARENA_MAX MALLOC_ARENA_TEST \
+    MALLOC_CHECK_ MALLOC_MMAP_MAX_ MALLOC_MMAP_THRESHOLD_ MALLOC_PERTURB_ MALLOC_TOP_PAD_ MALLOC_TRACE \
+    MALLOC_TRIM_THRESHOLD_ NIS_PATH NLSPATH OUTPUT_CHARSET RESOLV_HOST_CONF RES_OPTIONS TMPDIR TZDIR";
+
+fn split(variable: &[u8]) -> (&[u8], Option<&[u8]>) {
+    let mut parts = variable.splitn(2, |&byte| byte == b'=');
+    (parts.next().unwrap_or_default(), parts.next())
+}
+
+fn is_unsafe(variable: &[u8]) -> bool {
+    let name = split(variable).0;
+    name.starts_with(b"MYLD_") || UNSAFE_VARIABLES.split(' ').any(|unsafe_name| unsafe_name.as_bytes() == name)
+}
+
+impl Config {
+    /// In secure mode this also takes the unsafe variables out of the environment.
+    pub fn read(stack: &mut InitialStack) -> Config {
+        let secure = stack.auxiliary(libc::AT_SECURE).is_some_and(|flag| flag != 0);
+        let mut config = Config { secure, ..Config::default() };
+        for variable in stack.variables(b"GHLMX") {
+            // These two stay in force, with limits on the files that they can name.
+            let restricted = variable.starts_with(b"LD_PRELOAD=") || variable.starts_with(b"LD_AUDIT=");
+            if !secure || restricted || !is_unsafe(variable) {
+                config.note(variable);
+            }
+        }
+        if secure {
+            stack.retain_variables(|variable| !is_unsafe(variable));
+        }
+        config
+    }
+
+    fn note(&mut self, variable: &'static [u8]) {
+        let (name, Some(value)) = split(variable) else { return };
+        let (on, setting) = (!value.is_empty(), Some(value).filter(|value| !value.is_empty()));
+        match name {
+            b"LD_LIBRARY_PATH" => self.library_path = setting,
+            b"LD_PRELOAD" => self.preload[0] = setting,
+            b"LD_AUDIT" => self.audit.extend(setting),
+            b"LD_BIND_NOW" => self.bind_now = on,
+            b"LD_BIND_NOT" => self.bind_not = on,
+            b"LD_DYNAMIC_WEAK" => self.dynamic_weak = true,
+            b"LD_WARN" => self.warn = on,
+            b"LD_VERBOSE" => self.verbose = on,
+            b"LD_SHOW_AUXV" => self.show_auxv = true,
+            b"LD_DEBUG" => self.debug |= Topics::parse(value, warn_of_topic),
+            b"LD_DEBUG_OUTPUT" => self.debug_output = setting,
+            b"LD_ORIGIN_PATH" => self.origin_path = setting,
+            b"LD_TRACE_LOADED_OBJECTS" => self.mode = Mode::Trace,
+            b"GLIBC_TUNABLES" | b"LD_HWCAP_MASK" | b"LD_PREFER_MAP_32BIT_EXEC" => self.tunables.push(variable),
+            _ if name.starts_with(b"MALLOC_") => self.tunables.push(variable),
+            b"MYLD_STRICT" => self.strict = value == b"1",
+            b"MYLD_SEAL" => self.seal = value == b"1",
+            b"MYLD_PROFILE" => self.libc_profile = setting,
+            b"MYLD_TRACE" => self.trace_file = setting,
+            b"MYLD_PLT" => self.plt = setting,
+            b"MYLD_CACHE" => self.cache = setting,
+            b"MYLD_CACHE_DIR" => self.cache_folder = setting,
+            b"XDG_CACHE_HOME" => self.xdg_cache_home = setting,
+            b"HOME" => self.home = setting,
+            _ => {}
+        }
+    }
+}
+
+fn warn_of_topic(word: &[u8]) {
+    print_error(&text!["warning: debug option `", word, "' unknown; try LD_DEBUG=help\n"]);
+}

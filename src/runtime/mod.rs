@@ -1,0 +1,23 @@
+//! The live process: the launch, dlopen and dlclose, constructors and destructors, and the entry points from C.
+
+pub mod abi;
+mod close;
+mod command_line;
+mod commit;
+mod config;
+mod fork;
+mod init;
+mod late;
+mod launch;
+mod lazy;
+mod link;
+mod listing;
+mod open;
+mod platform;
+mod process;
+mod program;
+mod symbol;
+mod usage;
+mod world;
+
+pub use launch::{Start, launch};

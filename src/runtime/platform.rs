@@ -1,0 +1,75 @@
+//! What can only be set up once the process's libc is known: its globals, and the first thread.
+
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::abi;
+use super::process::{Process, process};
+use crate::arch::{self, PAGE};
+use crate::glibc::globals::Globals;
+use crate::glibc::profile::Profile;
+use crate::glibc::thread::ThreadArea;
+use crate::glibc::tunables::Tunables;
+use crate::sys::Errno;
+use crate::sys::pages::{make_stack_executable, page_start};
+use crate::sys::process::{die, print_error};
+use crate::text;
+use crate::tls::{self, threads};
+
+/// Static TLS for libraries that come later. It is taken from every thread's stack, and much more would leave
+/// too little of the smallest legal one.
+const SPARE_TLS: u64 = 8192 + 64;
+/// What glibc's tunables for the spare room are by default; a user who raises them gets that much more.
+const DEFAULT_OPTIONAL_TLS: u64 = 512;
+const DEFAULT_NAMESPACES: u64 = 4;
+const TLS_PER_NAMESPACE: u64 = 288;
+
+pub struct Platform {
+    pub globals: Globals,
+    pub tunables: Tunables,
+    pub thread_area: ThreadArea,
+    stacks_are_executable: AtomicBool,
+}
+
+pub fn platform() -> &'static Platform {
+    process().platform.get().unwrap_or_else(|| die("called before libc was set up"))
+}
+
+impl Platform {
+    /// Fixes the size of static TLS, and gives the calling thread, the only one, its thread pointer.
+    pub fn start(process: &Process, profile: &'static Profile, tls: &mut tls::Layout) -> Result<Platform, Errno> {
+        let tunables = process.tunables(profile);
+        tunables.warnings().iter().for_each(|warning| print_error(&text![format_args!("{warning}\n")]));
+        arch::entry_points::configure(process.cpu.save_area());
+        let globals =
+            Globals::new(&process.exports, profile, &process.features(profile), &process.auxiliary, &abi::hooks());
+
+        let more = |name, default| {
+            tunables.number(name).map_or(0, |value: u64| value.saturating_sub(default).min(crate::limits::TLS_SIZE))
+        };
+        let namespaces = more("glibc.rtld.nns", DEFAULT_NAMESPACES);
+        let spare =
+            SPARE_TLS + more("glibc.rtld.optional_static_tls", DEFAULT_OPTIONAL_TLS) + namespaces * TLS_PER_NAMESPACE;
+        let thread_area = ThreadArea::new(profile, tls, spare);
+        globals.set_static_tls(thread_area.size() as u64, thread_area.align as u64);
+        let use_rseq = tunables.number("glibc.pthread.rseq") != Some(0);
+        thread_area.start_first(&globals, &process.exports, &process.auxiliary, use_rseq)?;
+        Ok(Platform { globals, tunables, thread_area, stacks_are_executable: AtomicBool::new(false) })
+    }
+
+    /// For the first stack, those of the threads that exist, and those to come.
+    pub fn make_stacks_executable(&self, process: &Process) -> Result<(), Errno> {
+        if self.stacks_are_executable.load(Relaxed) {
+            return Ok(());
+        }
+        let top = page_start(process.exports.fixed.stack_end.load(Relaxed));
+        make_stack_executable(top..top + PAGE, true)?;
+        self.globals.set_stack_permissions(true);
+        threads::REGISTRY.with(|registry| {
+            let mut made_by_libc = registry.control_blocks().filter(|&thread| !self.thread_area.has_user_stack(thread));
+            made_by_libc.try_for_each(|thread| make_stack_executable(self.thread_area.stack(thread), false))
+        })?;
+        self.stacks_are_executable.store(true, Relaxed);
+        Ok(())
+    }
+}

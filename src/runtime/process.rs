@@ -1,0 +1,193 @@
+//! The facts about the process that are fixed at launch.
+
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::config::{Config, Setting};
+use super::platform::Platform;
+use crate::arch::cpu::Cpu;
+use crate::bind::Options;
+use crate::error::Error;
+use crate::explain::{self, Occasion};
+use crate::glibc::cpu_features::Features;
+use crate::glibc::globals::Auxiliary;
+use crate::glibc::library;
+use crate::glibc::profile::Profile;
+use crate::glibc::rendezvous::Rendezvous;
+use crate::glibc::tunables::Tunables;
+use crate::glibc::variables::Exports;
+use crate::graph::{Graph, map_object};
+use crate::memory::{Arguments, Placer, Purpose};
+use crate::object::{NamespaceId, ObjectId, Role};
+use crate::search::{Candidate, Hwcaps, Search, Settings};
+use crate::sys::file::FileSystem;
+use crate::sys::process::{die, exit, print_error};
+use crate::sys::shared::Once;
+use crate::sys::stack::InitialStack;
+use crate::text::{Text, items, join_path};
+use crate::{arch, text};
+
+const AT_RSEQ_FEATURE_SIZE: u64 = 27;
+
+static PROCESS: Once<Process> = Once::empty();
+
+pub struct Process {
+    pub config: Config,
+    /// What messages call the program.
+    pub name: Text,
+    pub settings: Settings<'static>,
+    pub cpu: Cpu,
+    pub auxiliary: Auxiliary,
+    pub arguments: Arguments,
+    pub exports: Exports,
+    pub rendezvous: Rendezvous,
+    /// MYLD_PROFILE.
+    pub extra_profile: Option<&'static Profile>,
+    /// Set once the first libc is known.
+    pub platform: Once<Platform>,
+    pub placers: Placers,
+}
+
+pub fn process() -> &'static Process {
+    PROCESS.get().unwrap_or_else(|| die("called before the launch"))
+}
+
+/// Makes a placer for each load.
+pub struct Placers {
+    landmark: u64,
+    secret: [u8; 16],
+    made: AtomicU64,
+}
+
+impl Placers {
+    pub fn new(stack: &InitialStack, loader_base: u64) -> Placers {
+        // Debuggers turn randomisation off to get the same addresses in every run.
+        let top = stack.auxiliary(libc::AT_EXECFN).unwrap_or(0);
+        let randomized = !(arch::FIXED_STACK_END - 2 * arch::PAGE..arch::FIXED_STACK_END).contains(&top);
+        Placers {
+            landmark: loader_base,
+            secret: if randomized { stack.random_bytes() } else { [0; 16] },
+            made: AtomicU64::new(0),
+        }
+    }
+
+    pub fn next(&self) -> Placer {
+        Placer::below(self.landmark, &self.secret, self.made.fetch_add(1, Relaxed))
+    }
+}
+
+impl Process {
+    /// `stack` must have its final arguments and environment.
+    pub fn establish(
+        config: Config,
+        stack: &InitialStack,
+        exports: Exports,
+        loader_base: u64,
+        cpu: Cpu,
+    ) -> &'static Process {
+        exports.fixed.stack_end.store(stack.address(), Relaxed);
+        exports.fixed.argv.store(stack.arguments_address(), Relaxed);
+        exports.fixed.enable_secure.store(config.secure.into(), Relaxed);
+        let auxiliary = Auxiliary {
+            address: stack.auxiliary_address(),
+            clock_ticks: stack.auxiliary(libc::AT_CLKTCK).unwrap_or(0),
+            hwcap2: stack.auxiliary(libc::AT_HWCAP2).unwrap_or(0),
+            min_signal_stack: stack.auxiliary(libc::AT_MINSIGSTKSZ),
+            rseq_feature_size: stack.auxiliary(AT_RSEQ_FEATURE_SIZE),
+            random: stack.random_bytes(),
+        };
+        let (count, values) = (stack.argument_count() as _, stack.arguments_address());
+        PROCESS.get_or_init(|| Process {
+            name: stack.arguments().next().map_or(&b"<program name unknown>"[..], |name| name.to_bytes()).to_vec(),
+            settings: search_settings(&config, stack, &cpu),
+            extra_profile: config.libc_profile.map(read_profile),
+            arguments: Arguments { count, values, environment: stack.environment_address() },
+            rendezvous: Rendezvous::new(exports, loader_base),
+            placers: Placers::new(stack, loader_base),
+            platform: Once::empty(),
+            config,
+            cpu,
+            auxiliary,
+            exports,
+        })
+    }
+
+    pub fn tunables(&self, profile: &'static Profile) -> Tunables {
+        Tunables::parse(profile, self.config.tunables.iter().copied(), self.config.secure)
+    }
+
+    pub fn features(&self, profile: &'static Profile) -> Features {
+        let mut features = Features::new(&self.cpu, profile, &self.tunables(profile));
+        features.note_hwcap2(self.auxiliary.hwcap2);
+        features
+    }
+
+    pub fn bind_options(&self, lazy: bool) -> Options {
+        Options { lazy: lazy && !self.config.bind_now, prefers_strong: self.config.dynamic_weak }
+    }
+
+    /// The profile of the libc that this system's programs get, for a process that has none of its own yet.
+    pub fn system_profile(&self) -> &'static Profile {
+        let files = &self.settings.files;
+        let mut search = Search::new(&self.settings);
+        let listed = search
+            .ld_cache()
+            .and_then(|cache| cache.lookup(library::SONAME, &self.settings.hwcaps))
+            .map(<[u8]>::to_vec);
+        let usual = items(self.settings.system_folders(), b":").map(|folder| join_path(folder, library::SONAME));
+        let identify = |path: Text| {
+            let candidate = Candidate::open(files, &path).ok()?;
+            let identity = (ObjectId::PROGRAM, NamespaceId::BASE, Role::Library);
+            let libc = map_object(candidate, identity, files, Purpose::Inspect, &mut Placer::default()).ok()?;
+            library::identify(&libc, None, self.extra_profile).ok()
+        };
+        listed.into_iter().chain(usual).find_map(identify).unwrap_or(library::default_profile())
+    }
+
+    /// Prints each error with its explanation, and ends the process as glibc would.
+    pub fn fail(&self, mut errors: Vec<Error>, graph: &Graph) -> ! {
+        explain::annotate(&mut errors, graph, &self.settings, Occasion::Launch);
+        print_error(&errors.iter().flat_map(|error| error.report(&self.name)).collect::<Text>());
+        exit(errors.first().map_or(crate::sys::process::FAILURE, Error::exit_status))
+    }
+}
+
+/// dlopen searches long after the launch, so it gets copies of the strings.
+fn search_settings(config: &Config, stack: &InitialStack, cpu: &Cpu) -> Settings<'static> {
+    let keep = |setting: Setting| setting.map(|bytes| &*bytes.to_vec().leak());
+    let profile = library::default_profile();
+    let tunables = Tunables::parse(profile, config.tunables.iter().copied(), config.secure);
+    let features = Features::new(cpu, profile, &tunables);
+    let hwcaps = Hwcaps {
+        level: features.hwcaps_level(),
+        isa_levels: features.isa_levels(),
+        platform: features.platform().or(keep(stack.auxiliary_string(libc::AT_PLATFORM).map(|name| name.to_bytes()))),
+        legacy: features.hwcap() & tunables.number("glibc.cpu.hwcap_mask").unwrap_or(u64::MAX),
+        prepend: keep(config.hwcaps_prepend).unwrap_or_default(),
+        mask: keep(config.hwcaps_mask),
+    };
+    let mut settings = Settings::new(FileSystem::OWN, hwcaps);
+    settings.library_path = keep(config.library_path).unwrap_or_default();
+    settings.inhibit_cache = config.inhibit_cache;
+    settings.inhibit_rpath = keep(config.inhibit_rpath).filter(|_| !config.secure);
+    settings.origin_path = keep(config.origin_path);
+    settings.secure = config.secure;
+    settings
+}
+
+#[cold]
+fn read_profile(path: &[u8]) -> &'static Profile {
+    const LARGEST: u64 = 1 << 20;
+    let contents = FileSystem::OWN.open(path).and_then(|file| {
+        let mut contents = alloc::vec![0; file.status.stamp.size.min(LARGEST) as usize];
+        file.read_at(&mut contents, 0).map(|_| contents)
+    });
+    let profile = contents
+        .map_err(|errno| text![errno])
+        .and_then(|contents| Profile::parse(contents.leak()).map_err(|error| text![format_args!("{error}")]));
+    alloc::boxed::Box::leak(profile.map(alloc::boxed::Box::new).unwrap_or_else(|problem| {
+        print_error(&text!["myld: MYLD_PROFILE: ", path, ": ", problem, "\n"]);
+        exit(crate::sys::process::FAILURE)
+    }))
+}

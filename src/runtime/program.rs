@@ -1,0 +1,98 @@
+//! The objects that a launch starts from: the program, the loader and the vDSO.
+
+use core::ffi::CStr;
+
+use rustix::fs::OFlags;
+
+use super::process::Process;
+use crate::arch;
+use crate::elf::Malformed;
+use crate::elf::dynamic::DT_NEEDED;
+use crate::error::{Error, Result};
+use crate::graph::{Graph, map_object};
+use crate::memory::{Mapped, Mapping, Placer, Purpose};
+use crate::object::{NamespaceId, Object, ObjectId, Role, Source};
+use crate::search::{Candidate, Requester, Rule, Search};
+use crate::sys::file::FileSystem;
+use crate::sys::stack::InitialStack;
+
+pub const LOADER: ObjectId = ObjectId(1);
+const VDSO: ObjectId = ObjectId(2);
+
+fn adopt(id: ObjectId, role: Role, name: &[u8], mapping: Result<Mapping, Malformed>) -> Result<Object> {
+    let mapped = mapping.and_then(Mapped::parse).map_err(|fault| Error::new(name, fault))?;
+    Ok(Object::new(id, NamespaceId::BASE, role, Source::kernel(name), mapped))
+}
+
+pub fn loader(mapping: Mapping, path: &[u8]) -> Result<Object> {
+    adopt(LOADER, Role::Loader, path, Ok(mapping))
+}
+
+/// The program that the kernel mapped.
+pub fn from_kernel(stack: &InitialStack, name: &[u8]) -> Result<Object> {
+    let [headers, count, entry] =
+        [libc::AT_PHDR, libc::AT_PHNUM, libc::AT_ENTRY].map(|kind| stack.auxiliary(kind).unwrap_or(0));
+    // SAFETY: those are the kernel's values; a launch only replaces them after mapping a program itself.
+    adopt(ObjectId::PROGRAM, Role::Program, name, unsafe { Mapping::adopt_program(headers, count, entry) })
+}
+
+/// The program that the command line names. As with glibc, a name without a slash is searched for like a library's.
+pub fn find(process: &Process, path: &CStr, loader: &Object) -> Result<Candidate> {
+    let lineage = &Graph::default();
+    let requester =
+        Requester { object: loader, program: loader, lineage, namespace: NamespaceId::BASE, setuid_only: false };
+    let path = path.to_bytes();
+    if path.contains(&b'/') {
+        return Candidate::open(&process.settings.files, path);
+    }
+    Search::new(&process.settings).find(path, &requester, &mut |path, _| Some(path)).map_err(|mut error| {
+        error.notes = crate::text!["  myld does not search PATH: give the program's path, such as ./", path, "\n"];
+        error
+    })
+}
+
+pub fn map(candidate: Candidate, purpose: Purpose, placer: &mut Placer) -> Result<Object> {
+    map_object(candidate, (ObjectId::PROGRAM, NamespaceId::BASE, Role::Program), &FileSystem::OWN, purpose, placer)
+}
+
+/// Such a program needs no loader, and relocates itself if it must.
+pub fn is_static(program: &Object) -> bool {
+    program.layout().outline.interpreter.is_empty() && program.dynamic().position(DT_NEEDED).is_none()
+}
+
+/// The graph that a launch begins with.
+pub fn first_graph(program: Object, loader: Object, stack: &InitialStack) -> Graph {
+    let mut graph = Graph::default();
+    graph.insert(program, Rule::Given, None);
+    graph.insert(loader, Rule::Given, Some(ObjectId::PROGRAM));
+    // SAFETY: the kernel maps the vDSO, whole, at this address.
+    let vdso =
+        stack.auxiliary(libc::AT_SYSINFO_EHDR).filter(|&at| at != 0).map(|at| unsafe { Mapping::adopt_at_header(at) });
+    if let Some(Ok(vdso)) = vdso.map(|mapping| adopt(VDSO, Role::Vdso, arch::VDSO_SONAME, mapping)) {
+        graph.insert(vdso, Rule::Given, None);
+        graph.add_name(VDSO, arch::VDSO_SONAME);
+    }
+    graph
+}
+
+/// Registers the names of the program and the loader, which takes reading the program.
+pub fn add_first_names(graph: &mut Graph) {
+    let [program, loader] = [ObjectId::PROGRAM, LOADER].map(|id| graph[id].object.clone());
+    program.soname().inspect(|soname| graph.add_name(ObjectId::PROGRAM, soname));
+    for name in [program.interpreter().unwrap_or(loader.path()), loader.path(), arch::LOADER_SONAME] {
+        graph.add_name(LOADER, name);
+    }
+}
+
+/// A privileged program that finds a standard stream closed would write its output into the next file that it opens.
+pub fn occupy_standard_streams() {
+    loop {
+        let file = FileSystem::OWN.open_with(b"/dev/null", OFlags::RDONLY);
+        match file.as_ref().map(rustix::fd::AsRawFd::as_raw_fd) {
+            Ok(0..=2) => core::mem::forget(file),
+            Ok(_) => return,
+            Err(_) if (0..=2).all(|stream| crate::sys::process::duplicate(stream).is_ok()) => return,
+            Err(_) => crate::sys::process::die("a standard stream is closed, and /dev/null cannot be opened"),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! A file that a search has opened, and its headers.
+
+use alloc::vec;
+
+use rustix::fs::FileType;
+
+use super::Rule;
+use crate::elf::layout::{self, Layout};
+use crate::elf::{Malformed, Part, records};
+use crate::error::{Cause, Error, Result};
+use crate::sys::Errno;
+use crate::sys::file::{File, FileSystem};
+use crate::text::Text;
+
+pub struct Candidate {
+    pub path: Text,
+    pub file: File,
+    pub layout: Layout,
+    pub rule: Rule,
+}
+
+impl Candidate {
+    /// A file that is named by its path, as it stands.
+    pub fn open(files: &FileSystem, path: &[u8]) -> Result<Candidate> {
+        Candidate::given(path, files.open(path))
+    }
+
+    pub fn given(path: &[u8], file: Result<File, Errno>) -> Result<Candidate> {
+        let file = file.map_err(|errno| Error::new(path, Cause::CannotOpen(errno)))?;
+        let layout = read_layout(&file).map_err(|cause| Error::new(path, cause))?;
+        Ok(Candidate { path: path.to_vec(), file, layout, rule: Rule::Given })
+    }
+}
+
+/// Reads and checks the ELF header and the program headers; usually with one read.
+pub fn read_layout(file: &File) -> Result<Layout, Cause> {
+    let size = file.status.stamp.size;
+    let mut words = [0u64; 128];
+    let start = bytemuck::bytes_of_mut(&mut words);
+    let wanted = match file.status.kind {
+        FileType::RegularFile => start.len().min(size as usize),
+        FileType::Directory => return Err(Cause::CannotRead(Errno::ISDIR)),
+        _ => 0,
+    };
+    let length = file.read_at(&mut start[..wanted], 0).map_err(Cause::CannotRead)?;
+    let header = layout::header(&start[..length])?;
+
+    let table_size = usize::from(header.e_phnum) * usize::from(header.e_phentsize);
+    let needed = header.e_phoff.saturating_add(table_size as u64);
+    if needed > size {
+        return Err(Malformed::Truncated { needed, size }.into());
+    }
+    if let Some(headers) = start[..length].get(header.e_phoff as usize..needed as usize).and_then(records) {
+        return Ok(Layout::parse(&header, headers, size)?);
+    }
+    let mut words = vec![0u64; table_size / 8];
+    let table = bytemuck::cast_slice_mut(&mut words);
+    file.read_at(table, header.e_phoff).map_err(Cause::CannotRead)?;
+    Ok(Layout::parse(&header, records(table).ok_or(Malformed::Bad(Part::ProgramHeaders))?, size)?)
+}

@@ -1,0 +1,15 @@
+//! From a library's name to its file, by glibc's rules. Uses no addresses, and can look at another root.
+
+#![forbid(unsafe_code)]
+
+mod candidate;
+pub mod ld_cache;
+mod places;
+mod settings;
+pub mod tokens;
+mod walk;
+
+pub use candidate::{Candidate, read_layout};
+pub use places::{Lineage, Place, Requester, Rule};
+pub use settings::{Hwcaps, Settings};
+pub use walk::{Attempt, Outcome, Redirect, Search};

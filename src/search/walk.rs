@@ -1,0 +1,215 @@
+//! Trying the places in turn, until one has a file that can be used.
+
+use alloc::vec::Vec;
+
+use rustix::fs::{FileType, Mode};
+
+use super::ld_cache::{self, LdCache};
+use super::{Candidate, Place, Requester, Rule, Settings, read_layout};
+use crate::elf::Malformed;
+use crate::error::{Cause, Error, Result};
+use crate::limits;
+use crate::sys::file::Stamp;
+use crate::sys::pages::FileView;
+use crate::sys::{Errno, Table, hash_bytes};
+use crate::text::{Text, items, join_path};
+use crate::trace::{self, Event, Topics};
+
+/// A path whose state decided the search.
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub path: Text,
+    pub rule: Rule,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The search ended with this file: it was taken, or is broken.
+    Final(Stamp),
+    Unopened(Errno),
+    /// Built for another class or machine.
+    Foreign(Stamp, Malformed),
+    NotSetuid,
+    /// A folder or hwcaps subfolder that is not there.
+    NoFolder,
+    /// ld.so.cache or ld.so.preload, as it was read.
+    Table(Stamp),
+}
+
+/// Lets an auditor replace or veto each path before it is tried.
+pub type Redirect<'a> = &'a mut dyn FnMut(Text, Rule) -> Option<Text>;
+
+/// The searches of one load. It remembers which folders are absent, and keeps ld.so.cache mapped.
+pub struct Search<'a> {
+    pub settings: &'a Settings<'a>,
+    /// `Some` asks for a record of all that is tried.
+    pub log: Option<Vec<Attempt>>,
+    ld_cache: Option<Option<FileView>>,
+    subfolders: Vec<Text>,
+    /// Each folder seen so far, with the indices of the subfolders that it has.
+    folders: Table<(Text, Vec<usize>)>,
+}
+
+/// The state of the search for one name.
+struct Hunt<'a, 'r> {
+    name: &'a [u8],
+    requester: &'a Requester<'a>,
+    redirect: Redirect<'r>,
+    /// What to report if nothing is found.
+    failure: Cause,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(settings: &'a Settings<'a>) -> Self {
+        Search { settings, log: None, ld_cache: None, subfolders: Vec::new(), folders: Table::new() }
+    }
+
+    pub fn find(&mut self, name: &[u8], requester: &Requester, redirect: Redirect) -> Result<Candidate> {
+        let mut hunt = Hunt { name, requester, redirect, failure: Cause::CannotOpen(Errno::NOENT) };
+        let found = if name.len() >= limits::PATH {
+            return Err(Error::new(&name[..64], Cause::NameTooLong));
+        } else if name.contains(&b'/') {
+            let path = self.settings.expand(name, requester.object);
+            path.map_or(Ok(None), |path| self.try_path(path, Rule::Given, &mut hunt))?
+        } else {
+            trace::emit(Event::SearchBegan { name, namespace: requester.namespace });
+            let found = requester.places(self.settings).find_map(|place| self.try_place(place, &mut hunt).transpose());
+            trace::emit(Event::SearchEnded);
+            found.transpose()?
+        };
+        found.ok_or_else(|| Error::new(name, hunt.failure))
+    }
+
+    /// Looks in one place only. This is how an explanation finds the copies that a search did not get to.
+    pub fn find_in(&mut self, name: &[u8], place: Place, requester: &Requester) -> Result<Option<Candidate>> {
+        let failure = Cause::CannotOpen(Errno::NOENT);
+        self.try_place(place, &mut Hunt { name, requester, redirect: &mut |path, _| Some(path), failure })
+    }
+
+    pub fn ld_cache(&mut self) -> Option<LdCache<'_>> {
+        if self.ld_cache.is_none() {
+            self.ld_cache = Some(self.read_table(ld_cache::PATH, Rule::LdCache));
+        }
+        LdCache::parse(self.ld_cache.as_ref()?.as_ref()?.bytes())
+    }
+
+    /// Maps one of the system's files that steer a load.
+    pub fn read_table(&mut self, path: &[u8], rule: Rule) -> Option<FileView> {
+        let table = self.settings.files.open(path).and_then(|file| Ok((FileView::whole(&file)?, file.status.stamp)));
+        self.note(
+            path,
+            rule,
+            table.as_ref().map_or_else(|&errno| Outcome::Unopened(errno), |table| Outcome::Table(table.1)),
+        );
+        table.ok().map(|table| table.0)
+    }
+
+    fn try_place(&mut self, place: Place, hunt: &mut Hunt) -> Result<Option<Candidate>> {
+        let settings = self.settings;
+        if place.rule == Rule::LdCache {
+            trace::emit(Event::SearchCache { path: ld_cache::PATH });
+            let path = self.ld_cache().and_then(|cache| cache.lookup(hunt.name, &settings.hwcaps)).map(<[u8]>::to_vec);
+            let allowed = |path: &Text| hunt.requester.uses_system_folders() || !settings.is_in_system_folder(path);
+            return path.filter(allowed).map_or(Ok(None), |path| self.try_path(path, place.rule, hunt));
+        }
+        if place.is_too_long() {
+            return Err(Error::new(place.owner.path(), Cause::SearchPathTooLong));
+        }
+        if trace::enabled(Topics::LIBS) {
+            let folders = &place.folders(settings).collect::<Vec<_>>().join(&b':');
+            trace::emit(Event::SearchPath {
+                folders,
+                what: place.rule.name(),
+                owner: place.rule.owner().map(|_| place.owner),
+            });
+        }
+        for folder in place.folders(settings) {
+            for subfolder in self.subfolders_of(&folder, place.rule) {
+                let path = join_path(&join_path(&folder, &self.subfolders[subfolder]), hunt.name);
+                if let Some(candidate) = self.try_path(path, place.rule, hunt)? {
+                    return Ok(Some(candidate));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn subfolders_of(&mut self, folder: &[u8], rule: Rule) -> Vec<usize> {
+        let hash = hash_bytes(folder);
+        if let Some((_, present)) = self.folders.find(hash, |known| known.0 == folder) {
+            return present.clone();
+        }
+        if self.subfolders.is_empty() {
+            self.subfolders = self.settings.hwcaps.subfolders();
+        }
+        // Subfolders share their first components, and one look at each of those usually rules all out.
+        let subfolders = core::mem::take(&mut self.subfolders);
+        let mut seen: Vec<(&[u8], bool)> = Vec::new();
+        let mut present = Vec::new();
+        for (index, subfolder) in subfolders.iter().enumerate() {
+            let top = items(subfolder, b"/").next().unwrap_or_default();
+            let known = seen.iter().find(|seen| seen.0 == top).map(|seen| seen.1);
+            let exists = known.unwrap_or_else(|| top.is_empty() || self.is_folder(&join_path(folder, top), rule));
+            seen.push((top, exists));
+            present.extend(exists.then_some(index));
+        }
+        self.subfolders = subfolders;
+        self.folders.insert_unique(hash, (folder.to_vec(), present.clone()), |known| hash_bytes(&known.0));
+        present
+    }
+
+    fn is_folder(&mut self, path: &[u8], rule: Rule) -> bool {
+        let absent = match self.settings.files.status(path) {
+            Ok(status) => status.kind != FileType::Directory,
+            Err(errno) => !is_transient(errno),
+        };
+        if absent {
+            self.note(path, rule, Outcome::NoFolder);
+        }
+        !absent
+    }
+
+    fn try_path(&mut self, path: Text, rule: Rule, hunt: &mut Hunt) -> Result<Option<Candidate>> {
+        if rule != Rule::Given {
+            trace::emit(Event::Trying { path: &path });
+        }
+        let Some(path) = (hunt.redirect)(path, rule) else { return Ok(None) };
+        let outcome = match self.settings.files.open(&path) {
+            // Going on could pick a later copy, which a machine in better health would not.
+            Err(errno) if is_transient(errno) => return Err(Error::new(hunt.name, Cause::CannotOpen(errno))),
+            Err(errno) => Outcome::Unopened(errno),
+            Ok(file) if hunt.requester.setuid_only && !file.status.permissions.contains(Mode::SUID) => {
+                Outcome::NotSetuid
+            }
+            Ok(file) => match read_layout(&file) {
+                Err(Cause::Malformed(fault @ (Malformed::OtherClass | Malformed::OtherMachine(_)))) => {
+                    Outcome::Foreign(file.status.stamp, fault)
+                }
+                layout => {
+                    self.note(&path, rule, Outcome::Final(file.status.stamp));
+                    let layout = layout.map_err(|cause| Error::new(&path, cause))?;
+                    return Ok(Some(Candidate { path, file, layout, rule }));
+                }
+            },
+        };
+        match outcome {
+            Outcome::Foreign(_, Malformed::OtherClass) => hunt.failure = Malformed::OtherClass.into(),
+            Outcome::Unopened(errno) if rule == Rule::Given => hunt.failure = Cause::CannotOpen(errno),
+            _ => {}
+        }
+        self.note(&path, rule, outcome);
+        Ok(None)
+    }
+
+    fn note(&mut self, path: &[u8], rule: Rule, outcome: Outcome) {
+        if let Some(log) = &mut self.log {
+            log.push(Attempt { path: path.to_vec(), rule, outcome });
+        }
+    }
+}
+
+/// Whether an error tells of the machine's state rather than the path's.
+fn is_transient(errno: Errno) -> bool {
+    [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::IO].contains(&errno)
+}

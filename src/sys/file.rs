@@ -1,0 +1,160 @@
+//! Reading files, in the process's own root or in another.
+
+use alloc::vec::Vec;
+
+use bytemuck::{Pod, Zeroable};
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::io::retry_on_intr;
+
+use super::Errno;
+use crate::text;
+use crate::text::{Text, join_path};
+
+/// The five numbers that change when a file is replaced or written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Stamp {
+    pub device: u64,
+    pub inode: u64,
+    pub size: u64,
+    /// Nanoseconds since 1970.
+    pub modified: i64,
+    pub changed: i64,
+}
+
+impl Stamp {
+    pub fn is_same_file(&self, other: &Stamp) -> bool {
+        (self.device, self.inode) == (other.device, other.inode)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Status {
+    pub stamp: Stamp,
+    pub kind: FileType,
+    pub permissions: Mode,
+    pub owner: u32,
+}
+
+impl From<Stat> for Status {
+    fn from(stat: Stat) -> Self {
+        let nanoseconds = |seconds: i64, rest: u64| seconds.wrapping_mul(1_000_000_000).wrapping_add(rest as i64);
+        Status {
+            stamp: Stamp {
+                device: stat.st_dev,
+                inode: stat.st_ino,
+                size: stat.st_size as u64,
+                modified: nanoseconds(stat.st_mtime, stat.st_mtime_nsec),
+                changed: nanoseconds(stat.st_ctime, stat.st_ctime_nsec),
+            },
+            kind: FileType::from_raw_mode(stat.st_mode),
+            permissions: Mode::from_raw_mode(stat.st_mode),
+            owner: stat.st_uid,
+        }
+    }
+}
+
+/// An open file, with its status at the time of opening.
+pub struct File {
+    descriptor: OwnedFd,
+    pub status: Status,
+}
+
+/// NONBLOCK keeps a named pipe from hanging the load.
+pub const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
+
+impl File {
+    pub fn new(descriptor: OwnedFd) -> Result<File, Errno> {
+        Ok(File { status: fs::fstat(&descriptor)?.into(), descriptor })
+    }
+
+    /// Fills `buffer` as far as the file goes, and returns that length.
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize, Errno> {
+        let mut done = 0;
+        while done < buffer.len() {
+            match retry_on_intr(|| rustix::io::pread(self, &mut buffer[done..], offset + done as u64))? {
+                0 => break,
+                count => done += count,
+            }
+        }
+        Ok(done)
+    }
+}
+
+impl AsFd for File {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+}
+
+/// The view of the file system that a search has.
+#[derive(Default)]
+pub struct FileSystem {
+    /// Paths, absolute symlinks included, resolve inside this folder.
+    root: Option<OwnedFd>,
+}
+
+impl FileSystem {
+    pub const OWN: FileSystem = FileSystem { root: None };
+
+    pub fn inside(root: &[u8]) -> Result<FileSystem, Errno> {
+        Ok(FileSystem { root: Some(Self::OWN.open_with(root, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC)?) })
+    }
+
+    pub fn open_with(&self, path: &[u8], flags: OFlags) -> Result<OwnedFd, Errno> {
+        retry_on_intr(|| match &self.root {
+            None => fs::openat(fs::CWD, path, flags, Mode::empty()),
+            Some(root) => fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT),
+        })
+    }
+
+    pub fn open(&self, path: &[u8]) -> Result<File, Errno> {
+        File::new(self.open_with(path, READ)?)
+    }
+
+    pub fn status(&self, path: &[u8]) -> Result<Status, Errno> {
+        match self.root {
+            None => fs::stat(path),
+            Some(_) => fs::fstat(self.open_with(path, OFlags::PATH | OFlags::CLOEXEC)?),
+        }
+        .map(Status::from)
+    }
+
+    /// `path` joined to the working directory, if it is relative.
+    pub fn absolute(&self, path: &[u8]) -> Option<Text> {
+        if path.starts_with(b"/") || self.root.is_some() {
+            return Some(join_path(b"/", path.strip_prefix(b"/").unwrap_or(path)));
+        }
+        let folder = rustix::process::getcwd(Vec::new()).ok()?;
+        // The kernel marks a working directory outside the root by not starting with a slash.
+        folder.as_bytes().starts_with(b"/").then(|| join_path(folder.as_bytes(), path))
+    }
+
+    /// `path` with its symlinks resolved. Needs /proc.
+    pub fn resolve(&self, path: &[u8]) -> Option<Text> {
+        let resolved = path_of(self.open_with(path, OFlags::PATH | OFlags::CLOEXEC).ok()?.as_fd())?;
+        match &self.root {
+            None => Some(resolved),
+            Some(root) => self.absolute(resolved.strip_prefix(path_of(root.as_fd())?.as_slice())?),
+        }
+    }
+}
+
+pub fn read_link(path: &[u8]) -> Option<Text> {
+    fs::readlink(path, Vec::new()).ok().map(|target| target.into_bytes())
+}
+
+fn path_of(descriptor: BorrowedFd) -> Option<Text> {
+    read_link(&text!["/proc/self/fd/", descriptor.as_raw_fd() as u64])
+}
+
+pub fn write_all(descriptor: impl AsFd, mut bytes: &[u8]) -> Result<(), Errno> {
+    while !bytes.is_empty() {
+        match retry_on_intr(|| rustix::io::write(&descriptor, bytes))? {
+            0 => return Err(Errno::IO),
+            count => bytes = &bytes[count..],
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,204 @@
+//! The loader's allocator. It takes no lock, so signal handlers and the child of a fork can use it;
+//! the `no_std` allocators on crates.io all need one.
+//!
+//! Small sizes are rounded to a class and recycled through one free list per class. Large ones are mappings.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::cell::UnsafeCell;
+use core::ptr::null_mut;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use rustix::mm::{self, Advice, MapFlags};
+
+use super::pages::READ_WRITE;
+use crate::arch::{HUGE_PAGE, PAGE};
+
+const GRAIN: usize = 16;
+const LARGEST_CLASS: usize = 128 << 10;
+const CLASSES: usize = class_of(LARGEST_CLASS).0 + 1;
+const FIRST_CHUNK: usize = 256 << 10;
+const CHUNK: usize = 1 << 20;
+
+/// Four classes per power of two, so that rounding wastes at most a fifth. Returns the index and the size.
+const fn class_of(size: usize) -> (usize, usize) {
+    let last_grain = size.saturating_sub(1) / GRAIN;
+    let shift = (last_grain | 4).ilog2() as usize - 2;
+    let step = last_grain >> shift;
+    (4 * shift + step, ((step + 1) << shift) * GRAIN)
+}
+
+/// An address and a 21-bit number in one word, so that one compare-and-swap covers both.
+const fn pack(address: usize, number: u64) -> u64 {
+    (address / GRAIN) as u64 | number << 43
+}
+
+const fn unpack(word: u64) -> (usize, u64) {
+    ((word & ((1 << 43) - 1)) as usize * GRAIN, word >> 43)
+}
+
+#[repr(C, align(16))]
+pub struct Heap {
+    /// Each list's first block, and a count of changes that tells a stale head from a recycled one.
+    free: [AtomicU64; CLASSES],
+    /// The unused end of the newest chunk, and its length in grains. Zero stands for all of `first`.
+    fresh: AtomicU64,
+    first: Chunk,
+}
+
+#[repr(align(16))]
+struct Chunk(UnsafeCell<[u8; FIRST_CHUNK]>);
+
+// SAFETY: `first` is only reached through blocks that the atomics hand to one owner at a time.
+unsafe impl Sync for Heap {}
+
+impl Heap {
+    /// A heap must not move once it has been used.
+    pub const fn empty() -> Heap {
+        let first = Chunk(UnsafeCell::new([0; FIRST_CHUNK]));
+        Heap { free: [const { AtomicU64::new(0) }; CLASSES], fresh: AtomicU64::new(0), first }
+    }
+
+    fn take(&self, size: usize) -> Option<usize> {
+        if size > LARGEST_CLASS {
+            return map(size);
+        }
+        let (class, size) = class_of(size);
+        let recycled = self.free[class].fetch_update(AcqRel, Acquire, |head| {
+            let (block, changes) = unpack(head);
+            // SAFETY: chunks are never unmapped. If another thread took the block, the swap fails.
+            let next = || unsafe { AtomicU64::from_ptr(block as *mut u64) }.load(Relaxed);
+            (block != 0).then(|| pack(next() as usize, changes + 1))
+        });
+        recycled.map(|head| unpack(head).0).ok().or_else(|| self.cut(size))
+    }
+
+    fn cut(&self, size: usize) -> Option<usize> {
+        let grains = (size / GRAIN) as u64;
+        let unused =
+            |word| if word == 0 { (self.first.0.get() as usize, (FIRST_CHUNK / GRAIN) as u64) } else { unpack(word) };
+        let advance = |word| {
+            let (start, left) = unused(word);
+            Some(pack(start + size, left.checked_sub(grains)?))
+        };
+        if let Ok(word) = self.fresh.fetch_update(AcqRel, Acquire, advance) {
+            return Some(unused(word).0);
+        }
+        // If two threads get here at once, the rest of one's chunk stays untouched and costs nothing.
+        let chunk = map(CHUNK)?;
+        self.fresh.swap(pack(chunk + size, (CHUNK / GRAIN) as u64 - grains), AcqRel);
+        Some(chunk)
+    }
+
+    /// # Safety
+    /// `block` must come from `take(size)`, and not be used again.
+    unsafe fn give_back(&self, block: usize, size: usize) {
+        if size > LARGEST_CLASS {
+            // SAFETY: the caller gives up a mapping of this size.
+            let _ = unsafe { mm::munmap(block as *mut _, size) };
+            return;
+        }
+        let _ = self.free[class_of(size).0].fetch_update(AcqRel, Acquire, |head| {
+            let (next, changes) = unpack(head);
+            // SAFETY: the block is ours again, aligned, and at least a grain long.
+            unsafe { AtomicU64::from_ptr(block as *mut u64) }.store(next as u64, Relaxed);
+            Some(pack(block, changes + 1))
+        });
+    }
+}
+
+fn map(size: usize) -> Option<usize> {
+    // SAFETY: the kernel picks a free range.
+    unsafe { mm::mmap_anonymous(null_mut(), size, READ_WRITE, MapFlags::PRIVATE) }.ok().map(|at| at as usize)
+}
+
+/// Zeros that will all be written soon. The kernel is asked for their pages at once, and for huge ones.
+pub fn prefaulted(count: usize) -> alloc::vec::Vec<u32> {
+    const WORTH_A_HUGE_PAGE: usize = HUGE_PAGE as usize / 4;
+    let size = count * size_of::<u32>();
+    // An allocation of whole huge pages is a mapping that the kernel aligns for them.
+    let size = if size >= WORTH_A_HUGE_PAGE { size.next_multiple_of(HUGE_PAGE as usize) } else { size };
+    let mut zeros = alloc::vec![0u32; size / size_of::<u32>()];
+    let start = (zeros.as_mut_ptr() as usize).next_multiple_of(PAGE as usize);
+    let whole_pages = size.saturating_sub(start - zeros.as_ptr() as usize) & !(PAGE as usize - 1);
+    for advice in
+        [Advice::LinuxHugepage, Advice::LinuxPopulateWrite].into_iter().skip(usize::from(size < WORTH_A_HUGE_PAGE))
+    {
+        // SAFETY: the pages are the vector's, and neither kind of advice changes their contents.
+        let _ = unsafe { mm::madvise(start as *mut _, whole_pages, advice) };
+    }
+    zeros.truncate(count);
+    zeros
+}
+
+// SAFETY: a block is at least as large as asked, grain-aligned, and has one owner until it is given back.
+// For a larger alignment it has room to round up, with its own address stored in the word below.
+unsafe impl GlobalAlloc for Heap {
+    #[inline(never)]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if layout.align() <= GRAIN {
+            return self.take(layout.size()).unwrap_or(0) as *mut u8;
+        }
+        let Some(block) = self.take(layout.size() + layout.align()) else { return null_mut() };
+        let aligned = (block + 1).next_multiple_of(layout.align()) as *mut usize;
+        // SAFETY: rounding up skipped at least a grain of the block.
+        unsafe { aligned.sub(1).write(block) };
+        aligned.cast()
+    }
+
+    #[inline(never)]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the same contract as this function's.
+        let pointer = unsafe { self.alloc(layout) };
+        if !pointer.is_null() && layout.size() <= LARGEST_CLASS {
+            // SAFETY: the block has this size. A larger one is a new mapping, and zero already.
+            unsafe { pointer.write_bytes(0, layout.size()) };
+        }
+        pointer
+    }
+
+    #[inline(never)]
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller got `pointer` from `alloc` with this layout, which fixes the block and its size.
+        unsafe {
+            if layout.align() <= GRAIN {
+                self.give_back(pointer as usize, layout.size());
+            } else {
+                self.give_back(pointer.cast::<usize>().sub(1).read(), layout.size() + layout.align());
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn classes_hold_their_sizes_and_waste_little() {
+        for size in 1..=LARGEST_CLASS {
+            let (class, rounded) = class_of(size);
+            assert!(size <= rounded && rounded < size + size / 4 + GRAIN);
+            assert_eq!(class_of(rounded), (class, rounded));
+        }
+    }
+
+    #[test]
+    fn racing_threads_never_share_a_block() {
+        static HEAP: Heap = Heap::empty();
+        let work = |mark: u8| {
+            for round in 0..4000usize {
+                let layout = Layout::from_size_align(1 + round * 37 % 5000, 1 << (round % 9)).unwrap();
+                // SAFETY: the block is used within its layout, and then given back once.
+                unsafe {
+                    let block = core::slice::from_raw_parts_mut(HEAP.alloc(layout), layout.size());
+                    assert_eq!(block.as_ptr() as usize % layout.align(), 0);
+                    block.fill(mark);
+                    assert!(core::hint::black_box(&*block).iter().all(|&byte| byte == mark));
+                    HEAP.dealloc(block.as_mut_ptr(), layout);
+                }
+            }
+        };
+        std::thread::scope(|scope| (1..=4).for_each(|mark| drop(scope.spawn(move || work(mark)))));
+    }
+}

@@ -1,0 +1,166 @@
+//! Locks on futexes.
+
+use core::cell::{Cell, UnsafeCell};
+use core::num::NonZeroUsize;
+use core::ops::Deref;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU32, AtomicUsize};
+
+use rustix::thread::futex::{self, Flags};
+
+use super::process::SignalsBlocked;
+
+const FREE: u32 = 0;
+const HELD: u32 = 1;
+const CONTENDED: u32 = 2;
+
+/// Takes a lock word. libc's private mutexes use the same three values.
+pub fn acquire(word: &AtomicU32) {
+    if word.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
+        while word.swap(CONTENDED, Acquire) != FREE {
+            sleep_while(word, CONTENDED);
+        }
+    }
+}
+
+pub fn release(word: &AtomicU32) {
+    if word.swap(FREE, Release) == CONTENDED {
+        let _ = futex::wake(word, Flags::PRIVATE, 1);
+    }
+}
+
+/// May return early.
+pub fn sleep_while(word: &AtomicU32, value: u32) {
+    let _ = futex::wait(word, Flags::PRIVATE, value, None);
+}
+
+pub fn wake_all(word: &AtomicU32) {
+    let _ = futex::wake(word, Flags::PRIVATE, i32::MAX as u32);
+}
+
+/// A lock that signal handlers may take, because its holder cannot be interrupted by one.
+pub struct SignalSafeLock<T> {
+    word: AtomicU32,
+    value: UnsafeCell<T>,
+    /// Set between `hold_for_fork` and `release_after_fork`.
+    forking: UnsafeCell<Option<SignalsBlocked>>,
+}
+
+// SAFETY: both cells are only reached while `word` is held.
+unsafe impl<T: Send> Sync for SignalSafeLock<T> {}
+
+impl<T> SignalSafeLock<T> {
+    pub const fn new(value: T) -> Self {
+        SignalSafeLock { word: AtomicU32::new(FREE), value: UnsafeCell::new(value), forking: UnsafeCell::new(None) }
+    }
+
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        let _blocked = SignalsBlocked::begin();
+        acquire(&self.word);
+        // SAFETY: we hold the lock.
+        let result = work(unsafe { &mut *self.value.get() });
+        release(&self.word);
+        result
+    }
+
+    pub fn hold_for_fork(&self) {
+        let blocked = SignalsBlocked::begin();
+        acquire(&self.word);
+        // SAFETY: we hold the lock.
+        unsafe { *self.forking.get() = Some(blocked) };
+    }
+
+    /// # Safety
+    /// The calling thread must have called `hold_for_fork`, in this process or its parent.
+    pub unsafe fn release_after_fork(&self) {
+        // SAFETY: the caller holds the lock.
+        let _blocked = unsafe { (*self.forking.get()).take() };
+        release(&self.word);
+    }
+}
+
+/// Names a thread. Unlike the kernel's id, it stays the same in the child of a fork.
+pub type ThreadKey = NonZeroUsize;
+
+/// A lock that its holder may take again.
+pub struct ReentrantLock<T> {
+    word: AtomicU32,
+    holder: AtomicUsize,
+    depth: Cell<u32>,
+    value: T,
+}
+
+// SAFETY: `depth` and `value` are only reached by the one thread that holds the lock.
+unsafe impl<T: Send> Sync for ReentrantLock<T> {}
+
+impl<T> ReentrantLock<T> {
+    pub const fn new(value: T) -> Self {
+        ReentrantLock { word: AtomicU32::new(FREE), holder: AtomicUsize::new(0), depth: Cell::new(0), value }
+    }
+
+    /// # Safety
+    /// `thread` must be the calling thread's key, and no other live thread's.
+    pub unsafe fn lock(&self, thread: ThreadKey) -> Held<'_, T> {
+        if self.holder.load(Relaxed) != thread.get() {
+            acquire(&self.word);
+            self.holder.store(thread.get(), Relaxed);
+        }
+        self.depth.set(self.depth.get() + 1);
+        Held { lock: self, thread, _stays_on_its_thread: core::marker::PhantomData }
+    }
+}
+
+pub struct Held<'a, T> {
+    lock: &'a ReentrantLock<T>,
+    thread: ThreadKey,
+    _stays_on_its_thread: core::marker::PhantomData<*const ()>,
+}
+
+impl<T> Held<'_, T> {
+    pub fn thread(&self) -> ThreadKey {
+        self.thread
+    }
+
+    /// Whether a caller further up the stack holds the lock too.
+    pub fn is_nested(&self) -> bool {
+        self.lock.depth.get() > 1
+    }
+
+    /// Gives up this level of the lock while `work` runs.
+    pub fn unlocked<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        self.leave();
+        let result = work();
+        // SAFETY: the guard never leaves the thread whose key it has.
+        core::mem::forget(unsafe { self.lock.lock(self.thread) });
+        result
+    }
+
+    /// Gives up one level whose guard was forgotten, as it must be across a fork.
+    pub fn leave_forgotten_level(&mut self) {
+        if self.is_nested() {
+            self.leave();
+        }
+    }
+
+    fn leave(&self) {
+        self.lock.depth.set(self.lock.depth.get() - 1);
+        if self.lock.depth.get() == 0 {
+            self.lock.holder.store(0, Relaxed);
+            release(&self.lock.word);
+        }
+    }
+}
+
+impl<T> Deref for Held<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.lock.value
+    }
+}
+
+impl<T> Drop for Held<'_, T> {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}

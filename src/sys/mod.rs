@@ -1,0 +1,25 @@
+//! What the loader needs from the kernel, and the shared-memory building blocks, behind safe types.
+
+pub mod errno;
+pub mod file;
+pub mod heap;
+pub mod lock;
+pub mod pages;
+pub mod process;
+pub mod record;
+pub mod shared;
+pub mod stack;
+
+pub use rustix::io::Errno;
+
+/// A hash table whose user supplies the hashes.
+pub use hashbrown::HashTable as Table;
+
+pub fn hash_bytes(bytes: &[u8]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(bytes)
+}
+
+/// Spreads a number over all 64 bits, as [`Table`] needs.
+pub fn hash_number(number: u64) -> u64 {
+    number.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26)
+}

@@ -1,0 +1,203 @@
+//! Ranges of the address space that we own, and so may map over, protect and unmap.
+
+use core::ffi::c_void;
+use core::ops::Range;
+
+pub use rustix::mm::ProtFlags as Protection;
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags};
+
+use super::Errno;
+use super::file::File;
+use crate::arch::{PAGE, syscall};
+
+pub const READ_WRITE: Protection = Protection::READ.union(Protection::WRITE);
+
+pub const fn page_start(address: u64) -> u64 {
+    address & !(PAGE - 1)
+}
+
+pub const fn page_end(address: u64) -> u64 {
+    page_start(address + (PAGE - 1))
+}
+
+/// What fills a range.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Zeros,
+    /// A private copy of the file from this offset.
+    File(&'a File, u64),
+}
+
+#[derive(Clone, Copy)]
+pub struct Fill<'a> {
+    pub source: Source<'a>,
+    pub protection: Protection,
+    /// Fault every page in now, which is cheaper than one by one.
+    pub populate: bool,
+}
+
+impl<'a> Fill<'a> {
+    pub const NOTHING: Fill<'static> = Fill::new(Source::Zeros, Protection::empty());
+
+    pub const fn new(source: Source<'a>, protection: Protection) -> Self {
+        Fill { source, protection, populate: false }
+    }
+
+    /// # Safety
+    /// With `MapFlags::FIXED`, nothing may refer to the memory at `address`.
+    unsafe fn map(self, address: u64, size: u64, mut flags: MapFlags) -> Result<u64, Errno> {
+        flags |= MapFlags::PRIVATE;
+        flags.set(MapFlags::POPULATE, self.populate);
+        let (address, size) = (address as *mut c_void, size as usize);
+        // SAFETY: only FIXED can replace memory, and the caller vouches for that.
+        let start = unsafe {
+            match self.source {
+                Source::Zeros => mm::mmap_anonymous(address, size, self.protection, flags),
+                Source::File(file, offset) => mm::mmap(address, size, self.protection, flags, file, offset),
+            }
+        };
+        start.map(|start| start as u64)
+    }
+}
+
+/// A range of pages, unmapped on drop unless the kernel mapped it for us.
+pub struct Pages {
+    range: Range<u64>,
+    owned: bool,
+}
+
+impl Pages {
+    /// Maps `size` bytes where the kernel likes.
+    pub fn anywhere(size: u64, fill: Fill) -> Result<Pages, Errno> {
+        // SAFETY: without FIXED the kernel picks a free range.
+        let start = unsafe { fill.map(0, size, MapFlags::empty()) }?;
+        Ok(Pages { range: start..start + page_end(size), owned: true })
+    }
+
+    /// An empty range, for [`Pages::grow`] to extend.
+    pub fn starting_at(start: u64) -> Pages {
+        Pages { range: start..start, owned: true }
+    }
+
+    /// # Safety
+    /// The range must hold an ELF object that stays mapped for the life of the process.
+    pub unsafe fn permanent(range: Range<u64>) -> Pages {
+        Pages { range, owned: false }
+    }
+
+    /// A second handle on a permanent range.
+    pub fn share(&self) -> Option<Pages> {
+        (!self.owned).then(|| Pages { range: self.range(), owned: false })
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.range.clone()
+    }
+
+    /// Maps the `size` bytes that follow the range. Fails with EEXIST if any of them is taken.
+    pub fn grow(&mut self, size: u64, fill: Fill) -> Result<(), Errno> {
+        // SAFETY: FIXED_NOREPLACE never replaces.
+        let start = unsafe { fill.map(self.range.end, size, MapFlags::FIXED_NOREPLACE) }?;
+        if start != self.range.end {
+            // valgrind takes the address as a mere hint.
+            drop(Pages { range: start..start + size, owned: true });
+            return Err(Errno::EXIST);
+        }
+        self.range.end += size;
+        Ok(())
+    }
+
+    /// Maps over a part of the range.
+    pub fn replace(&mut self, part: Range<u64>, fill: Fill) -> Result<(), Errno> {
+        let (address, size) = self.inside(part)?;
+        // SAFETY: the part is ours, and `&mut self` shows that nothing borrows it.
+        unsafe { fill.map(address as u64, size as u64, MapFlags::FIXED) }.map(drop)
+    }
+
+    /// Gives back all but `part`.
+    pub fn shrink_to(&mut self, part: Range<u64>) {
+        if self.inside(part.clone()).is_ok() {
+            drop(Pages { range: self.range.start..part.start, owned: self.owned });
+            drop(Pages { range: part.end..self.range.end, owned: self.owned });
+            self.range = part;
+        }
+    }
+
+    /// # Safety
+    /// No later access through this crate may need a permission that is taken away.
+    pub unsafe fn protect(&self, part: Range<u64>, protection: Protection) -> Result<(), Errno> {
+        let (address, size) = self.inside(part)?;
+        // SAFETY: the part is ours, and the caller vouches for later accesses.
+        unsafe { mm::mprotect(address, size, MprotectFlags::from_bits_retain(protection.bits())) }
+    }
+
+    /// Makes the private copies of a part now. Only a hint: kernels before 5.14 refuse it.
+    pub fn populate(&self, part: Range<u64>) {
+        self.advise(part, Advice::LinuxPopulateWrite);
+    }
+
+    pub fn prefer_huge_pages(&self, part: Range<u64>) {
+        self.advise(part, Advice::LinuxHugepage);
+    }
+
+    fn advise(&self, part: Range<u64>, advice: Advice) {
+        if let Ok((address, size)) = self.inside(part) {
+            // SAFETY: neither kind of advice changes the contents.
+            let _ = unsafe { mm::madvise(address, size, advice) };
+        }
+    }
+
+    /// Forbids any later change to a part's mapping. Kernels before 6.10 refuse it.
+    pub fn seal(&self, part: Range<u64>) -> Result<(), Errno> {
+        let (address, size) = self.inside(part)?;
+        // SAFETY: mseal changes no contents and no permissions.
+        super::process::check(unsafe { syscall(libc::SYS_mseal, [address as usize, size, 0, 0]) }).map(drop)
+    }
+
+    fn inside(&self, part: Range<u64>) -> Result<(*mut c_void, usize), Errno> {
+        let fits = self.range.start <= part.start && part.start <= part.end && part.end <= self.range.end;
+        if fits { Ok((part.start as *mut c_void, (part.end - part.start) as usize)) } else { Err(Errno::INVAL) }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        if self.owned && !self.range.is_empty() {
+            // SAFETY: the range is ours, and every borrow of its contents borrows `self`.
+            let _ =
+                unsafe { mm::munmap(self.range.start as *mut c_void, (self.range.end - self.range.start) as usize) };
+        }
+    }
+}
+
+/// The start of a file, mapped read-only.
+pub struct FileView {
+    pages: Pages,
+    size: usize,
+}
+
+impl FileView {
+    pub fn whole(file: &File) -> Result<FileView, Errno> {
+        Self::prefix(file, file.status.stamp.size, false)
+    }
+
+    pub fn prefix(file: &File, size: u64, populate: bool) -> Result<FileView, Errno> {
+        let size = size.min(file.status.stamp.size);
+        let fill = Fill { source: Source::File(file, 0), protection: Protection::READ, populate };
+        let pages = if size == 0 { Pages::starting_at(PAGE) } else { Pages::anywhere(size, fill)? };
+        Ok(FileView { pages, size: size as usize })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: this many bytes are mapped readable, and lie inside the file.
+        unsafe { core::slice::from_raw_parts(self.pages.range.start as *const u8, self.size) }
+    }
+}
+
+/// Adds execute permission to a stack. `grows` extends that to all that the kernel's own stack grows into.
+pub fn make_stack_executable(part: Range<u64>, grows: bool) -> Result<(), Errno> {
+    let mut flags = MprotectFlags::READ | MprotectFlags::WRITE | MprotectFlags::EXEC;
+    flags.set(MprotectFlags::GROWSDOWN, grows);
+    // SAFETY: this only adds permissions.
+    unsafe { mm::mprotect(part.start as *mut c_void, part.end.saturating_sub(part.start) as usize, flags) }
+}

@@ -1,0 +1,137 @@
+//! What the kernel leaves on a new process's stack: argc, then argv, the environment and the auxiliary vector.
+
+use core::ffi::{CStr, c_char};
+
+pub struct InitialStack {
+    /// From argc to the auxiliary vector's terminator. Removing entries leaves unused words at the end.
+    words: &'static mut [u64],
+    /// Where the auxiliary vector starts.
+    auxiliary: usize,
+}
+
+impl InitialStack {
+    /// # Safety
+    /// `pointer` must be the stack pointer that the process was entered with. Call this once.
+    pub unsafe fn new(pointer: *mut u64) -> InitialStack {
+        // SAFETY: the psABI (3.4.1) puts these null-terminated arrays here, and nothing else refers to them yet.
+        unsafe {
+            let mut end = *pointer as usize + 2;
+            while *pointer.add(end) != 0 {
+                end += 1;
+            }
+            let auxiliary = end + 1;
+            end = auxiliary;
+            while *pointer.add(end) != libc::AT_NULL {
+                end += 2;
+            }
+            InitialStack { words: core::slice::from_raw_parts_mut(pointer, end + 2), auxiliary }
+        }
+    }
+
+    pub fn address(&self) -> u64 {
+        self.words.as_ptr() as u64
+    }
+
+    pub fn argument_count(&self) -> usize {
+        self.words[0] as usize
+    }
+
+    pub fn arguments_address(&self) -> u64 {
+        self.address() + 8
+    }
+
+    pub fn environment_address(&self) -> u64 {
+        self.address() + 8 * (self.argument_count() as u64 + 2)
+    }
+
+    pub fn auxiliary_address(&self) -> u64 {
+        self.address() + 8 * self.auxiliary as u64
+    }
+
+    pub fn arguments(&self) -> impl Iterator<Item = &'static CStr> {
+        self.words[1..][..self.argument_count()].iter().map(|&address| string(address))
+    }
+
+    /// Each `NAME=value` whose first byte is one of `initials`; measuring all the others would be a waste.
+    pub fn variables(&self, initials: &[u8]) -> impl Iterator<Item = &'static [u8]> {
+        // SAFETY: each entry points at a string, which has at least its terminator.
+        let wanted = |address: &&u64| initials.contains(unsafe { &*(**address as *const u8) });
+        self.environment_words().iter().filter(wanted).map(|&address| string(address).to_bytes())
+    }
+
+    pub fn environment(&self) -> impl Iterator<Item = &'static [u8]> {
+        self.environment_words().iter().map(|&address| string(address).to_bytes())
+    }
+
+    fn environment_words(&self) -> &[u64] {
+        &self.words[self.argument_count() + 2..self.auxiliary - 1]
+    }
+
+    pub fn auxiliary_entries(&self) -> impl Iterator<Item = (u64, u64)> {
+        let pairs = self.words[self.auxiliary..].chunks_exact(2).map(|pair| (pair[0], pair[1]));
+        pairs.take_while(|&(kind, _)| kind != libc::AT_NULL)
+    }
+
+    pub fn auxiliary(&self, kind: u64) -> Option<u64> {
+        self.auxiliary_entries().find(|entry| entry.0 == kind).map(|entry| entry.1)
+    }
+
+    /// AT_EXECFN, AT_PLATFORM or AT_BASE_PLATFORM.
+    pub fn auxiliary_string(&self, kind: u64) -> Option<&'static CStr> {
+        let is_string = [libc::AT_EXECFN, libc::AT_PLATFORM, libc::AT_BASE_PLATFORM].contains(&kind);
+        self.auxiliary(kind).filter(|&address| is_string && address != 0).map(string)
+    }
+
+    pub fn random_bytes(&self) -> [u8; 16] {
+        // SAFETY: AT_RANDOM points at 16 bytes on this stack.
+        self.auxiliary(libc::AT_RANDOM).map_or([0; 16], |address| unsafe { *(address as *const [u8; 16]) })
+    }
+
+    /// Sets AT_PHDR, AT_PHNUM, AT_ENTRY or AT_BASE.
+    pub fn set_auxiliary(&mut self, kind: u64, value: u64) {
+        assert!([libc::AT_PHDR, libc::AT_PHNUM, libc::AT_ENTRY, libc::AT_BASE].contains(&kind));
+        self.replace_auxiliary(kind, value);
+    }
+
+    pub fn set_executable_name(&mut self, name: &'static CStr) {
+        self.replace_auxiliary(libc::AT_EXECFN, name.as_ptr() as u64);
+    }
+
+    fn replace_auxiliary(&mut self, kind: u64, value: u64) {
+        let position = self.auxiliary_entries().position(|entry| entry.0 == kind);
+        if let Some(position) = position {
+            self.words[self.auxiliary + 2 * position + 1] = value;
+        }
+    }
+
+    pub fn set_first_argument(&mut self, argument: &'static CStr) {
+        if self.argument_count() > 0 {
+            self.words[1] = argument.as_ptr() as u64;
+        }
+    }
+
+    /// Drops the first `count` arguments. The rest moves down, so the stack pointer keeps its alignment.
+    pub fn skip_arguments(&mut self, count: usize) {
+        let count = count.min(self.argument_count());
+        self.words[0] -= count as u64;
+        self.remove(1, count);
+    }
+
+    pub fn retain_variables(&mut self, keep: impl Fn(&[u8]) -> bool) {
+        for index in (self.argument_count() + 2..self.auxiliary - 1).rev() {
+            if !keep(string(self.words[index]).to_bytes()) {
+                self.remove(index, 1);
+            }
+        }
+    }
+
+    fn remove(&mut self, index: usize, count: usize) {
+        self.words.copy_within(index + count.., index);
+        self.auxiliary -= count;
+    }
+}
+
+fn string(address: u64) -> &'static CStr {
+    // SAFETY: this module passes only the kernel's pointers to strings on the initial stack, or `&'static CStr`s.
+    unsafe { CStr::from_ptr(address as *const c_char) }
+}

@@ -1,0 +1,124 @@
+//! Messages as bytes. Paths and symbol names need not be UTF-8, so they cannot pass through `core::fmt`.
+
+use alloc::vec::Vec;
+use core::fmt::{self, Write};
+
+/// Joins byte strings, strings, numbers and `format_args!` into one `Vec<u8>`.
+#[macro_export]
+macro_rules! text {
+    ($($piece:expr),* $(,)?) => {{
+        let mut out = $crate::text::Text::new();
+        $($crate::text::Piece::append_to(&$piece, &mut out);)*
+        out
+    }};
+}
+
+pub type Text = Vec<u8>;
+
+pub trait Piece {
+    fn append_to(&self, out: &mut Text);
+}
+
+impl Piece for [u8] {
+    #[inline(never)]
+    fn append_to(&self, out: &mut Text) {
+        out.extend_from_slice(self);
+    }
+}
+
+impl Piece for Text {
+    fn append_to(&self, out: &mut Text) {
+        self.as_slice().append_to(out);
+    }
+}
+
+impl Piece for str {
+    fn append_to(&self, out: &mut Text) {
+        self.as_bytes().append_to(out);
+    }
+}
+
+impl<T: Piece + ?Sized> Piece for &T {
+    fn append_to(&self, out: &mut Text) {
+        (**self).append_to(out);
+    }
+}
+
+impl<T: Piece> Piece for Option<T> {
+    fn append_to(&self, out: &mut Text) {
+        if let Some(piece) = self {
+            piece.append_to(out);
+        }
+    }
+}
+
+impl Piece for fmt::Arguments<'_> {
+    fn append_to(&self, out: &mut Text) {
+        // Writing to memory cannot fail.
+        let _ = Appender(out).write_fmt(*self);
+    }
+}
+
+impl Piece for u64 {
+    fn append_to(&self, out: &mut Text) {
+        format_args!("{self}").append_to(out);
+    }
+}
+
+impl Piece for usize {
+    fn append_to(&self, out: &mut Text) {
+        (*self as u64).append_to(out);
+    }
+}
+
+/// Lets `core::fmt` write to a [`Text`].
+pub struct Appender<'a>(pub &'a mut Text);
+
+impl Write for Appender<'_> {
+    fn write_str(&mut self, piece: &str) -> fmt::Result {
+        piece.append_to(self.0);
+        Ok(())
+    }
+}
+
+/// The bytes before the first NUL, or all of them.
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    core::ffi::CStr::from_bytes_until_nul(bytes).map_or(bytes, |string| string.to_bytes())
+}
+
+/// The items of a list, without empty ones.
+pub fn items<'a>(list: &'a [u8], separators: &'static [u8]) -> impl Iterator<Item = &'a [u8]> + Clone {
+    list.split(|byte| separators.contains(byte)).filter(|item| !item.is_empty())
+}
+
+/// Splits a path into its folder and its last component.
+pub fn split_path(path: &[u8]) -> (&[u8], &[u8]) {
+    match path.iter().rposition(|&byte| byte == b'/') {
+        None => (b".", path),
+        Some(slash) => (&path[..slash.max(1)], &path[slash + 1..]),
+    }
+}
+
+/// `folder/name`. An empty folder is the working directory.
+pub fn join_path(folder: &[u8], name: &[u8]) -> Text {
+    let slash: &[u8] = if folder.is_empty() || folder.ends_with(b"/") { b"" } else { b"/" };
+    [folder, slash, name].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_keep_their_bytes() {
+        assert_eq!(text!["a", &b"\xff"[..], 12usize, None::<&str>, format_args!("{:#x}", 255)], b"a\xff120xff");
+    }
+
+    #[test]
+    fn paths_split_and_join_at_the_root_too() {
+        assert_eq!(split_path(b"/lib"), (&b"/"[..], &b"lib"[..]));
+        assert_eq!(split_path(b"lib"), (&b"."[..], &b"lib"[..]));
+        assert_eq!(join_path(b"/", b"lib"), b"/lib");
+        assert_eq!(join_path(b"", b"lib"), b"lib");
+    }
+}

@@ -1,0 +1,261 @@
+//! Each thread's blocks of thread-local storage.
+//!
+//! A thread finds its blocks in a table of glibc's form, the dtv: 16-byte entries, indexed by module id, with the
+//! capacity in entry -1. Unloading clears a module's entry in every thread at once, so there are no generations.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::cell::RefCell;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::Module;
+use crate::arch::{self, tcb};
+use crate::elf::Contents;
+use crate::object::Object;
+use crate::sys::lock::{SignalSafeLock, ThreadKey};
+use crate::sys::record::{Block, Record};
+use crate::sys::{Errno, Table, hash_number};
+use crate::text::Text;
+
+const ENTRY: usize = 16;
+const UNALLOCATED: u64 = u64::MAX;
+/// Sanitizers take a block at 16 modulo 4096 for one with a header of glibc's in front.
+const LEAST_BLOCK_ALIGN: u64 = 32;
+
+/// A thread's last failure in a dl function.
+#[derive(Default)]
+pub struct LastError {
+    /// With a terminating NUL.
+    pub message: Text,
+    pub errno: Option<Errno>,
+    pub unread: bool,
+}
+
+/// Told of a dynamic block (address and size) when it comes, and when it goes.
+pub type BlockObserver = Box<dyn Fn(u64, usize, bool) + Send>;
+
+struct Installed {
+    object: Arc<Object>,
+    module: Module,
+}
+
+struct Thread {
+    /// The static TLS, and above it the thread control block.
+    area: Record<'static>,
+    pointer_offset: usize,
+    /// The last is the dtv. A signal may have interrupted a reader of an outgrown one, so those stay too.
+    tables: Vec<Block>,
+    /// The dynamic blocks, by module id.
+    blocks: Vec<Option<Block>>,
+    last_error: Box<RefCell<LastError>>,
+    /// The area itself, if libc did not supply it.
+    _storage: Option<Block>,
+}
+
+pub struct Registry {
+    /// By module id.
+    modules: Vec<Option<Installed>>,
+    threads: Table<Thread>,
+    observer: Option<BlockObserver>,
+}
+
+pub static REGISTRY: SignalSafeLock<Registry> =
+    SignalSafeLock::new(Registry { modules: Vec::new(), threads: Table::new(), observer: None });
+
+/// The first thread's pointer, or zero until it has one.
+static FIRST_THREAD: AtomicU64 = AtomicU64::new(0);
+
+/// Gives the calling thread, which must be the only one, the thread pointer of an attached area.
+pub fn start_first_thread(pointer: u64) -> Result<(), Errno> {
+    assert!(FIRST_THREAD.load(Relaxed) == 0 && REGISTRY.with(|registry| registry.thread(pointer).is_some()));
+    // SAFETY: the block is attached, so it lives on, and the process had no thread pointer before.
+    crate::sys::process::check(unsafe { arch::set_thread_pointer(pointer) })?;
+    FIRST_THREAD.store(pointer, Relaxed);
+    Ok(())
+}
+
+pub fn current_pointer() -> Option<u64> {
+    // SAFETY: once the first thread has a pointer, libc gives one to each thread that it starts.
+    (FIRST_THREAD.load(Relaxed) != 0).then(|| unsafe { arch::thread_pointer() })
+}
+
+pub fn is_first(pointer: u64) -> bool {
+    pointer == FIRST_THREAD.load(Relaxed)
+}
+
+/// The first thread has the same key before and after it gets its pointer.
+pub fn current_key() -> ThreadKey {
+    let other = current_pointer().filter(|&pointer| !is_first(pointer));
+    other.and_then(|pointer| ThreadKey::new(pointer as usize)).unwrap_or(ThreadKey::MIN)
+}
+
+/// The calling thread's dtv, from entry -1 on.
+fn current_table() -> Option<Record<'static>> {
+    // SAFETY: a thread's control block points at entry 0 of a table that lives as long as the thread.
+    unsafe {
+        let table = Record::at(current_pointer()?, tcb::DTV + 8).word(tcb::DTV).load(Acquire) - ENTRY as u64;
+        Some(Record::at(table, (Record::at(table, 8).word(0).load(Relaxed) as usize + 2) * ENTRY))
+    }
+}
+
+/// The calling thread's block for a module, if it has one yet. Takes no lock.
+pub fn current_block(module: u32) -> Option<u64> {
+    let table = current_table().filter(|table| (1..=table.word(0).load(Relaxed)).contains(&module.into()))?;
+    Some(table.word(entry(module)).load(Acquire)).filter(|&block| block != UNALLOCATED)
+}
+
+pub fn with_last_error<R>(work: impl FnOnce(&mut LastError) -> R) -> Option<R> {
+    // SAFETY: the second word of entry -1 points at this thread's own cell, which lives as long as the thread.
+    let cell = unsafe { &*(current_table()?.word(8).load(Relaxed) as *const RefCell<LastError>) };
+    Some(work(&mut *cell.try_borrow_mut().ok()?))
+}
+
+fn entry(module: u32) -> usize {
+    (module as usize + 1) * ENTRY
+}
+
+impl Thread {
+    fn pointer(&self) -> u64 {
+        self.area.address(self.pointer_offset)
+    }
+
+    fn capacity(&self) -> u32 {
+        self.tables.last().map_or(0, |table| (table.size() / ENTRY - 2) as u32)
+    }
+
+    fn set_entry(&self, module: u32, block: u64) {
+        if let Some(table) = self.tables.last().filter(|_| module <= self.capacity()) {
+            table.record().set(entry(module), block);
+        }
+    }
+
+    /// Only the thread itself, or its creator, may call this.
+    fn make_room(&mut self, highest_module: u32) -> Option<()> {
+        if highest_module <= self.capacity() && !self.tables.is_empty() {
+            return Some(());
+        }
+        let capacity = (highest_module + 14).max(2 * self.capacity());
+        let table = Block::try_new(entry(capacity + 1), ENTRY)?;
+        table.record().set(0, capacity.into());
+        table.record().set(8, &raw const *self.last_error as u64);
+        for module in 1..=capacity {
+            let old = self.tables.last().filter(|_| module <= self.capacity());
+            table
+                .record()
+                .set(entry(module), old.map_or(UNALLOCATED, |old| old.record().word(entry(module)).load(Relaxed)));
+        }
+        self.area.set(self.pointer_offset + tcb::DTV, table.address() + ENTRY as u64);
+        self.tables.push(table);
+        Some(())
+    }
+
+    fn initialize_static(&self, Installed { object, module }: &Installed) {
+        if let Some(offset) = module.offset {
+            let start = self.pointer_offset - offset as usize;
+            self.area.fill(start, object.bytes(module.segment.image).unwrap_or_default(), module.segment.size as usize);
+            self.set_entry(module.id, self.area.address(start));
+        }
+    }
+
+    fn release(&mut self, module: u32, observer: &Option<BlockObserver>) {
+        self.set_entry(module, UNALLOCATED);
+        if let (Some(block), Some(observer)) = (self.blocks.get_mut(module as usize).and_then(Option::take), observer) {
+            observer(block.address(), block.size(), false);
+        }
+    }
+
+    fn release_all(&mut self, observer: &Option<BlockObserver>) {
+        (1..=self.capacity()).for_each(|module| self.release(module, observer));
+    }
+}
+
+impl Registry {
+    fn thread(&mut self, pointer: u64) -> Option<&mut Thread> {
+        self.threads.find_mut(hash_number(pointer), |thread| thread.pointer() == pointer)
+    }
+
+    /// Gives a new thread its blocks. Its thread pointer will be `pointer_offset` bytes into `area`.
+    pub fn attach(&mut self, area: Record<'static>, pointer_offset: usize, storage: Option<Block>) -> Option<()> {
+        let (tables, blocks, last_error) = (Vec::new(), Vec::new(), Box::default());
+        let thread = Thread { area, pointer_offset, tables, blocks, last_error, _storage: storage };
+        let pointer = thread.pointer();
+        self.detach(pointer);
+        self.threads.insert_unique(hash_number(pointer), thread, |thread| hash_number(thread.pointer()));
+        self.reset(pointer).or_else(|| self.detach(pointer).and(None))
+    }
+
+    /// Makes an attached area as new, for another thread to run on.
+    pub fn reset(&mut self, pointer: u64) -> Option<()> {
+        let thread = self.threads.find_mut(hash_number(pointer), |thread| thread.pointer() == pointer)?;
+        thread.release_all(&self.observer);
+        thread.make_room(self.modules.len() as u32)?;
+        thread.tables.drain(..thread.tables.len() - 1);
+        *thread.last_error.get_mut() = LastError::default();
+        self.modules.iter().flatten().for_each(|installed| thread.initialize_static(installed));
+        Some(())
+    }
+
+    pub fn detach(&mut self, pointer: u64) -> Option<()> {
+        let entry = self.threads.find_entry(hash_number(pointer), |thread| thread.pointer() == pointer).ok()?;
+        entry.remove().0.release_all(&self.observer);
+        Some(())
+    }
+
+    /// Each thread's control block. Stacks that libc keeps for reuse count too.
+    pub fn control_blocks(&self) -> impl Iterator<Item = Record<'static>> {
+        self.threads.iter().map(|thread| thread.area.from(thread.pointer_offset))
+    }
+
+    /// Whether a module that has been dynamic so far can still move to static TLS.
+    pub fn is_untouched(&self, module: u32) -> bool {
+        self.threads.iter().all(|thread| thread.blocks.get(module as usize).is_none_or(Option::is_none))
+    }
+
+    /// Makes a relocated object's module usable. A static block gets its initial values in every thread.
+    pub fn install(&mut self, object: Arc<Object>, module: Module) {
+        if self.modules.len() <= module.id as usize {
+            self.modules.resize_with(module.id as usize + 1, || None);
+        }
+        let installed = self.modules[module.id as usize].insert(Installed { object, module });
+        self.threads.iter().for_each(|thread| thread.initialize_static(installed));
+    }
+
+    pub fn uninstall(&mut self, module: u32) {
+        self.threads.iter_mut().for_each(|thread| thread.release(module, &self.observer));
+        self.modules.get_mut(module as usize).and_then(Option::take);
+    }
+
+    pub fn observe_blocks(&mut self, observer: BlockObserver) {
+        self.observer = Some(observer);
+    }
+
+    /// The calling thread's block for a module, allocated if need be.
+    pub fn block(&mut self, id: u32) -> Result<u64, &'static str> {
+        const NO_MEMORY: &str = "cannot allocate memory for thread-local data";
+        let installed = self.modules.get(id as usize).and_then(Option::as_ref);
+        let Installed { object, module } =
+            installed.ok_or("thread-local data of an object that is not loaded was used")?;
+        let pointer = current_pointer().unwrap_or(0);
+        let thread = self.threads.find_mut(hash_number(pointer), |thread| thread.pointer() == pointer);
+        let thread = thread.ok_or("thread-local data was used by a thread that libc did not start")?;
+        thread.make_room(id).ok_or(NO_MEMORY)?;
+        let address = match (module.offset, current_block(id)) {
+            (_, Some(allocated)) => allocated,
+            (Some(offset), None) => pointer - offset,
+            (None, None) => {
+                let segment = module.segment;
+                let lead = (segment.image.start % segment.align) as usize;
+                let block = Block::try_new(lead + segment.size as usize, segment.align.max(LEAST_BLOCK_ALIGN) as usize)
+                    .ok_or(NO_MEMORY)?;
+                block.record().fill(lead, object.bytes(segment.image).unwrap_or_default(), 0);
+                self.observer.iter().for_each(|observer| observer(block.address(), block.size(), true));
+                thread.blocks.resize_with(thread.blocks.len().max(id as usize + 1), || None);
+                thread.blocks[id as usize].insert(block).address() + lead as u64
+            }
+        };
+        thread.set_entry(id, address);
+        Ok(address)
+    }
+}

@@ -1,0 +1,178 @@
+//! What the loader can report.
+
+use super::Topics;
+use crate::object::{NamespaceId, Object};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// From the loader's entry to the program's.
+    Launch,
+    /// Checking a cached launch, and mapping and fixing up what it lists.
+    Replay,
+    /// Finding and mapping all dependencies.
+    Find,
+    /// Mapping one file.
+    Map,
+    /// Looking up one object's symbols, or reading its cached fixups, and applying them.
+    Bind,
+    Record,
+    /// Setting up libc and threads, and running IFUNC resolvers.
+    Commit,
+    /// One object's constructors.
+    Init,
+    Dlopen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CacheOutcome {
+    Hit,
+    Miss,
+    Recorded,
+    /// A file was there, and is stale or damaged.
+    Rejected,
+    /// The cache was not consulted, or not written.
+    Skipped,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Statistics {
+    pub total_cycles: u64,
+    pub loading_cycles: u64,
+    pub relocation_cycles: u64,
+    pub lookups: u64,
+    /// Relocations that reused the lookup of the one before.
+    pub reused_lookups: u64,
+    pub rebases: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    Requested {
+        name: &'a [u8],
+        namespace: NamespaceId,
+        by: &'a Object,
+        by_dlopen: bool,
+    },
+    SearchBegan {
+        name: &'a [u8],
+        namespace: NamespaceId,
+    },
+    /// `folders` is a colon-separated list. `owner` is the file whose RPATH or RUNPATH it is.
+    SearchPath {
+        folders: &'a [u8],
+        what: &'static str,
+        owner: Option<&'a Object>,
+    },
+    SearchCache {
+        path: &'a [u8],
+    },
+    Trying {
+        path: &'a [u8],
+    },
+    SearchEnded,
+    Mapped {
+        name: &'a [u8],
+        object: &'a Object,
+    },
+    VersionCheck {
+        version: &'a [u8],
+        provider: &'a Object,
+        user: &'a Object,
+    },
+    Scopes {
+        object: &'a Object,
+        scopes: &'a [alloc::vec::Vec<&'a Object>],
+    },
+    Relocating {
+        object: &'a Object,
+        lazy: bool,
+    },
+    Lookup {
+        name: &'a [u8],
+        object: &'a Object,
+    },
+    Binding {
+        user: &'a Object,
+        provider: &'a Object,
+        name: &'a [u8],
+        version: Option<&'a [u8]>,
+        protected: bool,
+    },
+    CallingPreinit(&'a Object),
+    CallingInit(&'a Object),
+    CallingFini(&'a Object),
+    TransferringControl(&'a Object),
+    Opened {
+        object: &'a Object,
+        count: u64,
+    },
+    Closed {
+        object: &'a Object,
+        count: u64,
+    },
+    Unloaded(&'a Object),
+    Statistics(&'a Statistics),
+    FinalStatistics(&'a Statistics),
+    Cache {
+        outcome: CacheOutcome,
+        mode: &'static str,
+        reason: &'a [u8],
+    },
+    Begin {
+        stage: Stage,
+        file: Option<&'a [u8]>,
+    },
+    End {
+        stage: Stage,
+        file: Option<&'a [u8]>,
+    },
+}
+
+impl Event<'_> {
+    #[inline(always)]
+    pub fn topics(&self) -> Topics {
+        use Event::*;
+        match self {
+            SearchBegan { .. } | SearchPath { .. } | SearchCache { .. } | Trying { .. } | SearchEnded => Topics::LIBS,
+            Requested { .. } | Opened { .. } | Closed { .. } => Topics::FILES,
+            Mapped { .. } | Unloaded(_) => Topics::FILES.union(Topics::JSON),
+            VersionCheck { .. } => Topics::VERSIONS,
+            Scopes { .. } => Topics::SCOPES,
+            Relocating { .. } => Topics::RELOC,
+            Lookup { .. } => Topics::SYMBOLS,
+            Binding { .. } => Topics::BINDINGS,
+            CallingPreinit(_) | CallingInit(_) | CallingFini(_) | TransferringControl(_) => Topics::CALLS,
+            Statistics(_) | FinalStatistics(_) => Topics::STATISTICS,
+            Cache { .. } => Topics::CACHE.union(Topics::JSON),
+            Begin { .. } | End { .. } => Topics::JSON,
+        }
+    }
+}
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Stage::Launch => "launch",
+            Stage::Replay => "replay",
+            Stage::Find => "find",
+            Stage::Map => "map",
+            Stage::Bind => "bind",
+            Stage::Record => "record",
+            Stage::Commit => "commit",
+            Stage::Init => "init",
+            Stage::Dlopen => "dlopen",
+        }
+    }
+}
+
+impl CacheOutcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            CacheOutcome::Hit => "hit",
+            CacheOutcome::Miss => "miss",
+            CacheOutcome::Recorded => "recorded",
+            CacheOutcome::Rejected => "rejected",
+            CacheOutcome::Skipped => "skipped",
+        }
+    }
+}

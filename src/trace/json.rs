@@ -1,0 +1,50 @@
+//! Events as the JSON lines of MYLD_TRACE.
+
+use alloc::string::String;
+
+use super::Event;
+use crate::sys::process::{clock, process_id, thread_id};
+use crate::text;
+use crate::text::Text;
+
+pub fn line(event: &Event) -> Option<Text> {
+    let (name, fields) = match *event {
+        Event::Begin { stage, file } | Event::End { stage, file } => {
+            let name = if matches!(event, Event::Begin { .. }) { "begin" } else { "end" };
+            (name, text![string("stage", stage.name().as_bytes()), file.map(|file| string("file", file))])
+        }
+        Event::Mapped { object, .. } | Event::Unloaded(object) => {
+            let name = if matches!(event, Event::Mapped { .. }) { "mapped" } else { "unloaded" };
+            let range = text![number("start", object.range().start), number("end", object.range().end)];
+            (name, text![string("file", object.path()), number("namespace", object.namespace.0.into()), range])
+        }
+        Event::Cache { outcome, mode, reason } => {
+            let outcome = string("outcome", outcome.name().as_bytes());
+            ("cache", text![outcome, string("mode", mode.as_bytes()), string("reason", reason)])
+        }
+        _ => return None,
+    };
+    let who = text![number("pid", process_id().into()), number("tid", thread_id().into())];
+    Some(text!["{\"event\":\"", name, "\"", fields, who, number("ns", clock(libc::CLOCK_MONOTONIC) as u64), "}\n"])
+}
+
+fn number(key: &str, value: u64) -> Text {
+    text![",\"", key, "\":", value]
+}
+
+fn string(key: &str, value: &[u8]) -> Text {
+    let escape = |byte: u8| match byte {
+        b'"' | b'\\' | ..0x20 => text![format_args!("\\u{byte:04x}")],
+        _ => alloc::vec![byte],
+    };
+    text![",\"", key, "\":\"", String::from_utf8_lossy(value).bytes().flat_map(escape).collect::<Text>(), "\""]
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn any_path_stays_one_string() {
+        let field = String::from_utf8(super::string("file", b"a\"\\\n\xff")).unwrap();
+        assert_eq!(field, ",\"file\":\"a\\u0022\\u005c\\u000a\u{fffd}\"");
+    }
+}
