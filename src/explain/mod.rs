@@ -25,3 +25,17 @@ pub fn annotate(errors: &mut [Error], graph: &Graph, _settings: &Settings, occas
         );
     }
 }
+
+/// `bytes` with control characters and invalid UTF-8 escaped, so that a name cannot steer a terminal or forge a line.
+pub fn printable(bytes: &[u8]) -> text::Text {
+    let mut out = text::Text::new();
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            let mut buffer = [0; 4];
+            let encoded = character.encode_utf8(&mut buffer).as_bytes();
+            if character.is_control() { out.extend(encoded.escape_ascii()) } else { out.extend(encoded) }
+        }
+        out.extend(chunk.invalid().escape_ascii());
+    }
+    out
+}

@@ -16,8 +16,11 @@ mod open;
 mod platform;
 mod process;
 mod program;
+mod survey;
 mod symbol;
 mod usage;
 mod world;
 
 pub use launch::{Start, launch};
+pub use process::hwcaps;
+pub use survey::{Bindings, Survey};

@@ -153,19 +153,29 @@ impl Process {
     }
 }
 
+/// What the processor and the tunables, each as `NAME=value`, make of a search.
+pub fn hwcaps(cpu: &Cpu, tunables: &[&'static [u8]], secure: bool) -> Hwcaps<'static> {
+    let profile = library::default_profile();
+    let tunables = Tunables::parse(profile, tunables.iter().copied(), secure);
+    let features = Features::new(cpu, profile, &tunables);
+    Hwcaps {
+        level: features.hwcaps_level(),
+        isa_levels: features.isa_levels(),
+        platform: features.platform(),
+        legacy: features.hwcap() & tunables.number("glibc.cpu.hwcap_mask").unwrap_or(u64::MAX),
+        ..Hwcaps::default()
+    }
+}
+
 /// dlopen searches long after the launch, so it gets copies of the strings.
 fn search_settings(config: &Config, stack: &InitialStack, cpu: &Cpu) -> Settings<'static> {
     let keep = |setting: Setting| setting.map(|bytes| &*bytes.to_vec().leak());
-    let profile = library::default_profile();
-    let tunables = Tunables::parse(profile, config.tunables.iter().copied(), config.secure);
-    let features = Features::new(cpu, profile, &tunables);
+    let own = hwcaps(cpu, &config.tunables, config.secure);
     let hwcaps = Hwcaps {
-        level: features.hwcaps_level(),
-        isa_levels: features.isa_levels(),
-        platform: features.platform().or(keep(stack.auxiliary_string(libc::AT_PLATFORM).map(|name| name.to_bytes()))),
-        legacy: features.hwcap() & tunables.number("glibc.cpu.hwcap_mask").unwrap_or(u64::MAX),
+        platform: own.platform.or(keep(stack.auxiliary_string(libc::AT_PLATFORM).map(|name| name.to_bytes()))),
         prepend: keep(config.hwcaps_prepend).unwrap_or_default(),
         mask: keep(config.hwcaps_mask),
+        ..own
     };
     let mut settings = Settings::new(FileSystem::OWN, hwcaps);
     settings.library_path = keep(config.library_path).unwrap_or_default();

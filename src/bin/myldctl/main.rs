@@ -1,0 +1,49 @@
+//! Everything about loading that a launch does not need. One file for each subcommand.
+
+mod inspect;
+mod manual;
+mod output;
+mod paths;
+mod tree;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// The status when a command could not do its work; 1 is for what a command finds to be wrong.
+const TROUBLE: u8 = 2;
+
+const EXAMPLES: &str = "\
+Examples:
+  myldctl tree /usr/bin/curl            what it loads, and the rule that finds each library
+  myldctl why /usr/bin/curl libz.so.1   who needs a library
+  myldctl why /usr/bin/curl malloc      who uses a symbol, and who provides it
+  myldctl check ./app --root /srv/old   whether it will load in another root";
+
+/// Explain how programs load, and manage the myld dynamic loader
+#[derive(Parser)]
+#[command(name = "myldctl", version, after_help = EXAMPLES)]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Tree(tree::Args),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
+}
+
+fn main() -> ExitCode {
+    env_logger::Builder::from_env(env_logger::Env::new().filter_or("MYLDCTL_LOG", "warn")).init();
+    let result = match CommandLine::parse().command {
+        Command::Tree(args) => tree::run(args),
+        Command::Completions(args) => manual::completions(args),
+        Command::Man(args) => manual::man(args),
+    };
+    result.unwrap_or_else(|error| {
+        output::complain(&error);
+        ExitCode::from(TROUBLE)
+    })
+}
