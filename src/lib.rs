@@ -32,6 +32,8 @@ pub mod tls;
 
 pub mod bind;
 
+pub mod cache;
+
 pub mod explain;
 
 pub mod glibc;

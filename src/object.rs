@@ -13,7 +13,8 @@ use crate::sys::shared::Once;
 use crate::text::{Text, split_path, until_nul};
 
 /// An object's place in the graph. It is used again after the object is unloaded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
 pub struct ObjectId(pub u32);
 
 impl ObjectId {
@@ -131,6 +132,11 @@ impl Object {
             path.starts_with(b"/").then(|| split_path(&path).0.to_vec())
         };
         self.origin.get_or_init(find).as_deref()
+    }
+
+    /// The origin, if anything so far has depended on it.
+    pub fn origin_if_asked(&self) -> Option<&[u8]> {
+        self.origin.get()?.as_deref()
     }
 
     /// Whether a place that relocation may write to can still be written after the load.

@@ -1,6 +1,7 @@
 //! From an object's relocations to its fixups.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 
 use super::scope::Scope;
 use super::{Class, Definition, Descriptor, Late, Request, Target, UniqueSymbols, Value, Width, Word};
@@ -10,8 +11,9 @@ use crate::elf::{Malformed, Part, Rela, Span};
 use crate::error::{Cause, Error, Result};
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId};
+use crate::text::Text;
 use crate::trace::{self, Event, Statistics};
-use crate::{arch, tls};
+use crate::{arch, text, tls};
 
 /// Takes an object's fixups as they are found: to apply, record or print them.
 pub trait Sink<'a> {
@@ -45,6 +47,8 @@ pub struct Binder<'a> {
     /// Link editors sort relocations by symbol, so remembering one lookup is enough.
     last: Option<(u32, Class, Option<Definition<'a>>)>,
     pub statistics: Statistics,
+    /// For the user to see after the program's name.
+    pub warnings: Vec<Text>,
 }
 
 impl Options {
@@ -67,7 +71,16 @@ impl<'a> Binder<'a> {
         let visible = objects.first().into_iter().flat_map(|&user| graph.visible_to(user));
         let members = visible.filter(|member| seen.insert(member.id)).collect();
         let scope = Scope::new(members, Self::expected_lookups(graph, objects, options));
-        Binder { graph, scope, tls, unique, options, last: None, statistics: Statistics::default() }
+        Binder {
+            graph,
+            scope,
+            tls,
+            unique,
+            options,
+            last: None,
+            statistics: Statistics::default(),
+            warnings: Vec::new(),
+        }
     }
 
     pub fn expected_lookups(graph: &Graph, objects: &[ObjectId], options: Options) -> usize {
@@ -134,7 +147,7 @@ impl<'a> Binder<'a> {
                 let size = found.map_or(0, |found| found.symbol.st_size).wrapping_add(addend);
                 Ok(Some(constant(size, if kind == Kind::Size { Width::Full } else { Width::Unsigned32 })))
             }
-            Kind::Copy => found.map(|found| copy(object, relocation, found)).transpose(),
+            Kind::Copy => found.map(|found| self.copy(object, relocation, found)).transpose(),
             Kind::TlsModule | Kind::TlsBlockOffset | Kind::TlsThreadOffset | Kind::TlsDescriptor => {
                 self.thread_local(kind, found, addend)
             }
@@ -174,6 +187,25 @@ impl<'a> Binder<'a> {
         }
         self.last = Some((index, class, found));
         Ok(found)
+    }
+
+    fn copy(&mut self, user: &Object, relocation: &Rela, original: Definition) -> Result<Fixup<'a>, Cause> {
+        let room = user.tables().symbol(symbol_of(relocation))?.st_size;
+        if original.symbol.st_size > room {
+            self.warnings.push(text![
+                "Symbol `",
+                original.name(),
+                "' has different size in shared object, consider re-linking"
+            ]);
+        }
+        let source = Span { start: original.symbol.st_value, size: room.min(original.symbol.st_size) };
+        if !source.is_empty() && original.object.memory(source).is_none() {
+            return Err(Malformed::Bad(Part::Symbols).into());
+        }
+        Ok(Fixup::Late(Late::Copy {
+            from: Target { object: original.object.id, offset: source.start },
+            size: source.size,
+        }))
     }
 
     fn thread_local(&mut self, kind: Kind, found: Option<Definition>, addend: u64) -> Result<Option<Fixup<'a>>, Cause> {
@@ -247,14 +279,4 @@ fn indirect<'a>(provider: &Object, resolver: u64, addend: u64, width: Width) -> 
     }
     let value = Value::Resolved(Target { object: provider.id, offset: resolver });
     Ok(Fixup::Late(Late::Store { value, addend, width }))
-}
-
-fn copy<'a>(user: &Object, relocation: &Rela, original: Definition) -> Result<Fixup<'a>, Cause> {
-    let room = user.tables().symbol(symbol_of(relocation))?.st_size;
-    let source = Span { start: original.symbol.st_value, size: room.min(original.symbol.st_size) };
-    if source.is_empty() {
-        return Ok(Fixup::Late(Late::Copy { from: Target { object: original.object.id, offset: 0 }, size: 0 }));
-    }
-    original.object.memory(source).ok_or(Malformed::Bad(Part::Symbols))?;
-    Ok(Fixup::Late(Late::Copy { from: Target { object: original.object.id, offset: source.start }, size: source.size }))
 }

@@ -76,9 +76,15 @@ pub struct LateFixup {
     pub object: ObjectId,
     pub place: u64,
     pub late: Late,
+    /// The word that an image is known to have there, or zero. Storing the same again would dirty the page.
+    pub present: u64,
 }
 
 impl LateFixup {
+    pub fn new(object: ObjectId, place: u64, late: Late) -> LateFixup {
+        LateFixup { object, place, late, present: 0 }
+    }
+
     /// Within an object, its own resolvers go last: they may use all else, other objects' IFUNCs included.
     pub fn rank(&self) -> u8 {
         match self.late {
@@ -111,7 +117,7 @@ impl<'a> Sink<'a> for Apply<'_, '_> {
     fn late(&mut self, place: u64, late: Late) -> Result<(), Malformed> {
         if late.size() > 0 {
             self.writer.check(place, late.size())?;
-            self.late.push(LateFixup { object: self.object.id, place, late });
+            self.late.push(LateFixup::new(self.object.id, place, late));
         }
         Ok(())
     }

@@ -32,7 +32,7 @@ pub fn protection(segment: &Segment) -> Protection {
 }
 
 pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -> Result<Mapping, MapError> {
-    let plan = Plan { file, layout: &layout, purpose };
+    let plan = Plan { file, layout: &layout, purpose, prepared: None };
     let span = layout.pages();
     let (align, phase) = plan.alignment();
     let pages = if layout.has_fixed_address() && purpose == Purpose::Run {
@@ -52,6 +52,39 @@ pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -
     Ok(unsafe { Mapping::new(pages, layout, purpose) })
 }
 
+/// An object's data pages in a launch image, fixed up for one bias.
+#[derive(Clone, Copy)]
+pub struct Prepared<'a> {
+    pub file: &'a File,
+    /// Where [`Mapping::data_pages`] were stored, one after the other.
+    pub offset: u64,
+    pub bias: u64,
+    /// Nothing is expected to write to RELRO, so it can be read-only from the start.
+    pub relro_is_final: bool,
+}
+
+/// Maps code from the object's own file and data from the image. Fails if any of the addresses is taken.
+pub fn map_prepared(file: &File, layout: Layout, prepared: Prepared) -> Result<Mapping, MapError> {
+    let start = layout.pages().start.wrapping_add(prepared.bias);
+    let data = layout.segments.iter().filter(|segment| segment.is_writable()).map(stored_pages);
+    let end_in_image = data.fold(prepared.offset, |offset, pages| offset.saturating_add(pages.end - pages.start));
+    if end_in_image > prepared.file.status.stamp.size || start.checked_add(layout.pages().size).is_none() {
+        return Err(MapError::Segment(Errno::INVAL));
+    }
+    let plan = Plan { file, layout: &layout, purpose: Purpose::Run, prepared: Some(prepared) };
+    let pages = plan.fill(Pages::starting_at(start), start)?;
+    // SAFETY: as in `map`. `assume_prepared` accounts for a RELRO that is read-only.
+    let mapping = unsafe { Mapping::new(pages, layout, Purpose::Run) };
+    mapping.assume_prepared(prepared.relro_is_final);
+    Ok(mapping)
+}
+
+/// The pages of a segment that come from its file.
+pub fn stored_pages(segment: &Segment) -> Range<u64> {
+    let start = page_start(segment.memory.start);
+    start..if segment.file_size == 0 { start } else { page_end(segment.stored().end()) }
+}
+
 fn reserve(size: u64, align: u64, phase: u64) -> Result<Pages, Errno> {
     let mut pages = Pages::anywhere(size + align - PAGE, Fill::NOTHING)?;
     let start = pages.range().start + phase.wrapping_sub(pages.range().start) % align;
@@ -63,6 +96,7 @@ struct Plan<'a> {
     file: &'a File,
     layout: &'a Layout,
     purpose: Purpose,
+    prepared: Option<Prepared<'a>>,
 }
 
 /// Pages being filled from low to high, whether or not they were reserved first.
@@ -116,11 +150,14 @@ impl Plan<'_> {
     fn fill(&self, pages: Pages, start: u64) -> Result<Pages, MapError> {
         let first = self.layout.pages().start;
         let mut filling = Filling { pages, bias: start.wrapping_sub(first), done: first };
+        let mut prepared = self.prepared;
         for segment in &self.layout.segments {
             // A hole stays reserved, or another mapping would seem to belong to this object.
             filling.until(page_start(segment.memory.start), Fill::NOTHING).map_err(MapError::Segment)?;
             let protection = if self.purpose == Purpose::Run { protection(segment) } else { Protection::READ };
-            if segment.file_size > 0 {
+            if let Some(prepared) = prepared.as_mut().filter(|_| segment.is_writable()) {
+                self.map_from_image(&mut filling, segment, prepared).map_err(MapError::Segment)?;
+            } else if segment.file_size > 0 {
                 self.map_stored(&mut filling, segment, protection).map_err(MapError::Segment)?;
                 self.clear_tail(&mut filling, segment, protection).map_err(MapError::Protection)?;
             }
@@ -130,8 +167,21 @@ impl Plan<'_> {
         Ok(filling.pages)
     }
 
+    fn map_from_image(&self, filling: &mut Filling, segment: &Segment, image: &mut Prepared) -> Result<(), Errno> {
+        let (stored, relro) = (stored_pages(segment), self.layout.relro_pages());
+        let [relro_start, relro_end] = [relro.start, relro.end()].map(|at| at.clamp(stored.start, stored.end));
+        let parts =
+            [(relro_start, protection(segment)), (relro_end, Protection::READ), (stored.end, protection(segment))];
+        for (end, protection) in parts.into_iter().skip(if image.relro_is_final { 0 } else { 2 }) {
+            let offset = image.offset + filling.done.saturating_sub(stored.start);
+            filling.until(end, Fill::new(Source::File(image.file, offset), protection))?;
+        }
+        image.offset += stored.end - stored.start;
+        Ok(())
+    }
+
     fn map_stored(&self, filling: &mut Filling, segment: &Segment, protection: Protection) -> Result<(), Errno> {
-        let stored = page_start(segment.memory.start)..page_end(segment.stored().end());
+        let stored = stored_pages(segment);
         let offset_of = |address: u64| page_start(segment.offset) + (address - stored.start);
         let from_file = |address: u64| Fill::new(Source::File(self.file, offset_of(address)), protection);
         let dense = self.densely_relocated(&stored).filter(|_| protection.contains(Protection::WRITE));

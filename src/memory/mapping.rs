@@ -4,14 +4,16 @@ use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use goblin::elf64::program_header::{PT_LOAD, PT_PHDR};
+use goblin::elf64::program_header::{PT_LOAD, PT_NOTE, PT_PHDR};
 
 use super::Purpose;
+use super::map::stored_pages;
 use crate::elf::dynamic::Dynamic;
 use crate::elf::layout::{Header, Layout};
-use crate::elf::{Contents, Malformed, Part, ProgramHeader, Span, Tables};
+use crate::elf::notes::gnu_note;
+use crate::elf::{Contents, Malformed, Part, ProgramHeader, Span, Tables, records};
 use crate::sys::Errno;
-use crate::sys::pages::{Pages, Protection, page_end, page_start};
+use crate::sys::pages::{Pages, Protection, READ_WRITE, page_end, page_start};
 
 pub struct Mapping {
     pub(super) pages: Pages,
@@ -19,6 +21,7 @@ pub struct Mapping {
     bias: u64,
     purpose: Purpose,
     relro_protected: AtomicBool,
+    pub(super) dynamic_is_rebased: AtomicBool,
 }
 
 impl Mapping {
@@ -27,7 +30,12 @@ impl Mapping {
     /// all its permissions.
     pub(super) unsafe fn new(pages: Pages, layout: Layout, purpose: Purpose) -> Mapping {
         let bias = pages.range().start.wrapping_sub(layout.pages().start);
-        Mapping { pages, layout, bias, purpose, relro_protected: AtomicBool::new(false) }
+        Mapping { pages, layout, bias, purpose, relro_protected: false.into(), dynamic_is_rebased: false.into() }
+    }
+
+    pub(super) fn assume_prepared(&self, relro_is_protected: bool) {
+        self.relro_protected.store(relro_is_protected, Relaxed);
+        self.dynamic_is_rebased.store(true, Relaxed);
     }
 
     /// Takes over the loader or the vDSO.
@@ -135,6 +143,35 @@ impl Mapping {
         unsafe { self.pages.protect(self.pages_of(relro), Protection::READ) }
     }
 
+    /// Makes RELRO writable again if `place` is in it: a resolver has answered otherwise than an image expected.
+    pub fn reopen_relro(&self, place: u64) -> Result<(), Errno> {
+        let relro = self.protected();
+        if relro.contains(place) {
+            // SAFETY: this only adds a permission.
+            unsafe { self.pages.protect(self.pages_of(relro), READ_WRITE) }?;
+            self.relro_protected.store(false, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// The whole pages that each writable segment has from its file, with the link-time address of the first.
+    pub fn data_pages(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.layout.segments.iter().filter(|segment| segment.is_writable()).map(stored_pages).map(|pages| {
+            let (start, size) = (self.address(pages.start) as *const u8, (pages.end - pages.start) as usize);
+            // SAFETY: a writable segment is readable, it is mapped in whole pages, and no other shares them.
+            (pages.start, unsafe { core::slice::from_raw_parts(start, size) })
+        })
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        const NT_GNU_BUILD_ID: u32 = 3;
+        let headers: &[ProgramHeader] = records(self.bytes(self.layout.outline.headers)?)?;
+        headers.iter().filter(|header| header.p_type == PT_NOTE).find_map(|header| {
+            let notes = self.bytes(Span { start: header.p_vaddr, size: header.p_filesz })?;
+            gnu_note(notes, if header.p_align == 8 { 8 } else { 4 }, NT_GNU_BUILD_ID)
+        })
+    }
+
     /// Makes the mappings of code and RELRO unchangeable, where the kernel can.
     pub fn seal(&self) {
         let code = self.layout.segments.iter().filter(|segment| !segment.is_writable()).map(|segment| segment.memory);
@@ -177,10 +214,9 @@ impl Mapped {
 
     /// A second view of an object that the kernel mapped.
     pub fn share(&self) -> Option<Mapped> {
-        let Mapping { pages, layout, bias, purpose, .. } = &self.mapping;
-        let relro_protected = AtomicBool::new(true);
-        let mapping =
-            Mapping { pages: pages.share()?, layout: layout.clone(), bias: *bias, purpose: *purpose, relro_protected };
+        // SAFETY: the same pages and layout, which are permanent.
+        let mapping = unsafe { Mapping::new(self.pages.share()?, self.layout.clone(), self.purpose) };
+        mapping.assume_prepared(true);
         Some(Mapped { mapping, ..*self })
     }
 

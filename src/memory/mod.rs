@@ -7,7 +7,7 @@ mod placement;
 mod writer;
 
 pub use calls::{Arguments, call_resolver};
-pub use map::{MapError, Purpose, map};
+pub use map::{MapError, Prepared, Purpose, map, map_prepared};
 pub use mapping::{Mapped, Mapping};
 pub use placement::Placer;
 pub use writer::Writer;

@@ -1,7 +1,9 @@
 //! Writing into a mapped object, inside its writable segments and nowhere else.
 
+use crate::arch::PAGE;
+use core::cell::Cell;
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Release;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::map::protection;
 use super::{Mapped, Mapping, Purpose};
@@ -43,7 +45,7 @@ impl Mapped {
     pub fn rebase_dynamic_section(&self) {
         const TAGS: [u64; 9] =
             [DT_HASH, DT_PLTGOT, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELR, DT_JMPREL, DT_VERSYM, DT_GNU_HASH];
-        if self.bias() != 0 {
+        if !self.dynamic_is_rebased.swap(true, Relaxed) && self.bias() != 0 {
             for tag in TAGS {
                 self.update_dynamic_entry(tag, |value| if value == 0 { 0 } else { self.address(value) });
             }
@@ -100,6 +102,20 @@ impl Writer<'_> {
         // SAFETY: `pointer` checked that these bytes are writable.
         unsafe { word.write_unaligned(update(word.read_unaligned())) };
         Ok(())
+    }
+
+    /// The word that is about to be written.
+    #[inline]
+    pub fn read(&mut self, place: u64) -> Result<u64, Malformed> {
+        // SAFETY: `pointer` checked that these bytes are writable, and so readable.
+        self.pointer(place, 8).map(|word| unsafe { word.cast::<u64>().read_unaligned() })
+    }
+
+    /// All the words of the page that holds `place`.
+    #[inline]
+    pub fn page(&mut self, place: u64) -> Result<&[Cell<u64>; PAGE as usize / 8], Malformed> {
+        // SAFETY: permissions go by whole pages, and segments share none.
+        self.pointer(place, 1).map(|byte| unsafe { &*byte.sub((place % PAGE) as usize).cast() })
     }
 
     /// Leaves the page clean if it holds these bytes already.

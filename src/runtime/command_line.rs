@@ -5,6 +5,7 @@ use core::ffi::CStr;
 use super::config::{Config, Mode};
 use crate::text;
 use crate::text::Text;
+use crate::trace::Topics;
 
 #[derive(Default)]
 pub struct CommandLine {
@@ -29,6 +30,7 @@ impl CommandLine {
                 b"--list-tunables" => config.select(Mode::ListTunables),
                 b"--list-diagnostics" => config.select(Mode::ListDiagnostics),
                 b"--version" => line.wants_version = true,
+                b"--warm" => (config.warm, config.debug) = (true, config.debug | Topics::CACHE),
                 b"--inhibit-cache" => config.inhibit_cache = true,
                 b"--library-path" => config.library_path = Some(value()?.to_bytes()),
                 b"--inhibit-rpath" => config.inhibit_rpath = Some(value()?.to_bytes()),

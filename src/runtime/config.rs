@@ -54,6 +54,8 @@ pub struct Config {
     pub libc_profile: Setting,
     pub trace_file: Setting,
     pub plt: Setting,
+    /// `--warm`: stop once the launch is in the cache.
+    pub warm: bool,
     pub cache: Setting,
     pub cache_folder: Setting,
     pub xdg_cache_home: Setting,

@@ -8,13 +8,15 @@ use crate::elf::{Malformed, Part, Span};
 use crate::error::{Cause, Error, Result};
 use crate::glibc::rendezvous::RDebug;
 use crate::graph::Graph;
-use crate::object::Object;
+use crate::memory::MapError;
+use crate::object::{Object, Role};
 use crate::sys::record::Record;
 
-pub fn apply(graph: &Graph, &LateFixup { object, place, late }: &LateFixup) -> Result<()> {
+pub fn apply(graph: &Graph, &LateFixup { object, place, late, present }: &LateFixup) -> Result<()> {
     let object = graph.object(object);
     let bad = || Error::of(object, Malformed::Bad(Part::Relocations));
     let write = |bytes: &[u8]| {
+        object.reopen_relro(place).map_err(|errno| Error::of(object, MapError::Protection(errno)))?;
         object.relocating(|writer| writer.write_bytes(place, bytes).map_err(|fault| Error::of(object, fault)))
     };
     match late {
@@ -36,6 +38,7 @@ pub fn apply(graph: &Graph, &LateFixup { object, place, late }: &LateFixup) -> R
             .wrapping_add(addend);
             let overflow = |_| Error::of(object, Cause::Overflow);
             match width {
+                Width::Full if value == present && present != 0 => Ok(()),
                 Width::Full => write(&value.to_ne_bytes()),
                 Width::Unsigned32 => write(&u32::try_from(value).map_err(overflow)?.to_ne_bytes()),
                 Width::Relative32 => write(
@@ -58,11 +61,7 @@ fn descriptor_function(kind: Descriptor) -> u64 {
 fn note_debugger_copy(object: &Object, place: u64, original: &[u8]) {
     let rendezvous = &process().rendezvous;
     let is_whole_copy = original.as_ptr() as u64 == rendezvous.address() && original.len() >= RDebug::PUBLIC_SIZE;
-    if is_whole_copy
-        && place.is_multiple_of(8)
-        && object.stays_writable(place)
-        && object.role == crate::object::Role::Program
-    {
+    if is_whole_copy && place.is_multiple_of(8) && object.stays_writable(place) && object.role == Role::Program {
         // SAFETY: these bytes of the program were just written, stay writable, and the program is never unloaded.
         rendezvous.keep_copy(unsafe { Record::at(object.address(place), RDebug::PUBLIC_SIZE) });
     }

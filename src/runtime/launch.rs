@@ -1,29 +1,25 @@
-//! From the kernel's hand-over to the program's entry point.
+//! From the kernel's hand-over to a mapped program: what is asked for, and which file it is.
 
-use alloc::boxed::Box;
-use alloc::sync::Arc;
-use alloc::vec::Vec;
 use core::ffi::CStr;
 
+use super::cached::Cache;
 use super::command_line::CommandLine;
-use super::commit::{commit, protect};
 use super::config::{Config, Mode};
-use super::link::Load;
-use super::process::Process;
-use super::world::{self, World};
-use super::{init, listing, program, usage};
+use super::process::{Process, read_profile};
+use super::{init, listing, program, startup, usage};
 use crate::arch::{self, cpu::Cpu};
 use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error, Result};
 use crate::glibc::variables::Exports;
-use crate::graph::{Finder, Graph, Unwatched};
+use crate::graph::Graph;
 use crate::memory::{Mapping, Placer, Purpose};
-use crate::object::{Object, ObjectId};
-use crate::search::Search;
+use crate::object::Object;
+use crate::search::Candidate;
+use crate::sys::file::File;
 use crate::sys::process::{execute, exit, print, print_error};
 use crate::sys::stack::InitialStack;
 use crate::text;
-use crate::trace::{self, Event, Stage, Statistics, Topics};
+use crate::trace::{self, Event, Stage, Topics};
 
 /// glibc's status for a listing that is asked of a program in secure mode.
 const REFUSED_IN_SECURE_MODE: i32 = 5;
@@ -44,7 +40,12 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     let is_explicit = stack.auxiliary(libc::AT_ENTRY) == Some(own.address(own.layout().outline.entry));
     let line = if is_explicit { read_command_line(own_name, &mut stack, &mut config) } else { CommandLine::default() };
     begin(&config, &stack);
-    let process = Process::establish(config, &stack, exports, own.bias(), Cpu::read());
+    let profile_text = read_profile(&config);
+    let mut cache = Cache::new(&config, &stack, line.program, &own, profile_text);
+    let entry = cache.as_ref().and_then(Cache::read_entry);
+    let replay = cache.as_ref().zip(entry.as_ref()).and_then(|(cache, entry)| cache.replay(entry));
+    let cpu = replay.as_ref().map_or_else(Cpu::read, |replay| replay.facts().cpu);
+    let process = Process::establish(config, &stack, exports, own.bias(), cpu, profile_text);
     match process.config.mode {
         Mode::Help => succeed(&usage::help(own_name, process)),
         Mode::ListTunables => succeed(&usage::tunables(process)),
@@ -53,7 +54,14 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     }
 
     let mut placer = process.placers.next();
-    let graph = first_objects(process, &stack, own, own_name, line.program, &mut placer);
+    let mut hit = cache.as_ref().zip(replay).and_then(|(cache, replay)| cache.map(replay, &stack, &mut placer));
+    let file = cache.as_mut().filter(|_| hit.is_none()).and_then(Cache::give_up);
+    let origin = match (line.program, hit.as_mut().and_then(|hit| hit.mapped.program.take())) {
+        (None, _) => Origin::Kernel,
+        (_, Some(program)) => Origin::Cache(program),
+        (Some(path), None) => Origin::Path(path, file),
+    };
+    let graph = first_objects(process, &stack, own, own_name, origin, &mut placer);
     let graph = graph.unwrap_or_else(|error| match process.config.mode {
         Mode::Verify => exit(1),
         _ => process.fail(alloc::vec![*error], &Graph::default()),
@@ -65,8 +73,9 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     if let Some(path) = line.program {
         become_program(process, &mut stack, path, &graph);
     }
-    let entry = run(process, graph, placer, began);
-    Start { entry, finalizer: Some(init::finalize_all) }
+    let linked = startup::link(process, graph, placer, cache, hit);
+    drop(entry);
+    Start { entry: startup::run(process, linked, began), finalizer: Some(init::finalize_all) }
 }
 
 fn succeed(output: &[u8]) -> ! {
@@ -108,29 +117,43 @@ fn begin(config: &Config, stack: &InitialStack) {
     trace::emit(Event::Begin { stage: Stage::Launch, file: stack.arguments().next().map(CStr::to_bytes) });
 }
 
+/// Where the program comes from.
+enum Origin {
+    Kernel,
+    Cache(Object),
+    /// The cache may have opened the file already.
+    Path(&'static CStr, Option<File>),
+}
+
 fn first_objects(
     process: &Process,
     stack: &InitialStack,
     own: Mapping,
     own_name: &[u8],
-    path: Option<&CStr>,
+    origin: Origin,
     placer: &mut Placer,
 ) -> Result<Graph> {
-    let (program, loader) = match path {
-        None => {
+    let (program, loader) = match origin {
+        Origin::Kernel => {
             let program = program::from_kernel(stack, &process.name)?;
             program.check().map_err(|fault| Error::of(&program, fault))?;
             let loader = program::loader(own, program.interpreter().unwrap_or(arch::LOADER_PATH))?;
             (program, loader)
         }
-        Some(path) => {
+        Origin::Cache(program) => (program, program::loader(own, own_name)?),
+        Origin::Path(path, file) => {
             let loader = program::loader(own, own_name)?;
+            let candidate = match file {
+                Some(file) => Candidate::given(path.to_bytes(), Ok(file))?,
+                None => program::find(process, path, &loader)?,
+            };
             let purpose = if process.config.mode == Mode::Run { Purpose::Run } else { Purpose::Inspect };
-            let program = program::map(program::find(process, path, &loader)?, purpose, placer)?;
-            trace::emit(Event::Mapped { name: path.to_bytes(), object: &program });
-            (program, loader)
+            (program::map(candidate, purpose, placer)?, loader)
         }
     };
+    if program.source.stamp.is_some() {
+        trace::emit(Event::Mapped { name: program.path(), object: &program });
+    }
     let mut graph = program::first_graph(program, loader, stack);
     program::add_first_names(&mut graph);
     Ok(graph)
@@ -157,60 +180,4 @@ fn become_program(process: &Process, stack: &mut InitialStack, path: &'static CS
     stack.set_auxiliary(libc::AT_PHNUM, outline.header_count.into());
     stack.set_auxiliary(libc::AT_ENTRY, program.address(outline.entry));
     stack.set_executable_name(path);
-}
-
-/// Loads all that the program needs, runs the libraries' constructors, and returns the entry point.
-fn run(process: &Process, graph: Graph, placer: Placer, began: u64) -> u64 {
-    let lock = world::lock();
-    let mut world = World::default();
-    world.graph = graph;
-    // The program's block must be the nearest to the thread pointer, where its code expects it.
-    world.tls.add(ObjectId::PROGRAM, world.graph.program().layout().outline.tls);
-    World::default().publish(&lock);
-
-    let (load, mut statistics) =
-        link(process, &mut world, placer).unwrap_or_else(|errors| process.fail(errors, &world.graph));
-    let first = load.first_to_initialize(&world.graph);
-    let [program, loader]: [Arc<Object>; 2] =
-        [ObjectId::PROGRAM, program::LOADER].map(|id| world.graph[id].object.clone());
-    let committed =
-        trace::stage(Stage::Commit, None, || commit(&lock, world, &load).and_then(|()| protect(&loader, true)));
-    committed.unwrap_or_else(|error| process.fail(alloc::vec![*error], &world::current().graph));
-    drop(lock);
-    statistics.total_cycles = arch::cycles().wrapping_sub(began);
-    trace::emit(Event::Statistics(&statistics));
-
-    let world = world::current();
-    let (first, order) = (first.map(|id| Arc::clone(world.resident(id))), init::order(&world, ObjectId::PROGRAM));
-    drop(world);
-    first.inspect(|first| init::initialize(first, process.arguments));
-    if !program.dynamic().preinit_array.is_empty() {
-        trace::emit(Event::CallingPreinit(&program));
-        program.run_preinitializers(process.arguments);
-    }
-    order.iter().for_each(|resident| init::initialize(resident, process.arguments));
-    trace::emit(Event::TransferringControl(&program));
-    trace::emit(Event::End { stage: Stage::Launch, file: Some(program.path()) });
-    program.address(program.layout().outline.entry)
-}
-
-fn link(process: &Process, world: &mut World, placer: Placer) -> Result<(Load, Statistics), Vec<Error>> {
-    let one = |error: Box<Error>| alloc::vec![*error];
-    let (began, watcher) = (arch::cycles(), &mut Unwatched);
-    let mut finder = Finder::new(&mut world.graph, Search::new(&process.settings), placer, watcher, Purpose::Run);
-    finder.add_preloads(process.config.preload).iter().for_each(|complaint| print_error(complaint));
-    trace::stage(Stage::Find, None, || finder.complete(Some(ObjectId::PROGRAM)))?;
-    let added = [&[ObjectId::PROGRAM], finder.added.as_slice()].concat();
-    drop(finder);
-    world.graph.make_root(ObjectId::PROGRAM, false);
-    let found = arch::cycles();
-
-    let mut load = Load::new(world, ObjectId::PROGRAM, &added, process.bind_options(true));
-    load.identify_libc(process, &world.graph).map_err(one)?;
-    let checked = load.check(process, &world.graph);
-    load.warnings.iter().for_each(|warning| print_error(&text![process.name, ": ", warning, "\n"]));
-    checked?;
-    let statistics = load.bind(world).map_err(one)?;
-    let (loading_cycles, relocation_cycles) = (found.wrapping_sub(began), arch::cycles().wrapping_sub(found));
-    Ok((load, Statistics { loading_cycles, relocation_cycles, ..statistics }))
 }

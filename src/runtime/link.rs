@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::process::Process;
 use super::world::World;
 use crate::bind::{Apply, Binder, LateFixup, Options};
+use crate::cache::Collector;
 use crate::elf::dynamic::DF_1_INITFIRST;
 use crate::error::{Cause, Error, Result};
 use crate::glibc::library::{self, Functions};
@@ -102,7 +103,7 @@ impl Load {
     }
 
     /// Applies every word fixup, and keeps the late ones.
-    pub fn bind(&mut self, world: &mut World) -> Result<Statistics> {
+    pub fn bind(&mut self, world: &mut World, mut collector: Option<&mut Collector>) -> Result<Statistics> {
         let graph = &world.graph;
         let mut binder = Binder::new(graph, &self.objects, &mut world.tls, &mut world.unique, self.options);
         for object in self.objects.iter().map(|&id| graph.object(id)) {
@@ -111,14 +112,19 @@ impl Load {
             let providers = trace::stage(Stage::Bind, Some(object.path()), || {
                 object.relocating(|writer| {
                     let mut sink = Apply { object, writer, late: &mut self.late, providers: Vec::new() };
-                    binder.bind(object, &mut sink).map(|()| sink.providers)
+                    match collector.as_deref_mut() {
+                        None => binder.bind(object, &mut sink).map(|()| sink.providers),
+                        Some(collector) => binder.bind(object, &mut collector.begin(sink)).map(|()| Vec::new()),
+                    }
                 })
             })?;
+            collector.as_deref_mut().map(|collector| collector.end(object, graph));
             self.late[first_late..].sort_by_key(LateFixup::rank);
             let unloadable =
                 providers.into_iter().filter(|&provider| provider != object.id && !graph[provider].is_permanent());
             self.bindings.extend(unloadable.map(|provider| (object.id, provider)));
         }
+        self.warnings.append(&mut binder.warnings);
         LOOKUPS.fetch_add(binder.statistics.lookups, Relaxed);
         REUSED_LOOKUPS.fetch_add(binder.statistics.reused_lookups, Relaxed);
         Ok(binder.statistics)

@@ -1,6 +1,7 @@
 //! The live process: the launch, dlopen and dlclose, constructors and destructors, and the entry points from C.
 
 pub mod abi;
+mod cached;
 mod close;
 mod command_line;
 mod commit;
@@ -16,6 +17,7 @@ mod open;
 mod platform;
 mod process;
 mod program;
+mod startup;
 mod survey;
 mod symbol;
 mod usage;

@@ -199,7 +199,7 @@ fn link(world: &mut World, opening: &Opening, root: ObjectId, added: &[ObjectId]
     let mut load = Load::new(world, root, added, process.bind_options(opening.flags.contains(Flags::LAZY)));
     load.identify_libc(process, &world.graph).map_err(one)?;
     load.check(process, &world.graph)?;
-    load.bind(world).map_err(one)?;
+    load.bind(world, None).map_err(one)?;
     Ok((load, known_members))
 }
 

@@ -72,6 +72,10 @@ impl Placers {
         }
     }
 
+    pub fn are_random(&self) -> bool {
+        self.secret != [0; 16]
+    }
+
     pub fn next(&self) -> Placer {
         Placer::below(self.landmark, &self.secret, self.made.fetch_add(1, Relaxed))
     }
@@ -85,6 +89,7 @@ impl Process {
         exports: Exports,
         loader_base: u64,
         cpu: Cpu,
+        profile_text: Option<&'static [u8]>,
     ) -> &'static Process {
         exports.fixed.stack_end.store(stack.address(), Relaxed);
         exports.fixed.argv.store(stack.arguments_address(), Relaxed);
@@ -101,7 +106,7 @@ impl Process {
         PROCESS.get_or_init(|| Process {
             name: stack.arguments().next().map_or(&b"<program name unknown>"[..], |name| name.to_bytes()).to_vec(),
             settings: search_settings(&config, stack, &cpu),
-            extra_profile: config.libc_profile.map(read_profile),
+            extra_profile: profile_text.map(|text| parse_profile(&config, text)),
             arguments: Arguments { count, values, environment: stack.environment_address() },
             rendezvous: Rendezvous::new(exports, loader_base),
             placers: Placers::new(stack, loader_base),
@@ -186,18 +191,23 @@ fn search_settings(config: &Config, stack: &InitialStack, cpu: &Cpu) -> Settings
     settings
 }
 
-#[cold]
-fn read_profile(path: &[u8]) -> &'static Profile {
+/// The contents of the file that MYLD_PROFILE names.
+pub fn read_profile(config: &Config) -> Option<&'static [u8]> {
     const LARGEST: u64 = 1 << 20;
-    let contents = FileSystem::OWN.open(path).and_then(|file| {
+    let contents = FileSystem::OWN.open(config.libc_profile?).and_then(|file| {
         let mut contents = alloc::vec![0; file.status.stamp.size.min(LARGEST) as usize];
         file.read_at(&mut contents, 0).map(|_| contents)
     });
-    let profile = contents
-        .map_err(|errno| text![errno])
-        .and_then(|contents| Profile::parse(contents.leak()).map_err(|error| text![format_args!("{error}")]));
-    alloc::boxed::Box::leak(profile.map(alloc::boxed::Box::new).unwrap_or_else(|problem| {
-        print_error(&text!["myld: MYLD_PROFILE: ", path, ": ", problem, "\n"]);
-        exit(crate::sys::process::FAILURE)
-    }))
+    Some(contents.unwrap_or_else(|errno| refuse_profile(config, &text![errno])).leak())
+}
+
+#[cold]
+fn parse_profile(config: &Config, text: &'static [u8]) -> &'static Profile {
+    let profile = Profile::parse(text).unwrap_or_else(|error| refuse_profile(config, &text![format_args!("{error}")]));
+    alloc::boxed::Box::leak(profile.into())
+}
+
+fn refuse_profile(config: &Config, problem: &[u8]) -> ! {
+    print_error(&text!["myld: MYLD_PROFILE: ", config.libc_profile, ": ", problem, "\n"]);
+    exit(crate::sys::process::FAILURE)
 }

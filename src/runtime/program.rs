@@ -60,6 +60,11 @@ pub fn is_static(program: &Object) -> bool {
     program.layout().outline.interpreter.is_empty() && program.dynamic().position(DT_NEEDED).is_none()
 }
 
+/// The id that follows those of the first graph.
+pub fn first_library(stack: &InitialStack) -> ObjectId {
+    ObjectId(VDSO.0 + u32::from(stack.auxiliary(libc::AT_SYSINFO_EHDR).is_some_and(|address| address != 0)))
+}
+
 /// The graph that a launch begins with.
 pub fn first_graph(program: Object, loader: Object, stack: &InitialStack) -> Graph {
     let mut graph = Graph::default();

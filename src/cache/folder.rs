@@ -1,0 +1,238 @@
+//! The cache folder. Whoever can write to it can run code as its user, so it must be that user's alone.
+
+use alloc::vec::Vec;
+use core::mem::MaybeUninit;
+
+use rustix::fd::OwnedFd;
+use rustix::fs::{self, AtFlags, FileType, Mode as Permissions, OFlags, RawDir};
+
+use super::{Mode, Unusable};
+use crate::sys::Errno;
+use crate::sys::file::{File, READ, Status};
+use crate::sys::process::process_id;
+use crate::text;
+use crate::text::{Text, join_path, split_path};
+
+/// The most that the folder's files may add up to.
+pub const LIMIT: u64 = 512 << 20;
+/// Eviction goes down to this, so that a large folder need not be measured after every recording.
+const AFTER_EVICTION: u64 = LIMIT / 4 * 3;
+/// A folder too large to measure each time is measured about once for this many bytes written.
+const BYTES_BETWEEN_MEASURES: u64 = 4 << 20;
+const BLOCK: u64 = 4096;
+/// An unfinished file this old was left by a process that was killed.
+const ABANDONED_AFTER: i64 = 60_000_000_000;
+const UNFINISHED: &str = ".tmp";
+
+pub struct Folder {
+    descriptor: OwnedFd,
+    user: u32,
+}
+
+/// A file in the folder whose name has our pattern.
+pub struct Listed {
+    pub name: Text,
+    pub status: Status,
+    /// `None` for a file that is still being written, or never was finished.
+    pub mode: Option<Mode>,
+}
+
+impl Folder {
+    /// From MYLD_CACHE_DIR, XDG_CACHE_HOME and HOME. Also returns how many last components may be created.
+    pub fn locate([own, xdg, home]: [Option<&[u8]>; 3]) -> Option<(Text, usize)> {
+        let absolute = |path: Option<&[u8]>| path.filter(|path| path.starts_with(b"/")).map(<[u8]>::to_vec);
+        let (mut path, creatable) = (absolute(own).map(|own| (own, 1)))
+            .or_else(|| Some((join_path(&absolute(xdg)?, b"myld"), 1 + usize::from(!is_same_path(xdg, home)))))
+            .or_else(|| Some((join_path(&absolute(home)?, b".cache/myld"), 2)))?;
+        // With these at the end, the kernel would follow a symlink despite O_NOFOLLOW.
+        while path.len() > 1 && (path.ends_with(b"/") || path.ends_with(b"/.")) {
+            path.pop();
+        }
+        let is_home = is_same_path(Some(&path), home);
+        Some((path, if is_home { 0 } else { creatable }))
+    }
+
+    /// Nothing in it may be used before `check_trust`, which costs two calls that a miss can do without.
+    pub fn open(path: &[u8], user: u32) -> Result<Folder, Unusable> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        match fs::open(path, flags, Permissions::empty()) {
+            Ok(descriptor) => Ok(Folder { descriptor, user }),
+            Err(Errno::NOENT) => Err(Unusable::Absent),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    /// Creates no folder inside one that is another user's, as HOME is under `sudo -E`.
+    pub fn create(path: &[u8], creatable: usize, user: u32) -> Result<Folder, Unusable> {
+        if creatable > 0 && Folder::open(path, user).err() == Some(Unusable::Absent) {
+            let parent = split_path(path).0;
+            if creatable > 1 && fs::stat(parent).err() == Some(Errno::NOENT) {
+                Folder::create(parent, creatable - 1, user)?;
+            }
+            if ![user, 0].contains(&fs::stat(parent)?.st_uid) {
+                return Err(Unusable::Untrusted);
+            }
+            // Another launch may just have made it.
+            let _ = fs::mkdir(path, Permissions::RWXU);
+        }
+        let folder = Folder::open(path, user)?;
+        folder.check_trust().map(|()| folder)
+    }
+
+    pub fn check_trust(&self) -> Result<(), Unusable> {
+        let parent = fs::statat(&self.descriptor, c"..", AtFlags::empty())?;
+        let is_trusted =
+            self.is_private(&fs::fstat(&self.descriptor)?.into()) && [self.user, 0].contains(&parent.st_uid);
+        if is_trusted { Ok(()) } else { Err(Unusable::Untrusted) }
+    }
+
+    fn is_private(&self, status: &Status) -> bool {
+        status.owner == self.user && !status.permissions.intersects(Permissions::WGRP | Permissions::WOTH)
+    }
+
+    pub fn open_file(&self, name: &[u8]) -> Result<File, Unusable> {
+        let file = match fs::openat(&self.descriptor, name, READ | OFlags::NOFOLLOW, Permissions::empty()) {
+            Err(Errno::NOENT) => return Err(Unusable::Absent),
+            descriptor => File::new(descriptor?)?,
+        };
+        self.check_trust()?;
+        if self.is_private(&file.status) && file.status.kind == FileType::RegularFile {
+            Ok(file)
+        } else {
+            Err(Unusable::Untrusted)
+        }
+    }
+
+    pub fn file_system(&self) -> Result<u32, Errno> {
+        Ok(fs::fstatfs(&self.descriptor)?.f_type as u32)
+    }
+
+    /// Makes a file that nobody looks for until it is finished.
+    pub fn begin_file(self, name: Text) -> Result<Unfinished, Errno> {
+        let temporary = text![name, UNFINISHED, u64::from(process_id())];
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let descriptor =
+            fs::openat(&self.descriptor, temporary.as_slice(), flags, Permissions::RUSR | Permissions::WUSR)?;
+        Ok(Unfinished { folder: self, descriptor, temporary: Some(temporary), name })
+    }
+
+    pub fn list(&self) -> Result<Vec<Listed>, Errno> {
+        let readable = fs::openat(&self.descriptor, c".", READ | OFlags::DIRECTORY, Permissions::empty())?;
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let (mut names, mut listed) = (RawDir::new(readable, &mut buffer), Vec::new());
+        while let Some(entry) = names.next() {
+            let entry = entry?;
+            let name = entry.file_name().to_bytes();
+            if let Some(mode) = classify(name)
+                && let Ok(stat) = fs::statat(&self.descriptor, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)
+            {
+                listed.push(Listed { name: name.to_vec(), status: stat.into(), mode });
+            }
+        }
+        Ok(listed)
+    }
+
+    /// A process that has the file mapped keeps it.
+    pub fn remove(&self, name: &[u8]) -> Result<(), Errno> {
+        fs::unlinkat(&self.descriptor, name, AtFlags::empty())
+    }
+
+    /// Evicts the oldest files if `size` more bytes would not fit. `now` serves as a random number too.
+    pub fn make_room(&self, size: u64, now: i64) -> Result<(), Errno> {
+        let is_small = fs::fstat(&self.descriptor)?.st_size as u64 <= BLOCK;
+        if !is_small && crate::sys::hash_number(now as u64) % BYTES_BETWEEN_MEASURES >= size.max(4 * BLOCK) {
+            return Ok(());
+        }
+        let mut files = self.list()?;
+        files.sort_unstable_by_key(|file| file.status.stamp.modified);
+        let room_of = |file: &Listed| file.status.stamp.size.next_multiple_of(BLOCK);
+        let mut total = files.iter().map(room_of).fold(size, u64::saturating_add);
+        let goal = if total > AFTER_EVICTION + (LIMIT - AFTER_EVICTION) / 4 { AFTER_EVICTION } else { total };
+        for file in &files {
+            let is_abandoned = file.mode.is_none() && now.saturating_sub(file.status.stamp.modified) > ABANDONED_AFTER;
+            if (total > goal || is_abandoned) && self.remove(&file.name).is_ok() {
+                total = total.saturating_sub(room_of(file));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_same_path(one: Option<&[u8]>, other: Option<&[u8]>) -> bool {
+    one.zip(other).is_some_and(|(one, other)| text::items(one, b"/").eq(text::items(other, b"/")))
+}
+
+/// For a name of our pattern, the mode of a finished file.
+fn classify(name: &[u8]) -> Option<Option<Mode>> {
+    let (hash, rest) = name.split_at_checked(16)?;
+    let mut parts =
+        rest.strip_prefix(b".").filter(|_| hash.iter().all(u8::is_ascii_hexdigit))?.splitn(2, |&byte| byte == b'.');
+    let mode = Mode::named(parts.next()?)?;
+    match parts.next() {
+        None => Some(Some(mode)),
+        Some(suffix) => {
+            suffix.strip_prefix(&UNFINISHED.as_bytes()[1..])?.iter().all(u8::is_ascii_digit).then_some(None)
+        }
+    }
+}
+
+/// A cache file being written. It is removed if it is dropped.
+pub struct Unfinished {
+    folder: Folder,
+    pub descriptor: OwnedFd,
+    temporary: Option<Text>,
+    name: Text,
+}
+
+impl Unfinished {
+    pub fn write_at(&self, mut bytes: &[u8], mut offset: u64) -> Result<(), Errno> {
+        while !bytes.is_empty() {
+            let count = rustix::io::pwrite(&self.descriptor, bytes, offset)?;
+            bytes = bytes.get(count..).filter(|_| count > 0).ok_or(Errno::IO)?;
+            offset += count as u64;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<(), Errno> {
+        let folder = &self.folder.descriptor;
+        // Renaming over a file makes ext4 write the new one out at once, for the sake of a crash that ends the boot.
+        let _ = self.folder.remove(&self.name);
+        fs::renameat(folder, self.temporary.as_deref().unwrap_or_default(), folder, self.name.as_slice())?;
+        self.temporary = None;
+        Ok(())
+    }
+}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        self.temporary.take().map(|temporary| self.folder.remove(&temporary));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_names_are_listed() {
+        assert_eq!(classify(b"0123456789abcdef.image"), Some(Some(Mode::Image)));
+        assert_eq!(classify(b"0123456789abcdef.closure.tmp42"), Some(None));
+        for name in ["notes.closure", "0123456789abcdef.closure.bak", "0123456789abcdeg.image", "0123456789abcdef"] {
+            assert_eq!(classify(name.as_bytes()), None);
+        }
+    }
+
+    #[test]
+    fn relative_values_are_ignored_and_home_is_never_created() {
+        let locate = |values: [&str; 3]| {
+            let place = Folder::locate(values.map(|value| Some(value.as_bytes())));
+            place.map(|(path, creatable)| (String::from_utf8(path).unwrap(), creatable))
+        };
+        assert_eq!(locate(["/own/./", "/xdg", "/home"]), Some(("/own".into(), 1)));
+        assert_eq!(locate(["own", "/xdg", "/home"]), Some(("/xdg/myld".into(), 2)));
+        assert_eq!(locate(["", "/home/", "/home"]), Some(("/home/myld".into(), 1)));
+        assert_eq!(locate(["", "xdg", "/home"]), Some(("/home/.cache/myld".into(), 2)));
+        assert_eq!(locate(["", "", "home"]), None);
+    }
+}

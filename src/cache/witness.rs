@@ -1,0 +1,146 @@
+//! The paths that decided a search without being loaded, and how a later launch checks that they would again.
+
+use alloc::vec::Vec;
+
+use rustix::fs::{self, FileType};
+
+use super::Unusable;
+use super::codec::{Decoder, Encoder, join_strings, strings};
+use crate::search::{Attempt, Outcome};
+use crate::sys::Errno;
+use crate::sys::file::{FileSystem, Stamp};
+use crate::text::{join_path, split_path};
+
+const FILES: FileSystem = FileSystem::OWN;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Witness<'a> {
+    /// A file that was read, or rejected for its contents.
+    Same {
+        path: &'a [u8],
+        stamp: Stamp,
+    },
+    /// A dangling symlink, a file without permission, or a path through a folder that is not there.
+    Unopened {
+        path: &'a [u8],
+        errno: i32,
+    },
+    IsFolder {
+        path: &'a [u8],
+        expected: bool,
+    },
+    /// None of these NUL-terminated names is in the folder. While its stamp stays, none can have appeared.
+    Lacks {
+        folder: &'a [u8],
+        stamp: Stamp,
+        names: &'a [u8],
+    },
+}
+
+impl<'a> Witness<'a> {
+    pub fn check(&self) -> Result<(), Unusable> {
+        let changed = |path: &[u8]| Unusable::Changed(path.to_vec());
+        let is_same = |path, stamp| FILES.status(path).is_ok_and(|status| status.stamp == stamp);
+        let (path, holds) = match *self {
+            Witness::Same { path, stamp } => (path, is_same(path, stamp)),
+            Witness::Unopened { path, errno } => (path, FILES.open(path).is_err_and(|now| now.raw_os_error() == errno)),
+            Witness::IsFolder { path, expected } => (path, is_folder(path) == Ok(expected)),
+            Witness::Lacks { folder, stamp, .. } if stamp != Stamp::default() && is_same(folder, stamp) => {
+                return Ok(());
+            }
+            Witness::Lacks { folder, names, .. } => {
+                let appeared = strings(names).map(|name| join_path(folder, name)).find(|path| !is_absent(path));
+                return appeared.map_or(Ok(()), |path| Err(changed(&path)));
+            }
+        };
+        if holds { Ok(()) } else { Err(changed(path)) }
+    }
+
+    pub fn encode(&self, out: &mut Encoder) {
+        let (kind, path, number) = match *self {
+            Witness::Same { path, .. } => (0, path, 0),
+            Witness::Unopened { path, errno } => (1, path, errno),
+            Witness::IsFolder { path, expected } => (2, path, expected.into()),
+            Witness::Lacks { folder, .. } => (3, folder, 0),
+        };
+        out.value::<[i32; 2]>(&[kind, number]);
+        out.list(path);
+        if let Witness::Same { stamp, .. } | Witness::Lacks { stamp, .. } = self {
+            out.value(stamp);
+        }
+        if let Witness::Lacks { names, .. } = self {
+            out.list(names);
+        }
+    }
+
+    pub fn decode(input: &mut Decoder<'a>) -> Option<Self> {
+        let (&[kind, number], path) = (input.value::<[i32; 2]>()?, input.list()?);
+        Some(match kind {
+            0 => Witness::Same { path, stamp: *input.value()? },
+            1 => Witness::Unopened { path, errno: number },
+            2 => Witness::IsFolder { path, expected: number != 0 },
+            3 => Witness::Lacks { folder: path, stamp: *input.value()?, names: input.list()? },
+            _ => return None,
+        })
+    }
+}
+
+/// No entry has that name, not even a dangling symlink.
+fn is_absent(path: &[u8]) -> bool {
+    fs::lstat(path).err() == Some(Errno::NOENT)
+}
+
+fn is_folder(path: &[u8]) -> Result<bool, Errno> {
+    match FILES.status(path) {
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP) => Ok(false),
+        status => status.map(|status| status.kind == FileType::Directory),
+    }
+}
+
+/// Encodes the witnesses of these attempts and returns their number. `vouch` accepts a file whose stamp is proof.
+pub fn gather<'a>(
+    attempts: impl Iterator<Item = &'a Attempt>,
+    vouch: &mut dyn FnMut(&[u8], &Stamp) -> Result<(), Unusable>,
+    out: &mut Encoder,
+) -> Result<usize, Unusable> {
+    let (mut count, mut missing) = (0, Vec::new());
+    let mut add = |witness: Witness| {
+        count += 1;
+        witness.encode(out);
+    };
+    for attempt in attempts {
+        let path = attempt.path.as_slice();
+        match attempt.outcome {
+            Outcome::Final(stamp) | Outcome::Foreign(stamp, _) | Outcome::Table(stamp) => {
+                vouch(path, &stamp)?;
+                add(Witness::Same { path, stamp });
+            }
+            Outcome::Unopened(Errno::NOENT) | Outcome::NoFolder => missing.push((split_path(path), attempt)),
+            Outcome::Unopened(errno) => add(Witness::Unopened { path, errno: errno.raw_os_error() }),
+            Outcome::NotSetuid => return Err(Unusable::Untrusted),
+        }
+    }
+    missing.sort_unstable_by_key(|&(place, _)| place);
+    missing.dedup_by_key(|&mut (place, _)| place);
+    for group in missing.chunk_by(|one, next| one.0.0 == next.0.0) {
+        let folder = group[0].0.0;
+        // The stamp comes first, so that it is outdated by any entry that appears after we looked.
+        let stamp = match FILES.status(folder) {
+            Err(errno @ Errno::NOENT) => {
+                add(Witness::Unopened { path: folder, errno: errno.raw_os_error() });
+                continue;
+            }
+            status => status.ok().map(|it| it.stamp).filter(|stamp| group.len() > 1 && vouch(folder, stamp).is_ok()),
+        };
+        let (absent, present): (Vec<_>, Vec<_>) = group.iter().partition(|(_, attempt)| is_absent(&attempt.path));
+        let names = &join_strings(absent.iter().map(|&&((_, name), _)| name));
+        add(Witness::Lacks { folder, stamp: stamp.unwrap_or_default(), names });
+        for &(_, Attempt { path, outcome, .. }) in present {
+            add(match outcome {
+                Outcome::NoFolder => Witness::IsFolder { path, expected: false },
+                _ => Witness::Unopened { path, errno: Errno::NOENT.raw_os_error() },
+            });
+        }
+    }
+    Ok(count)
+}

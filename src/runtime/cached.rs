@@ -1,0 +1,274 @@
+//! When a launch uses the cache, and when it records itself. Whatever goes wrong here is only traced.
+
+use core::ffi::CStr;
+
+use super::config::{self, Config};
+use super::link::{Libc, Load};
+use super::process::Process;
+use super::program;
+use super::world::World;
+use crate::bind::Binder;
+use crate::cache::{self, Collector, Draft, Entry, Facts, Folder, Key, Mode, Program, Replay, Unusable};
+use crate::elf::dynamic::{DT_AUDIT, DT_DEPAUDIT};
+use crate::error::Result;
+use crate::glibc::profile::BUILT_IN;
+use crate::graph::Graph;
+use crate::memory::{Mapping, Placer};
+use crate::object::ObjectId;
+use crate::search::Attempt;
+use crate::sys::file::{File, FileSystem, Stamp};
+use crate::sys::process::clock;
+use crate::sys::stack::InitialStack;
+use crate::text;
+use crate::text::{Piece, Text};
+use crate::trace::{self, CacheOutcome, Event, Stage, Topics};
+
+const OWN_EXECUTABLE: &[u8] = b"/proc/self/exe";
+/// Without MYLD_CACHE, a launch is recorded from this many libraries, paths tried, or lookups.
+const WORTH_LIBRARIES: usize = 3;
+const WORTH_ATTEMPTS: usize = 20;
+const WORTH_LOOKUPS: usize = 500;
+
+/// The cache as one launch sees it.
+pub struct Cache {
+    key: Key,
+    build: Text,
+    /// The user has asked for this mode.
+    is_chosen: bool,
+    folder: (Text, usize),
+    user: u32,
+    program: (&'static [u8], Stamp),
+    program_file: Option<File>,
+    /// When the launch found that it has to search.
+    missed_at: i64,
+}
+
+/// A recording that holds, with its objects mapped.
+pub struct Hit<'a> {
+    replay: Replay<'a>,
+    pub mapped: cache::Mapped,
+}
+
+pub struct Recording {
+    recording: cache::Recording,
+    cache: Cache,
+}
+
+fn report(outcome: CacheOutcome, mode: Mode, reason: &dyn Piece) {
+    if trace::enabled(Topics::CACHE | Topics::JSON) {
+        trace::emit(Event::Cache { outcome, mode: mode.name(), reason: &text![reason] });
+    }
+}
+
+/// What keeps a launch from the cache, because it has to see each step or must trust no file of the user's.
+fn reason_to_bypass(config: &Config) -> Option<&'static str> {
+    let reasons = [
+        (config.secure, "the program is privileged"),
+        (config.mode != config::Mode::Run, "the program is only listed"),
+        (!config.audit.is_empty(), "the launch is audited"),
+        (!(config.debug - Topics::CACHE - Topics::STATISTICS).is_empty(), "LD_DEBUG shows each step"),
+    ];
+    reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+}
+
+fn key(
+    mode: Mode,
+    program: &Stamp,
+    config: &Config,
+    stack: &InitialStack,
+    profile_text: Option<&[u8]>,
+    is_explicit: bool,
+) -> Key {
+    let mut key = Key::new(mode, program);
+    // Only a program that we place has its libraries near it in an image.
+    let is_placed_near = is_explicit && config.plt.is_some();
+    let has_vdso = stack.auxiliary(libc::AT_SYSINFO_EHDR).is_some();
+    key.add(Some(
+        &[config.bind_now, config.dynamic_weak, config.inhibit_cache, is_placed_near, has_vdso].map(u8::from),
+    ));
+    let Config {
+        library_path,
+        preload: [variable, option],
+        origin_path,
+        inhibit_rpath,
+        hwcaps_prepend,
+        hwcaps_mask,
+        plt,
+        ..
+    } = *config;
+    let platform = stack.auxiliary_string(libc::AT_PLATFORM).map(CStr::to_bytes);
+    let settings = [
+        library_path,
+        variable,
+        option,
+        origin_path,
+        inhibit_rpath,
+        hwcaps_prepend,
+        hwcaps_mask,
+        plt,
+        platform,
+        profile_text,
+    ];
+    settings.into_iter().chain(config.tunables.iter().copied().map(Some)).for_each(|setting| key.add(setting));
+    key
+}
+
+impl Cache {
+    /// `path` is the program's if the command line names it.
+    pub fn new(
+        config: &Config,
+        stack: &InitialStack,
+        path: Option<&'static CStr>,
+        own: &Mapping,
+        profile_text: Option<&[u8]>,
+    ) -> Option<Cache> {
+        let mode = config.cache.map_or(Some(Mode::Closure), Mode::named)?;
+        let skip = |reason: &dyn Piece| {
+            report(CacheOutcome::Skipped, mode, reason);
+            None
+        };
+        if let Some(reason) = reason_to_bypass(config) {
+            return skip(&reason);
+        }
+        let Some(folder) = Folder::locate([config.cache_folder, config.xdg_cache_home, config.home]) else {
+            return skip(&"none of MYLD_CACHE_DIR, XDG_CACHE_HOME and HOME is an absolute path");
+        };
+        let program = match path.map(CStr::to_bytes) {
+            None => FileSystem::OWN.status(OWN_EXECUTABLE).map(|status| (OWN_EXECUTABLE, status.stamp, None)),
+            Some(path) if path.contains(&b'/') => {
+                FileSystem::OWN.open(path).map(|file| (path, file.status.stamp, Some(file)))
+            }
+            Some(_) => return skip(&"the program is searched for"),
+        };
+        let Ok((program_path, stamp, program_file)) = program else {
+            return skip(&"the program's file cannot be identified");
+        };
+        Some(Cache {
+            key: key(mode, &stamp, config, stack, profile_text, path.is_some()),
+            build: own.build_id()?.to_vec(),
+            is_chosen: config.cache.is_some() || config.warm,
+            folder,
+            user: stack.auxiliary(libc::AT_EUID)? as u32,
+            program: (program_path, stamp),
+            program_file,
+            missed_at: 0,
+        })
+    }
+
+    fn or_miss<T>(&self, result: Result<T, Unusable>) -> Option<T> {
+        let outcome =
+            |why: &Unusable| if *why == Unusable::Absent { CacheOutcome::Miss } else { CacheOutcome::Rejected };
+        result.inspect_err(|why| report(outcome(why), self.key.mode, why)).ok()
+    }
+
+    pub fn read_entry(&self) -> Option<Entry> {
+        let file = Folder::open(&self.folder.0, self.user).and_then(|folder| folder.open_file(&self.key.file_name()));
+        self.or_miss(file.and_then(Entry::read))
+    }
+
+    pub fn replay<'a>(&self, entry: &'a Entry) -> Option<Replay<'a>> {
+        self.or_miss(self.key.complete(&self.build).map_err(Unusable::from).and_then(|key| Replay::new(entry, &key)))
+    }
+
+    pub fn map<'a>(&self, replay: Replay<'a>, stack: &InitialStack, placer: &mut Placer) -> Option<Hit<'a>> {
+        let (path, stamp) = &self.program;
+        let program = self.program_file.as_ref().map_or(Program::Kernel(stamp), |file| Program::Open(path, file));
+        let mapped = trace::stage(Stage::Replay, None, || replay.map(program, program::first_library(stack), placer));
+        let mapped = self.or_miss(mapped)?;
+        let fell_back = mapped.mode != self.key.mode;
+        report(CacheOutcome::Hit, mapped.mode, &fell_back.then_some("the launch has no image that it can use"));
+        Some(Hit { replay, mapped })
+    }
+
+    /// Call this when the launch turns to searching, before it reads any file.
+    pub fn give_up(&mut self) -> Option<File> {
+        self.missed_at = clock(libc::CLOCK_REALTIME);
+        self.program_file.take()
+    }
+
+    /// Decides, once the files are known, whether to record the launch.
+    pub fn begin(self, process: &Process, graph: &Graph, load: &Load, attempts: &[Attempt]) -> Option<Recording> {
+        let mode = self.key.mode;
+        let pays = load.objects.len() > WORTH_LIBRARIES
+            || attempts.len() >= WORTH_ATTEMPTS
+            || Binder::expected_lookups(graph, &load.objects, load.options) >= WORTH_LOOKUPS;
+        let names_auditor =
+            graph.program().tables().entries().any(|entry| [DT_AUDIT, DT_DEPAUDIT].contains(&entry.d_tag));
+        let reason = match () {
+            () if names_auditor => text!["the launch is audited"],
+            () if !self.is_chosen && !pays => text!["the launch is too small to gain by it"],
+            () if !self.is_chosen && cache::is_filtered() => {
+                text!["a seccomp filter is in force, and MYLD_CACHE is not set"]
+            }
+            () => {
+                let folder = || Folder::create(&self.folder.0, self.folder.1, self.user);
+                match cache::Recording::begin(
+                    &self.key,
+                    self.missed_at,
+                    self.program,
+                    (graph, &process.settings, attempts),
+                    folder,
+                ) {
+                    Ok(recording) => return Some(Recording { recording, cache: self }),
+                    Err(why) => text![why],
+                }
+            }
+        };
+        report(CacheOutcome::Skipped, mode, &reason);
+        None
+    }
+
+    pub fn finish(draft: Draft, graph: &Graph) {
+        let mode = draft.mode();
+        match trace::stage(Stage::Record, None, || draft.finish(graph)) {
+            Ok(()) => report(CacheOutcome::Recorded, mode, &""),
+            Err(why) => report(CacheOutcome::Skipped, mode, &why),
+        }
+    }
+}
+
+impl Recording {
+    pub fn collector(&mut self) -> &mut Collector {
+        &mut self.recording.collector
+    }
+
+    /// A launch that `has_warned` is not recorded, so that the next one warns too.
+    pub fn draft(self, process: &Process, world: &World, load: &Load, has_warned: bool) -> Option<Draft> {
+        let (Recording { recording, cache }, libc) = (self, load.libc);
+        let facts = Facts {
+            cpu: process.cpu,
+            libc: libc.map_or(ObjectId::PROGRAM, |libc| libc.object),
+            profile: libc
+                .and_then(|libc| BUILT_IN.iter().position(|it| core::ptr::eq(it, libc.profile)))
+                .unwrap_or(usize::MAX) as u32,
+            libc_functions: bytemuck::cast(libc.map(|libc| libc.functions).unwrap_or_default()),
+        };
+        let write = || {
+            let key = cache.key.complete(&cache.build)?;
+            recording.draft(&key, &facts, (&world.graph, &world.unique, &load.late), process.placers.are_random())
+        };
+        let draft = if has_warned {
+            Err(text!["the launch prints a warning"])
+        } else {
+            trace::stage(Stage::Record, None, write).map_err(|why| text![why])
+        };
+        draft.inspect_err(|reason| report(CacheOutcome::Skipped, cache.key.mode, reason)).ok()
+    }
+}
+
+impl Hit<'_> {
+    pub fn link(self, process: &Process, world: &mut World) -> Result<Load> {
+        let facts = self.replay.facts();
+        let late =
+            trace::stage(Stage::Replay, None, || self.replay.link(self.mapped, &mut world.graph, &mut world.unique))?;
+        let added: alloc::vec::Vec<ObjectId> = world.graph.nodes().map(|node| node.object.id).collect();
+        let profile =
+            BUILT_IN.get(facts.profile as usize).or(process.extra_profile).filter(|_| facts.libc != ObjectId::PROGRAM);
+        let libc = profile.map(|profile| Libc {
+            object: facts.libc,
+            profile,
+            functions: bytemuck::cast(facts.libc_functions),
+        });
+        Ok(Load { libc, late, ..Load::new(world, ObjectId::PROGRAM, &added, process.bind_options(true)) })
+    }
+}

@@ -1,0 +1,114 @@
+//! From a mapped program to its entry point: its libraries, from the cache or afresh, and their constructors.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::cached::{Cache, Hit};
+use super::commit::{commit, protect};
+use super::link::Load;
+use super::process::Process;
+use super::world::{self, World};
+use super::{init, program};
+use crate::cache::Draft;
+use crate::error::Error;
+use crate::graph::{Finder, Graph, Unwatched};
+use crate::memory::{Placer, Purpose};
+use crate::object::{Object, ObjectId};
+use crate::search::Search;
+use crate::sys::process::{exit, print_error};
+use crate::trace::{self, Event, Stage, Statistics};
+use crate::{arch, text};
+
+/// A launch whose objects are all mapped and have their word fixups.
+pub struct Linked {
+    world: World,
+    load: Load,
+    statistics: Statistics,
+    draft: Option<Draft>,
+}
+
+fn one(error: Box<Error>) -> Vec<Error> {
+    alloc::vec![*error]
+}
+
+pub fn link(process: &Process, graph: Graph, placer: Placer, cache: Option<Cache>, hit: Option<Hit>) -> Linked {
+    let mut world = World::default();
+    world.graph = graph;
+    // The program's block must be the nearest to the thread pointer, where its code expects it.
+    world.tls.add(ObjectId::PROGRAM, world.graph.program().layout().outline.tls);
+    World::default().publish(&world::lock());
+
+    let linked = match hit {
+        Some(hit) => hit.link(process, &mut world).map(|load| (load, Statistics::default(), None)).map_err(one),
+        None => link_afresh(process, &mut world, placer, cache),
+    };
+    let (load, statistics, draft) = linked.unwrap_or_else(|errors| process.fail(errors, &world.graph));
+    Linked { world, load, statistics, draft }
+}
+
+fn link_afresh(
+    process: &Process,
+    world: &mut World,
+    placer: Placer,
+    cache: Option<Cache>,
+) -> Result<(Load, Statistics, Option<Draft>), Vec<Error>> {
+    let (began, watcher) = (arch::cycles(), &mut Unwatched);
+    let mut finder = Finder::new(&mut world.graph, Search::new(&process.settings), placer, watcher, Purpose::Run);
+    finder.search.log = cache.is_some().then(Vec::new);
+    let complaints = finder.add_preloads(process.config.preload);
+    complaints.iter().for_each(|complaint| print_error(complaint));
+    trace::stage(Stage::Find, None, || finder.complete(Some(ObjectId::PROGRAM)))?;
+    let (added, attempts) = ([&[ObjectId::PROGRAM], finder.added.as_slice()].concat(), finder.search.log.take());
+    drop(finder);
+    world.graph.make_root(ObjectId::PROGRAM, false);
+    let found = arch::cycles();
+
+    let mut load = Load::new(world, ObjectId::PROGRAM, &added, process.bind_options(true));
+    load.identify_libc(process, &world.graph).map_err(one)?;
+    let checked = load.check(process, &world.graph);
+    let mut recording =
+        cache.filter(|_| checked.is_ok()).and_then(|cache| cache.begin(process, &world.graph, &load, &attempts?));
+    let bound = checked.and_then(|()| load.bind(world, recording.as_mut().map(|it| it.collector())).map_err(one));
+    load.warnings.iter().for_each(|warning| print_error(&text![process.name, ": ", warning, "\n"]));
+    let (loading_cycles, relocation_cycles) = (found.wrapping_sub(began), arch::cycles().wrapping_sub(found));
+    let statistics = Statistics { loading_cycles, relocation_cycles, ..bound? };
+
+    let has_warned = !complaints.is_empty() || !load.warnings.is_empty();
+    let draft = recording.and_then(|recording| recording.draft(process, world, &load, has_warned));
+    Ok((load, statistics, draft))
+}
+
+/// Makes the objects the process's own, runs the libraries' constructors, and returns the entry point.
+pub fn run(process: &Process, Linked { world, load, statistics, draft }: Linked, began: u64) -> u64 {
+    let first = load.first_to_initialize(&world.graph);
+    let [program, loader]: [Arc<Object>; 2] =
+        [ObjectId::PROGRAM, program::LOADER].map(|id| world.graph[id].object.clone());
+    let committed = trace::stage(Stage::Commit, None, || {
+        commit(&world::lock(), world, &load).and_then(|()| protect(&loader, true))
+    });
+    let world = world::current();
+    if let Err(error) = committed {
+        drop(draft);
+        process.fail(one(error), &world.graph);
+    }
+    if let Some(draft) = draft {
+        Cache::finish(draft, &world.graph);
+    }
+    if process.config.warm {
+        exit(0);
+    }
+    trace::emit(Event::Statistics(&Statistics { total_cycles: arch::cycles().wrapping_sub(began), ..statistics }));
+
+    let (first, order) = (first.map(|id| Arc::clone(world.resident(id))), init::order(&world, ObjectId::PROGRAM));
+    drop(world);
+    first.inspect(|first| init::initialize(first, process.arguments));
+    if !program.dynamic().preinit_array.is_empty() {
+        trace::emit(Event::CallingPreinit(&program));
+        program.run_preinitializers(process.arguments);
+    }
+    order.iter().for_each(|resident| init::initialize(resident, process.arguments));
+    trace::emit(Event::TransferringControl(&program));
+    trace::emit(Event::End { stage: Stage::Launch, file: Some(program.path()) });
+    program.address(program.layout().outline.entry)
+}
