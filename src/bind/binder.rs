@@ -35,6 +35,8 @@ pub struct Options {
     /// Leave PLT slots for their first call, in objects that allow it.
     pub lazy: bool,
     pub prefers_strong: bool,
+    /// Lazy slots are never filled, so that every call enters the loader. Any object allows that.
+    pub intercepted: bool,
 }
 
 /// Binds the objects of one load, which all have the same scope.
@@ -55,7 +57,14 @@ impl Options {
     /// Whether the object's PLT will enter the loader.
     pub fn is_lazy_for(self, object: &Object) -> bool {
         let dynamic = object.dynamic();
-        self.lazy && !dynamic.binds_now() && !dynamic.plt_relocations.is_empty() && dynamic.got != 0
+        let allows = self.intercepted || !dynamic.binds_now();
+        self.lazy && allows && !dynamic.plt_relocations.is_empty() && dynamic.got != 0
+    }
+
+    /// Whether a slot of such a PLT can be left for its first call.
+    #[inline]
+    pub fn can_defer(self, object: &Object, place: u64) -> bool {
+        place.is_multiple_of(8) && object.stays_writable(place) || self.intercepted
     }
 }
 
@@ -109,7 +118,7 @@ impl<'a> Binder<'a> {
                         rebases += 1;
                         sink.word(place, Word::Rebase(addend)).map_err(malformed)?;
                     }
-                    Some(Kind::PltSlot) if lazy && place.is_multiple_of(8) && object.stays_writable(place) => {
+                    Some(Kind::PltSlot) if lazy && self.options.can_defer(object, place) => {
                         sink.word(place, Word::RebaseInPlace).map_err(malformed)?;
                     }
                     Some(kind) => self.bind_one(object, relocation, kind, sink)?,

@@ -31,7 +31,7 @@ pub struct LinkMap {
 
 impl LinkMap {
     /// Touches none of the object's pages.
-    pub fn new(object: &Object, profile: &'static Profile) -> LinkMap {
+    pub fn new(object: &Object, by_dlopen: bool, profile: &'static Profile) -> LinkMap {
         let layout = &profile.link_map;
         let names = layout.size.next_multiple_of(8);
         let link_map = LinkMap { block: Block::new(names + NAME_NODE_SIZE), layout };
@@ -71,7 +71,8 @@ impl LinkMap {
             );
         }
         for (bit, is_set) in [
-            (layout.type_bit, object.role != Role::Program),
+            (layout.type_bit, object.role != Role::Program && !by_dlopen),
+            (layout.type_bit + 1, by_dlopen),
             (layout.ld_readonly_bit, !object.layout().dynamic_is_writable()),
             (layout.contiguous_bit, !object.layout().has_holes()),
         ] {

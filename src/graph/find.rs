@@ -19,14 +19,18 @@ use crate::{arch, limits};
 
 const MOST_REPORTED: usize = 200;
 
-/// Follows a load as it happens; this is where auditors come in.
+/// Follows a load as it happens; this is where auditors come in. They may change the graph's other namespaces.
 pub trait Watcher {
+    fn before_search(&mut self, _graph: &Graph) {}
+
     /// May replace or veto the name that is asked for (`rule` is `None`), or a path that is about to be tried.
     fn redirect(&mut self, name: Text, _requester: &Object, _rule: Option<Rule>) -> Option<Text> {
         Some(name)
     }
 
-    fn mapped(&mut self, _graph: &Graph, _id: ObjectId) {}
+    fn after_search(&mut self, _graph: &mut Graph) {}
+
+    fn mapped(&mut self, _graph: &mut Graph, _id: ObjectId) {}
 }
 
 pub struct Unwatched;
@@ -112,7 +116,10 @@ impl<'a> Finder<'a> {
         {
             return Ok(id);
         }
-        let candidate = self.search_for(name, requester, want).map_err(with_requester)?;
+        self.watcher.before_search(self.graph);
+        let candidate = self.search_for(name, requester, want);
+        self.watcher.after_search(self.graph);
+        let candidate = candidate.map_err(with_requester)?;
         let name = if is_literal { name.to_vec() } else { candidate.path.clone() };
         self.adopt(&name, candidate, requester, want).map_err(with_requester)
     }

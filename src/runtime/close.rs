@@ -4,6 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::audit::{self, Activity};
 use super::platform::platform;
 use super::process::process;
 use super::world::{self, Lock, Resident, World};
@@ -19,7 +20,7 @@ pub fn close(handle: u64) -> Result<()> {
     let (mut lock, world) = (world::lock(), world::current());
     let resident = world.with_handle(handle).ok_or_else(|| Error::new(b"", Misuse::NotOpen))?;
     let (object, namespace) = (&*resident.object, resident.object.namespace);
-    if lock.is_mapping.get() {
+    if !lock.can_change(namespace) {
         return Err(Error::of(object, Misuse::DuringLoad));
     }
     let count = match resident.opens.load(Relaxed).checked_sub(1) {
@@ -90,6 +91,10 @@ fn unused(world: &World, namespace: NamespaceId) -> Vec<ObjectId> {
 
 /// Takes objects out of the process. Each is unmapped when the last reference to it is dropped.
 pub fn remove(lock: &Lock, namespace: NamespaceId, ids: &[ObjectId]) {
+    audit::while_half_loaded(namespace, || {
+        ids.iter().for_each(|&id| audit::closed(world::current().resident(id)));
+        audit::announce(namespace, Activity::Deleting);
+    });
     let (before, rendezvous) = (world::current(), &process().rendezvous);
     rendezvous.announce(namespace, State::Deleting);
     let mut world = World::clone(&before);
@@ -105,4 +110,6 @@ pub fn remove(lock: &Lock, namespace: NamespaceId, ids: &[ObjectId]) {
     platform().globals.wait_for_readers();
     ids.iter().for_each(|&id| trace::emit(Event::Unloaded(before.graph.object(id))));
     rendezvous.announce(namespace, State::Consistent);
+    drop((before, world));
+    audit::announce(namespace, Activity::Consistent);
 }

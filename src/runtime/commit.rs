@@ -9,8 +9,9 @@ use super::link::Load;
 use super::platform::{Platform, platform};
 use super::process::{Process, process};
 use super::world::{self, Lock, World};
-use super::{close, fork, late, symbol};
+use super::{audit, fork, late, symbol};
 use crate::arch::entry_points::lazy_trampoline;
+use crate::arch::interception;
 use crate::elf::dynamic::DT_DEBUG;
 use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error, Result};
@@ -19,7 +20,8 @@ use crate::memory::MapError;
 use crate::object::{NamespaceId, Object, ObjectId, Role};
 use crate::tls::{Module, threads};
 
-/// Publishes `world` and finishes `load` up to its constructors. A failure leaves the process as it was.
+/// Publishes `world` and finishes `load` up to its constructors. After a failure the caller must remove
+/// what has been published of it.
 pub fn commit(lock: &Lock, mut world: World, load: &Load) -> Result<()> {
     let (process, root) = (process(), Arc::clone(&world.graph[load.root].object));
     let platform = match process.platform.get() {
@@ -43,12 +45,17 @@ pub fn commit(lock: &Lock, mut world: World, load: &Load) -> Result<()> {
     update_list(&world, load.namespace, settled.len());
     let finished = finish(&world, load);
     process.rendezvous.announce(load.namespace, State::Consistent);
-    drop(world);
-    if finished.is_err() && load.root != ObjectId::PROGRAM {
-        let in_namespace = |&id: &ObjectId| world::current().graph.object(id).namespace == load.namespace;
-        close::remove(lock, load.namespace, &settled.into_iter().filter(in_namespace).collect::<Vec<_>>());
+    finished.map(|()| audit::start_profile(lock, load.namespace))
+}
+
+/// Publishes objects that are only mapped so far, for auditors to look at. They are in no scope yet.
+pub fn preview(lock: &Lock, mut world: World, namespace: NamespaceId) {
+    let settled = world.settle(platform().globals.profile);
+    settled.iter().for_each(|&id| introduce(process(), &world, id));
+    let world = world.publish(lock);
+    if !settled.is_empty() {
+        update_list(&world, namespace, settled.len());
     }
-    finished
 }
 
 /// Shows libc and debuggers the namespace's objects. `added` of them are new.
@@ -83,7 +90,10 @@ fn prepare(world: &World, load: &Load, object: &Object) -> Result<()> {
             .map_err(|errno| Error::of(object, Cause::ExecutableStack(errno)))?;
     }
     if load.options.is_lazy_for(object) {
-        let trampoline: unsafe extern "C" fn() = lazy_trampoline::<Entry>;
+        let trampoline = match load.options.intercepted {
+            true => interception::trampoline::<Entry>(&process().cpu),
+            false => lazy_trampoline::<Entry>,
+        };
         let words = [world.resident(object.id).handle(), trampoline as usize as u64];
         let written = object.writer().write_bytes(object.dynamic().got.wrapping_add(8), bytemuck::bytes_of(&words));
         written.map_err(|_| Error::of(object, Malformed::Bad(Part::Got)))?;
@@ -107,7 +117,9 @@ fn install_tls(lock: &Lock, world: &World, load: &Load) -> Result<()> {
         if let Some((object, _)) = moved.iter().find(|(_, module)| !registry.is_untouched(module.id)) {
             return Err(Error::of(object, Cause::StaticTlsFull));
         }
-        observer.map(|observer| registry.observe_blocks(observer));
+        if let Some(observer) = observer {
+            registry.observe_blocks(observer);
+        }
         for (object, module) in moved.into_iter().chain(new) {
             world.resident(object.id).link_map.set_tls(&module);
             registry.install(object, module);
@@ -142,6 +154,7 @@ fn finish(world: &World, load: &Load) -> Result<()> {
         }
     }
     for node in load.objects.iter().map(|&id| &graph[id]) {
+        audit::bind_eagerly(world.resident(node.object.id), load.options)?;
         protect(&node.object, node.is_permanent())?;
     }
     if let Some(libc) = load.libc {

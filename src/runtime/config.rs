@@ -31,8 +31,10 @@ pub struct Config {
     pub library_path: Setting,
     /// LD_PRELOAD, then `--preload`.
     pub preload: [Setting; 2],
-    /// `--audit`, then LD_AUDIT.
+    /// LD_AUDIT, then `--audit`.
     pub audit: Vec<&'static [u8]>,
+    pub profile: Setting,
+    pub profile_output: Setting,
     pub bind_now: bool,
     pub bind_not: bool,
     pub dynamic_weak: bool,
@@ -79,10 +81,17 @@ fn is_unsafe(variable: &[u8]) -> bool {
     name.starts_with(b"MYLD_") || UNSAFE_VARIABLES.split(' ').any(|unsafe_name| unsafe_name.as_bytes() == name)
 }
 
+/// This tunable decides which of the others count, so it cannot wait for libc's table of them.
+fn asks_for_secure_mode(variable: &[u8]) -> bool {
+    let tunables = variable.strip_prefix(b"GLIBC_TUNABLES=").unwrap_or_default();
+    text::items(tunables, b":").filter_map(|it| it.strip_prefix(b"glibc.rtld.enable_secure=")).last() == Some(b"1")
+}
+
 impl Config {
     /// In secure mode this also takes the unsafe variables out of the environment.
     pub fn read(stack: &mut InitialStack) -> Config {
-        let secure = stack.auxiliary(libc::AT_SECURE).is_some_and(|flag| flag != 0);
+        let secure = stack.auxiliary(libc::AT_SECURE).is_some_and(|flag| flag != 0)
+            || stack.variables(b"G").any(asks_for_secure_mode);
         let mut config = Config { secure, ..Config::default() };
         for variable in stack.variables(b"GHLMX") {
             // These two stay in force, with limits on the files that they can name.
@@ -104,6 +113,8 @@ impl Config {
             b"LD_LIBRARY_PATH" => self.library_path = setting,
             b"LD_PRELOAD" => self.preload[0] = setting,
             b"LD_AUDIT" => self.audit.extend(setting),
+            b"LD_PROFILE" => self.profile = setting,
+            b"LD_PROFILE_OUTPUT" => self.profile_output = setting,
             b"LD_BIND_NOW" => self.bind_now = on,
             b"LD_BIND_NOT" => self.bind_not = on,
             b"LD_DYNAMIC_WEAK" => self.dynamic_weak = true,

@@ -8,6 +8,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use super::audit::{self, Activity};
 use super::link::{LOOKUPS, REUSED_LOOKUPS};
 use super::world::{self, Lock, Phase, Resident, World};
 use crate::memory::Arguments;
@@ -81,6 +82,7 @@ pub fn finalize(resident: &Resident) {
     if resident.advance(Phase::Initialized, Phase::Finalized) && !resident.object.is_a_view() {
         trace::emit(Event::CallingFini(&resident.object));
         resident.object.run_finalizers();
+        audit::closed(resident);
     }
 }
 
@@ -94,13 +96,16 @@ pub fn finalization_order(world: &World, namespace: NamespaceId) -> Vec<Arc<Resi
 pub extern "C" fn finalize_all() {
     let mut lock = world::lock();
     lock.is_exiting.set(true);
-    let namespaces: Vec<NamespaceId> = world::current().graph.namespaces().rev().map(|(id, _)| id).collect();
+    let mut namespaces: Vec<NamespaceId> = world::current().graph.namespaces().rev().map(|(id, _)| id).collect();
+    namespaces.sort_by_key(|&namespace| audit::is_auditors_own(namespace));
     for namespace in namespaces {
+        audit::announce(namespace, Activity::Deleting);
         let order = finalization_order(&world::current(), namespace);
         for resident in order {
             wait_for(&mut lock, &resident);
             lock.unlocked(|| finalize(&resident));
         }
+        audit::announce(namespace, Activity::Consistent);
     }
     let (lookups, reused_lookups) = (LOOKUPS.load(Relaxed), REUSED_LOOKUPS.load(Relaxed));
     trace::emit(Event::FinalStatistics(&Statistics { lookups, reused_lookups, ..Statistics::default() }));

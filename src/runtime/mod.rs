@@ -1,6 +1,7 @@
 //! The live process: the launch, dlopen and dlclose, constructors and destructors, and the entry points from C.
 
 pub mod abi;
+pub mod audit;
 mod cached;
 mod close;
 mod command_line;

@@ -5,15 +5,16 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::audit::{self, Activity, Watch};
 use super::commit::commit;
 use super::link::Load;
 use super::process::process;
 use super::world::{self, Lock, Resident, World};
-use super::{init, symbol};
+use super::{close, init, symbol};
 use crate::elf::{Span, read};
 use crate::error::{Cause, Error, Misuse, Result};
 use crate::explain::{self, Occasion};
-use crate::graph::{Finder, Unwatched, Want};
+use crate::graph::{Finder, Want};
 use crate::limits;
 use crate::memory::{Arguments, Purpose};
 use crate::object::{NamespaceId, ObjectId};
@@ -32,6 +33,8 @@ bitflags::bitflags! {
         const DEEPBIND = libc::RTLD_DEEPBIND;
         const GLOBAL = libc::RTLD_GLOBAL;
         const NODELETE = libc::RTLD_NODELETE;
+        /// sprof's private flag: it only wants to read the library's tables.
+        const NO_CONSTRUCTORS = 0x4000_0000;
     }
 }
 
@@ -39,6 +42,8 @@ bitflags::bitflags! {
 pub enum Destination {
     Callers,
     New,
+    /// A new namespace that auditors are not told of.
+    Auditor,
     /// An `Lmid_t` that has not been checked.
     Existing(i64),
 }
@@ -60,6 +65,7 @@ struct Opened {
     root: Arc<Resident>,
     /// This call made it a root, and has marked it busy.
     is_new: bool,
+    has_mapped: bool,
     initialize_first: Option<ObjectId>,
 }
 
@@ -73,15 +79,20 @@ pub fn open(opening: &Opening) -> Result<Option<u64>> {
         return Err(Error::new(opening.name, Misuse::DuringLoad));
     }
     trace::stage(Stage::Dlopen, Some(opening.name), || {
-        let Some(Opened { root, is_new, initialize_first }) = load_when_possible(&mut lock, opening)? else {
+        let Some(Opened { root, is_new, has_mapped, initialize_first }) = load_when_possible(&mut lock, opening)?
+        else {
             return Ok(None);
         };
         let (id, count) = (root.object.id, root.opens.fetch_add(1, Relaxed) + 1);
         if opening.flags.contains(Flags::NODELETE) && !world::current().graph[id].is_permanent() {
             world::change(&lock, |world| world.graph.node_mut(id).no_delete = true);
         }
+        if has_mapped {
+            audit::announce(root.object.namespace, Activity::Consistent);
+        }
         // Opening a root again from one of its own members' constructors must not start the others'.
-        if is_new || (id != ObjectId::PROGRAM && init::wait_for(&mut lock, &root)) {
+        let is_ready = is_new || (id != ObjectId::PROGRAM && init::wait_for(&mut lock, &root));
+        if is_ready && !opening.flags.contains(Flags::NO_CONSTRUCTORS) {
             initialize(&mut lock, id, initialize_first);
         }
         if opening.flags.contains(Flags::GLOBAL) && !world::current().graph.not_global(id).is_empty() {
@@ -98,9 +109,7 @@ pub fn open(opening: &Opening) -> Result<Option<u64>> {
 fn load_when_possible(lock: &mut Lock, opening: &Opening) -> Result<Option<Opened>> {
     let mut waits_for_leaving = true;
     loop {
-        lock.is_mapping.set(true);
         let result = load(lock, opening, waits_for_leaving);
-        lock.is_mapping.set(false);
         match result.as_ref().map_err(|error| &error.cause) {
             Err(&Cause::Leaving(id)) => {
                 let leaving = Arc::clone(world::current().resident(id));
@@ -113,51 +122,57 @@ fn load_when_possible(lock: &mut Lock, opening: &Opening) -> Result<Option<Opene
     }
 }
 
+impl Opened {
+    fn again(root: ObjectId) -> Opened {
+        let root = Arc::clone(world::current().resident(root));
+        Opened { root, is_new: false, has_mapped: false, initialize_first: None }
+    }
+}
+
+/// One try at a load.
+struct Attempt<'a> {
+    opening: &'a Opening<'a>,
+    caller: ObjectId,
+    namespace: NamespaceId,
+    waits_for_leaving: bool,
+    added: Vec<ObjectId>,
+}
+
 fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<Opened> {
     let current = world::current();
-    let caller = current.caller(opening.caller).object.id;
-    let namespace = destination(&current, opening, caller)?;
-    let again = |id| Opened { root: Arc::clone(current.resident(id)), is_new: false, initialize_first: None };
+    let caller = current.at_address(opening.caller).map_or(ObjectId::PROGRAM, |caller| caller.object.id);
+    let namespace = destination(lock, &current, opening, caller)?;
     if opening.name.is_empty() {
-        return Ok(again(ObjectId::PROGRAM));
+        return Ok(Opened::again(ObjectId::PROGRAM));
     }
     let known = current.graph.find_name(namespace, opening.name).filter(|_| opening.descriptor.is_none());
     if let Some(node) = known.filter(|node| node.root.is_some() && !node.leaving) {
-        return Ok(again(node.object.id));
+        return Ok(Opened::again(node.object.id));
     }
-
-    let mut world = World::clone(&current);
-    let linked = find(&mut world, opening, caller, namespace, waits_for_leaving).and_then(|(root, added)| {
-        let is_new = world.graph[root].root.is_none();
-        is_new.then(|| link(&mut world, opening, root, &added)).transpose().map(|linked| (root, linked))
-    });
-    let (root, linked) = linked.map_err(|errors| explained(errors, &world))?;
-    let Some((load, known_members)) = linked else {
-        world.publish(lock);
-        return Ok(again(root));
-    };
+    if !lock.can_change(namespace) {
+        return Err(Error::new(opening.name, Misuse::DuringLoad));
+    }
     drop(current);
-    let initialize_first = load.first_to_initialize(&world.graph);
-    trace::stage(Stage::Commit, None, || commit(lock, world, &load))?;
-    if !known_members.is_empty() {
-        world::change(lock, |world| world.graph.share_scope(root, &known_members));
+    if matches!(opening.destination, Destination::New | Destination::Auditor) {
+        audit::set_auditors_own(namespace, opening.destination == Destination::Auditor);
     }
-    let root = Arc::clone(world::current().resident(root));
-    // An old member that has become a root may be busy still, with another thread's constructors.
-    let is_new = root.busy_thread().is_none();
-    if is_new {
-        root.set_busy_thread(Some(lock.thread()));
-    }
-    Ok(Opened { root, is_new, initialize_first })
+    let mut attempt = Attempt { opening, caller, namespace, waits_for_leaving, added: Vec::new() };
+    lock.is_mapping.set(true);
+    let opened = attempt.run(lock);
+    lock.is_mapping.set(false);
+    opened.inspect_err(|_| attempt.withdraw(lock))
 }
 
-fn destination(world: &World, opening: &Opening, caller: ObjectId) -> Result<NamespaceId> {
-    let in_use = |index: usize| world.graph.namespaces().nth(index).is_some_and(|(_, it)| !it.objects.is_empty());
+fn destination(lock: &Lock, world: &World, opening: &Opening, caller: ObjectId) -> Result<NamespaceId> {
+    let has_objects = |index: usize| world.graph.namespaces().nth(index).is_some_and(|(_, it)| !it.objects.is_empty());
+    let is_vacant = |&index: &usize| !has_objects(index) && lock.can_change(NamespaceId(index as u8));
     let (index, misuse) = match opening.destination {
         Destination::Callers => return Ok(world.graph.object(caller).namespace),
-        Destination::New => ((1..limits::NAMESPACES).find(|&index| !in_use(index)), Misuse::NoMoreNamespaces),
+        Destination::New | Destination::Auditor => ((1..limits::NAMESPACES).find(is_vacant), Misuse::NoMoreNamespaces),
         Destination::Existing(index) => {
-            (usize::try_from(index).ok().filter(|&index| in_use(index)), Misuse::InvalidNamespace)
+            let is_open_to_all =
+                |&index: &usize| has_objects(index) && !audit::is_auditors_own(NamespaceId(index as u8));
+            (usize::try_from(index).ok().filter(is_open_to_all), Misuse::InvalidNamespace)
         }
     };
     index.map(|index| NamespaceId(index as u8)).ok_or_else(|| Error::new(opening.name, misuse))
@@ -165,42 +180,73 @@ fn destination(world: &World, opening: &Opening, caller: ObjectId) -> Result<Nam
 
 type Failures<T> = Result<T, Vec<Error>>;
 
-fn one(error: Box<Error>) -> Vec<Error> {
-    alloc::vec![*error]
+fn as_list<T>(result: Result<T>) -> Failures<T> {
+    result.map_err(|error| alloc::vec![*error])
 }
 
-/// Returns the root and the objects that were added.
-fn find(
-    world: &mut World,
-    opening: &Opening,
-    caller: ObjectId,
-    namespace: NamespaceId,
-    waits: bool,
-) -> Failures<(ObjectId, Vec<ObjectId>)> {
-    let (process, watcher) = (process(), &mut Unwatched);
-    let mut finder =
-        Finder::new(&mut world.graph, Search::new(&process.settings), process.placers.next(), watcher, Purpose::Run);
-    (finder.namespace, finder.waits_for_leaving) = (namespace, waits);
-    let want = if opening.flags.contains(Flags::NOLOAD) { Want::OnlyIfLoaded } else { Want::Dlopen };
-    let root = match opening.descriptor {
-        Some(descriptor) => Candidate::given(opening.name, duplicate(descriptor).and_then(File::new))
-            .and_then(|file| finder.adopt(opening.name, file, caller, want)),
-        None => finder.require(opening.name, caller, want),
-    };
-    let root = root.map_err(one)?;
-    finder.complete(None)?;
-    Ok((root, finder.added))
-}
+impl Attempt<'_> {
+    fn run(&mut self, lock: &Lock) -> Result<Opened> {
+        let mut world = World::clone(&world::current());
+        let root = self.find(&mut world).map_err(|errors| explained(errors, &world))?;
+        if world.graph[root].root.is_some() {
+            world.publish(lock);
+            return Ok(Opened::again(root));
+        }
+        let known_members = world.graph.make_root(root, self.opening.flags.contains(Flags::DEEPBIND));
+        let load = self.link(&mut world, root).map_err(|errors| explained(errors, &world))?;
+        let initialize_first = load.first_to_initialize(&world.graph);
+        trace::stage(Stage::Commit, None, || commit(lock, world, &load))?;
+        if !known_members.is_empty() {
+            world::change(lock, |world| world.graph.share_scope(root, &known_members));
+        }
+        let root = Arc::clone(world::current().resident(root));
+        // An old member that has become a root may be busy still, with another thread's constructors.
+        let is_new = root.busy_thread().is_none();
+        if is_new {
+            root.set_busy_thread(Some(lock.thread()));
+        }
+        Ok(Opened { root, is_new, has_mapped: !self.added.is_empty(), initialize_first })
+    }
 
-/// Also returns the members that were loaded before.
-fn link(world: &mut World, opening: &Opening, root: ObjectId, added: &[ObjectId]) -> Failures<(Load, Vec<ObjectId>)> {
-    let process = process();
-    let known_members = world.graph.make_root(root, opening.flags.contains(Flags::DEEPBIND));
-    let mut load = Load::new(world, root, added, process.bind_options(opening.flags.contains(Flags::LAZY)));
-    load.identify_libc(process, &world.graph).map_err(one)?;
-    load.check(process, &world.graph)?;
-    load.bind(world, None).map_err(one)?;
-    Ok((load, known_members))
+    /// Returns the root.
+    fn find(&mut self, world: &mut World) -> Failures<ObjectId> {
+        let (process, Opening { name, descriptor, flags, destination, .. }) = (process(), *self.opening);
+        let (search, mut watch) = (Search::new(&process.settings), Watch::of_dlopen(self.namespace));
+        let mut finder = Finder::new(&mut world.graph, search, process.placers.next(), &mut watch, Purpose::Run);
+        (finder.namespace, finder.waits_for_leaving) = (self.namespace, self.waits_for_leaving);
+        let want = match destination {
+            Destination::Auditor => Want::Auditor,
+            _ if flags.contains(Flags::NOLOAD) => Want::OnlyIfLoaded,
+            _ => Want::Dlopen,
+        };
+        let root = match descriptor {
+            Some(descriptor) => Candidate::given(name, duplicate(descriptor).and_then(File::new))
+                .and_then(|file| finder.adopt(name, file, self.caller, want)),
+            None => finder.require(name, self.caller, want),
+        };
+        let root = as_list(root).and_then(|root| finder.complete(None).map(|()| root));
+        self.added = core::mem::take(&mut finder.added);
+        drop(finder);
+        watch.catch_up(world);
+        root
+    }
+
+    fn link(&self, world: &mut World, root: ObjectId) -> Failures<Load> {
+        let process = process();
+        let options = process.bind_options(self.opening.flags.contains(Flags::LAZY));
+        let mut load = Load::new(world, root, &self.added, audit::bind_options(options, self.namespace));
+        as_list(load.identify_libc(process, &world.graph))?;
+        load.check(process, &world.graph)?;
+        as_list(load.bind(world, None))?;
+        Ok(load)
+    }
+
+    /// Most failures come before anything is published, and leave nothing to undo.
+    fn withdraw(&self, lock: &Lock) {
+        if self.added.first().is_some_and(|&id| world::current().graph.get(id).is_some()) {
+            close::remove(lock, self.namespace, &self.added);
+        }
+    }
 }
 
 /// The first error, with the others among its notes.

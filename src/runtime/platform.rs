@@ -3,8 +3,8 @@
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::abi;
 use super::process::{Process, process};
+use super::{abi, audit};
 use crate::arch::{self, PAGE};
 use crate::glibc::globals::Globals;
 use crate::glibc::profile::Profile;
@@ -47,7 +47,8 @@ impl Platform {
         let more = |name, default| {
             tunables.number(name).map_or(0, |value: u64| value.saturating_sub(default).min(crate::limits::TLS_SIZE))
         };
-        let namespaces = more("glibc.rtld.nns", DEFAULT_NAMESPACES);
+        // With auditors this happens at the first one's load, so the others and the program's libc are yet to come.
+        let namespaces = more("glibc.rtld.nns", DEFAULT_NAMESPACES) + audit::named_auditors() as u64;
         let spare =
             SPARE_TLS + more("glibc.rtld.optional_static_tls", DEFAULT_OPTIONAL_TLS) + namespaces * TLS_PER_NAMESPACE;
         let thread_area = ThreadArea::new(profile, tls, spare);

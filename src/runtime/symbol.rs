@@ -3,10 +3,10 @@
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::init;
 use super::link::LOOKUPS;
 use super::process::process;
 use super::world::{self, Resident, World};
+use super::{audit, init};
 use crate::bind::{Class, Definition, Request};
 use crate::elf::{Malformed, Part};
 use crate::error::{Error, Misuse, Result};
@@ -24,7 +24,7 @@ pub enum Handle {
 /// A definition that keeps its object mapped.
 pub struct Found {
     pub provider: Arc<Resident>,
-    index: u32,
+    pub index: u32,
     tls_module: Option<u32>,
 }
 
@@ -80,7 +80,7 @@ pub fn keep_provider(world: &World, user: &Resident, provider: &Object) -> bool 
 /// dlsym and dlvsym.
 pub fn find(handle: Handle, name: &[u8], version: Option<&[u8]>, caller: u64) -> Result<u64> {
     LOOKUPS.fetch_add(1, Relaxed);
-    let (found, caller) = loop {
+    let (found, callers_thread) = loop {
         let world = world::current();
         let user = match handle {
             Handle::Object(handle) => world.with_handle(handle).ok_or_else(|| Error::new(b"", Misuse::Handle))?,
@@ -104,10 +104,14 @@ pub fn find(handle: Handle, name: &[u8], version: Option<&[u8]>, caller: u64) ->
         }
     };
     // Code that a constructor has already set running cannot wait for that constructor.
-    if found.provider.busy_thread().is_some_and(|thread| Some(thread) != caller && thread != threads::current_key()) {
+    if found
+        .provider
+        .busy_thread()
+        .is_some_and(|thread| Some(thread) != callers_thread && thread != threads::current_key())
+    {
         init::wait_for(&mut world::lock(), &found.provider);
     }
-    found.address()
+    Ok(audit::bind_for_dlsym(caller, &found, found.address()?))
 }
 
 fn search<'a>(world: &'a World, handle: Handle, user: &Object, request: &Request<'a>) -> Option<Definition<'a>> {
@@ -130,7 +134,7 @@ fn search<'a>(world: &'a World, handle: Handle, user: &Object, request: &Request
 fn choose_unique(definition: &Definition, name: &[u8]) {
     let lock = world::lock();
     if lock.is_mapping.get() {
-        die("an auditor looked up a unique symbol while objects were being mapped");
+        die("a signal handler looked up a unique symbol while objects were being mapped");
     }
     world::change(&lock, |World { graph, unique, .. }| {
         let node = graph.get(definition.object.id).filter(|node| core::ptr::eq(&*node.object, definition.object));

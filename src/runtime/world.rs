@@ -10,20 +10,22 @@ use core::cell::{Cell, RefCell};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
+use super::audit::Marks;
 use crate::bind::UniqueSymbols;
 use crate::glibc::link_map::LinkMap;
 use crate::glibc::profile::Profile;
-use crate::graph::Graph;
+use crate::graph::{Graph, Node};
 use crate::object::{NamespaceId, Object, ObjectId, Role};
 use crate::sys::lock::{Held, ReentrantLock, ThreadKey};
 use crate::sys::process::die;
 use crate::sys::record::Block;
-use crate::sys::shared::{GrowingSet, Published};
+use crate::sys::shared::{GrowingSet, Once, Published};
 use crate::tls::{self, threads};
 
 static CURRENT: Published<World> = Published::empty();
 static LOCK: ReentrantLock<Changes> = ReentrantLock::new(Changes {
     is_mapping: Cell::new(false),
+    half_loaded: Cell::new(0),
     is_exiting: Cell::new(false),
     waiting: RefCell::new(Vec::new()),
     tls_modules: Cell::new(None),
@@ -33,11 +35,20 @@ static LOCK: ReentrantLock<Changes> = ReentrantLock::new(Changes {
 pub struct Changes {
     /// An unpublished copy of the world is being edited, so a nested change would be lost.
     pub is_mapping: Cell<bool>,
+    /// A bit for each namespace whose load has stopped for an auditor's callback.
+    pub half_loaded: Cell<u16>,
     pub is_exiting: Cell<bool>,
     /// Each sleeping thread, and the object that it waits for.
     pub waiting: RefCell<Vec<(ThreadKey, Arc<Resident>)>>,
     /// The table that libthread_db reads.
     pub tls_modules: Cell<Option<Block>>,
+}
+
+impl Changes {
+    /// Whether objects can be opened and closed in the namespace right now.
+    pub fn can_change(&self, namespace: NamespaceId) -> bool {
+        !self.is_mapping.get() && self.half_loaded.get() >> namespace.0 & 1 == 0
+    }
 }
 
 pub type Lock = Held<'static, Changes>;
@@ -93,6 +104,7 @@ pub struct Resident {
     pub object: Arc<Object>,
     /// dlopen calls that have not been closed.
     pub opens: AtomicU64,
+    pub marks: Once<Marks>,
     /// The thread that is opening, initialising or unloading it, or zero.
     busy: AtomicUsize,
     phase: AtomicU8,
@@ -103,12 +115,13 @@ pub struct Resident {
 }
 
 impl Resident {
-    fn new(object: &Arc<Object>, profile: &'static Profile) -> Resident {
+    fn new(object: &Arc<Object>, by_dlopen: bool, profile: &'static Profile) -> Resident {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         Resident {
-            link_map: LinkMap::new(object, profile),
+            link_map: LinkMap::new(object, by_dlopen, profile),
             object: Arc::clone(object),
             opens: AtomicU64::new(0),
+            marks: Once::empty(),
             busy: AtomicUsize::new(0),
             phase: AtomicU8::new(Phase::Loaded as u8),
             serial: SERIAL.fetch_add(1, Relaxed),
@@ -198,9 +211,11 @@ impl World {
     pub fn settle(&mut self, profile: &'static Profile) -> Vec<ObjectId> {
         self.residents.resize(self.graph.id_limit(), None);
         let mut settled = Vec::new();
-        for object in self.graph.nodes().map(|node| &node.object) {
+        let is_launched = self.graph[ObjectId::PROGRAM].loaded_at_launch;
+        for node @ Node { object, .. } in self.graph.nodes() {
             let slot @ None = &mut self.residents[object.id.index()] else { continue };
-            let resident = slot.insert(Arc::new(Resident::new(object, profile)));
+            let by_dlopen = object.namespace != NamespaceId::BASE || is_launched && !node.loaded_at_launch;
+            let resident = slot.insert(Arc::new(Resident::new(object, by_dlopen, profile)));
             self.by_handle.push((resident.handle(), object.id));
             self.by_address.extend((!object.is_a_view()).then(|| (object.range().start, object.id)));
             settled.push(object.id);

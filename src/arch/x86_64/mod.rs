@@ -2,6 +2,7 @@
 
 pub mod cpu;
 pub mod entry_points;
+pub mod interception;
 
 use core::arch::asm;
 

@@ -8,6 +8,7 @@ use myld::glibc::profile::{MAX_GLOBAL_SIZE, MAX_READ_ONLY_SIZE};
 use myld::glibc::rendezvous::RDebug;
 use myld::glibc::variables::{Changing, Exports, Fixed};
 use myld::runtime::abi::{Entry, api, private};
+use myld::runtime::audit;
 
 #[unsafe(link_section = ".data.rel.ro.exports")]
 static FIXED: Fixed = Fixed::zeroed();
@@ -83,8 +84,8 @@ functions! {
     __tunable_is_initialized = private::tunable_is_set;
     _dl_x86_get_cpu_features = private::cpu_features;
     _dl_debug_state = private::nothing;
-    _dl_audit_preinit = private::nothing;
-    _dl_mcount = private::nothing;
+    _dl_audit_preinit = audit::before_main;
+    _dl_mcount = audit::count_call;
 
     _dl_audit_symbind_alt = private::not_provided;
     _dl_rtld_di_serinfo = private::not_provided;

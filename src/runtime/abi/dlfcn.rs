@@ -112,7 +112,8 @@ unsafe fn find(handle: u64, name: *const c_char, version: *const c_char, caller:
 }
 
 pub extern "C" fn dlerror() -> *const c_char {
-    let unread = with_last_error(|last| core::mem::take(&mut last.unread).then(|| (last.message.as_ptr(), last.errno)));
+    let unread =
+        with_last_error(|last| core::mem::take(&mut last.unread).then_some((last.message.as_ptr(), last.errno)));
     let Some((message, errno)) = unread.flatten() else { return null() };
     if let Some(errno) = errno {
         let world = world::current();

@@ -11,8 +11,9 @@ pub mod private;
 
 use core::ffi::{CStr, c_char};
 
-use super::{lazy, symbol};
+use super::{audit, lazy, symbol};
 use crate::arch::entry_points::Handlers;
+use crate::arch::interception::{Call, Interceptor};
 use crate::glibc::globals::Hooks;
 
 /// The loader's side of the assembly entry points.
@@ -25,6 +26,16 @@ impl Handlers for Entry {
 
     extern "C" fn allocate_tls(module: u64, offset: u64) -> u64 {
         symbol::tls_block(module as u32).wrapping_add(offset)
+    }
+}
+
+impl Interceptor for Entry {
+    extern "C" fn enter(call: &mut Call) -> u64 {
+        audit::enter(call)
+    }
+
+    extern "C" fn exit(call: &mut Call) {
+        audit::exit(call);
     }
 }
 

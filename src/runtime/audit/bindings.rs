@@ -1,0 +1,191 @@
+//! Showing auditors the functions that are bound, and the calls that go through PLT slots.
+
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::auditor::{Auditor, Flags, Interest, Subject};
+use super::{Mark, auditors, count_call, is_audited, marks};
+use crate::arch::interception::Call;
+use crate::arch::relocation_kind;
+use crate::bind::{Definition, Options};
+use crate::elf::Symbol;
+use crate::elf::relocations::{Kind, type_of};
+use crate::error::{Error, Result};
+use crate::runtime::lazy;
+use crate::runtime::symbol::Found;
+use crate::runtime::world::{self, Resident};
+use crate::sys::shared::Once;
+
+/// What an intercepted PLT slot stands for. The slot itself keeps leading to the loader.
+#[derive(Default)]
+pub struct Binding {
+    /// Weak, because objects call each other. The user keeps its provider loaded in any case.
+    provider: Weak<Resident>,
+    index: u32,
+    address: u64,
+    /// The bits of each auditor's [`Flags`].
+    flags: Vec<AtomicU32>,
+}
+
+/// A reference from one object to a definition in another.
+struct Reference<'a> {
+    user: &'a Resident,
+    provider: &'a Resident,
+    definition: Definition<'a>,
+}
+
+/// One auditor, with its marks on both ends of a reference.
+struct Witness<'a> {
+    auditor: &'static Auditor,
+    user: &'a Mark,
+    provider: &'a Mark,
+}
+
+impl Witness<'_> {
+    /// Whether it has asked to see the user's bindings, and whether the provider's.
+    fn interest(&self) -> (bool, bool) {
+        let has = |mark: &Mark, interest| Interest::from_bits_retain(mark.interest.load(Relaxed)).contains(interest);
+        (has(self.user, Interest::AS_USER), has(self.provider, Interest::AS_PROVIDER))
+    }
+}
+
+impl<'a> Reference<'a> {
+    fn new(user: &'a Resident, provider: &'a Resident, index: u32) -> Option<Self> {
+        Some(Reference { user, provider, definition: Definition::at(&provider.object, index).ok()? })
+    }
+
+    fn witnesses(&self) -> impl Iterator<Item = Witness<'a>> {
+        let marks = marks(self.user).by_auditor.iter().zip(&marks(self.provider).by_auditor);
+        auditors().iter().zip(marks).map(|(auditor, (user, provider))| Witness { auditor, user, provider })
+    }
+
+    fn subject(&self, witness: &Witness<'a>, address: u64) -> Subject<'a> {
+        Subject {
+            symbol: Symbol { st_value: address, ..*self.definition.symbol },
+            index: self.definition.index,
+            name: Some(self.definition.name()).filter(|name| !name.is_empty()).unwrap_or(c"".to_bytes()),
+            user: &witness.user.cookie,
+            provider: &witness.provider.cookie,
+        }
+    }
+
+    /// Lets each auditor in turn choose the address. `keep` gets the flags that each leaves.
+    fn bind(&self, mut address: u64, mut given: Flags, mut keep: impl FnMut(Flags)) -> u64 {
+        for witness in self.witnesses() {
+            let (in_user, in_provider) = witness.interest();
+            // For dlsym, glibc takes an interest in either end as enough.
+            if !(in_user && in_provider || given.contains(Flags::DLSYM) && (in_user || in_provider)) {
+                keep(Flags::NO_CALLS);
+                continue;
+            }
+            let mut flags = given;
+            let chosen = witness.auditor.bind(self.subject(&witness, address), &mut flags);
+            if core::mem::replace(&mut address, chosen) != chosen {
+                given |= Flags::REDIRECTED;
+            }
+            keep(flags | given);
+        }
+        address
+    }
+}
+
+fn bind(user: &Resident, found: &Found, address: u64, flags: Flags) -> u64 {
+    let reference = (!auditors().is_empty()).then(|| Reference::new(user, &found.provider, found.index)).flatten();
+    reference.map_or(address, |reference| reference.bind(address, flags, drop))
+}
+
+/// Returns the address that the slot is to get.
+pub fn bind_lazily(user: &Resident, found: &Found, address: u64) -> u64 {
+    bind(user, found, address, Flags::empty())
+}
+
+/// Returns dlsym's result. A `caller` of zero is libc or the loader, whose own lookups are not shown.
+pub fn bind_for_dlsym(caller: u64, found: &Found, address: u64) -> u64 {
+    if auditors().is_empty() || caller == 0 {
+        return address;
+    }
+    let user = Arc::clone(world::current().caller(caller));
+    bind(&user, found, address, Flags::DLSYM)
+}
+
+/// For the PLT slots that relocation has filled. RELRO must not be protected yet.
+pub fn bind_eagerly(user: &Resident, options: Options) -> Result<()> {
+    let object = &*user.object;
+    if !is_audited(object.namespace) || marks(user).by_auditor.iter().all(|mark| mark.interest.load(Relaxed) == 0) {
+        return Ok(());
+    }
+    let slots = object.tables().plt_relocations.iter().filter(|it| relocation_kind(type_of(it)) == Some(Kind::PltSlot));
+    let is_lazy = options.is_lazy_for(object);
+    for slot in slots.filter(|slot| !(is_lazy && options.can_defer(object, slot.r_offset))) {
+        if let Some(found) = lazy::look_up(user, slot)? {
+            let written = object.writer().update(slot.r_offset, |address| bind(user, &found, address, Flags::NO_CALLS));
+            written.map_err(|fault| Error::of(object, fault))?;
+        }
+    }
+    Ok(())
+}
+
+impl Binding {
+    fn new(user: &Resident, slot: u64) -> Result<Binding> {
+        let Some(found) = lazy::look_up(user, lazy::relocation(user, slot)?)? else { return Ok(Binding::default()) };
+        let (mut address, mut flags) = (found.address()?, Vec::new());
+        if let Some(reference) = Reference::new(user, &found.provider, found.index) {
+            address = reference.bind(address, Flags::empty(), |left| flags.push(AtomicU32::new(left.bits())));
+        }
+        Ok(Binding { provider: Arc::downgrade(&found.provider), index: found.index, address, flags })
+    }
+
+    fn of(user: &Resident, slot: u64) -> Result<&Binding> {
+        lazy::relocation(user, slot)?;
+        let unbound = || user.object.tables().plt_relocations.iter().map(|_| Once::empty()).collect();
+        let binding = &marks(user).bindings.get_or_init(unbound)[slot as usize];
+        match binding.get() {
+            Some(binding) => Ok(binding),
+            None => Binding::new(user, slot).map(|new| binding.get_or_init(|| new)),
+        }
+    }
+
+    /// Visits each auditor that has not set `muted`.
+    fn show(&self, user: &Resident, muted: Flags, mut visit: impl FnMut(&Reference, &Witness, &mut Flags)) {
+        let Some(provider) = self.provider.upgrade() else { return };
+        let Some(reference) = Reference::new(user, &provider, self.index) else { return };
+        for (witness, kept) in reference.witnesses().zip(&self.flags) {
+            let mut flags = Flags::from_bits_retain(kept.load(Relaxed));
+            if !flags.contains(muted) {
+                visit(&reference, &witness, &mut flags);
+                kept.fetch_or((flags & Flags::NO_CALLS).bits(), Relaxed);
+            }
+        }
+    }
+}
+
+/// Returns the function to call.
+pub fn enter(call: &mut Call) -> u64 {
+    let user = lazy::user(call.handle);
+    let binding = Binding::of(&user, call.slot).unwrap_or_else(|error| lazy::fail(*error));
+    let mut address = binding.address;
+    binding.show(&user, Flags::NO_ENTER, |reference, witness, flags| {
+        if address != binding.address {
+            *flags |= Flags::REDIRECTED;
+        }
+        let subject = reference.subject(witness, address);
+        let (chosen, stack_arguments) = call.edit_arguments(|it| witness.auditor.enter(subject, it, flags));
+        address = chosen;
+        stack_arguments.inspect(|&size| call.follow(size));
+    });
+    count_call(call.return_address, address);
+    address
+}
+
+pub fn exit(call: &mut Call) {
+    // An object that ends with a jump to dlclose is gone by now.
+    let Some(user) = world::current().with_handle(call.handle).map(Arc::clone) else { return };
+    let bindings = marks(&user).bindings.get();
+    let Some(binding) = bindings.and_then(|bindings| bindings.get(call.slot as usize)?.get()) else { return };
+    binding.show(&user, Flags::NO_EXIT, |reference, witness, _| {
+        let subject = reference.subject(witness, binding.address);
+        call.edit_results(|arguments, results| witness.auditor.exit(subject, arguments, results));
+    });
+}

@@ -1,0 +1,89 @@
+//! Loading the auditors: each into a namespace of its own, before any of the program's libraries.
+
+use alloc::vec::Vec;
+
+use super::auditor::{Activity, Auditor, VERSION};
+use super::profile::Profile;
+use super::watch::while_half_loaded;
+use super::{AUDITING, Auditing, announce, opened};
+use crate::elf::dynamic::{DT_AUDIT, DT_DEPAUDIT};
+use crate::error::{Cause, Error};
+use crate::object::{NamespaceId, Object, ObjectId};
+use crate::runtime::config::Config;
+use crate::runtime::open::{Destination, Flags, Opening, open};
+use crate::runtime::world::{self, Lock, World};
+use crate::runtime::{close, commit};
+use crate::sys::process::print_error;
+use crate::sys::shared::Once;
+use crate::text;
+use crate::text::items;
+
+/// Whether the launch is to be audited or profiled.
+pub fn is_requested(config: &Config, program: &Object) -> bool {
+    let names_auditors = || program.tables().entries().any(|entry| matches!(entry.d_tag, DT_AUDIT | DT_DEPAUDIT));
+    !config.audit.is_empty() || config.profile.is_some() || names_auditors()
+}
+
+/// `world` holds the program, and nothing that it needs yet.
+#[cold]
+pub fn start(config: &Config, lock: &Lock, world: &mut World) {
+    let program = world.graph[ObjectId::PROGRAM].object.clone();
+    let names = names(config, &program);
+    let auditing = AUDITING.get_or_init(|| Auditing {
+        named: names.len(),
+        auditors: Once::empty(),
+        namespaces: 0.into(),
+        profile: config.profile.map(|library| Profile::new(library, config.profile_output)),
+    });
+    world.clone().publish(lock);
+    while_half_loaded(NamespaceId::BASE, || {
+        if !auditing.auditors.get_or_init(|| names.into_iter().filter_map(load).collect()).is_empty() {
+            introduce_first_objects(&world::current());
+        }
+    });
+    *world = World::clone(&world::current());
+}
+
+/// In secure mode an auditor cannot be named by its path.
+fn names<'a>(config: &Config, program: &'a Object) -> Vec<&'a [u8]> {
+    let stored = [DT_AUDIT, DT_DEPAUDIT].into_iter().flat_map(|tag| program.strings(&[tag]).unwrap_or_default());
+    let lists = config.audit.iter().copied().chain(stored.map(|(_, list)| list));
+    lists.flat_map(|list| items(list, b":")).filter(|name| !(config.secure && name.contains(&b'/'))).collect()
+}
+
+/// An auditor that cannot be used is passed over.
+fn load(name: &[u8]) -> Option<Auditor> {
+    let opening = Opening { name, descriptor: None, flags: Flags::LAZY, destination: Destination::Auditor, caller: 0 };
+    let handle = open(&opening).inspect_err(|error| complain(name, error)).ok()??;
+    commit::update_list(&world::current(), NamespaceId::BASE, 0);
+    // SAFETY: the handle is only closed if the auditor is dropped.
+    let auditor = unsafe { Auditor::new(handle) }.inspect_err(|error| complain(name, error));
+    let auditor = auditor.ok().filter(|auditor| agrees(name, auditor));
+    if auditor.is_none() {
+        let _ = close::close(handle);
+    }
+    auditor
+}
+
+fn agrees(name: &[u8], auditor: &Auditor) -> bool {
+    let version = auditor.negotiate();
+    if version > VERSION {
+        let versions = text![format_args!("version {version} (maximum supported version {VERSION})")];
+        print_error(&text!["ERROR: audit interface '", name, "' requires ", versions, "; ignored.\n"]);
+    }
+    (1..=VERSION).contains(&version)
+}
+
+fn complain(name: &[u8], error: &Error) {
+    let why = match &error.cause {
+        Cause::CannotOpen(_) => text!["cannot open shared object file"],
+        other => text![other],
+    };
+    print_error(&text!["ERROR: ld.so: object '", name, "' cannot be loaded as audit interface: ", why, "; ignored.\n"]);
+}
+
+fn introduce_first_objects(world: &World) {
+    [ObjectId::PROGRAM].into_iter().chain(world.graph.loader).for_each(|id| opened(world.resident(id)));
+    announce(NamespaceId::BASE, Activity::Adding);
+    world.graph.vdso.inspect(|&id| opened(world.resident(id)));
+}
