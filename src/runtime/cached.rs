@@ -5,11 +5,10 @@ use core::ffi::CStr;
 use super::config::{self, Config};
 use super::link::{Libc, Load};
 use super::process::Process;
-use super::program;
 use super::world::World;
+use super::{audit, program};
 use crate::bind::Binder;
 use crate::cache::{self, Collector, Draft, Entry, Facts, Folder, Key, Mode, Program, Replay, Unusable};
-use crate::elf::dynamic::{DT_AUDIT, DT_DEPAUDIT};
 use crate::error::Result;
 use crate::glibc::profile::BUILT_IN;
 use crate::graph::Graph;
@@ -66,6 +65,7 @@ fn reason_to_bypass(config: &Config) -> Option<&'static str> {
         (config.secure, "the program is privileged"),
         (config.mode != config::Mode::Run, "the program is only listed"),
         (!config.audit.is_empty(), "the launch is audited"),
+        (config.profile.is_some(), "the launch is profiled"),
         (!(config.debug - Topics::CACHE - Topics::STATISTICS).is_empty(), "LD_DEBUG shows each step"),
     ];
     reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
@@ -192,10 +192,8 @@ impl Cache {
         let pays = load.objects.len() > WORTH_LIBRARIES
             || attempts.len() >= WORTH_ATTEMPTS
             || Binder::expected_lookups(graph, &load.objects, load.options) >= WORTH_LOOKUPS;
-        let names_auditor =
-            graph.program().tables().entries().any(|entry| [DT_AUDIT, DT_DEPAUDIT].contains(&entry.d_tag));
         let reason = match () {
-            () if names_auditor => text!["the launch is audited"],
+            () if audit::is_requested(&process.config, graph.program()) => text!["the launch is audited"],
             () if !self.is_chosen && !pays => text!["the launch is too small to gain by it"],
             () if !self.is_chosen && cache::is_filtered() => {
                 text!["a seccomp filter is in force, and MYLD_CACHE is not set"]

@@ -4,6 +4,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use super::audit::{self, Activity, Watch};
 use super::cached::{Cache, Hit};
 use super::commit::{commit, protect};
 use super::link::Load;
@@ -12,9 +13,9 @@ use super::world::{self, World};
 use super::{init, program};
 use crate::cache::Draft;
 use crate::error::Error;
-use crate::graph::{Finder, Graph, Unwatched};
+use crate::graph::{Finder, Graph};
 use crate::memory::{Placer, Purpose};
-use crate::object::{Object, ObjectId};
+use crate::object::{NamespaceId, Object, ObjectId};
 use crate::search::Search;
 use crate::sys::process::{exit, print_error};
 use crate::trace::{self, Event, Stage, Statistics};
@@ -38,6 +39,9 @@ pub fn link(process: &Process, graph: Graph, placer: Placer, cache: Option<Cache
     // The program's block must be the nearest to the thread pointer, where its code expects it.
     world.tls.add(ObjectId::PROGRAM, world.graph.program().layout().outline.tls);
     World::default().publish(&world::lock());
+    if hit.is_none() && audit::is_requested(&process.config, world.graph.program()) {
+        audit::start(&process.config, &mut world);
+    }
 
     let linked = match hit {
         Some(hit) => hit.link(process, &mut world).map(|load| (load, Statistics::default(), None)).map_err(one),
@@ -53,18 +57,20 @@ fn link_afresh(
     placer: Placer,
     cache: Option<Cache>,
 ) -> Result<(Load, Statistics, Option<Draft>), Vec<Error>> {
-    let (began, watcher) = (arch::cycles(), &mut Unwatched);
-    let mut finder = Finder::new(&mut world.graph, Search::new(&process.settings), placer, watcher, Purpose::Run);
+    let (began, watch) = (arch::cycles(), &mut Watch::of_launch());
+    let mut finder = Finder::new(&mut world.graph, Search::new(&process.settings), placer, watch, Purpose::Run);
     finder.search.log = cache.is_some().then(Vec::new);
     let complaints = finder.add_preloads(process.config.preload);
     complaints.iter().for_each(|complaint| print_error(complaint));
     trace::stage(Stage::Find, None, || finder.complete(Some(ObjectId::PROGRAM)))?;
     let (added, attempts) = ([&[ObjectId::PROGRAM], finder.added.as_slice()].concat(), finder.search.log.take());
     drop(finder);
+    watch.catch_up(world);
     world.graph.make_root(ObjectId::PROGRAM, false);
     let found = arch::cycles();
 
-    let mut load = Load::new(world, ObjectId::PROGRAM, &added, process.bind_options(true));
+    let options = audit::bind_options(process.bind_options(true), NamespaceId::BASE);
+    let mut load = Load::new(world, ObjectId::PROGRAM, &added, options);
     load.identify_libc(process, &world.graph).map_err(one)?;
     let checked = load.check(process, &world.graph);
     let mut recording =
@@ -102,6 +108,7 @@ pub fn run(process: &Process, Linked { world, load, statistics, draft }: Linked,
 
     let (first, order) = (first.map(|id| Arc::clone(world.resident(id))), init::order(&world, ObjectId::PROGRAM));
     drop(world);
+    audit::announce(NamespaceId::BASE, Activity::Consistent);
     first.inspect(|first| init::initialize(first, process.arguments));
     if !program.dynamic().preinit_array.is_empty() {
         trace::emit(Event::CallingPreinit(&program));

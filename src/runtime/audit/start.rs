@@ -11,7 +11,7 @@ use crate::error::{Cause, Error};
 use crate::object::{NamespaceId, Object, ObjectId};
 use crate::runtime::config::Config;
 use crate::runtime::open::{Destination, Flags, Opening, open};
-use crate::runtime::world::{self, Lock, World};
+use crate::runtime::world::{self, World};
 use crate::runtime::{close, commit};
 use crate::sys::process::print_error;
 use crate::sys::shared::Once;
@@ -26,7 +26,7 @@ pub fn is_requested(config: &Config, program: &Object) -> bool {
 
 /// `world` holds the program, and nothing that it needs yet.
 #[cold]
-pub fn start(config: &Config, lock: &Lock, world: &mut World) {
+pub fn start(config: &Config, world: &mut World) {
     let program = world.graph[ObjectId::PROGRAM].object.clone();
     let names = names(config, &program);
     let auditing = AUDITING.get_or_init(|| Auditing {
@@ -35,7 +35,7 @@ pub fn start(config: &Config, lock: &Lock, world: &mut World) {
         namespaces: 0.into(),
         profile: config.profile.map(|library| Profile::new(library, config.profile_output)),
     });
-    world.clone().publish(lock);
+    world.clone().publish(&world::lock());
     while_half_loaded(NamespaceId::BASE, || {
         if !auditing.auditors.get_or_init(|| names.into_iter().filter_map(load).collect()).is_empty() {
             introduce_first_objects(&world::current());
