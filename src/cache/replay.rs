@@ -144,6 +144,10 @@ impl<'a> Replay<'a> {
         let mut relro = alloc::vec![crate::elf::Span::default(); self.closure.id_limit()];
         self.closure.members.iter().for_each(|member| relro[member.header.id.index()] = member.header.outline.relro);
         let mut written = alloc::vec![false; relro.len()];
+        for header in self.closure.members.iter().map(|member| member.header) {
+            // A lazy PLT finds the loader through its GOT, and debuggers through the program's DT_DEBUG.
+            written[header.id.index()] = header.dynamic.can_bind_lazily() || header.id == ObjectId::PROGRAM;
+        }
         let late = self.closure.late.iter().filter(|stored| stored.present == 0).map(|stored| stored.fixup());
         for LateFixup { object, place, .. } in self.floating(program_floats).chain(late) {
             written[object.index()] |= relro[object.index()].contains(place);
