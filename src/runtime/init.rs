@@ -58,9 +58,13 @@ pub fn order(world: &World, root: ObjectId) -> Vec<Arc<Resident>> {
 /// Runs the object's constructors unless that has been done. The program's own are run by its libc.
 pub fn initialize(resident: &Resident, arguments: Arguments) {
     let object = &*resident.object;
-    if resident.advance(Phase::Loaded, Phase::Initialized) && object.role != Role::Program && !object.is_a_view() {
-        trace::emit(Event::CallingInit(object));
-        trace::stage(Stage::Init, Some(object.path()), || object.run_initializers(arguments));
+    if resident.advance(Phase::Loaded, Phase::Initialized) && !object.is_a_view() {
+        trace::emit(Event::Dirty { object, after: Stage::Commit });
+        if object.role != Role::Program {
+            trace::emit(Event::CallingInit(object));
+            trace::stage(Stage::Init, Some(object.path()), || object.run_initializers(arguments));
+            trace::emit(Event::Dirty { object, after: Stage::Init });
+        }
     }
 }
 

@@ -111,6 +111,11 @@ pub enum Event<'a> {
         count: u64,
     },
     Unloaded(&'a Object),
+    /// The moment to count the object's private pages: before or after its constructors.
+    Dirty {
+        object: &'a Object,
+        after: Stage,
+    },
     Statistics(&'a Statistics),
     FinalStatistics(&'a Statistics),
     Cache {
@@ -133,7 +138,8 @@ impl Event<'_> {
     pub fn topics(&self) -> Topics {
         use Event::*;
         match self {
-            SearchBegan { .. } | SearchPath { .. } | SearchCache { .. } | Trying { .. } | SearchEnded => Topics::LIBS,
+            SearchBegan { .. } | SearchPath { .. } | SearchCache { .. } | SearchEnded => Topics::LIBS,
+            Trying { .. } => Topics::LIBS.union(Topics::JSON),
             Requested { .. } | Opened { .. } | Closed { .. } => Topics::FILES,
             Mapped { .. } | Unloaded(_) => Topics::FILES.union(Topics::JSON),
             VersionCheck { .. } => Topics::VERSIONS,
@@ -144,7 +150,7 @@ impl Event<'_> {
             CallingPreinit(_) | CallingInit(_) | CallingFini(_) | TransferringControl(_) => Topics::CALLS,
             Statistics(_) | FinalStatistics(_) => Topics::STATISTICS,
             Cache { .. } => Topics::CACHE.union(Topics::JSON),
-            Begin { .. } | End { .. } => Topics::JSON,
+            Begin { .. } | End { .. } | Dirty { .. } => Topics::JSON,
         }
     }
 }

@@ -77,7 +77,7 @@ fn body(event: &Event) -> Text {
         Event::Cache { outcome, mode, reason } => {
             text!["cache: ", mode, " ", outcome.name(), (!reason.is_empty()).then_some(": "), reason]
         }
-        Event::SearchEnded | Event::Begin { .. } | Event::End { .. } => Text::new(),
+        Event::SearchEnded | Event::Begin { .. } | Event::End { .. } | Event::Dirty { .. } => Text::new(),
     }
 }
 

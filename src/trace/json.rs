@@ -2,16 +2,38 @@
 
 use alloc::string::String;
 
-use super::Event;
-use crate::sys::process::{clock, process_id, thread_id};
+use rustix::fs;
+
+use super::meter::{self, Reading};
+use super::{APPEND, Event, FILE_MODE};
+use crate::sys::file::write_all;
+use crate::sys::process::{process_id, thread_id};
 use crate::text;
 use crate::text::Text;
 
-pub fn line(event: &Event) -> Option<Text> {
+pub fn append(path: &[u8], event: &Event) {
+    meter::paused(|reading| {
+        // Opened for each event, so that the program never finds a descriptor of ours.
+        if let Some(line) = line(event, reading)
+            && let Ok(file) = fs::open(path, APPEND, FILE_MODE)
+        {
+            let _ = write_all(file, &line);
+        }
+    });
+}
+
+fn line(event: &Event, Reading { ns, overhead_ns }: Reading) -> Option<Text> {
     let (name, fields) = match *event {
         Event::Begin { stage, file } | Event::End { stage, file } => {
             let name = if matches!(event, Event::Begin { .. }) { "begin" } else { "end" };
-            (name, text![string("stage", stage.name().as_bytes()), file.map(|file| string("file", file))])
+            let what = text![string("stage", stage.name().as_bytes()), file.map(|file| string("file", file))];
+            let (faults, preemptions) = meter::faults_and_preemptions();
+            (name, text![what, number("faults", faults), number("preemptions", preemptions)])
+        }
+        Event::Trying { path } => ("trying", string("file", path)),
+        Event::Dirty { object, after } => {
+            let pages = number("pages", meter::private_pages(object.range())?);
+            ("dirty", text![string("file", object.path()), string("after", after.name().as_bytes()), pages])
         }
         Event::Mapped { object, .. } | Event::Unloaded(object) => {
             let name = if matches!(event, Event::Mapped { .. }) { "mapped" } else { "unloaded" };
@@ -25,7 +47,7 @@ pub fn line(event: &Event) -> Option<Text> {
         _ => return None,
     };
     let who = text![number("pid", process_id().into()), number("tid", thread_id().into())];
-    Some(text!["{\"event\":\"", name, "\"", fields, who, number("ns", clock(libc::CLOCK_MONOTONIC) as u64), "}\n"])
+    Some(text!["{\"event\":\"", name, "\"", fields, who, number("ns", ns), number("overhead_ns", overhead_ns), "}\n"])
 }
 
 fn number(key: &str, value: u64) -> Text {

@@ -3,6 +3,7 @@
 mod event;
 mod glibc_text;
 mod json;
+mod meter;
 mod topics;
 
 use core::sync::atomic::AtomicU32;
@@ -73,11 +74,7 @@ fn write(event: &Event) {
             None => print_error(&lines),
         }
     }
-    // Opened for each event, so that the program never finds a descriptor of ours.
-    if let Some(path) = TRACE_PATH.get().filter(|_| event.topics().contains(Topics::JSON))
-        && let Some(line) = json::line(event)
-        && let Ok(file) = fs::open(path.as_slice(), APPEND, FILE_MODE)
-    {
-        let _ = write_all(file, &line);
+    if let Some(path) = TRACE_PATH.get().filter(|_| event.topics().contains(Topics::JSON)) {
+        json::append(path, event);
     }
 }
