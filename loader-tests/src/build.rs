@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::{Lab, host, process};
 
-const FLAGS: &str = "-O1 -Wall -D_GNU_SOURCE -pthread -Wl,--no-as-needed";
+const FLAGS: &str = "-O1 -Wall -D_GNU_SOURCE -pthread -Wl,--no-as-needed,--enable-new-dtags";
 
 impl Lab {
     /// Builds a position-independent program that finds libraries in its own folder.

@@ -19,24 +19,41 @@ pub fn checkout() -> &'static Path {
 
 /// The loader under test.
 pub fn loader() -> &'static Path {
-    static LOADER: LazyLock<PathBuf> = LazyLock::new(|| match env::var_os("MYLD_TEST_LOADER") {
-        Some(path) => fs::canonicalize(path).expect("MYLD_TEST_LOADER names no file"),
-        None => build_loader(),
-    });
+    static LOADER: LazyLock<PathBuf> = LazyLock::new(|| named_or_built("MYLD_TEST_LOADER", "myld"));
     &LOADER
 }
 
-fn build_loader() -> PathBuf {
+/// The myldctl under test.
+pub fn myldctl() -> &'static Path {
+    static MYLDCTL: LazyLock<PathBuf> = LazyLock::new(|| named_or_built("MYLD_TEST_CTL", "myldctl"));
+    &MYLDCTL
+}
+
+fn named_or_built(variable: &str, binary: &str) -> PathBuf {
+    if let Some(path) = env::var_os(variable) {
+        return fs::canonicalize(path).unwrap_or_else(|error| panic!("{variable}: {error}"));
+    }
     let target = checkout().join("target");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--release", "--quiet", "--bin", "myld", "--target-dir"]).arg(&target);
-    assert!(cargo.current_dir(checkout()).status().unwrap().success(), "the loader does not build");
-    target.join("release/myld")
+    cargo.args(["build", "--release", "--quiet", "--bin", binary, "--target-dir"]).arg(&target);
+    assert!(cargo.current_dir(checkout()).status().unwrap().success(), "{binary} does not build");
+    target.join("release").join(binary)
 }
 
 /// False when the suite itself is being checked, with glibc's loader as the loader under test.
 pub fn testing_myld() -> bool {
     fs::canonicalize(SYSTEM_LOADER).unwrap() != loader()
+}
+
+/// The name of the root in which scripts/test-root runs the suite.
+pub fn root_under_test() -> Option<String> {
+    env::var("MYLD_TEST_ROOT").ok()
+}
+
+/// The N of this system's glibc 2.N.
+pub fn glibc_release() -> u32 {
+    let answer = crate::process::command(&["getconf", "GNU_LIBC_VERSION"]).output().unwrap().stdout;
+    String::from_utf8(answer).unwrap().trim().split('.').nth(1).unwrap().parse().unwrap()
 }
 
 pub fn is_root() -> bool {

@@ -14,6 +14,7 @@
 //! | Variable | Meaning |
 //! |---|---|
 //! | `MYLD_TEST_LOADER` | The loader under test. Default: the release build of this checkout, built on demand |
+//! | `MYLD_TEST_CTL` | The myldctl under test, with the same default |
 //! | `MYLD_TEST_CACHE` | `off` (default), `closure` or `image`. In a cached mode every launch must become a hit |
 //!
 //! A test's folder stays in `target/labs/TOPIC/TEST/work`, and a failed test prints every command that it ran.

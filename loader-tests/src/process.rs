@@ -2,7 +2,17 @@
 
 use std::ffi::OsStr;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
+
+use crate::host;
+
+const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
+const LIBRARY_FOLDERS: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64"];
+
+/// What scripts/setup installs on the host, and a root from scripts/make-root may lack.
+const OPTIONAL_TOOLS: &str = "clang clang++ dot dpkg gdb git ld.gold ld.lld ld.mold libjemalloc.so.2 ltrace make man \
+                              musl-gcc patchelf perf perl python3 strace valgrind";
 
 const TIME_LIMIT: &str = "60s";
 
@@ -11,10 +21,24 @@ pub(crate) const TIMED_OUT: i32 = 124;
 
 /// A command with a time limit and an environment that does not depend on the user's.
 pub(crate) fn command(words: &[impl AsRef<OsStr>]) -> Command {
+    if host::root_under_test().is_some() {
+        words.iter().for_each(|word| skip_if_absent(&word.as_ref().to_string_lossy()));
+    }
     let mut command = Command::new("timeout");
     command.args(["--kill-after=5s", TIME_LIMIT]).args(words).stdin(Stdio::null());
-    command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("MYLD_STRICT", "1");
+    command.env_clear().env("PATH", PATH).env("MYLD_STRICT", "1");
     command
+}
+
+/// Ends the process, which in a root runs one test only, if `word` names a tool that is not installed.
+fn skip_if_absent(word: &str) {
+    let name = word.trim_start_matches("/usr/bin/").replace("-fuse-ld=", "ld.");
+    let name = name.trim_start_matches("LD_PRELOAD=");
+    let is_installed = || PATH.split(':').chain(LIBRARY_FOLDERS).any(|folder| Path::new(folder).join(name).exists());
+    if OPTIONAL_TOOLS.split(' ').any(|tool| tool == name) && !is_installed() {
+        host::report_skip(name);
+        std::process::exit(0);
+    }
 }
 
 /// The status as a shell gives it: a signal counts as 128 plus its number.

@@ -1,6 +1,6 @@
 //! What a program can ask about the loaded objects.
 
-use loader_tests::Lab;
+use loader_tests::{Lab, host, require};
 
 fn lab_with(arguments: &str) -> Lab {
     let lab = Lab::new();
@@ -38,15 +38,19 @@ fn dl_iterate_phdr_lists_objects_in_load_order() {
 
 #[test]
 fn dl_find_object_finds_code_while_it_is_loaded() {
+    require!(host::glibc_release() >= 35, "glibc 2.35, which has _dl_find_object");
     lab_with("find_object.c").run("./app").prints("found, then gone");
 }
 
 #[test]
 fn the_debugger_rendezvous_lists_every_object() {
     let lab = lab_with("rendezvous.c");
-    lab.run("./app").prints("4 5 4");
-    lab.program("app", "rendezvous.c -fno-pie -no-pie");
-    lab.run("./app").prints("4 5 4");
+    for flags in ["", "-fno-pie -no-pie"] {
+        lab.program("app", &format!("rendezvous.c {flags}"));
+        // The RHEL family's 2.34 does not show a consistent state to this program.
+        let launch = if host::glibc_release() > 34 { lab.run("./app") } else { lab.run("./app").myld_only() };
+        launch.prints("4 5 4");
+    }
 }
 
 #[test]

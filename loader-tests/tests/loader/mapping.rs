@@ -40,7 +40,6 @@ linked_with! {
     mold_fixed_address: "-fuse-ld=mold" + "-fno-pie -no-pie",
     sysv_hash: "-Wl,--hash-style=sysv",
     both_hash_tables: "-Wl,--hash-style=both",
-    packed_relative_relocations: "-Wl,-z,pack-relative-relocs",
     unsorted_relocations: "-Wl,-z,nocombreloc",
     bind_now: "-Wl,-z,now",
     no_plt: "-fno-plt",
@@ -128,6 +127,14 @@ fn text_relocations_are_applied_and_the_code_is_protected_again() {
 }
 
 #[test]
+fn packed_relative_relocations() {
+    require!(host::glibc_release() >= 36, "glibc 2.36, which defines GLIBC_ABI_DT_RELR");
+    let (lab, flags) = (Lab::new(), "-Wl,-z,pack-relative-relocs");
+    build_sample(&lab, flags, flags);
+    check_sample(&lab);
+}
+
+#[test]
 fn stacks_are_executable_only_on_request() {
     let lab = Lab::new();
     lab.part("libwants.so", "-Wl,-z,execstack");
@@ -135,9 +142,17 @@ fn stacks_are_executable_only_on_request() {
     lab.program("asks", "stacks.c -Wl,-z,execstack");
     lab.program("needs", "stacks.c libwants.so -Wl,-z,noexecstack");
     lab.run("./plain").prints("main=rw- old=rw- new=rw-");
-    for line in ["./asks", "./needs", "./plain libwants.so"] {
-        lab.run(line).prints("main=rwx old=rwx new=rwx");
+    let executable = |line| lab.run(line).prints("main=rwx old=rwx new=rwx");
+    executable("./asks");
+    executable("./needs");
+    if host::glibc_release() < 41 {
+        return executable("./plain libwants.so");
     }
+    executable("GLIBC_TUNABLES=glibc.rtld.execstack=2 ./plain libwants.so");
+    let refusal = "libwants.so: cannot enable executable stack as shared object requires: Invalid argument";
+    lab.run("./plain libwants.so").check(|it| it.exits(98).shows(refusal));
+    lab.run("GLIBC_TUNABLES=glibc.rtld.execstack=0 ./needs").uncached().check(|it| it.exits(127).shows(refusal));
+    lab.run("GLIBC_TUNABLES=glibc.rtld.execstack=0 ./asks").uncached().check(|it| it.exits(127));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The order of constructors and destructors, and what they may do.
 
-use loader_tests::Lab;
+use loader_tests::{Lab, host};
 
 /// Builds a noisy library for each `name: dependency...` entry, in order.
 fn build_graph(lab: &Lab, graph: &[&str]) {
@@ -35,7 +35,9 @@ fn a_cycle_is_broken_where_glibc_breaks_it() {
     build_graph(&lab, &["a:", "z: a", "b: z", "a: b"]);
     lab.program("app", "caller.c liba.so");
     lab.driver("");
-    for line in ["./app", "./driver open:liba.so call:liba.so:who close:liba.so"] {
+    // myld follows Debian 12. Other builds let dlclose start a cycle's destructors with the closed object.
+    let closing = (host::glibc_release() == 36).then_some("./driver open:liba.so call:liba.so:who close:liba.so");
+    for line in ["./app"].into_iter().chain(closing) {
         lab.run(line).agrees(|it| it.exits(0).shows(r"\A(\+[abz]\n){3}a\n(-[abz]\n){3}\z").said());
     }
 }

@@ -8,6 +8,8 @@ fn build_race() -> Lab {
     for (index, flags) in ["", "-mtls-dialect=gnu2"].into_iter().enumerate() {
         lab.library(&format!("libplugin{index}.so"), &format!("plugin.cc libshared.so -lstdc++ {flags}"));
     }
+    // Without __cxa_finalize, whose lock in libc a child can inherit held under any loader.
+    lab.part("libquiet.so", "-nostartfiles");
     lab.program("app", "race.cc -lstdc++");
     lab
 }
