@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::profile::{self, BUILT_IN, Profile};
+use super::profile::{self, BUILT_IN, Profile, Unsupported};
 use crate::bind::{Class, Request};
 use crate::elf::{Contents, Span};
 use crate::error::{Cause, Error, Result};
@@ -26,7 +26,10 @@ pub fn identify(libc: &Object, loader: Option<&Object>, extra: Option<&'static P
         let symbol = Request::named(name, None).within(libc)?.symbol;
         libc.bytes(Span { start: symbol.st_value, size: symbol.st_size })
     };
-    let profile = profile::identify(&symbol_bytes, extra).map_err(|why| unsupported(text![format_args!("{why}")]))?;
+    let profile = profile::identify(&symbol_bytes, extra).map_err(|why| {
+        let newest = newest_version(libc).filter(|_| why == Unsupported::TooOld);
+        unsupported(text![format_args!("{why}"), newest.map(|name| text![" (its versions end at ", name, ")"])])
+    })?;
     let imports =
         (1..libc.tables().hash.symbols().start).filter_map(|index| Request::of(libc, index, Class::Address).ok());
     let mut required = imports.filter(|import| import.reference.is_some_and(|it| it.is_undefined() && !it.is_weak()));
@@ -34,6 +37,12 @@ pub fn identify(libc: &Object, loader: Option<&Object>, extra: Option<&'static P
         Some(import) => Err(unsupported(text!["it needs ", import.name(), " from its loader"])),
         None => Ok(profile),
     }
+}
+
+/// All that tells one old glibc from another without running it.
+fn newest_version(libc: &Object) -> Option<&[u8]> {
+    let names = libc.versions().ok()?.defined.iter().filter_map(|it| libc.tables().string(it.name.into()).ok());
+    names.rev().find(|name| name.starts_with(b"GLIBC_2."))
 }
 
 pub fn functions(libc: &Object) -> Functions {

@@ -1,10 +1,11 @@
 //! Calling an object's code. Whoever asked for the object to be loaded has chosen to trust that code.
 
-use core::ffi::c_int;
+use core::ffi::{CStr, c_int};
 use core::mem::transmute;
 
 use super::{Mapped, Purpose};
 use crate::elf::{Contents, Span, read};
+use crate::sys::stack::InitialStack;
 
 /// What glibc passes to constructors.
 #[derive(Clone, Copy)]
@@ -36,6 +37,14 @@ impl Mapped {
         // SAFETY: the address is in this object's code, and the psABI lets a function ignore further arguments.
         self.code_at(function)
             .map(|address| unsafe { transmute::<u64, Function>(address)(first, second, third, fourth) })
+    }
+
+    /// Gives the process to another loader. Returns only if its entry point is not code.
+    pub fn enter(&self, stack: &InitialStack, arguments: &[&'static CStr], more_variables: &[&'static CStr]) {
+        if let Some(entry) = self.single(self.layout().outline.entry) {
+            // SAFETY: the object names this address as its entry point, and the strings are static.
+            unsafe { stack.start_over(entry, arguments, more_variables) }
+        }
     }
 
     pub fn run_preinitializers(&self, arguments: Arguments) {

@@ -4,6 +4,7 @@ mod calls;
 mod map;
 mod mapping;
 mod placement;
+mod surgery;
 mod writer;
 
 pub use calls::{Arguments, call_resolver};

@@ -52,6 +52,7 @@ pub struct Config {
     pub tunables: Vec<&'static [u8]>,
 
     pub strict: bool,
+    pub own_exe: bool,
     pub seal: bool,
     pub libc_profile: Setting,
     pub trace_file: Setting,

@@ -18,6 +18,7 @@ Run a dynamically linked program, with myld in place of glibc's loader.
   --library-path PATH          search PATH instead of LD_LIBRARY_PATH
   --preload LIST               load these libraries first
   --argv0 STRING               give the program this argv[0]
+  --own-exe                    let the program find itself, not myld, at /proc/self/exe
   --audit LIST                 use these libraries as auditors
   --inhibit-cache              do not use /etc/ld.so.cache
   --inhibit-rpath LIST         ignore the RPATH and RUNPATH of these files

@@ -1,6 +1,7 @@
 //! What the loader needs from the kernel, and the shared-memory building blocks, behind safe types.
 
 pub mod errno;
+pub mod executable;
 pub mod file;
 pub mod heap;
 pub mod lock;

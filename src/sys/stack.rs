@@ -125,6 +125,22 @@ impl InitialStack {
         }
     }
 
+    /// Jumps to `entry` with this stack, but for `arguments` and with `more_variables`. It begins where the kernel's
+    /// did, unless it has grown.
+    ///
+    /// # Safety
+    /// `entry` must be code that starts a process, and no string may lie in a frame of the caller's.
+    pub unsafe fn start_over(&self, entry: u64, arguments: &[&'static CStr], more_variables: &[&'static CStr]) -> ! {
+        let address = |string: &&CStr| string.as_ptr() as u64;
+        let mut words = alloc::vec![arguments.len() as u64];
+        words.extend(arguments.iter().map(address).chain([0]));
+        words.extend(self.environment_words().iter().copied().chain(more_variables.iter().map(address)).chain([0]));
+        words.extend(self.auxiliary_entries().flat_map(<[u64; 2]>::from).chain([libc::AT_NULL, 0]));
+        let growth = words.len().saturating_sub(self.words.len()).next_multiple_of(2);
+        // SAFETY: the words end no later than the old ones, and below those are only our own frames.
+        unsafe { crate::arch::start_over(entry, self.address() - 8 * growth as u64, &words) }
+    }
+
     fn remove(&mut self, index: usize, count: usize) {
         self.words.copy_within(index + count.., index);
         self.auxiliary -= count;

@@ -1,6 +1,7 @@
 //! x86-64, by the System V psABI.
 
 pub mod cpu;
+pub mod detours;
 pub mod entry_points;
 pub mod interception;
 
@@ -23,6 +24,7 @@ pub const DEFAULT_STACK_FLAGS: u32 = PF_R | PF_W | PF_X;
 
 pub const LOADER_SONAME: &[u8] = b"ld-linux-x86-64.so.2";
 pub const LOADER_PATH: &[u8] = b"/lib64/ld-linux-x86-64.so.2";
+pub const MUSL_LOADER_PATH: &[u8] = b"/lib/ld-musl-x86_64.so.1";
 /// `$LIB` and the default folders, on Debian and its derivatives and then elsewhere.
 pub const MULTIARCH_FOLDERS: (&[u8], &[u8]) =
     (b"lib/x86_64-linux-gnu", b"/lib/x86_64-linux-gnu:/usr/lib/x86_64-linux-gnu:/lib:/usr/lib");
@@ -109,4 +111,16 @@ pub unsafe fn set_thread_pointer(pointer: u64) -> isize {
 pub fn cycles() -> u64 {
     // SAFETY: every x86-64 processor has the instruction.
     unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// Copies `words` to `stack`, and jumps to `entry` as the kernel starts a process.
+///
+/// # Safety
+/// `stack` must be aligned and have room for `words`, which must lie elsewhere. Nothing may need the old stack.
+pub unsafe fn start_over(entry: u64, stack: u64, words: &[u64]) -> ! {
+    // SAFETY: as the caller promises.
+    unsafe {
+        asm!("mov rsp, rdi", "rep movsq", "xor ebp, ebp", "xor edx, edx", "jmp rax", in("rax") entry, in("rdi") stack,
+            in("rsi") words.as_ptr(), in("rcx") words.len(), options(noreturn))
+    }
 }

@@ -1,9 +1,12 @@
 //! Everything about loading that a launch does not need. One file for each subcommand.
 
+mod doctor;
 mod inspect;
 mod manual;
 mod output;
 mod paths;
+mod run;
+mod system;
 mod tree;
 
 use std::process::ExitCode;
@@ -18,7 +21,8 @@ Examples:
   myldctl tree /usr/bin/curl            what it loads, and the rule that finds each library
   myldctl why /usr/bin/curl libz.so.1   who needs a library
   myldctl why /usr/bin/curl malloc      who uses a symbol, and who provides it
-  myldctl check ./app --root /srv/old   whether it will load in another root";
+  myldctl check ./app --root /srv/old   whether it will load in another root
+  myldctl run -- make -j8               a whole build with myld as the loader";
 
 /// Explain how programs load, and manage the myld dynamic loader
 #[derive(Parser)]
@@ -31,6 +35,8 @@ struct CommandLine {
 #[derive(Subcommand)]
 enum Command {
     Tree(tree::Args),
+    Run(run::Args),
+    Doctor(doctor::Args),
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
 }
@@ -39,6 +45,8 @@ fn main() -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::new().filter_or("MYLDCTL_LOG", "warn")).init();
     let result = match CommandLine::parse().command {
         Command::Tree(args) => tree::run(args),
+        Command::Run(args) => run::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),
     };

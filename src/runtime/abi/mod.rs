@@ -5,6 +5,7 @@
 #![allow(clippy::missing_safety_doc)]
 
 pub mod api;
+mod detoured;
 mod dlfcn;
 mod dlinfo;
 pub mod private;

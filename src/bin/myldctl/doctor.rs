@@ -1,0 +1,72 @@
+//! `myldctl doctor`
+
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use myld::arch::LOADER_PATH;
+use serde::Serialize;
+
+use crate::output::{FAULT, Format, GOOD, Name, STRONG, paint};
+use crate::system::{Loader, LoaderChoice};
+
+/// Say which libc is here, whether myld supports it, and the state of the cache. Exits with 1 if it does not
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  MYLD_PROFILE=mine.profile myldctl doctor")]
+pub struct Args {
+    #[command(flatten)]
+    loader: LoaderChoice,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Report {
+    myld: Name,
+    /// Whether programs get a myld without asking for one.
+    is_system_loader: bool,
+    libc: Libc,
+}
+
+#[derive(Serialize)]
+struct Libc {
+    path: Name,
+    supported: bool,
+    profile: Option<&'static str>,
+    /// Its fingerprint, and for an unsupported one what is wrong.
+    description: Name,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let loader = args.loader.find()?;
+    let libc = loader.judge_libc()?;
+    let profile = libc.support.as_ref().ok().map(|profile| profile.name);
+    let description = libc.support.map_or_else(|why| why, |profile| Name::of(profile.fingerprint().to_string()));
+    let report = Report {
+        myld: Name::of(loader.path.as_os_str().as_bytes()),
+        is_system_loader: Loader::open(Path::new(OsStr::from_bytes(LOADER_PATH))).is_ok(),
+        libc: Libc { path: libc.path, supported: profile.is_some(), profile, description },
+    };
+    args.format.print(&report, write)?;
+    Ok(if report.libc.supported { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let mut line = |label: &str, text: std::fmt::Arguments| writeln!(out, "{:9} {text}", paint(STRONG, label));
+    let role = if report.is_system_loader { "is myld" } else { "is not myld" };
+    line("myld", format_args!("{}", report.myld))?;
+    line("system", format_args!("{} {role}", Name::of(LOADER_PATH)))?;
+    line("libc", format_args!("{}", report.libc.path))?;
+    line("", format_args!("{}", report.libc.description))?;
+    match report.libc.profile {
+        Some(profile) => line("", format_args!("{}, by the profile {profile}", paint(GOOD, "supported")))?,
+        None => {
+            line("", format_args!("{}: myld hands its programs over to its own loader", paint(FAULT, "unsupported")))?;
+            line("", format_args!("for glibc 2.34 or later, set MYLD_PROFILE to a profile from scripts/make-profile"))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! The loader that goes with this myldctl, and whether it supports this system's libc.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::ValueHint;
+use myld::error::Cause;
+use myld::glibc::library;
+use myld::glibc::profile::Profile;
+use myld::graph::map_object;
+use myld::memory::{Placer, Purpose};
+use myld::object::{NamespaceId, Object, ObjectId, Role};
+use myld::search::Candidate;
+use myld::sys::file::FileSystem;
+use myld::{runtime, text};
+
+use crate::inspect::Target;
+use crate::output::Name;
+
+#[derive(clap::Args)]
+pub struct LoaderChoice {
+    /// The myld to use [default: the one beside myldctl, or else in PATH]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    loader: Option<PathBuf>,
+}
+
+pub struct Loader {
+    pub path: PathBuf,
+    object: Object,
+}
+
+pub struct Libc {
+    pub path: Name,
+    /// The profile that describes it, or why none does.
+    pub support: Result<&'static Profile, Name>,
+}
+
+impl LoaderChoice {
+    pub fn find(&self) -> Result<Loader> {
+        let beside = env::current_exe().ok().map(|own| own.with_file_name("myld"));
+        let search_path = env::var_os("PATH").unwrap_or_default();
+        let in_path = env::split_paths(&search_path).map(|folder| folder.join("myld"));
+        let path = self.loader.clone().or_else(|| beside.into_iter().chain(in_path).find(|path| path.is_file()));
+        let path = path.context("myld is neither beside myldctl nor in PATH; name it with --loader")?;
+        Loader::open(&path)
+    }
+}
+
+impl Loader {
+    /// Fails unless the file is a myld.
+    pub fn open(path: &Path) -> Result<Loader> {
+        let (files, identity) = (&FileSystem::OWN, (ObjectId::PROGRAM, NamespaceId::BASE, Role::Loader));
+        let object = Candidate::open(files, path.as_os_str().as_bytes())
+            .and_then(|file| map_object(file, identity, files, Purpose::Inspect, &mut Placer::default()))
+            .map_err(|error| anyhow!("{}", Name(error.headline())))?;
+        ensure!(runtime::is_myld(&object), "{} is not myld", path.display());
+        Ok(Loader { path: path.canonicalize()?, object })
+    }
+
+    /// The libc that the system's shell gets or, if that has none, the one that myldctl gets.
+    pub fn judge_libc(&self) -> Result<Libc> {
+        let extra = extra_profile()?;
+        let judge = |program: &str| {
+            let inspection = Target::default().inspect(&fs::canonicalize(program).ok()?).ok()?;
+            let libc = &inspection.graph().find_name(NamespaceId::BASE, library::SONAME)?.object;
+            let support = library::identify(libc, Some(&self.object), extra).map_err(|error| match error.cause {
+                Cause::UnsupportedLibc(why) => Name(why),
+                other => Name(text![other]),
+            });
+            Some(Libc { path: Name::of(libc.path()), support })
+        };
+        let absent = || Libc { path: Name::of(library::SONAME), support: Err(Name::of("this system has no glibc")) };
+        Ok(["/bin/sh", "/proc/self/exe"].into_iter().find_map(judge).unwrap_or_else(absent))
+    }
+}
+
+pub fn extra_profile_path() -> Option<PathBuf> {
+    env::var_os("MYLD_PROFILE").filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+fn extra_profile() -> Result<Option<&'static Profile>> {
+    let Some(path) = extra_profile_path() else { return Ok(None) };
+    let read = || Ok(&*Box::leak(Box::new(Profile::parse(fs::read(&path)?.leak()).map_err(|it| anyhow!("{it}"))?)));
+    let profile: Result<&'static Profile> = read();
+    profile.map(Some).with_context(|| format!("MYLD_PROFILE: {}", path.display()))
+}

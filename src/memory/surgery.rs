@@ -1,0 +1,56 @@
+//! The two changes that `--own-exe` makes to objects outside their relocations.
+
+use core::mem::offset_of;
+
+use rustix::mm::{MremapFlags, mremap_fixed};
+
+use super::map::protection;
+use super::{Mapped, Mapping};
+use crate::elf::{Span, Symbol};
+use crate::sys::Errno;
+use crate::sys::pages::{Fill, Pages, READ_WRITE, Source};
+
+impl Mapping {
+    /// Swaps every page of the file for an anonymous copy. This works on the loader itself, while there is one thread.
+    pub fn detach_from_file(&self) -> Result<(), Errno> {
+        if !self.protected().is_empty() {
+            return Err(Errno::BUSY);
+        }
+        for segment in self.layout().segments.iter().filter(|segment| segment.is_readable()) {
+            let pages = self.pages_of(segment.stored());
+            let (start, size) = (pages.start as *mut u8, (pages.end - pages.start) as usize);
+            let copy = Pages::anywhere(size as u64, Fill::new(Source::Zeros, READ_WRITE))?;
+            let copy_start = copy.range().start as *mut u8;
+            // SAFETY: the copy takes the pages' place with their contents and permissions, and until it has, only the
+            // stack is written to.
+            unsafe {
+                start.copy_to_nonoverlapping(copy_start, size);
+                copy.protect(copy.range(), protection(segment))?;
+                mremap_fixed(copy_start.cast(), size, size, MremapFlags::MAYMOVE, start.cast())?;
+            }
+            core::mem::forget(copy);
+        }
+        Ok(())
+    }
+}
+
+impl Mapped {
+    /// Gives the symbols with these indices new addresses. Call it before the object is relocated.
+    pub fn move_symbols(&self, changes: &[(u32, u64)]) -> Result<(), Errno> {
+        let count = changes.iter().map(|&(index, _)| u64::from(index) + 1).max().unwrap_or(0);
+        let table = Span { start: self.dynamic().symbols, size: count * size_of::<Symbol>() as u64 };
+        let segment = self.layout().segment_at(table.start).filter(|_| self.memory(table).is_some());
+        let permissions = protection(segment.ok_or(Errno::INVAL)?);
+        let symbols = self.address(table.start) as *mut Symbol;
+        // SAFETY: the table lies in one segment and holds each index. It is writable meanwhile, and no code of the
+        // object runs.
+        unsafe {
+            self.pages.protect(self.pages_of(table), READ_WRITE)?;
+            for &(index, address) in changes {
+                let value = symbols.add(index as usize).byte_add(offset_of!(Symbol, st_value)).cast::<u64>();
+                value.write_volatile(address.wrapping_sub(self.bias()));
+            }
+            self.pages.protect(self.pages_of(table), permissions)
+        }
+    }
+}
