@@ -1,6 +1,7 @@
 //! Everything about loading that a launch does not need. One file for each subcommand.
 
 mod doctor;
+mod info;
 mod inspect;
 mod manual;
 mod output;
@@ -8,6 +9,7 @@ mod paths;
 mod run;
 mod system;
 mod tree;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -35,6 +37,8 @@ struct CommandLine {
 #[derive(Subcommand)]
 enum Command {
     Tree(tree::Args),
+    Info(info::Args),
+    Usage(usage::Args),
     Run(run::Args),
     Doctor(doctor::Args),
     Completions(manual::CompletionsArgs),
@@ -45,6 +49,8 @@ fn main() -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::new().filter_or("MYLDCTL_LOG", "warn")).init();
     let result = match CommandLine::parse().command {
         Command::Tree(args) => tree::run(args),
+        Command::Info(args) => info::run(args),
+        Command::Usage(args) => usage::run(args),
         Command::Run(args) => run::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Completions(args) => manual::completions(args),

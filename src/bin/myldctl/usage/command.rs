@@ -1,0 +1,103 @@
+//! Running a command under myld, with MYLD_TRACE set.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{AccessFlags, access, mkstemp};
+
+use crate::output::Name;
+use crate::paths;
+
+/// As much of a `#!` line as the kernel reads.
+const LONGEST_SHEBANG: u64 = 256;
+
+pub struct Run {
+    /// From before the fork to after the exit.
+    pub ns: u64,
+    /// As a shell would report it.
+    pub status: u8,
+}
+
+/// Returns the trace.
+pub fn trace(words: &[OsString]) -> Result<(Vec<u8>, Run)> {
+    let mut command = Command::new(paths::loader()?);
+    command.args(loader_arguments(words)?).stdout(io::stderr());
+    let (file, path) =
+        mkstemp(&std::env::temp_dir().join("myld-trace-XXXXXX")).context("cannot make a temporary file")?;
+    drop(file);
+    let traced = wait_for(command.env("MYLD_TRACE", &path)).and_then(|run| Ok((fs::read(&path)?, run)));
+    let _ = fs::remove_file(&path);
+    traced.context("cannot run the command")
+}
+
+fn wait_for(command: &mut Command) -> io::Result<Run> {
+    let began = Instant::now();
+    let mut child = command.spawn()?;
+    // Ctrl-C ends a server or a shell, and the report still follows.
+    SigSet::from(Signal::SIGINT).thread_block()?;
+    let status = child.wait()?;
+    let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or_default();
+    Ok(Run { ns: began.elapsed().as_nanos() as u64, status: status as u8 })
+}
+
+/// The loader neither searches PATH nor reads scripts, so this does what a shell and the kernel would.
+fn loader_arguments(words: &[OsString]) -> Result<Vec<OsString>> {
+    let (name, arguments) = words.split_first().context("no command")?;
+    let file = locate(name)?;
+    let mut start = Vec::new();
+    File::open(&file)
+        .and_then(|opened| opened.take(LONGEST_SHEBANG).read_to_end(&mut start))
+        .with_context(|| format!("cannot read {}", file.display()))?;
+    let interpreter = interpreter_of(&start);
+    if !interpreter.is_empty() {
+        log::warn!(
+            "{} is a script. To follow what it starts too: myldctl usage -- myldctl run -- COMMAND",
+            Name::of(file.as_os_str().as_bytes())
+        );
+    }
+    let leading = match interpreter.as_slice() {
+        [] => vec!["--argv0".into(), name.clone()],
+        // What env starts would be the system loader's to load.
+        [env, program] if Path::new(env).ends_with("env") && is_plain_name(program) => vec![locate(program)?.into()],
+        line => line.iter().map(Into::into).collect(),
+    };
+    Ok([&leading, &[file.into()][..], arguments].concat())
+}
+
+fn is_plain_name(word: &OsStr) -> bool {
+    !word.as_bytes().iter().any(|byte| b" \t=".contains(byte))
+}
+
+/// The interpreter of a script, and its one argument if it has one.
+fn interpreter_of(start: &[u8]) -> Vec<&OsStr> {
+    let line = start.strip_prefix(b"#!").and_then(|rest| rest.split(|&byte| byte == b'\n').next());
+    let words = line.into_iter().flat_map(|line| line.trim_ascii().splitn(2, u8::is_ascii_whitespace));
+    words.map(|word| OsStr::from_bytes(word.trim_ascii())).collect()
+}
+
+fn locate(name: &OsStr) -> Result<PathBuf> {
+    if name.as_bytes().contains(&b'/') {
+        return Ok(name.into());
+    }
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let mut paths = std::env::split_paths(&folders).map(|folder| Path::new(".").join(folder).join(name));
+    let found = paths.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok());
+    found.with_context(|| format!("{}: command not found", name.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_shebang_has_at_most_one_argument() {
+        assert_eq!(super::interpreter_of(b"#! /bin/sh  -e -u \necho"), ["/bin/sh", "-e -u"]);
+        assert!(super::interpreter_of(b"\x7fELF").is_empty());
+    }
+}
