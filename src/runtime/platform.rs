@@ -23,6 +23,10 @@ const SPARE_TLS: u64 = 8192 + 64;
 const DEFAULT_OPTIONAL_TLS: u64 = 512;
 const DEFAULT_NAMESPACES: u64 = 4;
 const TLS_PER_NAMESPACE: u64 = 288;
+/// The tunable that overrules what files say of executable stacks, and its two values that do.
+const EXECUTABLE_STACKS: &str = "glibc.rtld.execstack";
+const NEVER: u64 = 0;
+const ALWAYS: u64 = 2;
 
 pub struct Platform {
     pub globals: Globals,
@@ -55,13 +59,20 @@ impl Platform {
         globals.set_static_tls(thread_area.size() as u64, thread_area.align as u64);
         let use_rseq = tunables.number("glibc.pthread.rseq") != Some(0);
         thread_area.start_first(&globals, &process.exports, &process.auxiliary, use_rseq)?;
-        Ok(Platform { globals, tunables, thread_area, stacks_are_executable: AtomicBool::new(false) })
+        let platform = Platform { globals, tunables, thread_area, stacks_are_executable: AtomicBool::new(false) };
+        if platform.tunables.number(EXECUTABLE_STACKS) == Some(ALWAYS) {
+            platform.make_stacks_executable(process)?;
+        }
+        Ok(platform)
     }
 
     /// For the first stack, those of the threads that exist, and those to come.
     pub fn make_stacks_executable(&self, process: &Process) -> Result<(), Errno> {
         if self.stacks_are_executable.load(Relaxed) {
             return Ok(());
+        }
+        if self.tunables.number(EXECUTABLE_STACKS) == Some(NEVER) {
+            return Err(Errno::INVAL);
         }
         let top = page_start(process.exports.fixed.stack_end.load(Relaxed));
         make_stack_executable(top..top + PAGE, true)?;

@@ -1,8 +1,8 @@
 //! The facts about the process that are fixed at launch.
 
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::config::{Config, Setting};
 use super::platform::Platform;
@@ -58,6 +58,7 @@ pub struct Placers {
     landmark: u64,
     secret: [u8; 16],
     made: AtomicU64,
+    prefers_low: AtomicBool,
 }
 
 impl Placers {
@@ -69,6 +70,7 @@ impl Placers {
             landmark: loader_base,
             secret: if randomized { stack.random_bytes() } else { [0; 16] },
             made: AtomicU64::new(0),
+            prefers_low: AtomicBool::new(false),
         }
     }
 
@@ -77,7 +79,12 @@ impl Placers {
     }
 
     pub fn next(&self) -> Placer {
-        Placer::below(self.landmark, &self.secret, self.made.fetch_add(1, Relaxed))
+        let mut placer = Placer::below(self.landmark, &self.secret, self.made.fetch_add(1, Relaxed));
+        if self.prefers_low.load(Relaxed) {
+            let ceiling = arch::LOW_ADDRESSES.end - placer.random_below(arch::LOW_ADDRESSES.start / 2);
+            placer.move_to(ceiling);
+        }
+        placer
     }
 }
 
@@ -103,7 +110,7 @@ impl Process {
             random: stack.random_bytes(),
         };
         let (count, values) = (stack.argument_count() as _, stack.arguments_address());
-        PROCESS.get_or_init(|| Process {
+        let process = PROCESS.get_or_init(|| Process {
             name: stack.arguments().next().map_or(&b"<program name unknown>"[..], |name| name.to_bytes()).to_vec(),
             settings: search_settings(&config, stack, &cpu),
             extra_profile: profile_text.map(|text| parse_profile(&config, text)),
@@ -115,7 +122,16 @@ impl Process {
             cpu,
             auxiliary,
             exports,
-        })
+        });
+        process.placers.prefers_low.store(process.prefers_low_addresses(), Relaxed);
+        process
+    }
+
+    /// LD_PREFER_MAP_32BIT_EXEC. Libraries are placed before libc is known, so the system's decides whether it exists.
+    fn prefers_low_addresses(&self) -> bool {
+        let mentions = |setting: &&[u8]| setting.windows(5).any(|word| word.eq_ignore_ascii_case(b"32bit"));
+        self.config.tunables.iter().any(mentions)
+            && self.tunables(self.system_profile()).number("glibc.cpu.prefer_map_32bit_exec") == Some(1)
     }
 
     pub fn tunables(&self, profile: &'static Profile) -> Tunables {

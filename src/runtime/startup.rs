@@ -39,7 +39,7 @@ pub fn link(process: &Process, graph: Graph, placer: Placer, cache: Option<Cache
     // The program's block must be the nearest to the thread pointer, where its code expects it.
     world.tls.add(ObjectId::PROGRAM, world.graph.program().layout().outline.tls);
     World::default().publish(&world::lock());
-    if hit.is_none() && audit::is_requested(&process.config, world.graph.program()) {
+    if hit.is_none() && !process.config.warm && audit::is_requested(&process.config, world.graph.program()) {
         audit::start(&process.config, &mut world);
     }
 

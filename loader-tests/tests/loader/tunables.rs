@@ -1,6 +1,8 @@
 //! GLIBC_TUNABLES and the MALLOC_* variables, which libc reads through the loader.
 
-use loader_tests::{Lab, captures};
+use std::fs;
+
+use loader_tests::{Lab, captures, host, require};
 
 #[test]
 fn malloc_follows_tunables_and_their_aliases() {
@@ -36,4 +38,56 @@ fn list_tunables_shows_values_and_ranges() {
         lines.sort();
         lines
     });
+}
+
+/// Makes `./profile` describe the system's libc with a tunable of a later release. Only the loader reads these.
+fn add_tunable(lab: &Lab, line: &str) -> bool {
+    let profile = fs::read_to_string(host::checkout().join("profiles/debian-12.profile")).unwrap();
+    lab.write("profile", format!("{profile}tunable {line}\n"));
+    lab.tool("getconf GNU_LIBC_VERSION").said() == "glibc 2.36"
+}
+
+#[test]
+fn low_addresses_are_preferred_where_glibc_has_the_tunable() {
+    let lab = Lab::new();
+    require!(
+        add_tunable(&lab, "glibc.cpu.prefer_map_32bit_exec int32 0x0 0x1 0x0 LD_PREFER_MAP_32BIT_EXEC"),
+        "glibc 2.36"
+    );
+    lab.program("app", "height.c");
+    lab.run("LD_PREFER_MAP_32BIT_EXEC=1 ./app").prints("high");
+    for (setting, height) in [
+        ("LD_PREFER_MAP_32BIT_EXEC=1", "low"),
+        ("GLIBC_TUNABLES=glibc.cpu.prefer_map_32bit_exec=1", "low"),
+        ("GLIBC_TUNABLES=glibc.cpu.prefer_map_32bit_exec=0", "high"),
+    ] {
+        lab.run(format!("MYLD_PROFILE={{dir}}/profile {setting} ./app")).myld_only().prints(height);
+    }
+}
+
+#[test]
+fn executable_stacks_can_be_forbidden_or_forced() {
+    let lab = Lab::new();
+    require!(add_tunable(&lab, "glibc.rtld.execstack int32 0x0 0x2 0x1"), "glibc 2.36");
+    lab.part("libwants.so", "-Wl,-z,execstack");
+    lab.program("app", "../mapping/stacks.c");
+    let run = |value, library| {
+        lab.run(format!("MYLD_PROFILE={{dir}}/profile GLIBC_TUNABLES=glibc.rtld.execstack={value} ./app {library}"))
+            .myld_only()
+    };
+    run(0, "libwants.so").check(|it| it.exits(98).shows("libwants.so: cannot enable executable stack"));
+    run(1, "").prints("main=rw- old=rw- new=rw-");
+    run(2, "").prints("main=rwx old=rwx new=rwx");
+}
+
+#[test]
+fn secure_mode_can_be_asked_for() {
+    let lab = Lab::new();
+    lab.part("libnoisy.so", "-DNOISY");
+    let run = |value| {
+        let variables = format!("GLIBC_TUNABLES=glibc.rtld.enable_secure={value} LD_PRELOAD=./libnoisy.so TMPDIR=kept");
+        lab.command(format!("{variables} {{loader}} /usr/bin/env")).uncached().myld_only()
+    };
+    run(0).check(|it| it.exits(0).shows(r"^\+noisy$").shows("^TMPDIR=kept$"));
+    run(1).check(|it| it.exits(0).lacks("noisy|TMPDIR|GLIBC_TUNABLES"));
 }

@@ -19,6 +19,8 @@ pub const PAGE: u64 = 4096;
 pub const HUGE_PAGE: u64 = 2 << 20;
 /// Where the first stack ends when address randomisation is off.
 pub const FIXED_STACK_END: u64 = 0x7fff_ffff_f000;
+/// The addresses that the kernel uses for MAP_32BIT.
+pub const LOW_ADDRESSES: core::ops::Range<u64> = 1 << 30..2 << 30;
 /// What an object without PT_GNU_STACK is taken to need.
 pub const DEFAULT_STACK_FLAGS: u32 = PF_R | PF_W | PF_X;
 
