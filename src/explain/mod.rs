@@ -1,11 +1,29 @@
-//! What follows glibc's words when a load fails. None of this runs in a load that succeeds.
+//! What follows glibc's words when a load fails. None of this runs in a load that succeeds: it walks the loader's own
+//! search once more, and looks at what lies along the way.
 
 #![forbid(unsafe_code)]
 
-use crate::error::Error;
-use crate::graph::Graph;
-use crate::search::Settings;
+mod copies;
+mod file;
+mod missing;
+mod notes;
+mod symbols;
+pub mod versions;
+
+use alloc::vec::Vec;
+
+pub use file::{Verdict, examine, is_mounted_noexec};
+pub use notes::{Notes, enumerate, printable};
+
+use crate::elf::{Malformed, Part};
+use crate::error::{Cause, Error};
+use crate::graph::{Graph, Node};
+use crate::memory::MapError;
+use crate::object::{Object, ObjectId};
+use crate::search::{Rule, Search, Settings};
+use crate::sys::Errno;
 use crate::text;
+use crate::text::{Text, split_path};
 
 /// Who is to read the notes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,28 +32,175 @@ pub enum Occasion {
     Launch,
     /// The program, through dlerror.
     Dlopen,
+    /// The user, in a report of myldctl.
+    Report,
 }
 
 /// Adds notes to the errors of one load. `graph` still holds all that the load had mapped.
-pub fn annotate(errors: &mut [Error], graph: &Graph, _settings: &Settings, occasion: Occasion) {
-    for error in errors.iter_mut().filter(|error| error.is_not_found() && occasion == Occasion::Launch) {
-        let chain = core::iter::successors(error.requester, |&id| graph.get(id)?.loader);
-        error.notes.extend(
-            chain.filter_map(|id| graph.get(id)).flat_map(|node| text!["  needed by ", node.object.path(), "\n"]),
-        );
+#[cold]
+pub fn annotate(errors: &mut [Error], graph: &Graph, settings: &Settings, occasion: Occasion) {
+    let mut explainer = Explainer::new(graph, settings, occasion);
+    let all: Vec<Notes> = errors.iter().map(|error| explainer.explain(error)).collect();
+    for (index, error) in errors.iter_mut().enumerate().filter(|(_, error)| error.notes.is_empty()) {
+        // Advice that serves several errors is given once, after the last of them.
+        let is_repeated = all[index + 1..].iter().any(|later| later.advice == all[index].advice);
+        error.notes = all[index].lines(!is_repeated);
     }
 }
 
-/// `bytes` with control characters and invalid UTF-8 escaped, so that a name cannot steer a terminal or forge a line.
-pub fn printable(bytes: &[u8]) -> text::Text {
-    let mut out = text::Text::new();
-    for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            let mut buffer = [0; 4];
-            let encoded = character.encode_utf8(&mut buffer).as_bytes();
-            if character.is_control() { out.extend(encoded.escape_ascii()) } else { out.extend(encoded) }
-        }
-        out.extend(chunk.invalid().escape_ascii());
+pub struct Explainer<'a> {
+    graph: &'a Graph,
+    settings: &'a Settings<'a>,
+    search: Search<'a>,
+    occasion: Occasion,
+    hidden: Option<Vec<copies::Hidden>>,
+    /// The places that the last missing library was not in.
+    last_tried: Vec<Text>,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(graph: &'a Graph, settings: &'a Settings<'a>, occasion: Occasion) -> Self {
+        let mut search = Search::new(settings);
+        search.is_traced = false;
+        Explainer { graph, settings, search, occasion, hidden: None, last_tried: Vec::new() }
     }
-    out
+
+    #[cold]
+    pub fn explain(&mut self, error: &Error) -> Notes {
+        let mut notes = Notes::default();
+        if matches!(error.cause, Cause::Leaving(_) | Cause::UnsupportedLibc(_) | Cause::CannotOpen(Errno::EXIST)) {
+            return notes;
+        }
+        if self.settings.secure {
+            return self.keep_secrets();
+        }
+        let Some(requester) = error.requester.and_then(|id| self.graph.get(id)) else {
+            self.explain_file(error, &mut notes);
+            return notes;
+        };
+        let is_own_fault = requester.object.path() == error.file;
+        let needer = if is_own_fault { requester.loader } else { Some(requester.object.id) };
+        // dlopen's caller is part of a scope already, unlike what the failed load has added.
+        let is_callers = self.occasion == Occasion::Dlopen && !is_own_fault && !requester.scopes.is_empty();
+        let needer = needer.filter(|_| !is_callers || matches!(error.cause, Cause::MissingVersion { .. }));
+        self.tell_chain(needer, &mut notes);
+
+        match &error.cause {
+            Cause::UndefinedSymbol { name, version } => {
+                self.explain_symbol(&requester.object, name, version.as_deref(), &mut notes);
+            }
+            Cause::MissingVersion { version, provider, .. } => {
+                self.explain_version(&requester.object, version, *provider, &mut notes);
+            }
+            Cause::CannotOpen(Errno::MFILE) => notes.advise(text!["raise the limit on open files (ulimit -n)"]),
+            _ if error.is_not_found() => self.explain_missing(&error.file, requester, &mut notes),
+            _ => {
+                needer.inspect(|&needer| self.tell_of_good_copy(&error.file, needer, &mut notes));
+                self.explain_file(error, &mut notes);
+            }
+        }
+        if self.occasion == Occasion::Dlopen && notes.advice.is_empty() && self.is_probe(error, needer) {
+            return Notes::default();
+        }
+        notes.advise(self.general_advice(error));
+        notes
+    }
+
+    /// Programs try optional libraries by name, and some compare the whole of dlerror's text. So if no cause has
+    /// turned up, the text stays glibc's for the file that was asked for, and for what one asked for by name needs.
+    fn is_probe(&self, error: &Error, needer: Option<ObjectId>) -> bool {
+        let was_searched_for = |node: &Node| node.loader.is_none() && node.rule != Rule::Given;
+        needer.is_none_or(|id| error.is_not_found() && was_searched_for(&self.graph[id]))
+    }
+
+    /// With raised privileges we can read files that the user cannot, so we look at none.
+    fn keep_secrets(&self) -> Notes {
+        let mut notes = Notes::default();
+        if self.occasion == Occasion::Launch {
+            notes.tell(text![
+                "the program has raised privileges: LD_LIBRARY_PATH and most uses of $ORIGIN do not count"
+            ]);
+            notes.advise(text!["run `myldctl check` on the program to see what your own account may see"]);
+        }
+        notes
+    }
+
+    /// `first`, the object that first needed it, and so on up.
+    fn lineage(&self, first: Option<ObjectId>) -> impl Iterator<Item = &'a Node> + use<'a> {
+        let graph = self.graph;
+        core::iter::successors(first.and_then(|id| graph.get(id)), move |node| graph.get(node.loader?))
+    }
+
+    fn tell_chain(&self, first: Option<ObjectId>, notes: &mut Notes) {
+        const LONGEST: usize = 20;
+        for (depth, node) in self.lineage(first).enumerate().take(LONGEST) {
+            let is_opened = node.loader.is_none() && node.object.id != ObjectId::PROGRAM;
+            let opened = is_opened.then_some(", which was opened with dlopen");
+            notes.tell(text![(depth > 0).then_some("  which is "), "needed by ", node.object.path(), opened]);
+        }
+    }
+
+    /// The rule, with the object whose list it is.
+    pub fn name_rule(&self, rule: Rule) -> Text {
+        let owner = rule.owner().and_then(|id| self.graph.get(id));
+        text![rule.name(), owner.map(|node| text![" of ", node.object.path()])]
+    }
+
+    /// The object's path, and how it was found.
+    fn introduce(&self, object: &Object) -> Text {
+        let rule = Some(self.graph[object.id].rule).filter(|&rule| rule != Rule::Given);
+        text![object.path(), rule.map(|rule| text![" (from ", self.name_rule(rule), ")"])]
+    }
+
+    /// For a file that was found and cannot be used.
+    fn explain_file(&self, error: &Error, notes: &mut Notes) {
+        let files = &self.settings.files;
+        let (fact, advice) = match error.cause {
+            Cause::Map(MapError::Segment(Errno::PERM)) if is_mounted_noexec(files, &error.file) => (
+                text!["its file system is mounted noexec"],
+                text!["move it off ", split_path(&error.file).0, ", or remount that with `mount -o remount,exec`"],
+            ),
+            Cause::Map(MapError::Segment(Errno::NOMEM) | MapError::Zeros(Errno::NOMEM)) => (
+                text!["the process has no room for another mapping"],
+                text!["raise `ulimit -v`, `ulimit -d` or the sysctl vm.max_map_count"],
+            ),
+            Cause::Map(MapError::Segment(Errno::ACCESS)) | Cause::ExecutableStack(Errno::ACCESS | Errno::PERM) => {
+                (text!["a security policy forbids it"], text!["look for a denial in the log of SELinux or AppArmor"])
+            }
+            Cause::Executable { .. } => {
+                (text!["it is a program, not a library"], text!["link it with -shared, and without -pie"])
+            }
+            Cause::Malformed(Malformed::Bad(Part::EntryPoint)) => {
+                (text!["it has no entry point, as is usual for a library"], text!["run a program that uses it"])
+            }
+            Cause::NoDlopen => (text!["it was linked with -z nodlopen"], text!["link to it, or put it in LD_PRELOAD"]),
+            Cause::IsaLevel => (
+                text!["it needs a later level of the instruction set than this processor has"],
+                text!["use a build for an older processor"],
+            ),
+            Cause::StaticTlsFull => (
+                text!["it has initial-exec thread-local variables, and the room that is kept for those is used up"],
+                text!["put it in LD_PRELOAD, or raise glibc.rtld.optional_static_tls in GLIBC_TUNABLES"],
+            ),
+            _ => match examine(files, &error.file) {
+                Verdict::Unusable { why, advice } => (text!["it is ", why], advice),
+                Verdict::Absent | Verdict::Unreachable(_) | Verdict::Usable(_) => return,
+            },
+        };
+        notes.tell(fact);
+        notes.advise(advice);
+    }
+
+    /// What to do when no cause has turned up.
+    fn general_advice(&self, error: &Error) -> Text {
+        let to_see_all = (self.occasion == Occasion::Launch).then_some("; `myldctl check` lists all that is missing");
+        match error.cause {
+            Cause::UndefinedSymbol { .. } => {
+                text!["use the libraries that it was built against, or link it to the one with the symbol", to_see_all]
+            }
+            _ if error.is_not_found() => text!["install what is missing, or add its folder to LD_LIBRARY_PATH"],
+            Cause::Malformed(_) | Cause::CannotRead(_) => text![file::REINSTALL],
+            _ => Text::new(),
+        }
+    }
 }

@@ -3,22 +3,20 @@
 use alloc::vec::Vec;
 
 use super::config::Mode;
-use super::link::Load;
 use super::process::Process;
 use super::program;
-use super::world::World;
-use crate::bind::{Binder, Check};
+use super::survey::Survey;
 use crate::elf::dynamic::DT_NEEDED;
 use crate::error::{Cause, Error, Result};
-use crate::graph::{Finder, Graph, Missing, Node, Unwatched};
-use crate::memory::{Placer, Purpose};
+use crate::graph::{Graph, Missing, Node};
+use crate::memory::Placer;
 use crate::object::{NamespaceId, Object, ObjectId};
-use crate::search::Search;
 use crate::sys::process::{exit, print, print_error};
 use crate::text;
 use crate::text::Text;
 use crate::trace::Topics;
 
+#[cold]
 pub fn list(process: &Process, graph: Graph, placer: Placer) -> ! {
     let outline = graph.program().layout().outline;
     if process.config.mode == Mode::Verify {
@@ -34,69 +32,49 @@ pub fn list(process: &Process, graph: Graph, placer: Placer) -> ! {
         print_error(&text![graph.program().path(), ": not a dynamic executable\n"]);
         exit(crate::sys::process::FAILURE);
     }
-    let mut world = World::default();
-    world.graph = graph;
-    match report(process, &mut world, placer) {
+    let mut survey = Survey::take(graph, &process.settings, placer, process.config.preload);
+    survey.refused_preloads.iter().for_each(|complaint| print_error(complaint));
+    match check(process, &survey).and_then(|()| report(process, &mut survey).map_err(|error| alloc::vec![*error])) {
         Ok(status) => exit(status),
-        Err(errors) => process.fail(errors, &world.graph),
+        Err(errors) => process.fail(errors, survey.graph()),
     }
 }
 
-fn report(process: &Process, world: &mut World, placer: Placer) -> Result<i32, Vec<Error>> {
-    let (config, watcher) = (&process.config, &mut Unwatched);
-    let one = |error: alloc::boxed::Box<Error>| alloc::vec![*error];
-    let mut finder = Finder::new(&mut world.graph, Search::new(&process.settings), placer, watcher, Purpose::Inspect);
-    finder.add_preloads(config.preload).iter().for_each(|complaint| print_error(complaint));
-    match config.mode {
-        Mode::Trace => finder.add_dependencies(Some(ObjectId::PROGRAM)).map_err(one)?,
-        _ => finder.complete(Some(ObjectId::PROGRAM))?,
+/// Prints the faults that a listing can go on after, and returns the others.
+fn check(process: &Process, survey: &Survey) -> Result<(), Vec<Error>> {
+    let mut unloadable = survey.unloadable();
+    unloadable.retain(|error| process.config.mode != Mode::Trace || !error.is_not_found());
+    if !unloadable.is_empty() {
+        return Err(unloadable);
     }
-    let Finder { added, missing, .. } = finder;
-    world.graph.make_root(ObjectId::PROGRAM, false);
-    let unused_only = config.debug.contains(Topics::UNUSED);
-    let options = process.bind_options(!unused_only);
-    let mut load = Load::new(world, ObjectId::PROGRAM, &[&[ObjectId::PROGRAM], added.as_slice()].concat(), options);
-    let faults = load.check(process, &world.graph).err().unwrap_or_default();
+    let (faults, warnings) = survey.check(&process.settings);
     let (versions, broken): (Vec<_>, Vec<_>) =
         faults.into_iter().partition(|it| matches!(it.cause, Cause::MissingVersion { .. }));
-    for complaint in load.warnings.iter().cloned().chain(versions.iter().map(Error::headline)) {
+    for complaint in warnings.into_iter().chain(versions.iter().map(Error::headline)) {
         print_error(&text![process.name, ": ", complaint, "\n"]);
     }
-    if broken.iter().any(|error| error.cause != Cause::IsaLevel) {
-        return Err(broken);
-    }
+    if broken.iter().all(|error| error.cause == Cause::IsaLevel) { Ok(()) } else { Err(broken) }
+}
 
-    if unused_only {
-        let used = bind(world, &load, &[ObjectId::PROGRAM], |_| ()).map_err(one)?;
-        let unused = unused_dependencies(&world.graph, &used);
+fn report(process: &Process, survey: &mut Survey) -> Result<i32> {
+    let config = &process.config;
+    if config.debug.contains(Topics::UNUSED) {
+        let used = survey.bind(&[ObjectId::PROGRAM], process.bind_options(false)).remove(0)?.providers;
+        let unused = unused_dependencies(survey.graph(), &used);
         print(&text![(!unused.is_empty()).then_some("Unused direct dependencies:\n"), unused]);
         return Ok((!unused.is_empty()).into());
     }
-    print(&libraries(&world.graph, &added, &missing));
+    print(&libraries(survey.graph(), &survey.added, &survey.missing));
     if config.warn {
-        bind(world, &load, &load.objects, |error| print_error(&text![error.cause, "\t(", error.file, ")\n"]))
-            .map_err(one)?;
+        let objects = survey.linked().to_vec();
+        for bindings in survey.bind(&objects, process.bind_options(true)) {
+            bindings?.undefined.iter().for_each(|error| print_error(&text![error.cause, "\t(", error.file, ")\n"]));
+        }
     }
     if config.verbose {
-        print(&version_information(&world.graph));
+        print(&version_information(survey.graph()));
     }
     Ok(0)
-}
-
-/// Finds every fixup of these objects and applies none. Returns the objects whose symbols they use.
-fn bind(world: &mut World, load: &Load, objects: &[ObjectId], undefined: impl Fn(&Error)) -> Result<Vec<ObjectId>> {
-    let mut binder = Binder::new(&world.graph, objects, &mut world.tls, &mut world.unique, load.options);
-    let mut providers = Vec::new();
-    for object in objects.iter().map(|&id| world.graph.object(id)) {
-        object.relocating(|writer| {
-            let mut sink = Check { writer, undefined: Vec::new(), providers: Vec::new() };
-            let bound = binder.bind(object, &mut sink);
-            sink.undefined.iter().for_each(&undefined);
-            providers.append(&mut sink.providers);
-            bound
-        })?;
-    }
-    Ok(providers)
 }
 
 fn unused_dependencies(graph: &Graph, used: &[ObjectId]) -> Text {

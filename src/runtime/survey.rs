@@ -20,6 +20,7 @@ pub struct Survey {
     pub added: Vec<ObjectId>,
     /// The dependencies that could not be loaded, once for each object that needs them.
     pub missing: Vec<Missing>,
+    pub preloads: Vec<ObjectId>,
     /// A line on each preload that was passed over.
     pub refused_preloads: Vec<Text>,
 }
@@ -38,17 +39,29 @@ impl Survey {
         world.graph = graph;
         let mut finder = Finder::new(&mut world.graph, Search::new(settings), placer, watcher, Purpose::Inspect);
         let refused_preloads = finder.add_preloads(preloads);
+        let preloads = finder.added.clone();
         let fatal = finder.add_dependencies(Some(ObjectId::PROGRAM)).err();
         let Finder { added, mut missing, .. } = finder;
         missing.extend(fatal.map(|error| Missing { error, position: added.len() }));
         world.graph.make_root(ObjectId::PROGRAM, false);
         let objects = [&[ObjectId::PROGRAM], added.as_slice()].concat();
         let load = Load::new(&mut world, ObjectId::PROGRAM, &objects, Options::default());
-        Survey { world, load, added, missing, refused_preloads }
+        Survey { world, load, added, missing, preloads, refused_preloads }
     }
 
     pub fn graph(&self) -> &Graph {
         &self.world.graph
+    }
+
+    /// One error for each library that cannot be loaded.
+    pub fn unloadable(&self) -> Vec<Error> {
+        let mut errors: Vec<Error> = Vec::new();
+        for Missing { error, .. } in &self.missing {
+            if !errors.iter().any(|known| known.file == error.file) {
+                errors.push(Error::clone(error));
+            }
+        }
+        errors
     }
 
     /// The objects that a launch would relocate, in its order.

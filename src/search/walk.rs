@@ -45,6 +45,8 @@ pub struct Search<'a> {
     pub settings: &'a Settings<'a>,
     /// `Some` asks for a record of all that is tried.
     pub log: Option<Vec<Attempt>>,
+    /// An explanation repeats a search, which LD_DEBUG is not to show twice.
+    pub is_traced: bool,
     ld_cache: Option<Option<FileView>>,
     subfolders: Vec<Text>,
     /// Each folder seen so far, with the indices of the subfolders that it has.
@@ -62,7 +64,7 @@ struct Hunt<'a, 'r> {
 
 impl<'a> Search<'a> {
     pub fn new(settings: &'a Settings<'a>) -> Self {
-        Search { settings, log: None, ld_cache: None, subfolders: Vec::new(), folders: Table::new() }
+        Search { settings, log: None, is_traced: true, ld_cache: None, subfolders: Vec::new(), folders: Table::new() }
     }
 
     pub fn find(&mut self, name: &[u8], requester: &Requester, redirect: Redirect) -> Result<Candidate> {
@@ -73,9 +75,9 @@ impl<'a> Search<'a> {
             let path = self.settings.expand(name, requester.object);
             path.map_or(Ok(None), |path| self.try_path(path, Rule::Given, &mut hunt))?
         } else {
-            trace::emit(Event::SearchBegan { name, namespace: requester.namespace });
+            self.emit(Event::SearchBegan { name, namespace: requester.namespace });
             let found = requester.places(self.settings).find_map(|place| self.try_place(place, &mut hunt).transpose());
-            trace::emit(Event::SearchEnded);
+            self.emit(Event::SearchEnded);
             found.transpose()?
         };
         found.ok_or_else(|| Error::new(name, hunt.failure))
@@ -108,7 +110,7 @@ impl<'a> Search<'a> {
     fn try_place(&mut self, place: Place, hunt: &mut Hunt) -> Result<Option<Candidate>> {
         let settings = self.settings;
         if place.rule == Rule::LdCache {
-            trace::emit(Event::SearchCache { path: ld_cache::PATH });
+            self.emit(Event::SearchCache { path: ld_cache::PATH });
             let path = self.ld_cache().and_then(|cache| cache.lookup(hunt.name, &settings.hwcaps)).map(<[u8]>::to_vec);
             let allowed = |path: &Text| hunt.requester.uses_system_folders() || !settings.is_in_system_folder(path);
             return path.filter(allowed).map_or(Ok(None), |path| self.try_path(path, place.rule, hunt));
@@ -118,7 +120,7 @@ impl<'a> Search<'a> {
         }
         if trace::enabled(Topics::LIBS) {
             let folders = &place.folders(settings).collect::<Vec<_>>().join(&b':');
-            trace::emit(Event::SearchPath {
+            self.emit(Event::SearchPath {
                 folders,
                 what: place.rule.name(),
                 owner: place.rule.owner().map(|_| place.owner),
@@ -172,7 +174,7 @@ impl<'a> Search<'a> {
 
     fn try_path(&mut self, path: Text, rule: Rule, hunt: &mut Hunt) -> Result<Option<Candidate>> {
         if rule != Rule::Given {
-            trace::emit(Event::Trying { path: &path });
+            self.emit(Event::Trying { path: &path });
         }
         let Some(path) = (hunt.redirect)(path, rule) else { return Ok(None) };
         let outcome = match self.settings.files.open(&path) {
@@ -200,6 +202,13 @@ impl<'a> Search<'a> {
         }
         self.note(&path, rule, outcome);
         Ok(None)
+    }
+
+    #[inline(always)]
+    fn emit(&self, event: Event) {
+        if self.is_traced {
+            trace::emit(event);
+        }
     }
 
     fn note(&mut self, path: &[u8], rule: Rule, outcome: Outcome) {

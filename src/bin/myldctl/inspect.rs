@@ -1,14 +1,16 @@
 //! Loads a file and all that it needs as a launch would, but read-only: none of their code runs.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use clap::ValueHint;
 use myld::arch::{self, cpu::Cpu};
-use myld::error::Error;
-use myld::explain::{self, Occasion};
+use myld::elf::dynamic::{DT_AUXILIARY, DT_FILTER, DT_NEEDED};
+use myld::error::{Cause, Error};
+use myld::explain::{self, Explainer, Notes, Occasion, Verdict};
 use myld::graph::{Graph, map_object};
 use myld::memory::{Placer, Purpose};
 use myld::object::{NamespaceId, Object, ObjectId, Role};
@@ -16,7 +18,9 @@ use myld::runtime::{self, Survey};
 use myld::search::{Candidate, Rule, Settings};
 use myld::sys::file::FileSystem;
 use myld::text;
+use myld::text::split_path;
 
+use crate::finding::{Finding, Kind};
 use crate::output::Name;
 
 /// The system on which a file is to load.
@@ -36,7 +40,6 @@ pub struct Inspection {
     /// The file is its graph's program, even if it is a library.
     pub survey: Survey,
     /// Why the program's interpreter cannot be loaded.
-    #[allow(dead_code)]
     pub interpreter_fault: Option<Box<Error>>,
 }
 
@@ -45,7 +48,7 @@ impl Target {
         let settings = self.settings()?;
         let (files, path) = self.locate(file, &settings.files);
         let mut graph = Graph::default();
-        let program = map(files, &path, &graph, Role::Program).map_err(|error| unloadable(*error, files))?;
+        let program = map(files, &path, &graph, Role::Program).map_err(|error| unloadable(&error, files))?;
         graph.insert(program, Rule::Given, None);
         if let Some(soname) = graph.program().soname().map(<[u8]>::to_vec) {
             graph.add_name(ObjectId::PROGRAM, &soname);
@@ -76,7 +79,7 @@ impl Target {
         Some(std::env::var_os(name).filter(|_| self.root.is_none())?.into_vec().leak())
     }
 
-    /// The file system that has `file`, and its path there.
+    /// The file system that has `file`, and its path there. A name that is no file may be a command.
     fn locate<'a>(&self, file: &Path, inside: &'a FileSystem) -> (&'a FileSystem, Vec<u8>) {
         static OUTSIDE: FileSystem = FileSystem::OWN;
         let below_root = || {
@@ -85,7 +88,13 @@ impl Target {
             Some(Path::new("/").join(below).join(file.file_name()?).into_os_string().into_vec())
         };
         let given = file.as_os_str().as_bytes().to_vec();
-        match below_root() {
+        let in_path = || {
+            let is_command = self.root.is_none() && !given.contains(&b'/') && file.symlink_metadata().is_err();
+            let folders = std::env::var_os("PATH").filter(|_| is_command)?;
+            let path = std::env::split_paths(&folders).map(|folder| folder.join(file)).find(|path| path.is_file())?;
+            Some(path.into_os_string().into_vec())
+        };
+        match below_root().or_else(in_path) {
             Some(path) => (inside, path),
             None if file.is_absolute() && inside.status(&given).is_ok() => (inside, given),
             None => (&OUTSIDE, given),
@@ -93,9 +102,59 @@ impl Target {
     }
 }
 
+/// What became of one of an object's dependencies.
+#[derive(Clone, Copy)]
+pub enum Fate<'a> {
+    Loaded(ObjectId),
+    Failed(&'a Error),
+}
+
 impl Inspection {
     pub fn graph(&self) -> &Graph {
         self.survey.graph()
+    }
+
+    pub fn explainer(&self) -> Explainer<'_> {
+        Explainer::new(self.graph(), &self.settings, Occasion::Report)
+    }
+
+    /// The file and all that it loads, in the order in which symbols are looked up.
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.graph().members(ObjectId::PROGRAM).iter().map(|&id| self.graph().object(id))
+    }
+
+    /// The names that an object asks for, in its order. The program's preloads come first.
+    pub fn needs<'a>(&'a self, object: &'a Object) -> Vec<(&'a [u8], Fate<'a>)> {
+        let graph = self.graph();
+        let fate = |name: &[u8]| {
+            let name = self.settings.expand(name, object).unwrap_or_else(|| name.to_vec());
+            let errors = self.survey.missing.iter().map(|missing| &*missing.error);
+            let mut own = errors.filter(|error| error.requester == Some(object.id));
+            let failed = own.find(|error| error.file == name || split_path(&error.file).1 == name);
+            failed.map(Fate::Failed).or_else(|| Some(Fate::Loaded(graph.find_name(object.namespace, &name)?.object.id)))
+        };
+        let names = object.strings(&[DT_NEEDED, DT_FILTER, DT_AUXILIARY]).unwrap_or_default();
+        let named: Vec<_> = names.into_iter().filter_map(|(_, name)| Some((name, fate(name)?))).collect();
+        let is_named = |id| named.iter().any(|need| matches!(need.1, Fate::Loaded(other) if other == id));
+        let preloads = graph[object.id].needs.iter().filter(|&&id| !is_named(id));
+        let preloads: Vec<_> = preloads.map(|&id| (graph[id].names[0].as_slice(), Fate::Loaded(id))).collect();
+        [preloads, named].concat()
+    }
+
+    pub fn is_preloaded(&self, id: ObjectId) -> bool {
+        self.survey.preloads.contains(&id)
+    }
+
+    /// How an object was found.
+    pub fn rule(&self, id: ObjectId) -> Name {
+        let node = &self.graph()[id];
+        let rule = self.explainer().name_rule(node.rule);
+        Name(match node.loader {
+            _ if node.object.role == Role::Loader => text!["interpreter"],
+            _ if self.is_preloaded(id) => text!["preloaded; ", rule],
+            Some(needer) if node.rule.owner() == Some(needer) => text![node.rule.name()],
+            _ => rule,
+        })
     }
 }
 
@@ -118,9 +177,27 @@ fn add_interpreter(graph: &mut Graph, files: &FileSystem) -> myld::error::Result
     Ok(())
 }
 
-fn unloadable(mut error: Error, files: &FileSystem) -> anyhow::Error {
-    let _ = files;
-    let settings = Settings::new(FileSystem::OWN, Default::default());
-    explain::annotate(std::slice::from_mut(&mut error), &Graph::default(), &settings, Occasion::Launch);
-    anyhow!("{}", String::from_utf8_lossy(&error.message()))
+/// The file itself is at fault, so there is nothing to report on.
+#[derive(Debug)]
+pub struct Unloadable(pub Finding);
+
+impl std::error::Error for Unloadable {}
+
+impl fmt::Display for Unloadable {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}", self.0.message)?;
+        self.0.explanation.iter().try_for_each(|line| write!(out, "\n  {line}"))
+    }
+}
+
+fn unloadable(error: &Error, files: &FileSystem) -> Unloadable {
+    let mut notes = Notes::default();
+    if let Verdict::Unusable { why, advice } = explain::examine(files, &error.file) {
+        notes = Notes { facts: vec![text!["it is ", why]], advice };
+    }
+    let message = match error.cause {
+        Cause::CannotOpen(errno) => text![error.file, ": ", errno],
+        _ => error.headline(),
+    };
+    Unloadable(Finding::new(Kind::Unloadable, &error.file, message).explained(notes))
 }

@@ -1,6 +1,8 @@
 //! Everything about loading that a launch does not need. One file for each subcommand.
 
+mod check;
 mod doctor;
+mod finding;
 mod info;
 mod inspect;
 mod manual;
@@ -10,6 +12,7 @@ mod run;
 mod system;
 mod tree;
 mod usage;
+mod why;
 
 use std::process::ExitCode;
 
@@ -37,6 +40,8 @@ struct CommandLine {
 #[derive(Subcommand)]
 enum Command {
     Tree(tree::Args),
+    Why(why::Args),
+    Check(check::Args),
     Info(info::Args),
     Usage(usage::Args),
     Run(run::Args),
@@ -49,6 +54,8 @@ fn main() -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::new().filter_or("MYLDCTL_LOG", "warn")).init();
     let result = match CommandLine::parse().command {
         Command::Tree(args) => tree::run(args),
+        Command::Why(args) => why::run(args),
+        Command::Check(args) => check::run(args),
         Command::Info(args) => info::run(args),
         Command::Usage(args) => usage::run(args),
         Command::Run(args) => run::run(args),

@@ -36,6 +36,7 @@ pub fn completions(args: CompletionsArgs) -> Result<ExitCode> {
 pub fn man(args: ManArgs) -> Result<ExitCode> {
     fs::create_dir_all(&args.folder)
         .and_then(|()| clap_mangen::generate_to(CommandLine::command(), &args.folder))
+        .and_then(|()| fs::write(args.folder.join("myld.1"), include_str!("myld.1")))
         .with_context(|| format!("cannot write the manual pages to {}", args.folder.display()))?;
     Ok(ExitCode::SUCCESS)
 }

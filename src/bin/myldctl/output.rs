@@ -75,6 +75,15 @@ impl<T: Display> Display for Painted<T> {
     }
 }
 
+/// "1 library", "2 libraries".
+pub fn count(number: usize, noun: &str) -> String {
+    match noun.strip_suffix('y') {
+        _ if number == 1 => format!("1 {noun}"),
+        Some(stem) => format!("{number} {stem}ies"),
+        None => format!("{number} {noun}s"),
+    }
+}
+
 /// A path or symbol name from a file. As text, its control characters and invalid bytes are escaped; in JSON, only the
 /// invalid bytes are, as `\xff`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -86,7 +95,6 @@ impl Name {
     }
 
     /// A symbol as its source code names it, if it is from C++ or Rust.
-    #[allow(dead_code)]
     pub fn demangled(symbol: &[u8]) -> Name {
         let rust = || Some(format!("{:#}", rustc_demangle::try_demangle(str::from_utf8(symbol).ok()?).ok()?));
         let cpp = || cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok();

@@ -1,0 +1,243 @@
+//! `myldctl check`: will a file load, here or in another root?
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use myld::bind::Options;
+use myld::error::{Cause, Error};
+use myld::explain::{self, Explainer, Notes, versions};
+use myld::memory::MapError;
+use myld::object::{Object, ObjectId, Role};
+use myld::runtime::Bindings;
+use myld::sys::Errno;
+use myld::text;
+use serde::Serialize;
+
+use crate::finding::{Finding, Kind, Symbol};
+use crate::inspect::{Fate, Inspection, Target, Unloadable};
+use crate::output::{FAULT, Format, GOOD, Name, STRONG, count, paint};
+
+const EXAMPLES: &str = "\
+Exits with 1 if a file has a fault. Warnings do not change the status.
+
+Examples:
+  myldctl check build/bin/*
+  myldctl check ./app --root /srv/debian11
+  myldctl check --allow-undefined plugin.so";
+
+/// Tell whether files will load, and list all that is missing
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Programs or libraries, or commands in PATH
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Only warn of FILE's own undefined symbols, as for a plug-in that gets them from its host
+    #[arg(long)]
+    allow_undefined: bool,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    file: Name,
+    ok: bool,
+    libraries: usize,
+    glibc: Glibc,
+    faults: Vec<Finding>,
+    warnings: Vec<Finding>,
+}
+
+#[derive(Default, Serialize)]
+struct Glibc {
+    /// The oldest release that will do for the file itself.
+    needed: Option<Name>,
+    /// The same with these copies of its libraries, and the one that asks for most.
+    needed_with_libraries: Option<Name>,
+    needed_by: Option<Name>,
+    present: Option<Name>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let reports = args.files.iter().map(|file| check(file, &args)).collect::<Result<Vec<_>>>()?;
+    args.format.print(&reports, |out, reports| reports.iter().try_for_each(|report| report.write(out)))?;
+    Ok(if reports.iter().all(|report| report.ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn check(path: &Path, args: &Args) -> Result<Report> {
+    let mut inspection = match args.target.inspect(path) {
+        Ok(inspection) => inspection,
+        Err(error) => {
+            let Unloadable(fault) = error.downcast()?;
+            return Ok(Report { file: fault.subject.clone(), faults: vec![fault], ..Report::default() });
+        }
+    };
+    let objects: Vec<ObjectId> = inspection.objects().filter(|it| it.is_ours_to_link()).map(|it| it.id).collect();
+    let bindings = inspection.survey.bind(&objects, Options::default());
+
+    let file = Name::of(inspection.graph().program().path());
+    let (inspection, explainer) = (&inspection, &mut inspection.explainer());
+    let libraries = inspection.objects().count() - 1;
+    let mut report = Report { file, libraries, glibc: Glibc::of(inspection), ..Report::default() };
+    report.faults = Finding::of_files(inspection, explainer);
+    report.check_versions(inspection, explainer);
+    for (&id, bindings) in objects.iter().zip(bindings) {
+        let object = inspection.graph().object(id);
+        report.check_mapping(object, inspection, args.target.root.is_none(), explainer);
+        match bindings {
+            Ok(bindings) => report.check_bindings(object, &bindings, inspection, args, explainer),
+            Err(error) => report.faults.push(Finding::of(&error, explainer)),
+        }
+    }
+    for finding in &mut report.faults {
+        finding.symbols.sort();
+        finding.symbols.dedup();
+    }
+    Ok(Report { ok: report.faults.is_empty(), ..report })
+}
+
+impl Glibc {
+    fn of(inspection: &Inspection) -> Glibc {
+        let graph = inspection.graph();
+        // glibc's own libraries come with whichever release is installed.
+        let is_glibcs = |object: &Object| versions::library_for(object, b"GLIBC_PRIVATE").is_some();
+        let others = inspection.objects().filter(|&object| object.role == Role::Program || !is_glibcs(object));
+        let needs = others.filter_map(|object| Some((versions::glibc_needed(object)?, object)));
+        let most = needs.reduce(|most, next| if versions::compare(next.0, most.0).is_gt() { next } else { most });
+        Glibc {
+            needed: versions::glibc_needed(graph.program()).map(Name::of),
+            needed_with_libraries: most.map(|(release, _)| Name::of(release)),
+            needed_by: most.map(|(_, object)| Name::of(object.path())),
+            present: versions::glibc_present(graph).map(Name::of),
+        }
+    }
+
+    fn summary(&self) -> Option<String> {
+        let (most, by) = self.needed_with_libraries.as_ref().zip(self.needed_by.as_ref())?;
+        let needed = match &self.needed {
+            Some(own) if own == most => format!("needs glibc {own} or later"),
+            Some(own) => format!("needs glibc {own} or later, and its library {by} needs {most}"),
+            None => format!("its library {by} needs glibc {most} or later"),
+        };
+        Some(format!("{needed}; found {}", self.present.as_ref().map_or("none".into(), Name::to_string)))
+    }
+}
+
+impl Report {
+    fn check_versions(&mut self, inspection: &Inspection, explainer: &mut Explainer) {
+        let (errors, warnings) = inspection.survey.check(&inspection.settings);
+        for error in errors {
+            let mut finding = Finding::of(&error, explainer);
+            if let (Cause::MissingVersion { version, .. }, Some(user)) = (&error.cause, error.requester) {
+                let names = versions::symbols_needing(inspection.graph().object(user), version);
+                finding.symbols = names.into_iter().map(|name| Symbol::new(name, Some(version))).collect();
+            }
+            self.faults.push(finding);
+        }
+        let preloads = inspection.survey.refused_preloads.iter().map(|line| (Kind::IgnoredPreload, line));
+        for (kind, line) in preloads.chain(warnings.iter().map(|line| (Kind::UncheckedVersion, line))) {
+            self.warnings.push(Finding::new(kind, &self.file.0, line.trim_ascii_end().to_vec()));
+        }
+    }
+
+    /// How another root is mounted here says nothing about how it will be.
+    fn check_mapping(&mut self, object: &Object, inspection: &Inspection, is_here: bool, explainer: &mut Explainer) {
+        if is_here && explain::is_mounted_noexec(&inspection.settings.files, object.path()) {
+            self.faults.push(Finding::of(&Error::of(object, MapError::Segment(Errno::PERM)), explainer));
+        }
+        if object.dynamic().has_text_relocations() {
+            let message = text![object.path(), " has text relocations, so its code is patched and cannot be shared"];
+            let notes = Notes { facts: Vec::new(), advice: text!["compile all of it with -fPIC"] };
+            self.warnings.push(Finding::new(Kind::TextRelocations, object.path(), message).explained(notes));
+        }
+    }
+
+    fn check_bindings(
+        &mut self,
+        user: &Object,
+        bindings: &Bindings,
+        inspection: &Inspection,
+        args: &Args,
+        explainer: &mut Explainer,
+    ) {
+        let is_file = user.id == ObjectId::PROGRAM;
+        let undefined = self.group_undefined(user, &bindings.undefined, explainer);
+        if is_file && args.allow_undefined { &mut self.warnings } else { &mut self.faults }.extend(undefined);
+        if is_file {
+            self.warnings.extend(unused_dependencies(inspection, &bindings.providers));
+        }
+    }
+
+    /// One finding for the symbols that have the same explanation. Those that a known fault accounts for join that.
+    fn group_undefined(&mut self, user: &Object, errors: &[Error], explainer: &mut Explainer) -> Vec<Finding> {
+        let mut groups: Vec<(Notes, Vec<Symbol>)> = Vec::new();
+        for error in errors {
+            let Cause::UndefinedSymbol { name, version } = &error.cause else { continue };
+            let symbol = Symbol::new(name, version.as_deref());
+            let library = version.as_ref().and_then(|version| versions::library_for(user, version));
+            let accounts_for_it = |fault: &&mut Finding| match fault.kind {
+                Kind::MissingVersion => fault.symbols.contains(&symbol),
+                _ => Some(text::split_path(&fault.subject.0).1) == library && fault.kind != Kind::MissingSymbols,
+            };
+            if let Some(fault) = self.faults.iter_mut().find(accounts_for_it) {
+                fault.symbols.push(symbol);
+                continue;
+            }
+            let notes = explainer.explain(error);
+            match groups.iter_mut().find(|group| group.0 == notes) {
+                Some(group) => group.1.push(symbol),
+                None => groups.push((notes, vec![symbol])),
+            }
+        }
+        let lacks_libraries = self.faults.iter().any(|it| matches!(it.kind, Kind::MissingLibrary | Kind::Unloadable));
+        let finding = |(mut notes, mut symbols): (Notes, Vec<Symbol>)| {
+            symbols.sort();
+            symbols.dedup();
+            if lacks_libraries {
+                notes.advice = text!["see to the libraries above first, which may have them"];
+            } else if user.id == ObjectId::PROGRAM && user.interpreter().is_none() {
+                notes.advice.extend(text!["; if it is a plug-in that gets them from its host, use --allow-undefined"]);
+            }
+            let message = text![user.path(), ": ", count(symbols.len(), "undefined symbol").as_str()];
+            Finding { symbols, ..Finding::new(Kind::MissingSymbols, user.path(), message).explained(notes) }
+        };
+        groups.into_iter().map(finding).collect()
+    }
+
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.faults.iter().try_for_each(|fault| fault.write_as_fault(out))?;
+        self.warnings.iter().try_for_each(|warning| warning.write_as_warning(out))?;
+        let verdict = match self.faults.len() {
+            0 => paint(GOOD, format!("ok, {}", count(self.libraries, "library"))),
+            faults => paint(FAULT, count(faults, "fault")),
+        };
+        let glibc = self.glibc.summary().map_or(String::new(), |summary| format!("; {summary}"));
+        writeln!(out, "{}: {verdict}{glibc}", paint(STRONG, &self.file))
+    }
+}
+
+/// The libraries that the file names and takes no symbol from.
+fn unused_dependencies(inspection: &Inspection, used: &[ObjectId]) -> Vec<Finding> {
+    let graph = inspection.graph();
+    let (file, filtees) = (graph.program(), &graph[ObjectId::PROGRAM].filtees);
+    let is_unused = |id| {
+        let library = graph.object(id);
+        let is_runtime = library.role == Role::Loader || library.soname() == Some(myld::glibc::library::SONAME);
+        !is_runtime && !used.contains(&id) && !filtees.contains(&id) && !inspection.is_preloaded(id)
+    };
+    let needs = inspection.needs(file).into_iter();
+    let unused = needs.filter(|need| matches!(need.1, Fate::Loaded(id) if is_unused(id)));
+    let warning = |(name, _): (&[u8], Fate)| {
+        let advice = text!["link with -Wl,--as-needed, unless it is there for its constructors or for others' sake"];
+        Finding::new(Kind::UnusedDependency, name, text![name, " is unused: ", file.path(), " takes no symbol from it"])
+            .explained(Notes { facts: Vec::new(), advice })
+    };
+    let mut warnings: Vec<Finding> = unused.map(warning).collect();
+    warnings.iter_mut().rev().skip(1).for_each(|warning| warning.fix = None);
+    warnings
+}

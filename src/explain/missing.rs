@@ -1,0 +1,184 @@
+//! A library that the search did not find: where it looked, and where the library is instead.
+
+use alloc::vec::Vec;
+
+use rustix::fs::{Dir, OFlags};
+
+use super::notes::enumerate;
+use super::{Explainer, Notes, Occasion, Verdict, examine};
+use crate::graph::Node;
+use crate::object::Object;
+use crate::search::{Place, Requester, Rule, ld_cache};
+use crate::sys::file::READ;
+use crate::text;
+use crate::text::{Text, join_path, split_path};
+
+const MOST_FOLDERS: usize = 30;
+/// Where `make install` puts libraries. They are only found there through ld.so.cache.
+const LOCAL_FOLDERS: &[u8] = b"/usr/local/lib:/usr/local/lib64";
+
+impl Explainer<'_> {
+    #[cold]
+    pub(super) fn explain_missing(&mut self, name: &[u8], needer: &Node, notes: &mut Notes) {
+        let (object, mut tried) = (&*needer.object, Vec::new());
+        let candidates = self.candidates(name, object.id);
+        if name.contains(&b'/') {
+            self.tell_rejected(&candidates, Rule::Given, &mut tried, notes);
+            notes.facts.append(&mut tried);
+            let from = name[0] != b'/' && name[0] != b'$';
+            return notes
+                .tell(text!["a path is not searched for", from.then_some(", and starts in the working folder")]);
+        }
+        let requester = self.graph.requester(object.id, object.namespace);
+        for place in requester.places(self.settings) {
+            let rejected = self.tell_rejected(&candidates, place.rule, &mut tried, notes);
+            tried.extend(self.tell_absent(name, place, &candidates, &rejected, notes));
+        }
+        if tried == self.last_tried {
+            notes.tell(text!["tried the same places"]);
+        } else {
+            notes.tell(text!["tried:"]);
+            tried.iter().for_each(|line| notes.tell(text!["  ", line]));
+            self.last_tried = tried;
+        }
+        if !self.tell_of_uninherited_path(name, &requester, notes) && notes.advice.is_empty() {
+            self.tell_of_unsearched_folder(name, object, notes);
+        }
+        self.tell_of_other_versions(name, &requester, notes);
+    }
+
+    /// Adds a line for each file of one place that was passed over, and returns their paths.
+    fn tell_rejected(&self, all: &[(Text, Rule)], rule: Rule, lines: &mut Vec<Text>, notes: &mut Notes) -> Vec<Text> {
+        let mut rejected = Vec::new();
+        for (path, _) in all.iter().filter(|candidate| candidate.1 == rule) {
+            let why = match examine(&self.settings.files, path) {
+                Verdict::Absent => continue,
+                Verdict::Unreachable(errno) => text!["cannot be reached: ", errno],
+                Verdict::Usable(_) => text!["was refused by an auditor, or has only just appeared"],
+                Verdict::Unusable { why, advice } => {
+                    notes.advise(advice);
+                    text!["is ", why]
+                }
+            };
+            lines.push(text![(rule != Rule::Given).then(|| text![self.name_rule(rule), ": "]), path, " ", why]);
+            rejected.push(path.clone());
+        }
+        rejected
+    }
+
+    /// The line on the folders of one place that have no file of that name.
+    fn tell_absent(
+        &mut self,
+        name: &[u8],
+        place: Place,
+        candidates: &[(Text, Rule)],
+        rejected: &[Text],
+        notes: &mut Notes,
+    ) -> Option<Text> {
+        let words = if place.rule != Rule::LdCache {
+            let without = place.folders(self.settings).filter(|folder| !rejected.contains(&join_path(folder, name)));
+            let folders: Vec<Text> = without.map(|folder| self.name_folder(folder)).collect();
+            (!folders.is_empty()).then(|| text!["not in ", enumerate(&folders, MOST_FOLDERS)])?
+        } else if let Some((path, _)) = candidates.iter().find(|candidate| candidate.1 == Rule::LdCache) {
+            rejected.is_empty().then_some(())?;
+            notes.advise(text!["install the library again, or run ldconfig if it has moved"]);
+            text!["lists ", path, ", which is gone"]
+        } else if self.search.ld_cache().is_some() {
+            text!["not listed"]
+        } else {
+            text![ld_cache::PATH, " is missing or unreadable"]
+        };
+        Some(text![self.name_rule(place.rule), ": ", words])
+    }
+
+    fn name_folder(&self, folder: Text) -> Text {
+        match self.settings.files.status(&folder) {
+            _ if folder.is_empty() => text!["the working folder"],
+            Ok(_) => folder,
+            Err(_) => text![folder, " (no such folder)"],
+        }
+    }
+
+    /// Looks in the lists of the objects above the requester that do not apply to it.
+    fn tell_of_uninherited_path(&mut self, name: &[u8], requester: &Requester, notes: &mut Notes) -> bool {
+        let (needer, settings) = (requester.object, self.settings);
+        let above = self.lineage(Some(needer.id)).map(|node| &*node.object).chain([requester.program]);
+        let lists = above.filter_map(|owner| Place::runpath(owner, settings).or(Place::rpath(owner, settings)));
+        for place in lists.filter(|place| requester.places(settings).all(|applied| applied.rule != place.rule)) {
+            let Ok(Some(found)) = self.search.find_in(name, place, requester) else { continue };
+            let why = match place.rule {
+                Rule::Runpath(_) => text!["a RUNPATH is not inherited by indirect dependencies"],
+                _ => text!["the RUNPATH of ", needer.path(), " turns off inherited RPATHs"],
+            };
+            notes.tell(text![found.path, " is in the ", self.name_rule(place.rule), ", but ", why]);
+            notes.advise(self.advise_folder(split_path(&found.path).0, needer));
+            return true;
+        }
+        false
+    }
+
+    /// Looks where people expect a loader to look.
+    fn tell_of_unsearched_folder(&self, name: &[u8], needer: &Object, notes: &mut Notes) {
+        let files = &self.settings.files;
+        let mut near = Vec::new();
+        for origin in [needer, self.graph.program()].into_iter().filter_map(|object| object.origin(files)) {
+            near.extend([origin.to_vec(), join_path(origin, b"lib"), join_path(split_path(origin).0, b"lib")]);
+        }
+        near.extend(files.absolute(b""));
+        let local = text::items(LOCAL_FOLDERS, b":");
+        let has_it = |folder: &&[u8]| matches!(examine(files, &join_path(folder, name)), Verdict::Usable(_));
+        if let Some(folder) = local.clone().find(has_it) {
+            notes.tell(text![join_path(folder, name), " exists, but that folder is only reached through ld.so.cache"]);
+            notes.advise(text!["make sure that /etc/ld.so.conf lists ", folder, ", and run ldconfig"]);
+        } else if let Some(folder) = near.iter().map(Vec::as_slice).find(has_it) {
+            notes.tell(text![join_path(folder, name), " exists, but its folder is in no search path"]);
+            notes.advise(self.advise_folder(folder, needer));
+        }
+    }
+
+    fn advise_folder(&self, folder: &[u8], needer: &Object) -> Text {
+        let is_own =
+            needer.origin(&self.settings.files).is_some_and(|own| join_path(own, b"") == join_path(folder, b""));
+        let entry = if is_own { b"$ORIGIN" } else { folder };
+        text!["link ", needer.path(), " with -Wl,-rpath,'", entry, "', or add ", folder, " to LD_LIBRARY_PATH"]
+    }
+
+    /// libfoo.so.2 where libfoo.so.1 is wanted.
+    fn tell_of_other_versions(&mut self, name: &[u8], requester: &Requester, notes: &mut Notes) {
+        let (settings, mut others) = (self.settings, Vec::<Text>::new());
+        let mut consider = |folder: &[u8], other: &[u8]| {
+            let is_new = || others.iter().all(|known| split_path(known).1 != other);
+            if other != name && stem(other).is_some() && stem(other) == stem(name) && is_new() {
+                let path = join_path(folder, other);
+                others.extend(matches!(examine(&settings.files, &path), Verdict::Usable(_)).then_some(path));
+            }
+        };
+        for place in requester.places(settings) {
+            match place.rule {
+                Rule::LdCache => (self.search.ld_cache().iter().flat_map(|cache| cache.libraries()))
+                    .for_each(|(other, path)| consider(split_path(path).0, other)),
+                // These are long, and a failed dlopen should stay quick.
+                Rule::SystemFolder if self.occasion == Occasion::Dlopen => {}
+                _ => place.folders(settings).for_each(|folder| {
+                    let opened = settings.files.open_with(&join_path(&folder, b"."), READ | OFlags::DIRECTORY);
+                    let entries = opened.and_then(Dir::new).into_iter().flatten().map_while(Result::ok);
+                    entries.for_each(|entry| consider(&folder, entry.file_name().to_bytes()));
+                }),
+            }
+        }
+        if !others.is_empty() {
+            notes.tell(text!["other versions are here: ", enumerate(&others, 4)]);
+            notes.advise(if name.ends_with(b".so") {
+                text!["ask for it by its versioned name, or install the development package that has ", name]
+            } else {
+                text!["install ", name, " itself, or rebuild against the version here; they are not interchangeable"]
+            });
+        }
+    }
+}
+
+/// A library's name up to its `.so`.
+fn stem(name: &[u8]) -> Option<&[u8]> {
+    let is_end = |&at: &usize| matches!(name[at..], [b'.', b's', b'o'] | [b'.', b's', b'o', b'.', b'0'..=b'9', ..]);
+    (0..name.len()).find(is_end).map(|at| &name[..at])
+}

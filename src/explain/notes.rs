@@ -1,0 +1,58 @@
+//! An explanation, as lines that are safe to print.
+
+use alloc::vec::Vec;
+
+use crate::text;
+use crate::text::Text;
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Notes {
+    /// One line each; those that belong to the one before are indented.
+    pub facts: Vec<Text>,
+    /// What to do; empty if we cannot tell.
+    pub advice: Text,
+}
+
+impl Notes {
+    #[inline(never)]
+    pub fn tell(&mut self, fact: Text) {
+        self.facts.push(fact);
+    }
+
+    /// The first advice stands, so the likeliest cause is looked for first.
+    #[inline(never)]
+    pub fn advise(&mut self, advice: Text) {
+        if self.advice.is_empty() {
+            self.advice = advice;
+        }
+    }
+
+    pub fn lines(&self, with_advice: bool) -> Text {
+        let mut lines = Text::new();
+        self.facts.iter().for_each(|fact| lines.extend(text!["  ", printable(fact), "\n"]));
+        if with_advice && !self.advice.is_empty() {
+            lines.extend(text!["  fix: ", printable(&self.advice), "\n"]);
+        }
+        lines
+    }
+}
+
+/// The first `most` items with commas between them, and how many more there are.
+pub fn enumerate(items: &[Text], most: usize) -> Text {
+    let (shown, rest) = items.split_at(most.min(items.len()));
+    text![shown.join(&b", "[..]), (!rest.is_empty()).then(|| text![" and ", rest.len(), " more"])]
+}
+
+/// `bytes` with control characters and invalid UTF-8 escaped, so that a name cannot steer a terminal or forge a line.
+pub fn printable(bytes: &[u8]) -> Text {
+    let mut out = Text::new();
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            let mut buffer = [0; 4];
+            let encoded = character.encode_utf8(&mut buffer).as_bytes();
+            if character.is_control() { out.extend(encoded.escape_ascii()) } else { out.extend(encoded) }
+        }
+        out.extend(chunk.invalid().escape_ascii());
+    }
+    out
+}

@@ -1,0 +1,104 @@
+//! What the names of symbol versions say about releases.
+
+use alloc::vec::Vec;
+use core::cmp::Ordering;
+
+use crate::bind::{Definition, Request};
+use crate::elf::relocations::symbol_of;
+use crate::elf::versions::Version;
+use crate::elf::{Contents, Span};
+use crate::graph::Graph;
+use crate::object::{NamespaceId, Object};
+use crate::text::{items, until_nul};
+
+pub fn name<'a>(object: &'a Object, version: &Version) -> &'a [u8] {
+    object.tables().string(version.name.into()).unwrap_or_default()
+}
+
+pub fn defined(object: &Object) -> impl Iterator<Item = &[u8]> {
+    let all = object.versions().map_or(&[][..], |versions| &versions.defined);
+    all.iter().filter(|version| !version.is_base()).map(|version| name(object, version))
+}
+
+fn needed(user: &Object) -> &[Version] {
+    user.versions().map_or(&[], |versions| &versions.needed)
+}
+
+/// The name of the library in which `user` expects a version.
+pub fn library_for<'a>(user: &'a Object, version: &[u8]) -> Option<&'a [u8]> {
+    let need = needed(user).iter().find(|need| name(user, need) == version)?;
+    user.tables().string(need.file.into()).ok()
+}
+
+/// The symbols that `user` imports in one version.
+#[cold]
+pub fn symbols_needing<'a>(user: &'a Object, version: &[u8]) -> Vec<&'a [u8]> {
+    let mut symbols = Vec::new();
+    for relocation in user.tables().relocations.iter().chain(user.tables().plt_relocations) {
+        if let Ok(symbol) = Definition::at(user, symbol_of(relocation))
+            && symbol.version().is_some_and(|it| it.file != 0 && name(user, it) == version)
+            && !symbols.contains(&symbol.name())
+        {
+            symbols.push(symbol.name());
+        }
+    }
+    symbols
+}
+
+/// `GLIBCXX_3.4.30` as `GLIBCXX_` and `3.4.30`.
+pub fn split(version: &[u8]) -> (&[u8], &[u8]) {
+    let digits = version.iter().rev().take_while(|byte| byte.is_ascii_digit() || **byte == b'.').count();
+    version.split_at(version.len() - digits)
+}
+
+/// Orders versions by the numbers that they end in.
+pub fn compare(one: &[u8], other: &[u8]) -> Ordering {
+    let numbers = |version| items(split(version).1, b".").map(|digits| (digits.len(), digits));
+    numbers(one).cmp(numbers(other))
+}
+
+pub fn newest<'a>(versions: impl Iterator<Item = &'a [u8]>) -> Option<&'a [u8]> {
+    versions.max_by(|one, other| compare(one, other))
+}
+
+/// The first release of glibc that has a version, if it is one of glibc's.
+pub fn glibc_release(version: &[u8]) -> Option<&[u8]> {
+    match split(version) {
+        (b"GLIBC_", number) => Some(number),
+        (b"GLIBC_ABI_DT_RELR", _) => Some(b"2.36"),
+        _ => None,
+    }
+}
+
+/// The oldest glibc that has all the versions that `user` insists on.
+pub fn glibc_needed(user: &Object) -> Option<&[u8]> {
+    newest(needed(user).iter().filter(|need| !need.is_weak()).filter_map(|need| glibc_release(name(user, need))))
+}
+
+/// The release of the loaded libc. Not every release adds a version, so the text for debuggers is asked first.
+pub fn glibc_present(graph: &Graph) -> Option<&[u8]> {
+    let libc = &*graph.find_name(NamespaceId::BASE, b"libc.so.6")?.object;
+    let stated = Request::named(b"__nptl_version", None).within(libc).map(|found| found.symbol);
+    let stated = stated.and_then(|symbol| libc.bytes(Span { start: symbol.st_value, size: symbol.st_size }));
+    stated.map(until_nul).or_else(|| newest(defined(libc).filter_map(glibc_release)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_ordered_by_number() {
+        let versions = ["GLIBC_2.9", "GLIBC_2.34", "GLIBC_2.2.5", "GLIBC_PRIVATE"].map(str::as_bytes);
+        assert_eq!(newest(versions.into_iter()), Some(&b"GLIBC_2.34"[..]));
+        assert_eq!(compare(b"V_3.4", b"V_3.4.1"), Ordering::Less);
+    }
+
+    #[test]
+    fn only_glibcs_versions_name_its_releases() {
+        assert_eq!(glibc_release(b"GLIBC_2.2.5"), Some(&b"2.2.5"[..]));
+        assert_eq!(glibc_release(b"GLIBC_ABI_DT_RELR"), Some(&b"2.36"[..]));
+        assert_eq!(glibc_release(b"GLIBCXX_3.4"), None);
+        assert_eq!(glibc_release(b"GLIBC_PRIVATE"), None);
+    }
+}
