@@ -37,6 +37,8 @@ pub struct Options {
     pub prefers_strong: bool,
     /// Lazy slots are never filled, so that every call enters the loader. Any object allows that.
     pub intercepted: bool,
+/// Bound at once all the same.
+pub eager: Option<ObjectId>,
 }
 
 /// Binds the objects of one load, which all have the same scope.
@@ -57,7 +59,7 @@ impl Options {
     /// Whether the object's PLT will enter the loader.
     pub fn is_lazy_for(self, object: &Object) -> bool {
         let dynamic = object.dynamic();
-        let allows = self.intercepted || !dynamic.binds_now();
+        let allows = self.intercepted || !(dynamic.binds_now() || self.eager == Some(object.id));
         self.lazy && allows && !dynamic.plt_relocations.is_empty() && dynamic.got != 0
     }
 

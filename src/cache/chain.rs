@@ -5,6 +5,7 @@
 
 use alloc::vec::Vec;
 
+use super::codec::{Decoder, Encoder};
 use crate::arch::PAGE;
 use crate::bind::{Apply, Late, LateFixup, Sink, Target, Value, Width, Word};
 use crate::elf::{Malformed, Span, read};
@@ -29,15 +30,17 @@ const RUN_SHIFT: u16 = 2;
 const LONGEST_RUN: usize = 31;
 const NEXT_SHIFT: u16 = 7;
 
-#[derive(Clone, Default)]
-pub struct Chains {
+#[derive(Default)]
+struct Chains {
     /// For each page that has fixups, the link-time address of the first.
-    pub starts: Vec<u64>,
-    pub links: Vec<u16>,
+    starts: Vec<u64>,
+    links: Vec<u16>,
 }
 
 /// Applies an object's chains. `biases` has each object's, by number.
-pub fn apply(starts: &[u64], mut links: &[u16], writer: &mut Writer, own_bias: u64, biases: &[u64]) -> Option<()> {
+pub fn apply(chains: &[u8], writer: &mut Writer, own_bias: u64, biases: &[u64]) -> Option<()> {
+    let mut input = Decoder(chains);
+    let (starts, mut links): (&[u64], &[u16]) = (input.list()?, input.list()?);
     let mut take = || links.split_off_first().copied();
     for &first in starts {
         let words = writer.page(first).ok()?;
@@ -75,8 +78,9 @@ pub struct Collector {
     start: u64,
     /// The words that no chain can hold, with their marks.
     strays: Vec<(u64, u16)>,
-    /// The chains of each object so far.
-    pub chains: Vec<(ObjectId, Chains)>,
+    /// The chains of the objects so far, and by its number where each one's are.
+    pub chains: Encoder,
+    pub spans: Vec<Span>,
     /// The strays, as fixups.
     pub loose: Vec<LateFixup>,
     /// The binds in the chains whose targets an image cannot place.
@@ -148,7 +152,11 @@ impl Collector {
         for (place, mark) in core::mem::take(&mut self.strays) {
             self.loose.push(as_fixup(object, place, target_of(object, graph, place, mark)));
         }
-        self.chains.push((object.id, chains));
+        let start = self.chains.0.len() as u64;
+        self.chains.list(&chains.starts);
+        self.chains.list(&chains.links);
+        self.spans.resize(graph.id_limit(), Span::default());
+        self.spans[object.id.index()] = Span { start, size: self.chains.0.len() as u64 - start };
     }
 
     fn chain_page(&mut self, chains: &mut Chains, page: u64, marks: &[u16], object: &Object, graph: &Graph) {

@@ -8,9 +8,9 @@ use super::codec::{Decoder, Encoder};
 use super::witness::Witness;
 use crate::arch::cpu::Cpu;
 use crate::bind::{Descriptor, Late, LateFixup, Target, UniqueSymbol, Value, Width};
-use crate::elf::ProgramHeader;
 use crate::elf::dynamic::Dynamic;
 use crate::elf::layout::{Outline, Segment};
+use crate::elf::{ProgramHeader, Span};
 use crate::object::ObjectId;
 use crate::search::Rule;
 use crate::sys::file::Stamp;
@@ -32,6 +32,9 @@ pub struct MemberHeader {
     pub stamp: Stamp,
     pub outline: Outline,
     pub dynamic: Dynamic,
+    /// Its part of the file's chains. Each part has its own checksum, since an image has no use for most.
+    pub chains: Span,
+    pub chains_checksum: u64,
     /// In an image: the bias, and where in the file the pages of the writable segments start.
     pub bias: u64,
     pub pages: u64,
@@ -53,8 +56,6 @@ pub struct Member<'a> {
     pub unmapped_headers: &'a [u64],
     pub needs: &'a [ObjectId],
     pub filtees: &'a [ObjectId],
-    pub chain_starts: &'a [u64],
-    pub chain_links: &'a [u16],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -74,6 +75,8 @@ pub struct StoredFixup {
 pub struct Closure<'a> {
     pub key: &'a [u8],
     pub facts: &'a Facts,
+    /// For an image, the address of its [`Gate`](crate::memory::Gate).
+    pub gate: u64,
     pub witnesses: Vec<Witness<'a>>,
     /// The program, then the libraries in the order of their numbers. The loader and the vDSO come between.
     pub members: Vec<Member<'a>>,
@@ -93,8 +96,6 @@ impl<'a> Member<'a> {
         out.list(self.unmapped_headers);
         out.list(self.needs);
         out.list(self.filtees);
-        out.list(self.chain_starts);
-        out.list(self.chain_links);
     }
 
     fn decode(input: &mut Decoder<'a>) -> Option<Self> {
@@ -107,8 +108,6 @@ impl<'a> Member<'a> {
             unmapped_headers: input.list()?,
             needs: input.list()?,
             filtees: input.list()?,
-            chain_starts: input.list()?,
-            chain_links: input.list()?,
         })
     }
 
@@ -190,6 +189,7 @@ impl<'a> Closure<'a> {
         let closure = Closure {
             key: input.list()?,
             facts: input.value()?,
+            gate: *input.value()?,
             witnesses: input.each(Witness::decode)?,
             members: input.each(Member::decode)?,
             search_list: input.list()?,

@@ -1,10 +1,10 @@
-//! One cache file: a header, the closure, and in an image the pages.
+//! One cache file: a header, the chains, the closure, and in an image the pages.
 
 use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Closure, Unusable};
+use super::{Closure, Member, Unusable};
 use crate::elf::read;
 use crate::sys::file::{File, Stamp};
 use crate::sys::hash_bytes;
@@ -18,6 +18,7 @@ const LARGEST_READ: u64 = 12 << 10;
 #[repr(C)]
 pub struct Header {
     magic: [u8; 8],
+    chains_size: u64,
     closure_size: u64,
     closure_checksum: u64,
     /// Only `myldctl cache verify` reads all the pages.
@@ -29,24 +30,23 @@ pub struct Header {
 impl Header {
     pub const SIZE: usize = size_of::<Header>();
 
-    /// `pages` is an image's checksum and identity.
-    pub fn new(closure: &[u8], pages: Option<(u64, Stamp)>) -> Header {
-        let (pages_checksum, identity) = pages.unwrap_or_default();
+    pub fn new(chains_size: u64, closure: &[u8]) -> Header {
         let (closure_size, closure_checksum) = (closure.len() as u64, hash_bytes(closure));
-        Header {
-            magic: MAGIC,
-            closure_size,
-            closure_checksum,
-            pages_checksum,
-            identity: Stamp { changed: 0, ..identity },
-        }
+        Header { magic: MAGIC, chains_size, closure_size, closure_checksum, ..Header::zeroed() }
+    }
+
+    pub fn describe_image(&mut self, pages_checksum: u64, identity: Stamp) {
+        (self.pages_checksum, self.identity) = (pages_checksum, Stamp { changed: 0, ..identity });
+    }
+
+    fn closure_start(&self) -> u64 {
+        self.chains_size.saturating_add(Header::SIZE as u64)
     }
 
     fn end(&self) -> u64 {
-        self.closure_size.saturating_add(Header::SIZE as u64)
+        self.closure_size.saturating_add(self.closure_start())
     }
 }
-
 enum Bytes {
     Read(Vec<u64>),
     Mapped(FileView),
@@ -74,7 +74,7 @@ impl Entry {
         let bytes = if header.end() <= length as u64 {
             Bytes::Read(words)
         } else {
-            Bytes::Mapped(FileView::prefix(&file, header.end(), true)?)
+            Bytes::Mapped(FileView::prefix(&file, header.end(), !is_image)?)
         };
         let entry = Entry { file, header, bytes };
         if hash_bytes(entry.closure_bytes()) == header.closure_checksum { Ok(entry) } else { Err(Unusable::Damaged) }
@@ -89,31 +89,43 @@ impl Entry {
     }
 
     pub fn pages_offset(&self) -> u64 {
-        pages_offset(self.header.closure_size)
+        page_end(self.header.end())
     }
 
-    /// Reads an image's pages, which a launch leaves for when they are touched.
+    /// A member's chains, unchecked.
+    pub fn chains(&self, member: &Member) -> Option<&[u8]> {
+        let span = member.header.chains;
+        self.bytes()[Header::SIZE..self.header.closure_start() as usize].get(span.start as usize..span.end() as usize)
+    }
+
+    pub fn verify_chains(&self, member: &Member) -> Result<(), Unusable> {
+        if self.chains(member).map(hash_bytes) == Some(member.header.chains_checksum) {
+            Ok(())
+        } else {
+            Err(Unusable::Damaged)
+        }
+    }
+
+    /// Reads all that a launch leaves until it is needed: an image's pages, and its chains.
     pub fn verify_pages(&self) -> Result<(), Unusable> {
-        let is_intact =
-            !self.is_image() || checksum_of_pages(&self.file, self.header.closure_size)? == self.header.pages_checksum;
+        self.closure()?.members.iter().try_for_each(|member| self.verify_chains(member))?;
+        let is_intact = !self.is_image() || checksum_of_pages(&self.file, &self.header)? == self.header.pages_checksum;
         if is_intact { Ok(()) } else { Err(Unusable::Damaged) }
     }
 
     fn closure_bytes(&self) -> &[u8] {
-        let bytes = match &self.bytes {
+        &self.bytes()[self.header.closure_start() as usize..self.header.end() as usize]
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match &self.bytes {
             Bytes::Read(words) => bytemuck::cast_slice(words),
             Bytes::Mapped(view) => view.bytes(),
-        };
-        &bytes[Header::SIZE..self.header.end() as usize]
+        }
     }
 }
 
-/// Where an image's pages start.
-pub fn pages_offset(closure_size: u64) -> u64 {
-    page_end(Header::SIZE as u64 + closure_size)
-}
-
-pub fn checksum_of_pages(file: &File, closure_size: u64) -> Result<u64, Unusable> {
+pub fn checksum_of_pages(file: &File, header: &Header) -> Result<u64, Unusable> {
     let view = FileView::prefix(file, u64::MAX, true)?;
-    Ok(hash_bytes(view.bytes().get(pages_offset(closure_size) as usize..).ok_or(Unusable::Damaged)?))
+    Ok(hash_bytes(view.bytes().get(page_end(header.end()) as usize..).ok_or(Unusable::Damaged)?))
 }

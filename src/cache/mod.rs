@@ -8,6 +8,7 @@
 mod chain;
 mod closure;
 mod codec;
+mod draft;
 mod entry;
 mod folder;
 mod key;
@@ -17,10 +18,11 @@ mod witness;
 
 pub use chain::Collector;
 pub use closure::{Closure, Facts, Member};
+pub use draft::{Draft, Linked};
 pub use entry::Entry;
 pub use folder::{Folder, LIMIT, Listed};
 pub use key::Key;
-pub use record::{Draft, Recording, is_filtered};
+pub use record::{Recording, is_filtered};
 pub use replay::{Mapped, Program, Replay};
 
 use crate::text::Text;

@@ -1,30 +1,23 @@
-//! Recording a launch.
+//! Deciding whether a launch's files are fit to be recorded.
 
 use alloc::vec::Vec;
 
-use rustix::fs::{self, Timespec, Timestamps};
-use rustix::process::{Resource, getrlimit};
+use rustix::fs;
 
 use super::chain::Collector;
-use super::closure::{Facts, Member, MemberHeader, StoredFixup, encode_headers, encode_rule};
-use super::codec::{Encoder, join_strings};
-use super::entry::{Header, checksum_of_pages, pages_offset};
-use super::folder::{Folder, LIMIT, Unfinished};
+use super::codec::Encoder;
+use super::folder::Folder;
 use super::witness::{self, Witness};
 use super::{Key, Mode, Unusable};
-use crate::bind::{Late, LateFixup, UniqueSymbols, Width};
-use crate::elf::{Span, read};
 use crate::graph::{Graph, Node};
-use crate::object::{Object, ObjectId};
+use crate::object::NamespaceId;
 use crate::search::{Attempt, Outcome, Settings};
 use crate::sys::Errno;
-use crate::sys::file::{File, FileSystem, READ, Stamp};
+use crate::sys::file::{FileSystem, READ, Stamp};
 use crate::text::Text;
-
-const SECOND: i64 = 1_000_000_000;
+pub(super) const SECOND: i64 = 1_000_000_000;
 /// Twice the longest tick of the clock that stamps files.
 const TWO_TICKS: i64 = SECOND / 50;
-const LARGEST_FILE: u64 = LIMIT / 4;
 
 // From <linux/magic.h>.
 /// squashfs, erofs, cramfs, romfs, ISO 9660 and UDF can give two images' files the same stamp; FUSE can say
@@ -45,12 +38,13 @@ pub fn is_filtered() -> bool {
 
 /// A launch whose files have been found, and are fit to be recorded.
 pub struct Recording {
-    folder: Folder,
-    name: Text,
-    mode: Mode,
-    now: i64,
-    program: (&'static [u8], Stamp),
-    witnesses: (usize, Encoder),
+    pub(super) folder: Folder,
+    pub(super) name: Text,
+    pub(super) mode: Mode,
+    pub(super) now: i64,
+    pub(super) program: (&'static [u8], Stamp),
+    /// Their number, and their encoding.
+    pub(super) witnesses: (usize, Encoder),
     pub collector: Collector,
 }
 
@@ -79,7 +73,7 @@ impl Notary {
     }
 }
 
-fn members(graph: &Graph) -> impl Iterator<Item = &Node> {
+pub(super) fn members(graph: &Graph) -> impl Iterator<Item = &Node> {
     graph.nodes().filter(|node| node.object.is_ours_to_link())
 }
 
@@ -99,7 +93,7 @@ impl Recording {
         }
         // A launch opens each member by its path in any case.
         let is_member = |attempt: &Attempt| {
-            let node = graph.find_name(crate::object::NamespaceId::BASE, &attempt.path);
+            let node = graph.find_name(NamespaceId::BASE, &attempt.path);
             node.is_some_and(|node| {
                 node.object.path() == attempt.path
                     && node.object.source.stamp.map(Outcome::Final) == Some(attempt.outcome)
@@ -124,171 +118,8 @@ impl Recording {
         })
     }
 
-    /// Call this once the word fixups are applied, and before any code of the objects has run. Without
-    /// `has_random_addresses`, or where an image cannot work, the file gets a closure alone.
-    pub fn draft(
-        self,
-        key: &[u8],
-        facts: &Facts,
-        (graph, unique, late): (&Graph, &UniqueSymbols, &[LateFixup]),
-        has_random_addresses: bool,
-    ) -> Result<Draft, Unusable> {
-        let pages_size: u64 =
-            members(graph).flat_map(|node| node.object.data_pages()).map(|(_, bytes)| bytes.len() as u64).sum();
-        let is_image = self.mode == Mode::Image
-            && has_random_addresses
-            && pages_size < LARGEST_FILE / 2
-            && members(graph).all(|node| !node.object.dynamic().has_text_relocations())
-            && LOCAL.contains(&self.folder.file_system()?);
-
-        let mut out = Encoder(Vec::with_capacity(self.expected_size(graph, late)));
-        out.0.resize(Header::SIZE, 0);
-        out.list(key);
-        out.value(facts);
-        out.count(self.witnesses.0);
-        out.0.extend_from_slice(&self.witnesses.1.0);
-        let starts = self.encode_members(graph, &mut out);
-        let root = graph[ObjectId::PROGRAM].root.as_ref().ok_or(Unusable::Absent)?;
-        out.list(&root.members);
-        out.list(&root.order);
-        out.list(&unique.iter().copied().collect::<Vec<_>>());
-        out.list(&self.collector.floating.iter().filter(|_| is_image).map(StoredFixup::new).collect::<Vec<_>>());
-        let late = [&self.collector.loose, late].concat();
-
-        let closure_size = (out.0.len() - Header::SIZE + 8 + late.len() * size_of::<StoredFixup>()) as u64;
-        let size = if is_image { pages_offset(closure_size) + pages_size } else { Header::SIZE as u64 + closure_size };
-        // Writing beyond the limit would raise SIGXFSZ.
-        if size > LARGEST_FILE || getrlimit(Resource::Fsize).current.is_some_and(|limit| size > limit) {
-            return Err(Errno::FBIG.into());
-        }
-        self.folder.make_room(size, self.now)?;
-        let draft = Draft {
-            file: self.folder.begin_file(self.name)?,
-            out,
-            late,
-            starts,
-            pages: is_image.then_some(pages_offset(closure_size)),
-        };
-        draft.write_pages(graph)?;
-        Ok(draft)
-    }
-
-    fn expected_size(&self, graph: &Graph, late: &[LateFixup]) -> usize {
-        let chains = self.collector.chains.iter().map(|(_, chains)| 8 * chains.starts.len() + 2 * chains.links.len());
-        chains.sum::<usize>() + self.witnesses.1.0.len() + 1200 * graph.id_limit() + 48 * late.len()
-    }
-
-    /// Returns where each object's pages start among an image's, by its number.
-    fn encode_members(&self, graph: &Graph, out: &mut Encoder) -> Vec<u64> {
-        let mut chains = alloc::vec![None; graph.id_limit()];
-        self.collector.chains.iter().for_each(|(id, of_object)| chains[id.index()] = Some(of_object));
-        let (mut starts, mut pages) = (alloc::vec![0; graph.id_limit()], 0);
-        out.count(members(graph).count());
-        for node in members(graph) {
-            let (object, layout) = (&*node.object, node.object.layout());
-            let (path, stamp) = match object.id {
-                ObjectId::PROGRAM => (FileSystem::OWN.resolve(self.program.0).unwrap_or_default(), self.program.1),
-                _ => (object.path().to_vec(), object.source.stamp.unwrap_or_default()),
-            };
-            let (id, loader, rule) = (object.id, node.loader.unwrap_or(ObjectId::PROGRAM), encode_rule(node.rule));
-            let header = MemberHeader {
-                stamp,
-                outline: layout.outline,
-                dynamic: *object.dynamic(),
-                bias: object.bias(),
-                pages,
-                id,
-                loader,
-                rule,
-            };
-            Member {
-                header: &header,
-                path: &path,
-                names: &join_strings(node.names.iter().map(Vec::as_slice)),
-                origin: object.origin_if_asked().unwrap_or_default(),
-                segments: &layout.segments,
-                unmapped_headers: &encode_headers(&layout.unmapped_headers),
-                needs: &node.needs,
-                filtees: &node.filtees,
-                chain_starts: chains[id.index()].map_or(&[], |chains| &chains.starts),
-                chain_links: chains[id.index()].map_or(&[], |chains| &chains.links),
-            }
-            .encode(out);
-            starts[id.index()] = pages;
-            pages += object.data_pages().map(|(_, bytes)| bytes.len() as u64).sum::<u64>();
-        }
-        starts
-    }
-}
-
-/// A cache file that lacks only what the IFUNC resolvers are about to return.
-pub struct Draft {
-    file: Unfinished,
-    out: Encoder,
-    late: Vec<LateFixup>,
-    starts: Vec<u64>,
-    /// For an image, where its pages start.
-    pages: Option<u64>,
-}
-
-impl Draft {
-    pub fn mode(&self) -> Mode {
-        if self.pages.is_some() { Mode::Image } else { Mode::Closure }
-    }
-
-    /// The pages are taken now, since resolvers may change them in ways that the next launch must not inherit.
-    fn write_pages(&self, graph: &Graph) -> Result<(), Errno> {
-        let Some(mut offset) = self.pages else { return Ok(()) };
-        for object in members(graph).map(|node| &node.object) {
-            object.rebase_dynamic_section();
-            for (_, bytes) in object.data_pages() {
-                self.file.write_at(bytes, offset)?;
-                offset += bytes.len() as u64;
-            }
-        }
-        Ok(())
-    }
-
-    /// Call this once the late fixups are applied.
-    pub fn finish(mut self, graph: &Graph) -> Result<(), Unusable> {
-        let mut late = core::mem::take(&mut self.late);
-        if let Some(pages) = self.pages {
-            late.iter_mut().try_for_each(|fixup| self.store_result(pages, graph.object(fixup.object), fixup))?;
-        }
-        self.out.list(&late.iter().map(StoredFixup::new).collect::<Vec<_>>());
-        let closure = &self.out.0[Header::SIZE..];
-        let pages = self.pages.map(|_| self.seal_pages(closure.len() as u64)).transpose()?;
-        let header = Header::new(closure, pages);
-        self.out.0[..Header::SIZE].copy_from_slice(bytemuck::bytes_of(&header));
-        self.file.write_at(&self.out.0, 0)?;
-        if let Some((_, Stamp { modified, .. })) = pages {
-            let time = Timespec { tv_sec: modified / SECOND, tv_nsec: 0 };
-            fs::futimens(&self.file.descriptor, &Timestamps { last_access: time, last_modification: time })?;
-        }
-        Ok(self.file.finish()?)
-    }
-
-    /// Puts a late fixup's result into the image, so that a launch which gets the same can leave the page clean.
-    fn store_result(&self, pages: u64, object: &Object, fixup: &mut LateFixup) -> Result<(), Errno> {
-        let word = Span { start: fixup.place, size: 8 };
-        let mut offset = pages + self.starts[object.id.index()];
-        for (start, bytes) in
-            object.data_pages().filter(|_| matches!(fixup.late, Late::Store { width: Width::Full, .. }))
-        {
-            if let Some(value) = word.start.checked_sub(start).and_then(|at| read::<u64>(bytes, at as usize)) {
-                fixup.present = value;
-                return self.file.write_at(&value.to_ne_bytes(), offset + (word.start - start));
-            }
-            offset += bytes.len() as u64;
-        }
-        Ok(())
-    }
-
-    /// The checksum of the pages, and the identity that the file is to have. Its time is set into the past, so
-    /// that any later write shows.
-    fn seal_pages(&self, closure_size: u64) -> Result<(u64, Stamp), Unusable> {
-        let file = File::new(rustix::io::fcntl_dupfd_cloexec(&self.file.descriptor, 0)?)?;
-        let modified = (file.status.stamp.modified / SECOND - 1) * SECOND;
-        Ok((checksum_of_pages(&file, closure_size)?, Stamp { modified, ..file.status.stamp }))
+    /// An image's pages are read for as long as the process runs, so no other machine may be able to change them.
+    pub(super) fn is_on_local_disk(&self) -> Result<bool, Errno> {
+        Ok(LOCAL.contains(&self.folder.file_system()?))
     }
 }

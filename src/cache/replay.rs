@@ -1,5 +1,6 @@
 //! A cached launch: check the recording, map what it lists, and fix that up.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::closure::{Closure, Member};
@@ -11,7 +12,7 @@ use crate::elf::layout::Layout;
 use crate::elf::{Malformed, Part, records};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Root};
-use crate::memory::{self, MapError, Placer, Prepared, Purpose};
+use crate::memory::{self, Gate, MapError, Placer, Prepared, Purpose};
 use crate::object::{NamespaceId, Object, ObjectId, Role, Source};
 use crate::sys::Errno;
 use crate::sys::file::{File, FileSystem, Stamp, read_link};
@@ -38,7 +39,8 @@ pub struct Replay<'a> {
 pub struct Mapped {
     pub mode: Mode,
     pub program: Option<Object>,
-    libraries: Vec<Object>,
+    libraries: Vec<Arc<Object>>,
+    gate: Option<Gate>,
 }
 
 impl Member<'_> {
@@ -80,8 +82,14 @@ impl<'a> Replay<'a> {
         self.closure.facts
     }
 
-    /// `first_library` is the number that the graph will give next.
-    pub fn map(&self, program: Program, first_library: ObjectId, placer: &mut Placer) -> Result<Mapped, Unusable> {
+    /// `first_library` is the number that the graph will give next. `doors` are the targets of an image's gate.
+    pub fn map(
+        &self,
+        program: Program,
+        first_library: ObjectId,
+        doors: [u64; 2],
+        placer: &mut Placer,
+    ) -> Result<Mapped, Unusable> {
         let (recorded, libraries) = (&self.closure.members[0], &self.closure.members[1..]);
         let stamp = match program {
             Program::Kernel(stamp) => stamp,
@@ -97,21 +105,23 @@ impl<'a> Replay<'a> {
             return Err(Unusable::Foreign);
         }
         self.closure.witnesses.iter().try_for_each(|witness| witness.check())?;
-        if self.entry.is_image() {
-            match self.map_members(program, Mode::Image, placer) {
+        if self.entry.is_image()
+            && let Ok(gate) = Gate::open(self.closure.gate, doors)
+        {
+            match self.map_members(program, Some(gate), placer) {
                 Err(Unusable::Occupied) => {}
                 result => return result,
             }
         }
-        self.map_members(program, Mode::Closure, placer)
+        self.map_members(program, None, placer)
     }
 
-    fn map_members(&self, program: Program, mode: Mode, placer: &mut Placer) -> Result<Mapped, Unusable> {
-        let written = if mode == Mode::Image {
-            self.written_at_launch(matches!(program, Program::Kernel(_)))
-        } else {
-            Vec::new()
-        };
+    /// With a gate, they are mapped as the image has them.
+    fn map_members(&self, program: Program, gate: Option<Gate>, placer: &mut Placer) -> Result<Mapped, Unusable> {
+        let (mode, program_floats) =
+            (if gate.is_some() { Mode::Image } else { Mode::Closure }, matches!(program, Program::Kernel(_)));
+        self.unprepared(mode, program_floats).iter().try_for_each(|member| self.entry.verify_chains(member))?;
+        let written = if mode == Mode::Image { self.written_at_launch(program_floats) } else { Vec::new() };
         let mut map = |member: &Member, path: &[u8], file: &File| {
             let prepared = written.get(member.header.id.index()).map(|&is_written| Prepared {
                 file: &self.entry.file,
@@ -128,9 +138,14 @@ impl<'a> Replay<'a> {
         let mut libraries = Vec::with_capacity(self.closure.members.len() - 1);
         for member in &self.closure.members[1..] {
             let file = FILES.open(member.path).ok().filter(|file| file.status.stamp == member.header.stamp);
-            libraries.push(map(member, member.path, &file.ok_or_else(|| member.changed())?)?);
+            libraries.push(Arc::new(map(member, member.path, &file.ok_or_else(|| member.changed())?)?));
         }
-        Ok(Mapped { mode, program, libraries })
+        Ok(Mapped { mode, program, libraries, gate })
+    }
+
+    /// The members whose chains a launch applies.
+    fn unprepared(&self, mode: Mode, program_floats: bool) -> &[Member<'a>] {
+        if mode == Mode::Image { &self.closure.members[..program_floats.into()] } else { &self.closure.members }
     }
 
     fn floating(&self, program_floats: bool) -> impl Iterator<Item = LateFixup> {
@@ -144,10 +159,8 @@ impl<'a> Replay<'a> {
         let mut relro = alloc::vec![crate::elf::Span::default(); self.closure.id_limit()];
         self.closure.members.iter().for_each(|member| relro[member.header.id.index()] = member.header.outline.relro);
         let mut written = alloc::vec![false; relro.len()];
-        for header in self.closure.members.iter().map(|member| member.header) {
-            // A lazy PLT finds the loader through its GOT, and debuggers through the program's DT_DEBUG.
-            written[header.id.index()] = header.dynamic.can_bind_lazily() || header.id == ObjectId::PROGRAM;
-        }
+        // Debuggers find the loader through the program's DT_DEBUG.
+        written[ObjectId::PROGRAM.index()] = true;
         let late = self.closure.late.iter().filter(|stored| stored.present == 0).map(|stored| stored.fixup());
         for LateFixup { object, place, .. } in self.floating(program_floats).chain(late) {
             written[object.index()] |= relro[object.index()].contains(place);
@@ -175,12 +188,13 @@ impl<'a> Replay<'a> {
         closure.unique.iter().for_each(|&symbol| unique.insert(symbol));
 
         let program_floats = graph.program().source.stamp.is_none();
-        let is_prepared = |id: ObjectId| mapped.mode == Mode::Image && !(program_floats && id == ObjectId::PROGRAM);
+        if let Some(gate) = mapped.gate {
+            gate.keep_open();
+        }
         let biases: Vec<u64> = graph.nodes().map(|node| node.object.bias()).collect();
-        for member in closure.members.iter().filter(|member| !is_prepared(member.header.id)) {
+        for member in self.unprepared(mapped.mode, program_floats) {
             let object = graph.object(member.header.id);
-            let apply =
-                || chain::apply(member.chain_starts, member.chain_links, &mut object.writer(), object.bias(), &biases);
+            let apply = || chain::apply(self.entry.chains(member)?, &mut object.writer(), object.bias(), &biases);
             trace::stage(Stage::Bind, Some(object.path()), apply)
                 .ok_or_else(|| Error::of(object, Malformed::Bad(Part::Relocations)))?;
         }
@@ -188,7 +202,7 @@ impl<'a> Replay<'a> {
         late.extend(self.floating(program_floats).filter(|_| mapped.mode == Mode::Image));
         late.extend(closure.late.iter().map(|stored| {
             let fixup = stored.fixup();
-            LateFixup { present: if is_prepared(fixup.object) { stored.present } else { 0 }, ..fixup }
+            LateFixup { present: if graph.object(fixup.object).is_prepared() { stored.present } else { 0 }, ..fixup }
         }));
         Ok(late)
     }

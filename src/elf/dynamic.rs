@@ -139,11 +139,8 @@ impl Dynamic {
         self.has_flag(DF_BIND_NOW) || self.has_flag_1(DF_1_NOW)
     }
 
-    pub fn can_bind_lazily(&self) -> bool {
-        !self.binds_now() && !self.plt_relocations.is_empty() && self.got != 0
-    }
-
-    pub fn has_text_relocations(&self) -> bool {
+    
+pub fn has_text_relocations(&self) -> bool {
         self.has_flag(DF_TEXTREL)
     }
 }

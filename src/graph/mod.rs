@@ -140,7 +140,11 @@ impl Graph {
     }
 
     /// Adds an object that no name finds yet.
-    pub fn insert(&mut self, object: Object, rule: Rule, loader: Option<ObjectId>) -> ObjectId {
+    pub fn insert(&mut self, object: impl Into<Arc<Object>>, rule: Rule, loader: Option<ObjectId>) -> ObjectId {
+        self.insert_shared(object.into(), rule, loader)
+    }
+
+    fn insert_shared(&mut self, object: Arc<Object>, rule: Rule, loader: Option<ObjectId>) -> ObjectId {
         let (id, role) = (object.id, object.role);
         assert!(id == self.next_id());
         let namespace = self.namespace_mut(object.namespace);
@@ -156,7 +160,7 @@ impl Graph {
             rpath_ancestor: loader
                 .and_then(|loader| if has_rpath(loader) { Some(loader) } else { self[loader].rpath_ancestor }),
             no_delete: object.dynamic().has_flag_1(DF_1_NODELETE),
-            object: Arc::new(object),
+            object,
             names: Vec::new(),
             rule,
             loader,

@@ -73,12 +73,9 @@ pub fn map_prepared(file: &File, layout: Layout, prepared: Prepared) -> Result<M
     }
     let plan = Plan { file, layout: &layout, purpose: Purpose::Run, prepared: Some(prepared) };
     let pages = plan.fill(Pages::starting_at(start), start)?;
-    // SAFETY: as in `map`. `assume_prepared` accounts for a RELRO that is read-only.
-    let mapping = unsafe { Mapping::new(pages, layout, Purpose::Run) };
-    mapping.assume_prepared(prepared.relro_is_final);
-    Ok(mapping)
+    // SAFETY: as in `map`, but for a RELRO that is read-only already, which `prepared` takes note of.
+    Ok(unsafe { Mapping::new(pages, layout, Purpose::Run) }.prepared(prepared.relro_is_final))
 }
-
 /// The pages of a segment that come from its file.
 pub fn stored_pages(segment: &Segment) -> Range<u64> {
     let start = page_start(segment.memory.start);

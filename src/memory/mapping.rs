@@ -22,6 +22,7 @@ pub struct Mapping {
     purpose: Purpose,
     relro_protected: AtomicBool,
     pub(super) dynamic_is_rebased: AtomicBool,
+    is_prepared: bool,
 }
 
 impl Mapping {
@@ -30,14 +31,30 @@ impl Mapping {
     /// all its permissions.
     pub(super) unsafe fn new(pages: Pages, layout: Layout, purpose: Purpose) -> Mapping {
         let bias = pages.range().start.wrapping_sub(layout.pages().start);
-        Mapping { pages, layout, bias, purpose, relro_protected: false.into(), dynamic_is_rebased: false.into() }
+        Mapping {
+            pages,
+            layout,
+            bias,
+            purpose,
+            relro_protected: false.into(),
+            dynamic_is_rebased: false.into(),
+            is_prepared: false,
+        }
     }
 
-    pub(super) fn assume_prepared(&self, relro_is_protected: bool) {
-        self.relro_protected.store(relro_is_protected, Relaxed);
-        self.dynamic_is_rebased.store(true, Relaxed);
+    pub(super) fn prepared(self, relro_is_protected: bool) -> Mapping {
+        Mapping {
+            relro_protected: relro_is_protected.into(),
+            dynamic_is_rebased: true.into(),
+            is_prepared: true,
+            ..self
+        }
     }
 
+    /// Whether its data pages come from an image, where they are fixed up already.
+    pub fn is_prepared(&self) -> bool {
+        self.is_prepared
+    }
     /// Takes over the loader or the vDSO.
     ///
     /// # Safety
@@ -215,8 +232,7 @@ impl Mapped {
     /// A second view of an object that the kernel mapped.
     pub fn share(&self) -> Option<Mapped> {
         // SAFETY: the same pages and layout, which are permanent.
-        let mapping = unsafe { Mapping::new(self.pages.share()?, self.layout.clone(), self.purpose) };
-        mapping.assume_prepared(true);
+        let mapping = unsafe { Mapping::new(self.pages.share()?, self.layout.clone(), self.purpose) }.prepared(true);
         Some(Mapped { mapping, ..*self })
     }
 

@@ -118,18 +118,12 @@ impl Writer<'_> {
         self.pointer(place, 1).map(|byte| unsafe { &*byte.sub((place % PAGE) as usize).cast() })
     }
 
-    /// Leaves the page clean if it holds these bytes already.
     pub fn write_bytes(&mut self, place: u64, bytes: &[u8]) -> Result<(), Malformed> {
         let start = self.pointer(place, bytes.len() as u64)?;
         // SAFETY: `pointer` checked that these bytes are writable. They may overlap the source.
-        unsafe {
-            if core::slice::from_raw_parts(start, bytes.len()) != bytes {
-                start.copy_from(bytes.as_ptr(), bytes.len());
-            }
-        }
+        unsafe { start.copy_from(bytes.as_ptr(), bytes.len()) };
         Ok(())
     }
-
     /// Writes a word that other threads may be jumping through.
     pub fn publish(&mut self, place: u64, value: u64) -> Result<(), Malformed> {
         let word = self.pointer(place, 8)?.cast::<u64>();

@@ -2,12 +2,14 @@
 
 use core::ffi::CStr;
 
+use super::abi::Entry as Loader;
 use super::config::{self, Config};
 use super::link::{Libc, Load};
 use super::process::Process;
 use super::world::World;
 use super::{audit, program};
-use crate::bind::Binder;
+use crate::arch::entry_points::{lazy_trampoline, tls_get_addr};
+use crate::bind::{Binder, Request};
 use crate::cache::{self, Collector, Draft, Entry, Facts, Folder, Key, Mode, Program, Replay, Unusable};
 use crate::error::Result;
 use crate::glibc::profile::BUILT_IN;
@@ -57,6 +59,12 @@ fn report(outcome: CacheOutcome, mode: Mode, reason: &dyn Piece) {
     if trace::enabled(Topics::CACHE | Topics::JSON) {
         trace::emit(Event::Cache { outcome, mode: mode.name(), reason: &text![reason] });
     }
+}
+
+/// Where the doors of an image's gate lead.
+fn doors() -> [u64; 2] {
+    let doors: [unsafe extern "C" fn(); 2] = [lazy_trampoline::<Loader>, tls_get_addr::<Loader>];
+    doors.map(|function| function as usize as u64)
 }
 
 /// What keeps a launch from the cache, because it has to see each step or must trust no file of the user's.
@@ -174,7 +182,8 @@ impl Cache {
     pub fn map<'a>(&self, replay: Replay<'a>, stack: &InitialStack, placer: &mut Placer) -> Option<Hit<'a>> {
         let (path, stamp) = &self.program;
         let program = self.program_file.as_ref().map_or(Program::Kernel(stamp), |file| Program::Open(path, file));
-        let mapped = trace::stage(Stage::Replay, None, || replay.map(program, program::first_library(stack), placer));
+        let mapped =
+            trace::stage(Stage::Replay, None, || replay.map(program, program::first_library(stack), doors(), placer));
         let mapped = self.or_miss(mapped)?;
         let fell_back = mapped.mode != self.key.mode;
         report(CacheOutcome::Hit, mapped.mode, &fell_back.then_some("the launch has no image that it can use"));
@@ -244,7 +253,16 @@ impl Recording {
         };
         let write = || {
             let key = cache.key.complete(&cache.build)?;
-            recording.draft(&key, &facts, (&world.graph, &world.unique, &load.late), process.placers.are_random())
+            let tls_get_addr = Request::named(b"__tls_get_addr", None).within(world.graph.object(program::LOADER));
+            let linked = cache::Linked {
+                graph: &world.graph,
+                unique: &world.unique,
+                late: &load.late,
+                options: load.options,
+                tls_get_addr: tls_get_addr.map_or(0, |function| function.symbol.st_value),
+                has_random_addresses: process.placers.are_random(),
+            };
+            recording.draft(&key, &facts, linked)
         };
         let draft = if has_warned {
             Err(text!["the launch prints a warning"])

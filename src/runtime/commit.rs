@@ -89,7 +89,7 @@ fn prepare(world: &World, load: &Load, object: &Object) -> Result<()> {
             .make_stacks_executable(process())
             .map_err(|errno| Error::of(object, Cause::ExecutableStack(errno)))?;
     }
-    if load.options.is_lazy_for(object) {
+    if load.options.is_lazy_for(object) && !object.is_prepared() {
         let trampoline = match load.options.intercepted {
             true => interception::trampoline::<Entry>(&process().cpu),
             false => lazy_trampoline::<Entry>,

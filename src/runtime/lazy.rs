@@ -12,6 +12,7 @@ use crate::bind::{Class, Request};
 use crate::elf::relocations::symbol_of;
 use crate::elf::{Malformed, Part, Rela};
 use crate::error::{Error, Result};
+use crate::object::ObjectId;
 use crate::sys::process::die;
 
 pub fn bind_slot(handle: u64, index: u64) -> u64 {
@@ -31,9 +32,11 @@ fn try_bind_slot(user: &Resident, index: u64) -> Result<u64> {
     Ok(function)
 }
 
-/// The object whose PLT passed this handle.
+/// The object whose PLT passed this handle. In an image, that is the object's number.
 pub fn user(handle: u64) -> Arc<Resident> {
-    let user = world::current().with_handle(handle).map(Arc::clone);
+    let world = world::current();
+    let user =
+        world.with_handle(handle).or_else(|| world.find_resident(ObjectId(handle.try_into().ok()?))).map(Arc::clone);
     user.unwrap_or_else(|| die("a function was called from an object that is not loaded"))
 }
 

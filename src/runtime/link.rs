@@ -63,7 +63,9 @@ impl Load {
         if let Some(position) = objects.iter().position(|&id| Some(id) == libc_of(graph, namespace)) {
             objects[..=position].rotate_right(1);
         }
-        let (late, bindings, warnings) = (Vec::new(), Vec::new(), Vec::new());
+        // Every launch calls through libc's few slots, and each lazy lookup would fault in every library's tables.
+let options = Options { eager: libc_of(graph, namespace), ..options };
+let (late, bindings, warnings) = (Vec::new(), Vec::new(), Vec::new());
         Load { namespace, root, objects, libc: None, options, late, bindings, warnings }
     }
 

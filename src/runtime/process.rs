@@ -145,7 +145,7 @@ impl Process {
     }
 
     pub fn bind_options(&self, lazy: bool) -> Options {
-        Options { lazy: lazy && !self.config.bind_now, prefers_strong: self.config.dynamic_weak, intercepted: false }
+        Options { lazy: lazy && !self.config.bind_now, prefers_strong: self.config.dynamic_weak, ..Options::default() }
     }
 
     /// The profile of the libc that this system's programs get, for a process that has none of its own yet.

@@ -1,0 +1,215 @@
+//! Writing a recording to its file.
+
+use alloc::vec::Vec;
+
+use rustix::fs::{self, Timespec, Timestamps};
+use rustix::process::{Resource, getrlimit};
+
+use super::closure::{Facts, Member, MemberHeader, StoredFixup, encode_headers, encode_rule};
+use super::codec::{Encoder, join_strings};
+use super::entry::{Header, checksum_of_pages};
+use super::folder::{LIMIT, Unfinished};
+use super::record::{Recording, SECOND, members};
+use super::{Mode, Unusable};
+use crate::arch::PAGE;
+use crate::bind::{Late, LateFixup, Options, UniqueSymbols, Value, Width};
+use crate::elf::read;
+use crate::graph::Graph;
+use crate::memory::Door;
+use crate::object::{Object, ObjectId, Role};
+use crate::sys::file::{File, FileSystem, Stamp};
+use crate::sys::pages::page_end;
+use crate::sys::{Errno, hash_bytes};
+
+const LARGEST_FILE: u64 = LIMIT / 4;
+
+/// A launch whose word fixups are applied, and none of whose code has run.
+#[derive(Clone, Copy)]
+pub struct Linked<'a> {
+    pub graph: &'a Graph,
+    pub unique: &'a UniqueSymbols,
+    pub late: &'a [LateFixup],
+    pub options: Options,
+    /// The link-time address of the loader's `__tls_get_addr`.
+    pub tls_get_addr: u64,
+    pub has_random_addresses: bool,
+}
+
+/// A cache file that lacks only what the IFUNC resolvers are about to return.
+pub struct Draft {
+    file: Unfinished,
+    chains_size: u64,
+    closure: Encoder,
+    late: Vec<LateFixup>,
+    /// For an image: where in the file each object's pages start, by its number.
+    pages: Option<Vec<u64>>,
+}
+
+fn pages_size(object: &Object) -> u64 {
+    object.data_pages().map(|(_, bytes)| bytes.len() as u64).sum()
+}
+
+impl Recording {
+    /// Where an image cannot work, the file gets a closure alone.
+    pub fn draft(mut self, key: &[u8], facts: &Facts, linked: Linked) -> Result<Draft, Unusable> {
+        let graph = linked.graph;
+        let all_pages: u64 = members(graph).map(|node| pages_size(&node.object)).sum();
+        let is_image = self.mode == Mode::Image
+            && linked.has_random_addresses
+            && all_pages < LARGEST_FILE / 2
+            && members(graph).all(|node| !node.object.dynamic().has_text_relocations())
+            && self.is_on_local_disk()?;
+        let mut floating = if is_image { core::mem::take(&mut self.collector.floating) } else { Vec::new() };
+        let gate = gate_address(graph).filter(|_| is_image).unwrap_or(0);
+        let through_gate =
+            floating.extract_if(.., |fixup| gate != 0 && calls_tls_get_addr(fixup, &linked)).collect::<Vec<_>>();
+
+        let mut closure = Encoder(Vec::with_capacity(1024 * graph.id_limit() + 64 * linked.late.len()));
+        closure.list(key);
+        closure.value(facts);
+        closure.value(&gate);
+        closure.count(self.witnesses.0);
+        closure.0.extend_from_slice(&self.witnesses.1.0);
+        let starts = self.encode_members(graph, &mut closure);
+        let root = graph[ObjectId::PROGRAM].root.as_ref().ok_or(Unusable::Absent)?;
+        closure.list(&root.members);
+        closure.list(&root.order);
+        closure.list(&linked.unique.iter().copied().collect::<Vec<_>>());
+        closure.list(&floating.iter().map(StoredFixup::new).collect::<Vec<_>>());
+        let late = [&self.collector.loose, linked.late].concat();
+
+        let chains = &self.collector.chains.0;
+        let end = (Header::SIZE + chains.len() + closure.0.len() + 8 + late.len() * size_of::<StoredFixup>()) as u64;
+        let size = if is_image { page_end(end) + all_pages } else { end };
+        // Writing beyond the limit would raise SIGXFSZ.
+        if size > LARGEST_FILE || getrlimit(Resource::Fsize).current.is_some_and(|limit| size > limit) {
+            return Err(Errno::FBIG.into());
+        }
+        self.folder.make_room(size, self.now)?;
+        let file = self.folder.begin_file(self.name)?;
+        file.write_at(chains, Header::SIZE as u64)?;
+        let pages = is_image.then(|| starts.into_iter().map(|start| page_end(end) + start).collect());
+        let draft = Draft { file, chains_size: chains.len() as u64, closure, late, pages };
+        draft.write_pages(&linked, gate, &through_gate)?;
+        Ok(draft)
+    }
+
+    /// Returns where each object's pages start among an image's, by its number.
+    fn encode_members(&self, graph: &Graph, out: &mut Encoder) -> Vec<u64> {
+        let (mut starts, mut pages) = (alloc::vec![0; graph.id_limit()], 0);
+        out.count(members(graph).count());
+        for node in members(graph) {
+            let (object, layout) = (&*node.object, node.object.layout());
+            let (path, stamp) = match object.id {
+                ObjectId::PROGRAM => (FileSystem::OWN.resolve(self.program.0).unwrap_or_default(), self.program.1),
+                _ => (object.path().to_vec(), object.source.stamp.unwrap_or_default()),
+            };
+            let chains = self.collector.spans[object.id.index()];
+            let header = MemberHeader {
+                stamp,
+                outline: layout.outline,
+                dynamic: *object.dynamic(),
+                chains,
+                chains_checksum: hash_bytes(&self.collector.chains.0[chains.start as usize..chains.end() as usize]),
+                bias: object.bias(),
+                pages,
+                id: object.id,
+                loader: node.loader.unwrap_or(ObjectId::PROGRAM),
+                rule: encode_rule(node.rule),
+            };
+            Member {
+                header: &header,
+                path: &path,
+                names: &join_strings(node.names.iter().map(Vec::as_slice)),
+                origin: object.origin_if_asked().unwrap_or_default(),
+                segments: &layout.segments,
+                unmapped_headers: &encode_headers(&layout.unmapped_headers),
+                needs: &node.needs,
+                filtees: &node.filtees,
+            }
+            .encode(out);
+            starts[object.id.index()] = pages;
+            pages += pages_size(object);
+        }
+        starts
+    }
+}
+
+/// The page below the lowest library.
+fn gate_address(graph: &Graph) -> Option<u64> {
+    let libraries = members(graph).filter(|node| node.object.role == Role::Library);
+    libraries.map(|node| node.object.range().start).min().unwrap_or(graph.program().range().start).checked_sub(PAGE)
+}
+
+fn calls_tls_get_addr(fixup: &LateFixup, linked: &Linked) -> bool {
+    let Late::Store { value: Value::Address(target), addend, .. } = fixup.late else { return false };
+    Some(target.object) == linked.graph.loader && addend == linked.tls_get_addr
+}
+
+impl Draft {
+    pub fn mode(&self) -> Mode {
+        if self.pages.is_some() { Mode::Image } else { Mode::Closure }
+    }
+
+    /// The pages are taken now, since resolvers may change them in ways that the next launch must not inherit.
+    fn write_pages(&self, linked: &Linked, gate: u64, through_gate: &[LateFixup]) -> Result<(), Errno> {
+        let Some(starts) = &self.pages else { return Ok(()) };
+        for object in members(linked.graph).map(|node| &*node.object) {
+            object.rebase_dynamic_section();
+            let mut offset = starts[object.id.index()];
+            for (_, bytes) in object.data_pages() {
+                self.file.write_at(bytes, offset)?;
+                offset += bytes.len() as u64;
+            }
+            if linked.options.is_lazy_for(object) {
+                // The object's number stands in for its link map, whose address differs in each launch.
+                let got = object.dynamic().got;
+                self.patch(object, got.wrapping_add(8), Some(object.id.0.into()))?.ok_or(Errno::INVAL)?;
+                self.patch(object, got.wrapping_add(16), Some(Door::LazyBinding.address(gate)))?.ok_or(Errno::INVAL)?;
+            }
+        }
+        let door = Some(Door::TlsGetAddr.address(gate));
+        through_gate
+            .iter()
+            .try_for_each(|fixup| self.patch(linked.graph.object(fixup.object), fixup.place, door).map(drop))
+    }
+
+    /// Sets a word of an image, by default to what memory has now, and returns it if the image has that word.
+    fn patch(&self, object: &Object, place: u64, value: Option<u64>) -> Result<Option<u64>, Errno> {
+        let Some(mut offset) = self.pages.as_ref().map(|starts| starts[object.id.index()]) else { return Ok(None) };
+        for (start, bytes) in object.data_pages() {
+            if let Some(current) = place.checked_sub(start).and_then(|at| read::<u64>(bytes, at as usize)) {
+                let value = value.unwrap_or(current);
+                return self.file.write_at(&value.to_ne_bytes(), offset + (place - start)).map(|()| Some(value));
+            }
+            offset += bytes.len() as u64;
+        }
+        Ok(None)
+    }
+
+    /// Call this once the late fixups are applied. An image gets their results, so that a launch which arrives
+    /// at the same can leave the pages clean.
+    pub fn finish(mut self, graph: &Graph) -> Result<(), Unusable> {
+        let mut late = core::mem::take(&mut self.late);
+        for fixup in late.iter_mut().filter(|fixup| matches!(fixup.late, Late::Store { width: Width::Full, .. })) {
+            fixup.present = self.patch(graph.object(fixup.object), fixup.place, None)?.unwrap_or(0);
+        }
+        self.closure.list(&late.iter().map(StoredFixup::new).collect::<Vec<_>>());
+        self.file.write_at(&self.closure.0, Header::SIZE as u64 + self.chains_size)?;
+        let mut header = Header::new(self.chains_size, &self.closure.0);
+        if self.pages.is_none() {
+            self.file.write_at(bytemuck::bytes_of(&header), 0)?;
+            return Ok(self.file.finish()?);
+        }
+        // The file's time is set into the past, so that any later write shows.
+        let file = File::new(rustix::io::fcntl_dupfd_cloexec(&self.file.descriptor, 0)?)?;
+        let time = Timespec { tv_sec: file.status.stamp.modified / SECOND - 1, tv_nsec: 0 };
+        header.describe_image(
+            checksum_of_pages(&file, &header)?,
+            Stamp { modified: time.tv_sec * SECOND, ..file.status.stamp },
+        );
+        self.file.write_at(bytemuck::bytes_of(&header), 0)?;
+        fs::futimens(&file, &Timestamps { last_access: time, last_modification: time })?;
+        Ok(self.file.finish()?)
+    }
+}
