@@ -82,10 +82,18 @@ impl Write for Appender<'_> {
 }
 
 /// The bytes before the first NUL, or all of them.
+#[inline]
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
-    core::ffi::CStr::from_bytes_until_nul(bytes).map_or(bytes, |string| string.to_bytes())
+    // Eight at a time: every undefined symbol's name passes through here.
+    let (words, rest) = bytes.as_chunks::<8>();
+    let first_zero = |(index, &word): (usize, &[u8; 8])| {
+        let word = u64::from_le_bytes(word);
+        let zeros = word.wrapping_sub(0x0101_0101_0101_0101) & !word & 0x8080_8080_8080_8080;
+        (zeros != 0).then(|| 8 * index + zeros.trailing_zeros() as usize / 8)
+    };
+    let in_rest = || 8 * words.len() + rest.iter().take_while(|&&byte| byte != 0).count();
+    &bytes[..words.iter().enumerate().find_map(first_zero).unwrap_or_else(in_rest)]
 }
-
 /// The items of a list, without empty ones.
 pub fn items<'a>(list: &'a [u8], separators: &'static [u8]) -> impl Iterator<Item = &'a [u8]> + Clone {
     list.split(|byte| separators.contains(byte)).filter(|item| !item.is_empty())
@@ -112,6 +120,14 @@ mod tests {
     #[test]
     fn pieces_keep_their_bytes() {
         assert_eq!(text!["a", &b"\xff"[..], 12usize, None::<&str>, format_args!("{:#x}", 255)], b"a\xff120xff");
+    }
+
+    #[test]
+    fn a_string_ends_at_its_first_nul_wherever_that_is() {
+        for length in 0..20 {
+            let bytes = [&[0x81; 20][..length], b"\0\x01\0"].concat();
+            assert_eq!((until_nul(&bytes).len(), until_nul(&bytes[..length]).len()), (length, length));
+        }
     }
 
     #[test]

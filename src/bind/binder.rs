@@ -4,6 +4,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use super::scope::Scope;
+use super::shortcut;
 use super::{Class, Definition, Descriptor, Late, Request, Target, UniqueSymbols, Value, Width, Word};
 use crate::arch::entry_points::DESCRIPTOR_OFFSET_BITS;
 use crate::elf::relocations::{Kind, packed_places, symbol_of, type_of};
@@ -12,7 +13,7 @@ use crate::error::{Cause, Error, Result};
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId};
 use crate::text::Text;
-use crate::trace::{self, Event, Statistics};
+use crate::trace::{self, Event, Statistics, Topics};
 use crate::{arch, text, tls};
 
 /// Takes an object's fixups as they are found: to apply, record or print them.
@@ -37,8 +38,8 @@ pub struct Options {
     pub prefers_strong: bool,
     /// Lazy slots are never filled, so that every call enters the loader. Any object allows that.
     pub intercepted: bool,
-/// Bound at once all the same.
-pub eager: Option<ObjectId>,
+    /// Bound at once all the same.
+    pub eager: Option<ObjectId>,
 }
 
 /// Binds the objects of one load, which all have the same scope.
@@ -111,27 +112,49 @@ impl<'a> Binder<'a> {
             .try_for_each(|place| sink.word(place, Word::RebaseInPlace))
             .map_err(malformed)?;
 
-        let mut rebases = 0;
-        for (relocations, lazy) in [(tables.relocations, false), (tables.plt_relocations, lazy)] {
-            for relocation in relocations {
-                let (place, addend) = (relocation.r_offset, relocation.r_addend as u64);
-                match arch::relocation_kind(type_of(relocation)) {
-                    Some(Kind::Relative) => {
-                        rebases += 1;
-                        sink.word(place, Word::Rebase(addend)).map_err(malformed)?;
-                    }
-                    Some(Kind::PltSlot) if lazy && self.options.can_defer(object, place) => {
-                        sink.word(place, Word::RebaseInPlace).map_err(malformed)?;
-                    }
-                    Some(kind) => self.bind_one(object, relocation, kind, sink)?,
-                    None => return Err(malformed(Malformed::RelocationType(type_of(relocation)))),
-                }
-            }
+        // Link editors put the rebases first, and most relocations are those.
+        let is_rebase = |relocation: &Rela| arch::relocation_kind(type_of(relocation)) == Some(Kind::Relative);
+        let mut rest = tables.relocations;
+        while let Some((relocation, after)) = rest.split_first().filter(|(first, _)| is_rebase(first)) {
+            sink.word(relocation.r_offset, Word::Rebase(relocation.r_addend as u64)).map_err(malformed)?;
+            rest = after;
         }
-        self.statistics.rebases += rebases;
-        Ok(())
+        self.statistics.rebases += (tables.relocations.len() - rest.len()) as u64;
+        self.bind_table(object, rest, false, sink)?;
+        self.bind_table(object, tables.plt_relocations, lazy, sink)
     }
 
+    fn bind_table(
+        &mut self,
+        object: &'a Object,
+        relocations: &[Rela],
+        lazy: bool,
+        sink: &mut impl Sink<'a>,
+    ) -> Result<()> {
+        let malformed = |fault| Error::of(object, fault);
+        let takes_shortcuts = !self.options.prefers_strong && !trace::enabled(Topics::SYMBOLS | Topics::BINDINGS);
+        for (position, relocation) in relocations.iter().enumerate() {
+            let (place, addend) = (relocation.r_offset, relocation.r_addend as u64);
+            let kind = arch::relocation_kind(type_of(relocation));
+            let kind = kind.ok_or_else(|| malformed(Malformed::RelocationType(type_of(relocation))))?;
+            if kind == Kind::PltSlot && lazy && self.options.can_defer(object, place) {
+                sink.word(place, Word::RebaseInPlace).map_err(malformed)?;
+                continue;
+            }
+            shortcut::prefetch(object, &relocations[position..]);
+            let is_address = matches!(kind, Kind::Absolute | Kind::GotEntry | Kind::PltSlot) && takes_shortcuts;
+            match is_address.then(|| shortcut::own_definition(object, symbol_of(relocation), &self.scope)).flatten() {
+                Some(own) => {
+                    self.statistics.lookups += 1;
+                    sink.bound(relocation, Some(own));
+                    let target = own.symbol.st_value.wrapping_add(if kind == Kind::Absolute { addend } else { 0 });
+                    sink.word(place, Word::Rebase(target)).map_err(malformed)?;
+                }
+                None => self.bind_one(object, relocation, kind, sink)?,
+            }
+        }
+        Ok(())
+    }
     #[inline(never)]
     fn bind_one(&mut self, object: &'a Object, relocation: &Rela, kind: Kind, sink: &mut impl Sink<'a>) -> Result<()> {
         let addend = relocation.r_addend as u64;
@@ -148,7 +171,8 @@ impl<'a> Binder<'a> {
             (cause, _) => Error::of(object, cause),
         };
         let fixup = match kind {
-            Kind::None | Kind::Relative => Ok(None),
+            Kind::None => Ok(None),
+            Kind::Relative => Ok(Some(Fixup::Word(Word::Rebase(addend)))),
             Kind::IndirectRelative => indirect(object, addend, 0, Width::Full).map(Some),
             Kind::GotEntry | Kind::PltSlot => address(object, found, 0, Width::Full).map(Some),
             Kind::Absolute => address(object, found, addend, Width::Full).map(Some),

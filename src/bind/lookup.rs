@@ -7,7 +7,7 @@ use goblin::elf64::sym::*;
 use crate::elf::dynamic::DF_SYMBOLIC;
 use crate::elf::hash::{HashTable, gnu_hash, sysv_hash};
 use crate::elf::versions::{HIDDEN, Version};
-use crate::elf::{Malformed, Symbol};
+use crate::elf::{Malformed, Part, Symbol};
 use crate::error::{Cause, Error};
 use crate::object::{Object, Role};
 use crate::trace::{self, Event, Topics};
@@ -152,7 +152,7 @@ impl<'a> Request<'a> {
         };
         let wanted = |version: &Version| {
             Ok(Wanted {
-                name: tables.string(version.name.into())?,
+                name: version.name_in(tables).ok_or(Malformed::Bad(Part::Versions))?,
                 hash: version.hash,
                 exact: version.index & HIDDEN != 0,
             })

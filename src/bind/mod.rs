@@ -6,6 +6,7 @@ mod binder;
 mod fixup;
 mod lookup;
 mod scope;
+mod shortcut;
 mod unique;
 
 pub use binder::{Binder, Options, Sink};

@@ -139,8 +139,7 @@ impl Dynamic {
         self.has_flag(DF_BIND_NOW) || self.has_flag_1(DF_1_NOW)
     }
 
-    
-pub fn has_text_relocations(&self) -> bool {
+    pub fn has_text_relocations(&self) -> bool {
         self.has_flag(DF_TEXTREL)
     }
 }

@@ -50,6 +50,7 @@ pub struct Version {
     /// Zero in the entry for an index that stands for no version.
     pub hash: u32,
     pub name: u32,
+    name_length: u32,
     /// The library that is to define it; zero for the object's own versions.
     pub file: u32,
     /// With the `HIDDEN` bit.
@@ -58,6 +59,11 @@ pub struct Version {
 }
 
 impl Version {
+    #[inline]
+    pub fn name_in<'a>(&self, tables: &Tables<'a>) -> Option<&'a [u8]> {
+        tables.strings.get(self.name as usize..)?.get(..self.name_length as usize)
+    }
+
     pub fn is_weak(&self) -> bool {
         self.flags & FLAG_WEAK != 0
     }
@@ -100,17 +106,23 @@ fn add(list: &mut Vec<Version>, version: Version) -> Result<(), Malformed> {
 impl Versions {
     pub fn parse(tables: &Tables) -> Result<Versions, Malformed> {
         let (mut defined, mut needed) = (Vec::new(), Vec::new());
+        let length_of = |name: u32| tables.string(name.into()).map_or(u32::MAX, |name| name.len() as u32);
         walk(tables.version_definitions, 0, |Verdef { revision, flags, index, hash, names, next, .. }, offset| {
             let name =
                 read(tables.version_definitions, offset + names as usize).filter(|_| revision == 1).ok_or(BAD)?;
-            add(&mut defined, Version { hash, name, file: 0, index: index & !HIDDEN, flags }).map(|()| next)
+            add(
+                &mut defined,
+                Version { hash, name, name_length: length_of(name), file: 0, index: index & !HIDDEN, flags },
+            )
+            .map(|()| next)
         })?;
         walk(tables.version_needs, 0, |Verneed { revision, file, versions, next, .. }, offset| {
             if revision != 1 {
                 return Err(BAD);
             }
             walk(tables.version_needs, offset + versions as usize, |Vernaux { hash, flags, index, name, next }, _| {
-                add(&mut needed, Version { hash, name, file, index, flags }).map(|()| next)
+                add(&mut needed, Version { hash, name, name_length: length_of(name), file, index, flags })
+                    .map(|()| next)
             })?;
             Ok(next)
         })?;

@@ -10,7 +10,7 @@ use crate::arch::PAGE;
 const NEAREST: u64 = 1 << 30;
 const FARTHEST: u64 = 64 << 30;
 /// The largest gap between neighbours. Gaps cost page tables, one for every 2 MiB.
-const GAP: u64 = 1 << 20;
+const GAP: u64 = 512 << 10;
 
 /// Proposes descending addresses with random gaps. A proposal may be taken; then the kernel chooses.
 #[derive(Clone, Default)]

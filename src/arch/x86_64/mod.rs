@@ -120,6 +120,13 @@ pub unsafe fn set_thread_pointer(pointer: u64) -> isize {
     unsafe { syscall(libc::SYS_arch_prctl, [ARCH_SET_FS, pointer as usize, 0, 0]) }
 }
 
+/// Starts to bring a value into the cache.
+#[inline(always)]
+pub fn prefetch<T>(value: &T) {
+    // SAFETY: every x86-64 processor has the instruction, and it has no effect that a program can see.
+    unsafe { core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>((&raw const *value).cast()) }
+}
+
 pub fn cycles() -> u64 {
     // SAFETY: every x86-64 processor has the instruction.
     unsafe { core::arch::x86_64::_rdtsc() }
