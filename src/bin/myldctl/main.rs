@@ -1,5 +1,6 @@
 //! Everything about loading that a launch does not need. One file for each subcommand.
 
+mod cache;
 mod check;
 mod doctor;
 mod finding;
@@ -45,6 +46,7 @@ enum Command {
     Info(info::Args),
     Usage(usage::Args),
     Run(run::Args),
+    Cache(cache::Args),
     Doctor(doctor::Args),
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
@@ -59,6 +61,7 @@ fn main() -> ExitCode {
         Command::Info(args) => info::run(args),
         Command::Usage(args) => usage::run(args),
         Command::Run(args) => run::run(args),
+        Command::Cache(args) => cache::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),
