@@ -38,6 +38,8 @@ impl LinkMap {
         let (map, outline) = (link_map.block.record(), &object.layout().outline);
         let name = if object.role == Role::Program { c"" } else { &object.source.path }.as_ptr() as u64;
         let dynamic = object.address(outline.dynamic.start);
+        // `dl_iterate_phdr` picks the namespace by its caller's address, and the loader's belongs to the first.
+        let range = if object.is_a_view() { 0..0 } else { object.range() };
         for (offset, value) in [
             (ADDR, object.bias()),
             (NAME, name),
@@ -49,8 +51,8 @@ impl LinkMap {
             (names + 16, 1),
             (layout.phdr, object.headers_address()),
             (layout.entry, object.address(outline.entry)),
-            (layout.map_start, object.range().start),
-            (layout.map_end, object.range().end),
+            (layout.map_start, range.start),
+            (layout.map_end, range.end),
         ] {
             map.set(offset, value);
         }
