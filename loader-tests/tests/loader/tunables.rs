@@ -41,19 +41,16 @@ fn list_tunables_shows_values_and_ranges() {
 }
 
 /// Makes `./profile` describe the system's libc with a tunable of a later release. Only the loader reads these.
-fn add_tunable(lab: &Lab, line: &str) -> bool {
+fn add_tunable(lab: &Lab, line: &str) {
     let profile = fs::read_to_string(host::checkout().join("profiles/debian-12.profile")).unwrap();
     lab.write("profile", format!("{profile}tunable {line}\n"));
-    lab.tool("getconf GNU_LIBC_VERSION").said() == "glibc 2.36"
 }
 
 #[test]
 fn low_addresses_are_preferred_where_glibc_has_the_tunable() {
+    require!(host::glibc_release() == 36, "glibc 2.36");
     let lab = Lab::new();
-    require!(
-        add_tunable(&lab, "glibc.cpu.prefer_map_32bit_exec int32 0x0 0x1 0x0 LD_PREFER_MAP_32BIT_EXEC"),
-        "glibc 2.36"
-    );
+    add_tunable(&lab, "glibc.cpu.prefer_map_32bit_exec int32 0x0 0x1 0x0 LD_PREFER_MAP_32BIT_EXEC");
     lab.program("app", "height.c");
     lab.run("LD_PREFER_MAP_32BIT_EXEC=1 ./app").prints("high");
     for (setting, height) in [
@@ -67,8 +64,9 @@ fn low_addresses_are_preferred_where_glibc_has_the_tunable() {
 
 #[test]
 fn executable_stacks_can_be_forbidden_or_forced() {
+    require!(host::glibc_release() == 36, "glibc 2.36");
     let lab = Lab::new();
-    require!(add_tunable(&lab, "glibc.rtld.execstack int32 0x0 0x2 0x1"), "glibc 2.36");
+    add_tunable(&lab, "glibc.rtld.execstack int32 0x0 0x2 0x1");
     lab.part("libwants.so", "-Wl,-z,execstack");
     lab.program("app", "../mapping/stacks.c");
     let run = |value, library| {
