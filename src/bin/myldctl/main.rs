@@ -8,7 +8,6 @@ mod info;
 mod inspect;
 mod manual;
 mod output;
-mod paths;
 mod run;
 mod system;
 mod tree;
@@ -28,6 +27,8 @@ Examples:
   myldctl why /usr/bin/curl libz.so.1   who needs a library
   myldctl why /usr/bin/curl malloc      who uses a symbol, and who provides it
   myldctl check ./app --root /srv/old   whether it will load in another root
+  myldctl info libshape.so --exports    what it offers to others
+  myldctl usage -- curl --version       where the time of a launch goes
   myldctl run -- make -j8               a whole build with myld as the loader";
 
 /// Explain how programs load, and manage the myld dynamic loader

@@ -14,7 +14,6 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{AccessFlags, access, mkstemp};
 
 use crate::output::Name;
-use crate::paths;
 
 /// As much of a `#!` line as the kernel reads.
 const LONGEST_SHEBANG: u64 = 256;
@@ -27,8 +26,8 @@ pub struct Run {
 }
 
 /// Returns the trace.
-pub fn trace(words: &[OsString]) -> Result<(Vec<u8>, Run)> {
-    let mut command = Command::new(paths::loader()?);
+pub fn trace(loader: &Path, words: &[OsString]) -> Result<(Vec<u8>, Run)> {
+    let mut command = Command::new(loader);
     command.args(loader_arguments(words)?).stdout(io::stderr());
     let (file, path) =
         mkstemp(&std::env::temp_dir().join("myld-trace-XXXXXX")).context("cannot make a temporary file")?;

@@ -18,6 +18,7 @@ use clap::ValueHint;
 use self::report::Report;
 use self::timeline::{Stage, Timeline};
 use crate::output::Format;
+use crate::system::LoaderChoice;
 
 const EXAMPLES: &str = "\
 The command runs once, under myld. Its output goes to standard error, and its exit status is passed on.
@@ -44,6 +45,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with = "command")]
     from: Option<PathBuf>,
     #[command(flatten)]
+    loader: LoaderChoice,
+    #[command(flatten)]
     format: Format,
     #[arg(required_unless_present = "from", trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -52,7 +55,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let (events, run) = match &args.from {
         Some(file) => (fs::read(file).with_context(|| format!("cannot read {}", file.display()))?, None),
-        None => command::trace(&args.command).map(|(events, run)| (events, Some(run)))?,
+        None => command::trace(&args.loader.find()?.path, &args.command).map(|(events, run)| (events, Some(run)))?,
     };
     let timeline = Timeline::parse(&events);
     ensure!(timeline.spans.iter().any(|span| span.stage != Stage::Launch), "myld loaded nothing");
