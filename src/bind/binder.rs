@@ -40,6 +40,8 @@ pub struct Options {
     pub intercepted: bool,
     /// Bound at once all the same.
     pub eager: Option<ObjectId>,
+    /// Of the lazy slots, bind at once those whose function exists already.
+    pub early: bool,
 }
 
 /// Binds the objects of one load, which all have the same scope.
@@ -97,7 +99,8 @@ impl<'a> Binder<'a> {
 
     pub fn expected_lookups(graph: &Graph, objects: &[ObjectId], options: Options) -> usize {
         let lookups = |object: &Object| {
-            let slots = if options.is_lazy_for(object) { 0 } else { object.tables().plt_relocations.len() };
+            let slots =
+                if options.is_lazy_for(object) && !options.early { 0 } else { object.tables().plt_relocations.len() };
             slots + object.tables().relocations.len().saturating_sub(object.dynamic().rebase_count as usize)
         };
         objects.iter().map(|&id| lookups(graph.object(id))).sum()
@@ -138,7 +141,10 @@ impl<'a> Binder<'a> {
             let kind = arch::relocation_kind(type_of(relocation));
             let kind = kind.ok_or_else(|| malformed(Malformed::RelocationType(type_of(relocation))))?;
             if kind == Kind::PltSlot && lazy && self.options.can_defer(object, place) {
-                sink.word(place, Word::RebaseInPlace).map_err(malformed)?;
+                match self.options.early {
+                    true => self.bind_early(object, relocation, sink)?,
+                    false => sink.word(place, Word::RebaseInPlace).map_err(malformed)?,
+                }
                 continue;
             }
             shortcut::prefetch(object, &relocations[position..]);
@@ -155,13 +161,29 @@ impl<'a> Binder<'a> {
         }
         Ok(())
     }
+
+    #[cold]
+    fn bind_early(&mut self, object: &'a Object, relocation: &Rela, sink: &mut impl Sink<'a>) -> Result<()> {
+        let found = self.look_up(object, symbol_of(relocation), Class::Real, |_| Ok(()))?;
+        // An IFUNC's slot is written late, and a resolver may call through it before then.
+        if found.is_none_or(|found| found.is_indirect()) {
+            sink.word(relocation.r_offset, Word::RebaseInPlace).map_err(|fault| Error::of(object, fault))?;
+        }
+        if found.is_none() {
+            self.last = None;
+            return Ok(());
+        }
+        self.bind_one(object, relocation, Kind::PltSlot, sink)
+    }
+
     #[inline(never)]
     fn bind_one(&mut self, object: &'a Object, relocation: &Rela, kind: Kind, sink: &mut impl Sink<'a>) -> Result<()> {
         let addend = relocation.r_addend as u64;
         let found = match kind {
             Kind::None | Kind::Relative | Kind::IndirectRelative => None,
             _ => {
-                let found = self.look_up(object, symbol_of(relocation), class_of(kind), sink)?;
+                let found =
+                    self.look_up(object, symbol_of(relocation), class_of(kind), |error| sink.undefined(error))?;
                 sink.bound(relocation, found);
                 found
             }
@@ -200,7 +222,7 @@ impl<'a> Binder<'a> {
         user: &'a Object,
         index: u32,
         class: Class,
-        sink: &mut impl Sink<'a>,
+        undefined: impl FnOnce(Box<Error>) -> Result<()>,
     ) -> Result<Option<Definition<'a>>> {
         if let Some((_, _, found)) = self.last.filter(|last| (last.0, last.1) == (index, class)) {
             self.statistics.reused_lookups += 1;
@@ -218,7 +240,7 @@ impl<'a> Binder<'a> {
                 request.trace_binding(user, found);
             }
             None if request.reference.is_some_and(|reference| reference.is_weak()) => {}
-            None => sink.undefined(request.undefined_in(user))?,
+            None => undefined(request.undefined_in(user))?,
         }
         self.last = Some((index, class, found));
         Ok(found)

@@ -36,6 +36,9 @@ pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -
     let span = layout.pages();
     let (align, phase) = plan.alignment();
     let pages = if layout.has_fixed_address() && purpose == Purpose::Run {
+        if placer.follows_program {
+            placer.move_near(span.start..span.end(), &[]);
+        }
         plan.fill(Pages::starting_at(span.start), span.start)?
     } else {
         let proposed = placer.propose(span.size, align, phase);

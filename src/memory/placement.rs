@@ -1,16 +1,33 @@
 //! Choosing addresses. Mapping into a hole is cheaper than carving up a reservation, and lets us add random gaps.
 
 use core::hash::Hasher;
+use core::ops::Range;
 
 use siphasher::sip::SipHasher13;
 
 use crate::arch::PAGE;
+use crate::arch::plt::REACH;
+use crate::sys::pages::page_start;
 
 /// How far below the loader the libraries start, at least and at most. Sanitizers accept all of this range.
 const NEAREST: u64 = 1 << 30;
 const FARTHEST: u64 = 64 << 30;
 /// The largest gap between neighbours. Gaps cost page tables, one for every 2 MiB.
 const GAP: u64 = 512 << 10;
+/// Near a program: how far the first library may lie from the top of the room.
+const SLIDE: u64 = 256 << 20;
+/// Kept free above a fixed-address program. The kernel starts the heap anywhere in the first gibibyte of that.
+const HEAP_ROOM: u64 = (1 << 30) + (256 << 20);
+/// AddressSanitizer's shadow begins just below 2 GiB.
+const LOW_CEILING: u64 = REACH - (1 << 20);
+
+/// Addresses from which direct jumps reach each other and the program, and that its heap will not want soon.
+fn room_near(program: Range<u64>) -> Range<u64> {
+    match program.start.checked_sub(REACH) {
+        Some(_) => program.end - REACH + PAGE..page_start(program.start),
+        None => program.end + HEAP_ROOM..LOW_CEILING,
+    }
+}
 
 /// Proposes descending addresses with random gaps. A proposal may be taken; then the kernel chooses.
 #[derive(Clone, Default)]
@@ -19,12 +36,15 @@ pub struct Placer {
     random: SipHasher13,
     /// Zero leaves every choice to the kernel.
     ceiling: u64,
+    floor: u64,
+    /// If it meets a program with a fixed address, it moves near that.
+    pub follows_program: bool,
 }
 
 impl Placer {
     /// `draw` tells apart the placers that one process makes from the same secret.
     pub fn below(landmark: u64, secret: &[u8; 16], draw: u64) -> Placer {
-        let mut placer = Placer { random: SipHasher13::new_with_key(secret), ceiling: 0 };
+        let mut placer = Placer { random: SipHasher13::new_with_key(secret), ..Placer::default() };
         placer.random.write_u64(draw);
         if landmark > 2 * FARTHEST {
             placer.ceiling = landmark - NEAREST - placer.random_below(FARTHEST - NEAREST);
@@ -37,11 +57,19 @@ impl Placer {
         self.ceiling = ceiling;
     }
 
+    /// Goes on within reach of `program`, below the objects that start there, for as long as there is room.
+    #[cold]
+    pub fn move_near(&mut self, program: Range<u64>, starts: &[u64]) {
+        let room = room_near(program);
+        let lowest = starts.iter().copied().filter(|start| room.contains(start)).min();
+        (self.floor, self.ceiling) = (room.start, lowest.unwrap_or_else(|| room.end - self.random_below(SLIDE)));
+    }
+
     /// A start for `size` bytes that is `phase` more than a multiple of `align`.
     pub fn propose(&mut self, size: u64, align: u64, phase: u64) -> Option<u64> {
         let highest = self.ceiling.checked_sub(size + self.random_below(GAP))?;
         self.ceiling = highest.checked_sub(highest.wrapping_sub(phase) % align)?;
-        Some(self.ceiling)
+        Some(self.ceiling).filter(|&start| start >= self.floor)
     }
 
     /// A random number of whole pages.
@@ -62,6 +90,18 @@ mod tests {
         let steps: std::collections::HashSet<u64> = starts.windows(2).map(|pair| pair[0] - pair[1]).collect();
         assert!(starts.iter().all(|start| start % 0x4000 == 0x1000));
         assert!(steps.len() > 20 && steps.iter().all(|&step| step >= 0x5000));
+    }
+
+    #[test]
+    fn near_a_program_proposals_stay_in_reach_and_off_its_heap() {
+        for program in [0x5555_5555_4000..0x5555_5560_0123, 0x40_0000..0x50_0000] {
+            let mut placer = Placer::below(0x7f00_0000_0000, &[7; 16], 0);
+            placer.move_near(program.clone(), &[]);
+            let starts: Vec<u64> = core::iter::from_fn(|| placer.propose(8 << 20, PAGE, 0)).collect();
+            let heap = program.end..program.end + HEAP_ROOM;
+            assert!(starts.len() > 50);
+            assert!(starts.iter().all(|start| start.abs_diff(program.end) < REACH && !heap.contains(start)));
+        }
     }
 
     #[test]

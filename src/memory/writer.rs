@@ -38,6 +38,23 @@ impl Mapping {
         text().try_for_each(|segment| set(segment, protection(segment)))?;
         Ok(result)
     }
+
+    /// Overwrites instructions of one segment, in ascending order. Only their pages become private, and meanwhile
+    /// they are not executable.
+    pub fn patch_code<const N: usize>(&self, patches: &[(u64, [u8; N])]) -> Result<(), Errno> {
+        let (Some(&(start, _)), Some(&(last, _))) = (patches.first(), patches.last()) else { return Ok(()) };
+        let span = Span { start, size: last.checked_sub(start).ok_or(Errno::INVAL)? + N as u64 };
+        let fits = |segment: &&Segment| self.purpose() == Purpose::Run && span.end() <= segment.memory.end();
+        let segment = self.layout().segment_at(start).filter(fits).ok_or(Errno::INVAL)?;
+        // SAFETY: the pages stay readable, and none of the object's code runs until they are executable again.
+        let set = |protection| unsafe { self.pages.protect(self.pages_of(span), protection) };
+        set(READ_WRITE)?;
+        self.pages.populate(self.pages_of(span));
+        // This writer accepts the span, and no other read-only place.
+        let mut writer = Writer { recent: span, ..self.writer() };
+        let written = patches.iter().try_for_each(|(place, bytes)| writer.write_bytes(*place, bytes));
+        set(protection(segment)).and(written.map_err(|_| Errno::INVAL))
+    }
 }
 
 impl Mapped {

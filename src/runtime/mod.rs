@@ -7,6 +7,7 @@ mod close;
 mod command_line;
 mod commit;
 mod config;
+mod direct_plt;
 mod fork;
 mod handover;
 mod init;

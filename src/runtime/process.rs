@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::config::{Config, Setting};
+use super::direct_plt;
 use super::platform::Platform;
 use crate::arch::cpu::Cpu;
 use crate::bind::Options;
@@ -145,7 +146,8 @@ impl Process {
     }
 
     pub fn bind_options(&self, lazy: bool) -> Options {
-        Options { lazy: lazy && !self.config.bind_now, prefers_strong: self.config.dynamic_weak, ..Options::default() }
+        let (lazy, early) = (lazy && !self.config.bind_now, direct_plt::is_wanted(&self.config));
+        Options { lazy, early, prefers_strong: self.config.dynamic_weak, ..Options::default() }
     }
 
     /// The profile of the libc that this system's programs get, for a process that has none of its own yet.

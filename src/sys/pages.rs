@@ -194,6 +194,14 @@ impl FileView {
     }
 }
 
+/// Whether a page may become executable after it was writable. PR_SET_MDWE, seccomp and SELinux can forbid that.
+pub fn can_execute_written_pages() -> bool {
+    Pages::anywhere(PAGE, Fill::new(Source::Zeros, READ_WRITE)).is_ok_and(|scratch| {
+        // SAFETY: nothing reads or writes the page.
+        unsafe { scratch.protect(scratch.range(), Protection::READ | Protection::EXEC) }.is_ok()
+    })
+}
+
 /// Adds execute permission to a stack. `grows` extends that to all that the kernel's own stack grows into.
 pub fn make_stack_executable(part: Range<u64>, grows: bool) -> Result<(), Errno> {
     let mut flags = MprotectFlags::READ | MprotectFlags::WRITE | MprotectFlags::EXEC;

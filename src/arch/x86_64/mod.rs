@@ -4,6 +4,7 @@ pub mod cpu;
 pub mod detours;
 pub mod entry_points;
 pub mod interception;
+pub mod plt;
 
 use core::arch::asm;
 

@@ -91,7 +91,7 @@ pub fn bind_options(options: Options, namespace: NamespaceId) -> Options {
     let Some(auditing) = AUDITING.get().filter(|_| !is_auditors_own(namespace)) else { return options };
     let is_profiling = auditing.profile.is_some();
     let intercepted = is_profiling || auditors().iter().any(Auditor::sees_calls);
-    Options { lazy: options.lazy || is_profiling, intercepted, ..options }
+    Options { lazy: options.lazy || is_profiling, intercepted, early: false, ..options }
 }
 
 /// A namespace is known by its first object, so nothing is said of an empty one.

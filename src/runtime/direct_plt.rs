@@ -1,0 +1,130 @@
+//! MYLD_PLT=direct: libraries lie near the program, and bound PLT entries jump straight to their targets.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use super::config::{Config, Mode};
+use super::link::Load;
+use super::process::Process;
+use super::program;
+use super::world::World;
+use crate::arch::plt::{self, Table};
+use crate::arch::relocation_kind;
+use crate::bind::{Late, Value};
+use crate::cache;
+use crate::elf::layout::Segment;
+use crate::elf::relocations::{Kind, type_of};
+use crate::elf::{Contents, Rela, Span, read};
+use crate::error::{Error, Result};
+use crate::graph::Graph;
+use crate::memory::{MapError, Placer};
+use crate::object::{Object, ObjectId, Role};
+use crate::sys::pages::can_execute_written_pages;
+use crate::sys::stack::InitialStack;
+
+/// How far past one of its landmarks a table may begin: `.init` or `.fini` can lie between.
+const LEEWAY: u64 = 128;
+
+#[inline]
+pub fn is_wanted(config: &Config) -> bool {
+    config.plt == Some(b"direct") && config.mode == Mode::Run && !config.bind_not
+}
+
+/// An image keeps its addresses, so it cannot follow a program that the kernel places anew each time.
+fn can_follow_program(config: &Config, is_explicit: bool) -> bool {
+    is_explicit || config.cache.and_then(cache::Mode::named) != Some(cache::Mode::Image)
+}
+
+pub fn placer_for_launch(process: &Process, stack: &InitialStack, is_explicit: bool) -> Placer {
+    let mut placer = process.placers.next();
+    if is_wanted(&process.config) && can_follow_program(&process.config, is_explicit) {
+        placer.follows_program = true;
+        if !is_explicit && let Ok(program) = program::from_kernel(stack, &process.name) {
+            placer.move_near(program.range(), &[]);
+        }
+    }
+    placer
+}
+
+/// Goes on below the libraries that are loaded.
+pub fn placer_for_dlopen(process: &Process, graph: &Graph) -> Placer {
+    let mut placer = process.placers.next();
+    if is_wanted(&process.config) {
+        let (program, objects) = (graph.program(), || graph.nodes().map(|node| &*node.object));
+        let is_apart = !can_follow_program(&process.config, program.source.stamp.is_some());
+        let anchor = objects().find(|object| is_apart && object.role == Role::Library).unwrap_or(program);
+        placer.move_near(anchor.range(), &objects().map(|object| object.range().start).collect::<Vec<_>>());
+    }
+    placer
+}
+
+/// Rewrites the tables of a load whose slots are all written, and whose constructors have not begun.
+#[cold]
+pub fn rewrite(world: &World, load: &Load) -> Result<()> {
+    if !can_execute_written_pages() {
+        return Ok(());
+    }
+    let idle = load.objects.iter().filter(|&&id| !may_be_running(load, id));
+    idle.map(|&id| world.graph.object(id)).try_for_each(|object| rewrite_object(world, object))
+}
+
+/// The only code of a load that has run is its IFUNC resolvers. Under dlopen, one could have started a thread.
+fn may_be_running(load: &Load, id: ObjectId) -> bool {
+    let resolves = |late| matches!(late, Late::Store { value: Value::Resolved(resolver), .. } if resolver.object == id);
+    load.root != ObjectId::PROGRAM && load.late.iter().any(|fixup| resolves(fixup.late))
+}
+
+fn rewrite_object(world: &World, object: &Object) -> Result<()> {
+    let mut code = object.layout().segments.iter().filter(|it| it.is_executable() && !it.is_writable());
+    let Some(table) = code.find_map(|segment| find_table(object, segment)) else { return Ok(()) };
+    let slots = function_slots(object);
+    let patch = |jump: &plt::Jump| {
+        slots.binary_search(&jump.slot).ok()?;
+        let target: u64 = read(object.memory(Span { start: jump.slot, size: 8 })?, 0)?;
+        // A slot that is still lazy leads back into the table.
+        let is_bound = !table.span.contains(target.wrapping_sub(object.bias()));
+        let provider = world.at_address(target).filter(|_| is_bound)?.object.id;
+        let outlives_the_jump = provider == object.id || world.graph[provider].is_permanent();
+        Some((jump.place, plt::direct_jump(object.address(jump.place), target).filter(|_| outlives_the_jump)?))
+    };
+    let patches: Vec<_> = table.jumps.iter().filter_map(patch).collect();
+    object.patch_code(&patches).map_err(|errno| Error::of(object, MapError::Protection(errno)))
+}
+
+/// Section headers are not loaded and may be absent, and to scan all code would read all of it from disk. So this
+/// looks only where link editors put the table.
+fn find_table(object: &Object, segment: &Segment) -> Option<Table> {
+    let (code, dynamic) = (segment.stored(), object.dynamic());
+    let functions = object.tables().plt_relocations.len() as u64;
+    let after = |landmark: u64| landmark..landmark.saturating_add(LEEWAY);
+    let places = [
+        after(code.start),
+        after(dynamic.init),
+        after(dynamic.fini),
+        after(dynamic.plt_relocations.end()),
+        code.end().saturating_sub((functions + 1) * plt::BYTES_PER_FUNCTION + LEEWAY)..code.end(),
+    ];
+    let aligned = |place: Range<u64>| {
+        let first = place.start.clamp(code.start, code.end()).next_multiple_of(plt::ALIGN);
+        (first..place.end.min(code.end())).step_by(plt::ALIGN as usize)
+    };
+    let with_header = |start| Table::with_header(object.bytes_from(start)?, start, dynamic.got);
+    let bare = || Table::bare(object.bytes_from(code.start)?, code.start);
+    places.into_iter().flat_map(aligned).find_map(with_header).or_else(bare)
+}
+
+/// The words that only the loader writes, sorted. A jump through any other word goes through a variable.
+fn function_slots(object: &Object) -> Vec<u64> {
+    let tables = object.tables();
+    let kind = |relocation: &Rela| relocation_kind(type_of(relocation));
+    let others = tables.relocations.get(object.dynamic().rebase_count as usize..).unwrap_or_default();
+    let in_plt = tables.plt_relocations.iter();
+    let in_plt = in_plt.filter(|it| matches!(kind(it), Some(Kind::PltSlot | Kind::IndirectRelative)));
+    let in_got = others.iter().filter(|it| match kind(it) {
+        Some(Kind::IndirectRelative) => !object.stays_writable(it.r_offset),
+        other => other == Some(Kind::GotEntry),
+    });
+    let mut slots: Vec<u64> = in_plt.chain(in_got).map(|relocation| relocation.r_offset).collect();
+    slots.sort_unstable();
+    slots
+}
