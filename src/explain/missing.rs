@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use rustix::fs::{Dir, OFlags};
 
 use super::notes::enumerate;
-use super::{Explainer, Notes, Occasion, Verdict, examine};
+use super::{Explainer, Notes, Verdict, examine};
 use crate::graph::Node;
 use crate::object::Object;
 use crate::search::{Place, Requester, Rule, ld_cache};
@@ -145,24 +145,31 @@ impl Explainer<'_> {
 
     /// libfoo.so.2 where libfoo.so.1 is wanted.
     fn tell_of_other_versions(&mut self, name: &[u8], requester: &Requester, notes: &mut Notes) {
-        let (settings, mut others) = (self.settings, Vec::<Text>::new());
-        let mut consider = |folder: &[u8], other: &[u8]| {
-            let is_new = || others.iter().all(|known| split_path(known).1 != other);
-            if other != name && stem(other).is_some() && stem(other) == stem(name) && is_new() {
-                let path = join_path(folder, other);
-                others.extend(matches!(examine(&settings.files, &path), Verdict::Usable(_)).then_some(path));
+        let Some(stem) = stem(name) else { return };
+        let (settings, mut others, mut files) = (self.settings, Vec::new(), Vec::new());
+        let mut consider = |path: &dyn Fn() -> Text, other: &[u8]| {
+            if other != name
+                && other.strip_prefix(stem).is_some_and(is_suffix)
+                && let Verdict::Usable(file) = examine(&settings.files, &path())
+                && !files.contains(&file)
+            {
+                files.push(file);
+                others.push(path());
             }
         };
         for place in requester.places(settings) {
             match place.rule {
                 Rule::LdCache => (self.search.ld_cache().iter().flat_map(|cache| cache.libraries()))
-                    .for_each(|(other, path)| consider(split_path(path).0, other)),
-                // These are long, and a failed dlopen should stay quick.
-                Rule::SystemFolder if self.occasion == Occasion::Dlopen => {}
+                    .for_each(|(other, path)| consider(&|| path.to_vec(), other)),
+                // Listing a folder can take milliseconds, and a program may probe for many names.
+                _ if self.is_dlopens_caller(&self.graph[requester.object.id]) => {}
                 _ => place.folders(settings).for_each(|folder| {
                     let opened = settings.files.open_with(&join_path(&folder, b"."), READ | OFlags::DIRECTORY);
                     let entries = opened.and_then(Dir::new).into_iter().flatten().map_while(Result::ok);
-                    entries.for_each(|entry| consider(&folder, entry.file_name().to_bytes()));
+                    for entry in entries {
+                        let other = entry.file_name().to_bytes();
+                        consider(&|| join_path(&folder, other), other);
+                    }
                 }),
             }
         }
@@ -179,6 +186,9 @@ impl Explainer<'_> {
 
 /// A library's name up to its `.so`.
 fn stem(name: &[u8]) -> Option<&[u8]> {
-    let is_end = |&at: &usize| matches!(name[at..], [b'.', b's', b'o'] | [b'.', b's', b'o', b'.', b'0'..=b'9', ..]);
-    (0..name.len()).find(is_end).map(|at| &name[..at])
+    (0..name.len()).find(|&at| is_suffix(&name[at..])).map(|at| &name[..at])
+}
+
+fn is_suffix(rest: &[u8]) -> bool {
+    matches!(rest.strip_prefix(b".so"), Some([] | [b'.', b'0'..=b'9', ..]))
 }

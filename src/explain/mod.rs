@@ -80,9 +80,8 @@ impl<'a> Explainer<'a> {
         };
         let is_own_fault = requester.object.path() == error.file;
         let needer = if is_own_fault { requester.loader } else { Some(requester.object.id) };
-        // dlopen's caller is part of a scope already, unlike what the failed load has added.
-        let is_callers = self.occasion == Occasion::Dlopen && !is_own_fault && !requester.scopes.is_empty();
-        let needer = needer.filter(|_| !is_callers || matches!(error.cause, Cause::MissingVersion { .. }));
+        let is_about_a_file = !is_own_fault && !matches!(error.cause, Cause::MissingVersion { .. });
+        let needer = needer.filter(|_| !(is_about_a_file && self.is_dlopens_caller(requester)));
         self.tell_chain(needer, &mut notes);
 
         match &error.cause {
@@ -104,6 +103,11 @@ impl<'a> Explainer<'a> {
         }
         notes.advise(self.general_advice(error));
         notes
+    }
+
+    /// While files are being found, the caller is part of a scope and what the failed load has added is not.
+    fn is_dlopens_caller(&self, requester: &Node) -> bool {
+        self.occasion == Occasion::Dlopen && !requester.scopes.is_empty()
     }
 
     /// Programs try optional libraries by name, and some compare the whole of dlerror's text. So if no cause has

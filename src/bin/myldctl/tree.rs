@@ -22,6 +22,9 @@ Examples:
   myldctl tree /usr/bin/curl
   myldctl tree --dot /usr/bin/curl | dot -Tsvg > curl.svg";
 
+/// Nearly everything needs these, and saying so each time would bury the rest.
+const RUNTIME: [&[u8]; 5] = [b"libc.so.6", b"libm.so.6", b"libgcc_s.so.1", b"libstdc++.so.6", arch::LOADER_SONAME];
+
 /// Show what a file loads, and the rule that finds each library
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -31,7 +34,7 @@ pub struct Args {
     /// Print a graph for Graphviz
     #[arg(long, conflicts_with = "json")]
     dot: bool,
-    /// Show every need of libc and of the loader, not just the first
+    /// Show every need of the C and C++ runtime libraries, not just the first
     #[arg(long)]
     all: bool,
     #[command(flatten)]
@@ -72,8 +75,7 @@ struct Need {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut report = Report::new(&args.target.inspect(&args.file)?);
     if !args.all && !args.format.json {
-        let is_everyones = |name: &Name| [myld::glibc::library::SONAME, arch::LOADER_SONAME].contains(&&*name.0);
-        let is_shown = |need: &Need| need.first || need.object.is_none() || !is_everyones(&need.name);
+        let is_shown = |need: &Need| need.first || need.object.is_none() || !RUNTIME.contains(&&*need.name.0);
         report.objects.iter_mut().for_each(|entry| entry.needs.retain(is_shown));
     }
     if args.dot {
