@@ -30,7 +30,8 @@ SECTIONS
     /* The entry stub applies these, and they are all rebases: the link is symbolic, with nothing undefined. */
     .rela.dyn          : { __rebases_start = .; *(.rela.*) __rebases_end = .; }
     .rodata            : { *(.rodata .rodata.*) }
-    .text              : { *(.text.unlikely .text.unlikely.*) *(.text .text.*) }
+    /* What a successful launch never runs comes together, so that its pages are never read. */
+    .text              : { *(.text.unlikely .text.unlikely.* .text.*4myld7explain*) *(.text .text.*) }
     .eh_frame_hdr      : { *(.eh_frame_hdr) } :code :unwind
     .eh_frame          : { KEEP(*(.eh_frame)) } :code
     .gcc_except_table  : { *(.gcc_except_table .gcc_except_table.*) }
