@@ -17,7 +17,7 @@ use crate::elf::read;
 use crate::graph::Graph;
 use crate::memory::Door;
 use crate::object::{Object, ObjectId, Role};
-use crate::sys::file::{File, FileSystem, Stamp};
+use crate::sys::file::{File, Stamp};
 use crate::sys::pages::page_end;
 use crate::sys::{Errno, hash_bytes};
 
@@ -32,7 +32,6 @@ pub struct Linked<'a> {
     pub options: Options,
     /// The link-time address of the loader's `__tls_get_addr`.
     pub tls_get_addr: u64,
-    pub has_random_addresses: bool,
 }
 
 /// A cache file that lacks only what the IFUNC resolvers are about to return.
@@ -55,7 +54,6 @@ impl Recording {
         let graph = linked.graph;
         let all_pages: u64 = members(graph).map(|node| pages_size(&node.object)).sum();
         let is_image = self.mode == Mode::Image
-            && linked.has_random_addresses
             && all_pages < LARGEST_FILE / 2
             && members(graph).all(|node| !node.object.dynamic().has_text_relocations())
             && self.is_on_local_disk()?;
@@ -101,8 +99,8 @@ impl Recording {
         for node in members(graph) {
             let (object, layout) = (&*node.object, node.object.layout());
             let (path, stamp) = match object.id {
-                ObjectId::PROGRAM => (FileSystem::OWN.resolve(self.program.0).unwrap_or_default(), self.program.1),
-                _ => (object.path().to_vec(), object.source.stamp.unwrap_or_default()),
+                ObjectId::PROGRAM => (self.program.0.as_slice(), self.program.1),
+                _ => (object.path(), object.source.stamp.unwrap_or_default()),
             };
             let chains = self.collector.spans[object.id.index()];
             let header = MemberHeader {
@@ -119,7 +117,7 @@ impl Recording {
             };
             Member {
                 header: &header,
-                path: &path,
+                path,
                 names: &join_strings(node.names.iter().map(Vec::as_slice)),
                 origin: object.origin_if_asked().unwrap_or_default(),
                 segments: &layout.segments,

@@ -3,13 +3,13 @@
 use alloc::vec::Vec;
 use core::mem::MaybeUninit;
 
-use rustix::fd::OwnedFd;
+use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{self, AtFlags, FileType, Mode as Permissions, OFlags, RawDir};
 
 use super::{Mode, Unusable};
 use crate::sys::Errno;
 use crate::sys::file::{File, READ, Status};
-use crate::sys::process::process_id;
+use crate::sys::process::{clock, process_id};
 use crate::text;
 use crate::text::{Text, join_path, split_path};
 
@@ -72,8 +72,13 @@ impl Folder {
             if ![user, 0].contains(&fs::stat(parent)?.st_uid) {
                 return Err(Unusable::Untrusted);
             }
-            // Another launch may just have made it.
-            let _ = fs::mkdir(path, Permissions::RWXU);
+            match fs::mkdir(path, Permissions::RWXU) {
+                // The umask may have taken the user's own rights.
+                Ok(()) => fs::chmod(path, Permissions::RWXU)?,
+                // Another launch has just made it.
+                Err(Errno::EXIST) => {}
+                Err(errno) => return Err(errno.into()),
+            }
         }
         let folder = Folder::open(path, user)?;
         folder.check_trust().map(|()| folder)
@@ -109,11 +114,18 @@ impl Folder {
 
     /// Makes a file that nobody looks for until it is finished.
     pub fn begin_file(self, name: Text) -> Result<Unfinished, Errno> {
-        let temporary = text![name, UNFINISHED, u64::from(process_id())];
+        // In containers, a launch that was killed here may well have had the same process id.
+        let temporary = text![name, UNFINISHED, u64::from(process_id()), clock(libc::CLOCK_MONOTONIC) as u64];
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let descriptor =
-            fs::openat(&self.descriptor, temporary.as_slice(), flags, Permissions::RUSR | Permissions::WUSR)?;
-        Ok(Unfinished { folder: self, descriptor, temporary: Some(temporary), name })
+        let permissions = Permissions::RUSR | Permissions::WUSR;
+        let descriptor = fs::openat(&self.descriptor, temporary.as_slice(), flags, permissions)?;
+        let mut file = Unfinished { folder: self, descriptor, temporary: Some(temporary), name };
+        fs::fchmod(&file.descriptor, permissions)?;
+        // IFUNC resolvers run while the file is open, and what they write to a closed stream must not land in it.
+        if file.descriptor.as_raw_fd() <= libc::STDERR_FILENO {
+            file.descriptor = rustix::io::fcntl_dupfd_cloexec(&file.descriptor, libc::STDERR_FILENO + 1)?;
+        }
+        Ok(file)
     }
 
     pub fn list(&self) -> Result<Vec<Listed>, Errno> {

@@ -60,6 +60,8 @@ pub enum Unusable {
     TooRecent(Text),
     /// The file lies on a file system where its identity and timestamps prove nothing.
     Unverifiable(Text),
+    /// No path leads to the program's file.
+    Unidentified,
     /// An address of the image is in use.
     Occupied,
     System(crate::sys::Errno),
@@ -81,6 +83,7 @@ impl crate::text::Piece for Unusable {
             Unusable::Changed(path) => crate::text![path, " has changed"],
             Unusable::TooRecent(path) => crate::text![path, " was changed a moment ago"],
             Unusable::Unverifiable(path) => crate::text![path, " is on a file system that cannot be checked"],
+            Unusable::Unidentified => crate::text!["the program's file cannot be identified"],
             Unusable::Occupied => crate::text!["an address of the image is taken"],
             Unusable::System(errno) => crate::text![errno],
         });

@@ -42,27 +42,39 @@ pub struct Recording {
     pub(super) name: Text,
     pub(super) mode: Mode,
     pub(super) now: i64,
-    pub(super) program: (&'static [u8], Stamp),
+    /// Its resolved path and its stamp.
+    pub(super) program: (Text, Stamp),
     /// Their number, and their encoding.
     pub(super) witnesses: (usize, Encoder),
     pub collector: Collector,
 }
 
 /// Decides whether stamps are proof, and remembers each device's kind of file system.
-struct Notary {
+pub(super) struct Notary {
     /// Before any of the files was opened.
     now: i64,
     devices: Vec<(u64, u32)>,
 }
 
 impl Notary {
-    fn vouch(&mut self, path: &[u8], stamp: &Stamp) -> Result<(), Unusable> {
-        let kind = match self.devices.iter().find(|known| known.0 == stamp.device) {
-            Some(known) => known.1,
+    fn file_system(&mut self, path: &[u8], stamp: &Stamp) -> Result<u32, Errno> {
+        match self.devices.iter().find(|known| known.0 == stamp.device) {
+            Some(known) => Ok(known.1),
             None => {
-                fs::statfs(path).map(|it| it.f_type as u32).inspect(|&kind| self.devices.push((stamp.device, kind)))?
+                fs::statfs(path).map(|it| it.f_type as u32).inspect(|&kind| self.devices.push((stamp.device, kind)))
             }
-        };
+        }
+    }
+
+    /// Whether a new entry is sure to change the folder's stamp. An overlay shows that of its top layer alone.
+    pub fn vouches_for_entries(&mut self, folder: &[u8], stamp: &Stamp) -> bool {
+        self.file_system(folder, stamp).is_ok_and(|kind| kind != OVERLAY && LOCAL.contains(&kind))
+            && self.vouch(folder, stamp).is_ok()
+    }
+
+    /// Succeeds if any further change to the file will change its stamp.
+    pub fn vouch(&mut self, path: &[u8], stamp: &Stamp) -> Result<(), Unusable> {
+        let kind = self.file_system(path, stamp)?;
         let in_whole_seconds = stamp.changed % SECOND == 0;
         // Such times under an overlay come from an image.
         if UNVERIFIABLE.contains(&kind) || (kind == OVERLAY && in_whole_seconds) {
@@ -77,17 +89,23 @@ pub(super) fn members(graph: &Graph) -> impl Iterator<Item = &Node> {
     graph.nodes().filter(|node| node.object.is_ours_to_link())
 }
 
+/// Under valgrind, /proc/self/exe opens the program but has the status of valgrind's own file.
+fn identify((path, stamp): (&[u8], Stamp)) -> Result<(Text, Stamp), Unusable> {
+    let is_that_file = |path: &Text| FileSystem::OWN.status(path).is_ok_and(|it| it.stamp.is_same_file(&stamp));
+    FileSystem::OWN.resolve(path).filter(is_that_file).map(|path| (path, stamp)).ok_or(Unusable::Unidentified)
+}
+
 impl Recording {
     /// `now` is from before the search. `folder` is only called once the files have passed.
     pub fn begin(
         key: &Key,
         now: i64,
-        program: (&'static [u8], Stamp),
+        program: (&[u8], Stamp),
         (graph, settings, attempts): (&Graph, &Settings, &[Attempt]),
         folder: impl FnOnce() -> Result<Folder, Unusable>,
     ) -> Result<Recording, Unusable> {
-        let mut notary = Notary { now, devices: Vec::new() };
-        notary.vouch(program.0, &program.1)?;
+        let (mut notary, program) = (Notary { now, devices: Vec::new() }, identify(program)?);
+        notary.vouch(&program.0, &program.1)?;
         for source in members(graph).skip(1).map(|node| &node.object.source) {
             notary.vouch(source.path.as_bytes(), &source.stamp.unwrap_or_default())?;
         }
@@ -102,7 +120,7 @@ impl Recording {
         let mut witnesses = Encoder::default();
         let others =
             attempts.iter().filter(|attempt| !matches!(attempt.outcome, Outcome::Final(_)) || !is_member(attempt));
-        let mut count = witness::gather(others, &mut |path, stamp| notary.vouch(path, stamp), &mut witnesses)?;
+        let mut count = witness::gather(others, &mut notary, &mut witnesses)?;
         if let Some(expected) = settings.multiarch_if_asked() {
             Witness::IsFolder { path: Settings::MULTIARCH_MARK, expected }.encode(&mut witnesses);
             count += 1;

@@ -6,6 +6,7 @@ use rustix::fs::{self, FileType};
 
 use super::Unusable;
 use super::codec::{Decoder, Encoder, join_strings, strings};
+use super::record::Notary;
 use crate::search::{Attempt, Outcome};
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, Stamp};
@@ -92,15 +93,15 @@ fn is_absent(path: &[u8]) -> bool {
 
 fn is_folder(path: &[u8]) -> Result<bool, Errno> {
     match FILES.status(path) {
-        Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP) => Ok(false),
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP | Errno::NAMETOOLONG) => Ok(false),
         status => status.map(|status| status.kind == FileType::Directory),
     }
 }
 
-/// Encodes the witnesses of these attempts and returns their number. `vouch` accepts a file whose stamp is proof.
-pub fn gather<'a>(
+/// Encodes the witnesses of these attempts and returns their number.
+pub(super) fn gather<'a>(
     attempts: impl Iterator<Item = &'a Attempt>,
-    vouch: &mut dyn FnMut(&[u8], &Stamp) -> Result<(), Unusable>,
+    notary: &mut Notary,
     out: &mut Encoder,
 ) -> Result<usize, Unusable> {
     let (mut count, mut missing) = (0, Vec::new());
@@ -112,7 +113,7 @@ pub fn gather<'a>(
         let path = attempt.path.as_slice();
         match attempt.outcome {
             Outcome::Final(stamp) | Outcome::Foreign(stamp, _) | Outcome::Table(stamp) => {
-                vouch(path, &stamp)?;
+                notary.vouch(path, &stamp)?;
                 add(Witness::Same { path, stamp });
             }
             Outcome::Unopened(Errno::NOENT) | Outcome::NoFolder => missing.push((split_path(path), attempt)),
@@ -130,8 +131,9 @@ pub fn gather<'a>(
                 add(Witness::Unopened { path: folder, errno: errno.raw_os_error() });
                 continue;
             }
-            status => status.ok().map(|it| it.stamp).filter(|stamp| group.len() > 1 && vouch(folder, stamp).is_ok()),
+            status => status.ok().map(|it| it.stamp),
         };
+        let stamp = stamp.filter(|stamp| group.len() > 1 && notary.vouches_for_entries(folder, stamp));
         let (absent, present): (Vec<_>, Vec<_>) = group.iter().partition(|(_, attempt)| is_absent(&attempt.path));
         let names = &join_strings(absent.iter().map(|&&((_, name), _)| name));
         add(Witness::Lacks { folder, stamp: stamp.unwrap_or_default(), names });

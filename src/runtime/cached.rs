@@ -5,7 +5,7 @@ use core::ffi::CStr;
 use super::abi::Entry as Loader;
 use super::config::{self, Config};
 use super::link::{Libc, Load};
-use super::process::Process;
+use super::process::{Placers, Process};
 use super::world::World;
 use super::{audit, program};
 use crate::arch::entry_points::{lazy_trampoline, tls_get_addr};
@@ -131,7 +131,11 @@ impl Cache {
         own: &Mapping,
         profile_text: Option<&[u8]>,
     ) -> Option<Cache> {
-        let mode = config.cache.map_or(Some(Mode::Closure), Mode::named)?;
+        // An image made without randomization, as in a debugger, would give known addresses to all later launches.
+        let mode = match config.cache.map_or(Some(Mode::Closure), Mode::named)? {
+            Mode::Image if Placers::new(stack, own.bias()).are_random() => Mode::Image,
+            _ => Mode::Closure,
+        };
         let skip = |reason: &dyn Piece| {
             report(CacheOutcome::Skipped, mode, reason);
             None
@@ -150,7 +154,7 @@ impl Cache {
             Some(_) => return skip(&"the program is searched for"),
         };
         let Ok((program_path, stamp, program_file)) = program else {
-            return skip(&"the program's file cannot be identified");
+            return skip(&Unusable::Unidentified);
         };
         Some(Cache {
             key: key(mode, &stamp, config, stack, profile_text, path.is_some()),
@@ -260,7 +264,6 @@ impl Recording {
                 late: &load.late,
                 options: load.options,
                 tls_get_addr: tls_get_addr.map_or(0, |function| function.symbol.st_value),
-                has_random_addresses: process.placers.are_random(),
             };
             recording.draft(&key, &facts, linked)
         };
