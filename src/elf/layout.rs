@@ -92,13 +92,19 @@ impl Segment {
     /// A page that two segments share is mapped from the later one. Says so in both, so that none overlap.
     fn take_shared_page_from(&mut self, earlier: &mut Segment) {
         let (page, lead) = (page_start(self.memory.start), self.memory.start % PAGE);
-        if earlier.memory.end() > page {
-            earlier.memory.size = page.saturating_sub(earlier.memory.start);
-            earlier.file_size = earlier.file_size.min(earlier.memory.size);
-            self.memory = Span { start: page, size: self.memory.size + lead };
-            self.offset -= lead;
-            self.file_size += if self.file_size > 0 { lead } else { 0 };
+        if earlier.memory.end() <= page {
+            return;
         }
+        self.memory = Span { start: page, size: self.memory.size + lead };
+        if self.file_size > 0 {
+            (self.offset, self.file_size) = (self.offset - lead, self.file_size + lead);
+        } else if earlier.file_size > 0 && earlier.stored().end() > page {
+            // This one is all zeros, so the page must still bring the earlier one's last bytes.
+            self.offset = earlier.offset + page - earlier.memory.start;
+            self.file_size = earlier.stored().end() - page;
+        }
+        earlier.memory.size = page.saturating_sub(earlier.memory.start);
+        earlier.file_size = earlier.file_size.min(earlier.memory.size);
     }
 }
 
@@ -303,6 +309,13 @@ mod tests {
     fn a_shared_page_belongs_to_the_later_segment() {
         let spans = parse(&[load(0x1800, 0x100, PF_R), load(0, 0x1400, PF_W)], 0x2000).unwrap();
         assert_eq!(spans, [Span { start: 0, size: 0x1000 }, Span { start: 0x1000, size: 0x900 }]);
+    }
+
+    #[test]
+    fn zeros_that_share_a_page_keep_the_data_before_them() {
+        let zeros = ProgramHeader { p_filesz: 0, ..load(0x1400, 0x100, PF_W) };
+        let last = Layout::parse(&Header::default(), &[load(0x800, 0xa00, PF_W), zeros], 0x1200).unwrap().segments[1];
+        assert_eq!((last.offset, last.stored()), (0x1000, Span { start: 0x1000, size: 0x200 }));
     }
 
     #[test]
