@@ -38,6 +38,8 @@ pub enum Cause {
     NameTooLong,
     SearchPathTooLong,
     TooManyObjects,
+    TooManyFailedSearches,
+    OutOfMemory,
     /// A dependency's name has a token that is unknown here or not allowed in secure mode.
     Token,
     MissingVersion {
@@ -131,6 +133,7 @@ impl Cause {
             Cause::CannotOpen(errno) | Cause::CannotRead(errno) | Cause::ExecutableStack(errno) => Some(errno),
             Cause::Map(MapError::Segment(errno) | MapError::Zeros(errno) | MapError::Protection(errno)) => Some(errno),
             Cause::ThreadSetup(errno) => Some(errno),
+            Cause::OutOfMemory => Some(Errno::NOMEM),
             Cause::NameTooLong => Some(Errno::NAMETOOLONG),
             Cause::Misuse(
                 Misuse::NoBindingMode
@@ -174,6 +177,8 @@ impl Cause {
             Cause::IsaLevel => "CPU ISA level is lower than required",
             Cause::SearchPathTooLong => "search path is beyond the limit of 128 KiB",
             Cause::TooManyObjects => "beyond the limit of 60000 loaded objects",
+            Cause::TooManyFailedSearches => "beyond the limit of 250000 paths tried for libraries that are missing",
+            Cause::OutOfMemory => "cannot create shared object descriptor",
             Cause::Token => "empty dynamic string token substitution",
             Cause::Overflow => "a 32-bit relocation cannot reach its target; rebuild the object with -fPIC",
             Cause::StaticTlsFull => "cannot allocate memory in static TLS block",

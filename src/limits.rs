@@ -16,3 +16,16 @@ pub const ADDRESS: u64 = 1 << 46;
 pub const TLS_SIZE: u64 = 1 << 30;
 /// Alignment of a thread-local block.
 pub const TLS_ALIGN: u64 = 1 << 24;
+/// Symbol versions that one object defines, and that it needs.
+pub const VERSIONS: usize = 8192;
+/// Paths tried, in one load, for libraries that are then not found.
+pub const FUTILE_PATHS: usize = 250_000;
+
+// For files that are only inspected.
+
+/// Symbols on one chain of a hash table.
+pub const HASH_CHAIN: usize = 1024;
+/// Bytes in a name that may be used any number of times.
+pub const USUAL_NAME: usize = 1024;
+/// How many times the size of the string table all uses of longer names may add up to.
+pub const LONG_NAME_USES: usize = 16;

@@ -5,9 +5,9 @@ use alloc::vec::Vec;
 
 use crate::elf::dynamic::{DT_RPATH, DT_RUNPATH, DT_SONAME};
 use crate::elf::versions::Versions;
-use crate::elf::{Contents, Malformed, Part};
+use crate::elf::{Contents, Malformed, Part, effort};
 use crate::error::{Error, Result};
-use crate::memory::{MapError, Mapped, Writer};
+use crate::memory::{MapError, Mapped, Purpose, Writer};
 use crate::sys::file::{FileSystem, Stamp, read_link};
 use crate::sys::shared::Once;
 use crate::text::{Text, split_path, until_nul};
@@ -166,7 +166,8 @@ impl Object {
         if [dynamic.init, dynamic.fini].iter().any(|&function| function != 0 && !self.layout().is_code(function)) {
             return Err(Malformed::Bad(Part::Initializers));
         }
-        self.versions().map(drop)
+        let versions = self.versions()?;
+        if self.purpose() == Purpose::Inspect { effort::check(self.tables(), versions) } else { Ok(()) }
     }
 }
 

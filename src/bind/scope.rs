@@ -11,6 +11,8 @@ use crate::trace::{self, Topics};
 
 /// How many Bloom filter probes cost as much as indexing one symbol.
 const PROBES_PER_SYMBOL: usize = 3;
+/// Far more than a name that thousands of objects define comes to.
+const MOST_STEPS_PER_SLOT: usize = 256;
 
 pub struct Scope<'a> {
     members: Vec<&'a Object>,
@@ -30,8 +32,8 @@ impl<'a> Scope<'a> {
         let symbols: usize = members.iter().map(|member| member.tables().hash.estimated_size()).sum();
         let pays = expected_lookups * members.len() / 2 > symbols * PROBES_PER_SYMBOL;
         // The trace of each step is to show what glibc's would.
-        let slots = if pays && !trace::enabled(Topics::SYMBOLS) { index(&members) } else { Vec::new() };
-        Scope { members, slots }
+        let slots = if pays && !trace::enabled(Topics::SYMBOLS) { index(&members) } else { None };
+        Scope { members, slots: slots.unwrap_or_default() }
     }
 
     /// In order, the members that may define a symbol with this hash.
@@ -41,24 +43,26 @@ impl<'a> Scope<'a> {
     }
 }
 
-fn index<'a>(members: &[&'a Object]) -> Vec<u32> {
+/// Gives up if memory is short, or if hashes collide so often that the work would be quadratic.
+fn index<'a>(members: &[&'a Object]) -> Option<Vec<u32>> {
     let hashes = |member: &&'a Object| match &member.tables().hash {
         HashTable::Gnu(table) => alloc::borrow::Cow::Borrowed(table.hashes()),
         _ => member.tables().hashed_symbols().map(|(_, symbol)| gnu_hash(member.tables().name_of(symbol))).collect(),
     };
     let hashes: Vec<_> = members.iter().map(hashes).collect();
     let count = hashes.iter().map(|hashes| hashes.len()).sum::<usize>() * 2 + 1;
-    let mut slots = crate::sys::heap::prefaulted(count);
+    let (mut slots, mut steps_left) = (crate::sys::heap::prefaulted(count)?, count * MOST_STEPS_PER_SLOT);
     for (position, hashes) in (1..).zip(&hashes) {
         for &hash in hashes.iter() {
             let (mut slot, tag) = spread(hash, count);
             while slots[slot] != 0 && slots[slot] != tag | position {
+                steps_left = steps_left.checked_sub(1)?;
                 slot = if slot + 1 == count { 0 } else { slot + 1 };
             }
             slots[slot] = tag | position;
         }
     }
-    slots
+    Some(slots)
 }
 
 #[derive(Clone)]

@@ -70,6 +70,16 @@ impl<'a> HashTable<'a> {
         }
     }
 
+    pub fn has_chain_longer_than(&self, limit: usize) -> bool {
+        match self {
+            HashTable::Gnu(table) => table.buckets.iter().any(|&first| table.chain_from(first).len() > limit),
+            HashTable::SysV(table) => {
+                (0..table.buckets.len() as u32).any(|it| table.candidates(it).nth(limit).is_some())
+            }
+            HashTable::Empty => false,
+        }
+    }
+
     /// Roughly how many symbols the table has, without reading it.
     pub fn estimated_size(&self) -> usize {
         match self {

@@ -101,7 +101,8 @@ impl Piece for Malformed {
             Self::NoDynamicSection => say(format_args!("object file has no dynamic section")),
             Self::Bad(part) => say(format_args!("malformed {}", part.name())),
             Self::TooLarge(Part::TlsSegment) => {
-                say(format_args!("TLS segment is beyond the limit of {} MiB", limits::TLS_SIZE >> 20));
+                let [size, align] = [limits::TLS_SIZE >> 20, limits::TLS_ALIGN >> 20];
+                say(format_args!("TLS segment is beyond the limit of {size} MiB, aligned to at most {align} MiB"));
             }
             Self::TooLarge(part) => say(format_args!("{} is beyond the loader's limits", part.name())),
             Self::RelocationType(kind) => say(format_args!("unexpected reloc type {kind:#04x}")),

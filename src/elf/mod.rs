@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod dynamic;
+pub mod effort;
 pub mod hash;
 pub mod layout;
 mod malformed;

@@ -41,9 +41,11 @@ impl<'a> Tables<'a> {
             (0, sysv) => HashTable::sysv(open_ended(contents, sysv, Part::HashTable)?, dynamic.hash_header),
             (gnu, _) => HashTable::gnu(open_ended(contents, gnu, Part::HashTable)?, dynamic.hash_header),
         };
+        let symbols = open_ended(contents, dynamic.symbols, Part::Symbols)?;
+        let fits = |hash: &HashTable| !matches!(hash, HashTable::Gnu(it) if it.first_symbol as usize > symbols.len());
         Ok(Tables {
-            hash: hash.ok_or(Malformed::Bad(Part::HashTable))?,
-            symbols: open_ended(contents, dynamic.symbols, Part::Symbols)?,
+            hash: hash.filter(fits).ok_or(Malformed::Bad(Part::HashTable))?,
+            symbols,
             strings: contents.bytes(dynamic.strings).ok_or(Malformed::Bad(Part::Strings))?,
             symbol_versions: open_ended(contents, dynamic.symbol_versions, Part::Versions)?,
             version_definitions: open_ended(contents, dynamic.version_definitions, Part::Versions)?,
@@ -87,6 +89,6 @@ impl<'a> Tables<'a> {
     /// The symbols that a lookup can reach, with their indices.
     pub fn hashed_symbols(&self) -> impl Iterator<Item = (u32, &'a Symbol)> + use<'a> {
         let range = self.hash.symbols();
-        (range.start..).zip(self.symbols.iter().take(range.end as usize).skip(range.start as usize))
+        range.clone().zip(self.symbols.iter().skip(range.start as usize))
     }
 }

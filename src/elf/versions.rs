@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use bytemuck::{Pod, Zeroable};
 
 use super::{Malformed, Part, Tables, read};
+use crate::limits;
 
 /// In a version index: the symbol is not the default one of its name.
 pub const HIDDEN: u16 = 0x8000;
@@ -100,7 +101,7 @@ fn walk<T: Pod>(
 
 fn add(list: &mut Vec<Version>, version: Version) -> Result<(), Malformed> {
     list.push(version);
-    if list.len() < usize::from(HIDDEN) { Ok(()) } else { Err(Malformed::TooLarge(Part::Versions)) }
+    if list.len() <= limits::VERSIONS { Ok(()) } else { Err(Malformed::TooLarge(Part::Versions)) }
 }
 
 impl Versions {

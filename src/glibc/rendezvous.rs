@@ -74,7 +74,7 @@ impl Rendezvous {
         let version = if namespace != NamespaceId::BASE || self.further.get().is_some() { 2 } else { 1 };
         for index in 0..=namespace.index() {
             let RDebug(fields) = self.of(index);
-            fields[BREAKPOINT].store(self.exports.debug_state as usize as u64, Relaxed);
+            fields[BREAKPOINT].store(*self.exports.debug_state as usize as u64, Relaxed);
             fields[LOADER_BASE].store(self.loader_base, Relaxed);
             if index < namespace.index() {
                 fields[NEXT].store(self.of(index + 1).address(), Relaxed);

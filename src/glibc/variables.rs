@@ -54,6 +54,6 @@ impl Changing {
 pub struct Exports {
     pub fixed: &'static Fixed,
     pub changing: &'static Changing,
-    /// `_dl_debug_state`, where debuggers keep a breakpoint.
-    pub debug_state: extern "C" fn(),
+    /// `_dl_debug_state`, where debuggers keep a breakpoint. Like every function pointer, it is in read-only memory.
+    pub debug_state: &'static extern "C" fn(),
 }

@@ -11,8 +11,8 @@ use crate::error::{Cause, Error, Result};
 use crate::memory::{self, Mapped, Placer, Purpose};
 use crate::object::{NamespaceId, Object, ObjectId, Role, Source};
 use crate::search::{Candidate, Requester, Rule, Search};
-use crate::sys::Errno;
 use crate::sys::file::FileSystem;
+use crate::sys::{Errno, heap};
 use crate::text::{Text, split_path};
 use crate::trace::{self, Event, Stage};
 use crate::{arch, limits};
@@ -136,6 +136,9 @@ impl<'a> Finder<'a> {
         let (id, rule, path) = (self.graph.next_id(), candidate.rule, candidate.path.clone());
         if id.index() >= limits::OBJECTS {
             return Err(Error::new(name, Cause::TooManyObjects));
+        }
+        if self.is_after_launch() && !heap::has_room(0) {
+            return Err(Error::new(name, Cause::OutOfMemory));
         }
         let identity = (id, self.namespace, Role::Library);
         let map = || map_object(candidate, identity, &self.search.settings.files, self.purpose, &mut self.placer);

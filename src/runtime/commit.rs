@@ -155,8 +155,11 @@ fn finish(world: &World, load: &Load) -> Result<()> {
     }
     for node in load.objects.iter().map(|&id| &graph[id]) {
         audit::bind_eagerly(world.resident(node.object.id), load.options)?;
-        protect(&node.object, node.is_permanent())?;
+        protect(&node.object, false)?;
     }
+    // Only now that nothing can fail, since what is sealed cannot be unmapped.
+    let permanent = load.objects.iter().map(|&id| &graph[id]).filter(|node| node.is_permanent());
+    permanent.take_while(|_| process().config.seal).for_each(|node| node.object.seal());
     if let Some(libc) = load.libc {
         let (object, is_first) = (graph.object(libc.object), load.namespace == NamespaceId::BASE);
         object.call(libc.functions.early_init, [is_first.into(), 0, 0, 0]);

@@ -135,7 +135,10 @@ fn first_objects(
 ) -> Result<Graph> {
     let (program, loader) = match origin {
         Origin::Kernel => {
-            let program = program::from_kernel(stack, &process.name)?;
+            let program = match process.config.mode {
+                Mode::Run => program::from_kernel(stack, &process.name)?,
+                _ => program::inspect_own(stack, &process.name, placer)?,
+            };
             program.check().map_err(|fault| Error::of(&program, fault))?;
             let loader = program::loader(own, program.interpreter().unwrap_or(arch::LOADER_PATH))?;
             (program, loader)

@@ -11,6 +11,7 @@ use super::link::Load;
 use super::process::process;
 use super::world::{self, Lock, Resident, World};
 use super::{close, init, symbol};
+use crate::bind::{Binder, LateFixup};
 use crate::elf::{Span, read};
 use crate::error::{Cause, Error, Misuse, Result};
 use crate::explain::{self, Occasion};
@@ -19,10 +20,12 @@ use crate::limits;
 use crate::memory::{Arguments, Purpose};
 use crate::object::{NamespaceId, ObjectId};
 use crate::search::{Candidate, Search};
-use crate::sys::Errno;
 use crate::sys::file::File;
 use crate::sys::process::duplicate;
+use crate::sys::{Errno, heap};
 use crate::trace::{self, Event, Stage};
+
+const ROOM_PER_OBJECT: usize = 4096;
 
 bitflags::bitflags! {
     #[derive(Clone, Copy)]
@@ -186,12 +189,15 @@ fn as_list<T>(result: Result<T>) -> Failures<T> {
 
 impl Attempt<'_> {
     fn run(&mut self, lock: &Lock) -> Result<Opened> {
+        self.require_room(0)?;
         let mut world = World::clone(&world::current());
         let root = self.find(&mut world).map_err(|errors| explained(errors, &world))?;
         if world.graph[root].root.is_some() {
             world.publish(lock);
             return Ok(Opened::again(root));
         }
+        self.require_room(self.room_to_link(&world))?;
+        world.graph.node_mut(root).no_delete |= self.opening.flags.contains(Flags::NODELETE);
         let known_members = world.graph.make_root(root, self.opening.flags.contains(Flags::DEEPBIND));
         let load = self.link(&mut world, root).map_err(|errors| explained(errors, &world))?;
         let initialize_first = load.first_to_initialize(&world.graph);
@@ -206,6 +212,17 @@ impl Attempt<'_> {
             root.set_busy_thread(Some(lock.thread()));
         }
         Ok(Opened { root, is_new, has_mapped: !self.added.is_empty(), initialize_first })
+    }
+
+    fn require_room(&self, size: usize) -> Result<()> {
+        heap::has_room(size).then_some(()).ok_or_else(|| Error::new(self.opening.name, Cause::OutOfMemory))
+    }
+
+    /// A link map and its like for each object, and for each lookup a late fixup in a list that doubles and is sorted.
+    fn room_to_link(&self, world: &World) -> usize {
+        let options = process().bind_options(self.opening.flags.contains(Flags::LAZY));
+        let lookups = Binder::expected_lookups(&world.graph, &self.added, options);
+        self.added.len() * ROOM_PER_OBJECT + lookups * 4 * size_of::<LateFixup>()
     }
 
     /// Returns the root.

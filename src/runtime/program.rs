@@ -36,6 +36,14 @@ pub fn from_kernel(stack: &InitialStack, name: &[u8]) -> Result<Object> {
     adopt(ObjectId::PROGRAM, Role::Program, name, unsafe { Mapping::adopt_program(headers, count, entry) })
 }
 
+/// The same for a listing. The kernel checks less than we do, so its mapping of a damaged file is not safe to read.
+pub fn inspect_own(stack: &InitialStack, name: &[u8], placer: &mut Placer) -> Result<Object> {
+    let Ok(file) = FileSystem::OWN.open(b"/proc/self/exe") else { return from_kernel(stack, name) };
+    let mut program = map(Candidate::given(name, Ok(file))?, Purpose::Inspect, placer)?;
+    program.source = Source::kernel(name);
+    Ok(program)
+}
+
 /// The program that the command line names. As with glibc, a name without a slash is searched for like a library's.
 pub fn find(process: &Process, path: &CStr, loader: &Object) -> Result<Candidate> {
     let lineage = &Graph::default();

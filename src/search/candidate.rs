@@ -1,7 +1,5 @@
 //! A file that a search has opened, and its headers.
 
-use alloc::vec;
-
 use rustix::fs::FileType;
 
 use super::Rule;
@@ -10,6 +8,7 @@ use crate::elf::{Malformed, Part, records};
 use crate::error::{Cause, Error, Result};
 use crate::sys::Errno;
 use crate::sys::file::{File, FileSystem};
+use crate::sys::heap::try_zeros;
 use crate::text::Text;
 
 pub struct Candidate {
@@ -53,7 +52,7 @@ pub fn read_layout(file: &File) -> Result<Layout, Cause> {
     if let Some(headers) = start[..length].get(header.e_phoff as usize..needed as usize).and_then(records) {
         return Ok(Layout::parse(&header, headers, size)?);
     }
-    let mut words = vec![0u64; table_size / 8];
+    let mut words = try_zeros::<u64>(table_size / 8).ok_or(Cause::OutOfMemory)?;
     let table = bytemuck::cast_slice_mut(&mut words);
     file.read_at(table, header.e_phoff).map_err(Cause::CannotRead)?;
     Ok(Layout::parse(&header, records(table).ok_or(Malformed::Bad(Part::ProgramHeaders))?, size)?)

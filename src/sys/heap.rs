@@ -3,12 +3,15 @@
 //!
 //! Small sizes are rounded to a class and recycled through one free list per class. Large ones are mappings.
 
+use alloc::alloc::alloc_zeroed;
+use alloc::vec::Vec;
 use core::alloc::{GlobalAlloc, Layout};
 use core::cell::UnsafeCell;
-use core::ptr::null_mut;
+use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
+use bytemuck::Zeroable;
 use rustix::mm::{self, Advice, MapFlags};
 
 use super::pages::READ_WRITE;
@@ -64,13 +67,17 @@ impl Heap {
             return map(size);
         }
         let (class, size) = class_of(size);
+        self.recycle(class).or_else(|| self.cut(size))
+    }
+
+    fn recycle(&self, class: usize) -> Option<usize> {
         let recycled = self.free[class].fetch_update(AcqRel, Acquire, |head| {
             let (block, changes) = unpack(head);
             // SAFETY: chunks are never unmapped. If another thread took the block, the swap fails.
             let next = || unsafe { AtomicU64::from_ptr(block as *mut u64) }.load(Relaxed);
             (block != 0).then(|| pack(next() as usize, changes + 1))
         });
-        recycled.map(|head| unpack(head).0).ok().or_else(|| self.cut(size))
+        recycled.map(|head| unpack(head).0).ok()
     }
 
     fn cut(&self, size: usize) -> Option<usize> {
@@ -85,8 +92,9 @@ impl Heap {
             return Some(unused(word).0);
         }
         // If two threads get here at once, the rest of one's chunk stays untouched and costs nothing.
-        let chunk = map(CHUNK)?;
-        self.fresh.swap(pack(chunk + size, (CHUNK / GRAIN) as u64 - grains), AcqRel);
+        let spare = || Some((self.recycle(CLASSES - 1)?, LARGEST_CLASS));
+        let (chunk, length) = map(CHUNK).map(|chunk| (chunk, CHUNK)).or_else(spare)?;
+        self.fresh.swap(pack(chunk + size, (length / GRAIN) as u64 - grains), AcqRel);
         Some(chunk)
     }
 
@@ -112,13 +120,21 @@ fn map(size: usize) -> Option<usize> {
     unsafe { mm::mmap_anonymous(null_mut(), size, READ_WRITE, MapFlags::PRIVATE) }.ok().map(|at| at as usize)
 }
 
+/// Whether allocations of about `size` bytes in all would succeed now. Those cannot fail cleanly, so dlopen asks first.
+///
+/// Asking leaves a block of the largest class free, which the heap cuts up once the kernel refuses it a chunk.
+pub fn has_room(size: usize) -> bool {
+    let fits = |size| core::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(size).is_ok();
+    fits(LARGEST_CLASS) && (size <= LARGEST_CLASS / 2 || fits(size.saturating_add(CHUNK)))
+}
+
 /// Zeros that will all be written soon. The kernel is asked for their pages at once, and for huge ones.
-pub fn prefaulted(count: usize) -> alloc::vec::Vec<u32> {
+pub fn prefaulted(count: usize) -> Option<Vec<u32>> {
     const WORTH_A_HUGE_PAGE: usize = HUGE_PAGE as usize / 4;
     let size = count * size_of::<u32>();
     // An allocation of whole huge pages is a mapping that the kernel aligns for them.
     let size = if size >= WORTH_A_HUGE_PAGE { size.next_multiple_of(HUGE_PAGE as usize) } else { size };
-    let mut zeros = alloc::vec![0u32; size / size_of::<u32>()];
+    let mut zeros = try_zeros(size / size_of::<u32>())?;
     let start = (zeros.as_mut_ptr() as usize).next_multiple_of(PAGE as usize);
     let whole_pages = size.saturating_sub(start - zeros.as_ptr() as usize) & !(PAGE as usize - 1);
     for advice in
@@ -128,7 +144,17 @@ pub fn prefaulted(count: usize) -> alloc::vec::Vec<u32> {
         let _ = unsafe { mm::madvise(start as *mut _, whole_pages, advice) };
     }
     zeros.truncate(count);
-    zeros
+    Some(zeros)
+}
+
+/// Like `vec![0; count]`, for a count that comes from a file.
+pub fn try_zeros<T: Zeroable>(count: usize) -> Option<Vec<T>> {
+    let layout = Layout::array::<T>(count).ok()?;
+    if layout.size() == 0 {
+        return Some(Vec::new());
+    }
+    // SAFETY: the block has the layout of `count` values, and zeros are valid ones.
+    unsafe { Some(Vec::from_raw_parts(NonNull::new(alloc_zeroed(layout))?.as_ptr().cast(), count, count)) }
 }
 
 // SAFETY: a block is at least as large as asked, grain-aligned, and has one owner until it is given back.

@@ -118,11 +118,14 @@ impl InitialStack {
     }
 
     pub fn retain_variables(&mut self, keep: impl Fn(&[u8]) -> bool) {
-        for index in (self.argument_count() + 2..self.auxiliary - 1).rev() {
-            if !keep(string(self.words[index]).to_bytes()) {
-                self.remove(index, 1);
+        let (mut kept, end) = (self.argument_count() + 2, self.auxiliary - 1);
+        for index in kept..end {
+            if keep(string(self.words[index]).to_bytes()) {
+                self.words[kept] = self.words[index];
+                kept += 1;
             }
         }
+        self.remove(kept, end - kept);
     }
 
     /// Jumps to `entry` with this stack, but for `arguments` and with `more_variables`. It begins where the kernel's

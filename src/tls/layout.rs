@@ -95,14 +95,22 @@ impl Layout {
         if module.offset.is_some() || module.segment.align > self.align() {
             return module.offset;
         }
-        let blocks =
-            || self.modules().filter_map(|(_, other)| Some((other.offset? - other.segment.size, other.offset?)));
-        let is_free = |&end: &u64| blocks().all(|(top, bottom)| bottom <= end - module.segment.size || end <= top);
-        let after_others = blocks().map(|block| block.1).filter(|&end| end > self.packed).chain([self.packed]);
-        let offset = after_others.map(|taken| place_after(taken, &module.segment)).filter(is_free).min()?;
-        self.by_object[object.index()] =
-            Some(Module { offset: Some(offset).filter(|_| Some(offset) <= self.size), ..module });
-        self.module(object)?.offset
+        let offset = Some(self.first_gap(&module.segment)).filter(|&offset| Some(offset) <= self.size);
+        self.by_object[object.index()] = Some(Module { offset, ..module });
+        offset
+    }
+
+    fn first_gap(&self, segment: &TlsSegment) -> u64 {
+        let blocks = self.modules().filter_map(|(_, other)| Some((other.offset?, other.segment.size)));
+        let mut later: Vec<(u64, u64)> = blocks.filter(|&(end, _)| end > self.packed).collect();
+        later.sort_unstable();
+        let mut offset = place_after(self.packed, segment);
+        for (end, size) in later {
+            if offset > end - size {
+                offset = place_after(end, segment);
+            }
+        }
+        offset
     }
 }
 

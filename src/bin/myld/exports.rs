@@ -20,7 +20,8 @@ unsafe extern "C" {
 }
 
 pub fn all() -> Exports {
-    Exports { fixed: &FIXED, changing: &CHANGING, debug_state: _dl_debug_state }
+    static DEBUG_STATE: extern "C" fn() = _dl_debug_state;
+    Exports { fixed: &FIXED, changing: &CHANGING, debug_state: &DEBUG_STATE }
 }
 
 // Symbols that are made in assembly survive link-time optimisation, which takes a binary to export nothing.
