@@ -12,6 +12,7 @@ mod mapping;
 mod namespaces;
 mod order;
 mod races;
+mod robust;
 mod runtime;
 mod search;
 mod secure;

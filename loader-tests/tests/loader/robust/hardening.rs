@@ -1,0 +1,55 @@
+//! What docs/security.md promises about the address space.
+
+use std::collections::HashSet;
+
+use loader_tests::{CacheMode, Lab, host, require};
+
+fn build_distances() -> Lab {
+    let lab = Lab::new();
+    ["liba.so", "libb.so", "libc1.so"].into_iter().for_each(|name| lab.part(name, ""));
+    lab.part("libc2.so", "libc1.so");
+    lab.program("app", "distances.c liba.so libb.so");
+    lab
+}
+
+#[test]
+fn one_address_does_not_give_away_the_next() {
+    require!(host::randomizes_addresses() && host::testing_myld(), "address randomisation");
+    require!(CacheMode::current() != CacheMode::Image, "new addresses in each launch");
+    let lab = build_distances();
+    let launches: Vec<_> = (0..6).flat_map(|_| lab.run("./app").outcomes()).collect();
+    // Of 12 draws from 256 gaps, fewer than 6 differ once in a trillion runs.
+    for library in 0..5 {
+        let distances: HashSet<_> = launches.iter().map(|it| it.stdout.lines().nth(library).unwrap()).collect();
+        assert!(distances.len() >= 6, "library {library} lies at {distances:?}");
+    }
+}
+
+#[test]
+fn without_randomisation_the_gaps_repeat() {
+    let lab = build_distances();
+    require!(lab.try_tool("setarch -R true").status == 0, "the personality system call");
+    let distances = || lab.command("./app").through("setarch -R").uncached().outcomes().pop().unwrap().stdout;
+    let first = distances();
+    assert_eq!((first.lines().count(), distances()), (5, first));
+}
+
+#[test]
+fn the_loaders_function_tables_are_read_only() {
+    let lab = Lab::new();
+    lab.program("app", "tables.c");
+    lab.run("./app").myld_only().prints("0 writable");
+}
+
+#[test]
+fn sealing_covers_code_and_relro_of_what_stays_loaded() {
+    let lab = Lab::new();
+    for (name, flags) in [("libneeded.so", ""), ("libstays.so", "-Wl,-z,nodelete"), ("libgoes.so", "")] {
+        lab.library(name, &format!("plain.c -Wl,-z,relro {flags}"));
+    }
+    lab.program("app", "seals.c -rdynamic -Wl,-z,relro libneeded.so");
+    require!(lab.try_tool("./app").status == 0, "mseal, from Linux 6.10");
+    let (program, sealed, open) = ("./app libneeded.so libstays.so libgoes.so", "sealed,sealed,open", "open,open,open");
+    lab.run(format!("MYLD_SEAL=1 {program}")).myld_only().prints(&[sealed, sealed, sealed, sealed, open].join(" "));
+    lab.run(program).myld_only().prints(&[open; 5].join(" "));
+}

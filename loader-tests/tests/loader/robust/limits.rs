@@ -1,0 +1,166 @@
+//! Each of src/limits.rs from both sides, and the growth of the work below them.
+
+use loader_tests::{Lab, captures, host, require};
+
+use super::synthetic::{DT_NEEDED, DT_RUNPATH, Library, name};
+use super::{execute, is_long, is_repeat, myld, report};
+
+fn build_driver() -> Lab {
+    let lab = Lab::new();
+    lab.driver("hooks.c -rdynamic");
+    lab
+}
+
+/// Each library uses a function of the next, and has thread-local data.
+fn store_chain(lab: &Lab, length: usize, has_constructors: bool) {
+    for number in 0..length {
+        let next = (number + 1 < length).then_some(number + 1);
+        let functions = |number: usize| (0..8).map(move |index| format!("f{number}_{index}"));
+        let (defines, uses) = (functions(number).collect(), next.into_iter().flat_map(functions).collect());
+        let headers = vec![[libc::PT_TLS.into(), 0, 8, 8]];
+        Library { defines, uses, has_constructors, headers, ..Library::new(number, next) }.store(lab);
+    }
+}
+
+#[track_caller]
+fn assert_opens(lab: &Lab, library: &Library) {
+    library.store(lab);
+    lab.command("./driver open:./lib0.so say:done").myld_only().prints("done");
+}
+
+#[track_caller]
+fn assert_refused(lab: &Lab, library: &Library, words: &str) {
+    library.store(lab);
+    let launch = lab.command("./driver open:./lib0.so mapped:lib0.so").myld_only();
+    launch.check(|it| it.exits(0).shows("^refused\nunmapped$").shows(words));
+}
+
+fn with_headers(headers: impl IntoIterator<Item = [u64; 4]>) -> Library {
+    Library { headers: headers.into_iter().collect(), ..Library::new(0, []) }
+}
+
+fn with_strings(strings: impl IntoIterator<Item = (u64, String)>) -> Library {
+    Library { strings: strings.into_iter().collect(), ..Library::default() }
+}
+
+#[test]
+fn segments_and_addresses() {
+    let lab = build_driver();
+    let segments = |count: u64| with_headers((1..count).map(|at| [libc::PT_LOAD.into(), (at + 16) << 12, 8, 4096]));
+    assert_opens(&lab, &segments(1024));
+    assert_refused(&lab, &segments(1025), "program header table is beyond the loader's limits");
+    let at = |address: u64| with_headers([[libc::PT_LOAD.into(), address, 8, 4096]]);
+    assert_opens(&lab, &at(1 << 40));
+    assert_refused(&lab, &at(1 << 46), "loadable segment is beyond the loader's limits");
+}
+
+#[test]
+fn thread_local_storage() {
+    let lab = build_driver();
+    let block = |size, align| with_headers([[libc::PT_TLS.into(), 0, size, align]]);
+    assert_opens(&lab, &block(1 << 30, 1 << 24));
+    assert_refused(&lab, &block((1 << 30) + 1, 8), "TLS segment is beyond the limit of 1024 MiB");
+    assert_refused(&lab, &block(8, 1 << 25), "TLS segment is beyond the limit .* 16 MiB");
+}
+
+#[test]
+fn names_and_search_paths() {
+    let lab = build_driver();
+    Library::new(1, []).store(&lab);
+    let needing = |length: usize| with_strings([(DT_NEEDED, format!(".{}lib1.so", "/".repeat(length - 8)))]);
+    assert_opens(&lab, &needing(4095));
+    assert_refused(&lab, &needing(4096), "File name too long");
+    let searching =
+        |length: usize| with_strings([(DT_NEEDED, name(1)), (DT_RUNPATH, format!(".:{}", "x".repeat(length - 2)))]);
+    assert_opens(&lab, &searching(128 << 10));
+    assert_refused(&lab, &searching((128 << 10) + 1), "search path is beyond the limit of 128 KiB");
+}
+
+#[test]
+fn a_listing_refuses_tables_that_would_take_quadratic_time() {
+    let lab = Lab::new();
+    let list = |library: Library, status, words| {
+        library.store(&lab);
+        let launch = lab.command("LD_TRACE_LOADED_OBJECTS=1 LD_WARN=1 {loader} ./lib0.so").myld_only().uncached();
+        launch.check(|it| it.exits(status).shows(words));
+    };
+    let chain = |length| {
+        let defines: Vec<String> = (0..length).map(|index| format!("f{index}")).collect();
+        Library { uses: defines.clone(), defines, one_bucket: true, ..Library::default() }
+    };
+    list(chain(1024), 0, "statically linked");
+    list(chain(1025), 127, "symbol hash table is beyond the loader's limits");
+    let long_names = |count| {
+        let uses = ["a", "b"].iter().cycle().take(count).map(|letter| letter.repeat(100_000)).collect();
+        Library { uses, ..Library::default() }
+    };
+    list(long_names(8), 0, "statically linked");
+    list(long_names(200), 127, "string table is beyond the loader's limits");
+}
+
+/// Takes a minute, and nearly all the mappings that the kernel allows a process.
+#[test]
+fn objects() {
+    if !is_long() {
+        return;
+    }
+    let lab = Lab::new();
+    (0..60_000).for_each(|number| Library::new(number, (number < 59_999).then_some(number + 1)).store(&lab));
+    let list = |first| execute(&lab.dir(), 600, &format!("LD_LIBRARY_PATH=. {} --list ./{}", myld(), name(first)));
+    assert_eq!(list(2).exits(0).stdout.lines().count(), 59_998);
+    list(1).exits(127).shows("beyond the limit of 60000 loaded objects");
+}
+
+#[test]
+fn a_chain_of_2000_loads_from_a_stack_of_64_kib() {
+    if is_repeat() {
+        return;
+    }
+    let lab = Lab::new();
+    lab.program("app", "small_stack.c hooks.c -rdynamic");
+    store_chain(&lab, 2000, true);
+    let run = |loader| execute(&lab.dir(), 60, &format!("LD_LIBRARY_PATH=. {loader} ./app"));
+    let outcome = run(myld());
+    let order = captures(r"^([+-]\d+)", &outcome.exits(0).shows(r"^\+0,1,1").stdout);
+    let expected = (0..2000).rev().map(|it| format!("+{it}")).chain((0..2000).map(|it| format!("-{it}")));
+    assert!(order.into_iter().eq(expected));
+    if is_long() {
+        report(&format!("a chain of 2000 from 64 KiB: myld exits 0, glibc {}", run(host::SYSTEM_LOADER).status));
+    }
+}
+
+/// Instructions, system calls and KiB of memory, for a chain that is loaded at launch or opened and closed.
+fn work(lab: &Lab, loader: &str, at_launch: bool) -> [f64; 3] {
+    let (preload, arguments) = if at_launch { ("--preload lib0.so", "") } else { ("", "lib0.so") };
+    let figure = |tool: &str, pattern: &str| {
+        let line = format!("{tool} {loader} --library-path . {preload} ./app {arguments}");
+        let outcome = execute(&lab.dir(), 300, &line);
+        captures(pattern, &outcome.exits(0).stderr)[0].replace(',', "").parse().unwrap()
+    };
+    [
+        figure("valgrind --tool=cachegrind --cache-sim=no --cachegrind-out-file=/dev/null", r"I +refs: +([\d,]+)"),
+        figure("strace -c -U calls", r"(\d+) total"),
+        figure("", r"(\d+) KiB"),
+    ]
+}
+
+#[test]
+fn work_and_memory_grow_linearly() {
+    require!(host::can_trace(), "strace");
+    if is_repeat() {
+        return;
+    }
+    let lab = Lab::new();
+    lab.program("app", "measure.c");
+    for loader in [myld()].into_iter().chain(is_long().then_some(host::SYSTEM_LOADER)) {
+        let [small, large] = [100, 1000].map(|length| {
+            store_chain(&lab, length, false);
+            [true, false].map(|at_launch| work(&lab, loader, at_launch))
+        });
+        for (way, (small, large)) in ["launch", "dlopen"].into_iter().zip(small.into_iter().zip(large)) {
+            let figures = format!("{loader}, {way}: instructions, calls and KiB go from {small:?} to {large:?}");
+            assert!(loader != myld() || (0..3).all(|index| large[index] < 11.0 * small[index]), "{figures}");
+            report(&figures);
+        }
+    }
+}
