@@ -51,6 +51,8 @@ pub struct Search<'a> {
     subfolders: Vec<Text>,
     /// Each folder seen so far, with the indices of the subfolders that it has.
     folders: Table<(Text, Vec<usize>)>,
+    /// The paths tried by searches that found nothing.
+    futile_paths: usize,
 }
 
 /// The state of the search for one name.
@@ -60,17 +62,28 @@ struct Hunt<'a, 'r> {
     redirect: Redirect<'r>,
     /// What to report if nothing is found.
     failure: Cause,
+    paths_tried: usize,
 }
 
 impl<'a> Search<'a> {
     pub fn new(settings: &'a Settings<'a>) -> Self {
-        Search { settings, log: None, is_traced: true, ld_cache: None, subfolders: Vec::new(), folders: Table::new() }
+        Search {
+            settings,
+            log: None,
+            is_traced: true,
+            ld_cache: None,
+            subfolders: Vec::new(),
+            folders: Table::new(),
+            futile_paths: 0,
+        }
     }
 
     pub fn find(&mut self, name: &[u8], requester: &Requester, redirect: Redirect) -> Result<Candidate> {
-        let mut hunt = Hunt { name, requester, redirect, failure: Cause::CannotOpen(Errno::NOENT) };
+        let mut hunt = Hunt { name, requester, redirect, failure: Cause::CannotOpen(Errno::NOENT), paths_tried: 0 };
         let found = if name.len() >= limits::PATH {
             return Err(Error::new(&name[..64], Cause::NameTooLong));
+        } else if self.futile_paths > limits::FUTILE_PATHS {
+            return Err(Error::new(name, Cause::TooManyFailedSearches));
         } else if name.contains(&b'/') {
             let path = self.settings.expand(name, requester.object);
             path.map_or(Ok(None), |path| self.try_path(path, Rule::Given, &mut hunt))?
@@ -80,13 +93,17 @@ impl<'a> Search<'a> {
             self.emit(Event::SearchEnded);
             found.transpose()?
         };
+        self.futile_paths += if found.is_none() { hunt.paths_tried } else { 0 };
         found.ok_or_else(|| Error::new(name, hunt.failure))
     }
 
     /// Looks in one place only. This is how an explanation finds the copies that a search did not get to.
     pub fn find_in(&mut self, name: &[u8], place: Place, requester: &Requester) -> Result<Option<Candidate>> {
         let failure = Cause::CannotOpen(Errno::NOENT);
-        self.try_place(place, &mut Hunt { name, requester, redirect: &mut |path, _| Some(path), failure })
+        self.try_place(
+            place,
+            &mut Hunt { name, requester, redirect: &mut |path, _| Some(path), failure, paths_tried: 0 },
+        )
     }
 
     pub fn ld_cache(&mut self) -> Option<LdCache<'_>> {
@@ -176,6 +193,7 @@ impl<'a> Search<'a> {
         if rule != Rule::Given {
             self.emit(Event::Trying { path: &path });
         }
+        hunt.paths_tried += 1;
         let Some(path) = (hunt.redirect)(path, rule) else { return Ok(None) };
         let outcome = match self.settings.files.open(&path) {
             // Going on could pick a later copy, which a machine in better health would not.

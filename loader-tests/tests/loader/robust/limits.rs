@@ -77,6 +77,18 @@ fn names_and_search_paths() {
 }
 
 #[test]
+fn searches_that_find_nothing() {
+    if is_repeat() {
+        return;
+    }
+    let lab = build_driver();
+    let needs = (1..20_000).map(|number| (DT_NEEDED, name(number)));
+    with_strings(needs.chain([(DT_RUNPATH, "x:".repeat(20_000))])).store(&lab);
+    let listing = lab.command("LD_TRACE_LOADED_OBJECTS=1 {loader} ./lib0.so").myld_only().uncached();
+    listing.check(|it| it.exits(127).shows("beyond the limit of 250000 paths"));
+}
+
+#[test]
 fn a_listing_refuses_tables_that_would_take_quadratic_time() {
     let lab = Lab::new();
     let list = |library: Library, status, words| {
