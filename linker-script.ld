@@ -29,9 +29,15 @@ SECTIONS
     .dynstr            : { *(.dynstr) }
     /* The entry stub applies these, and they are all rebases: the link is symbolic, with nothing undefined. */
     .rela.dyn          : { __rebases_start = .; *(.rela.*) __rebases_end = .; }
+    /* Each 64 KiB that a launch touches is a page fault, so code that it seldom needs is kept apart. */
+    .text.rare : {
+        *(.text.unlikely.* .text.*explain* .text.*audit* .text.*interception* .text.*handover* .text.*own_exe*)
+        *(.text.*5usage* .text.*7listing* .text.*6survey* .text.*5trace* .text.*7profile5parse* .text.*7profile4text*)
+        *(.text.*runtime4open* .text.*runtime5close* .text.*runtime6symbol* .text.*3abi[56]dl* .text.*5error*)
+        *(.text.*5cache5draft* .text.*cache..draft* .text.*5cache6record* .text.*3fmt* .text.*..fmt..* .text.*4sort*)
+    }
     .rodata            : { *(.rodata .rodata.*) }
-    /* What a successful launch never runs comes together, so that its pages are never read. */
-    .text              : { *(.text.unlikely .text.unlikely.* .text.*4myld7explain*) *(.text .text.*) }
+    .text              : { *(.text .text.*) }
     .eh_frame_hdr      : { *(.eh_frame_hdr) } :code :unwind
     .eh_frame          : { KEEP(*(.eh_frame)) } :code
     .gcc_except_table  : { *(.gcc_except_table .gcc_except_table.*) }

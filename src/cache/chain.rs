@@ -80,13 +80,33 @@ pub struct Collector {
     strays: Vec<(u64, u16)>,
     /// The chains of the objects so far, and by its number where each one's are.
     pub chains: Encoder,
-    pub spans: Vec<Span>,
+    pub objects: Vec<Chained>,
     /// The strays, as fixups.
     pub loose: Vec<LateFixup>,
     /// The binds in the chains whose targets an image cannot place.
     pub floating: Vec<LateFixup>,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Chained {
+    /// Its part of [`Collector::chains`].
+    pub chains: Span,
+    pub densely_relocated: Span,
+}
+
+/// All of these pages if they fill at least half of their range, or else their longest stretch with no wide gap.
+fn dense_part(starts: &[u64]) -> Span {
+    const WIDEST_GAP: u64 = 4 * PAGE;
+    let range_of = |starts: &[u64]| match starts {
+        [] => Span::default(),
+        &[first @ last] | &[first, .., last] => Span { start: first, size: page_end(last + 1) - first },
+    };
+    if range_of(starts).size <= 2 * PAGE * starts.len() as u64 {
+        return range_of(starts);
+    }
+    let stretches = starts.chunk_by(|one, next| next - one <= WIDEST_GAP);
+    range_of(stretches.max_by_key(|stretch| stretch.len()).unwrap_or_default())
+}
 const NO_MARK: u16 = 0;
 /// Above the mark of any bind.
 const CONSTANT_MARK: u16 = u16::MAX;
@@ -155,10 +175,12 @@ impl Collector {
         let start = self.chains.0.len() as u64;
         self.chains.list(&chains.starts);
         self.chains.list(&chains.links);
-        self.spans.resize(graph.id_limit(), Span::default());
-        self.spans[object.id.index()] = Span { start, size: self.chains.0.len() as u64 - start };
+        self.objects.resize(graph.id_limit(), Chained::default());
+        self.objects[object.id.index()] = Chained {
+            chains: Span { start, size: self.chains.0.len() as u64 - start },
+            densely_relocated: dense_part(&chains.starts),
+        };
     }
-
     fn chain_page(&mut self, chains: &mut Chains, page: u64, marks: &[u16], object: &Object, graph: &Graph) {
         // The position of the last link, and the last word that it covers.
         let mut previous: Option<(usize, usize)> = None;

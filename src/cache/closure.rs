@@ -32,6 +32,7 @@ pub struct MemberHeader {
     pub stamp: Stamp,
     pub outline: Outline,
     pub dynamic: Dynamic,
+    pub densely_relocated: Span,
     /// Its part of the file's chains. Each part has its own checksum, since an image has no use for most.
     pub chains: Span,
     pub chains_checksum: u64,

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use rustix::fs::{self, Timespec, Timestamps};
 use rustix::process::{Resource, getrlimit};
 
+use super::chain::Chained;
 use super::closure::{Facts, Member, MemberHeader, StoredFixup, encode_headers, encode_rule};
 use super::codec::{Encoder, join_strings};
 use super::entry::{Header, checksum_of_pages};
@@ -102,11 +103,12 @@ impl Recording {
                 ObjectId::PROGRAM => (self.program.0.as_slice(), self.program.1),
                 _ => (object.path(), object.source.stamp.unwrap_or_default()),
             };
-            let chains = self.collector.spans[object.id.index()];
+            let Chained { chains, densely_relocated } = self.collector.objects[object.id.index()];
             let header = MemberHeader {
                 stamp,
                 outline: layout.outline,
                 dynamic: *object.dynamic(),
+                densely_relocated,
                 chains,
                 chains_checksum: hash_bytes(&self.collector.chains.0[chains.start as usize..chains.end() as usize]),
                 bias: object.bias(),

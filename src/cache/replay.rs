@@ -46,7 +46,12 @@ pub struct Mapped {
 impl Member<'_> {
     fn layout(&self) -> Option<Layout> {
         let unmapped_headers = records(bytemuck::cast_slice(self.unmapped_headers))?.to_vec();
-        let layout = Layout { outline: self.header.outline, segments: self.segments.to_vec(), unmapped_headers };
+        let layout = Layout {
+            outline: self.header.outline,
+            segments: self.segments.to_vec(),
+            unmapped_headers,
+            densely_relocated: self.header.densely_relocated,
+        };
         let in_file = |segment: &crate::elf::layout::Segment| {
             segment.file_size == 0 || segment.offset.saturating_add(segment.file_size) <= self.header.stamp.size
         };

@@ -146,6 +146,8 @@ pub struct Layout {
     pub segments: Vec<Segment>,
     /// A copy of the program headers, if no segment holds them.
     pub unmapped_headers: Vec<ProgramHeader>,
+    /// Where relocation writes to nearly every page. Only speed depends on it. The headers suggest RELRO.
+    pub densely_relocated: Span,
 }
 
 fn span(header: &ProgramHeader) -> Span {
@@ -156,6 +158,7 @@ impl Layout {
     pub fn parse(header: &Header, headers: &[ProgramHeader], file_size: u64) -> Result<Layout, Malformed> {
         let mut layout = Layout { segments: segments(headers, file_size)?, ..Layout::default() };
         layout.outline = outline(header, headers);
+        layout.densely_relocated = layout.outline.relro;
         let size = size_of_val(headers) as u64;
         let holds_headers = |segment: &&Segment| {
             let room = header.e_phoff.checked_sub(segment.offset).and_then(|at| segment.file_size.checked_sub(at));

@@ -1,6 +1,7 @@
 //! Objects in the address space. This is the one place that writes into an object, or calls into it.
 
 mod calls;
+mod fill;
 mod gate;
 mod map;
 mod mapping;

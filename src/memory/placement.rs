@@ -5,8 +5,8 @@ use core::ops::Range;
 
 use siphasher::sip::SipHasher13;
 
-use crate::arch::PAGE;
 use crate::arch::plt::REACH;
+use crate::arch::{HUGE_PAGE, PAGE};
 use crate::sys::pages::page_start;
 
 /// How far below the loader the libraries start, at least and at most. Sanitizers accept all of this range.
@@ -67,7 +67,7 @@ impl Placer {
 
     /// A start for `size` bytes that is `phase` more than a multiple of `align`.
     pub fn propose(&mut self, size: u64, align: u64, phase: u64) -> Option<u64> {
-        let highest = self.ceiling.checked_sub(size + self.random_below(GAP))?;
+        let highest = self.ceiling.checked_sub(size + self.random_below(GAP.max(align.min(HUGE_PAGE) * 16)))?;
         self.ceiling = highest.checked_sub(highest.wrapping_sub(phase) % align)?;
         Some(self.ceiling).filter(|&start| start >= self.floor)
     }
