@@ -6,7 +6,7 @@
 use alloc::vec::Vec;
 
 use super::codec::{Decoder, Encoder};
-use crate::arch::PAGE;
+use crate::arch::{self, PAGE};
 use crate::bind::{Apply, Late, LateFixup, Sink, Target, Value, Width, Word};
 use crate::elf::{Malformed, Span, read};
 use crate::graph::Graph;
@@ -44,6 +44,8 @@ pub fn apply(chains: &[u8], writer: &mut Writer, own_bias: u64, biases: &[u64]) 
     let mut take = || links.split_off_first().copied();
     for &first in starts {
         let words = writer.page(first).ok()?;
+        // Each link depends on the one before, so the processor would wait for one cache line at a time.
+        words.iter().step_by(8).for_each(arch::prefetch);
         let mut index = (first % PAGE) as usize / 8;
         loop {
             let link = take()?;

@@ -3,6 +3,9 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use rustix::fd::OwnedFd;
+use rustix::fs::{self, OFlags};
+
 use super::closure::{Closure, Member};
 use super::codec::strings;
 use super::entry::Entry;
@@ -15,7 +18,7 @@ use crate::graph::{Graph, Root};
 use crate::memory::{self, Gate, MapError, Placer, Prepared, Purpose};
 use crate::object::{NamespaceId, Object, ObjectId, Role, Source};
 use crate::sys::Errno;
-use crate::sys::file::{File, FileSystem, Stamp, read_link};
+use crate::sys::file::{File, FileSystem, READ, Stamp, read_link};
 use crate::text::split_path;
 use crate::trace::{self, Event, Stage};
 
@@ -141,8 +144,9 @@ impl<'a> Replay<'a> {
             Program::Open(path, file) => Some(map(&self.closure.members[0], path, file)?),
         };
         let mut libraries = Vec::with_capacity(self.closure.members.len() - 1);
+        let mut opener = Opener::default();
         for member in &self.closure.members[1..] {
-            let file = FILES.open(member.path).ok().filter(|file| file.status.stamp == member.header.stamp);
+            let file = opener.open(member.path).ok().filter(|file| file.status.stamp == member.header.stamp);
             libraries.push(Arc::new(map(member, member.path, &file.ok_or_else(|| member.changed())?)?));
         }
         Ok(Mapped { mode, program, libraries, gate })
@@ -196,6 +200,9 @@ impl<'a> Replay<'a> {
         if let Some(gate) = mapped.gate {
             gate.keep_open();
         }
+        if program_floats {
+            graph.program().populate(closure.members[0].header.densely_relocated);
+        }
         let biases: Vec<u64> = graph.nodes().map(|node| node.object.bias()).collect();
         for member in self.unprepared(mapped.mode, program_floats) {
             let object = graph.object(member.header.id);
@@ -210,6 +217,27 @@ impl<'a> Replay<'a> {
             LateFixup { present: if graph.object(fixup.object).is_prepared() { stored.present } else { 0 }, ..fixup }
         }));
         Ok(late)
+    }
+}
+
+/// Opens files by their paths. Most share a folder, and the way to that is walked once.
+#[derive(Default)]
+struct Opener<'a> {
+    previous: &'a [u8],
+    folder: Option<(&'a [u8], OwnedFd)>,
+}
+
+impl<'a> Opener<'a> {
+    fn open(&mut self, path: &'a [u8]) -> Result<File, Errno> {
+        let (folder, name) = split_path(path);
+        let is_open = |known: &(&[u8], OwnedFd)| known.0 == folder;
+        if core::mem::replace(&mut self.previous, folder) == folder && !self.folder.as_ref().is_some_and(is_open) {
+            self.folder = FILES.open_with(folder, OFlags::PATH | OFlags::CLOEXEC).ok().map(|it| (folder, it));
+        }
+        match self.folder.as_ref().filter(|known| is_open(known)) {
+            Some((_, folder)) => File::new(fs::openat(folder, name, READ, fs::Mode::empty())?),
+            None => FILES.open(path),
+        }
     }
 }
 

@@ -171,6 +171,13 @@ impl Mapping {
         Ok(())
     }
 
+    /// Makes these pages private at once, in an object that we did not map ourselves.
+    pub fn populate(&self, span: Span) {
+        if span.size > 2 * crate::arch::PAGE {
+            self.pages.populate(self.pages_of(span));
+        }
+    }
+
     /// The whole pages that each writable segment has from its file, with the link-time address of the first.
     pub fn data_pages(&self) -> impl Iterator<Item = (u64, &[u8])> {
         self.layout.segments.iter().filter(|segment| segment.is_writable()).map(stored_pages).map(|pages| {

@@ -91,6 +91,7 @@ impl Placers {
 
 impl Process {
     /// `stack` must have its final arguments and environment.
+    #[inline(never)]
     pub fn establish(
         config: Config,
         stack: &InitialStack,

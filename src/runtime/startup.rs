@@ -1,4 +1,6 @@
 //! From a mapped program to its entry point: its libraries, from the cache or afresh, and their constructors.
+//!
+//! The steps are not inlined, since each page of one large stack frame would be a page fault.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -33,6 +35,7 @@ fn one(error: Box<Error>) -> Vec<Error> {
     alloc::vec![*error]
 }
 
+#[inline(never)]
 pub fn link(process: &Process, graph: Graph, placer: Placer, cache: Option<Cache>, hit: Option<Hit>) -> Linked {
     let mut world = World::default();
     world.graph = graph;
@@ -51,6 +54,7 @@ pub fn link(process: &Process, graph: Graph, placer: Placer, cache: Option<Cache
     Linked { world, load, statistics, draft }
 }
 
+#[inline(never)]
 fn link_afresh(
     process: &Process,
     world: &mut World,
@@ -86,6 +90,7 @@ fn link_afresh(
 }
 
 /// Makes the objects the process's own, runs the libraries' constructors, and returns the entry point.
+#[inline(never)]
 pub fn run(process: &Process, Linked { world, load, statistics, draft }: Linked, began: u64) -> u64 {
     let first = load.first_to_initialize(&world.graph);
     let [program, loader]: [Arc<Object>; 2] =

@@ -89,7 +89,9 @@ impl Heap {
             Some(pack(start + size, left.checked_sub(grains)?))
         };
         if let Ok(word) = self.fresh.fetch_update(AcqRel, Acquire, advance) {
-            return Some(unused(word).0);
+            let (start, left) = unused(word);
+            populate_ahead(start, size, left as usize * GRAIN);
+            return Some(start);
         }
         // If two threads get here at once, the rest of one's chunk stays untouched and costs nothing.
         let spare = || Some((self.recycle(CLASSES - 1)?, LARGEST_CLASS));
@@ -112,6 +114,21 @@ impl Heap {
             unsafe { AtomicU64::from_ptr(block as *mut u64) }.store(next as u64, Relaxed);
             Some(pack(block, changes + 1))
         });
+    }
+}
+
+/// Asks for a growing heap's pages a step at a time, which costs half as much as a fault for each. A heap that
+/// stays within its first step is left alone. `left` is the room from `start` to the end of its chunk.
+fn populate_ahead(start: usize, size: usize, left: usize) {
+    const STEP: usize = 32 << 10;
+    let after = left - size;
+    if (left - 1) / STEP != after.saturating_sub(1) / STEP && size <= STEP {
+        let (first, end) =
+            (start.next_multiple_of(PAGE as usize), start + left - after.saturating_sub(1) / STEP * STEP);
+        // SAFETY: the pages lie in the chunk, and the advice does not change their contents.
+        let _ = unsafe {
+            mm::madvise(first as *mut _, end.saturating_sub(first) & !(PAGE as usize - 1), Advice::LinuxPopulateWrite)
+        };
     }
 }
 
