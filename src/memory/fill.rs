@@ -11,7 +11,7 @@ use crate::sys::file::File;
 use crate::sys::pages::{Fill, Pages, Protection, READ_WRITE, Source, page_end, page_start};
 
 /// Clearing a huge page and reading this much into it is clearly cheaper than copying as much on write.
-const WORTH_A_HUGE_PAGE: u64 = HUGE_PAGE / 4;
+const WORTH_A_HUGE_PAGE: u64 = 384 << 10;
 
 pub struct Plan<'a> {
     pub file: &'a File,
