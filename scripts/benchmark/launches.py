@@ -1,0 +1,114 @@
+"""Starting real programs: time, memory, and the cost of recording."""
+
+import re
+from dataclasses import replace
+from statistics import geometric_mean
+
+from . import chart
+from .harness import Bench, Launch, native
+from .tables import Section, Target, against, amount, times
+
+PROGRAMS = {
+    "curl": "curl --version",
+    "clang": "clang --version",
+    "ffmpeg": "ffmpeg -version",
+    "gdb": "gdb --version",
+    "convert": "convert -version",
+    "qemu-img": "qemu-img --version",
+}
+SMALL_PROGRAMS = {"true": "true", "ls": "ls /"}
+MODES = ["off", "closure", "image"]
+SYSTEM, AS_INTERPRETER = "glibc", ", PT_INTERP"
+WAYS = ["", AS_INTERPRETER]
+
+# By program, and then by SYSTEM or by mode and way.
+Figures = dict[str, dict[str, float]]
+
+
+def contenders(bench: Bench, launch: Launch) -> dict[str, Launch]:
+    explicit = {mode: bench.explicit(launch, mode) for mode in MODES}
+    interpreted = {mode + AS_INTERPRETER: bench.interpreted(launch, mode) for mode in MODES}
+    return {SYSTEM: launch} | explicit | interpreted
+
+
+def until_loaded(bench: Bench, line: str, probe: str = "stop") -> Launch:
+    library = bench.compile(f"{probe}.so", "probe.c", "-shared", "-fPIC", "-Wl,-z,initfirst", f"-D{probe.upper()}")
+    return native(line).setting(LD_PRELOAD=library)
+
+
+def gain(figures: Figures, program: str, column: str) -> float:
+    return figures[program][SYSTEM] / figures[program][column]
+
+
+def mean_gain(figures: Figures, column: str) -> float:
+    return geometric_mean(gain(figures, program, column) for program in figures)
+
+
+def rows(figures: Figures, unit: str) -> list[list[str]]:
+    ours = [mode + way for way in WAYS for mode in MODES]
+    body = [
+        [program, amount(row[SYSTEM]), *(against(row[SYSTEM], row[column]) for column in ours)]
+        for program, row in figures.items()
+    ]
+    means = ["Geometric mean", "", *(times(mean_gain(figures, column)) for column in ours)]
+    return [[unit, SYSTEM, *ours], *body, means]
+
+
+def load(bench: Bench) -> Section:
+    figures = {name: bench.race(contenders(bench, until_loaded(bench, line))) for name, line in PROGRAMS.items()}
+    targets = [
+        Target(f"Mean, {mode}{way}", mean_gain(figures, mode + way), limit)
+        for mode, limit in zip(MODES, [1.4, 3, 8], strict=True)
+        for way in WAYS
+    ]
+    drawn = {name: [row[SYSTEM], *(row[mode + AS_INTERPRETER] for mode in MODES)] for name, row in figures.items()}
+    series = ["glibc's ld.so", "myld, no cache", "myld, closure", "myld, image"]
+    return Section(rows(figures, "ms"), targets, chart.draw("Time to load a program", series, drawn))
+
+
+def whole(bench: Bench) -> Section:
+    figures = {name: bench.race(contenders(bench, native(line))) for name, line in PROGRAMS.items()}
+    worst = min(gain(figures, name, mode + way) for name in figures for mode in MODES for way in WAYS)
+    targets = [
+        Target("ffmpeg, closure", gain(figures, "ffmpeg", "closure"), 3),
+        Target("clang, closure", gain(figures, "clang", "closure"), 1.7),
+        Target("The worst of all", worst, 0.9),
+    ]
+    return Section(rows(figures, "ms"), targets)
+
+
+def small(bench: Bench) -> Section:
+    figures = {name: bench.race(contenders(bench, native(line))) for name, line in SMALL_PROGRAMS.items()}
+    limits = {"off": 1, "closure": 1.1}
+    targets = [Target(f"Mean, {mode}", mean_gain(figures, mode), limit) for mode, limit in limits.items()]
+    return Section(rows(figures, "ms"), targets)
+
+
+def memory(bench: Bench) -> Section:
+    def mebibytes(launch: Launch) -> float:
+        bench.warm_up(launch)
+        return int(re.findall(rb"Anonymous:\s*(\d+) kB", bench.output(launch))[0]) / 1024
+
+    def weigh(line: str) -> dict[str, float]:
+        return {key: mebibytes(it) for key, it in contenders(bench, until_loaded(bench, line, "weigh")).items()}
+
+    figures = {name: weigh(line) for name, line in PROGRAMS.items()}
+    targets = [Target(f"{name}, image", gain(figures, name, "image"), 4) for name in ["clang", "ffmpeg"]]
+    return Section(rows(figures, "MiB"), targets)
+
+
+def record(bench: Bench) -> Section:
+    modes = ["closure", "image"]
+
+    def costs(line: str) -> list[float]:
+        launch = until_loaded(bench, line)
+        first = {mode: replace(bench.explicit(launch, mode), is_first=True) for mode in modes}
+        medians = bench.race({SYSTEM: launch} | first)
+        return [medians[mode] / medians[SYSTEM] for mode in modes]
+
+    figures = {name: costs(line) for name, line in PROGRAMS.items()}
+    body = [[name, *map(times, row)] for name, row in figures.items()]
+    worst = max(row[0] for row in figures.values())
+    return Section(
+        [["Of glibc's load time", *modes], *body], [Target("The worst closure", worst, 1.5, is_ceiling=True)]
+    )

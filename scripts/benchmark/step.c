@@ -1,0 +1,1 @@
+unsigned step(unsigned count) { return count + 1; }
