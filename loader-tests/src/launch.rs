@@ -143,6 +143,13 @@ impl Launch<'_> {
         outcomes
     }
 
+    /// One launch under the loader under test, whatever the mode of this run: for the tests of the cache itself.
+    #[track_caller]
+    pub fn once(self) -> Outcome {
+        let_files_age(&self.lab.dir());
+        self.launch(Way::Interpreter, &self.lab.loader, &[])
+    }
+
     fn launch_reference(&self, way: Way) -> Outcome {
         println!("-- glibc's loader, {way:?}");
         self.launch(way, Path::new(host::SYSTEM_LOADER), &[])
