@@ -173,6 +173,10 @@ fn become_program(process: &Process, stack: &mut InitialStack, path: &'static CS
     if !program.layout().is_code(outline.entry) || outline.entry == 0 {
         fail(Malformed::Bad(Part::EntryPoint).into());
     }
+    if program::is_static(program) && process.config.warm {
+        print_error(&text![path.to_bytes(), ": a static program has nothing to record\n"]);
+        exit(1);
+    }
     if program::is_static(program) {
         let errno =
             execute(&program.source.path, stack.arguments_address() as usize, stack.environment_address() as usize);
