@@ -71,10 +71,7 @@ fn files_linked_with_myld_in_the_system_place_are_identical() {
         let script =
             format!("{link} -shared plugin.o -o out.so && {link} caller.o plugin.o -o out && cksum out.so out");
         if lab.try_tool(format!("ld.{linker} --version")).status == 0 {
-            lab.command(format!("sh -c '{script}'"))
-                .in_system_place()
-                .uncached()
-                .agrees(|it| it.exits(0).stdout.clone());
+            lab.command(format!("sh -c '{script}'")).in_system_place().agrees(|it| it.exits(0).stdout.clone());
         }
     }
     lab.tool("readelf --dynamic out.so").shows("NEEDED.*ld-linux-x86-64.so.2");

@@ -82,7 +82,8 @@ fn versions_shows_each_check() {
 
 #[test]
 fn statistics_counts_relocations() {
-    traced(&build_chain(), "statistics").check(|it| {
+    // A hit processes no relocations.
+    traced(&build_chain(), "statistics MYLD_CACHE=off").check(|it| {
         it.shows(r"^ *\d+:\truntime linker statistics:$")
             .shows(r"total startup time in dynamic loader: \d+ cycles")
             .shows(r"\t +number of relocations: [1-9]\d*$")

@@ -73,9 +73,9 @@ fn a_script_can_name_a_program_as_its_interpreter() {
 #[test]
 fn system_programs_run() {
     let lab = Lab::new();
-    lab.run("/bin/bash -c 'echo $((6 * 7))'").prints("42");
-    lab.run("/usr/bin/python3 -c 'import ctypes, decimal; print(ctypes.CDLL(None).abs(-5))'").prints("5");
-    lab.run("/usr/bin/clang --version").check(|it| it.exits(0).shows("clang version"));
+    lab.command("{loader} /bin/bash -c 'echo $((6 * 7))'").prints("42");
+    lab.command("{loader} /usr/bin/python3 -c 'import ctypes, decimal; print(ctypes.CDLL(None).abs(-5))'").prints("5");
+    lab.command("{loader} /usr/bin/clang --version").check(|it| it.exits(0).shows("clang version"));
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn verify_tells_programs_from_libraries_from_the_rest() {
 
 #[test]
 fn show_auxv_prints_the_vector_and_runs_the_program() {
-    build_app().run("LD_SHOW_AUXV=1 ./app").uncached().agrees(|it| {
+    build_app().run("LD_SHOW_AUXV=1 ./app").agrees(|it| {
         it.exits(0).shows("^AT_PAGESZ: +4096$").shows("^AT_PLATFORM: +x86_64$").shows("^a$");
         // Only later releases of glibc have names for these.
         captures("^(AT_[A-Z0-9_]+):", &it.stdout.replace("AT_RSEQ_", "unnamed"))

@@ -17,7 +17,7 @@ fn gdb_stops_in_opened_code_and_reads_thread_locals() {
     require!(host::can_trace(), "ptrace");
     let steps = "-ex 'set breakpoint pending on' -ex 'break harmless' -ex run -ex 'print in_plugin' \
                  -ex 'print in_host' -ex 'print errno' -ex backtrace -ex 'info sharedlibrary' -ex continue";
-    build_host("gcc", "").command(format!("{GDB} {steps} --args ./app harmless")).uncached().check(|it| {
+    build_host("gcc", "").command(format!("{GDB} {steps} --args ./app harmless")).without_image().check(|it| {
         it.shows(r"hit Breakpoint 1(\.\d)?, harmless")
             .shows(r"^\$1 = 12\n\$2 = 34\n\$3 = 56$")
             .shows(r"#1 .* in visit ")
@@ -35,7 +35,7 @@ fn gdb_attaches_and_reads_a_core_file() {
     lab.write("attach", format!("#!/bin/sh\nexec {GDB} {inspect} -ex 'gcore dump' -p \"$1\"\n"));
     lab.write("examine", format!("#!/bin/sh\nexec {GDB} {inspect} ./app dump\n"));
     for line in ["./app summon_debugger", "sh -c './app summon_debugger >/dev/null 2>&1 && ./examine'"] {
-        lab.command(line).uncached().check(|it| it.exits(0).shows(r"^\$\d = 12$").shows(r"in summon_debugger \(\) at"));
+        lab.command(line).check(|it| it.exits(0).shows(r"^\$\d = 12$").shows(r"in summon_debugger \(\) at"));
     }
 }
 
@@ -57,11 +57,16 @@ fn assert_address_sanitizer_works(compiler: &'static str) {
 
 fn assert_thread_sanitizer_works(compiler: &'static str) {
     // Older runtimes cannot cope with the widest randomization of newer kernels.
-    let fixed_layout = "setarch -R";
+    let has_usual_range = std::fs::read("/proc/sys/vm/mmap_rnd_bits").is_ok_and(|bits| bits == b"28\n");
+    let layout = if has_usual_range { "" } else { "setarch -R" };
     let lab = build_host(compiler, "-fsanitize=thread");
-    require!(lab.try_tool(format!("{fixed_layout} ./app harmless")).status == 0, "a kernel on which TSan runs");
-    lab.command("./app harmless").through(fixed_layout).prints("done");
-    lab.command("./app race").through(fixed_layout).check(|it| it.exits(66).shows("data race").shows("libplugin"));
+    require!(lab.try_tool(format!("{layout} ./app harmless")).status == 0, "a kernel on which TSan runs");
+    let launch = |line| match has_usual_range {
+        true => lab.command(line),
+        false => lab.command(line).through(layout).without_image(),
+    };
+    launch("./app harmless").prints("done");
+    launch("./app race").check(|it| it.exits(66).shows("data race").shows("libplugin"));
 }
 
 fn assert_leak_sanitizer_works(compiler: &'static str) {
@@ -95,7 +100,6 @@ fn perf_attributes_samples_to_an_opened_library() {
     let record = "perf record --quiet --no-buildid --no-bpf-event -e cpu-clock:u -o samples";
     require!(lab.try_tool(format!("{record} true")).status == 0, "perf events");
     lab.command(format!("sh -c '{record} ./app spin && perf report --stdio -i samples'"))
-        .uncached()
         .check(|it| it.exits(0).shows(r"libplugin.so +\[\.\] spin"));
 }
 
@@ -104,6 +108,5 @@ fn ltrace_sees_library_calls() {
     require!(host::can_trace(), "ptrace");
     let lab = build_host("gcc", "");
     lab.command("ltrace -e dlopen -x harmless ./app harmless main")
-        .uncached()
         .check(|it| it.exits(0).shows(r#"dlopen\("#).shows(r"harmless@libplugin.so\("));
 }

@@ -26,7 +26,7 @@ fn malloc_follows_tunables_and_their_aliases() {
 #[test]
 fn the_variable_reaches_the_program_unchanged() {
     let value = "glibc.malloc.perturb=1:glibc.cpu.hwcaps=-AVX2:unknown=1";
-    Lab::new().run(format!("GLIBC_TUNABLES={value} /usr/bin/printenv GLIBC_TUNABLES")).prints(value);
+    Lab::new().command(format!("GLIBC_TUNABLES={value} {{loader}} /usr/bin/printenv GLIBC_TUNABLES")).prints(value);
 }
 
 #[test]
