@@ -3,6 +3,7 @@
 mod debug;
 mod dlopen;
 mod errors;
+mod explain;
 mod install;
 mod introspection;
 mod launch;
@@ -12,6 +13,7 @@ mod mapping;
 mod namespaces;
 mod order;
 mod races;
+mod reports;
 mod robust;
 mod runtime;
 mod search;
