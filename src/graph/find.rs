@@ -48,11 +48,25 @@ pub enum Want {
     OnlyIfLoaded,
 }
 
-/// A dependency that was not found. The others are still looked for, so that one run tells of all.
+/// A dependency that could not be loaded. The others are still looked for, so that one run tells of all.
 pub struct Missing {
     pub error: Box<Error>,
     /// How many objects had been added by then.
     pub position: usize,
+}
+
+impl Missing {
+    /// The first error for each file, of at most `most` files.
+    #[cold]
+    pub fn distinct(all: &[Missing], most: usize) -> Vec<Error> {
+        let mut errors: Vec<Error> = Vec::new();
+        for Missing { error, .. } in all {
+            if errors.len() < most && !errors.iter().any(|known| known.file == error.file) {
+                errors.push(Error::clone(error));
+            }
+        }
+        errors
+    }
 }
 
 pub struct Finder<'a> {
@@ -181,13 +195,8 @@ impl<'a> Finder<'a> {
         if let Some(error) = fatal.clone().filter(|error| matches!(error.cause, Cause::Leaving(_))) {
             return Err(alloc::vec![*error]);
         }
-        let mut errors: Vec<Error> = Vec::new();
-        for error in self.missing.drain(..).map(|missing| missing.error).chain(fatal) {
-            if errors.len() < MOST_REPORTED && !errors.iter().any(|known| known.file == error.file) {
-                errors.push(*error);
-            }
-        }
-        if errors.is_empty() { Ok(()) } else { Err(errors) }
+        self.missing.extend(fatal.map(|error| Missing { error, position: self.added.len() }));
+        if self.missing.is_empty() { Ok(()) } else { Err(Missing::distinct(&self.missing, MOST_REPORTED)) }
     }
 
     fn add_dependencies_of(&mut self, id: ObjectId) -> Result<()> {
@@ -206,8 +215,8 @@ impl<'a> Finder<'a> {
                     node.filtees.extend((tag != DT_NEEDED).then_some(needed));
                 }
                 Err(error) if tag == DT_AUXILIARY && !matches!(error.cause, Cause::Leaving(_)) => {}
-                Err(error) if error.is_not_found() => self.missing.push(Missing { error, position: self.added.len() }),
-                Err(error) => return Err(error),
+                Err(error) if matches!(error.cause, Cause::Leaving(_) | Cause::TooManyObjects) => return Err(error),
+                Err(error) => self.missing.push(Missing { error, position: self.added.len() }),
             }
         }
         Ok(())

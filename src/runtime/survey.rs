@@ -55,13 +55,7 @@ impl Survey {
 
     /// One error for each library that cannot be loaded.
     pub fn unloadable(&self) -> Vec<Error> {
-        let mut errors: Vec<Error> = Vec::new();
-        for Missing { error, .. } in &self.missing {
-            if !errors.iter().any(|known| known.file == error.file) {
-                errors.push(Error::clone(error));
-            }
-        }
-        errors
+        Missing::distinct(&self.missing, usize::MAX)
     }
 
     /// The objects that a launch would relocate, in its order.

@@ -47,6 +47,8 @@ fn one_launch_reports_every_missing_library_and_advises_once() {
     lab.program("app", "caller.c gone/liba.so gone/libb.so");
     assert_explains(&lab, "./app", &["liba.so: cannot open", "libb.so: cannot open", "tried the same places"]);
     lab.run("./app").myld_only().uncached().check(|it| it.lacks("(?s)fix:.*fix:"));
+    lab.write("liba.so", "");
+    assert_explains(&lab, "./app", &[r"\A.*liba.so: file too short$", "libb.so: cannot open"]);
 }
 
 #[test]
