@@ -14,6 +14,8 @@ mod folder;
 mod key;
 mod record;
 mod replay;
+#[cfg(test)]
+mod tests;
 mod witness;
 
 pub use chain::Collector;
