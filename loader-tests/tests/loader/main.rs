@@ -1,5 +1,6 @@
 //! End-to-end tests, one module for each topic. The harness is described in `src/lib.rs`.
 
+mod cache;
 mod debug;
 mod dlopen;
 mod errors;
