@@ -116,6 +116,7 @@ impl Error {
     pub fn report(&self, program: &[u8]) -> Text {
         let occasion = match self.cause {
             Cause::UndefinedSymbol { .. } => "symbol lookup error: ",
+            Cause::IsaLevel => return text![self.headline(), "\n", self.notes],
             Cause::MissingVersion { .. } => "",
             _ => "error while loading shared libraries: ",
         };
