@@ -162,6 +162,19 @@ impl<'a> Binder<'a> {
         Ok(())
     }
 
+    /// For each lazy slot, the number of the first object that defines its symbol, or else one that no object has.
+    /// Objects that come later only join the end of the scope, so for a launch's objects this stays true.
+    pub fn slot_providers(&self, object: &'a Object) -> Vec<u16> {
+        let provider = |relocation: &Rela| {
+            let request = || Request::of(object, symbol_of(relocation), Class::Real).ok();
+            let found = shortcut::own_definition(object, symbol_of(relocation), &self.scope);
+            found.or_else(|| request().and_then(|request| request.resolve(self.scope.candidates(request.hash))))
+        };
+        let is_useful = self.options.is_lazy_for(object) && !self.options.prefers_strong;
+        let slots = if is_useful { object.tables().plt_relocations } else { &[] };
+        slots.iter().map(|relocation| provider(relocation).map_or(u16::MAX, |found| found.object.id.0 as u16)).collect()
+    }
+
     #[cold]
     fn bind_early(&mut self, object: &'a Object, relocation: &Rela, sink: &mut impl Sink<'a>) -> Result<()> {
         let found = self.look_up(object, symbol_of(relocation), Class::Real, |_| Ok(()))?;

@@ -1,75 +1,130 @@
 //! Chained fixups.
 //!
-//! Each page that has fixups names the word of its first. Each fixup is a 16-bit link that holds its kind and
-//! the distance to the next, followed by its target unless that is the word which the file has in place.
-
+//! A chain starts at a word of one page. Each fixup in it is a 16-bit link, which holds its kind and the distance
+//! to the next, and then its target. A page has one chain for the rebases whose targets the file has in place, and
+//! one for the rest: a loop that meets the kinds at random spends most of its time on mispredicted branches.
 use alloc::vec::Vec;
+use core::cell::Cell;
 
 use super::codec::{Decoder, Encoder};
-use crate::arch::{self, PAGE};
+use crate::arch::PAGE;
 use crate::bind::{Apply, Late, LateFixup, Sink, Target, Value, Width, Word};
 use crate::elf::{Malformed, Span, read};
 use crate::graph::Graph;
-use crate::memory::Writer;
+
 use crate::object::{Object, ObjectId, Role};
 use crate::sys::pages::{page_end, page_start};
 
 const WORDS_PER_PAGE: usize = PAGE as usize / 8;
 
-// A link, from its lowest bit: the kind in 2 bits, a run in 5, and in 9 the words from the run's last to the next
-// fixup, or zero at the end of the page.
-/// Adds the bias to this word and to the `run` words after it.
+// A link has the kind in its two lowest bits, and above them the words to the next, or zero at the chain's end.
+/// A mask follows, of those among the next `WINDOW` words that the bias is added to.
 const IN_PLACE: u16 = 0;
-/// A 32-bit address in the object itself follows.
+/// The object's own number follows, and a 32-bit address in it.
 const REBASE: u16 = 1;
-/// An object's number and a 32-bit address in it follow.
+/// Another object's number follows, and a 32-bit address in it.
 const BIND: u16 = 2;
-/// A signed 32-bit number follows.
+/// An unused number follows, and a signed 32-bit one.
 const CONSTANT: u16 = 3;
-const RUN_SHIFT: u16 = 2;
-const LONGEST_RUN: usize = 31;
-const NEXT_SHIFT: u16 = 7;
-
+const NEXT_SHIFT: u16 = 2;
+const WINDOW: usize = 16;
 #[derive(Default)]
 struct Chains {
-    /// For each page that has fixups, the link-time address of the first.
+    /// The link-time address of each chain's first word.
     starts: Vec<u64>,
     links: Vec<u16>,
+    /// In the chain being made, the position of the last link and its place.
+    last: Option<(usize, u64)>,
 }
 
-/// Applies an object's chains. `biases` has each object's, by number.
-pub fn apply(chains: &[u8], writer: &mut Writer, own_bias: u64, biases: &[u64]) -> Option<()> {
-    let mut input = Decoder(chains);
-    let (starts, mut links): (&[u64], &[u16]) = (input.list()?, input.list()?);
-    let mut take = || links.split_off_first().copied();
-    for &first in starts {
-        let words = writer.page(first).ok()?;
-        // Each link depends on the one before, so the processor would wait for one cache line at a time.
-        words.iter().step_by(8).for_each(arch::prefetch);
-        let mut index = (first % PAGE) as usize / 8;
-        loop {
-            let link = take()?;
-            let kind = link & 3;
-            if kind == IN_PLACE {
-                let last = index + (usize::from(link >> RUN_SHIFT) & LONGEST_RUN);
-                words.get(index..=last)?.iter().for_each(|word| word.set(word.get().wrapping_add(own_bias)));
-                index = last;
-            } else {
-                let bias = if kind == BIND { *biases.get(usize::from(take()?))? } else { own_bias };
-                let target = u32::from(take()?) | u32::from(take()?) << 16;
-                words.get(index)?.set(if kind == CONSTANT {
-                    target as i32 as u64
-                } else {
-                    bias.wrapping_add(target.into())
-                });
-            }
-            match link >> NEXT_SHIFT {
-                0 => break,
-                distance => index += usize::from(distance),
-            }
+impl Chains {
+    fn push(&mut self, place: u64, kind: u16, operands: &[u16]) {
+        match self.last.replace((self.links.len(), place)) {
+            Some((link, previous)) => self.links[link] |= (((place - previous) / 8) as u16) << NEXT_SHIFT,
+            None => self.starts.push(place),
+        }
+        self.links.push(kind);
+        self.links.extend_from_slice(operands);
+    }
+}
+
+/// Applies chains as their objects are mapped, while the pages are still in the processor's cache.
+pub struct Applier {
+    /// By number, for the objects so far.
+    biases: Vec<Option<u64>>,
+    /// Each word that lacks the bias of an object that came later: its own object, its place and that other.
+    owed: Vec<(ObjectId, u64, ObjectId)>,
+}
+
+impl Applier {
+    pub fn new(id_limit: usize) -> Applier {
+        Applier { biases: alloc::vec![None; id_limit], owed: Vec::new() }
+    }
+
+    pub fn add(&mut self, object: &Object) {
+        if let Some(bias) = self.biases.get_mut(object.id.index()) {
+            *bias = Some(object.bias());
         }
     }
-    Some(())
+
+    /// Completes the binds to objects that came later.
+    pub fn finish(self, graph: &Graph) -> Option<()> {
+        self.owed.chunk_by(|one, next| one.0 == next.0).try_for_each(|owed| {
+            let mut writer = graph.get(owed[0].0)?.object.writer();
+            owed.iter().try_for_each(|&(_, place, provider)| {
+                let provider = &graph.get(provider)?.object;
+                writer.update(place, |target| provider.address(target)).ok()
+            })
+        })
+    }
+
+    pub fn apply(&mut self, chains: &[u8], object: &Object) -> Option<()> {
+        let (mut writer, own_bias) = (object.writer(), object.bias());
+        self.add(object);
+        let mut input = Decoder(chains);
+        let (starts, mut links): (&[u64], &[u16]) = (input.list()?, input.list()?);
+        for &first in starts {
+            let (words, mut index) = (writer.page(first).ok()?, (first % PAGE) as usize / 8);
+            loop {
+                let link = *links.first()?;
+                if link & 3 == IN_PLACE {
+                    let ([_, mask], rest) = links.split_first_chunk()?;
+                    rebase_window(words.get(index..)?.first_chunk()?, *mask, own_bias);
+                    links = rest;
+                } else {
+                    let (&[_, provider, low, high], rest) = links.split_first_chunk()?;
+                    let (place, target) =
+                        (page_start(first) + 8 * index as u64, u32::from(low) | u32::from(high) << 16);
+                    words.get(index)?.set(match link & 3 {
+                        CONSTANT => target as i32 as u64,
+                        _ => self.bias_for(object.id, place, ObjectId(provider.into()))?.wrapping_add(target.into()),
+                    });
+                    links = rest;
+                }
+                match link >> NEXT_SHIFT {
+                    0 => break,
+                    distance => index += usize::from(distance),
+                }
+            }
+        }
+        Some(())
+    }
+    #[inline]
+    fn bias_for(&mut self, object: ObjectId, place: u64, provider: ObjectId) -> Option<u64> {
+        Some(self.biases.get(provider.index())?.unwrap_or_else(|| {
+            self.owed.push((object, place, provider));
+            0
+        }))
+    }
+}
+
+/// Without a branch, and unrolled by hand since the build favours small code.
+#[inline(always)]
+fn rebase_window(words: &[Cell<u64>; WINDOW], mask: u16, bias: u64) {
+    macro_rules! each {
+        ($($bit:literal)*) => { $(words[$bit].update(|word| word.wrapping_add(bias * u64::from(mask >> $bit & 1)));)* };
+    }
+    each!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
 }
 
 /// Notes which words an uncached launch fixes up and how, and afterwards reads their targets back from memory.
@@ -89,11 +144,12 @@ pub struct Collector {
     pub floating: Vec<LateFixup>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Chained {
     /// Its part of [`Collector::chains`].
     pub chains: Span,
     pub densely_relocated: Span,
+    pub slot_providers: Vec<u16>,
 }
 
 /// All of these pages if they fill at least half of their range, or else their longest stretch with no wide gap.
@@ -164,7 +220,7 @@ impl Collector {
     }
 
     /// Turns the marks of the object that was just bound into chains.
-    pub fn end(&mut self, object: &Object, graph: &Graph) {
+    pub fn end(&mut self, object: &Object, graph: &Graph, slot_providers: Vec<u16>) {
         let mut chains = Chains::default();
         let marks = core::mem::take(&mut self.marks);
         for (page, marks) in (self.start..).step_by(PAGE as usize).zip(marks.as_chunks::<WORDS_PER_PAGE>().0) {
@@ -177,65 +233,48 @@ impl Collector {
         let start = self.chains.0.len() as u64;
         self.chains.list(&chains.starts);
         self.chains.list(&chains.links);
+        let mut pages: Vec<u64> = chains.starts.into_iter().map(page_start).collect();
+        pages.dedup();
         self.objects.resize(graph.id_limit(), Chained::default());
         self.objects[object.id.index()] = Chained {
             chains: Span { start, size: self.chains.0.len() as u64 - start },
-            densely_relocated: dense_part(&chains.starts),
+            densely_relocated: dense_part(&pages),
+            slot_providers,
         };
     }
     fn chain_page(&mut self, chains: &mut Chains, page: u64, marks: &[u16], object: &Object, graph: &Graph) {
-        // The position of the last link, and the last word that it covers.
-        let mut previous: Option<(usize, usize)> = None;
-        let mut index = 0;
-        while let Some(skipped) = marks[index..].iter().position(|&mark| mark != NO_MARK) {
-            index += skipped;
-            let (place, position, mut run) = (page + 8 * index as u64, chains.links.len(), 0);
-            if marks[index] == mark(IN_PLACE) {
-                run = marks[index + 1..].iter().take(LONGEST_RUN).take_while(|&&next| next == mark(IN_PLACE)).count();
-                chains.links.push(IN_PLACE | (run as u16) << RUN_SHIFT);
-            } else if !self.push_with_target(&mut chains.links, object, graph, place, marks[index]) {
-                index += 1;
-                continue;
+        chains.last = None;
+        for (place, window) in (page..).step_by(8 * WINDOW).zip(marks.as_chunks::<WINDOW>().0) {
+            let mask = window.iter().rfold(0, |mask, &word| mask << 1 | u16::from(word == mark(IN_PLACE)));
+            if mask != 0 {
+                chains.push(place, IN_PLACE, &[mask]);
             }
-            match previous.replace((position, index + run)) {
-                Some((link, last)) => chains.links[link] |= ((index - last) as u16) << NEXT_SHIFT,
-                None => chains.starts.push(place),
-            }
-            index += run + 1;
+        }
+        chains.last = None;
+        for (place, &word) in (page..).step_by(8).zip(marks).filter(|&(_, &word)| word > mark(IN_PLACE)) {
+            self.push_with_target(chains, object, graph, place, word);
         }
     }
 
-    /// Returns false if the target is too large for a chain.
-    fn push_with_target(
-        &mut self,
-        links: &mut Vec<u16>,
-        object: &Object,
-        graph: &Graph,
-        place: u64,
-        mark: u16,
-    ) -> bool {
+    fn push_with_target(&mut self, chains: &mut Chains, object: &Object, graph: &Graph, place: u64, mark: u16) {
         let (provider, target) = target_of(object, graph, place, mark);
-        let fits =
-            if provider.is_some() { u32::try_from(target).is_ok() } else { i32::try_from(target as i64).is_ok() };
+        let (kind, fits) = match provider {
+            None => (CONSTANT, i32::try_from(target as i64).is_ok()),
+            Some(provider) => (if provider == object.id { REBASE } else { BIND }, u32::try_from(target).is_ok()),
+        };
         if !fits {
-            self.loose.push(as_fixup(object, place, (provider, target)));
-            return false;
+            return self.loose.push(as_fixup(object, place, (provider, target)));
         }
-        match provider {
-            None => links.push(CONSTANT),
-            Some(provider) if provider == object.id => links.push(REBASE),
-            Some(provider) => {
-                links.extend([BIND, provider.0 as u16]);
-                if graph.object(provider).role != Role::Library {
-                    self.floating.push(as_fixup(object, place, (Some(provider), target)));
-                }
-            }
+        chains.push(
+            place,
+            kind,
+            &[provider.map_or(0, |provider| provider.0 as u16), target as u16, (target >> 16) as u16],
+        );
+        if kind == BIND && provider.is_some_and(|provider| graph.object(provider).role != Role::Library) {
+            self.floating.push(as_fixup(object, place, (provider, target)));
         }
-        links.extend([target as u16, (target >> 16) as u16]);
-        true
     }
 }
-
 /// The object that a fixed-up word points into, if any, and the rest of its value.
 fn target_of(object: &Object, graph: &Graph, place: u64, word_mark: u16) -> (Option<ObjectId>, u64) {
     let value: u64 = object.memory(Span { start: place, size: 8 }).and_then(|bytes| read(bytes, 0)).unwrap_or(0);

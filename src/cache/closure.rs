@@ -57,6 +57,7 @@ pub struct Member<'a> {
     pub unmapped_headers: &'a [u64],
     pub needs: &'a [ObjectId],
     pub filtees: &'a [ObjectId],
+    pub slot_providers: &'a [u16],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -97,6 +98,7 @@ impl<'a> Member<'a> {
         out.list(self.unmapped_headers);
         out.list(self.needs);
         out.list(self.filtees);
+        out.list(self.slot_providers);
     }
 
     fn decode(input: &mut Decoder<'a>) -> Option<Self> {
@@ -109,6 +111,7 @@ impl<'a> Member<'a> {
             unmapped_headers: input.list()?,
             needs: input.list()?,
             filtees: input.list()?,
+            slot_providers: input.list()?,
         })
     }
 

@@ -6,10 +6,11 @@ use alloc::vec::Vec;
 use rustix::fd::OwnedFd;
 use rustix::fs::{self, OFlags};
 
+use super::chain::Applier;
 use super::closure::{Closure, Member};
 use super::codec::strings;
 use super::entry::Entry;
-use super::{Mode, Unusable, chain};
+use super::{Mode, Unusable};
 use crate::bind::{LateFixup, UniqueSymbols};
 use crate::elf::layout::Layout;
 use crate::elf::{Malformed, Part, records};
@@ -44,6 +45,7 @@ pub struct Mapped {
     pub program: Option<Object>,
     libraries: Vec<Arc<Object>>,
     gate: Option<Gate>,
+    applier: Applier,
 }
 
 impl Member<'_> {
@@ -143,15 +145,30 @@ impl<'a> Replay<'a> {
             Program::Kernel(_) => None,
             Program::Open(path, file) => Some(map(&self.closure.members[0], path, file)?),
         };
-        let mut libraries = Vec::with_capacity(self.closure.members.len() - 1);
-        let mut opener = Opener::default();
-        for member in &self.closure.members[1..] {
+        let (mut libraries, mut opener) = (alloc::vec![None; self.closure.members.len() - 1], Opener::default());
+        let mut applier = Applier::new(self.closure.id_limit());
+        program.iter().for_each(|program| applier.add(program));
+        // Each after those that it needs, so that few of its binds have to wait.
+        let first_id = self.closure.id_limit() - libraries.len();
+        for position in self.closure.order.iter().rev().filter_map(|id| id.index().checked_sub(first_id)) {
+            let member = &self.closure.members[1 + position];
             let file = opener.open(member.path).ok().filter(|file| file.status.stamp == member.header.stamp);
-            libraries.push(Arc::new(map(member, member.path, &file.ok_or_else(|| member.changed())?)?));
+            let object = Arc::new(map(member, member.path, &file.ok_or_else(|| member.changed())?)?);
+            applier.add(&object);
+            if mode == Mode::Closure {
+                self.apply(&mut applier, member, &object).ok_or(Unusable::Damaged)?;
+            }
+            libraries[position] = Some(object);
         }
-        Ok(Mapped { mode, program, libraries, gate })
+        let libraries = libraries.into_iter().collect::<Option<_>>().ok_or(Unusable::Damaged)?;
+        Ok(Mapped { mode, program, libraries, gate, applier })
     }
 
+    fn apply(&self, applier: &mut Applier, member: &Member, object: &Object) -> Option<()> {
+        trace::stage(Stage::Bind, Some(object.path()), || {
+            applier.apply(self.entry.chains(member)?, object).map(|()| object.rebase_dynamic_section())
+        })
+    }
     /// The members whose chains a launch applies.
     fn unprepared(&self, mode: Mode, program_floats: bool) -> &[Member<'a>] {
         if mode == Mode::Image { &self.closure.members[..program_floats.into()] } else { &self.closure.members }
@@ -188,6 +205,7 @@ impl<'a> Replay<'a> {
         for member in &closure.members {
             let node = graph.node_mut(member.header.id);
             (node.needs, node.filtees) = (member.needs.to_vec(), member.filtees.to_vec());
+            node.slot_providers = member.slot_providers.to_vec();
         }
         graph.install_root(
             ObjectId::PROGRAM,
@@ -203,13 +221,13 @@ impl<'a> Replay<'a> {
         if program_floats {
             graph.program().populate(closure.members[0].header.densely_relocated);
         }
-        let biases: Vec<u64> = graph.nodes().map(|node| node.object.bias()).collect();
-        for member in self.unprepared(mapped.mode, program_floats) {
-            let object = graph.object(member.header.id);
-            let apply = || chain::apply(self.entry.chains(member)?, &mut object.writer(), object.bias(), &biases);
-            trace::stage(Stage::Bind, Some(object.path()), apply)
-                .ok_or_else(|| Error::of(object, Malformed::Bad(Part::Relocations)))?;
-        }
+        let (mut applier, program) = (mapped.applier, graph.program());
+        graph.nodes().for_each(|node| applier.add(&node.object));
+        let applied =
+            if program.is_prepared() { Some(()) } else { self.apply(&mut applier, &closure.members[0], program) };
+        applied
+            .and_then(|()| applier.finish(graph))
+            .ok_or_else(|| Error::of(program, Malformed::Bad(Part::Relocations)))?;
         let mut late = Vec::with_capacity(closure.floating.len() + closure.late.len());
         late.extend(self.floating(program_floats).filter(|_| mapped.mode == Mode::Image));
         late.extend(closure.late.iter().map(|stored| {

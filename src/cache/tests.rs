@@ -44,15 +44,15 @@ fn collect(graph: &Graph, fixups: &Fixups) -> Collector {
     let (writer, late) = (&mut object.writer(), &mut Vec::new());
     let mut sink = collector.begin(Apply { object, writer, late, providers: Vec::new() });
     fixups(graph).into_iter().for_each(|(place, word)| sink.word(data(object) + place, word).unwrap());
-    collector.end(object, graph);
+    collector.end(object, graph, Vec::new());
     collector
 }
 
 fn apply(graph: &Graph, chains: &[u8]) -> Option<()> {
-    let (object, biases) = (graph.object(USER), graph.nodes().map(|node| node.object.bias()).collect::<Vec<_>>());
-    chain::apply(chains, &mut object.writer(), object.bias(), &biases)
+    let mut applier = chain::Applier::new(graph.id_limit());
+    applier.apply(chains, graph.object(USER))?;
+    applier.finish(graph)
 }
-
 /// Checks that a recording made at other addresses has the same effect as the fixups themselves, and returns it.
 fn assert_replays(fixups: &Fixups) -> Collector {
     let (elsewhere, graph) = (two_objects(), two_objects());
@@ -100,9 +100,9 @@ fn random_fixups_replay_at_other_addresses() {
 }
 
 #[test]
-fn a_run_of_rebases_takes_less_than_a_bit_for_each() {
+fn a_run_of_rebases_takes_less_than_three_bits_for_each() {
     let recorded = assert_replays(&|_| (0..3 * PAGE).step_by(8).map(|place| (place, Word::RebaseInPlace)).collect());
-    assert!(8 * recorded.chains.0.len() < 3 * PAGE as usize / 8);
+    assert!(8 * recorded.chains.0.len() < 3 * (3 * PAGE as usize / 8));
 }
 
 #[test]
@@ -145,16 +145,15 @@ fn damaged_chains_are_refused() {
         chains.list(links);
         apply(&graph, &chains.0).is_none()
     };
-    let (rebase, bind, run_of_two, next_word) = (1, 2, 1 << 2, 1 << 7);
-    assert!(!is_refused(start, &[bind, 1, 0, 0]));
+    let (in_place, rebase, bind, next_word) = (0, 1, 2, 1 << 2);
+    assert!(!is_refused(start, &[bind, 1, 0, 0]) && !is_refused(start, &[in_place, 1]));
     assert!(is_refused(start, &[bind, 2, 0, 0]), "no such object");
-    assert!(is_refused(start, &[rebase, 0]), "half a target");
-    assert!(is_refused(start, &[next_word]), "no next link");
-    assert!(is_refused(start + PAGE - 8, &[run_of_two]), "a run beyond the page");
-    assert!(is_refused(start + PAGE - 8, &[next_word, 0]), "a link beyond the page");
-    assert!(is_refused(0, &[0]) && is_refused(u64::MAX, &[0]), "not in writable memory");
+    assert!(is_refused(start, &[rebase, 1, 0]), "half a target");
+    assert!(is_refused(start, &[next_word, 1]), "no next link");
+    assert!(is_refused(start + PAGE - 8, &[in_place, 1]), "a window beyond the page");
+    assert!(is_refused(start + PAGE - 8, &[bind | next_word, 1, 0, 0, bind, 1, 0, 0]), "a link beyond the page");
+    assert!(is_refused(0, &[in_place, 1]) && is_refused(u64::MAX, &[in_place, 1]), "not in writable memory");
 }
-
 const WITNESSES: [Witness; 4] = [
     Witness::Same { path: b"/etc/ld.so.cache", stamp: STAMP },
     Witness::Unopened { path: b"/absent", errno: libc::ENOENT },
@@ -195,7 +194,7 @@ fn encode(numbers: Numbers) -> Vec<u8> {
     for (id, loader) in [(ObjectId::PROGRAM, ObjectId::PROGRAM), (numbers.library, numbers.its_loader)] {
         let header = &MemberHeader { id, loader, rule: encode_rule(Rule::Runpath(loader)), ..Zeroable::zeroed() };
         let (path, names, origin, needs) = (b"/path", b"name\0", b"", &[numbers.needed]);
-        Member { header, path, names, origin, segments: &[], unmapped_headers: &[], needs, filtees: &[] }
+        Member { header, path, names, origin, segments: &[], unmapped_headers: &[], needs, filtees: &[], slot_providers: &[] }
             .encode(&mut out);
     }
     out.list(&[ObjectId::PROGRAM, numbers.listed]);

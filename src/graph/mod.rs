@@ -45,6 +45,8 @@ pub struct Node {
     pub needs: Vec<ObjectId>,
     /// Those of `needs` that are searched before the object itself.
     pub filtees: Vec<ObjectId>,
+    /// For each lazy PLT slot, the number of the object that a lookup will end at, where a cache knows it.
+    pub slot_providers: Vec<u16>,
     /// Set for the program and for what dlopen was called on.
     pub root: Option<Root>,
     /// The scopes of the object's own lookups. Empty until it has joined one.
@@ -166,6 +168,7 @@ impl Graph {
             loader,
             needs: Vec::new(),
             filtees: Vec::new(),
+            slot_providers: Vec::new(),
             root: None,
             scopes: Vec::new(),
             loaded_at_launch: false,

@@ -11,7 +11,7 @@ use crate::elf::dynamic::*;
 use crate::elf::layout::Segment;
 use crate::elf::{DynamicEntry, Malformed, Span};
 use crate::sys::Errno;
-use crate::sys::pages::READ_WRITE;
+use crate::sys::pages::{READ_WRITE, page_start};
 
 pub struct Writer<'a> {
     mapping: &'a Mapping,
@@ -131,10 +131,18 @@ impl Writer<'_> {
     /// All the words of the page that holds `place`.
     #[inline]
     pub fn page(&mut self, place: u64) -> Result<&[Cell<u64>; PAGE as usize / 8], Malformed> {
+        // The page may begin before its segment does.
+        let first = self
+            .mapping
+            .layout()
+            .segments
+            .iter()
+            .map(|segment| segment.memory.start)
+            .find(|&start| page_start(start) == page_start(place));
+        let byte = self.pointer(first.unwrap_or(page_start(place)), 1)?;
         // SAFETY: permissions go by whole pages, and segments share none.
-        self.pointer(place, 1).map(|byte| unsafe { &*byte.sub((place % PAGE) as usize).cast() })
+        Ok(unsafe { &*byte.map_addr(|address| page_start(address as u64) as usize).cast() })
     }
-
     pub fn write_bytes(&mut self, place: u64, bytes: &[u8]) -> Result<(), Malformed> {
         let start = self.pointer(place, bytes.len() as u64)?;
         // SAFETY: `pointer` checked that these bytes are writable. They may overlap the source.

@@ -60,7 +60,12 @@ pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
         let mut request =
             Request::of(object, symbol_of(relocation), Class::Real).map_err(|fault| Error::of(object, fault))?;
         request.prefers_strong = process().config.dynamic_weak;
-        let Some(definition) = request.resolve(world.graph.visible_to(object.id)) else {
+        // Asking only the known provider saves a page fault in each library that comes before it.
+        let slot = object.tables().plt_relocations.element_offset(relocation);
+        let known = slot.and_then(|slot| world.graph[object.id].slot_providers.get(slot));
+        let known = known.and_then(|&number| world.graph.get(ObjectId(number.into()))).map(|node| &*node.object);
+        let found = known.and_then(|provider| request.resolve([provider].into_iter()));
+        let Some(definition) = found.or_else(|| request.resolve(world.graph.visible_to(object.id))) else {
             let is_weak = request.reference.is_some_and(|reference| reference.is_weak());
             return if is_weak { Ok(None) } else { Err(request.undefined_in(object)) };
         };

@@ -123,7 +123,9 @@ impl Load {
                     }
                 })
             })?;
-            collector.as_deref_mut().map(|collector| collector.end(object, graph));
+            if let Some(collector) = &mut collector {
+                collector.end(object, graph, binder.slot_providers(object));
+            }
             self.late[first_late..].sort_by_key(LateFixup::rank);
             let unloadable =
                 providers.into_iter().filter(|&provider| provider != object.id && !graph[provider].is_permanent());
