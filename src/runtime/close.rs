@@ -70,14 +70,17 @@ fn mark_leaving(lock: &Lock, namespace: NamespaceId) -> Vec<Arc<Resident>> {
     }
     // A lazy binding notes its provider and then looks for this mark; we mark and then look for its note.
     mark(&candidates, true);
-    let mut goes = before.graph.empty_set();
     let mut still_unused = before.graph.empty_set();
     unused(&before, namespace).into_iter().for_each(|id| _ = still_unused.insert(id));
     let (going, staying): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|&id| still_unused.contains(id));
-    going.into_iter().for_each(|id| _ = goes.insert(id));
+    let mut goes = before.graph.empty_set();
+    going.iter().for_each(|&id| _ = goes.insert(id));
     mark(&staying, false);
 
-    let mut order = init::finalization_order(&before, namespace);
+    let mut order = match going[..] {
+        [only] => alloc::vec![Arc::clone(before.resident(only))],
+        _ => init::finalization_order(&before, namespace),
+    };
     order.retain(|resident| goes.contains(resident.object.id));
     order.iter().for_each(|resident| resident.set_busy_thread(Some(lock.thread())));
     order
