@@ -1,5 +1,7 @@
 //! End-to-end tests, one module for each topic. The harness is described in `src/lib.rs`.
 
+mod api;
+mod audit;
 mod cache;
 mod debug;
 mod dlopen;
@@ -13,6 +15,7 @@ mod listing;
 mod mapping;
 mod namespaces;
 mod order;
+mod profile;
 mod races;
 mod reports;
 mod robust;
