@@ -10,7 +10,7 @@ from .launches import MODES, PROGRAMS, SYSTEM, until_loaded
 from .tables import Section, Target, against, amount, times
 
 FEW, MANY, SYMBOLS = 100, 1000, 100
-CALLS = 50_000_000
+CALLS = 100_000_000
 QUERY = """
 with recursive numbers(n) as (select 1 union all select n + 1 from numbers where n < 200000)
 select count(distinct hex(n * 7919 % 100003)), sum(length(printf('%d', n))) from numbers
