@@ -9,7 +9,7 @@ use super::link::Load;
 use super::platform::{Platform, platform};
 use super::process::{Process, process};
 use super::world::{self, Lock, World};
-use super::{audit, fork, late, symbol};
+use super::{audit, direct_plt, fork, late, symbol};
 use crate::arch::entry_points::lazy_trampoline;
 use crate::arch::interception;
 use crate::elf::dynamic::DT_DEBUG;
@@ -152,6 +152,9 @@ fn finish(world: &World, load: &Load) -> Result<()> {
         {
             threads::REGISTRY.with(|registry| registry.install(Arc::clone(&graph[id].object), module));
         }
+    }
+    if load.options.early {
+        direct_plt::rewrite(world, load)?;
     }
     for node in load.objects.iter().map(|&id| &graph[id]) {
         audit::bind_eagerly(world.resident(node.object.id), load.options)?;

@@ -6,7 +6,7 @@ use super::cached::Cache;
 use super::command_line::CommandLine;
 use super::config::{Config, Mode};
 use super::process::{Process, read_profile};
-use super::{init, listing, program, startup, usage};
+use super::{direct_plt, init, listing, program, startup, usage};
 use crate::arch::{self, cpu::Cpu};
 use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error, Result};
@@ -53,7 +53,7 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
         _ => {}
     }
 
-    let mut placer = process.placers.next();
+    let mut placer = direct_plt::placer_for_launch(process, &stack, is_explicit);
     let mut hit = cache.as_ref().zip(replay).and_then(|(cache, replay)| cache.map(replay, &stack, &mut placer));
     let file = cache.as_mut().filter(|_| hit.is_none()).and_then(Cache::give_up);
     let origin = match (line.program, hit.as_mut().and_then(|hit| hit.mapped.program.take())) {

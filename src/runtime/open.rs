@@ -10,7 +10,7 @@ use super::commit::commit;
 use super::link::Load;
 use super::process::process;
 use super::world::{self, Lock, Resident, World};
-use super::{close, init, symbol};
+use super::{close, direct_plt, init, symbol};
 use crate::bind::{Binder, LateFixup};
 use crate::elf::{Span, read};
 use crate::error::{Cause, Error, Misuse, Result};
@@ -229,7 +229,8 @@ impl Attempt<'_> {
     fn find(&mut self, world: &mut World) -> Failures<ObjectId> {
         let (process, Opening { name, descriptor, flags, destination, .. }) = (process(), *self.opening);
         let (search, mut watch) = (Search::new(&process.settings), Watch::of_dlopen(self.namespace));
-        let mut finder = Finder::new(&mut world.graph, search, process.placers.next(), &mut watch, Purpose::Run);
+        let placer = direct_plt::placer_for_dlopen(process, &world.graph);
+        let mut finder = Finder::new(&mut world.graph, search, placer, &mut watch, Purpose::Run);
         (finder.namespace, finder.waits_for_leaving) = (self.namespace, self.waits_for_leaving);
         let want = match destination {
             Destination::Auditor => Want::Auditor,

@@ -1,0 +1,87 @@
+//! `myldctl usage`, and the MYLD_TRACE events that it is built on.
+
+use loader_tests::{Lab, host};
+use serde_json::Value;
+
+fn usage(arguments: &str) -> String {
+    format!("env MYLD_CACHE=off {} usage --loader {} {arguments}", host::myldctl().display(), host::loader().display())
+}
+
+fn json(text: impl AsRef<[u8]>) -> Value {
+    serde_json::from_slice(text.as_ref()).unwrap()
+}
+
+fn with_file<'a>(list: &'a Value, name: &str) -> &'a Value {
+    list.as_array().unwrap().iter().find(|it| it["file"].as_str().unwrap().ends_with(name)).unwrap()
+}
+
+/// `./driver` needs libgreedy.so, and can open libplugin.so.
+fn lab_with_a_plugin() -> Lab {
+    let lab = Lab::new();
+    lab.library("libgreedy.so", "greedy.c");
+    lab.part("libplugin.so", "");
+    lab.driver("libgreedy.so");
+    lab
+}
+
+#[test]
+fn pages_and_faults_go_to_the_library_and_stage_that_caused_them() {
+    let lab = lab_with_a_plugin();
+    let report =
+        json(lab.tool(usage("--json -- ./driver open:libplugin.so say:hello")).shows("^hello$").stdout.clone());
+    let (greedy, plugin) =
+        (with_file(&report["libraries"], "libgreedy.so"), with_file(&report["libraries"], "plugin.so"));
+    assert_eq!((&greedy["init_dirty_kib"], &plugin["init_dirty_kib"]), (&256.into(), &0.into()));
+    assert!(plugin["dirty_kib"].as_u64() > Some(0));
+    assert_eq!(with_file(&report["dlopens"], "libplugin.so")["calls"], 1);
+
+    let stages = report["stages"].as_array().unwrap();
+    let names: Vec<_> = stages.iter().map(|it| it["stage"].as_str().unwrap()).collect();
+    assert_eq!(names, ["launch", "find", "map", "bind", "commit", "init", "dlopen"]);
+    assert!(stages[5]["faults"].as_u64() >= Some(64));
+    for figure in ["ns", "faults"] {
+        assert_eq!(report["loading"][figure], stages.iter().map(|it| it[figure].as_u64().unwrap()).sum::<u64>());
+    }
+}
+
+#[test]
+fn the_pictures_keep_odd_names_as_text() {
+    let lab = lab_with_a_plugin();
+    lab.tool("cp libplugin.so 'lib<b>&\"\x1b.so'");
+    lab.tool(usage("--svg out.svg --trace out.json --top 20 -- ./driver 'open:lib<b>&\"\x1b.so'")).lacks("\x1b");
+    let texts = "import sys, xml.etree.ElementTree as x; print(*x.parse(sys.argv[1]).getroot().itertext())";
+    lab.tool(format!("python3 -c '{texts}' out.svg")).shows(r#"lib<b>&"\\x1b.so"#).shows("launch driver");
+    let trace = json(lab.read("out.json"));
+    let opened = trace["traceEvents"].as_array().unwrap().iter().find(|event| event["cat"] == "dlopen").unwrap();
+    assert_eq!((&opened["ph"], &opened["args"]["file"]), (&"X".into(), &"lib<b>&\"\x1b.so".into()));
+}
+
+#[test]
+fn the_command_is_found_as_a_shell_would_and_its_status_is_kept() {
+    let lab = Lab::new();
+    lab.try_tool(usage("-- sh -c 'echo $0; exit 7'")).exits(7).complains("sh").shows("^sh: .* ms to load");
+    lab.write("script", "#!/usr/bin/env sh\nkill -TERM $$\n");
+    lab.try_tool(usage("./script")).exits(143).shows("is a script").shows("^sh: .* ms to load");
+    lab.try_tool(usage("no-such-command")).exits(2).complains("myldctl: no-such-command: command not found");
+}
+
+#[test]
+fn advice_follows_from_where_the_time_went() {
+    let lab = Lab::new();
+    let events = [
+        (0, r#""begin","stage":"launch","file":"app""#),
+        (1, r#""begin","stage":"find""#),
+        (1, r#""trying","file":"/slow/liba.so""#),
+        (21, r#""trying","file":"/lib/liba.so""#),
+        (22, r#""end","stage":"find""#),
+        (30, r#""begin","stage":"init","file":"/lib/liba.so""#),
+        (90, r#""end","stage":"init""#),
+        (100, r#""end","stage":"launch""#),
+    ];
+    let rest = r#""faults":0,"preemptions":0,"pid":1,"tid":1,"overhead_ns":0"#;
+    let lines = events.map(|(ms, event)| format!("{{\"event\":{event},{rest},\"ns\":{}}}\n", ms * 1_000_000));
+    lab.write("trace", lines.concat() + "{\"event\":\"cut sho");
+    lab.tool(usage("--from trace")).shows(
+        r"60.00 ms  Put off .* liba.so's constructors.*\n +21.00 ms  Set MYLD_CACHE=closure.*\n +20.00 ms  Shorten .* /slow",
+    );
+}
