@@ -194,8 +194,18 @@ fn encode(numbers: Numbers) -> Vec<u8> {
     for (id, loader) in [(ObjectId::PROGRAM, ObjectId::PROGRAM), (numbers.library, numbers.its_loader)] {
         let header = &MemberHeader { id, loader, rule: encode_rule(Rule::Runpath(loader)), ..Zeroable::zeroed() };
         let (path, names, origin, needs) = (b"/path", b"name\0", b"", &[numbers.needed]);
-        Member { header, path, names, origin, segments: &[], unmapped_headers: &[], needs, filtees: &[], slot_providers: &[] }
-            .encode(&mut out);
+        Member {
+            header,
+            path,
+            names,
+            origin,
+            segments: &[],
+            unmapped_headers: &[],
+            needs,
+            filtees: &[],
+            slot_providers: &[],
+        }
+        .encode(&mut out);
     }
     out.list(&[ObjectId::PROGRAM, numbers.listed]);
     out.list(&[ObjectId::PROGRAM, LIBRARY]);

@@ -191,7 +191,7 @@ impl Attempt<'_> {
     fn run(&mut self, lock: &Lock) -> Result<Opened> {
         self.require_room(0)?;
         let mut world = World::clone(&world::current());
-        let root = self.find(&mut world).map_err(|errors| explained(errors, &world))?;
+        let root = self.find(lock, &mut world).map_err(|errors| explained(errors, &world))?;
         if world.graph[root].root.is_some() {
             world.publish(lock);
             return Ok(Opened::again(root));
@@ -226,12 +226,13 @@ impl Attempt<'_> {
     }
 
     /// Returns the root.
-    fn find(&mut self, world: &mut World) -> Failures<ObjectId> {
+    fn find(&mut self, lock: &Lock, world: &mut World) -> Failures<ObjectId> {
         let (process, Opening { name, descriptor, flags, destination, .. }) = (process(), *self.opening);
         let (search, mut watch) = (Search::new(&process.settings), Watch::of_dlopen(self.namespace));
         let placer = direct_plt::placer_for_dlopen(process, &world.graph);
         let mut finder = Finder::new(&mut world.graph, search, placer, &mut watch, Purpose::Run);
         (finder.namespace, finder.waits_for_leaving) = (self.namespace, self.waits_for_leaving);
+        finder.search.subfolders = lock.subfolders.take().unwrap_or_default();
         let want = match destination {
             Destination::Auditor => Want::Auditor,
             _ if flags.contains(Flags::NOLOAD) => Want::OnlyIfLoaded,
@@ -244,6 +245,7 @@ impl Attempt<'_> {
         };
         let root = as_list(root).and_then(|root| finder.complete(None).map(|()| root));
         self.added = core::mem::take(&mut finder.added);
+        lock.subfolders.set(Some(core::mem::take(&mut finder.search.subfolders).lasting()));
         drop(finder);
         watch.catch_up(world);
         root

@@ -16,6 +16,7 @@ use crate::glibc::link_map::LinkMap;
 use crate::glibc::profile::Profile;
 use crate::graph::{Graph, Node};
 use crate::object::{NamespaceId, Object, ObjectId, Role};
+use crate::search::Subfolders;
 use crate::sys::lock::{Held, ReentrantLock, ThreadKey};
 use crate::sys::process::die;
 use crate::sys::record::Block;
@@ -29,6 +30,7 @@ static LOCK: ReentrantLock<Changes> = ReentrantLock::new(Changes {
     is_exiting: Cell::new(false),
     waiting: RefCell::new(Vec::new()),
     tls_modules: Cell::new(None),
+    subfolders: Cell::new(None),
 });
 
 /// What only the holder of the lock sees.
@@ -42,6 +44,8 @@ pub struct Changes {
     pub waiting: RefCell<Vec<(ThreadKey, Arc<Resident>)>>,
     /// The table that libthread_db reads.
     pub tls_modules: Cell<Option<Block>>,
+    /// What earlier calls of dlopen have learned.
+    pub subfolders: Cell<Option<Subfolders>>,
 }
 
 impl Changes {

@@ -6,10 +6,12 @@ mod candidate;
 pub mod ld_cache;
 mod places;
 mod settings;
+mod subfolders;
 pub mod tokens;
 mod walk;
 
 pub use candidate::{Candidate, read_layout};
 pub use places::{Lineage, Place, Requester, Rule};
 pub use settings::{Hwcaps, Settings};
+pub use subfolders::Subfolders;
 pub use walk::{Attempt, Outcome, Redirect, Search};

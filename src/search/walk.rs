@@ -5,14 +5,14 @@ use alloc::vec::Vec;
 use rustix::fs::{FileType, Mode};
 
 use super::ld_cache::{self, LdCache};
-use super::{Candidate, Place, Requester, Rule, Settings, read_layout};
+use super::{Candidate, Place, Requester, Rule, Settings, Subfolders, read_layout};
 use crate::elf::Malformed;
 use crate::error::{Cause, Error, Result};
 use crate::limits;
+use crate::sys::Errno;
 use crate::sys::file::Stamp;
 use crate::sys::pages::FileView;
-use crate::sys::{Errno, Table, hash_bytes};
-use crate::text::{Text, items, join_path};
+use crate::text::Text;
 use crate::trace::{self, Event, Topics};
 
 /// A path whose state decided the search.
@@ -48,9 +48,7 @@ pub struct Search<'a> {
     /// An explanation repeats a search, which LD_DEBUG is not to show twice.
     pub is_traced: bool,
     ld_cache: Option<Option<FileView>>,
-    subfolders: Vec<Text>,
-    /// Each folder seen so far, with the indices of the subfolders that it has.
-    folders: Table<(Text, Vec<usize>)>,
+    pub subfolders: Subfolders,
     /// The paths tried by searches that found nothing.
     futile_paths: usize,
 }
@@ -72,8 +70,7 @@ impl<'a> Search<'a> {
             log: None,
             is_traced: true,
             ld_cache: None,
-            subfolders: Vec::new(),
-            folders: Table::new(),
+            subfolders: Subfolders::default(),
             futile_paths: 0,
         }
     }
@@ -144,8 +141,7 @@ impl<'a> Search<'a> {
             });
         }
         for folder in place.folders(settings) {
-            for subfolder in self.subfolders_of(&folder, place.rule) {
-                let path = join_path(&join_path(&folder, &self.subfolders[subfolder]), hunt.name);
+            for path in self.paths_in(&folder, hunt.name, place.rule) {
                 if let Some(candidate) = self.try_path(path, place.rule, hunt)? {
                     return Ok(Some(candidate));
                 }
@@ -154,30 +150,12 @@ impl<'a> Search<'a> {
         Ok(None)
     }
 
-    fn subfolders_of(&mut self, folder: &[u8], rule: Rule) -> Vec<usize> {
-        let hash = hash_bytes(folder);
-        if let Some((_, present)) = self.folders.find(hash, |known| known.0 == folder) {
-            return present.clone();
-        }
-        if self.subfolders.is_empty() {
-            self.subfolders = self.settings.hwcaps.subfolders();
-        }
-        // Subfolders share their first components, and one look at each of those usually rules all out.
-        let subfolders = core::mem::take(&mut self.subfolders);
-        let mut seen: Vec<(&[u8], bool)> = Vec::new();
-        let mut present = Vec::new();
-        for (index, subfolder) in subfolders.iter().enumerate() {
-            let top = items(subfolder, b"/").next().unwrap_or_default();
-            let known = seen.iter().find(|seen| seen.0 == top).map(|seen| seen.1);
-            let exists = known.unwrap_or_else(|| top.is_empty() || self.is_folder(&join_path(folder, top), rule));
-            seen.push((top, exists));
-            present.extend(exists.then_some(index));
-        }
+    fn paths_in(&mut self, folder: &[u8], name: &[u8], rule: Rule) -> Vec<Text> {
+        let mut subfolders = core::mem::take(&mut self.subfolders);
+        let paths = subfolders.paths(folder, name, &self.settings.hwcaps, |path| self.is_folder(path, rule));
         self.subfolders = subfolders;
-        self.folders.insert_unique(hash, (folder.to_vec(), present.clone()), |known| hash_bytes(&known.0));
-        present
+        paths
     }
-
     fn is_folder(&mut self, path: &[u8], rule: Rule) -> bool {
         let absent = match self.settings.files.status(path) {
             Ok(status) => status.kind != FileType::Directory,
