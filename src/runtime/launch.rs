@@ -6,7 +6,7 @@ use super::cached::Cache;
 use super::command_line::CommandLine;
 use super::config::{Config, Mode};
 use super::process::{Process, read_profile};
-use super::{direct_plt, init, listing, program, startup, usage};
+use super::{direct_plt, handover, init, listing, own_exe, program, startup, usage};
 use crate::arch::{self, cpu::Cpu};
 use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error, Result};
@@ -73,8 +73,12 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     if let Some(path) = line.program {
         become_program(process, &mut stack, path, &graph);
     }
+    if process.config.own_exe {
+        own_exe::begin(&process.config, &stack, &graph);
+    }
     let linked = startup::link(process, graph, placer, cache, hit);
     drop(entry);
+    let linked = linked.unwrap_or_else(|failed| handover::or_fail(process, &mut stack, &line, *failed));
     Start { entry: startup::run(process, linked, began), finalizer: Some(init::finalize_all) }
 }
 

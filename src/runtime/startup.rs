@@ -9,10 +9,11 @@ use alloc::vec::Vec;
 use super::audit::{self, Activity, Watch};
 use super::cached::{Cache, Hit};
 use super::commit::{commit, protect};
+use super::handover::Failed;
 use super::link::Load;
 use super::process::Process;
 use super::world::{self, World};
-use super::{init, program};
+use super::{handover, init, own_exe, program};
 use crate::cache::Draft;
 use crate::error::Error;
 use crate::graph::{Finder, Graph};
@@ -36,7 +37,13 @@ fn one(error: Box<Error>) -> Vec<Error> {
 }
 
 #[inline(never)]
-pub fn link(process: &Process, graph: Graph, placer: Placer, cache: Option<Cache>, hit: Option<Hit>) -> Linked {
+pub fn link(
+    process: &Process,
+    graph: Graph,
+    placer: Placer,
+    cache: Option<Cache>,
+    hit: Option<Hit>,
+) -> Result<Linked, Box<Failed>> {
     let mut world = World::default();
     world.graph = graph;
     // The program's block must be the nearest to the thread pointer, where its code expects it.
@@ -50,8 +57,10 @@ pub fn link(process: &Process, graph: Graph, placer: Placer, cache: Option<Cache
         Some(hit) => hit.link(process, &mut world).map(|load| (load, Statistics::default(), None)).map_err(one),
         None => link_afresh(process, &mut world, placer, cache),
     };
-    let (load, statistics, draft) = linked.unwrap_or_else(|errors| process.fail(errors, &world.graph));
-    Linked { world, load, statistics, draft }
+    match linked {
+        Ok((load, statistics, draft)) => Ok(Linked { world, load, statistics, draft }),
+        Err(errors) => Err(Box::new(Failed { graph: world.graph, errors })),
+    }
 }
 
 #[inline(never)]
@@ -61,6 +70,7 @@ fn link_afresh(
     placer: Placer,
     cache: Option<Cache>,
 ) -> Result<(Load, Statistics, Option<Draft>), Vec<Error>> {
+    handover::refuse_musl(world.graph.program()).map_err(one)?;
     let (began, watch) = (arch::cycles(), &mut Watch::of_launch());
     let mut finder = Finder::new(&mut world.graph, Search::new(&process.settings), placer, watch, Purpose::Run);
     finder.search.log = cache.is_some().then(Vec::new);
@@ -76,6 +86,9 @@ fn link_afresh(
     let options = audit::bind_options(process.bind_options(true), NamespaceId::BASE);
     let mut load = Load::new(world, ObjectId::PROGRAM, &added, options);
     load.identify_libc(process, &world.graph).map_err(one)?;
+    if let Some(libc) = load.libc.filter(|_| process.config.own_exe) {
+        own_exe::detour(world.graph.object(libc.object)).map_err(one)?;
+    }
     let checked = load.check(process, &world.graph);
     let mut recording =
         cache.filter(|_| checked.is_ok()).and_then(|cache| cache.begin(process, &world.graph, &load, &attempts?));

@@ -1,5 +1,6 @@
 //! End-to-end tests, one module for each topic. The harness is described in `src/lib.rs`.
 
+mod adopting;
 mod api;
 mod audit;
 mod cache;
@@ -8,6 +9,7 @@ mod direct_calls;
 mod dlopen;
 mod errors;
 mod explain;
+mod handover;
 mod info;
 mod install;
 mod introspection;
@@ -17,6 +19,7 @@ mod listing;
 mod mapping;
 mod namespaces;
 mod order;
+mod own_exe;
 mod profile;
 mod races;
 mod reports;

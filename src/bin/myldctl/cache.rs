@@ -92,7 +92,6 @@ pub struct Summary {
     pub bytes: u64,
 }
 
-#[allow(dead_code)]
 pub fn summary() -> Summary {
     survey().0
 }

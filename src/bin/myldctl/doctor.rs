@@ -10,10 +10,11 @@ use anyhow::Result;
 use myld::arch::LOADER_PATH;
 use serde::Serialize;
 
+use crate::cache;
 use crate::output::{FAULT, Format, GOOD, Name, STRONG, paint};
 use crate::system::{Loader, LoaderChoice};
 
-/// Say which libc is here, whether myld supports it, and the state of the cache. Exits with 1 if it does not
+/// Show the libc, whether myld supports it, and the state of the cache. Exits with 1 for an unsupported libc
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  MYLD_PROFILE=mine.profile myldctl doctor")]
 pub struct Args {
@@ -29,6 +30,7 @@ struct Report {
     /// Whether programs get a myld without asking for one.
     is_system_loader: bool,
     libc: Libc,
+    cache: cache::Summary,
 }
 
 #[derive(Serialize)]
@@ -49,6 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         myld: Name::of(loader.path.as_os_str().as_bytes()),
         is_system_loader: Loader::open(Path::new(OsStr::from_bytes(LOADER_PATH))).is_ok(),
         libc: Libc { path: libc.path, supported: profile.is_some(), profile, description },
+        cache: cache::summary(),
     };
     args.format.print(&report, write)?;
     Ok(if report.libc.supported { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -68,5 +71,5 @@ fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
             line("", format_args!("for glibc 2.34 or later, set MYLD_PROFILE to a profile from scripts/make-profile"))?;
         }
     }
-    Ok(())
+    line("cache", format_args!("{}", report.cache))
 }

@@ -1,0 +1,129 @@
+//! `myldctl run` and `myldctl doctor`.
+
+use loader_tests::{Lab, Outcome, host, require};
+use serde_json::Value;
+
+use crate::handover::install_strange_glibc;
+
+const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+/// Prints the loader of a grandchild.
+const SHOW_LOADER: &str =
+    "sh -c 'MYLD_TRACE=/dev/stdout /bin/true | grep event >/dev/null && echo myld || echo native'";
+
+/// A lab with `./myldctl` and, beside it, `./myld`.
+fn install() -> Lab {
+    let lab = Lab::public();
+    lab.tool(format!("install '{}' myld", host::loader().display()));
+    lab.tool(format!("install '{}' myldctl", host::myldctl().display()));
+    lab
+}
+
+macro_rules! lab_with_namespaces {
+    () => {{
+        require!(host::testing_myld() && host::can_unshare_mounts(), "myld, and mount namespaces");
+        install()
+    }};
+}
+
+fn run(lab: &Lab, words: &str) -> Outcome {
+    lab.try_tool(format!("./myldctl run {words}"))
+}
+
+#[test]
+fn descendants_use_myld_and_nothing_changes_outside() {
+    let lab = lab_with_namespaces!();
+    assert_eq!(run(&lab, &format!("-- {SHOW_LOADER}")).exits(0).said(), "myld");
+    assert_eq!(run(&lab, &format!("-- ./myldctl run -- {SHOW_LOADER}")).exits(0).said(), "myld");
+    assert_eq!(lab.tool(SHOW_LOADER).said(), "native");
+}
+
+#[test]
+fn the_real_loader_stays_reachable_behind_a_symbolic_link() {
+    require!(std::path::Path::new(host::SYSTEM_LOADER).is_symlink(), "a system loader that is a symbolic link");
+    let lab = lab_with_namespaces!();
+    let real = std::fs::canonicalize(host::SYSTEM_LOADER).unwrap();
+    let check = format!("sh -c 'cmp myld {} && {} --version'", host::SYSTEM_LOADER, real.display());
+    run(&lab, &format!("-- {check}")).exits(0).shows("^ld.so ");
+    require!(host::can_trace(), "ptrace, to stand in for a kernel without open_tree");
+    let old_kernel = "strace -o /dev/null -e inject=open_tree:error=ENOSYS";
+    lab.tool(format!("{old_kernel} ./myldctl run -- {check}")).shows("^ld.so ");
+}
+
+#[test]
+fn an_ordinary_user_keeps_their_id_and_gains_nothing() {
+    let lab = lab_with_namespaces!();
+    let user = if host::is_root() { AS_NOBODY } else { "" };
+    require!(lab.try_tool(format!("{user} unshare --user --mount true")).status == 0, "user namespaces");
+    let identity = "sh -c 'id -u; id -g; grep CapEff /proc/self/status'";
+    let native = lab.tool(format!("{user} {identity}"));
+    assert_eq!(lab.tool(format!("{user} ./myldctl run -- {identity}")).stdout, native.stdout);
+    assert_eq!(lab.tool(format!("{user} ./myldctl run -- {SHOW_LOADER}")).said(), "myld");
+}
+
+#[test]
+fn the_command_takes_the_place_of_myldctl() {
+    let lab = lab_with_namespaces!();
+    run(&lab, "-- sh -c 'exit 42'").exits(42);
+    run(&lab, "sh -c 'kill -PIPE $$'").exits(128 + libc::SIGPIPE);
+    run(&lab, "-- ./absent").exits(127).complains("myldctl: ./absent: No such file");
+    run(&lab, "-- /").exits(126);
+    let facts = "echo $$; ls /proc/self/fd; grep -E ^Sig[BI] /proc/self/status";
+    lab.write("facts", format!("#!/bin/sh\n{facts}\n"));
+    let both = lab.tool("sh -c '. ./facts; echo; exec ./myldctl run -- ./facts'").stdout;
+    let (outside, inside) = both.split_once("\n\n").unwrap();
+    assert_eq!(outside, inside.trim_end());
+}
+
+#[test]
+fn the_cache_mode_reaches_the_command() {
+    let lab = lab_with_namespaces!();
+    assert_eq!(run(&lab, "--cache image -- printenv MYLD_CACHE").said(), "image");
+    lab.compile("filtered", "filtered.c");
+    assert_eq!(lab.tool("./filtered ./myldctl run -- printenv MYLD_CACHE").said(), "closure");
+    assert_eq!(lab.tool("./filtered env MYLD_CACHE=off ./myldctl run -- printenv MYLD_CACHE").said(), "off");
+}
+
+#[test]
+fn forbidden_namespaces_are_explained() {
+    require!(host::testing_myld() && host::can_trace(), "myld, and ptrace");
+    let outcome = install().try_tool("strace -o /dev/null -e inject=unshare:error=EPERM ./myldctl run -- echo ran");
+    outcome.exits(125).shows("cannot create a (user|mount) namespace").shows("myld PROGRAM").lacks("^ran$");
+}
+
+#[test]
+fn only_a_myld_is_mounted() {
+    run(&install(), &format!("--loader {} -- true", host::SYSTEM_LOADER)).exits(125).shows("is not myld$");
+}
+
+#[test]
+fn an_unsupported_libc_runs_natively_after_one_warning() {
+    require!(host::testing_myld(), "myld as the loader under test");
+    let lab = install();
+    install_strange_glibc(&lab);
+    let outcome = lab.tool(format!("env LD_PRELOAD=strange/libc.so.6 ./myldctl run -- {SHOW_LOADER}"));
+    assert_eq!(outcome.said(), "native");
+    outcome.shows(r"\Amyldctl: warning: .*glibc 2\.99.*without myld\n\z");
+}
+
+#[test]
+fn doctor_tells_whether_the_libc_is_supported() {
+    require!(host::testing_myld(), "myld as the loader under test");
+    let lab = install();
+    lab.tool("./myldctl doctor").shows(&format!(r"glibc 2\.{} ", host::glibc_release())).shows(" supported, by");
+    let report: Value = serde_json::from_str(&lab.tool("./myldctl doctor --json").stdout).unwrap();
+    assert_eq!((&report["myld"], &report["is_system_loader"]), (&"{dir}/myld".into(), &false.into()));
+
+    lab.tool("mkdir -m 777 open");
+    lab.tool("env MYLD_CACHE_DIR={dir}/open ./myldctl doctor").shows("^cache +{dir}/open: not used: ");
+
+    install_strange_glibc(&lab);
+    let strange = "env LD_PRELOAD=strange/libc.so.6";
+    lab.try_tool(format!("{strange} ./myldctl doctor")).exits(1).shows(r"glibc 2\.99").shows("unsupported");
+
+    let name = report["libc"]["profile"].as_str().unwrap();
+    let profile = std::fs::read_to_string(host::checkout().join(format!("profiles/{name}.profile"))).unwrap();
+    let version = format!("version 2.{}", host::glibc_release());
+    lab.write("mine.profile", profile.replace(&version, "version 2.99").replace(&format!("name {name}"), "name mine"));
+    lab.tool(format!("{strange} MYLD_PROFILE=mine.profile ./myldctl doctor")).shows("by the profile mine$");
+    assert_eq!(lab.tool(format!("{strange} MYLD_PROFILE=mine.profile ./myld /bin/echo loaded")).said(), "loaded");
+}

@@ -1,0 +1,138 @@
+//! A libc that myld does not support goes to its own loader. These tests lift MYLD_STRICT to see that.
+
+use bstr::ByteSlice;
+use loader_tests::{Lab, Outcome, captures, host, require};
+
+const LOADER: &str = "strange/ld-linux-x86-64.so.2";
+
+/// Puts the system's libc, with a release number that no profile has, and its loader into `strange`.
+pub fn install_strange_glibc(lab: &Lab) {
+    let libc = lab.tool("gcc -print-file-name=libc.so.6").said();
+    lab.tool(format!("install -D -t strange {libc} {}", host::SYSTEM_LOADER));
+    // libc's constants are linked at their file offsets.
+    let symbols = lab.tool("sh -c 'nm -D strange/libc.so.6 | grep __nptl_version'").stdout;
+    let at = usize::from_str_radix(&captures(r"^(\w+) ", &symbols)[0], 16).unwrap();
+    lab.edit("strange/libc.so.6", |file| file[at..at + 4].copy_from_slice(b"2.99"));
+}
+
+fn build_app(lab: Lab, flags: &str) -> Lab {
+    install_strange_glibc(&lab);
+    lab.compile("app", &format!("report.c -Wl,-rpath,{{dir}}/strange,--dynamic-linker={{interp}} {flags}"));
+    lab
+}
+
+fn handed_over<'a>(outcome: &'a Outcome, loader: &str) -> &'a Outcome {
+    let why = r"no profile describes glibc 2\.99 \(thread size \d+, .*\)";
+    outcome.exits(0).shows(&format!(r"\Amyld: {{dir}}/strange/libc.so.6: {why}; handing over to {loader}\n\z"))
+}
+
+#[test]
+fn an_unknown_glibc_runs_under_its_own_loader_with_one_line() {
+    for flags in ["", "-fno-pie -no-pie"] {
+        let lab = build_app(Lab::new(), flags);
+        for (line, said) in [("./app", "<./app>"), ("./app '' --list", "<./app> <> <--list>")] {
+            lab.run(format!("MYLD_STRICT= {line}")).myld_only().uncached().check(|it| {
+                assert_eq!(it.said(), said);
+                handed_over(it, &format!("{{dir}}/{LOADER}"))
+            });
+        }
+    }
+}
+
+#[test]
+fn strict_mode_refuses_with_the_fingerprint_and_advice() {
+    build_app(Lab::new(), "").run("./app").myld_only().uncached().check(|it| {
+        it.exits(127).shows(r"glibc 2\.99 \(thread size").shows("MYLD_PROFILE").shows("MYLD_STRICT").lacks("<")
+    });
+}
+
+fn build_bundle() -> Lab {
+    let lab = Lab::new();
+    lab.part("bundle/liba.so", "");
+    lab.part("bundle/libextra.so", "-DNOISY");
+    build_app(lab, "bundle/liba.so -Wl,--dynamic-linker=/nonexistent/ld.so")
+}
+
+const WITH_OPTIONS: &str = "MYLD_STRICT= {loader} --library-path bundle --preload libextra.so --argv0 alias ./app one";
+
+#[test]
+fn options_keep_their_effect_and_stay_out_of_the_environment() {
+    let lab = build_bundle();
+    lab.command(WITH_OPTIONS).uncached().prints("+bundle/extra <alias> <one> bundle/extra -bundle/extra");
+}
+
+/// As in glibc before 2.33.
+#[test]
+fn options_become_variables_for_a_loader_without_argv0() {
+    let lab = build_bundle();
+    lab.edit(LOADER, |file| *file = file.replace("--argv0", "--xxxxx"));
+    let variables = "LD_LIBRARY_PATH=bundle LD_PRELOAD=:libextra.so";
+    let launch = lab.command(WITH_OPTIONS).myld_only().uncached();
+    launch.prints(&format!("+bundle/extra <alias> <one> {variables} bundle/extra -bundle/extra"));
+}
+
+#[test]
+fn a_missing_library_or_version_is_for_the_other_loader_to_report() {
+    let lab = build_bundle();
+    let assert_reported = |status, words: &str| {
+        let launch = lab.command("MYLD_STRICT= {loader} ./app").myld_only().uncached();
+        launch.check(|it| it.exits(status).shows(&format!(r"\Amyld: .*handing over.*\n\./app: .*{words}")));
+    };
+    assert_reported(127, "liba.so: cannot open");
+    lab.tool("cp bundle/liba.so strange");
+    lab.edit("app", |file| *file = file.replace("GLIBC_2.34", "GLIBC_2.98"));
+    assert_reported(1, "version `GLIBC_2.98' not found");
+}
+
+#[test]
+fn another_myld_is_passed_over_for_the_diverted_loader() {
+    let lab = build_app(Lab::new(), "");
+    lab.tool(format!("mv {LOADER} {LOADER}.distrib"));
+    lab.write(LOADER, std::fs::read(host::loader()).unwrap());
+    let launch = lab.run("MYLD_STRICT= ./app").myld_only().uncached();
+    launch.check(|it| handed_over(it, &format!("{{dir}}/{LOADER}.distrib")));
+}
+
+#[test]
+fn with_no_other_loader_the_launch_is_refused() {
+    require!(host::can_unshare_mounts(), "mount namespaces");
+    let lab = build_app(Lab::new(), "");
+    let launch = || lab.run("MYLD_STRICT= ./app").in_system_place().myld_only().uncached();
+    launch().check(|it| handed_over(it, &format!("{{dir}}/{LOADER}")));
+    lab.write(LOADER, "not a loader");
+    launch().check(|it| it.exits(127).shows(r"glibc 2\.99 \(thread size").shows("no other loader").lacks("<"));
+}
+
+#[test]
+fn secure_mode_keeps_its_rules() {
+    require!(host::is_root(), "root");
+    let lab = build_app(Lab::public(), "");
+    lab.part("strange/libextra.so", "-DNOISY");
+    lab.tool("sh -c 'chmod -R a+rX . && chown 65533 app && chmod 4755 app strange/libextra.so'");
+    let as_nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+    let is_secure = lab.try_tool(format!("{as_nobody} env LD_LIBRARY_PATH=/x ./app")).said() == "<./app>";
+    require!(is_secure, "a temporary folder where set-user-ID programs work");
+    let launch = lab.command("LD_LIBRARY_PATH=/x LD_PRELOAD=libextra.so MYLD_SEAL=1 ./app").through(as_nobody);
+    launch.myld_only().uncached().prints("+strange/extra <./app> strange/extra -strange/extra");
+}
+
+#[test]
+fn a_musl_program_goes_to_its_interpreter_silently() {
+    let lab = Lab::new();
+    lab.write("number.c", "int number(void) { return 7; }\n");
+    lab.write("app.c", include_str!("../../fixtures/handover/musl.c"));
+    lab.tool("mkdir lib");
+    lab.tool("musl-gcc -shared -fPIC number.c -o lib/libnumber.so");
+    lab.tool("musl-gcc app.c -Llib -lnumber -o app");
+    lab.tool("musl-gcc app.c -Llib -lnumber -o relinked -Wl,-rpath,$ORIGIN/lib");
+    lab.tool("patchelf --set-interpreter {interp} relinked");
+    for (line, said) in
+        [("{loader} --library-path lib --argv0 alias ./app one", "alias 2 7"), ("./relinked", "./relinked 1 7")]
+    {
+        lab.command(format!("MYLD_STRICT= {line}")).myld_only().uncached().check(|it| {
+            assert_eq!((it.said().as_str(), it.stderr.as_str()), (said, ""));
+            it.exits(0)
+        });
+    }
+    lab.command("./relinked").myld_only().uncached().check(|it| it.exits(127).shows("linked with musl"));
+}
