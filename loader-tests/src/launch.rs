@@ -143,7 +143,7 @@ impl Launch<'_> {
         outcomes
     }
 
-    /// One launch under the loader under test, whatever the mode of this run: for the tests of the cache itself.
+    /// One launch under the loader under test, with no settings for the cache, whatever the mode of this run.
     #[track_caller]
     pub fn once(self) -> Outcome {
         let_files_age(&self.lab.dir());

@@ -142,6 +142,7 @@ fn tight_resource_limits() {
 
 #[test]
 fn dlopen_fails_cleanly_when_memory_runs_out() {
+    require!(host::testing_myld(), "myld as the loader under test");
     let lab = Lab::new();
     lab.library("libindirect.so", "many_indirect.c");
     lab.program("app", "squeeze.c");
@@ -151,7 +152,9 @@ fn dlopen_fails_cleanly_when_memory_runs_out() {
         Library { uses: defines.clone(), defines, ..Library::new(number, needs) }.store(&lab);
     }
     for library in ["libindirect.so", "lib0.so"] {
-        lab.command(format!("LD_LIBRARY_PATH={{dir}} ./app {library}")).myld_only().prints("loaded");
+        // The trace that proves a hit would follow each of the many attempts, and take minutes.
+        let outcome = lab.command(format!("LD_LIBRARY_PATH={{dir}} ./app {library}")).once();
+        assert_eq!(outcome.exits(0).said(), "loaded");
     }
 }
 
