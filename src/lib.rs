@@ -8,6 +8,8 @@ extern crate alloc;
 
 pub mod text;
 
+pub mod span;
+
 pub mod limits;
 
 pub mod arch;
@@ -39,3 +41,6 @@ pub mod explain;
 pub mod glibc;
 
 pub mod runtime;
+
+#[cfg(test)]
+mod structure;

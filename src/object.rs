@@ -6,8 +6,8 @@ use alloc::vec::Vec;
 use crate::elf::dynamic::{DT_RPATH, DT_RUNPATH, DT_SONAME};
 use crate::elf::versions::Versions;
 use crate::elf::{Contents, Malformed, Part, effort};
-use crate::error::{Error, Result};
-use crate::memory::{MapError, Mapped, Purpose, Writer};
+
+use crate::memory::{Mapped, Purpose};
 use crate::sys::file::{FileSystem, Stamp, read_link};
 use crate::sys::shared::Once;
 use crate::text::{Text, split_path, until_nul};
@@ -143,15 +143,6 @@ impl Object {
     pub fn stays_writable(&self, place: u64) -> bool {
         let in_data = || self.layout().segment_at(place).is_some_and(|segment| segment.is_writable());
         !self.layout().relro_pages().contains(place) && (!self.dynamic().has_text_relocations() || in_data())
-    }
-
-    /// Runs `work` with a writer for all that the object's relocations may change.
-    pub fn relocating<R>(&self, work: impl FnOnce(&mut Writer) -> Result<R>) -> Result<R> {
-        if self.dynamic().has_text_relocations() {
-            self.with_writable_text(work).map_err(|errno| Error::of(self, MapError::Protection(errno)))?
-        } else {
-            work(&mut self.writer())
-        }
     }
 
     /// Checks what is only used later, so that a bad file fails before any of it runs.

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use super::{Definition, Sink};
 use crate::elf::{Malformed, Rela};
 use crate::error::{Error, Result};
-use crate::memory::Writer;
+use crate::memory::{MapError, Writer};
 use crate::object::{Object, ObjectId};
 
 /// The new value of one word. These can be applied in any order, and run no code.
@@ -91,6 +91,15 @@ impl LateFixup {
             Late::Store { value: Value::Resolved(resolver), .. } => 1 + u8::from(resolver.object == self.object),
             _ => 0,
         }
+    }
+}
+
+/// Runs `work` with a writer for all that the object's relocations may change.
+pub fn relocating<R>(object: &Object, work: impl FnOnce(&mut Writer) -> Result<R>) -> Result<R> {
+    if object.dynamic().has_text_relocations() {
+        object.with_writable_text(work).map_err(|errno| Error::of(object, MapError::Protection(errno)))?
+    } else {
+        work(&mut object.writer())
     }
 }
 

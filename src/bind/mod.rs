@@ -10,6 +10,6 @@ mod shortcut;
 mod unique;
 
 pub use binder::{Binder, Options, Sink};
-pub use fixup::{Apply, Check, Descriptor, Late, LateFixup, Target, Value, Width, Word};
+pub use fixup::{Apply, Check, Descriptor, Late, LateFixup, Target, Value, Width, Word, relocating};
 pub use lookup::{Class, Definition, Request, Wanted};
 pub use unique::{UniqueSymbol, UniqueSymbols};

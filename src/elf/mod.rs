@@ -12,7 +12,6 @@ pub mod relocations;
 mod tables;
 pub mod versions;
 
-use bytemuck::{Pod, Zeroable};
 pub use goblin::elf64::dynamic::Dyn as DynamicEntry;
 pub use goblin::elf64::program_header::ProgramHeader;
 pub use goblin::elf64::reloc::Rela;
@@ -20,27 +19,7 @@ pub use goblin::elf64::sym::Sym as Symbol;
 pub use malformed::{Malformed, Part};
 pub use tables::Tables;
 
-/// A range of the addresses that the link editor gave an object.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Span {
-    pub start: u64,
-    pub size: u64,
-}
-
-impl Span {
-    pub fn end(self) -> u64 {
-        self.start.saturating_add(self.size)
-    }
-
-    pub fn is_empty(self) -> bool {
-        self.size == 0
-    }
-
-    pub fn contains(self, address: u64) -> bool {
-        address.wrapping_sub(self.start) < self.size
-    }
-}
+pub use crate::span::{Span, read};
 
 /// An object's contents, by link-time address.
 pub trait Contents {
@@ -55,9 +34,4 @@ pub trait Contents {
 /// As many whole records as `bytes` holds, if it is aligned for them.
 pub fn records<T: plain::Plain>(bytes: &[u8]) -> Option<&[T]> {
     if bytes.is_empty() { Some(&[]) } else { plain::slice_from_bytes(bytes).ok() }
-}
-
-/// The record at `offset`, aligned or not.
-pub fn read<T: Pod>(bytes: &[u8], offset: usize) -> Option<T> {
-    bytes.get(offset..)?.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
 }

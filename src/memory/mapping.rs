@@ -4,12 +4,12 @@ use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use goblin::elf64::program_header::{PT_LOAD, PT_NOTE, PT_PHDR};
+use goblin::elf64::program_header::PT_NOTE;
 
 use super::Purpose;
 use super::map::stored_pages;
 use crate::elf::dynamic::Dynamic;
-use crate::elf::layout::{Header, Layout};
+use crate::elf::layout::Layout;
 use crate::elf::notes::gnu_note;
 use crate::elf::{Contents, Malformed, Part, ProgramHeader, Span, Tables, records};
 use crate::sys::Errno;
@@ -55,52 +55,6 @@ impl Mapping {
     pub fn is_prepared(&self) -> bool {
         self.is_prepared
     }
-    /// Takes over the loader or the vDSO.
-    ///
-    /// # Safety
-    /// `address` must be the ELF header of an object that the kernel mapped.
-    pub unsafe fn adopt_at_header(address: u64) -> Result<Mapping, Malformed> {
-        // SAFETY: such an object's first segment holds its header and program headers.
-        unsafe {
-            let header = &*(address as *const Header);
-            let headers = core::slice::from_raw_parts((address + header.e_phoff) as *const _, header.e_phnum.into());
-            let layout = Layout::parse(header, headers, u64::MAX)?;
-            Ok(Self::adopt(address.wrapping_sub(layout.pages().start), layout))
-        }
-    }
-
-    /// Takes over the program.
-    ///
-    /// # Safety
-    /// The arguments must be the kernel's AT_PHDR, AT_PHNUM and AT_ENTRY.
-    pub unsafe fn adopt_program(address: u64, count: u64, entry: u64) -> Result<Mapping, Malformed> {
-        if address == 0 || !address.is_multiple_of(8) {
-            return Err(Malformed::Bad(Part::ProgramHeaders));
-        }
-        // SAFETY: the kernel says that the headers are here.
-        let headers = unsafe { core::slice::from_raw_parts(address as *const ProgramHeader, count as usize) };
-        let own = headers.iter().find(|header| header.p_type == PT_PHDR).map(|header| header.p_vaddr);
-        // Without PT_PHDR, they can only be where link editors put them: in the file's first page.
-        let first_page = headers.iter().find(|header| header.p_type == PT_LOAD && header.p_offset == 0);
-        let linked = own.or_else(|| Some(first_page?.p_vaddr + (address - page_start(address))));
-        let linked = linked.ok_or(Malformed::Bad(Part::ProgramHeaders))?;
-        let bias = address.wrapping_sub(linked);
-
-        let e_type = if bias == 0 { libc::ET_EXEC } else { libc::ET_DYN };
-        let header = Header { e_type, e_entry: entry.wrapping_sub(bias), ..Header::default() };
-        let mut layout = Layout::parse(&header, headers, u64::MAX)?;
-        layout.outline.headers = Span { start: linked, size: size_of_val(headers) as u64 };
-        layout.unmapped_headers.clear();
-        // SAFETY: the kernel mapped each segment by these same headers.
-        Ok(unsafe { Self::adopt(bias, layout) })
-    }
-
-    unsafe fn adopt(bias: u64, layout: Layout) -> Mapping {
-        let start = layout.pages().start.wrapping_add(bias);
-        // SAFETY: the callers vouch for the object.
-        unsafe { Mapping::new(Pages::permanent(start..start + layout.pages().size), layout, Purpose::Run) }
-    }
-
     pub fn layout(&self) -> &Layout {
         &self.layout
     }

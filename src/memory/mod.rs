@@ -1,5 +1,6 @@
 //! Objects in the address space. This is the one place that writes into an object, or calls into it.
 
+mod adopt;
 mod calls;
 mod fill;
 mod gate;

@@ -3,7 +3,7 @@
 use super::abi::Entry;
 use super::process::process;
 use crate::arch::entry_points::{absent_descriptor, dynamic_descriptor, static_descriptor};
-use crate::bind::{Descriptor, Late, LateFixup, Target, Value, Width};
+use crate::bind::{Descriptor, Late, LateFixup, Target, Value, Width, relocating};
 use crate::elf::{Malformed, Part, Span};
 use crate::error::{Cause, Error, Result};
 use crate::glibc::rendezvous::RDebug;
@@ -17,7 +17,7 @@ pub fn apply(graph: &Graph, &LateFixup { object, place, late, present }: &LateFi
     let bad = || Error::of(object, Malformed::Bad(Part::Relocations));
     let write = |bytes: &[u8]| {
         object.reopen_relro(place).map_err(|errno| Error::of(object, MapError::Protection(errno)))?;
-        object.relocating(|writer| writer.write_bytes(place, bytes).map_err(|fault| Error::of(object, fault)))
+        relocating(object, |writer| writer.write_bytes(place, bytes).map_err(|fault| Error::of(object, fault)))
     };
     match late {
         Late::Copy { from: Target { object: source, offset }, size } => {

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::process::Process;
 use super::world::World;
-use crate::bind::{Apply, Binder, LateFixup, Options};
+use crate::bind::{Apply, Binder, LateFixup, Options, relocating};
 use crate::cache::Collector;
 use crate::elf::dynamic::DF_1_INITFIRST;
 use crate::error::{Cause, Error, Result};
@@ -115,7 +115,7 @@ impl Load {
             }
             let first_late = self.late.len();
             let providers = trace::stage(Stage::Bind, Some(object.path()), || {
-                object.relocating(|writer| {
+                relocating(object, |writer| {
                     let mut sink = Apply { object, writer, late: &mut self.late, providers: Vec::new() };
                     match collector.as_deref_mut() {
                         None => binder.bind(object, &mut sink).map(|()| sink.providers),

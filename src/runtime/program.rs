@@ -30,12 +30,8 @@ pub fn loader(mapping: Mapping, path: &[u8]) -> Result<Object> {
 
 /// The program that the kernel mapped.
 pub fn from_kernel(stack: &InitialStack, name: &[u8]) -> Result<Object> {
-    let [headers, count, entry] =
-        [libc::AT_PHDR, libc::AT_PHNUM, libc::AT_ENTRY].map(|kind| stack.auxiliary(kind).unwrap_or(0));
-    // SAFETY: those are the kernel's values; a launch only replaces them after mapping a program itself.
-    adopt(ObjectId::PROGRAM, Role::Program, name, unsafe { Mapping::adopt_program(headers, count, entry) })
+    adopt(ObjectId::PROGRAM, Role::Program, name, Mapping::adopt_program(stack))
 }
-
 /// The same for a listing. The kernel checks less than we do, so its mapping of a damaged file is not safe to read.
 pub fn inspect_own(stack: &InitialStack, name: &[u8], placer: &mut Placer) -> Result<Object> {
     let Ok(file) = FileSystem::OWN.open(b"/proc/self/exe") else { return from_kernel(stack, name) };
@@ -78,10 +74,10 @@ pub fn first_graph(program: Object, loader: Object, stack: &InitialStack) -> Gra
     let mut graph = Graph::default();
     graph.insert(program, Rule::Given, None);
     graph.insert(loader, Rule::Given, Some(ObjectId::PROGRAM));
-    // SAFETY: the kernel maps the vDSO, whole, at this address.
-    let vdso =
-        stack.auxiliary(libc::AT_SYSINFO_EHDR).filter(|&at| at != 0).map(|at| unsafe { Mapping::adopt_at_header(at) });
-    if let Some(Ok(vdso)) = vdso.map(|mapping| adopt(VDSO, Role::Vdso, arch::VDSO_SONAME, mapping)) {
+
+    if let Some(Ok(vdso)) =
+        Mapping::adopt_vdso(stack).map(|mapping| adopt(VDSO, Role::Vdso, arch::VDSO_SONAME, mapping))
+    {
         graph.insert(vdso, Rule::Given, None);
         graph.add_name(VDSO, arch::VDSO_SONAME);
     }

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use super::link::Load;
 use super::world::World;
-use crate::bind::{Binder, Check, Options};
+use crate::bind::{Binder, Check, Options, relocating};
 use crate::error::{Error, Result};
 use crate::graph::{Finder, Graph, Missing, Unwatched, VersionFault, check_isa_level, check_versions};
 use crate::memory::{Placer, Purpose};
@@ -92,7 +92,7 @@ impl Survey {
 }
 
 fn bind_one<'a>(binder: &mut Binder<'a>, object: &'a Object) -> Result<Bindings> {
-    object.relocating(|writer| {
+    relocating(object, |writer| {
         let mut sink = Check { writer, undefined: Vec::new(), providers: Vec::new() };
         binder.bind(object, &mut sink)?;
         Ok(Bindings { undefined: sink.undefined, providers: sink.providers })

@@ -8,6 +8,7 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags};
 
 use super::Errno;
 use super::file::File;
+use super::record::Record;
 use crate::arch::{PAGE, syscall};
 
 pub const READ_WRITE: Protection = Protection::READ.union(Protection::WRITE);
@@ -200,6 +201,14 @@ pub fn can_execute_written_pages() -> bool {
         // SAFETY: nothing reads or writes the page.
         unsafe { scratch.protect(scratch.range(), Protection::READ | Protection::EXEC) }.is_ok()
     })
+}
+
+/// Maps the start of a file so that writes go to it, for the life of the process.
+pub fn share_for_good(file: &File, size: usize) -> Result<Record<'static>, Errno> {
+    // SAFETY: the kernel picks a free range, which is never unmapped.
+    unsafe {
+        Ok(Record::at(mm::mmap(core::ptr::null_mut(), size, READ_WRITE, MapFlags::SHARED, file, 0)? as u64, size))
+    }
 }
 
 /// Adds execute permission to a stack. `grows` extends that to all that the kernel's own stack grows into.

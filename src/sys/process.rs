@@ -68,6 +68,17 @@ pub fn clock(clock: libc::clockid_t) -> i64 {
     time[0] * 1_000_000_000 + time[1]
 }
 
+/// How often the calling thread has faulted, and how often it was made to give up its processor.
+pub fn faults_and_preemptions() -> (u64, u64) {
+    // SAFETY: the structure is all integers, and getrusage writes nothing else.
+    let usage = unsafe {
+        let mut usage: libc::rusage = core::mem::zeroed();
+        syscall(libc::SYS_getrusage, [libc::RUSAGE_THREAD as usize, &raw mut usage as usize, 0, 0]);
+        usage
+    };
+    ((usage.ru_minflt + usage.ru_majflt) as u64, usage.ru_nivcsw as u64)
+}
+
 pub fn thread_id() -> u32 {
     // SAFETY: gettid reads no memory.
     unsafe { syscall(libc::SYS_gettid, [0; 4]) as u32 }

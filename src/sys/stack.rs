@@ -7,6 +7,7 @@ pub struct InitialStack {
     words: &'static mut [u64],
     /// Where the auxiliary vector starts.
     auxiliary: usize,
+    kernels_program: [u64; 3],
 }
 
 impl InitialStack {
@@ -24,8 +25,17 @@ impl InitialStack {
             while *pointer.add(end) != libc::AT_NULL {
                 end += 2;
             }
-            InitialStack { words: core::slice::from_raw_parts_mut(pointer, end + 2), auxiliary }
+            let words = core::slice::from_raw_parts_mut(pointer, end + 2);
+            let stack = InitialStack { words, auxiliary, kernels_program: [0; 3] };
+            let kernels_program =
+                [libc::AT_PHDR, libc::AT_PHNUM, libc::AT_ENTRY].map(|kind| stack.auxiliary(kind).unwrap_or(0));
+            InitialStack { kernels_program, ..stack }
         }
+    }
+
+    /// AT_PHDR, AT_PHNUM and AT_ENTRY as the kernel gave them, whatever has been set since.
+    pub fn kernels_program(&self) -> [u64; 3] {
+        self.kernels_program
     }
 
     pub fn address(&self) -> u64 {

@@ -7,7 +7,7 @@ use rustix::fs;
 use super::meter::{self, Reading};
 use super::{APPEND, Event, FILE_MODE};
 use crate::sys::file::write_all;
-use crate::sys::process::{process_id, thread_id};
+use crate::sys::process::{faults_and_preemptions, process_id, thread_id};
 use crate::text;
 use crate::text::Text;
 
@@ -27,7 +27,7 @@ fn line(event: &Event, Reading { ns, overhead_ns }: Reading) -> Option<Text> {
         Event::Begin { stage, file } | Event::End { stage, file } => {
             let name = if matches!(event, Event::Begin { .. }) { "begin" } else { "end" };
             let what = text![string("stage", stage.name().as_bytes()), file.map(|file| string("file", file))];
-            let (faults, preemptions) = meter::faults_and_preemptions();
+            let (faults, preemptions) = faults_and_preemptions();
             (name, text![what, number("faults", faults), number("preemptions", preemptions)])
         }
         Event::Trying { path } => ("trying", string("file", path)),

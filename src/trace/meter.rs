@@ -4,7 +4,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::arch::{PAGE, syscall};
+use crate::arch::PAGE;
 use crate::sys::file::FileSystem;
 use crate::sys::process::clock;
 
@@ -23,17 +23,6 @@ pub fn paused(work: impl FnOnce(Reading)) {
     let ns = now();
     work(Reading { ns, overhead_ns: OVERHEAD_NS.load(Relaxed) });
     OVERHEAD_NS.fetch_add(now().saturating_sub(ns), Relaxed);
-}
-
-/// How often the calling thread has faulted, and how often it was made to give up its processor.
-pub fn faults_and_preemptions() -> (u64, u64) {
-    // SAFETY: the structure is all integers, and getrusage writes nothing else.
-    let usage = unsafe {
-        let mut usage: libc::rusage = core::mem::zeroed();
-        syscall(libc::SYS_getrusage, [libc::RUSAGE_THREAD as usize, &raw mut usage as usize, 0, 0]);
-        usage
-    };
-    ((usage.ru_minflt + usage.ru_majflt) as u64, usage.ru_nivcsw as u64)
 }
 
 /// The pages of a range that no file backs and no other process shares. Needs /proc.

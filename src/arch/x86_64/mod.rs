@@ -11,7 +11,7 @@ use core::arch::asm;
 use goblin::elf64::program_header::{PF_R, PF_W, PF_X};
 use goblin::elf64::reloc::*;
 
-use crate::elf::relocations::Kind;
+use super::relocation::Kind;
 pub use crate::pass_return_address;
 
 pub const NAME: &str = "x86-64";

@@ -5,7 +5,7 @@
 
 use alloc::vec::Vec;
 
-use crate::elf::{Span, read};
+use crate::span::{Span, read};
 
 /// Tables begin at a multiple of this.
 pub const ALIGN: u64 = 16;

@@ -9,7 +9,6 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rustix::fs::{self, FileType, Mode, OFlags};
-use rustix::mm::{self, MapFlags};
 
 use super::{AUDITING, is_auditors_own};
 use crate::bind::Request;
@@ -18,7 +17,7 @@ use crate::object::{NamespaceId, Object};
 use crate::runtime::process::process;
 use crate::runtime::world::{self, Lock};
 use crate::sys::file::{File, write_all};
-use crate::sys::pages::{READ_WRITE, page_end, page_start};
+use crate::sys::pages::{page_end, page_start, share_for_good};
 use crate::sys::process::print_error;
 use crate::sys::record::Record;
 use crate::sys::shared::Once;
@@ -106,11 +105,8 @@ fn map_file(path: &[u8], shape: &Shape) -> Result<Record<'static>, Trouble> {
     } else if file.status.stamp.size != size as u64 || file.read_at(&mut found, 0).is_err() || *header != found {
         return Err(Trouble::OtherFormat);
     }
-    // SAFETY: the kernel picks a free range, which is never unmapped.
-    unsafe {
-        let start = mm::mmap(core::ptr::null_mut(), size, READ_WRITE, MapFlags::SHARED, &file, 0);
-        Ok(Record::at(start.map_err(failed("map"))? as u64, size))
-    }
+
+    share_for_good(&file, size).map_err(failed("map"))
 }
 
 struct Counters {

@@ -1,0 +1,60 @@
+//! Taking over the objects that the kernel has mapped: the program, the loader and the vDSO.
+
+use goblin::elf64::program_header::{PT_LOAD, PT_PHDR};
+
+use super::{Mapping, Purpose};
+use crate::elf::layout::{Header, Layout};
+use crate::elf::{Malformed, Part, ProgramHeader, Span};
+use crate::sys::pages::{Pages, page_start};
+use crate::sys::stack::InitialStack;
+
+impl Mapping {
+    /// Takes over the loader or the vDSO.
+    ///
+    /// # Safety
+    /// `address` must be the ELF header of an object that the kernel mapped.
+    pub unsafe fn adopt_at_header(address: u64) -> Result<Mapping, Malformed> {
+        // SAFETY: such an object's first segment holds its header and program headers.
+        unsafe {
+            let header = &*(address as *const Header);
+            let headers = core::slice::from_raw_parts((address + header.e_phoff) as *const _, header.e_phnum.into());
+            let layout = Layout::parse(header, headers, u64::MAX)?;
+            Ok(Self::adopt(address.wrapping_sub(layout.pages().start), layout))
+        }
+    }
+
+    pub fn adopt_vdso(stack: &InitialStack) -> Option<Result<Mapping, Malformed>> {
+        let address = stack.auxiliary(libc::AT_SYSINFO_EHDR).filter(|&address| address != 0)?;
+        // SAFETY: the kernel maps the vDSO, whole, at this address.
+        Some(unsafe { Mapping::adopt_at_header(address) })
+    }
+
+    pub fn adopt_program(stack: &InitialStack) -> Result<Mapping, Malformed> {
+        let [address, count, entry] = stack.kernels_program();
+        if address == 0 || !address.is_multiple_of(8) {
+            return Err(Malformed::Bad(Part::ProgramHeaders));
+        }
+        // SAFETY: the kernel says that the headers are here.
+        let headers = unsafe { core::slice::from_raw_parts(address as *const ProgramHeader, count as usize) };
+        let own = headers.iter().find(|header| header.p_type == PT_PHDR).map(|header| header.p_vaddr);
+        // Without PT_PHDR, they can only be where link editors put them: in the file's first page.
+        let first_page = headers.iter().find(|header| header.p_type == PT_LOAD && header.p_offset == 0);
+        let linked = own.or_else(|| Some(first_page?.p_vaddr + (address - page_start(address))));
+        let linked = linked.ok_or(Malformed::Bad(Part::ProgramHeaders))?;
+        let bias = address.wrapping_sub(linked);
+
+        let e_type = if bias == 0 { libc::ET_EXEC } else { libc::ET_DYN };
+        let header = Header { e_type, e_entry: entry.wrapping_sub(bias), ..Header::default() };
+        let mut layout = Layout::parse(&header, headers, u64::MAX)?;
+        layout.outline.headers = Span { start: linked, size: size_of_val(headers) as u64 };
+        layout.unmapped_headers.clear();
+        // SAFETY: the kernel mapped each segment by these same headers.
+        Ok(unsafe { Self::adopt(bias, layout) })
+    }
+
+    unsafe fn adopt(bias: u64, layout: Layout) -> Mapping {
+        let start = layout.pages().start.wrapping_add(bias);
+        // SAFETY: the callers vouch for the object.
+        unsafe { Mapping::new(Pages::permanent(start..start + layout.pages().size), layout, Purpose::Run) }
+    }
+}
