@@ -1,6 +1,7 @@
 //! Why a load failed, and glibc's words for it. Programs parse those words, so explanations only ever follow them.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 
 use crate::elf::Malformed;
 use crate::memory::MapError;
@@ -210,6 +211,13 @@ impl Misuse {
             Misuse::InfoRequest => "unsupported dlinfo request",
             Misuse::DuringLoad => "objects cannot be opened or closed from an auditor while others are being mapped",
         }
+    }
+}
+
+/// A load reports all that it can; most steps end at their first error.
+impl From<Box<Error>> for Vec<Error> {
+    fn from(error: Box<Error>) -> Vec<Error> {
+        alloc::vec![*error]
     }
 }
 

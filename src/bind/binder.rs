@@ -293,7 +293,8 @@ impl<'a> Binder<'a> {
             (Kind::TlsBlockOffset, _) => constant(offset, Width::Full),
             (Kind::TlsDescriptor, Some(block)) => descriptor(Descriptor::Static, offset.wrapping_sub(block)),
             (Kind::TlsDescriptor, None) => {
-                let argument = u64::from(module.id) << DESCRIPTOR_OFFSET_BITS | offset % (1 << DESCRIPTOR_OFFSET_BITS);
+                let argument =
+                    (u64::from(module.id) << DESCRIPTOR_OFFSET_BITS) | (offset % (1 << DESCRIPTOR_OFFSET_BITS));
                 descriptor(Descriptor::Dynamic, argument)
             }
             _ => {

@@ -24,7 +24,7 @@ pub struct Scope<'a> {
 /// A slot number and a tag, from the 31 bits of a hash that are stored.
 fn spread(hash: u32, slot_count: usize) -> (usize, u32) {
     let mixed = u64::from(hash >> 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (((mixed >> 32) * slot_count as u64 >> 32) as usize, mixed as u32 & 0xffff_0000)
+    ((((mixed >> 32) * slot_count as u64) >> 32) as usize, mixed as u32 & 0xffff_0000)
 }
 
 impl<'a> Scope<'a> {

@@ -192,8 +192,12 @@ impl Draft {
     /// at the same can leave the pages clean.
     pub fn finish(mut self, graph: &Graph) -> Result<(), Unusable> {
         let mut late = core::mem::take(&mut self.late);
+        // libc's resolvers for `time` and `gettimeofday` answer with the vDSO's.
+        let will_move =
+            |address| [graph.vdso, graph.loader].into_iter().flatten().any(|id| graph.object(id).contains(address));
         for fixup in late.iter_mut().filter(|fixup| matches!(fixup.late, Late::Store { width: Width::Full, .. })) {
-            fixup.present = self.patch(graph.object(fixup.object), fixup.place, None)?.unwrap_or(0);
+            let result = self.patch(graph.object(fixup.object), fixup.place, None)?;
+            fixup.present = result.filter(|&result| !will_move(result)).unwrap_or(0);
         }
         self.closure.list(&late.iter().map(StoredFixup::new).collect::<Vec<_>>());
         self.file.write_at(&self.closure.0, Header::SIZE as u64 + self.chains_size)?;

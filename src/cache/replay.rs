@@ -1,5 +1,6 @@
 //! A cached launch: check the recording, map what it lists, and fix that up.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -42,7 +43,7 @@ pub struct Replay<'a> {
 /// The recording holds, and its objects are mapped. Nothing has been written to a program that the kernel mapped.
 pub struct Mapped {
     pub mode: Mode,
-    pub program: Option<Object>,
+    pub program: Option<Box<Object>>,
     libraries: Vec<Arc<Object>>,
     gate: Option<Gate>,
     applier: Applier,
@@ -143,7 +144,7 @@ impl<'a> Replay<'a> {
         };
         let program = match program {
             Program::Kernel(_) => None,
-            Program::Open(path, file) => Some(map(&self.closure.members[0], path, file)?),
+            Program::Open(path, file) => Some(Box::new(map(&self.closure.members[0], path, file)?)),
         };
         let (mut libraries, mut opener) = (alloc::vec![None; self.closure.members.len() - 1], Opener::default());
         let mut applier = Applier::new(self.closure.id_limit());

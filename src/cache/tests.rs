@@ -92,7 +92,7 @@ fn random_fixups_replay_at_other_addresses() {
                     4 => Word::Constant(number.wrapping_neg()),
                     _ => Word::RebaseInPlace,
                 };
-                (random % (seed + 1) == 0).then_some((8 * index, word))
+                random.is_multiple_of(seed + 1).then_some((8 * index, word))
             };
             (0..3 * PAGE / 8).filter_map(fixup).collect()
         });

@@ -193,7 +193,7 @@ impl<'a> Finder<'a> {
     pub fn complete(&mut self, first: Option<ObjectId>) -> Result<(), Vec<Error>> {
         let fatal = self.add_dependencies(first).err();
         if let Some(error) = fatal.clone().filter(|error| matches!(error.cause, Cause::Leaving(_))) {
-            return Err(alloc::vec![*error]);
+            return Err(error.into());
         }
         self.missing.extend(fatal.map(|error| Missing { error, position: self.added.len() }));
         if self.missing.is_empty() { Ok(()) } else { Err(Missing::distinct(&self.missing, MOST_REPORTED)) }

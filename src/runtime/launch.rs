@@ -1,5 +1,6 @@
 //! From the kernel's hand-over to a mapped program: what is asked for, and which file it is.
 
+use alloc::boxed::Box;
 use core::ffi::CStr;
 
 use super::cached::Cache;
@@ -64,7 +65,7 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     let graph = first_objects(process, &stack, own, own_name, origin, &mut placer);
     let graph = graph.unwrap_or_else(|error| match process.config.mode {
         Mode::Verify => exit(1),
-        _ => process.fail(alloc::vec![*error], &Graph::default()),
+        _ => process.fail(error.into(), &Graph::default()),
     });
     if process.config.mode != Mode::Run {
         listing::list(process, graph, placer);
@@ -124,7 +125,7 @@ fn begin(config: &Config, stack: &InitialStack) {
 /// Where the program comes from.
 enum Origin {
     Kernel,
-    Cache(Object),
+    Cache(Box<Object>),
     /// The cache may have opened the file already.
     Path(&'static CStr, Option<File>),
 }
@@ -147,7 +148,7 @@ fn first_objects(
             let loader = program::loader(own, program.interpreter().unwrap_or(arch::LOADER_PATH))?;
             (program, loader)
         }
-        Origin::Cache(program) => (program, program::loader(own, own_name)?),
+        Origin::Cache(program) => (*program, program::loader(own, own_name)?),
         Origin::Path(path, file) => {
             let loader = program::loader(own, own_name)?;
             let candidate = match file {
@@ -169,7 +170,7 @@ fn first_objects(
 /// Makes the auxiliary vector say what it would if the kernel had started the program.
 fn become_program(process: &Process, stack: &mut InitialStack, path: &'static CStr, graph: &Graph) {
     let (program, outline) = (graph.program(), graph.program().layout().outline);
-    let fail = |cause: Cause| -> ! { process.fail(alloc::vec![*Error::of(program, cause)], graph) };
+    let fail = |cause: Cause| -> ! { process.fail(Error::of(program, cause).into(), graph) };
     if program.soname() == Some(arch::LOADER_SONAME) {
         print_error(&text![path.to_bytes(), ": loader cannot load itself\n"]);
         exit(crate::sys::process::FAILURE);

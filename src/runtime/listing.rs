@@ -34,7 +34,7 @@ pub fn list(process: &Process, graph: Graph, placer: Placer) -> ! {
     }
     let mut survey = Survey::take(graph, &process.settings, placer, process.config.preload);
     survey.refused_preloads.iter().for_each(|complaint| print_error(complaint));
-    match check(process, &survey).and_then(|()| report(process, &mut survey).map_err(|error| alloc::vec![*error])) {
+    match check(process, &survey).and_then(|()| report(process, &mut survey).map_err(Into::into)) {
         Ok(status) => exit(status),
         Err(errors) => process.fail(errors, survey.graph()),
     }

@@ -183,10 +183,6 @@ fn destination(lock: &Lock, world: &World, opening: &Opening, caller: ObjectId) 
 
 type Failures<T> = Result<T, Vec<Error>>;
 
-fn as_list<T>(result: Result<T>) -> Failures<T> {
-    result.map_err(|error| alloc::vec![*error])
-}
-
 impl Attempt<'_> {
     fn run(&mut self, lock: &Lock) -> Result<Opened> {
         self.require_room(0)?;
@@ -243,7 +239,7 @@ impl Attempt<'_> {
                 .and_then(|file| finder.adopt(name, file, self.caller, want)),
             None => finder.require(name, self.caller, want),
         };
-        let root = as_list(root).and_then(|root| finder.complete(None).map(|()| root));
+        let root = root.map_err(Vec::from).and_then(|root| finder.complete(None).map(|()| root));
         self.added = core::mem::take(&mut finder.added);
         lock.subfolders.set(Some(core::mem::take(&mut finder.search.subfolders).lasting()));
         drop(finder);
@@ -255,9 +251,9 @@ impl Attempt<'_> {
         let process = process();
         let options = process.bind_options(self.opening.flags.contains(Flags::LAZY));
         let mut load = Load::new(world, root, &self.added, audit::bind_options(options, self.namespace));
-        as_list(load.identify_libc(process, &world.graph))?;
+        load.identify_libc(process, &world.graph)?;
         load.check(process, &world.graph)?;
-        as_list(load.bind(world, None))?;
+        load.bind(world, None)?;
         Ok(load)
     }
 

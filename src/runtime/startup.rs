@@ -32,10 +32,6 @@ pub struct Linked {
     draft: Option<Draft>,
 }
 
-fn one(error: Box<Error>) -> Vec<Error> {
-    alloc::vec![*error]
-}
-
 #[inline(never)]
 pub fn link(
     process: &Process,
@@ -54,7 +50,7 @@ pub fn link(
     }
 
     let linked = match hit {
-        Some(hit) => hit.link(process, &mut world).map(|load| (load, Statistics::default(), None)).map_err(one),
+        Some(hit) => hit.link(process, &mut world).map(|load| (load, Statistics::default(), None)).map_err(Vec::from),
         None => link_afresh(process, &mut world, placer, cache),
     };
     match linked {
@@ -70,7 +66,7 @@ fn link_afresh(
     placer: Placer,
     cache: Option<Cache>,
 ) -> Result<(Load, Statistics, Option<Draft>), Vec<Error>> {
-    handover::refuse_musl(world.graph.program()).map_err(one)?;
+    handover::refuse_musl(world.graph.program())?;
     let (began, watch) = (arch::cycles(), &mut Watch::of_launch());
     let mut finder = Finder::new(&mut world.graph, Search::new(&process.settings), placer, watch, Purpose::Run);
     finder.search.log = cache.is_some().then(Vec::new);
@@ -85,14 +81,14 @@ fn link_afresh(
 
     let options = audit::bind_options(process.bind_options(true), NamespaceId::BASE);
     let mut load = Load::new(world, ObjectId::PROGRAM, &added, options);
-    load.identify_libc(process, &world.graph).map_err(one)?;
+    load.identify_libc(process, &world.graph)?;
     if let Some(libc) = load.libc.filter(|_| process.config.own_exe) {
-        own_exe::detour(world.graph.object(libc.object)).map_err(one)?;
+        own_exe::detour(world.graph.object(libc.object))?;
     }
     let checked = load.check(process, &world.graph);
     let mut recording =
         cache.filter(|_| checked.is_ok()).and_then(|cache| cache.begin(process, &world.graph, &load, &attempts?));
-    let bound = checked.and_then(|()| load.bind(world, recording.as_mut().map(|it| it.collector())).map_err(one));
+    let bound = checked.and_then(|()| load.bind(world, recording.as_mut().map(|it| it.collector())).map_err(Vec::from));
     load.warnings.iter().for_each(|warning| print_error(&text![process.name, ": ", warning, "\n"]));
     let (loading_cycles, relocation_cycles) = (found.wrapping_sub(began), arch::cycles().wrapping_sub(found));
     let statistics = Statistics { loading_cycles, relocation_cycles, ..bound? };
@@ -114,7 +110,7 @@ pub fn run(process: &Process, Linked { world, load, statistics, draft }: Linked,
     let world = world::current();
     if let Err(error) = committed {
         drop(draft);
-        process.fail(one(error), &world.graph);
+        process.fail(error.into(), &world.graph);
     }
     if let Some(draft) = draft {
         Cache::finish(draft, &world.graph);

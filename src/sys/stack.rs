@@ -128,8 +128,9 @@ impl InitialStack {
     }
 
     pub fn retain_variables(&mut self, keep: impl Fn(&[u8]) -> bool) {
-        let (mut kept, end) = (self.argument_count() + 2, self.auxiliary - 1);
-        for index in kept..end {
+        let (start, end) = (self.argument_count() + 2, self.auxiliary - 1);
+        let mut kept = start;
+        for index in start..end {
             if keep(string(self.words[index]).to_bytes()) {
                 self.words[kept] = self.words[index];
                 kept += 1;
