@@ -12,7 +12,7 @@ const LIBRARY_FOLDERS: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64"];
 
 /// What scripts/setup installs on the host, and a root from scripts/make-root may lack.
 const OPTIONAL_TOOLS: &str = "clang clang++ dot dpkg gdb git ld.gold ld.lld ld.mold libjemalloc.so.2 ltrace make man \
-                              musl-gcc patchelf perf perl python3 strace valgrind";
+                              musl-gcc patchelf perf perl python3 setpriv strace valgrind";
 
 const TIME_LIMIT: &str = "60s";
 
