@@ -29,6 +29,7 @@ SECTIONS
     .dynstr            : { *(.dynstr) }
     /* The entry stub applies these, and they are all rebases: the link is symbolic, with nothing undefined. */
     .rela.dyn          : { __rebases_start = .; *(.rela.*) __rebases_end = .; }
+    .rodata            : { *(.rodata .rodata.*) }
     /* Each 64 KiB that a launch touches is a page fault, so code that it seldom needs is kept apart. */
     .text.rare : {
         *(.text.unlikely.* .text.*explain* .text.*audit* .text.*interception* .text.*handover* .text.*own_exe*)
@@ -36,7 +37,6 @@ SECTIONS
         *(.text.*runtime4open* .text.*runtime5close* .text.*runtime6symbol* .text.*3abi[56]dl* .text.*5error*)
         *(.text.*5cache5draft* .text.*cache..draft* .text.*5cache6record* .text.*3fmt* .text.*..fmt..* .text.*4sort*)
     }
-    .rodata            : { *(.rodata .rodata.*) }
     .text              : { *(.text .text.*) }
     .eh_frame_hdr      : { *(.eh_frame_hdr) } :code :unwind
     .eh_frame          : { KEEP(*(.eh_frame)) } :code

@@ -7,6 +7,7 @@ use crate::elf::Malformed;
 use crate::memory::MapError;
 use crate::object::{Object, ObjectId};
 use crate::sys::Errno;
+use crate::sys::errno::is_transient;
 use crate::text;
 use crate::text::{Piece, Text};
 
@@ -130,6 +131,11 @@ impl Error {
 }
 
 impl Cause {
+    /// Whether another try would fail in the same way, however healthy the machine and the process.
+    pub fn is_the_files_own(&self) -> bool {
+        !matches!(self, Cause::Leaving(_) | Cause::OutOfMemory) && !self.errno().is_some_and(is_transient)
+    }
+
     pub fn errno(&self) -> Option<Errno> {
         match *self {
             Cause::CannotOpen(errno) | Cause::CannotRead(errno) | Cause::ExecutableStack(errno) => Some(errno),

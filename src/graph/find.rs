@@ -214,7 +214,7 @@ impl<'a> Finder<'a> {
                     node.needs.push(needed);
                     node.filtees.extend((tag != DT_NEEDED).then_some(needed));
                 }
-                Err(error) if tag == DT_AUXILIARY && !matches!(error.cause, Cause::Leaving(_)) => {}
+                Err(error) if tag == DT_AUXILIARY && error.cause.is_the_files_own() => {}
                 Err(error) if matches!(error.cause, Cause::Leaving(_) | Cause::TooManyObjects) => return Err(error),
                 Err(error) => self.missing.push(Missing { error, position: self.added.len() }),
             }

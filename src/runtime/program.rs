@@ -88,7 +88,9 @@ pub fn first_graph(program: Object, loader: Object, stack: &InitialStack) -> Gra
 pub fn add_first_names(graph: &mut Graph) {
     let [program, loader] = [ObjectId::PROGRAM, LOADER].map(|id| graph[id].object.clone());
     program.soname().inspect(|soname| graph.add_name(ObjectId::PROGRAM, soname));
-    for name in [program.interpreter().unwrap_or(loader.path()), loader.path(), arch::LOADER_SONAME] {
+    // Only a listing shows the name that the program asks for, and reading it is a page fault.
+    let interpreter = (program.purpose() == Purpose::Inspect).then(|| program.interpreter()).flatten();
+    for name in [interpreter.unwrap_or(loader.path()), loader.path(), arch::LOADER_SONAME] {
         graph.add_name(LOADER, name);
     }
 }

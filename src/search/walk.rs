@@ -10,6 +10,7 @@ use crate::elf::Malformed;
 use crate::error::{Cause, Error, Result};
 use crate::limits;
 use crate::sys::Errno;
+use crate::sys::errno::is_transient;
 use crate::sys::file::Stamp;
 use crate::sys::pages::FileView;
 use crate::text::Text;
@@ -212,9 +213,4 @@ impl<'a> Search<'a> {
             log.push(Attempt { path: path.to_vec(), rule, outcome });
         }
     }
-}
-
-/// Whether an error tells of the machine's state rather than the path's.
-fn is_transient(errno: Errno) -> bool {
-    [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::IO].contains(&errno)
 }

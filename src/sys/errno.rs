@@ -3,6 +3,11 @@
 use super::Errno;
 use crate::text::{Piece, Text};
 
+/// Whether an error tells of the machine's state rather than a file's.
+pub fn is_transient(errno: Errno) -> bool {
+    [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::IO].contains(&errno)
+}
+
 impl Piece for Errno {
     fn append_to(&self, out: &mut Text) {
         match *self {
