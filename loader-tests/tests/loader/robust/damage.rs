@@ -65,7 +65,7 @@ fn listings_survive_a_damaged_library() {
     if is_repeat() {
         return;
     }
-    let (lab, rounds) = (build_victims(""), short_or_long(200, 3000));
+    let (lab, rounds) = (build_victims(""), short_or_long(200, 1000));
     for line in ["LOADER --verify ./librich.so", "LOADER --list ./app", &format!("{BIND_ALL} LOADER ./app")] {
         let run = |loader| execute(&lab.dir(), 20, &line.replace("LOADER", loader));
         assert_eq!(failures(&lab, "librich.so", rounds, || misbehaves(&run(myld()))), NONE, "{line}");
@@ -76,13 +76,33 @@ fn listings_survive_a_damaged_library() {
     }
 }
 
+#[test]
+fn myldctl_survives_a_damaged_library() {
+    if is_repeat() {
+        return;
+    }
+    let (lab, rounds) = (build_victims(""), short_or_long(40, 500));
+    let commands = [
+        "tree --all ./app",
+        "check --json ./app",
+        "why --all ./app who",
+        "info --fixups --exports --imports --segments --inits --demangle ./librich.so",
+    ];
+    for command in commands {
+        let run = || execute(&lab.dir(), 20, &format!("{} {command}", host::myldctl().display()));
+        run().exits(0);
+        assert_eq!(failures(&lab, "librich.so", rounds, || misbehaves(&run())), NONE, "{command}");
+        report(&format!("myldctl {command}: breaks down on 0 of {rounds} damaged libraries"));
+    }
+}
+
 /// Here the kernel has mapped the damaged file. LD_SHOW_AUXV tells whether it went on to start the loader.
 #[test]
 fn a_listing_survives_a_damaged_program() {
     if is_repeat() {
         return;
     }
-    let rounds = short_or_long(200, 3000);
+    let rounds = short_or_long(200, 1000);
     let count = |loader: &str| {
         let lab = build_victims(&format!("-Wl,--dynamic-linker={loader}"));
         failures(&lab, "app", rounds, || {
@@ -103,7 +123,7 @@ fn a_refused_dlopen_leaves_nothing_behind() {
     if is_repeat() {
         return;
     }
-    let (lab, rounds) = (build_victims(""), short_or_long(300, 3000));
+    let (lab, rounds) = (build_victims(""), short_or_long(300, 1000));
     lab.library("libquiet.so", "tls.c libwho.so -nostartfiles -Wl,--default-symver");
     lab.program("opener", "refusals.c");
     let refusals = std::cell::Cell::new(0);

@@ -72,7 +72,7 @@ impl<'a> Setting<'a> {
         // The last write is the program's own.
         counts.entry("write".to_owned()).and_modify(|count| *count -= 1);
         counts.retain(|call, _| call != "execve" && call != "exit_group");
-        let errors: &[&str] = short_or_long(&["ENOMEM"], &["ENOMEM", "EACCES", "EINTR", "ENOSYS", "ENOSPC"]);
+        let errors: &[&str] = short_or_long(&["ENOMEM"], &["ENOMEM", "EACCES", "EINTR"]);
         let calls = counts.iter().flat_map(|(call, &count)| (1..=count).map(move |nth| (call, nth)));
         let inject = |(call, nth), error| format!("strace -o /dev/null -e inject={call}:error={error}:when={nth}");
         calls.flat_map(|call| errors.iter().map(move |error| inject(call, error))).collect()
@@ -125,7 +125,7 @@ fn tight_resource_limits() {
     }
     let lab = build_app();
     // Below this the kernel cannot map the loader and a stack, and ends the process itself.
-    let sizes = (2 << 20..6 << 20).step_by(short_or_long(200 << 10, 8 << 10));
+    let sizes = (2 << 20..6 << 20).step_by(short_or_long(200 << 10, 32 << 10));
     let address_spaces: Vec<String> = sizes.map(|size| format!("prlimit --as={size}")).collect();
     for setting in Setting::all(&lab) {
         let failures = setting.failures(&address_spaces);

@@ -18,7 +18,7 @@ fn one_address_does_not_give_away_the_next() {
     require!(CacheMode::current() != CacheMode::Image, "new addresses in each launch");
     let lab = build_distances();
     let launches: Vec<_> = (0..6).flat_map(|_| lab.run("./app").outcomes()).collect();
-    // Of 12 draws from 256 gaps, fewer than 6 differ once in a trillion runs.
+    // Of 12 draws from 128 gaps, fewer than 6 differ once in 300 million runs.
     for library in 0..5 {
         let distances: HashSet<_> = launches.iter().map(|it| it.stdout.lines().nth(library).unwrap()).collect();
         assert!(distances.len() >= 6, "library {library} lies at {distances:?}");

@@ -1,8 +1,8 @@
 //! Each of src/limits.rs from both sides, and the growth of the work below them.
 
-use loader_tests::{Lab, captures, host, require};
+use loader_tests::{Lab, captures, elf, host, require};
 
-use super::synthetic::{DT_NEEDED, DT_RUNPATH, Library, name};
+use super::synthetic::{DT_GNU_HASH, DT_NEEDED, DT_RUNPATH, Library, name};
 use super::{execute, is_long, is_repeat, myld, report};
 
 fn build_driver() -> Lab {
@@ -108,6 +108,45 @@ fn a_listing_refuses_tables_that_would_take_quadratic_time() {
     };
     list(long_names(8), 0, "statically linked");
     list(long_names(200), 127, "string table is beyond the loader's limits");
+}
+
+#[test]
+fn symbol_versions() {
+    let lab = build_driver();
+    for (count, expected) in [(8192, r"\Adone$"), (8193, "symbol version table is beyond the loader's limits")] {
+        // The link editor adds one for the file's own name.
+        lab.write("versions.map", (1..count).map(|number| format!("V{number} {{}};")).collect::<String>());
+        lab.library("libmany.so", "plain.c -Wl,--version-script=versions.map");
+        lab.command("./driver open:libmany.so say:done").myld_only().check(|it| it.exits(0).shows(expected));
+    }
+}
+
+/// Walking the symbols below that one would take four billion steps.
+#[test]
+fn a_hash_table_cannot_start_beyond_the_symbols() {
+    let lab = build_driver();
+    Library::new(0, []).store(&lab);
+    lab.edit("lib0.so", |file| {
+        let table = elf::number(file, elf::dynamic_value(file, DT_GNU_HASH as usize), 8);
+        elf::put(file, table + 4, &[0xff; 4]);
+    });
+    lab.command("./driver open:./lib0.so").myld_only().check(|it| it.shows("malformed symbol hash table"));
+}
+
+/// So many equal hashes make the loader give up its index of the scope.
+#[test]
+fn a_name_that_every_object_defines_binds_to_the_first() {
+    if is_repeat() {
+        return;
+    }
+    let lab = build_driver();
+    let names = vec!["same".to_owned()];
+    for number in 1..=1500 {
+        let (defines, uses, has_constructors) = (names.clone(), names.clone(), number == 1500);
+        Library { defines, uses, has_constructors, ..Library::new(number, []) }.store(&lab);
+    }
+    Library::new(0, 1..=1500).store(&lab);
+    lab.command("LD_LIBRARY_PATH=. ./driver open:lib0.so").prints("+1500,1 -1500");
 }
 
 /// Takes a minute, and nearly all the mappings that the kernel allows a process.

@@ -6,6 +6,7 @@ pub const DT_NEEDED: u64 = 1;
 pub const DT_SONAME: u64 = 14;
 pub const DT_RUNPATH: u64 = 29;
 pub const DT_FLAGS: u64 = 30;
+pub const DT_GNU_HASH: u64 = 0x6fff_fef5;
 pub const DT_FLAGS_1: u64 = 0x6fff_fffb;
 pub const DF_SYMBOLIC: u64 = 2;
 pub const DF_1_NODELETE: u64 = 8;
@@ -97,7 +98,7 @@ impl Library {
         let relocations = file.words(places.flat_map(|(place, name)| [place, indices[name] << 32 | 1, 0]));
 
         let mut entries: Vec<_> = self.strings.iter().map(|(tag, string)| (*tag, strings.string(string))).collect();
-        entries.extend([(0x6fff_fef5, hash), (6, symbols), (11, 24), (10, strings.0.len() as u64)]);
+        entries.extend([(DT_GNU_HASH, hash), (6, symbols), (11, 24), (10, strings.0.len() as u64)]);
         entries.extend([(7, relocations), (8, 24 * (3 + self.uses.len() as u64)), (9, 24), (5, file.add(strings.0))]);
         entries.extend([(12, constructor), (13, destructor)].iter().filter(|_| self.has_constructors));
         let dynamic = file.words(entries.iter().chain(&self.numbers).flat_map(|&(tag, it)| [tag, it]).chain([0; 2]));
