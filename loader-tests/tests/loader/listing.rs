@@ -21,7 +21,8 @@ fn listing(outcome: &Outcome) -> Vec<String> {
 /// The same without what concerns the loader, whose own needs and versions are its own affair.
 fn without_loader(outcome: &Outcome) -> Vec<String> {
     let names_loader = |line: &String| ["ld-linux", "{loader}", "{interp}"].iter().any(|name| line.contains(name));
-    listing(outcome).into_iter().filter(|line| !names_loader(line)).collect()
+    // The RHEL family's 2.39 also lists the program, with no name.
+    listing(outcome).into_iter().filter(|line| !names_loader(line) && line != "\t").collect()
 }
 
 #[test]
