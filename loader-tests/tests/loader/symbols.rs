@@ -46,6 +46,17 @@ fn a_library_is_interposed_unless_it_binds_to_itself() {
 }
 
 #[test]
+fn rtld_default_begins_with_a_symbolic_caller() {
+    let lab = Lab::new();
+    lab.part("libearly.so", "");
+    for (flags, winner) in [("", "early"), ("-Wl,-Bsymbolic", "own")] {
+        lab.library("libself.so", &format!("self_lookup.c {flags}"));
+        lab.program("app", "caller.c -DCALLS=call_who libearly.so libself.so");
+        lab.run("./app").prints(winner);
+    }
+}
+
+#[test]
 fn a_weak_definition_wins_unless_dynamic_weak_is_set() {
     let lab = Lab::new();
     lab.library("libweak.so", "weak.c");
