@@ -37,7 +37,7 @@ pub fn close(handle: u64) -> Result<()> {
         return Ok(());
     }
     drop(world);
-    while !lock.is_exiting.get() && unload_unused(&mut lock, namespace) {}
+    while unload_unused(&mut lock, namespace) {}
     Ok(())
 }
 

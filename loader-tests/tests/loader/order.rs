@@ -95,6 +95,15 @@ fn constructors_and_destructors_may_open_and_close() {
 }
 
 #[test]
+fn what_a_destructor_opens_and_closes_at_exit_is_finalized() {
+    let lab = Lab::new();
+    lab.part("libinner.so", "-DNOISY");
+    lab.library("libouter.so", r#"visit.c '-DVISITED="libinner.so"'"#);
+    lab.driver("");
+    lab.run("./driver open:libouter.so").prints("+inner -inner visited");
+}
+
+#[test]
 fn a_constructor_may_exit() {
     let lab = Lab::new();
     lab.part("libbase.so", "-DNOISY");
