@@ -292,9 +292,13 @@ impl Graph {
 
     /// The objects that `user`'s own lookups search, in order. One may come more than once.
     pub fn visible_to(&self, user: ObjectId) -> impl Iterator<Item = &Object> + Clone {
+        self.in_scope(user).filter(move |node| !node.leaving || self[user].leaving).map(|node| &*node.object)
+    }
+
+    /// As [`Graph::visible_to`], but with those that are leaving.
+    pub fn in_scope(&self, user: ObjectId) -> impl Iterator<Item = &Node> + Clone {
         let user = &self[user];
-        let ids = user.scopes.iter().flat_map(|&scope| self.scope(&user.object, scope));
-        ids.map(|&id| &self[id]).filter(|node| user.leaving || !node.leaving).map(|node| &*node.object)
+        user.scopes.iter().flat_map(|&scope| self.scope(&user.object, scope)).map(|&id| &self[id])
     }
 
     pub fn empty_set(&self) -> IdSet {

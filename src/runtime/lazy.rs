@@ -21,11 +21,12 @@ pub fn bind_slot(handle: u64, index: u64) -> u64 {
 
 fn try_bind_slot(user: &Resident, index: u64) -> Result<u64> {
     let relocation = relocation(user, index)?;
-    let function = match look_up(user, relocation)? {
-        Some(found) => audit::bind_lazily(user, &found, found.address()?),
+    let found = look_up(user, relocation)?;
+    let function = match &found {
+        Some(found) => audit::bind_lazily(user, found, found.address()?),
         None => 0,
     };
-    if !process().config.bind_not {
+    if !process().config.bind_not && !found.is_some_and(|found| found.is_leaving) {
         let written = user.object.writer().publish(relocation.r_offset, function);
         written.map_err(|fault| Error::of(&user.object, fault))?;
     }
@@ -65,7 +66,7 @@ pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
         let known = slot.and_then(|slot| world.graph[object.id].slot_providers.get(slot));
         let known = known.and_then(|&number| world.graph.get(ObjectId(number.into()))).map(|node| &*node.object);
         let found = known.and_then(|provider| request.resolve([provider].into_iter()));
-        let Some(definition) = found.or_else(|| request.resolve(world.graph.visible_to(object.id))) else {
+        let Some(definition) = found.or_else(|| request.resolve(world.visible_to(object.id))) else {
             let is_weak = request.reference.is_some_and(|reference| reference.is_weak());
             return if is_weak { Ok(None) } else { Err(request.undefined_in(object)) };
         };

@@ -149,7 +149,7 @@ fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<Opene
         return Ok(Opened::again(ObjectId::PROGRAM));
     }
     let known = current.graph.find_name(namespace, opening.name).filter(|_| opening.descriptor.is_none());
-    if let Some(node) = known.filter(|node| node.root.is_some() && !node.leaving) {
+    if let Some(node) = known.filter(|node| node.root.is_some() && current.is_usable(node)) {
         return Ok(Opened::again(node.object.id));
     }
     if !lock.can_change(namespace) {

@@ -26,6 +26,8 @@ pub enum Handle {
 pub struct Found {
     pub provider: Arc<Resident>,
     pub index: u32,
+    /// The provider's destructors are running, so the address must not be kept.
+    pub is_leaving: bool,
     tls_module: Option<u32>,
 }
 
@@ -35,6 +37,7 @@ impl Found {
         Found {
             provider: Arc::clone(world.resident(id)),
             index: definition.index,
+            is_leaving: world.graph[id].leaving,
             tls_module: world.tls.module(id).map(|it| it.id),
         }
     }
@@ -73,9 +76,9 @@ pub fn keep_provider(world: &World, user: &Resident, provider: &Object) -> bool 
     }
     user.bind_to(world.resident(provider.id));
     let now = world::current();
-    let is_leaving = |id| now.graph.get(id).is_none_or(|node| node.leaving);
-    let is_same = now.graph.get(provider.id).is_some_and(|node| core::ptr::eq(&*node.object, provider));
-    is_same && (!is_leaving(provider.id) || is_leaving(user.object.id))
+    let is_user_leaving = now.graph.get(user.object.id).is_none_or(|node| node.leaving);
+    let same = now.graph.get(provider.id).filter(|node| core::ptr::eq(&*node.object, provider));
+    same.is_some_and(|node| now.is_usable(node) || is_user_leaving)
 }
 
 /// dlsym and dlvsym.
@@ -119,7 +122,7 @@ fn search<'a>(world: &'a World, handle: Handle, user: &Object, request: &Request
     let graph = &world.graph;
     if handle == Handle::Default {
         let own_first = user.dynamic().has_flag(DF_SYMBOLIC).then(|| graph.object(user.id));
-        return request.first_in(own_first.into_iter().chain(graph.visible_to(user.id)));
+        return request.first_in(own_first.into_iter().chain(world.visible_to(user.id)));
     }
     let first_needer = || core::iter::successors(Some(user.id), |&id| graph[id].loader).last().unwrap_or(user.id);
     let root = if handle == Handle::Next { first_needer() } else { user.id };
@@ -128,7 +131,7 @@ fn search<'a>(world: &'a World, handle: Handle, user: &Object, request: &Request
     let members = computed.as_deref().unwrap_or(graph.members(root));
     let skipped = if handle == Handle::Next { members.iter().position(|&id| id == user.id)? + 1 } else { 0 };
     let nodes = members[skipped..].iter().map(|&id| &graph[id]);
-    request.first_in(nodes.filter(|node| !node.leaving || graph[user.id].leaving).map(|node| &*node.object))
+    request.first_in(nodes.filter(|node| world.is_usable(node) || graph[user.id].leaving).map(|node| &*node.object))
 }
 
 /// dlsym is the first to use this unique symbol.

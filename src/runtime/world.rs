@@ -203,6 +203,18 @@ impl World {
         self.find_resident(self.by_handle[position].1)
     }
 
+    /// Whether the calling thread may use the object. One that is leaving is still there for all that its
+    /// destructors call.
+    pub fn is_usable(&self, node: &Node) -> bool {
+        !node.leaving || self.resident(node.object.id).busy_thread() == Some(threads::current_key())
+    }
+
+    /// The objects that the calling thread's lookups for `user` search, in order.
+    pub fn visible_to(&self, user: ObjectId) -> impl Iterator<Item = &Object> + Clone {
+        let is_visible = move |node: &&Node| self.is_usable(node) || self.graph[user].leaving;
+        self.graph.in_scope(user).filter(is_visible).map(|node| &*node.object)
+    }
+
     /// The objects that `user` has been bound to, from the oldest.
     pub fn bound_to(&self, user: ObjectId) -> Vec<ObjectId> {
         let is_alive = |&&(id, serial): &&(ObjectId, u64)| {

@@ -104,6 +104,29 @@ fn what_a_destructor_opens_and_closes_at_exit_is_finalized() {
 }
 
 #[test]
+fn a_destructor_that_opens_its_own_library_gets_no_second_copy() {
+    let lab = Lab::new();
+    lab.library("libself.so", r#"visit.c '-DVISITED="libself.so"'"#);
+    lab.driver("");
+    lab.run("./driver open:libself.so close:libself.so mapped:libself").prints("visited unmapped");
+}
+
+#[test]
+fn a_library_that_stays_may_call_back_into_a_destructors_library() {
+    let lab = Lab::new();
+    lab.part("librelay.so", "-DDEFINES=relay -DCALLS=who -Wl,-z,lazy");
+    lab.library("libgoing.so", "farewell.c librelay.so");
+    lab.part("libheir.so", "");
+    lab.driver("");
+    let closing = "./driver open:libgoing.so:lazy open:librelay.so:lazy close:libgoing.so mapped:libgoing";
+    lab.run(closing).prints("relay back unmapped");
+    // glibc leaves the slot pointing into the library that has gone.
+    lab.run(&format!("{closing} open:libheir.so:global call:librelay.so:relay"))
+        .myld_only()
+        .prints("relay back unmapped relay heir");
+}
+
+#[test]
 fn a_constructor_may_exit() {
     let lab = Lab::new();
     lab.part("libbase.so", "-DNOISY");
