@@ -1,6 +1,6 @@
 //! An ELF file, through all that a load does short of running its code.
 
-use myld::bind::{Apply, Binder, Check, Options, Request, UniqueSymbols};
+use myld::bind::{Apply, Binder, Check, Options, Request, UniqueSymbols, relocating};
 use myld::error::Result;
 use myld::graph::{Finder, Graph, Unwatched, check_isa_level, check_versions};
 use myld::memory::{Placer, Purpose};
@@ -69,7 +69,7 @@ fn bind(graph: &Graph, options: Options) -> Result<()> {
     objects.iter().for_each(|&id| tls.add(id, graph.object(id).layout().outline.tls));
     let mut binder = Binder::new(graph, objects, &mut tls, &mut unique, options);
     for object in objects.iter().map(|&id| graph.object(id)) {
-        object.relocating(|writer| match object.purpose() {
+        relocating(object, |writer| match object.purpose() {
             Purpose::Inspect => {
                 binder.bind(object, &mut Check { writer, undefined: Vec::new(), providers: Vec::new() })
             }
