@@ -121,7 +121,7 @@ fn a_library_that_stays_may_call_back_into_a_destructors_library() {
     let closing = "./driver open:libgoing.so:lazy open:librelay.so:lazy close:libgoing.so mapped:libgoing";
     lab.run(closing).prints("relay back unmapped");
     // glibc leaves the slot pointing into the library that has gone.
-    lab.run(&format!("{closing} open:libheir.so:global call:librelay.so:relay"))
+    lab.run(format!("{closing} open:libheir.so:global call:librelay.so:relay"))
         .myld_only()
         .prints("relay back unmapped relay heir");
 }
