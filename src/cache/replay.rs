@@ -133,6 +133,8 @@ impl<'a> Replay<'a> {
             (if gate.is_some() { Mode::Image } else { Mode::Closure }, matches!(program, Program::Kernel(_)));
         self.unprepared(mode, program_floats).iter().try_for_each(|member| self.entry.verify_chains(member))?;
         let written = if mode == Mode::Image { self.written_at_launch(program_floats) } else { Vec::new() };
+        let ours = &self.closure.members[program_floats.into()..];
+        placer.foretell(ours.iter().map(|member| (member.segments, member.header.densely_relocated)));
         let mut map = |member: &Member, path: &[u8], file: &File| {
             let prepared = written.get(member.header.id.index()).map(|&is_written| Prepared {
                 file: &self.entry.file,

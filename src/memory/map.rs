@@ -2,9 +2,8 @@
 
 use core::ops::Range;
 
-use super::fill::Plan;
+use super::fill::{Data, Plan};
 use super::{Mapping, Placer};
-use crate::arch::PAGE;
 use crate::elf::layout::{Layout, Segment};
 use crate::sys::Errno;
 use crate::sys::file::File;
@@ -33,24 +32,16 @@ pub fn protection(segment: &Segment) -> Protection {
 }
 
 pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -> Result<Mapping, MapError> {
-    let plan = Plan { file, layout: &layout, purpose, prepared: None };
-    let span = layout.pages();
-    let (align, phase, overhang) = plan.alignment();
-    let pages = if layout.has_fixed_address() && purpose == Purpose::Run {
-        if placer.follows_program {
-            placer.move_near(span.start..span.end(), &[]);
-        }
-        plan.fill(Pages::starting_at(span.start), span.start)?
-    } else {
-        let proposed = placer.propose(span.size + overhang, align, phase);
-        match proposed.map(|start| plan.fill(Pages::starting_at(start), start)) {
-            Some(Ok(pages)) => pages,
-            _ => {
-                let reserved = reserve(span.size, align, phase).map_err(MapError::Segment)?;
-                let start = reserved.range().start;
-                plan.fill(reserved, start)?
-            }
-        }
+    let (span, align) = (layout.pages(), layout.outline.align);
+    let fixed_start = Some(span.start).filter(|_| layout.has_fixed_address() && purpose == Purpose::Run);
+    if fixed_start.is_some() && placer.follows_program {
+        placer.move_near(span.start..span.end(), &[]);
+    }
+    let start = fixed_start.or_else(|| placer.propose(span.size, align, span.start % align));
+    let mut plan = Plan { file, layout: &layout, purpose, data: Data::Own(&mut placer.pool) };
+    let pages = match start.map(|start| plan.fill(Pages::starting_at(start))) {
+        Some(filled) if filled.is_ok() || fixed_start.is_some() => filled?,
+        _ => plan.fill(Pages::aligned(span.size, (align, span.start % align), Fill::NOTHING).map_err(MapError::Segment)?)?,
     };
     // SAFETY: `fill` mapped every segment, with the permissions that `purpose` stands for.
     Ok(unsafe { Mapping::new(pages, layout, purpose) })
@@ -75,8 +66,8 @@ pub fn map_prepared(file: &File, layout: Layout, prepared: Prepared) -> Result<M
     if end_in_image > prepared.file.status.stamp.size || start.checked_add(layout.pages().size).is_none() {
         return Err(MapError::Segment(Errno::INVAL));
     }
-    let plan = Plan { file, layout: &layout, purpose: Purpose::Run, prepared: Some(prepared) };
-    let pages = plan.fill(Pages::starting_at(start), start)?;
+    let mut plan = Plan { file, layout: &layout, purpose: Purpose::Run, data: Data::Image(prepared) };
+    let pages = plan.fill(Pages::starting_at(start))?;
     // SAFETY: as in `map`, but for a RELRO that is read-only already, which `prepared` takes note of.
     Ok(unsafe { Mapping::new(pages, layout, Purpose::Run) }.prepared(prepared.relro_is_final))
 }
@@ -84,11 +75,4 @@ pub fn map_prepared(file: &File, layout: Layout, prepared: Prepared) -> Result<M
 pub fn stored_pages(segment: &Segment) -> Range<u64> {
     let start = page_start(segment.memory.start);
     start..if segment.file_size == 0 { start } else { page_end(segment.stored().end()) }
-}
-
-fn reserve(size: u64, align: u64, phase: u64) -> Result<Pages, Errno> {
-    let mut pages = Pages::anywhere(size + align - PAGE, Fill::NOTHING)?;
-    let start = pages.range().start + phase.wrapping_sub(pages.range().start) % align;
-    pages.shrink_to(start..start + size);
-    Ok(pages)
 }

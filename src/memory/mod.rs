@@ -7,6 +7,7 @@ mod gate;
 mod map;
 mod mapping;
 mod placement;
+mod pool;
 mod surgery;
 mod writer;
 

@@ -5,6 +5,10 @@ use core::ops::Range;
 
 use siphasher::sip::SipHasher13;
 
+use super::fill::dense_pages;
+use super::pool::Pool;
+use crate::elf::Span;
+use crate::elf::layout::Segment;
 use crate::arch::plt::REACH;
 use crate::arch::{HUGE_PAGE, PAGE};
 use crate::sys::pages::page_start;
@@ -30,7 +34,7 @@ fn room_near(program: Range<u64>) -> Range<u64> {
 }
 
 /// Proposes descending addresses with random gaps. A proposal may be taken; then the kernel chooses.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Placer {
     /// Keyed, because the same secret gives the stack guard, which addresses must not give away.
     random: SipHasher13,
@@ -39,6 +43,8 @@ pub struct Placer {
     floor: u64,
     /// If it meets a program with a fixed address, it moves near that.
     pub follows_program: bool,
+    /// It serves the same objects, and is given back with the placer.
+    pub(super) pool: Pool,
 }
 
 impl Placer {
@@ -50,6 +56,12 @@ impl Placer {
             placer.ceiling = landmark - NEAREST - placer.random_below(FARTHEST - NEAREST);
         }
         placer
+    }
+
+    /// Names the objects to come, by their segments and [`Layout::densely_relocated`](crate::elf::layout::Layout).
+    pub fn foretell<'a>(&mut self, objects: impl Iterator<Item = (&'a [Segment], Span)>) {
+        let parts = objects.flat_map(|(segments, dense)| segments.iter().filter_map(move |it| dense_pages(dense, it)));
+        self.pool.foretell(parts.map(|part| part.end - part.start));
     }
 
     /// Goes on below `ceiling`.

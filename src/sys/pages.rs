@@ -4,7 +4,7 @@ use core::ffi::c_void;
 use core::ops::Range;
 
 pub use rustix::mm::ProtFlags as Protection;
-use rustix::mm::{self, Advice, MapFlags, MprotectFlags};
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags};
 
 use super::Errno;
 use super::file::File;
@@ -75,6 +75,14 @@ impl Pages {
         Ok(Pages { range: start..start + page_end(size), owned: true })
     }
 
+    /// As [`Pages::anywhere`], with a start that is `phase` more than a multiple of `align`.
+    pub fn aligned(size: u64, (align, phase): (u64, u64), fill: Fill) -> Result<Pages, Errno> {
+        let mut pages = Pages::anywhere(size.saturating_add(align - PAGE), fill)?;
+        let start = pages.range.start + phase.wrapping_sub(pages.range.start) % align;
+        pages.shrink_to(start..start + page_end(size));
+        Ok(pages)
+    }
+
     /// An empty range, for [`Pages::grow`] to extend.
     pub fn starting_at(start: u64) -> Pages {
         Pages { range: start..start, owned: true }
@@ -115,13 +123,28 @@ impl Pages {
         unsafe { fill.map(address as u64, size as u64, MapFlags::FIXED) }.map(drop)
     }
 
-    /// Gives back all but `part`.
-    pub fn shrink_to(&mut self, part: Range<u64>) {
-        if self.inside(part.clone()).is_ok() {
-            drop(Pages { range: self.range.start..part.start, owned: self.owned });
-            drop(Pages { range: part.end..self.range.end, owned: self.owned });
-            self.range = part;
-        }
+    /// Moves `other`, with its contents and protection, over the part that begins at `start`.
+    pub fn move_in(&mut self, start: u64, other: Pages) -> Result<(), Errno> {
+        let (from, size) = other.inside(other.range())?;
+        let (to, _) = self.inside(start..start + size as u64)?;
+        // SAFETY: both parts are ours, and nothing borrows either.
+        unsafe { mm::mremap_fixed(from, size, size, MremapFlags::MAYMOVE, to) }?;
+        core::mem::forget(other);
+        Ok(())
+    }
+
+    /// Takes away the first `size` bytes, which must be whole pages, if there are that many.
+    pub fn split_off_front(&mut self, size: u64) -> Option<Pages> {
+        let front = self.range.start..self.range.start.checked_add(size).filter(|&end| end <= self.range.end)?;
+        self.range.start = front.end;
+        Some(Pages { range: front, owned: self.owned })
+    }
+
+    /// Gives back all but `part`, which lies inside.
+    fn shrink_to(&mut self, part: Range<u64>) {
+        drop(Pages { range: self.range.start..part.start, owned: self.owned });
+        drop(Pages { range: part.end..self.range.end, owned: self.owned });
+        self.range = part;
     }
 
     /// # Safety

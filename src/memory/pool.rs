@@ -1,0 +1,55 @@
+//! Memory for data that relocation is about to write to, cut from huge pages.
+//!
+//! Copying a file's page on write costs several times as much as its share of a huge page. No library has data enough
+//! to fill those exactly, so the objects of one load share them: each part is read here and then moved into place.
+
+use crate::arch::HUGE_PAGE;
+use crate::sys::pages::{Fill, Pages, READ_WRITE, Source};
+
+/// Less does not repay the move, and is better left with its file's name in /proc/PID/maps.
+const SMALLEST_PART: u64 = 32 << 10;
+/// Clearing a whole huge page is cheaper than copying this much on write.
+const WORTH_A_HUGE_PAGE: u64 = 384 << 10;
+
+#[derive(Default)]
+pub struct Pool {
+    stock: Option<Pages>,
+    /// How many more bytes are known to be wanted.
+    foretold: u64,
+    /// How many have been so far.
+    wanted: u64,
+}
+
+impl Pool {
+    /// Says which sizes `take` is going to be asked for.
+    pub fn foretell(&mut self, sizes: impl Iterator<Item = u64>) {
+        self.foretold = sizes.filter(|&size| size >= SMALLEST_PART).fold(0, u64::saturating_add);
+    }
+
+    /// Writable zeros that are faulted in already, or nothing where they would not be cheaper.
+    pub(super) fn take(&mut self, size: u64) -> Option<Pages> {
+        if size < SMALLEST_PART {
+            return None;
+        }
+        // A load that has wanted much is likely to want more.
+        let expected = size.max(if self.foretold > 0 { self.foretold } else { self.wanted / 4 });
+        (self.foretold, self.wanted) = (self.foretold.saturating_sub(size), self.wanted + size);
+        self.stock.as_mut().and_then(|stock| stock.split_off_front(size)).or_else(|| {
+            self.stock = Some(new_stock(expected)?);
+            self.stock.as_mut()?.split_off_front(size)
+        })
+    }
+}
+
+/// At least `size` bytes. A remainder that is not worth a huge page gets small ones.
+fn new_stock(size: u64) -> Option<Pages> {
+    let huge = size.checked_add(HUGE_PAGE - WORTH_A_HUGE_PAGE)? / HUGE_PAGE * HUGE_PAGE;
+    if huge == 0 {
+        return None;
+    }
+    let stock = Pages::aligned(size.max(huge), (HUGE_PAGE, 0), Fill::new(Source::Zeros, READ_WRITE)).ok()?;
+    let start = stock.range().start;
+    stock.prefer_huge_pages(stock.range());
+    stock.populate(start..start + size);
+    Some(stock)
+}
