@@ -91,7 +91,10 @@ impl Plan<'_> {
                 // SAFETY: the pool's pages are writable.
                 self.file.read_at(unsafe { bytes(pooled.range()) }, offset + (dense.start - stored.start))?;
                 // A filter may refuse the call. Then nothing has changed, and the file's own pages serve.
-                filling.pages.move_in(part.start, pooled).or_else(|errno| if errno == Errno::NOMEM { Err(errno) } else { Ok(()) })?;
+                filling
+                    .pages
+                    .move_in(part.start, pooled)
+                    .or_else(|errno| if errno == Errno::NOMEM { Err(errno) } else { Ok(()) })?;
             }
             None if !populate => filling.pages.populate(part),
             None => {}

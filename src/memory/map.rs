@@ -41,7 +41,8 @@ pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -
     let mut plan = Plan { file, layout: &layout, purpose, data: Data::Own(&mut placer.pool) };
     let pages = match start.map(|start| plan.fill(Pages::starting_at(start))) {
         Some(filled) if filled.is_ok() || fixed_start.is_some() => filled?,
-        _ => plan.fill(Pages::aligned(span.size, (align, span.start % align), Fill::NOTHING).map_err(MapError::Segment)?)?,
+        _ => plan
+            .fill(Pages::aligned(span.size, (align, span.start % align), Fill::NOTHING).map_err(MapError::Segment)?)?,
     };
     // SAFETY: `fill` mapped every segment, with the permissions that `purpose` stands for.
     Ok(unsafe { Mapping::new(pages, layout, purpose) })

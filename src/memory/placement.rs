@@ -7,10 +7,10 @@ use siphasher::sip::SipHasher13;
 
 use super::fill::dense_pages;
 use super::pool::Pool;
-use crate::elf::Span;
-use crate::elf::layout::Segment;
 use crate::arch::plt::REACH;
 use crate::arch::{HUGE_PAGE, PAGE};
+use crate::elf::Span;
+use crate::elf::layout::Segment;
 use crate::sys::pages::page_start;
 
 /// How far below the loader the libraries start, at least and at most. Sanitizers accept all of this range.

@@ -26,7 +26,7 @@ impl Pool {
         self.foretold = sizes.filter(|&size| size >= SMALLEST_PART).fold(0, u64::saturating_add);
     }
 
-    /// Writable zeros that are faulted in already, or nothing where they would not be cheaper.
+    /// Writable zeros, or nothing where they would not be cheaper.
     pub(super) fn take(&mut self, size: u64) -> Option<Pages> {
         if size < SMALLEST_PART {
             return None;
@@ -48,8 +48,6 @@ fn new_stock(size: u64) -> Option<Pages> {
         return None;
     }
     let stock = Pages::aligned(size.max(huge), (HUGE_PAGE, 0), Fill::new(Source::Zeros, READ_WRITE)).ok()?;
-    let start = stock.range().start;
     stock.prefer_huge_pages(stock.range());
-    stock.populate(start..start + size);
     Some(stock)
 }
