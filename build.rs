@@ -10,12 +10,15 @@ fn main() {
 fn link_loader() {
     let root = env::var("CARGO_MANIFEST_DIR").expect("set by Cargo");
     let (script, versions) = (format!("{root}/linker-script.ld"), format!("{root}/src/bin/myld/versions.map"));
-    println!("cargo::rerun-if-changed={script}\ncargo::rerun-if-changed={versions}");
+    for input in [&script, &versions, "launch-order.ld"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
     // A shared object with glibc's soname rather than a static PIE: in the system loader's place, myld is an input
     // to every link.
     let options = "-Wl,-Bsymbolic,-e,_start,-z,defs,-z,now,-soname,ld-linux-x86-64.so.2,--build-id,--hash-style=gnu";
     let version_script = format!("--version-script={versions}");
-    for argument in ["-nostartfiles", "-nostdlib", "-shared", options, "-T", &script, "-Xlinker", &version_script] {
+    let files = ["-L", &root, "-T", &script, "-Xlinker", &version_script];
+    for argument in ["-nostartfiles", "-nostdlib", "-shared", options].into_iter().chain(files) {
         println!("cargo::rustc-link-arg-bin=myld={argument}");
     }
 }

@@ -30,14 +30,8 @@ SECTIONS
     /* The entry stub applies these, and they are all rebases: the link is symbolic, with nothing undefined. */
     .rela.dyn          : { __rebases_start = .; *(.rela.*) __rebases_end = .; }
     .rodata            : { *(.rodata .rodata.*) }
-    /* Each 64 KiB that a launch touches is a page fault, so code that it seldom needs is kept apart. */
-    .text.rare : {
-        *(.text.unlikely.* .text.*explain* .text.*audit* .text.*interception* .text.*handover* .text.*own_exe*)
-        *(.text.*5usage* .text.*7listing* .text.*6survey* .text.*5trace* .text.*7profile5parse* .text.*7profile4text*)
-        *(.text.*runtime4open* .text.*runtime5close* .text.*runtime6symbol* .text.*3abi[56]dl* .text.*5error*)
-        *(.text.*5cache5draft* .text.*cache..draft* .text.*5cache6record* .text.*3fmt* .text.*..fmt..* .text.*4sort*)
-    }
-    .text              : { *(.text .text.*) }
+    /* Each 64 KiB that a launch touches is a page fault, so its code comes together: assembly, then Rust. */
+    .text              : { *(.text) INCLUDE launch-order.ld *(.text.*) }
     .eh_frame_hdr      : { *(.eh_frame_hdr) } :code :unwind
     .eh_frame          : { KEEP(*(.eh_frame)) } :code
     .gcc_except_table  : { *(.gcc_except_table .gcc_except_table.*) }

@@ -230,6 +230,7 @@ impl Cache {
         None
     }
 
+    #[inline(never)]
     pub fn finish(draft: Draft, graph: &Graph) {
         let mode = draft.mode();
         match trace::stage(Stage::Record, None, || draft.finish(graph)) {

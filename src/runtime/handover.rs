@@ -62,6 +62,7 @@ fn musl_interpreter(program: &Object) -> Option<&[u8]> {
 /// With an unsupported libc, nothing has been bound, and whatever failed is for that libc's own loader to judge:
 /// it may search other folders and define other versions.
 #[cold]
+#[inline(never)]
 pub fn or_fail(process: &Process, stack: &mut InitialStack, line: &CommandLine, failed: Failed) -> ! {
     let Failed { graph, errors } = failed;
     let Some(Stranger { family, mut refusal, loaders }) = Stranger::find(process, &graph) else {

@@ -47,11 +47,8 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     let replay = cache.as_ref().zip(entry.as_ref()).and_then(|(cache, entry)| cache.replay(entry));
     let cpu = replay.as_ref().map_or_else(Cpu::read, |replay| replay.facts().cpu);
     let process = Process::establish(config, &stack, exports, own.bias(), cpu, profile_text);
-    match process.config.mode {
-        Mode::Help => succeed(&usage::help(own_name, process)),
-        Mode::ListTunables => succeed(&usage::tunables(process)),
-        Mode::ListDiagnostics => succeed(&usage::diagnostics(process, &stack)),
-        _ => {}
+    if matches!(process.config.mode, Mode::Help | Mode::ListTunables | Mode::ListDiagnostics) {
+        describe(process, &stack, own_name);
     }
 
     let mut placer = direct_plt::placer_for_launch(process, &stack, is_explicit);
@@ -81,6 +78,16 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     drop(entry);
     let linked = linked.unwrap_or_else(|failed| handover::or_fail(process, &mut stack, &line, *failed));
     Start { entry: startup::run(process, linked, began), finalizer: Some(init::finalize_all) }
+}
+
+#[cold]
+#[inline(never)]
+fn describe(process: &Process, stack: &InitialStack, own_name: &[u8]) -> ! {
+    succeed(&match process.config.mode {
+        Mode::ListTunables => usage::tunables(process),
+        Mode::ListDiagnostics => usage::diagnostics(process, stack),
+        _ => usage::help(own_name, process),
+    })
 }
 
 fn succeed(output: &[u8]) -> ! {

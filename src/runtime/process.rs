@@ -152,6 +152,7 @@ impl Process {
     }
 
     /// The profile of the libc that this system's programs get, for a process that has none of its own yet.
+    #[inline(never)]
     pub fn system_profile(&self) -> &'static Profile {
         let files = &self.settings.files;
         let mut search = Search::new(&self.settings);
@@ -221,6 +222,7 @@ pub fn read_profile(config: &Config) -> Option<&'static [u8]> {
 }
 
 #[cold]
+#[inline(never)]
 fn parse_profile(config: &Config, text: &'static [u8]) -> &'static Profile {
     let profile = Profile::parse(text).unwrap_or_else(|error| refuse_profile(config, &text![format_args!("{error}")]));
     alloc::boxed::Box::leak(profile.into())

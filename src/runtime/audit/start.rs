@@ -26,6 +26,7 @@ pub fn is_requested(config: &Config, program: &Object) -> bool {
 
 /// `world` holds the program, and nothing that it needs yet.
 #[cold]
+#[inline(never)]
 pub fn start(config: &Config, world: &mut World) {
     let program = world.graph[ObjectId::PROGRAM].object.clone();
     let names = names(config, &program);

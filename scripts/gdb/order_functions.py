@@ -1,0 +1,61 @@
+"""Writes to ORDER_FILE, as input sections for the linker, the functions of ORDER_LOADER that launches run."""
+
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import gdb
+
+LOADER = os.environ["ORDER_LOADER"]
+# Between them they have lazy binding, TLS, COPY relocations, unique symbols and large data segments.
+COMMANDS = ["/bin/ls /", "/usr/bin/clang --version"]
+# The hashes in Rust's two manglings change from build to build.
+HASHES = re.compile(r"(?<=17h)[0-9a-f]{16}E.*|(?<=Cs)[0-9A-Za-z]+_(?=\d)")
+
+
+def run(command: str) -> str:
+    return gdb.execute(command, to_string=True)
+
+
+def functions() -> dict[int, str]:
+    """By their distance from the entry point."""
+    lines = [line.split() for line in subprocess.check_output(["nm", "--defined-only", LOADER], text=True).splitlines()]
+    entry = next(int(address, 16) for address, _, name in lines if name == "_start")
+    return {int(address, 16) - entry: name for address, kind, name in lines if kind in "tT" and name[:2] in ("_Z", "_R")}
+
+
+def called(command: str, variables: dict[str, str]) -> set[str]:
+    subprocess.run([LOADER, *command.split()], env=variables, stdout=subprocess.DEVNULL, check=True)
+    run("unset environment")
+    for name, value in variables.items():
+        run(f"set environment {name}={value}")
+    run(f"starti {command} >/dev/null")
+    entry, process, names = gdb.selected_frame().pc(), gdb.selected_inferior(), functions()
+    traps = {name: gdb.Breakpoint(f"*{entry + distance}", temporary=True) for distance, name in names.items()}
+    while process.pid:
+        run("continue")
+    reached = {name for name, trap in traps.items() if not trap.is_valid()}
+    run("delete")
+    return {HASHES.sub("*", name) for name in reached}
+
+
+def main() -> None:
+    # An image needs random addresses.
+    for setting in ("disable-randomization off", "breakpoint always-inserted on", "auto-solib-add off"):
+        run(f"set {setting}")
+    run(f"file {LOADER}")
+    text = "/* Written by scripts/order-functions. */\n"
+    listed: set[str] = set()
+    with tempfile.TemporaryDirectory() as folder:
+        for title, modes in ("A cached launch", ["closure", "image"]), ("What an uncached one adds", ["off"]):
+            settings = [{"MYLD_STRICT": "1", "MYLD_CACHE": mode, "MYLD_CACHE_DIR": folder} for mode in modes]
+            names = {name for variables in settings for command in COMMANDS for name in called(command, variables)}
+            sections = "".join(f"    .text*.{name}\n" for name in sorted(names - listed))
+            text += f"\n/* {title}. */\n*(\n{sections})\n"
+            listed |= names
+    Path(os.environ["ORDER_FILE"]).write_text(text)
+
+
+main()
