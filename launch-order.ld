@@ -148,9 +148,10 @@
     .text*._ZN4myld6memory4fill4Plan4fill17h*
     .text*._ZN4myld6memory4fill7Filling5until17h*
     .text*._ZN4myld6memory4gate4Gate4open17h*
+    .text*._ZN4myld6memory4pool4Pool4take17h*
     .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$15adopt_at_header17h*
     .text*._ZN4myld6memory5calls47_$LT$impl$u20$myld..memory..mapping..Mapped$GT$7code_at17h*
-    .text*._ZN4myld6memory6writer47_$LT$impl$u20$myld..memory..mapping..Mapped$GT$22rebase_dynamic_section17h*
+    .text*._ZN4myld6memory6writer47_$LT$impl$u20$myld..memory..mapping..Mapped$GT$22update_dynamic_entries17h*
     .text*._ZN4myld6memory6writer6Writer11write_bytes17h*
     .text*._ZN4myld6memory6writer6Writer15writable_around17h*
     .text*._ZN4myld6memory7mapping6Mapped3new17h*
@@ -222,9 +223,9 @@
     .text*._ZN70_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN70_$LT$myld..memory..mapping..Mapping$u20$as$u20$myld..elf..Contents$GT$10bytes_from17h*
     .text*._ZN74_$LT$alloc..sync..Arc$LT$T$GT$$u20$as$u20$core..convert..From$LT$T$GT$$GT$4from17h*
-    .text*._ZN74_$LT$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$12alloc_zeroed17h*
-    .text*._ZN74_$LT$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$5alloc17h*
-    .text*._ZN74_$LT$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
+    .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$12alloc_zeroed17h*
+    .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$5alloc17h*
+    .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
     .text*._ZN86_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN88_$LT$myld..runtime..abi..Entry$u20$as$u20$myld..arch..x86_64..entry_points..Handlers$GT$9bind_slot17h*
     .text*._ZN98_$LT$core..iter..adapters..rev..Rev$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*

@@ -4,10 +4,9 @@
 //! to the next, and then its target. A page has one chain for the rebases whose targets the file has in place, and
 //! one for the rest: a loop that meets the kinds at random spends most of its time on mispredicted branches.
 use alloc::vec::Vec;
-use core::cell::Cell;
 
 use super::codec::{Decoder, Encoder};
-use crate::arch::PAGE;
+use crate::arch::{self, PAGE};
 use crate::bind::{Apply, Late, LateFixup, Sink, Target, Value, Width, Word};
 use crate::elf::{Malformed, Span, read};
 use crate::graph::Graph;
@@ -89,7 +88,7 @@ impl Applier {
                 let link = *links.first()?;
                 if link & 3 == IN_PLACE {
                     let ([_, mask], rest) = links.split_first_chunk()?;
-                    rebase_window(words.get(index..)?.first_chunk()?, *mask, own_bias);
+                    arch::add_to_marked(words.get(index..)?.first_chunk::<WINDOW>()?, *mask, own_bias);
                     links = rest;
                 } else {
                     let (&[_, provider, low, high], rest) = links.split_first_chunk()?;
@@ -116,15 +115,6 @@ impl Applier {
             0
         }))
     }
-}
-
-/// Without a branch, and unrolled by hand since the build favours small code.
-#[inline(always)]
-fn rebase_window(words: &[Cell<u64>; WINDOW], mask: u16, bias: u64) {
-    macro_rules! each {
-        ($($bit:literal)*) => { $(words[$bit].update(|word| word.wrapping_add(bias * u64::from(mask >> $bit & 1)));)* };
-    }
-    each!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
 }
 
 /// Notes which words an uncached launch fixes up and how, and afterwards reads their targets back from memory.

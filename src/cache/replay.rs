@@ -17,7 +17,7 @@ use crate::elf::layout::Layout;
 use crate::elf::{Malformed, Part, records};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Root};
-use crate::memory::{self, Gate, MapError, Placer, Prepared, Purpose};
+use crate::memory::{self, Gate, MapError, Placer, Pool, Prepared, Purpose};
 use crate::object::{NamespaceId, Object, ObjectId, Role, Source};
 use crate::sys::Errno;
 use crate::sys::file::{File, FileSystem, READ, Stamp, read_link};
@@ -93,6 +93,16 @@ impl<'a> Replay<'a> {
         self.closure.facts
     }
 
+    /// Tells the pool what `map` will want of it.
+    pub fn foretell(&self, program: Program, pool: &mut Pool) {
+        let skipped = if self.entry.is_image() { usize::MAX } else { matches!(program, Program::Kernel(_)).into() };
+        pool.foretell(self.closure.members.iter().skip(skipped).map(|it| (it.segments, it.header.densely_relocated)));
+    }
+
+    pub fn object_count(&self) -> usize {
+        self.closure.id_limit()
+    }
+
     /// `first_library` is the number that the graph will give next. `doors` are the targets of an image's gate.
     pub fn map(
         &self,
@@ -133,8 +143,6 @@ impl<'a> Replay<'a> {
             (if gate.is_some() { Mode::Image } else { Mode::Closure }, matches!(program, Program::Kernel(_)));
         self.unprepared(mode, program_floats).iter().try_for_each(|member| self.entry.verify_chains(member))?;
         let written = if mode == Mode::Image { self.written_at_launch(program_floats) } else { Vec::new() };
-        let ours = &self.closure.members[program_floats.into()..];
-        placer.foretell(ours.iter().map(|member| (member.segments, member.header.densely_relocated)));
         let mut map = |member: &Member, path: &[u8], file: &File| {
             let prepared = written.get(member.header.id.index()).map(|&is_written| Prepared {
                 file: &self.entry.file,

@@ -16,4 +16,5 @@ pub use gate::{Door, Gate};
 pub use map::{MapError, Prepared, Purpose, map, map_prepared};
 pub use mapping::{Mapped, Mapping};
 pub use placement::Placer;
+pub use pool::Pool;
 pub use writer::Writer;

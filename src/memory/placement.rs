@@ -5,12 +5,9 @@ use core::ops::Range;
 
 use siphasher::sip::SipHasher13;
 
-use super::fill::dense_pages;
 use super::pool::Pool;
 use crate::arch::plt::REACH;
 use crate::arch::{HUGE_PAGE, PAGE};
-use crate::elf::Span;
-use crate::elf::layout::Segment;
 use crate::sys::pages::page_start;
 
 /// How far below the loader the libraries start, at least and at most. Sanitizers accept all of this range.
@@ -44,7 +41,7 @@ pub struct Placer {
     /// If it meets a program with a fixed address, it moves near that.
     pub follows_program: bool,
     /// It serves the same objects, and is given back with the placer.
-    pub(super) pool: Pool,
+    pub pool: Pool,
 }
 
 impl Placer {
@@ -56,12 +53,6 @@ impl Placer {
             placer.ceiling = landmark - NEAREST - placer.random_below(FARTHEST - NEAREST);
         }
         placer
-    }
-
-    /// Names the objects to come, by their segments and [`Layout::densely_relocated`](crate::elf::layout::Layout).
-    pub fn foretell<'a>(&mut self, objects: impl Iterator<Item = (&'a [Segment], Span)>) {
-        let parts = objects.flat_map(|(segments, dense)| segments.iter().filter_map(move |it| dense_pages(dense, it)));
-        self.pool.foretell(parts.map(|part| part.end - part.start));
     }
 
     /// Goes on below `ceiling`.

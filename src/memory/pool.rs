@@ -3,8 +3,12 @@
 //! Copying a file's page on write costs several times as much as its share of a huge page. No library has data enough
 //! to fill those exactly, so the objects of one load share them: each part is read here and then moved into place.
 
+use super::fill::dense_pages;
 use crate::arch::HUGE_PAGE;
-use crate::sys::pages::{Fill, Pages, READ_WRITE, Source};
+use crate::elf::Span;
+use crate::elf::layout::Segment;
+use crate::sys::heap::HEAP;
+use crate::sys::pages::{Fill, Pages, READ_WRITE, Source, page_end};
 
 /// Less does not repay the move, and is better left with its file's name in /proc/PID/maps.
 const SMALLEST_PART: u64 = 32 << 10;
@@ -21,9 +25,21 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Says which sizes `take` is going to be asked for.
-    pub fn foretell(&mut self, sizes: impl Iterator<Item = u64>) {
-        self.foretold = sizes.filter(|&size| size >= SMALLEST_PART).fold(0, u64::saturating_add);
+    /// Names the objects to come, by their segments and the part that is densely relocated.
+    pub fn foretell<'a>(&mut self, objects: impl Iterator<Item = (&'a [Segment], Span)>) {
+        let parts = objects.flat_map(|(segments, dense)| segments.iter().filter_map(move |it| dense_pages(dense, it)));
+        let sizes = parts.map(|part| part.end - part.start).filter(|&size| size >= SMALLEST_PART);
+        self.foretold = sizes.fold(0, u64::saturating_add);
+    }
+
+    /// Lets the loader's heap have its next `size` bytes from here, if that pays. Call it after `foretell`.
+    pub fn feed_heap(&mut self, size: u64) {
+        let size = page_end(size.min(HUGE_PAGE));
+        self.foretold = self.foretold.saturating_add(size);
+        if let Some(pages) = self.take(size) {
+            // SAFETY: the pool's pages are writable.
+            unsafe { HEAP.go_on_in(pages) };
+        }
     }
 
     /// Writable zeros, or nothing where they would not be cheaper.
@@ -47,7 +63,10 @@ fn new_stock(size: u64) -> Option<Pages> {
     if huge == 0 {
         return None;
     }
-    let stock = Pages::aligned(size.max(huge), (HUGE_PAGE, 0), Fill::new(Source::Zeros, READ_WRITE)).ok()?;
-    stock.prefer_huge_pages(stock.range());
+    let (zeros, room) = (Fill::new(Source::Zeros, READ_WRITE), size.checked_next_multiple_of(HUGE_PAGE)?);
+    // Since Linux 6.7 such a size comes aligned unasked.
+    let as_it_comes = Pages::anywhere(room, zeros).ok().filter(|it| it.range().start.is_multiple_of(HUGE_PAGE));
+    let stock = as_it_comes.or_else(|| Pages::aligned(room, (HUGE_PAGE, 0), zeros).ok())?;
+    stock.prefer_huge_pages(stock.range().start..stock.range().start + huge);
     Some(stock)
 }

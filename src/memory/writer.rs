@@ -63,17 +63,17 @@ impl Mapped {
         const TAGS: [u64; 9] =
             [DT_HASH, DT_PLTGOT, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELR, DT_JMPREL, DT_VERSYM, DT_GNU_HASH];
         if !self.dynamic_is_rebased.swap(true, Relaxed) && self.bias() != 0 {
-            for tag in TAGS {
-                self.update_dynamic_entry(tag, |value| if value == 0 { 0 } else { self.address(value) });
-            }
+            self.update_dynamic_entries(&TAGS, |value| if value == 0 { 0 } else { self.address(value) });
         }
     }
 
-    /// Does nothing if the entry is absent or read-only.
-    pub fn update_dynamic_entry(&self, tag: u64, update: impl FnOnce(u64) -> u64) {
-        if let Some(position) = self.dynamic().position(tag).filter(|_| self.layout().dynamic_is_writable()) {
-            let entry = self.layout().outline.dynamic.start + (position * size_of::<DynamicEntry>()) as u64;
-            let _ = self.writer().update(entry + 8, update);
+    /// Passes over entries that are absent or read-only.
+    pub fn update_dynamic_entries(&self, tags: &[u64], update: impl Fn(u64) -> u64) {
+        if self.layout().dynamic_is_writable() {
+            let (mut writer, section) = (self.writer(), self.layout().outline.dynamic.start);
+            for position in tags.iter().filter_map(|&tag| self.dynamic().position(tag)) {
+                let _ = writer.update(section + (position * size_of::<DynamicEntry>()) as u64 + 8, &update);
+            }
         }
     }
 }

@@ -29,6 +29,8 @@ const OWN_EXECUTABLE: &[u8] = b"/proc/self/exe";
 const WORTH_LIBRARIES: usize = 3;
 const WORTH_ATTEMPTS: usize = 20;
 const WORTH_LOOKUPS: usize = 500;
+/// About what a cached launch allocates.
+const HEAP_PER_OBJECT: u64 = 5 << 10;
 
 /// The cache as one launch sees it.
 pub struct Cache {
@@ -186,6 +188,8 @@ impl Cache {
     pub fn map<'a>(&self, replay: Replay<'a>, stack: &InitialStack, placer: &mut Placer) -> Option<Hit<'a>> {
         let (path, stamp) = &self.program;
         let program = self.program_file.as_ref().map_or(Program::Kernel(stamp), |file| Program::Open(path, file));
+        replay.foretell(program, &mut placer.pool);
+        placer.pool.feed_heap(replay.object_count() as u64 * HEAP_PER_OBJECT);
         let mapped =
             trace::stage(Stage::Replay, None, || replay.map(program, program::first_library(stack), doors(), placer));
         let mapped = self.or_miss(mapped)?;

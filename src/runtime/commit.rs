@@ -79,7 +79,7 @@ fn introduce(process: &Process, world: &World, id: ObjectId) {
     }
     // Under `myld PROGRAM`, the executable that a debugger knows is the loader.
     if matches!(object.role, Role::Program | Role::Loader) && !object.is_a_view() {
-        object.update_dynamic_entry(DT_DEBUG, |_| process.rendezvous.address());
+        object.update_dynamic_entries(&[DT_DEBUG], |_| process.rendezvous.address());
     }
 }
 

@@ -14,7 +14,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use bytemuck::Zeroable;
 use rustix::mm::{self, Advice, MapFlags};
 
-use super::pages::READ_WRITE;
+use super::pages::{Pages, READ_WRITE};
 use crate::arch::{HUGE_PAGE, PAGE};
 
 const GRAIN: usize = 16;
@@ -40,6 +40,10 @@ const fn unpack(word: u64) -> (usize, u64) {
     ((word & ((1 << 43) - 1)) as usize * GRAIN, word >> 43)
 }
 
+/// The loader's binary makes this its global allocator.
+#[unsafe(link_section = ".bss.heap")]
+pub static HEAP: Heap = Heap::empty();
+
 #[repr(C, align(16))]
 pub struct Heap {
     /// Each list's first block, and a count of changes that tells a stale head from a recycled one.
@@ -57,9 +61,18 @@ unsafe impl Sync for Heap {}
 
 impl Heap {
     /// A heap must not move once it has been used.
-    pub const fn empty() -> Heap {
+    const fn empty() -> Heap {
         let first = Chunk(UnsafeCell::new([0; FIRST_CHUNK]));
         Heap { free: [const { AtomicU64::new(0) }; CLASSES], fresh: AtomicU64::new(0), first }
+    }
+
+    /// Goes on in these pages, for good. Those that it was cutting up stay untouched and cost nothing.
+    ///
+    /// # Safety
+    /// They must be writable.
+    pub unsafe fn go_on_in(&self, pages: Pages) {
+        let range = core::mem::ManuallyDrop::new(pages).range();
+        self.fresh.swap(pack(range.start as usize, (range.end - range.start) / GRAIN as u64), AcqRel);
     }
 
     fn take(&self, size: usize) -> Option<usize> {
@@ -176,7 +189,7 @@ pub fn try_zeros<T: Zeroable>(count: usize) -> Option<Vec<T>> {
 
 // SAFETY: a block is at least as large as asked, grain-aligned, and has one owner until it is given back.
 // For a larger alignment it has room to round up, with its own address stored in the word below.
-unsafe impl GlobalAlloc for Heap {
+unsafe impl GlobalAlloc for &Heap {
     #[inline(never)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         if layout.align() <= GRAIN {
@@ -228,17 +241,17 @@ mod tests {
 
     #[test]
     fn racing_threads_never_share_a_block() {
-        static HEAP: Heap = Heap::empty();
+        let heap = &HEAP;
         let work = |mark: u8| {
             for round in 0..4000usize {
                 let layout = Layout::from_size_align(1 + round * 37 % 5000, 1 << (round % 9)).unwrap();
                 // SAFETY: the block is used within its layout, and then given back once.
                 unsafe {
-                    let block = core::slice::from_raw_parts_mut(HEAP.alloc(layout), layout.size());
+                    let block = core::slice::from_raw_parts_mut(heap.alloc(layout), layout.size());
                     assert_eq!(block.as_ptr() as usize % layout.align(), 0);
                     block.fill(mark);
                     assert!(core::hint::black_box(&*block).iter().all(|&byte| byte == mark));
-                    HEAP.dealloc(block.as_mut_ptr(), layout);
+                    heap.dealloc(block.as_mut_ptr(), layout);
                 }
             }
         };

@@ -7,6 +7,8 @@ pub mod interception;
 pub mod plt;
 
 use core::arch::asm;
+use core::arch::x86_64::*;
+use core::cell::Cell;
 
 use goblin::elf64::program_header::{PF_R, PF_W, PF_X};
 use goblin::elf64::reloc::*;
@@ -125,12 +127,36 @@ pub unsafe fn set_thread_pointer(pointer: u64) -> isize {
 #[inline(always)]
 pub fn prefetch<T>(value: &T) {
     // SAFETY: every x86-64 processor has the instruction, and it has no effect that a program can see.
-    unsafe { core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>((&raw const *value).cast()) }
+    unsafe { _mm_prefetch::<_MM_HINT_T0>((&raw const *value).cast()) }
+}
+
+/// Adds `addend` to the words whose bits are set in `mask`, without a branch. The caller is taken to go on upwards.
+#[inline(always)]
+pub fn add_to_marked(words: &[Cell<u64>; 16], mask: u16, addend: u64) {
+    const ALL: i64 = -1;
+    static LANES: [[i64; 2]; 4] = [[0, 0], [ALL, 0], [0, ALL], [ALL, ALL]];
+    /// Beyond the page, where the processor's own prefetching stops.
+    const AHEAD: usize = PAGE as usize;
+    let pairs = words.as_ptr().cast_mut().cast::<__m128i>();
+    // SAFETY: every x86-64 processor has SSE2, the cells allow writing, and a prefetch accepts any address.
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T0>(pairs.wrapping_byte_add(AHEAD).cast());
+        _mm_prefetch::<_MM_HINT_T0>(pairs.wrapping_byte_add(AHEAD + 64).cast());
+        // Unrolled by hand, since the build favours small code.
+        macro_rules! each {
+            ($($pair:literal)*) => {$(
+                let lanes = _mm_loadu_si128(LANES[usize::from(mask >> (2 * $pair) & 3)].as_ptr().cast());
+                let step = _mm_and_si128(lanes, _mm_set1_epi64x(addend as i64));
+                _mm_storeu_si128(pairs.add($pair), _mm_add_epi64(_mm_loadu_si128(pairs.add($pair)), step));
+            )*};
+        }
+        each!(0 1 2 3 4 5 6 7);
+    }
 }
 
 pub fn cycles() -> u64 {
     // SAFETY: every x86-64 processor has the instruction.
-    unsafe { core::arch::x86_64::_rdtsc() }
+    unsafe { _rdtsc() }
 }
 
 /// Copies `words` to `stack`, and jumps to `entry` as the kernel starts a process.

@@ -10,12 +10,11 @@ mod string;
 
 use core::fmt::Write;
 
-use myld::sys::heap::Heap;
+use myld::sys::heap::{HEAP, Heap};
 use myld::sys::process::{FAILURE, exit, print_error};
 
 #[global_allocator]
-#[unsafe(link_section = ".bss.heap")]
-static HEAP: Heap = Heap::empty();
+static ALLOCATOR: &Heap = &HEAP;
 
 /// Running out of memory ends up here too, so this must not allocate.
 #[panic_handler]
