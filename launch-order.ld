@@ -2,84 +2,33 @@
 
 /* A cached launch. */
 *(
-    .text*._RNvCs*7___rustc14___rust_realloc
-    .text*._RNvMs3_NtNtCs*4core3ffi5c_strNtB5_4CStr19from_bytes_with_nul
     .text*._RNvMs_NtNtCs*5alloc3ffi5c_strNtB4_7CString19__from_vec_unchecked
-    .text*._RNvNtNtCs*4core5slice6memchr14memchr_aligned
     .text*._RNvNtNtNtCs*4core9core_arch3x865xsave7__xgetbv
-    .text*._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
-    .text*._ZN103_$LT$myld..sys..file..Status$u20$as$u20$core..convert..From$LT$rustix..backend..fs..types..Stat$GT$$GT$4from17h*
-    .text*._ZN104_$LT$core..iter..adapters..copied..Copied$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
+    .text*._RNvXs_NvMs_NtNtCs*5alloc3ffi5c_strNtB9_7CString3newRShNtB4_11SpecNewImpl13spec_new_impl
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
     .text*._ZN110_$LT$core..iter..adapters..enumerate..Enumerate$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$3nth17h*
-    .text*._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter17h*
     .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
     .text*._ZN11xxhash_rust4xxh320xxh3_64_long_default17h*
-    .text*._ZN132_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$alloc..vec..spec_extend..SpecExtend$LT$$RF$T$C$core..slice..iter..Iter$LT$T$GT$$GT$$GT$11spec_extend17h*
-    .text*._ZN4core3ptr103drop_in_place$LT$$u5b$core..option..Option$LT$alloc..sync..Arc$LT$myld..object..Object$GT$$GT$$u5d$$GT$17h*
     .text*._ZN4core3ptr107drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$myld..runtime..platform..Platform$GT$$GT$$GT$17h*
-    .text*._ZN4core3ptr111drop_in_place$LT$$u5b$$LP$alloc..sync..Arc$LT$myld..object..Object$GT$$C$myld..tls..layout..Module$RP$$u5d$$GT$17h*
-    .text*._ZN4core3ptr113drop_in_place$LT$$u5b$core..option..Option$LT$alloc..sync..Arc$LT$myld..runtime..world..Resident$GT$$GT$$u5d$$GT$17h*
-    .text*._ZN4core3ptr127drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$core..option..Option$LT$alloc..vec..Vec$LT$u8$GT$$GT$$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr165drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$core..result..Result$LT$myld..elf..versions..Versions$C$myld..elf..malformed..Malformed$GT$$GT$$GT$$GT$17h*
-    .text*._ZN4core3ptr207drop_in_place$LT$hashbrown..scopeguard..ScopeGuard$LT$hashbrown..raw..RawTableInner$C$hashbrown..raw..RawTableInner..prepare_resize$LT$hashbrown..alloc..inner..Global$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..graph..Graph$GT$17h*
-    .text*._ZN4core3ptr46drop_in_place$LT$myld..cache..entry..Entry$GT$17h*
     .text*._ZN4core3ptr46drop_in_place$LT$myld..runtime..link..Load$GT$17h*
     .text*._ZN4core3ptr48drop_in_place$LT$myld..runtime..world..World$GT$17h*
-    .text*._ZN4core3ptr49drop_in_place$LT$myld..runtime..cached..Cache$GT$17h*
-    .text*._ZN4core3ptr52drop_in_place$LT$myld..glibc..tunables..Tunables$GT$17h*
-    .text*._ZN4core3ptr53drop_in_place$LT$$u5b$myld..graph..Namespace$u5d$$GT$17h*
-    .text*._ZN4core3ptr56drop_in_place$LT$$u5b$alloc..vec..Vec$LT$u8$GT$$u5d$$GT$17h*
-    .text*._ZN4core3ptr66drop_in_place$LT$core..option..Option$LT$myld..graph..Root$GT$$GT$17h*
-    .text*._ZN4core3ptr94drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$myld..object..Object$GT$$GT$$GT$17h*
-    .text*._ZN4core4bool22_$LT$impl$u20$bool$GT$9then_some17h*
-    .text*._ZN4core5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$11copy_within17h*
-    .text*._ZN4core5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$12rotate_right17h*
-    .text*._ZN4core5slice4sort6shared9smallsort11insert_tail17h*
-    .text*._ZN4myld3elf4hash3Gnu10chain_from17h*
-    .text*._ZN4myld3elf4hash3Gnu6bucket17h*
-    .text*._ZN4myld3elf4hash8gnu_hash17h*
-    .text*._ZN4myld3elf5notes8gnu_note17h*
-    .text*._ZN4myld3elf6layout6Layout19dynamic_is_writable17h*
+    .text*._ZN4core5slice4sort6shared9smallsort25insertion_sort_shift_left17h*
     .text*._ZN4myld3elf6layout6Layout5check17h*
     .text*._ZN4myld3elf6layout6Layout5parse17h*
+    .text*._ZN4myld3elf6tables10open_ended17h*
     .text*._ZN4myld3elf6tables5sized17h*
-    .text*._ZN4myld3elf6tables6Tables6string17h*
+    .text*._ZN4myld3elf8Contents5bytes17h*
     .text*._ZN4myld3sys10hash_bytes17h*
-    .text*._ZN4myld3sys4file10FileSystem4open17h*
     .text*._ZN4myld3sys4file10FileSystem6status17h*
     .text*._ZN4myld3sys4file10FileSystem9open_with17h*
     .text*._ZN4myld3sys4file4File3new17h*
-    .text*._ZN4myld3sys4file4File7read_at17h*
     .text*._ZN4myld3sys4heap4Heap4take17h*
-    .text*._ZN4myld3sys4heap4Heap7recycle17h*
-    .text*._ZN4myld3sys4heap4Heap9give_back17h*
-    .text*._ZN4myld3sys4lock13Held$LT$T$GT$5leave17h*
-    .text*._ZN4myld3sys4lock22ReentrantLock$LT$T$GT$4lock17h*
-    .text*._ZN4myld3sys5pages4Fill3map17h*
-    .text*._ZN4myld3sys5pages5Pages4grow17h*
-    .text*._ZN4myld3sys5pages5Pages7aligned17h*
-    .text*._ZN4myld3sys5pages5Pages8anywhere17h*
     .text*._ZN4myld3sys5pages8FileView6prefix17h*
-    .text*._ZN4myld3sys5stack12InitialStack13set_auxiliary17h*
-    .text*._ZN4myld3sys5stack12InitialStack16auxiliary_string17h*
-    .text*._ZN4myld3sys5stack12InitialStack17auxiliary_entries17h*
-    .text*._ZN4myld3sys5stack12InitialStack17environment_words17h*
-    .text*._ZN4myld3sys5stack12InitialStack17replace_auxiliary17h*
-    .text*._ZN4myld3sys5stack12InitialStack9arguments17h*
-    .text*._ZN4myld3sys5stack12InitialStack9auxiliary17h*
-    .text*._ZN4myld3sys6record5Block3new17h*
-    .text*._ZN4myld3sys6record5Block7try_new17h*
-    .text*._ZN4myld3sys6record6Record5field17h*
-    .text*._ZN4myld3sys6shared13Once$LT$T$GT$11get_or_init17h*
-    .text*._ZN4myld3sys7process16swap_signal_mask17h*
     .text*._ZN4myld3tls6layout6Layout3add17h*
-    .text*._ZN4myld3tls6layout6Layout4pack17h*
-    .text*._ZN4myld3tls7threads6Thread11release_all17h*
     .text*._ZN4myld3tls7threads6Thread17initialize_static17h*
     .text*._ZN4myld3tls7threads6Thread9make_room17h*
-    .text*._ZN4myld3tls7threads6Thread9set_entry17h*
     .text*._ZN4myld3tls7threads8Registry5reset17h*
     .text*._ZN4myld3tls7threads8Registry6attach17h*
     .text*._ZN4myld3tls7threads8Registry6detach17h*
@@ -88,10 +37,6 @@
     .text*._ZN4myld4arch6x86_6412entry_points15call_preserving17h*
     .text*._ZN4myld4arch6x86_6412entry_points15lazy_trampoline17h*
     .text*._ZN4myld4arch6x86_643cpu3Cpu5model17h*
-    .text*._ZN4myld4bind5fixup10relocating17h*
-    .text*._ZN4myld4bind6binder7Options11is_lazy_for17h*
-    .text*._ZN4myld4bind6lookup10Definition7defines17h*
-    .text*._ZN4myld4bind6lookup10Definition7version17h*
     .text*._ZN4myld4bind6lookup7Request13trace_binding17h*
     .text*._ZN4myld4bind6lookup7Request2of17h*
     .text*._ZN4myld4bind6lookup7Request3fit17h*
@@ -99,20 +44,12 @@
     .text*._ZN4myld4bind6lookup7Request6within17h*
     .text*._ZN4myld4bind6lookup7Request8first_in17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
-    .text*._ZN4myld4text10split_path17h*
-    .text*._ZN4myld4text9join_path17h*
     .text*._ZN4myld5cache3key3Key8complete17h*
     .text*._ZN4myld5cache3key3Key9file_name17h*
-    .text*._ZN4myld5cache4Mode5named17h*
-    .text*._ZN4myld5cache5codec7Decoder4each17h*
     .text*._ZN4myld5cache5codec7Decoder4list17h*
-    .text*._ZN4myld5cache5codec7Decoder6padded17h*
     .text*._ZN4myld5cache5codec7Encoder6padded17h*
-    .text*._ZN4myld5cache5entry5Entry13closure_bytes17h*
     .text*._ZN4myld5cache5entry5Entry4read17h*
-    .text*._ZN4myld5cache5entry5Entry6chains17h*
     .text*._ZN4myld5cache6folder12is_same_path17h*
-    .text*._ZN4myld5cache6folder6Folder11check_trust17h*
     .text*._ZN4myld5cache6folder6Folder4open17h*
     .text*._ZN4myld5cache6folder6Folder9open_file17h*
     .text*._ZN4myld5cache6replay6Replay11map_members17h*
@@ -121,46 +58,35 @@
     .text*._ZN4myld5cache6replay6Replay5apply17h*
     .text*._ZN4myld5cache7closure11StoredFixup5fixup17h*
     .text*._ZN4myld5cache7closure7Closure13is_consistent17h*
-    .text*._ZN4myld5cache7witness9is_absent17h*
+    .text*._ZN4myld5cache7witness7Witness6decode17h*
     .text*._ZN4myld5entry5start17h*
-    .text*._ZN4myld5glibc10rendezvous10Rendezvous2of17h*
     .text*._ZN4myld5glibc10rendezvous10Rendezvous8announce17h*
     .text*._ZN4myld5glibc12cpu_features5flags5Flags9isa_level17h*
     .text*._ZN4myld5glibc12cpu_features8Features3new17h*
-    .text*._ZN4myld5glibc12cpu_features8Features5hwcap17h*
+    .text*._ZN4myld5glibc6thread10ThreadArea11start_first17h*
     .text*._ZN4myld5glibc6thread10ThreadArea8allocate17h*
-    .text*._ZN4myld5glibc7globals7Globals21set_stack_permissions17h*
     .text*._ZN4myld5glibc7globals7Globals8set_list28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5glibc8link_map7LinkMap14set_if_changed17h*
-    .text*._ZN4myld5glibc8tunables8Tunables11value_named17h*
-    .text*._ZN4myld5glibc8tunables8Tunables5by_id17h*
     .text*._ZN4myld5glibc8tunables8Tunables5parse17h*
     .text*._ZN4myld5graph5Graph12install_root17h*
     .text*._ZN4myld5graph5Graph13insert_shared17h*
-    .text*._ZN4myld5graph5Graph13namespace_mut17h*
-    .text*._ZN4myld5graph5Graph7members17h*
     .text*._ZN4myld5graph5Graph8add_name17h*
     .text*._ZN4myld5graph5Graph8node_mut17h*
     .text*._ZN4myld5graph5Graph9find_name17h*
-    .text*._ZN4myld5graph5order13move_to_front17h*
-    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$12static_edges17h*
+    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$18finalization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld6memory3map3map17h*
     .text*._ZN4myld6memory4fill4Plan4fill17h*
-    .text*._ZN4myld6memory4fill7Filling5until17h*
-    .text*._ZN4myld6memory4gate4Gate4open17h*
     .text*._ZN4myld6memory4pool4Pool4take17h*
-    .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$15adopt_at_header17h*
-    .text*._ZN4myld6memory5calls47_$LT$impl$u20$myld..memory..mapping..Mapped$GT$7code_at17h*
-    .text*._ZN4myld6memory6writer47_$LT$impl$u20$myld..memory..mapping..Mapped$GT$22update_dynamic_entries17h*
-    .text*._ZN4myld6memory6writer6Writer11write_bytes17h*
+    .text*._ZN4myld6memory5calls47_$LT$impl$u20$myld..memory..mapping..Mapped$GT$14run_finalizers17h*
+    .text*._ZN4myld6memory6writer47_$LT$impl$u20$myld..memory..mapping..Mapped$GT$22rebase_dynamic_section17h*
     .text*._ZN4myld6memory6writer6Writer15writable_around17h*
     .text*._ZN4myld6memory7mapping6Mapped3new17h*
     .text*._ZN4myld6memory7mapping6Mapped5parse17h*
-    .text*._ZN4myld6memory7mapping7Mapping12reopen_relro17h*
-    .text*._ZN4myld6memory7mapping7Mapping6memory17h*
+    .text*._ZN4myld6memory7mapping7Mapping8build_id17h*
     .text*._ZN4myld6memory9placement6Placer12random_below17h*
+    .text*._ZN4myld6memory9placement6Placer5below17h*
+    .text*._ZN4myld6object6Object6origin17h*
     .text*._ZN4myld6object6Object6string17h*
-    .text*._ZN4myld6object6Source4file17h*
+    .text*._ZN4myld6object6Object8versions17h*
     .text*._ZN4myld6object6Source6kernel17h*
     .text*._ZN4myld7runtime3abi7private13tunable_value17h*
     .text*._ZN4myld7runtime3abi7private18lookup_vdso_symbol17h*
@@ -169,100 +95,69 @@
     .text*._ZN4myld7runtime4init12finalize_all17h*
     .text*._ZN4myld7runtime4init18finalization_order17h*
     .text*._ZN4myld7runtime4init5order17h*
-    .text*._ZN4myld7runtime4init8finalize17h*
     .text*._ZN4myld7runtime4init8wait_for17h*
+    .text*._ZN4myld7runtime4late5apply28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime4lazy4user17h*
     .text*._ZN4myld7runtime4lazy7look_up17h*
     .text*._ZN4myld7runtime4link4Load19first_to_initialize17h*
     .text*._ZN4myld7runtime4link4Load3new17h*
-    .text*._ZN4myld7runtime5audit10is_audited17h*
     .text*._ZN4myld7runtime5audit11before_main17h*
     .text*._ZN4myld7runtime5audit6closed17h*
     .text*._ZN4myld7runtime5audit7profile13start_profile17h*
     .text*._ZN4myld7runtime5audit8announce17h*
     .text*._ZN4myld7runtime5audit8bindings4bind17h*
-    .text*._ZN4myld7runtime5world4lock17h*
-    .text*._ZN4myld7runtime5world5World11with_handle17h*
     .text*._ZN4myld7runtime5world5World6settle17h*
     .text*._ZN4myld7runtime5world5World7publish17h*
     .text*._ZN4myld7runtime5world5World8bound_to17h*
-    .text*._ZN4myld7runtime5world7current17h*
-    .text*._ZN4myld7runtime6cached6report17h*
     .text*._ZN4myld7runtime6commit11update_list17h*
     .text*._ZN4myld7runtime6commit18update_tls_modules17h*
     .text*._ZN4myld7runtime6commit6commit17h*
-    .text*._ZN4myld7runtime6commit7protect17h*
     .text*._ZN4myld7runtime6commit9introduce17h*
     .text*._ZN4myld7runtime6launch6launch17h*
     .text*._ZN4myld7runtime6symbol13keep_provider17h*
-    .text*._ZN4myld7runtime6symbol5Found3new17h*
     .text*._ZN4myld7runtime6symbol5Found7address17h*
-    .text*._ZN4myld7runtime7process7Placers3new17h*
-    .text*._ZN4myld7runtime7process7Placers4next17h*
-    .text*._ZN4myld7runtime7process7Process12bind_options17h*
     .text*._ZN4myld7runtime7process7Process8features17h*
     .text*._ZN4myld7runtime7process7Process9establish17h*
-    .text*._ZN4myld7runtime7program5adopt17h*
     .text*._ZN4myld7runtime7startup3run17h*
     .text*._ZN4myld7runtime7startup4link17h*
-    .text*._ZN4myld7runtime8platform8platform17h*
-    .text*._ZN5alloc3ffi5c_str7CString3new17h*
-    .text*._ZN5alloc3vec16Vec$LT$T$C$A$GT$11extend_with17h*
-    .text*._ZN5alloc3vec16Vec$LT$T$C$A$GT$14extend_trusted17h*
-    .text*._ZN5alloc3vec6splice55_$LT$impl$u20$alloc..vec..drain..Drain$LT$T$C$A$GT$$GT$9move_tail17h*
-    .text*._ZN5alloc3vec9from_elem17h*
     .text*._ZN5alloc4sync16Arc$LT$T$C$A$GT$9drop_slow17h*
     .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h*
-    .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$10deallocate17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
-    .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$14grow_amortized17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
     .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
-    .text*._ZN62_$LT$T$u20$as$u20$alloc..vec..spec_from_elem..SpecFromElem$GT$9from_elem17h*
-    .text*._ZN6rustix2fs2at6openat17h*
-    .text*._ZN70_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-    .text*._ZN70_$LT$myld..memory..mapping..Mapping$u20$as$u20$myld..elf..Contents$GT$10bytes_from17h*
-    .text*._ZN74_$LT$alloc..sync..Arc$LT$T$GT$$u20$as$u20$core..convert..From$LT$T$GT$$GT$4from17h*
+    .text*._ZN6rustix4path3arg10with_c_str17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$12alloc_zeroed17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$5alloc17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
-    .text*._ZN86_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN88_$LT$myld..runtime..abi..Entry$u20$as$u20$myld..arch..x86_64..entry_points..Handlers$GT$9bind_slot17h*
-    .text*._ZN98_$LT$core..iter..adapters..rev..Rev$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
-    .text*._ZN9hashbrown3raw13RawTableInner17new_uninitialized17h*
+    .text*._ZN9hashbrown3raw13RawTableInner17find_insert_index17h*
     .text*._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14reserve_rehash17h*
 )
 
 /* What an uncached one adds. */
 *(
-    .text*._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold17h*
     .text*._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
     .text*._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-    .text*._ZN4core3ops8function5impls79_$LT$impl$u20$core..ops..function..FnMut$LT$A$GT$$u20$for$u20$$RF$mut$u20$F$GT$8call_mut17h*
+    .text*._ZN108_$LT$core..iter..adapters..filter..Filter$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN116_$LT$core..iter..adapters..flatten..FlattenCompat$LT$I$C$U$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold7flatten28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4core3ptr157drop_in_place$LT$core..result..Result$LT$core..option..Option$LT$myld..search..candidate..Candidate$GT$$C$alloc..boxed..Box$LT$myld..error..Error$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Cause$GT$17h*
     .text*._ZN4core3ptr47drop_in_place$LT$myld..bind..binder..Binder$GT$17h*
     .text*._ZN4core3ptr47drop_in_place$LT$myld..search..walk..Search$GT$17h*
     .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
-    .text*._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$myld..error..Error$GT$$GT$17h*
-    .text*._ZN4core3ptr85drop_in_place$LT$$LP$alloc..vec..Vec$LT$u8$GT$$C$alloc..vec..Vec$LT$usize$GT$$RP$$GT$17h*
-    .text*._ZN4core3ptr99drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$myld..search..walk..Attempt$GT$$GT$$GT$17h*
+    .text*._ZN4core3ptr70drop_in_place$LT$alloc..vec..Vec$LT$myld..graph..find..Missing$GT$$GT$17h*
+    .text*._ZN4core3ptr83drop_in_place$LT$alloc..vec..Vec$LT$alloc..borrow..Cow$LT$$u5b$u32$u5d$$GT$$GT$$GT$17h*
     .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
-    .text*._ZN4core4iter6traits8iterator8Iterator6cmp_by17h*
-    .text*._ZN4core4iter8adapters11try_process17h*
     .text*._ZN4core5slice4sort6stable14driftsort_main17h*
     .text*._ZN4core5slice4sort6stable5drift4sort17h*
-    .text*._ZN4myld3elf4hash3Gnu6hashes17h*
     .text*._ZN4myld3elf4hash9HashTable7symbols17h*
     .text*._ZN4myld3elf5notes8property17h*
+    .text*._ZN4myld3tls6layout6Layout14require_static17h*
     .text*._ZN4myld4bind6binder6Binder10bind_table17h*
-    .text*._ZN4myld4bind6binder6Binder12thread_local17h*
     .text*._ZN4myld4bind6binder6Binder3new17h*
-    .text*._ZN4myld4bind6binder6Binder4bind17h*
     .text*._ZN4myld4bind6binder6Binder4copy17h*
     .text*._ZN4myld4bind6binder6Binder8bind_one17h*
     .text*._ZN4myld4bind6lookup7Request7resolve17h*
-    .text*._ZN4myld4bind6unique13UniqueSymbols5unify17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6chosen17h*
     .text*._ZN4myld4bind8shortcut14own_definition28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5glibc7library8identify17h*
@@ -270,53 +165,39 @@
     .text*._ZN4myld5glibc7profile8identify47_$LT$impl$u20$myld..glibc..profile..Profile$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph4find10map_object17h*
     .text*._ZN4myld5graph4find6Finder10search_for28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5graph4find6Finder15is_after_launch17h*
-    .text*._ZN4myld5graph4find6Finder16add_dependencies17h*
     .text*._ZN4myld5graph4find6Finder19add_dependencies_of17h*
     .text*._ZN4myld5graph4find6Finder5adopt17h*
-    .text*._ZN4myld5graph4find6Finder6usable17h*
     .text*._ZN4myld5graph4find6Finder7require17h*
     .text*._ZN4myld5graph4find6Finder8complete17h*
     .text*._ZN4myld5graph5Graph5scope17h*
-    .text*._ZN4myld5graph5Graph9make_root17h*
-    .text*._ZN4myld5graph5Graph9requester17h*
     .text*._ZN4myld5graph5check15check_isa_level17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11search_list17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$20initialization_order17h*
     .text*._ZN4myld5graph7preload43_$LT$impl$u20$myld..graph..find..Finder$GT$12add_preloads17h*
     .text*._ZN4myld6object6Object11interpreter17h*
-    .text*._ZN4myld6object6Object14stays_writable17h*
     .text*._ZN4myld6object6Object5check17h*
+    .text*._ZN4myld6object6Object7strings17h*
     .text*._ZN4myld6search4walk6Search10read_table17h*
     .text*._ZN4myld6search4walk6Search4find17h*
-    .text*._ZN4myld6search4walk6Search4note17h*
-    .text*._ZN4myld6search4walk6Search8ld_cache17h*
     .text*._ZN4myld6search4walk6Search8try_path17h*
     .text*._ZN4myld6search4walk6Search9try_place17h*
     .text*._ZN4myld6search6places50_$LT$impl$u20$myld..search..settings..Settings$GT$6expand17h*
     .text*._ZN4myld6search6places5Place5rpath17h*
-    .text*._ZN4myld6search6places5Place6stored17h*
     .text*._ZN4myld6search6places5Place7runpath17h*
-    .text*._ZN4myld6search6places9Requester6places17h*
-    .text*._ZN4myld6search6tokens11strip_token17h*
     .text*._ZN4myld6search8ld_cache7LdCache6lookup17h*
     .text*._ZN4myld6search8ld_cache7LdCache6lookup28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld6search8ld_cache7LdCache6string17h*
+    .text*._ZN4myld6search8ld_cache7compare17h*
     .text*._ZN4myld6search9candidate11read_layout17h*
     .text*._ZN4myld6search9candidate9Candidate5given17h*
     .text*._ZN4myld7runtime4link4Load13identify_libc17h*
     .text*._ZN4myld7runtime4link4Load4bind17h*
+    .text*._ZN4myld7runtime4link4Load4bind28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime4link4Load5check17h*
-    .text*._ZN4myld7runtime5audit12bind_options17h*
     .text*._ZN4myld7runtime5audit5watch5Watch8catch_up17h*
-    .text*._ZN4myld7runtime5world5World9is_usable17h*
     .text*._ZN4myld7runtime7startup11link_afresh17h*
     .text*._ZN4myld7runtime8handover11refuse_musl17h*
-    .text*._ZN4myld7runtime8handover16musl_interpreter17h*
-    .text*._ZN67_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
     .text*._ZN68_$LT$myld..graph..Graph$u20$as$u20$myld..search..places..Lineage$GT$14rpath_ancestor17h*
     .text*._ZN69_$LT$myld..bind..fixup..Apply$u20$as$u20$myld..bind..binder..Sink$GT$4late17h*
-    .text*._ZN69_$LT$myld..bind..fixup..Apply$u20$as$u20$myld..bind..binder..Sink$GT$5bound17h*
     .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$12after_search17h*
     .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$13before_search17h*
     .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$6mapped17h*

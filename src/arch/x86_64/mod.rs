@@ -142,15 +142,11 @@ pub fn add_to_marked(words: &[Cell<u64>; 16], mask: u16, addend: u64) {
     unsafe {
         _mm_prefetch::<_MM_HINT_T0>(pairs.wrapping_byte_add(AHEAD).cast());
         _mm_prefetch::<_MM_HINT_T0>(pairs.wrapping_byte_add(AHEAD + 64).cast());
-        // Unrolled by hand, since the build favours small code.
-        macro_rules! each {
-            ($($pair:literal)*) => {$(
-                let lanes = _mm_loadu_si128(LANES[usize::from(mask >> (2 * $pair) & 3)].as_ptr().cast());
-                let step = _mm_and_si128(lanes, _mm_set1_epi64x(addend as i64));
-                _mm_storeu_si128(pairs.add($pair), _mm_add_epi64(_mm_loadu_si128(pairs.add($pair)), step));
-            )*};
+        for pair in 0..8 {
+            let lanes = _mm_loadu_si128(LANES[usize::from(mask >> (2 * pair) & 3)].as_ptr().cast());
+            let step = _mm_and_si128(lanes, _mm_set1_epi64x(addend as i64));
+            _mm_storeu_si128(pairs.add(pair), _mm_add_epi64(_mm_loadu_si128(pairs.add(pair)), step));
         }
-        each!(0 1 2 3 4 5 6 7);
     }
 }
 
