@@ -9,8 +9,8 @@ from pathlib import Path
 import gdb
 
 LOADER = os.environ["ORDER_LOADER"]
-# Between them they have lazy binding, TLS, COPY relocations, unique symbols and large data segments.
-COMMANDS = ["/bin/ls /", "/usr/bin/clang --version"]
+# Between them they have lazy binding, TLS, COPY relocations, unique symbols, large data segments and many libraries.
+COMMANDS = ["/bin/ls /", "/usr/bin/clang --version", "/usr/bin/x86_64-linux-gnu-ld --version", "/usr/bin/curl --version"]
 # The hashes in Rust's two manglings change from build to build.
 HASHES = re.compile(r"(?<=17h)[0-9a-f]{16}E.*|(?<=Cs)[0-9A-Za-z]+_(?=\d)")
 

@@ -126,6 +126,7 @@ fn key(
 
 impl Cache {
     /// `path` is the program's if the command line names it.
+    #[inline(never)]
     pub fn new(
         config: &Config,
         stack: &InitialStack,
@@ -176,15 +177,18 @@ impl Cache {
         result.inspect_err(|why| report(outcome(why), self.key.mode, why)).ok()
     }
 
+    #[inline(never)]
     pub fn read_entry(&self) -> Option<Entry> {
         let file = Folder::open(&self.folder.0, self.user).and_then(|folder| folder.open_file(&self.key.file_name()));
         self.or_miss(file.and_then(Entry::read))
     }
 
+    #[inline(never)]
     pub fn replay<'a>(&self, entry: &'a Entry) -> Option<Replay<'a>> {
         self.or_miss(self.key.complete(&self.build).map_err(Unusable::from).and_then(|key| Replay::new(entry, &key)))
     }
 
+    #[inline(never)]
     pub fn map<'a>(&self, replay: Replay<'a>, stack: &InitialStack, placer: &mut Placer) -> Option<Hit<'a>> {
         let (path, stamp) = &self.program;
         let program = self.program_file.as_ref().map_or(Program::Kernel(stamp), |file| Program::Open(path, file));

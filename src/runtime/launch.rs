@@ -1,4 +1,6 @@
 //! From the kernel's hand-over to a mapped program: what is asked for, and which file it is.
+//!
+//! The steps are not inlined, since each page of one large stack frame would be a page fault.
 
 use alloc::boxed::Box;
 use core::ffi::CStr;
@@ -96,6 +98,7 @@ fn succeed(output: &[u8]) -> ! {
 }
 
 /// Leaves the stack with the program's own arguments.
+#[inline(never)]
 fn read_command_line(own_name: &[u8], stack: &mut InitialStack, config: &mut Config) -> CommandLine {
     let line = CommandLine::parse(stack.arguments(), config).and_then(|line| match (line.program, config.mode) {
         _ if line.wants_version => succeed(&usage::version()),
@@ -112,6 +115,7 @@ fn read_command_line(own_name: &[u8], stack: &mut InitialStack, config: &mut Con
     line
 }
 
+#[inline(never)]
 fn begin(config: &Config, stack: &InitialStack) {
     if config.debug.contains(Topics::HELP) {
         succeed(&Topics::help());
@@ -137,6 +141,7 @@ enum Origin {
     Path(&'static CStr, Option<File>),
 }
 
+#[inline(never)]
 fn first_objects(
     process: &Process,
     stack: &InitialStack,
@@ -175,6 +180,7 @@ fn first_objects(
 }
 
 /// Makes the auxiliary vector say what it would if the kernel had started the program.
+#[inline(never)]
 fn become_program(process: &Process, stack: &mut InitialStack, path: &'static CStr, graph: &Graph) {
     let (program, outline) = (graph.program(), graph.program().layout().outline);
     let fail = |cause: Cause| -> ! { process.fail(Error::of(program, cause).into(), graph) };
