@@ -14,7 +14,7 @@ use super::entry::Entry;
 use super::{Mode, Unusable};
 use crate::bind::{LateFixup, UniqueSymbols};
 use crate::elf::layout::Layout;
-use crate::elf::{Malformed, Part, records};
+use crate::elf::{Malformed, Part, Span, records};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Root};
 use crate::memory::{self, Gate, MapError, Placer, Pool, Prepared, Purpose};
@@ -95,8 +95,13 @@ impl<'a> Replay<'a> {
 
     /// Tells the pool what `map` will want of it.
     pub fn foretell(&self, program: Program, pool: &mut Pool) {
-        let skipped = if self.entry.is_image() { usize::MAX } else { matches!(program, Program::Kernel(_)).into() };
-        pool.foretell(self.closure.members.iter().skip(skipped).map(|it| (it.segments, it.header.densely_relocated)));
+        let mode = if self.entry.is_image() { Mode::Image } else { Mode::Closure };
+        let fixed_up = self.unprepared(mode, matches!(program, Program::Kernel(_)));
+        pool.foretell(fixed_up.iter().map(|member| (member.segments, member.header.densely_relocated)));
+    }
+
+    pub fn programs_dense_part(&self) -> Span {
+        self.closure.members[0].header.densely_relocated
     }
 
     pub fn object_count(&self) -> usize {
@@ -193,7 +198,7 @@ impl<'a> Replay<'a> {
 
     /// For each object of an image, whether its RELRO is sure to be written to.
     fn written_at_launch(&self, program_floats: bool) -> Vec<bool> {
-        let mut relro = alloc::vec![crate::elf::Span::default(); self.closure.id_limit()];
+        let mut relro = alloc::vec![Span::default(); self.closure.id_limit()];
         self.closure.members.iter().for_each(|member| relro[member.header.id.index()] = member.header.outline.relro);
         let mut written = alloc::vec![false; relro.len()];
         // Debuggers find the loader through the program's DT_DEBUG.
@@ -228,9 +233,6 @@ impl<'a> Replay<'a> {
         let program_floats = graph.program().source.stamp.is_none();
         if let Some(gate) = mapped.gate {
             gate.keep_open();
-        }
-        if program_floats {
-            graph.program().populate(closure.members[0].header.densely_relocated);
         }
         let (mut applier, program) = (mapped.applier, graph.program());
         graph.nodes().for_each(|node| applier.add(&node.object));

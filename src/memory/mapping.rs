@@ -6,8 +6,10 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use goblin::elf64::program_header::PT_NOTE;
 
-use super::Purpose;
-use super::map::stored_pages;
+use super::fill::dense_pages;
+use super::map::{protection, stored_pages};
+use super::{Pool, Purpose};
+use crate::arch::PAGE;
 use crate::elf::dynamic::Dynamic;
 use crate::elf::layout::Layout;
 use crate::elf::notes::gnu_note;
@@ -125,10 +127,17 @@ impl Mapping {
         Ok(())
     }
 
-    /// Makes these pages private at once, in an object that we did not map ourselves.
-    pub fn populate(&self, span: Span) {
-        if span.size > 2 * crate::arch::PAGE {
-            self.pages.populate(self.pages_of(span));
+    /// Makes the densely relocated pages private at once, in an object that we did not map ourselves.
+    /// No other thread may exist yet.
+    pub fn populate(&self, dense: Span, pool: &mut Pool) {
+        let data = self.layout.segments.iter().filter(|segment| protection(segment) == READ_WRITE);
+        for part in data.filter_map(|segment| dense_pages(dense, segment)).filter(|it| it.end - it.start > 2 * PAGE) {
+            let part = self.address(part.start)..self.address(part.end);
+            // SAFETY: the part and the pool's pages are both readable and writable, and nothing else runs.
+            let copied = pool.take(part.end - part.start).map(|copy| unsafe { self.pages.exchange(part.start, copy) });
+            if copied != Some(Ok(())) {
+                self.pages.populate(part);
+            }
         }
     }
 

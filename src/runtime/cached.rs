@@ -48,7 +48,7 @@ pub struct Cache {
 
 /// A recording that holds, with its objects mapped.
 pub struct Hit<'a> {
-    replay: Replay<'a>,
+    pub replay: Replay<'a>,
     pub mapped: cache::Mapped,
 }
 

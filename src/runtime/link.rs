@@ -110,9 +110,6 @@ impl Load {
         let mut binder = Binder::new(graph, &self.objects, &mut world.tls, &mut world.unique, self.options);
         for object in self.objects.iter().map(|&id| graph.object(id)) {
             trace_scopes(graph, object.id);
-            if object.source.stamp.is_none() {
-                object.populate(object.layout().densely_relocated);
-            }
             let first_late = self.late.len();
             let providers = trace::stage(Stage::Bind, Some(object.path()), || {
                 relocating(object, |writer| {

@@ -36,10 +36,15 @@ pub struct Linked {
 pub fn link(
     process: &Process,
     graph: Graph,
-    placer: Placer,
+    mut placer: Placer,
     cache: Option<Cache>,
     hit: Option<Hit>,
 ) -> Result<Linked, Box<Failed>> {
+    let program = graph.program();
+    if program.source.stamp.is_none() {
+        let dense = hit.as_ref().map_or(program.layout().densely_relocated, |hit| hit.replay.programs_dense_part());
+        program.populate(dense, &mut placer.pool);
+    }
     let mut world = World::default();
     world.graph = graph;
     // The program's block must be the nearest to the thread pointer, where its code expects it.

@@ -125,9 +125,28 @@ impl Pages {
 
     /// Moves `other`, with its contents and protection, over the part that begins at `start`.
     pub fn move_in(&mut self, start: u64, other: Pages) -> Result<(), Errno> {
+        // SAFETY: `&mut self` shows that nothing borrows the part.
+        unsafe { self.move_over(start, other) }
+    }
+
+    /// Copies the part that begins at `start` into `other`, which then takes its place.
+    ///
+    /// # Safety
+    /// Both must be readable and writable, and nothing may write to the part meanwhile.
+    pub unsafe fn exchange(&self, start: u64, other: Pages) -> Result<(), Errno> {
+        let (copy, size) = other.inside(other.range())?;
+        let (original, _) = self.inside(start..start + size as u64)?;
+        // SAFETY: as the caller promises. Whatever borrows the part finds the same bytes afterwards.
+        unsafe {
+            copy.copy_from_nonoverlapping(original, size);
+            self.move_over(start, other)
+        }
+    }
+
+    unsafe fn move_over(&self, start: u64, other: Pages) -> Result<(), Errno> {
         let (from, size) = other.inside(other.range())?;
         let (to, _) = self.inside(start..start + size as u64)?;
-        // SAFETY: both parts are ours, and nothing borrows either.
+        // SAFETY: both parts are ours, and the callers vouch for whatever refers to the old contents.
         unsafe { mm::mremap_fixed(from, size, size, MremapFlags::MAYMOVE, to) }?;
         core::mem::forget(other);
         Ok(())
