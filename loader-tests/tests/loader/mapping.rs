@@ -104,6 +104,34 @@ fn segments_have_their_protections() {
     lab.run("./app").prints(&format!("{each} {each}"));
 }
 
+/// Large enough for myld to read their data into shared huge pages: one across several, the others within one.
+fn build_dense(lab: &Lab) {
+    lab.library("libsmall.so", "dense.c -DROWS=6000 -DREPORT=small");
+    lab.library("liblarge.so", "dense.c -DROWS=300000 -DREPORT=large -DNEXT=small libsmall.so");
+    lab.program("app", "dense.c -DROWS=60000 -DREPORT=main -DNEXT=large liblarge.so");
+}
+
+#[test]
+fn densely_relocated_data_is_whole_and_protected() {
+    let lab = Lab::new();
+    build_dense(&lab);
+    lab.driver("");
+    lab.run("./app").prints("r-- rw- r-- rw- r-- rw-");
+    let twice = "open:liblarge.so call:liblarge.so:large close:liblarge.so ".repeat(2);
+    lab.run(format!("./driver {twice}")).prints(&["r-- rw-"; 4].join(" "));
+}
+
+#[test]
+fn densely_relocated_data_needs_neither_mremap_nor_huge_pages() {
+    require!(host::can_trace(), "strace");
+    let lab = Lab::new();
+    build_dense(&lab);
+    for call in ["mremap", "madvise"] {
+        let refusing = format!("strace -o /dev/null -e inject={call}:error=EPERM");
+        lab.run("./app").through(&refusing).prints("r-- rw- r-- rw- r-- rw-");
+    }
+}
+
 #[test]
 fn segment_alignment_is_honoured() {
     let lab = Lab::new();

@@ -38,7 +38,7 @@ fn without_randomisation_the_gaps_repeat() {
 fn the_loaders_function_tables_are_read_only() {
     let lab = Lab::new();
     lab.program("app", "tables.c");
-    lab.run("./app").myld_only().prints("0 writable");
+    lab.run("./app").myld_only().prints("unmoved");
 }
 
 #[test]
