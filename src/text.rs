@@ -94,6 +94,7 @@ pub fn until_nul(bytes: &[u8]) -> &[u8] {
     let in_rest = || 8 * words.len() + rest.iter().take_while(|&&byte| byte != 0).count();
     &bytes[..words.iter().enumerate().find_map(first_zero).unwrap_or_else(in_rest)]
 }
+
 /// The items of a list, without empty ones.
 pub fn items<'a>(list: &'a [u8], separators: &'static [u8]) -> impl Iterator<Item = &'a [u8]> + Clone {
     list.split(|byte| separators.contains(byte)).filter(|item| !item.is_empty())

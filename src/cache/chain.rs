@@ -3,6 +3,7 @@
 //! A chain starts at a word of one page. Each fixup in it is a 16-bit link, which holds its kind and the distance
 //! to the next, and then its target. A page has one chain for the rebases whose targets the file has in place, and
 //! one for the rest: a loop that meets the kinds at random spends most of its time on mispredicted branches.
+
 use alloc::vec::Vec;
 
 use super::codec::{Decoder, Encoder};
@@ -27,6 +28,7 @@ const BIND: u16 = 2;
 const CONSTANT: u16 = 3;
 const NEXT_SHIFT: u16 = 2;
 const WINDOW: usize = 16;
+
 #[derive(Default)]
 struct Chains {
     /// The link-time address of each chain's first word.
@@ -108,6 +110,7 @@ impl Applier {
         }
         Some(())
     }
+
     #[inline]
     fn bias_for(&mut self, object: ObjectId, place: u64, provider: ObjectId) -> Option<u64> {
         Some(self.biases.get(provider.index())?.unwrap_or_else(|| {
@@ -155,6 +158,7 @@ fn dense_part(starts: &[u64]) -> Span {
     let stretches = starts.chunk_by(|one, next| next - one <= WIDEST_GAP);
     range_of(stretches.max_by_key(|stretch| stretch.len()).unwrap_or_default())
 }
+
 const NO_MARK: u16 = 0;
 /// Above the mark of any bind.
 const CONSTANT_MARK: u16 = u16::MAX;
@@ -232,6 +236,7 @@ impl Collector {
             slot_providers,
         };
     }
+
     fn chain_page(&mut self, chains: &mut Chains, page: u64, marks: &[u16], object: &Object, graph: &Graph) {
         chains.last = None;
         for (place, window) in (page..).step_by(8 * WINDOW).zip(marks.as_chunks::<WINDOW>().0) {
@@ -265,6 +270,7 @@ impl Collector {
         }
     }
 }
+
 /// The object that a fixed-up word points into, if any, and the rest of its value.
 fn target_of(object: &Object, graph: &Graph, place: u64, word_mark: u16) -> (Option<ObjectId>, u64) {
     let value: u64 = object.memory(Span { start: place, size: 8 }).and_then(|bytes| read(bytes, 0)).unwrap_or(0);

@@ -47,6 +47,7 @@ impl Header {
         self.closure_size.saturating_add(self.closure_start())
     }
 }
+
 enum Bytes {
     Read(Vec<u64>),
     Mapped(FileView),

@@ -185,6 +185,7 @@ impl<'a> Replay<'a> {
             applier.apply(self.entry.chains(member)?, object).map(|()| object.rebase_dynamic_section())
         })
     }
+
     /// The members whose chains a launch applies.
     fn unprepared(&self, mode: Mode, program_floats: bool) -> &[Member<'a>] {
         if mode == Mode::Image { &self.closure.members[..program_floats.into()] } else { &self.closure.members }

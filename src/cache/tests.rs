@@ -53,6 +53,7 @@ fn apply(graph: &Graph, chains: &[u8]) -> Option<()> {
     applier.apply(chains, graph.object(USER))?;
     applier.finish(graph)
 }
+
 /// Checks that a recording made at other addresses has the same effect as the fixups themselves, and returns it.
 fn assert_replays(fixups: &Fixups) -> Collector {
     let (elsewhere, graph) = (two_objects(), two_objects());
@@ -154,6 +155,7 @@ fn damaged_chains_are_refused() {
     assert!(is_refused(start + PAGE - 8, &[bind | next_word, 1, 0, 0, bind, 1, 0, 0]), "a link beyond the page");
     assert!(is_refused(0, &[in_place, 1]) && is_refused(u64::MAX, &[in_place, 1]), "not in writable memory");
 }
+
 const WITNESSES: [Witness; 4] = [
     Witness::Same { path: b"/etc/ld.so.cache", stamp: STAMP },
     Witness::Unopened { path: b"/absent", errno: libc::ENOENT },

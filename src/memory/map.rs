@@ -72,6 +72,7 @@ pub fn map_prepared(file: &File, layout: Layout, prepared: Prepared) -> Result<M
     // SAFETY: as in `map`, but for a RELRO that is read-only already, which `prepared` takes note of.
     Ok(unsafe { Mapping::new(pages, layout, Purpose::Run) }.prepared(prepared.relro_is_final))
 }
+
 /// The pages of a segment that come from its file.
 pub fn stored_pages(segment: &Segment) -> Range<u64> {
     let start = page_start(segment.memory.start);

@@ -57,6 +57,7 @@ impl Mapping {
     pub fn is_prepared(&self) -> bool {
         self.is_prepared
     }
+
     pub fn layout(&self) -> &Layout {
         &self.layout
     }

@@ -143,12 +143,14 @@ impl Writer<'_> {
         // SAFETY: permissions go by whole pages, and segments share none.
         Ok(unsafe { &*byte.map_addr(|address| page_start(address as u64) as usize).cast() })
     }
+
     pub fn write_bytes(&mut self, place: u64, bytes: &[u8]) -> Result<(), Malformed> {
         let start = self.pointer(place, bytes.len() as u64)?;
         // SAFETY: `pointer` checked that these bytes are writable. They may overlap the source.
         unsafe { start.copy_from(bytes.as_ptr(), bytes.len()) };
         Ok(())
     }
+
     /// Writes a word that other threads may be jumping through.
     pub fn publish(&mut self, place: u64, value: u64) -> Result<(), Malformed> {
         let word = self.pointer(place, 8)?.cast::<u64>();

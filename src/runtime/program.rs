@@ -32,6 +32,7 @@ pub fn loader(mapping: Mapping, path: &[u8]) -> Result<Object> {
 pub fn from_kernel(stack: &InitialStack, name: &[u8]) -> Result<Object> {
     adopt(ObjectId::PROGRAM, Role::Program, name, Mapping::adopt_program(stack))
 }
+
 /// The same for a listing. The kernel checks less than we do, so its mapping of a damaged file is not safe to read.
 pub fn inspect_own(stack: &InitialStack, name: &[u8], placer: &mut Placer) -> Result<Object> {
     let Ok(file) = FileSystem::OWN.open(b"/proc/self/exe") else { return from_kernel(stack, name) };

@@ -157,6 +157,7 @@ impl<'a> Search<'a> {
         self.subfolders = subfolders;
         paths
     }
+
     fn is_folder(&mut self, path: &[u8], rule: Rule) -> bool {
         let absent = match self.settings.files.status(path) {
             Ok(status) => status.kind != FileType::Directory,

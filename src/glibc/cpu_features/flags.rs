@@ -90,6 +90,7 @@ mod groups {
         Flags::of(&[AVX512F, AVX512BW, AVX512CD, AVX512DQ, AVX512VL]),
     ];
 }
+
 pub use groups::*;
 
 impl Flag {
