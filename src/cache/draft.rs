@@ -5,12 +5,14 @@ use alloc::vec::Vec;
 use rustix::fs::{self, Timespec, Timestamps};
 use rustix::process::{Resource, getrlimit};
 
-use super::chain::Chained;
-use super::closure::{Facts, Member, MemberHeader, StoredFixup, encode_headers, encode_rule};
+use super::closure::Facts;
 use super::codec::{Encoder, join_strings};
+use super::collect::Chained;
 use super::entry::{Header, checksum_of_pages};
 use super::folder::{LIMIT, Unfinished};
+use super::member::{Member, MemberHeader, encode_headers, encode_rule};
 use super::record::{Recording, SECOND, members};
+use super::stored::StoredFixup;
 use super::{Mode, Unusable};
 use crate::arch::PAGE;
 use crate::bind::{Late, LateFixup, Options, UniqueSymbols, Value, Width};

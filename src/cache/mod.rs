@@ -8,26 +8,33 @@
 mod chain;
 mod closure;
 mod codec;
+mod collect;
 mod draft;
 mod entry;
 mod folder;
 mod key;
+mod member;
+mod opener;
 mod record;
 mod replay;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod witness;
 
-pub use chain::Collector;
-pub use closure::{Closure, Facts, Member};
+pub use closure::{Closure, Facts};
+pub use collect::Collector;
 pub use draft::{Draft, Linked};
 pub use entry::Entry;
 pub use folder::{Folder, LIMIT, Listed};
 pub use key::Key;
+pub use member::Member;
 pub use record::{Recording, is_filtered};
 pub use replay::{Mapped, Program, Replay};
 
-use crate::text::Text;
+use crate::sys::Errno;
+use crate::text;
+use crate::text::{Piece, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -66,28 +73,28 @@ pub enum Unusable {
     Unidentified,
     /// An address of the image is in use.
     Occupied,
-    System(crate::sys::Errno),
+    System(Errno),
 }
 
-impl From<crate::sys::Errno> for Unusable {
-    fn from(errno: crate::sys::Errno) -> Unusable {
+impl From<Errno> for Unusable {
+    fn from(errno: Errno) -> Unusable {
         Unusable::System(errno)
     }
 }
 
-impl crate::text::Piece for Unusable {
+impl Piece for Unusable {
     fn append_to(&self, out: &mut Text) {
         out.append(&mut match self {
-            Unusable::Absent => crate::text!["nothing is recorded"],
-            Unusable::Untrusted => crate::text!["another user owns the folder or file, or can write to it"],
-            Unusable::Damaged => crate::text!["the file is damaged"],
-            Unusable::Foreign => crate::text!["recorded in another boot, by another build or on another processor"],
-            Unusable::Changed(path) => crate::text![path, " has changed"],
-            Unusable::TooRecent(path) => crate::text![path, " was changed a moment ago"],
-            Unusable::Unverifiable(path) => crate::text![path, " is on a file system that cannot be checked"],
-            Unusable::Unidentified => crate::text!["the program's file cannot be identified"],
-            Unusable::Occupied => crate::text!["an address of the image is taken"],
-            Unusable::System(errno) => crate::text![errno],
+            Unusable::Absent => text!["nothing is recorded"],
+            Unusable::Untrusted => text!["another user owns the folder or file, or can write to it"],
+            Unusable::Damaged => text!["the file is damaged"],
+            Unusable::Foreign => text!["recorded in another boot, by another build or on another processor"],
+            Unusable::Changed(path) => text![path, " has changed"],
+            Unusable::TooRecent(path) => text![path, " was changed a moment ago"],
+            Unusable::Unverifiable(path) => text![path, " is on a file system that cannot be checked"],
+            Unusable::Unidentified => text!["the program's file cannot be identified"],
+            Unusable::Occupied => text!["an address of the image is taken"],
+            Unusable::System(errno) => text![errno],
         });
     }
 }

@@ -4,8 +4,8 @@ use alloc::vec::Vec;
 
 use rustix::fs;
 
-use super::chain::Collector;
 use super::codec::Encoder;
+use super::collect::Collector;
 use super::folder::Folder;
 use super::witness::{self, Witness};
 use super::{Key, Mode, Unusable};

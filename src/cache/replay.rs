@@ -4,27 +4,23 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use rustix::fd::OwnedFd;
-use rustix::fs::{self, OFlags};
-
 use super::chain::Applier;
-use super::closure::{Closure, Member};
+use super::closure::{Closure, Facts};
 use super::codec::strings;
 use super::entry::Entry;
+use super::member::Member;
+use super::opener::Opener;
+use super::stored::StoredFixup;
 use super::{Mode, Unusable};
 use crate::bind::{LateFixup, UniqueSymbols};
-use crate::elf::layout::Layout;
-use crate::elf::{Malformed, Part, Span, records};
+use crate::elf::{Malformed, Part, Span};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Root};
-use crate::memory::{self, Gate, MapError, Placer, Pool, Prepared, Purpose};
-use crate::object::{NamespaceId, Object, ObjectId, Role, Source};
-use crate::sys::Errno;
-use crate::sys::file::{File, FileSystem, READ, Stamp, read_link};
+use crate::memory::{Gate, Placer, Pool, Prepared};
+use crate::object::{Object, ObjectId};
+use crate::sys::file::{File, Stamp, read_link};
 use crate::text::split_path;
 use crate::trace::{self, Event, Stage};
-
-const FILES: FileSystem = FileSystem::OWN;
 
 /// How the program comes to be mapped.
 #[derive(Clone, Copy)]
@@ -33,6 +29,13 @@ pub enum Program<'a> {
     Kernel(&'a Stamp),
     /// We are to map it; it was opened by this path.
     Open(&'a [u8], &'a File),
+}
+
+impl Program<'_> {
+    /// Whether it has a new address in every launch, even of an image.
+    fn floats(self) -> bool {
+        matches!(self, Program::Kernel(_))
+    }
 }
 
 pub struct Replay<'a> {
@@ -49,36 +52,6 @@ pub struct Mapped {
     applier: Applier,
 }
 
-impl Member<'_> {
-    fn layout(&self) -> Option<Layout> {
-        let unmapped_headers = records(bytemuck::cast_slice(self.unmapped_headers))?.to_vec();
-        let layout = Layout {
-            outline: self.header.outline,
-            segments: self.segments.to_vec(),
-            unmapped_headers,
-            densely_relocated: self.header.densely_relocated,
-        };
-        let in_file = |segment: &crate::elf::layout::Segment| {
-            segment.file_size == 0 || segment.offset.saturating_add(segment.file_size) <= self.header.stamp.size
-        };
-        (layout.check().is_ok() && layout.segments.iter().all(in_file)).then_some(layout)
-    }
-
-    fn changed(&self) -> Unusable {
-        Unusable::Changed(self.path.to_vec())
-    }
-}
-
-impl Closure<'_> {
-    /// Checks, without mapping anything, all that a launch would.
-    pub fn check_files(&self) -> Result<(), Unusable> {
-        self.witnesses.iter().try_for_each(|witness| witness.check())?;
-        let is_same =
-            |member: &Member| FILES.status(member.path).is_ok_and(|status| status.stamp == member.header.stamp);
-        self.members.iter().find(|member| !is_same(member)).map_or(Ok(()), |member| Err(member.changed()))
-    }
-}
-
 impl<'a> Replay<'a> {
     pub fn new(entry: &'a Entry, key: &[u8]) -> Result<Replay<'a>, Unusable> {
         let closure = entry.closure()?;
@@ -89,14 +62,14 @@ impl<'a> Replay<'a> {
         }
     }
 
-    pub fn facts(&self) -> &'a super::Facts {
+    pub fn facts(&self) -> &'a Facts {
         self.closure.facts
     }
 
     /// Tells the pool what `map` will want of it.
     pub fn foretell(&self, program: Program, pool: &mut Pool) {
         let mode = if self.entry.is_image() { Mode::Image } else { Mode::Closure };
-        let fixed_up = self.unprepared(mode, matches!(program, Program::Kernel(_)));
+        let fixed_up = self.unprepared(mode, program.floats());
         pool.foretell(fixed_up.iter().map(|member| (member.segments, member.header.densely_relocated)));
     }
 
@@ -122,9 +95,7 @@ impl<'a> Replay<'a> {
             Program::Open(_, file) => &file.status.stamp,
         };
         let has_moved = || read_link(b"/proc/self/exe").is_none_or(|path| split_path(&path).0 != recorded.origin);
-        if *stamp != recorded.header.stamp
-            || (matches!(program, Program::Kernel(_)) && !recorded.origin.is_empty() && has_moved())
-        {
+        if *stamp != recorded.header.stamp || (program.floats() && !recorded.origin.is_empty() && has_moved()) {
             return Err(recorded.changed());
         }
         if libraries.first().is_some_and(|first| first.header.id != first_library) {
@@ -144,8 +115,7 @@ impl<'a> Replay<'a> {
 
     /// With a gate, they are mapped as the image has them.
     fn map_members(&self, program: Program, gate: Option<Gate>, placer: &mut Placer) -> Result<Mapped, Unusable> {
-        let (mode, program_floats) =
-            (if gate.is_some() { Mode::Image } else { Mode::Closure }, matches!(program, Program::Kernel(_)));
+        let (mode, program_floats) = (if gate.is_some() { Mode::Image } else { Mode::Closure }, program.floats());
         self.unprepared(mode, program_floats).iter().try_for_each(|member| self.entry.verify_chains(member))?;
         let written = if mode == Mode::Image { self.written_at_launch(program_floats) } else { Vec::new() };
         let mut map = |member: &Member, path: &[u8], file: &File| {
@@ -155,7 +125,7 @@ impl<'a> Replay<'a> {
                 bias: member.header.bias,
                 relro_is_final: !is_written,
             });
-            trace::stage(Stage::Map, Some(path), || map_member(member, path, file, prepared, placer))
+            trace::stage(Stage::Map, Some(path), || member.map(path, file, prepared, placer))
         };
         let program = match program {
             Program::Kernel(_) => None,
@@ -192,8 +162,7 @@ impl<'a> Replay<'a> {
     }
 
     fn floating(&self, program_floats: bool) -> impl Iterator<Item = LateFixup> {
-        let applies =
-            move |it: &&super::closure::StoredFixup| if program_floats { it.object != 0 } else { it.target != 0 };
+        let applies = move |it: &&StoredFixup| if program_floats { it.object != 0 } else { it.target != 0 };
         self.closure.floating.iter().filter(applies).map(|stored| stored.fixup())
     }
 
@@ -213,8 +182,26 @@ impl<'a> Replay<'a> {
 
     /// Adds the libraries to a graph that has the program, applies the chains, and returns the late fixups.
     pub fn link(&self, mapped: Mapped, graph: &mut Graph, unique: &mut UniqueSymbols) -> Result<Vec<LateFixup>> {
+        let Mapped { mode, libraries, gate, mut applier, .. } = mapped;
+        self.restore_graph(libraries, graph);
+        self.closure.unique.iter().for_each(|&symbol| unique.insert(symbol));
+        if let Some(gate) = gate {
+            gate.keep_open();
+        }
+
+        let program = graph.program();
+        let damaged = || Error::of(program, Malformed::Bad(Part::Relocations));
+        graph.nodes().for_each(|node| applier.add(&node.object));
+        if !program.is_prepared() {
+            self.apply(&mut applier, &self.closure.members[0], program).ok_or_else(damaged)?;
+        }
+        applier.finish(graph).ok_or_else(damaged)?;
+        Ok(self.late_fixups(mode, graph))
+    }
+
+    fn restore_graph(&self, libraries: Vec<Arc<Object>>, graph: &mut Graph) {
         let closure = &self.closure;
-        for (object, member) in mapped.libraries.into_iter().zip(&closure.members[1..]) {
+        for (object, member) in libraries.into_iter().zip(&closure.members[1..]) {
             trace::emit(Event::Mapped { name: member.path, object: &object });
             let id = graph.insert(object, member.rule(), Some(member.header.loader));
             strings(member.names).for_each(|name| graph.add_name(id, name));
@@ -224,77 +211,19 @@ impl<'a> Replay<'a> {
             (node.needs, node.filtees) = (member.needs.to_vec(), member.filtees.to_vec());
             node.slot_providers = member.slot_providers.to_vec();
         }
-        graph.install_root(
-            ObjectId::PROGRAM,
-            Root { members: closure.search_list.to_vec(), order: closure.order.to_vec() },
-            false,
-        );
-        closure.unique.iter().for_each(|&symbol| unique.insert(symbol));
+        let root = Root { members: closure.search_list.to_vec(), order: closure.order.to_vec() };
+        graph.install_root(ObjectId::PROGRAM, root, false);
+    }
 
-        let program_floats = graph.program().source.stamp.is_none();
-        if let Some(gate) = mapped.gate {
-            gate.keep_open();
+    fn late_fixups(&self, mode: Mode, graph: &Graph) -> Vec<LateFixup> {
+        let mut late = Vec::with_capacity(self.closure.floating.len() + self.closure.late.len());
+        if mode == Mode::Image {
+            late.extend(self.floating(graph.program().source.stamp.is_none()));
         }
-        let (mut applier, program) = (mapped.applier, graph.program());
-        graph.nodes().for_each(|node| applier.add(&node.object));
-        let applied =
-            if program.is_prepared() { Some(()) } else { self.apply(&mut applier, &closure.members[0], program) };
-        applied
-            .and_then(|()| applier.finish(graph))
-            .ok_or_else(|| Error::of(program, Malformed::Bad(Part::Relocations)))?;
-        let mut late = Vec::with_capacity(closure.floating.len() + closure.late.len());
-        late.extend(self.floating(program_floats).filter(|_| mapped.mode == Mode::Image));
-        late.extend(closure.late.iter().map(|stored| {
+        late.extend(self.closure.late.iter().map(|stored| {
             let fixup = stored.fixup();
             LateFixup { present: if graph.object(fixup.object).is_prepared() { stored.present } else { 0 }, ..fixup }
         }));
-        Ok(late)
+        late
     }
-}
-
-/// Opens files by their paths. Most share a folder, and the way to that is walked once.
-#[derive(Default)]
-struct Opener<'a> {
-    previous: &'a [u8],
-    folder: Option<(&'a [u8], OwnedFd)>,
-}
-
-impl<'a> Opener<'a> {
-    fn open(&mut self, path: &'a [u8]) -> Result<File, Errno> {
-        let (folder, name) = split_path(path);
-        let is_open = |known: &(&[u8], OwnedFd)| known.0 == folder;
-        if core::mem::replace(&mut self.previous, folder) == folder && !self.folder.as_ref().is_some_and(is_open) {
-            self.folder = FILES.open_with(folder, OFlags::PATH | OFlags::CLOEXEC).ok().map(|it| (folder, it));
-        }
-        match self.folder.as_ref().filter(|known| is_open(known)) {
-            Some((_, folder)) => File::new(fs::openat(folder, name, READ, fs::Mode::empty())?),
-            None => FILES.open(path),
-        }
-    }
-}
-
-fn map_member(
-    member: &Member,
-    path: &[u8],
-    file: &File,
-    prepared: Option<Prepared>,
-    placer: &mut Placer,
-) -> Result<Object, Unusable> {
-    let (header, layout) = (member.header, member.layout().ok_or(Unusable::Damaged)?);
-    let mapping = match prepared {
-        Some(prepared) => memory::map_prepared(file, layout, prepared).map_err(|_| Unusable::Occupied)?,
-        None => memory::map(file, layout, Purpose::Run, placer).map_err(errno_of)?,
-    };
-    let mapped = memory::Mapped::new(mapping, header.dynamic).map_err(|_| Unusable::Damaged)?;
-    let role = if header.id == ObjectId::PROGRAM { Role::Program } else { Role::Library };
-    let object = Object::new(header.id, NamespaceId::BASE, role, Source::file(&FILES, path, header.stamp), mapped);
-    if member.origin.is_empty() || object.origin(&FILES) == Some(member.origin) {
-        Ok(object)
-    } else {
-        Err(member.changed())
-    }
-}
-
-fn errno_of((MapError::Segment(errno) | MapError::Zeros(errno) | MapError::Protection(errno)): MapError) -> Errno {
-    errno
 }

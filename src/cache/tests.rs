@@ -2,9 +2,12 @@
 
 use bytemuck::Zeroable;
 
-use super::chain::{self, Collector};
-use super::closure::{Closure, Facts, Member, MemberHeader, StoredFixup, encode_rule};
+use super::chain;
+use super::closure::{Closure, Facts};
 use super::codec::Encoder;
+use super::collect::Collector;
+use super::member::{Member, MemberHeader, encode_rule};
+use super::stored::StoredFixup;
 use super::witness::Witness;
 use crate::arch::PAGE;
 use crate::bind::{Apply, Descriptor, Late, LateFixup, Sink, Target, UniqueSymbol, Value, Width, Word};

@@ -3,14 +3,45 @@
 
 use core::ops::Range;
 
-use super::map::{MapError, Prepared, Purpose, protection, stored_pages};
 use super::pool::Pool;
-use crate::arch::PAGE;
+use super::segment::{dense_pages, protection, stored_pages};
 use crate::elf::Span;
 use crate::elf::layout::{Layout, Segment};
 use crate::sys::Errno;
 use crate::sys::file::File;
 use crate::sys::pages::{Fill, Pages, Protection, READ_WRITE, Source, page_end, page_start};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Run,
+    /// Read-only and anywhere, so that nothing of the file can run.
+    Inspect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MapError {
+    Segment(Errno),
+    Zeros(Errno),
+    Protection(Errno),
+}
+
+impl MapError {
+    pub fn errno(self) -> Errno {
+        let (MapError::Segment(errno) | MapError::Zeros(errno) | MapError::Protection(errno)) = self;
+        errno
+    }
+}
+
+/// An object's data pages in a launch image, fixed up for one bias.
+#[derive(Clone, Copy)]
+pub struct Prepared<'a> {
+    pub file: &'a File,
+    /// Where [`data_pages`](super::Mapping::data_pages) were stored, one after the other.
+    pub offset: u64,
+    pub bias: u64,
+    /// Nothing is expected to write to RELRO, so it can be read-only from the start.
+    pub relro_is_final: bool,
+}
 
 pub struct Plan<'a> {
     pub file: &'a File,
@@ -90,11 +121,10 @@ impl Plan<'_> {
             Some(pooled) => {
                 // SAFETY: the pool's pages are writable.
                 self.file.read_at(unsafe { bytes(pooled.range()) }, offset + (dense.start - stored.start))?;
-                // A filter may refuse the call. Then nothing has changed, and the file's own pages serve.
-                filling
-                    .pages
-                    .move_in(part.start, pooled)
-                    .or_else(|errno| if errno == Errno::NOMEM { Err(errno) } else { Ok(()) })?;
+                // Only a lack of memory can leave the part unmapped. If a filter refuses the call, the file serves.
+                if filling.pages.move_in(part.start, pooled) == Err(Errno::NOMEM) {
+                    return Err(Errno::NOMEM);
+                }
             }
             None if !populate => filling.pages.populate(part),
             None => {}
@@ -131,17 +161,6 @@ fn map_from_image(filling: &mut Filling, segment: &Segment, relro: Span, image: 
     }
     image.offset += stored.end - stored.start;
     Ok(())
-}
-
-/// The pages of a segment that relocation is likely to write to. A little data after them is taken too.
-pub fn dense_pages(dense: Span, segment: &Segment) -> Option<Range<u64>> {
-    let stored = stored_pages(segment);
-    let (start, end) = (page_start(dense.start).max(stored.start), page_end(dense.end().min(stored.end)));
-    if stored.end - stored.start <= 2 * PAGE {
-        Some(stored)
-    } else {
-        (start < end).then(|| start..if stored.end - end <= 2 * PAGE { stored.end } else { end })
-    }
 }
 
 /// # Safety

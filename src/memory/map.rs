@@ -1,35 +1,12 @@
 //! Mapping a file's segments.
 
-use core::ops::Range;
-
-use super::fill::{Data, Plan};
+use super::fill::{Data, MapError, Plan, Prepared, Purpose};
+use super::segment::stored_pages;
 use super::{Mapping, Placer};
-use crate::elf::layout::{Layout, Segment};
+use crate::elf::layout::Layout;
 use crate::sys::Errno;
 use crate::sys::file::File;
-use crate::sys::pages::{Fill, Pages, Protection, page_end, page_start};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    Run,
-    /// Read-only and anywhere, so that nothing of the file can run.
-    Inspect,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MapError {
-    Segment(Errno),
-    Zeros(Errno),
-    Protection(Errno),
-}
-
-pub fn protection(segment: &Segment) -> Protection {
-    let mut protection = Protection::empty();
-    protection.set(Protection::READ, segment.is_readable());
-    protection.set(Protection::WRITE, segment.is_writable());
-    protection.set(Protection::EXEC, segment.is_executable());
-    protection
-}
+use crate::sys::pages::{Fill, Pages};
 
 pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -> Result<Mapping, MapError> {
     let (span, align) = (layout.pages(), layout.outline.align);
@@ -48,17 +25,6 @@ pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -
     Ok(unsafe { Mapping::new(pages, layout, purpose) })
 }
 
-/// An object's data pages in a launch image, fixed up for one bias.
-#[derive(Clone, Copy)]
-pub struct Prepared<'a> {
-    pub file: &'a File,
-    /// Where [`Mapping::data_pages`] were stored, one after the other.
-    pub offset: u64,
-    pub bias: u64,
-    /// Nothing is expected to write to RELRO, so it can be read-only from the start.
-    pub relro_is_final: bool,
-}
-
 /// Maps code from the object's own file and data from the image. Fails if any of the addresses is taken.
 pub fn map_prepared(file: &File, layout: Layout, prepared: Prepared) -> Result<Mapping, MapError> {
     let start = layout.pages().start.wrapping_add(prepared.bias);
@@ -71,10 +37,4 @@ pub fn map_prepared(file: &File, layout: Layout, prepared: Prepared) -> Result<M
     let pages = plan.fill(Pages::starting_at(start))?;
     // SAFETY: as in `map`, but for a RELRO that is read-only already, which `prepared` takes note of.
     Ok(unsafe { Mapping::new(pages, layout, Purpose::Run) }.prepared(prepared.relro_is_final))
-}
-
-/// The pages of a segment that come from its file.
-pub fn stored_pages(segment: &Segment) -> Range<u64> {
-    let start = page_start(segment.memory.start);
-    start..if segment.file_size == 0 { start } else { page_end(segment.stored().end()) }
 }

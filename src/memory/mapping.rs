@@ -6,14 +6,12 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use goblin::elf64::program_header::PT_NOTE;
 
-use super::fill::dense_pages;
-use super::map::{protection, stored_pages};
+use super::segment::{dense_pages, protection, stored_pages};
 use super::{Pool, Purpose};
 use crate::arch::PAGE;
-use crate::elf::dynamic::Dynamic;
 use crate::elf::layout::Layout;
 use crate::elf::notes::gnu_note;
-use crate::elf::{Contents, Malformed, Part, ProgramHeader, Span, Tables, records};
+use crate::elf::{Contents, ProgramHeader, Span, records};
 use crate::sys::Errno;
 use crate::sys::pages::{Pages, Protection, READ_WRITE, page_end, page_start};
 
@@ -135,8 +133,8 @@ impl Mapping {
         for part in data.filter_map(|segment| dense_pages(dense, segment)).filter(|it| it.end - it.start > 2 * PAGE) {
             let part = self.address(part.start)..self.address(part.end);
             // SAFETY: the part and the pool's pages are both readable and writable, and nothing else runs.
-            let copied = pool.take(part.end - part.start).map(|copy| unsafe { self.pages.exchange(part.start, copy) });
-            if copied != Some(Ok(())) {
+            let exchange = |room| unsafe { self.pages.move_over(part.start, self.pages.copy_into(part.start, room)?) };
+            if pool.take(part.end - part.start).map(exchange) != Some(Ok(())) {
                 self.pages.populate(part);
             }
         }
@@ -173,53 +171,5 @@ impl Contents for Mapping {
     fn bytes_from(&self, address: u64) -> Option<&[u8]> {
         let size = self.layout.segment_at(address)?.stored().end().checked_sub(address)?;
         self.memory(Span { start: address, size })
-    }
-}
-
-/// A mapping together with views of its dynamic tables.
-pub struct Mapped {
-    /// Borrows from `mapping`, whose pages never move.
-    tables: Tables<'static>,
-    dynamic: Dynamic,
-    mapping: Mapping,
-}
-
-impl Mapped {
-    pub fn parse(mapping: Mapping) -> Result<Mapped, Malformed> {
-        let dynamic = Dynamic::parse(&mapping, mapping.layout.outline.dynamic)?;
-        Mapped::new(mapping, dynamic)
-    }
-
-    /// Touches none of the object's pages.
-    pub fn new(mapping: Mapping, dynamic: Dynamic) -> Result<Mapped, Malformed> {
-        let outline = &mapping.layout.outline;
-        mapping.bytes(outline.tls.image).ok_or(Malformed::Bad(Part::TlsSegment))?;
-        let tables = Tables::new(&mapping, outline.dynamic, &dynamic)?;
-        // SAFETY: the slices point into the pages, which live as long as `self`; `tables()` lends them no longer.
-        let tables = unsafe { core::mem::transmute::<Tables<'_>, Tables<'static>>(tables) };
-        Ok(Mapped { tables, dynamic, mapping })
-    }
-
-    /// A second view of an object that the kernel mapped.
-    pub fn share(&self) -> Option<Mapped> {
-        // SAFETY: the same pages and layout, which are permanent.
-        let mapping = unsafe { Mapping::new(self.pages.share()?, self.layout.clone(), self.purpose) }.prepared(true);
-        Some(Mapped { mapping, ..*self })
-    }
-
-    pub fn tables(&self) -> &Tables<'_> {
-        &self.tables
-    }
-
-    pub fn dynamic(&self) -> &Dynamic {
-        &self.dynamic
-    }
-}
-
-impl core::ops::Deref for Mapped {
-    type Target = Mapping;
-
-    fn deref(&self) -> &Mapping {
-        &self.mapping
     }
 }

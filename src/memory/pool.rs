@@ -1,9 +1,9 @@
 //! Memory for data that relocation is about to write to, cut from huge pages.
 //!
-//! Copying a file's page on write costs several times as much as its share of a huge page. No library has data enough
-//! to fill those exactly, so the objects of one load share them: each part is read here and then moved into place.
+//! Copying a file's page on write costs several times as much as its share of a huge page. Few libraries have data
+//! enough to fill one, so the objects of a load share them: each part is read here and then moved into place.
 
-use super::fill::dense_pages;
+use super::segment::dense_pages;
 use crate::arch::HUGE_PAGE;
 use crate::elf::Span;
 use crate::elf::layout::Segment;

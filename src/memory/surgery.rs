@@ -2,9 +2,7 @@
 
 use core::mem::offset_of;
 
-use rustix::mm::{MremapFlags, mremap_fixed};
-
-use super::map::protection;
+use super::segment::protection;
 use super::{Mapped, Mapping};
 use crate::elf::{Span, Symbol};
 use crate::sys::Errno;
@@ -18,17 +16,14 @@ impl Mapping {
         }
         for segment in self.layout().segments.iter().filter(|segment| segment.is_readable()) {
             let pages = self.pages_of(segment.stored());
-            let (start, size) = (pages.start as *mut u8, (pages.end - pages.start) as usize);
-            let copy = Pages::anywhere(size as u64, Fill::new(Source::Zeros, READ_WRITE))?;
-            let copy_start = copy.range().start as *mut u8;
+            let room = Pages::anywhere(pages.end - pages.start, Fill::new(Source::Zeros, READ_WRITE))?;
             // SAFETY: the copy takes the pages' place with their contents and permissions, and until it has, only the
             // stack is written to.
             unsafe {
-                start.copy_to_nonoverlapping(copy_start, size);
+                let copy = self.pages.copy_into(pages.start, room)?;
                 copy.protect(copy.range(), protection(segment))?;
-                mremap_fixed(copy_start.cast(), size, size, MremapFlags::MAYMOVE, start.cast())?;
+                self.pages.move_over(pages.start, copy)?;
             }
-            core::mem::forget(copy);
         }
         Ok(())
     }

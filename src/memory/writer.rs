@@ -1,12 +1,12 @@
 //! Writing into a mapped object, inside its writable segments and nowhere else.
 
-use crate::arch::PAGE;
 use core::cell::Cell;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::map::protection;
+use super::segment::protection;
 use super::{Mapped, Mapping, Purpose};
+use crate::arch::PAGE;
 use crate::elf::dynamic::*;
 use crate::elf::layout::Segment;
 use crate::elf::{DynamicEntry, Malformed, Span};

@@ -1,22 +1,21 @@
-//! When a launch uses the cache, and when it records itself. Whatever goes wrong here is only traced.
+//! When a launch uses the cache. Whatever goes wrong here is only traced.
 
+use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use super::abi::Entry as Loader;
 use super::config::{self, Config};
 use super::link::{Libc, Load};
-use super::process::{Placers, Process};
+use super::placers::Placers;
+use super::process::Process;
+use super::program;
 use super::world::World;
-use super::{audit, program};
 use crate::arch::entry_points::{lazy_trampoline, tls_get_addr};
-use crate::bind::{Binder, Request};
-use crate::cache::{self, Collector, Draft, Entry, Facts, Folder, Key, Mode, Program, Replay, Unusable};
+use crate::cache::{self, Entry, Folder, Key, Mode, Program, Replay, Unusable};
 use crate::error::Result;
 use crate::glibc::profile::BUILT_IN;
-use crate::graph::Graph;
 use crate::memory::{Mapping, Placer};
 use crate::object::ObjectId;
-use crate::search::Attempt;
 use crate::sys::file::{File, FileSystem, Stamp};
 use crate::sys::process::clock;
 use crate::sys::stack::InitialStack;
@@ -25,25 +24,22 @@ use crate::text::{Piece, Text};
 use crate::trace::{self, CacheOutcome, Event, Stage, Topics};
 
 const OWN_EXECUTABLE: &[u8] = b"/proc/self/exe";
-/// Without MYLD_CACHE, a launch is recorded from this many libraries, paths tried, or lookups.
-const WORTH_LIBRARIES: usize = 3;
-const WORTH_ATTEMPTS: usize = 20;
-const WORTH_LOOKUPS: usize = 500;
 /// About what a cached launch allocates.
 const HEAP_PER_OBJECT: u64 = 5 << 10;
 
 /// The cache as one launch sees it.
 pub struct Cache {
-    key: Key,
-    build: Text,
+    pub key: Key,
+    pub build: Text,
     /// The user has asked for this mode.
-    is_chosen: bool,
-    folder: (Text, usize),
-    user: u32,
-    program: (&'static [u8], Stamp),
+    pub is_chosen: bool,
+    /// Its path, and how many of the last components may be created.
+    pub folder: (Text, usize),
+    pub user: u32,
+    pub program: (&'static [u8], Stamp),
     program_file: Option<File>,
     /// When the launch found that it has to search.
-    missed_at: i64,
+    pub missed_at: i64,
 }
 
 /// A recording that holds, with its objects mapped.
@@ -52,12 +48,7 @@ pub struct Hit<'a> {
     pub mapped: cache::Mapped,
 }
 
-pub struct Recording {
-    recording: cache::Recording,
-    cache: Cache,
-}
-
-fn report(outcome: CacheOutcome, mode: Mode, reason: &dyn Piece) {
+pub fn report(outcome: CacheOutcome, mode: Mode, reason: &dyn Piece) {
     if trace::enabled(Topics::CACHE | Topics::JSON) {
         trace::emit(Event::Cache { outcome, mode: mode.name(), reason: &text![reason] });
     }
@@ -207,82 +198,6 @@ impl Cache {
         self.missed_at = clock(libc::CLOCK_REALTIME);
         self.program_file.take()
     }
-
-    /// Decides, once the files are known, whether to record the launch.
-    pub fn begin(self, process: &Process, graph: &Graph, load: &Load, attempts: &[Attempt]) -> Option<Recording> {
-        let mode = self.key.mode;
-        let pays = load.objects.len() > WORTH_LIBRARIES
-            || attempts.len() >= WORTH_ATTEMPTS
-            || Binder::expected_lookups(graph, &load.objects, load.options) >= WORTH_LOOKUPS;
-        let reason = match () {
-            () if audit::is_requested(&process.config, graph.program()) => text!["the launch is audited"],
-            () if !self.is_chosen && !pays => text!["the launch is too small to gain by it"],
-            () if !self.is_chosen && cache::is_filtered() => {
-                text!["a seccomp filter is in force, and MYLD_CACHE is not set"]
-            }
-            () => {
-                let folder = || Folder::create(&self.folder.0, self.folder.1, self.user);
-                match cache::Recording::begin(
-                    &self.key,
-                    self.missed_at,
-                    self.program,
-                    (graph, &process.settings, attempts),
-                    folder,
-                ) {
-                    Ok(recording) => return Some(Recording { recording, cache: self }),
-                    Err(why) => text![why],
-                }
-            }
-        };
-        report(CacheOutcome::Skipped, mode, &reason);
-        None
-    }
-
-    #[inline(never)]
-    pub fn finish(draft: Draft, graph: &Graph) {
-        let mode = draft.mode();
-        match trace::stage(Stage::Record, None, || draft.finish(graph)) {
-            Ok(()) => report(CacheOutcome::Recorded, mode, &""),
-            Err(why) => report(CacheOutcome::Skipped, mode, &why),
-        }
-    }
-}
-
-impl Recording {
-    pub fn collector(&mut self) -> &mut Collector {
-        &mut self.recording.collector
-    }
-
-    /// A launch that `has_warned` is not recorded, so that the next one warns too.
-    pub fn draft(self, process: &Process, world: &World, load: &Load, has_warned: bool) -> Option<Draft> {
-        let (Recording { recording, cache }, libc) = (self, load.libc);
-        let facts = Facts {
-            cpu: process.cpu,
-            libc: libc.map_or(ObjectId::PROGRAM, |libc| libc.object),
-            profile: libc
-                .and_then(|libc| BUILT_IN.iter().position(|it| core::ptr::eq(it, libc.profile)))
-                .unwrap_or(usize::MAX) as u32,
-            libc_functions: bytemuck::cast(libc.map(|libc| libc.functions).unwrap_or_default()),
-        };
-        let write = || {
-            let key = cache.key.complete(&cache.build)?;
-            let tls_get_addr = Request::named(b"__tls_get_addr", None).within(world.graph.object(program::LOADER));
-            let linked = cache::Linked {
-                graph: &world.graph,
-                unique: &world.unique,
-                late: &load.late,
-                options: load.options,
-                tls_get_addr: tls_get_addr.map_or(0, |function| function.symbol.st_value),
-            };
-            recording.draft(&key, &facts, linked)
-        };
-        let draft = if has_warned {
-            Err(text!["the launch prints a warning"])
-        } else {
-            trace::stage(Stage::Record, None, write).map_err(|why| text![why])
-        };
-        draft.inspect_err(|reason| report(CacheOutcome::Skipped, cache.key.mode, reason)).ok()
-    }
 }
 
 impl Hit<'_> {
@@ -290,7 +205,7 @@ impl Hit<'_> {
         let facts = self.replay.facts();
         let late =
             trace::stage(Stage::Replay, None, || self.replay.link(self.mapped, &mut world.graph, &mut world.unique))?;
-        let added: alloc::vec::Vec<ObjectId> = world.graph.nodes().map(|node| node.object.id).collect();
+        let added: Vec<ObjectId> = world.graph.nodes().map(|node| node.object.id).collect();
         let profile =
             BUILT_IN.get(facts.profile as usize).or(process.extra_profile).filter(|_| facts.libc != ObjectId::PROGRAM);
         let libc = profile.map(|profile| Libc {

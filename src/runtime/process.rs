@@ -2,10 +2,10 @@
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::config::{Config, Setting};
 use super::direct_plt;
+use super::placers::Placers;
 use super::platform::Platform;
 use crate::arch::cpu::Cpu;
 use crate::bind::Options;
@@ -26,8 +26,8 @@ use crate::sys::file::FileSystem;
 use crate::sys::process::{die, exit, print_error};
 use crate::sys::shared::Once;
 use crate::sys::stack::InitialStack;
+use crate::text;
 use crate::text::{Text, items, join_path};
-use crate::{arch, text};
 
 const AT_RSEQ_FEATURE_SIZE: u64 = 27;
 
@@ -52,41 +52,6 @@ pub struct Process {
 
 pub fn process() -> &'static Process {
     PROCESS.get().unwrap_or_else(|| die("called before the launch"))
-}
-
-/// Makes a placer for each load.
-pub struct Placers {
-    landmark: u64,
-    secret: [u8; 16],
-    made: AtomicU64,
-    prefers_low: AtomicBool,
-}
-
-impl Placers {
-    pub fn new(stack: &InitialStack, loader_base: u64) -> Placers {
-        // Debuggers turn randomisation off to get the same addresses in every run.
-        let top = stack.auxiliary(libc::AT_EXECFN).unwrap_or(0);
-        let randomized = !(arch::FIXED_STACK_END - 2 * arch::PAGE..arch::FIXED_STACK_END).contains(&top);
-        Placers {
-            landmark: loader_base,
-            secret: if randomized { stack.random_bytes() } else { [0; 16] },
-            made: AtomicU64::new(0),
-            prefers_low: AtomicBool::new(false),
-        }
-    }
-
-    pub fn are_random(&self) -> bool {
-        self.secret != [0; 16]
-    }
-
-    pub fn next(&self) -> Placer {
-        let mut placer = Placer::below(self.landmark, &self.secret, self.made.fetch_add(1, Relaxed));
-        if self.prefers_low.load(Relaxed) {
-            let ceiling = arch::LOW_ADDRESSES.end - placer.random_below(arch::LOW_ADDRESSES.start / 2);
-            placer.move_to(ceiling);
-        }
-        placer
-    }
 }
 
 impl Process {
@@ -125,7 +90,9 @@ impl Process {
             auxiliary,
             exports,
         });
-        process.placers.prefers_low.store(process.prefers_low_addresses(), Relaxed);
+        if process.prefers_low_addresses() {
+            process.placers.prefer_low_addresses();
+        }
         process
     }
 

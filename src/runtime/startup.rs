@@ -12,6 +12,7 @@ use super::commit::{commit, protect};
 use super::handover::Failed;
 use super::link::Load;
 use super::process::Process;
+use super::recording::{self, Recording};
 use super::world::{self, World};
 use super::{handover, init, own_exe, program};
 use crate::cache::Draft;
@@ -91,8 +92,9 @@ fn link_afresh(
         own_exe::detour(world.graph.object(libc.object))?;
     }
     let checked = load.check(process, &world.graph);
-    let mut recording =
-        cache.filter(|_| checked.is_ok()).and_then(|cache| cache.begin(process, &world.graph, &load, &attempts?));
+    let mut recording = cache
+        .filter(|_| checked.is_ok())
+        .and_then(|cache| Recording::begin(cache, process, &world.graph, &load, &attempts?));
     let bound = checked.and_then(|()| load.bind(world, recording.as_mut().map(|it| it.collector())).map_err(Vec::from));
     load.warnings.iter().for_each(|warning| print_error(&text![process.name, ": ", warning, "\n"]));
     let (loading_cycles, relocation_cycles) = (found.wrapping_sub(began), arch::cycles().wrapping_sub(found));
@@ -118,7 +120,7 @@ pub fn run(process: &Process, Linked { world, load, statistics, draft }: Linked,
         process.fail(error.into(), &world.graph);
     }
     if let Some(draft) = draft {
-        Cache::finish(draft, &world.graph);
+        recording::finish(draft, &world.graph);
     }
     if process.config.warm {
         exit(0);

@@ -129,24 +129,26 @@ impl Pages {
         unsafe { self.move_over(start, other) }
     }
 
-    /// Copies the part that begins at `start` into `other`, which then takes its place.
+    /// A writable copy of the part that begins at `start`, in `room`.
     ///
     /// # Safety
-    /// Both must be readable and writable, and nothing may write to the part meanwhile.
-    pub unsafe fn exchange(&self, start: u64, other: Pages) -> Result<(), Errno> {
-        let (copy, size) = other.inside(other.range())?;
+    /// The part must be readable, and `room` writable.
+    pub unsafe fn copy_into(&self, start: u64, room: Pages) -> Result<Pages, Errno> {
+        let (copy, size) = room.inside(room.range())?;
         let (original, _) = self.inside(start..start + size as u64)?;
-        // SAFETY: as the caller promises. Whatever borrows the part finds the same bytes afterwards.
-        unsafe {
-            copy.copy_from_nonoverlapping(original, size);
-            self.move_over(start, other)
-        }
+        // SAFETY: as the caller promises; two ranges that we own never overlap.
+        unsafe { copy.copy_from_nonoverlapping(original, size) };
+        Ok(room)
     }
 
-    unsafe fn move_over(&self, start: u64, other: Pages) -> Result<(), Errno> {
+    /// As [`Pages::move_in`].
+    ///
+    /// # Safety
+    /// Whatever borrows the part must find the same bytes and permissions in `other`.
+    pub unsafe fn move_over(&self, start: u64, other: Pages) -> Result<(), Errno> {
         let (from, size) = other.inside(other.range())?;
         let (to, _) = self.inside(start..start + size as u64)?;
-        // SAFETY: both parts are ours, and the callers vouch for whatever refers to the old contents.
+        // SAFETY: both parts are ours, and the caller vouches for whatever refers to the old contents.
         unsafe { mm::mremap_fixed(from, size, size, MremapFlags::MAYMOVE, to) }?;
         core::mem::forget(other);
         Ok(())

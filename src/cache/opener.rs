@@ -1,0 +1,28 @@
+//! Opening files by their paths. Most share a folder, and the way to that is walked once.
+
+use rustix::fd::OwnedFd;
+use rustix::fs::{self, OFlags};
+
+use crate::sys::Errno;
+use crate::sys::file::{File, FileSystem, READ};
+use crate::text::split_path;
+
+#[derive(Default)]
+pub struct Opener<'a> {
+    previous: &'a [u8],
+    folder: Option<(&'a [u8], OwnedFd)>,
+}
+
+impl<'a> Opener<'a> {
+    pub fn open(&mut self, path: &'a [u8]) -> Result<File, Errno> {
+        let (folder, name) = split_path(path);
+        let is_open = |known: &(&[u8], OwnedFd)| known.0 == folder;
+        if core::mem::replace(&mut self.previous, folder) == folder && !self.folder.as_ref().is_some_and(is_open) {
+            self.folder = FileSystem::OWN.open_with(folder, OFlags::PATH | OFlags::CLOEXEC).ok().map(|it| (folder, it));
+        }
+        match self.folder.as_ref().filter(|known| is_open(known)) {
+            Some((_, folder)) => File::new(fs::openat(folder, name, READ, fs::Mode::empty())?),
+            None => FileSystem::OWN.open(path),
+        }
+    }
+}

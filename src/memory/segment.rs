@@ -1,0 +1,33 @@
+//! A segment in the kernel's terms: whole pages and their protection.
+
+use core::ops::Range;
+
+use crate::arch::PAGE;
+use crate::elf::Span;
+use crate::elf::layout::Segment;
+use crate::sys::pages::{Protection, page_end, page_start};
+
+pub fn protection(segment: &Segment) -> Protection {
+    let mut protection = Protection::empty();
+    protection.set(Protection::READ, segment.is_readable());
+    protection.set(Protection::WRITE, segment.is_writable());
+    protection.set(Protection::EXEC, segment.is_executable());
+    protection
+}
+
+/// The pages of a segment that come from its file.
+pub fn stored_pages(segment: &Segment) -> Range<u64> {
+    let start = page_start(segment.memory.start);
+    start..if segment.file_size == 0 { start } else { page_end(segment.stored().end()) }
+}
+
+/// The pages of a segment that relocation is likely to write to. A little data after them is taken too.
+pub fn dense_pages(dense: Span, segment: &Segment) -> Option<Range<u64>> {
+    let stored = stored_pages(segment);
+    let (start, end) = (page_start(dense.start).max(stored.start), page_end(dense.end().min(stored.end)));
+    if stored.end - stored.start <= 2 * PAGE {
+        Some(stored)
+    } else {
+        (start < end).then(|| start..if stored.end - end <= 2 * PAGE { stored.end } else { end })
+    }
+}

@@ -1,0 +1,47 @@
+//! Where the addresses of each load come from.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::arch;
+use crate::memory::Placer;
+use crate::sys::stack::InitialStack;
+
+/// Makes a placer for each load.
+pub struct Placers {
+    landmark: u64,
+    secret: [u8; 16],
+    made: AtomicU64,
+    prefers_low: AtomicBool,
+}
+
+impl Placers {
+    pub fn new(stack: &InitialStack, loader_base: u64) -> Placers {
+        // Debuggers turn randomisation off to get the same addresses in every run.
+        let top = stack.auxiliary(libc::AT_EXECFN).unwrap_or(0);
+        let randomized = !(arch::FIXED_STACK_END - 2 * arch::PAGE..arch::FIXED_STACK_END).contains(&top);
+        Placers {
+            landmark: loader_base,
+            secret: if randomized { stack.random_bytes() } else { [0; 16] },
+            made: AtomicU64::new(0),
+            prefers_low: AtomicBool::new(false),
+        }
+    }
+
+    pub fn prefer_low_addresses(&self) {
+        self.prefers_low.store(true, Relaxed);
+    }
+
+    pub fn are_random(&self) -> bool {
+        self.secret != [0; 16]
+    }
+
+    pub fn next(&self) -> Placer {
+        let mut placer = Placer::below(self.landmark, &self.secret, self.made.fetch_add(1, Relaxed));
+        if self.prefers_low.load(Relaxed) {
+            let ceiling = arch::LOW_ADDRESSES.end - placer.random_below(arch::LOW_ADDRESSES.start / 2);
+            placer.move_to(ceiling);
+        }
+        placer
+    }
+}

@@ -1,0 +1,95 @@
+//! When a launch records itself. Whatever goes wrong here is only traced.
+
+use super::cached::{Cache, report};
+use super::link::Load;
+use super::process::Process;
+use super::world::World;
+use super::{audit, program};
+use crate::bind::{Binder, Request};
+use crate::cache::{self, Collector, Draft, Facts, Folder};
+use crate::glibc::profile::BUILT_IN;
+use crate::graph::Graph;
+use crate::object::ObjectId;
+use crate::search::Attempt;
+use crate::text;
+use crate::trace::{self, CacheOutcome, Stage};
+
+/// Without MYLD_CACHE, a launch is recorded from this many libraries, paths tried, or lookups.
+const WORTH_LIBRARIES: usize = 3;
+const WORTH_ATTEMPTS: usize = 20;
+const WORTH_LOOKUPS: usize = 500;
+
+pub struct Recording {
+    recording: cache::Recording,
+    cache: Cache,
+}
+
+fn pays(graph: &Graph, load: &Load, attempts: &[Attempt]) -> bool {
+    load.objects.len() > WORTH_LIBRARIES
+        || attempts.len() >= WORTH_ATTEMPTS
+        || Binder::expected_lookups(graph, &load.objects, load.options) >= WORTH_LOOKUPS
+}
+
+impl Recording {
+    /// Decides, once the files are known, whether to record the launch.
+    pub fn begin(cache: Cache, process: &Process, graph: &Graph, load: &Load, attempts: &[Attempt]) -> Option<Self> {
+        let begun = if audit::is_requested(&process.config, graph.program()) {
+            Err(text!["the launch is audited"])
+        } else if !cache.is_chosen && !pays(graph, load, attempts) {
+            Err(text!["the launch is too small to gain by it"])
+        } else if !cache.is_chosen && cache::is_filtered() {
+            Err(text!["a seccomp filter is in force, and MYLD_CACHE is not set"])
+        } else {
+            let search = (graph, &process.settings, attempts);
+            let folder = || Folder::create(&cache.folder.0, cache.folder.1, cache.user);
+            cache::Recording::begin(&cache.key, cache.missed_at, cache.program, search, folder)
+                .map_err(|why| text![why])
+        };
+        let recording = begun.inspect_err(|reason| report(CacheOutcome::Skipped, cache.key.mode, reason)).ok()?;
+        Some(Recording { recording, cache })
+    }
+
+    pub fn collector(&mut self) -> &mut Collector {
+        &mut self.recording.collector
+    }
+
+    /// A launch that `has_warned` is not recorded, so that the next one warns too.
+    pub fn draft(self, process: &Process, world: &World, load: &Load, has_warned: bool) -> Option<Draft> {
+        let (Recording { recording, cache }, libc) = (self, load.libc);
+        let facts = Facts {
+            cpu: process.cpu,
+            libc: libc.map_or(ObjectId::PROGRAM, |libc| libc.object),
+            profile: libc
+                .and_then(|libc| BUILT_IN.iter().position(|it| core::ptr::eq(it, libc.profile)))
+                .unwrap_or(usize::MAX) as u32,
+            libc_functions: bytemuck::cast(libc.map(|libc| libc.functions).unwrap_or_default()),
+        };
+        let write = || {
+            let key = cache.key.complete(&cache.build)?;
+            let tls_get_addr = Request::named(b"__tls_get_addr", None).within(world.graph.object(program::LOADER));
+            let linked = cache::Linked {
+                graph: &world.graph,
+                unique: &world.unique,
+                late: &load.late,
+                options: load.options,
+                tls_get_addr: tls_get_addr.map_or(0, |function| function.symbol.st_value),
+            };
+            recording.draft(&key, &facts, linked)
+        };
+        let draft = if has_warned {
+            Err(text!["the launch prints a warning"])
+        } else {
+            trace::stage(Stage::Record, None, write).map_err(|why| text![why])
+        };
+        draft.inspect_err(|reason| report(CacheOutcome::Skipped, cache.key.mode, reason)).ok()
+    }
+}
+
+#[inline(never)]
+pub fn finish(draft: Draft, graph: &Graph) {
+    let mode = draft.mode();
+    match trace::stage(Stage::Record, None, || draft.finish(graph)) {
+        Ok(()) => report(CacheOutcome::Recorded, mode, &""),
+        Err(why) => report(CacheOutcome::Skipped, mode, &why),
+    }
+}
