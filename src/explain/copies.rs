@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use super::notes::shell_word;
 use super::{Explainer, Notes, Verdict, examine};
 use crate::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 use crate::graph::{Node, map_object};
@@ -69,7 +70,7 @@ impl Explainer<'_> {
                 let [bad, good] = [winner.object.path(), good].map(|path| split_path(path).0);
                 text!["take ", bad, " out of LD_LIBRARY_PATH, or put ", good, " before it"]
             }
-            _ => text!["remove or update ", winner.object.path(), ", or set LD_PRELOAD=", good],
+            _ => text!["remove or update ", winner.object.path(), ", or set LD_PRELOAD=", shell_word(good)],
         });
         true
     }

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use goblin::elf64::header::*;
 use rustix::fs::{self, FileType, OFlags, StatVfsMountFlags};
 
+use super::notes::shell_word;
 use crate::elf::Malformed;
 use crate::error::Cause;
 use crate::search::read_layout;
@@ -57,7 +58,7 @@ pub fn examine(files: &FileSystem, path: &[u8]) -> Verdict {
         Err(Errno::ACCESS) => {
             let (mode, owner) = (status.permissions.bits(), status.owner);
             let why = text![format_args!("not readable by you (mode {mode:04o}, owner {owner})")];
-            Verdict::Unusable { why, advice: text!["have its owner run `chmod a+r ", path, "`"] }
+            Verdict::Unusable { why, advice: text!["have its owner run `chmod a+r ", shell_word(path), "`"] }
         }
         Err(errno) => Verdict::Unreachable(errno),
     }
@@ -122,7 +123,8 @@ fn recognise(start: &[u8], path: &[u8]) -> Verdict {
         [] => ("an empty file", REINSTALL),
         [b'#', b'!', rest @ ..] => {
             let interpreter = items(rest, b"\r\n").next().unwrap_or_default().trim_ascii();
-            let advice = text!["run it directly, or give myld its interpreter: myld ", interpreter, " ", path];
+            let command = text!["myld ", interpreter, " ", shell_word(path)];
+            let advice = text!["run it directly, or give myld its interpreter: ", command];
             return Verdict::Unusable { why: text!["a script for ", interpreter], advice };
         }
         _ if start.starts_with(b"version https://git-lfs") => ("a Git LFS pointer", "fetch the file: `git lfs pull`"),

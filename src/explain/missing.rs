@@ -2,14 +2,11 @@
 
 use alloc::vec::Vec;
 
-use rustix::fs::{Dir, OFlags};
-
-use super::notes::enumerate;
+use super::notes::{enumerate, shell_word};
 use super::{Explainer, Notes, Verdict, examine};
 use crate::graph::Node;
 use crate::object::Object;
 use crate::search::{Place, Requester, Rule, ld_cache};
-use crate::sys::file::READ;
 use crate::text;
 use crate::text::{Text, join_path, split_path};
 
@@ -25,9 +22,10 @@ impl Explainer<'_> {
         if name.contains(&b'/') {
             self.tell_rejected(&candidates, Rule::Given, &mut tried, notes);
             notes.facts.append(&mut tried);
-            let from = name[0] != b'/' && name[0] != b'$';
-            return notes
-                .tell(text!["a path is not searched for", from.then_some(", and starts in the working folder")]);
+            let is_relative = !matches!(name[0], b'/' | b'$');
+            notes
+                .tell(text!["a path is not searched for", is_relative.then_some(", and starts in the working folder")]);
+            return;
         }
         let requester = self.graph.requester(object.id, object.namespace);
         for place in requester.places(self.settings) {
@@ -78,9 +76,13 @@ impl Explainer<'_> {
         let words = if place.rule != Rule::LdCache {
             let without = place.folders(self.settings).filter(|folder| !rejected.contains(&join_path(folder, name)));
             let folders: Vec<Text> = without.map(|folder| self.name_folder(folder)).collect();
-            (!folders.is_empty()).then(|| text!["not in ", enumerate(&folders, MOST_FOLDERS)])?
+            if folders.is_empty() {
+                return None;
+            }
+            text!["not in ", enumerate(&folders, MOST_FOLDERS)]
+        } else if !rejected.is_empty() {
+            return None;
         } else if let Some((path, _)) = candidates.iter().find(|candidate| candidate.1 == Rule::LdCache) {
-            rejected.is_empty().then_some(())?;
             notes.advise(text!["install the library again, or run ldconfig if it has moved"]);
             text!["lists ", path, ", which is gone"]
         } else if self.search.ld_cache().is_some() {
@@ -139,56 +141,7 @@ impl Explainer<'_> {
     fn advise_folder(&self, folder: &[u8], needer: &Object) -> Text {
         let is_own =
             needer.origin(&self.settings.files).is_some_and(|own| join_path(own, b"") == join_path(folder, b""));
-        let entry = if is_own { b"$ORIGIN" } else { folder };
-        text!["link ", needer.path(), " with -Wl,-rpath,'", entry, "', or add ", folder, " to LD_LIBRARY_PATH"]
+        let entry = shell_word(if is_own { b"$ORIGIN" } else { folder });
+        text!["link ", needer.path(), " with -Wl,-rpath,", entry, ", or add ", folder, " to LD_LIBRARY_PATH"]
     }
-
-    /// libfoo.so.2 where libfoo.so.1 is wanted.
-    fn tell_of_other_versions(&mut self, name: &[u8], requester: &Requester, notes: &mut Notes) {
-        let Some(stem) = stem(name) else { return };
-        let (settings, mut others, mut files) = (self.settings, Vec::new(), Vec::new());
-        let mut consider = |path: &dyn Fn() -> Text, other: &[u8]| {
-            if other != name
-                && other.strip_prefix(stem).is_some_and(is_suffix)
-                && let Verdict::Usable(file) = examine(&settings.files, &path())
-                && !files.contains(&file)
-            {
-                files.push(file);
-                others.push(path());
-            }
-        };
-        for place in requester.places(settings) {
-            match place.rule {
-                Rule::LdCache => (self.search.ld_cache().iter().flat_map(|cache| cache.libraries()))
-                    .for_each(|(other, path)| consider(&|| path.to_vec(), other)),
-                // Listing a folder can take milliseconds, and a program may probe for many names.
-                _ if self.is_dlopens_caller(&self.graph[requester.object.id]) => {}
-                _ => place.folders(settings).for_each(|folder| {
-                    let opened = settings.files.open_with(&join_path(&folder, b"."), READ | OFlags::DIRECTORY);
-                    let entries = opened.and_then(Dir::new).into_iter().flatten().map_while(Result::ok);
-                    for entry in entries {
-                        let other = entry.file_name().to_bytes();
-                        consider(&|| join_path(&folder, other), other);
-                    }
-                }),
-            }
-        }
-        if !others.is_empty() {
-            notes.tell(text!["other versions are here: ", enumerate(&others, 4)]);
-            notes.advise(if name.ends_with(b".so") {
-                text!["ask for it by its versioned name, or install the development package that has ", name]
-            } else {
-                text!["install ", name, " itself, or rebuild against the version here; they are not interchangeable"]
-            });
-        }
-    }
-}
-
-/// A library's name up to its `.so`.
-fn stem(name: &[u8]) -> Option<&[u8]> {
-    (0..name.len()).find(|&at| is_suffix(&name[at..])).map(|at| &name[..at])
-}
-
-fn is_suffix(rest: &[u8]) -> bool {
-    matches!(rest.strip_prefix(b".so"), Some([] | [b'.', b'0'..=b'9', ..]))
 }

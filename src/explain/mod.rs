@@ -6,7 +6,9 @@
 mod copies;
 mod file;
 mod missing;
+mod neighbours;
 mod notes;
+mod refused;
 mod symbols;
 pub mod versions;
 
@@ -15,15 +17,13 @@ use alloc::vec::Vec;
 pub use file::{Verdict, examine, is_mounted_noexec};
 pub use notes::{Notes, enumerate, printable};
 
-use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error};
 use crate::graph::{Graph, Node};
-use crate::memory::MapError;
 use crate::object::{Object, ObjectId};
 use crate::search::{Rule, Search, Settings};
 use crate::sys::Errno;
 use crate::text;
-use crate::text::{Text, split_path};
+use crate::text::Text;
 
 /// Who is to read the notes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,10 +78,7 @@ impl<'a> Explainer<'a> {
             self.explain_file(error, &mut notes);
             return notes;
         };
-        let is_own_fault = requester.object.path() == error.file;
-        let needer = if is_own_fault { requester.loader } else { Some(requester.object.id) };
-        let is_about_a_file = !is_own_fault && !matches!(error.cause, Cause::MissingVersion { .. });
-        let needer = needer.filter(|_| !(is_about_a_file && self.is_dlopens_caller(requester)));
+        let needer = self.needer(error, requester);
         self.tell_chain(needer, &mut notes);
 
         match &error.cause {
@@ -94,7 +91,9 @@ impl<'a> Explainer<'a> {
             Cause::CannotOpen(Errno::MFILE) => notes.advise(text!["raise the limit on open files (ulimit -n)"]),
             _ if error.is_not_found() => self.explain_missing(&error.file, requester, &mut notes),
             _ => {
-                needer.inspect(|&needer| self.tell_of_good_copy(&error.file, needer, &mut notes));
+                if let Some(needer) = needer {
+                    self.tell_of_good_copy(&error.file, needer, &mut notes);
+                }
                 self.explain_file(error, &mut notes);
             }
         }
@@ -103,6 +102,16 @@ impl<'a> Explainer<'a> {
         }
         notes.advise(self.general_advice(error));
         notes
+    }
+
+    /// The object that needs the file at fault. Nothing needs the program, or the file that was passed to dlopen.
+    fn needer(&self, error: &Error, requester: &Node) -> Option<ObjectId> {
+        match error.cause {
+            _ if requester.object.path() == error.file => requester.loader,
+            Cause::MissingVersion { .. } => Some(requester.object.id),
+            _ if self.is_dlopens_caller(requester) => None,
+            _ => Some(requester.object.id),
+        }
     }
 
     /// While files are being found, the caller is part of a scope and what the failed load has added is not.
@@ -154,45 +163,6 @@ impl<'a> Explainer<'a> {
     fn introduce(&self, object: &Object) -> Text {
         let rule = Some(self.graph[object.id].rule).filter(|&rule| rule != Rule::Given);
         text![object.path(), rule.map(|rule| text![" (from ", self.name_rule(rule), ")"])]
-    }
-
-    /// For a file that was found and cannot be used.
-    fn explain_file(&self, error: &Error, notes: &mut Notes) {
-        let files = &self.settings.files;
-        let (fact, advice) = match error.cause {
-            Cause::Map(MapError::Segment(Errno::PERM)) if is_mounted_noexec(files, &error.file) => (
-                text!["its file system is mounted noexec"],
-                text!["move it off ", split_path(&error.file).0, ", or remount that with `mount -o remount,exec`"],
-            ),
-            Cause::Map(MapError::Segment(Errno::NOMEM) | MapError::Zeros(Errno::NOMEM)) => (
-                text!["the process has no room for another mapping"],
-                text!["raise `ulimit -v`, `ulimit -d` or the sysctl vm.max_map_count"],
-            ),
-            Cause::Map(MapError::Segment(Errno::ACCESS)) | Cause::ExecutableStack(Errno::ACCESS | Errno::PERM) => {
-                (text!["a security policy forbids it"], text!["look for a denial in the log of SELinux or AppArmor"])
-            }
-            Cause::Executable { .. } => {
-                (text!["it is a program, not a library"], text!["link it with -shared, and without -pie"])
-            }
-            Cause::Malformed(Malformed::Bad(Part::EntryPoint)) => {
-                (text!["it has no entry point, as is usual for a library"], text!["run a program that uses it"])
-            }
-            Cause::NoDlopen => (text!["it was linked with -z nodlopen"], text!["link to it, or put it in LD_PRELOAD"]),
-            Cause::IsaLevel => (
-                text!["it needs a later level of the instruction set than this processor has"],
-                text!["use a build for an older processor"],
-            ),
-            Cause::StaticTlsFull => (
-                text!["it has initial-exec thread-local variables, and the room that is kept for those is used up"],
-                text!["put it in LD_PRELOAD, or raise glibc.rtld.optional_static_tls in GLIBC_TUNABLES"],
-            ),
-            _ => match examine(files, &error.file) {
-                Verdict::Unusable { why, advice } => (text!["it is ", why], advice),
-                Verdict::Absent | Verdict::Unreachable(_) | Verdict::Usable(_) => return,
-            },
-        };
-        notes.tell(fact);
-        notes.advise(advice);
     }
 
     /// What to do when no cause has turned up.

@@ -56,3 +56,14 @@ pub fn printable(bytes: &[u8]) -> Text {
     }
     out
 }
+
+/// `bytes` as one word of a command that the user may paste into a shell.
+pub fn shell_word(bytes: &[u8]) -> Text {
+    if bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._+-".contains(byte)) {
+        bytes.to_vec()
+    } else if printable(bytes) == bytes && !bytes.contains(&b'\'') {
+        text!["'", bytes, "'"]
+    } else {
+        text!["$'", bytes.escape_ascii().collect::<Text>(), "'"]
+    }
+}

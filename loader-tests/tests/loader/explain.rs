@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use loader_tests::elf::{Header, put};
-use loader_tests::{Lab, Outcome, host, require};
+use loader_tests::{Lab, Outcome, captures, host, require};
 
 const NOT_FOUND: &str = "cannot open shared object file: No such file or directory";
 const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
@@ -183,6 +183,21 @@ fn the_program_itself_is_no_program() {
     lab.edit("app", |file| file[libc::EI_CLASS] = libc::ELFCLASS32);
     for (file, what) in [("./script", "myld /bin/sh -e ./script$"), ("./lib", "a folder"), ("./app", "32-bit")] {
         lab.command(format!("{{loader}} {file}")).myld_only().uncached().check(|it| explains(it, &[what]));
+    }
+}
+
+#[test]
+fn a_suggested_command_can_be_pasted() {
+    require!(host::testing_myld(), "myld as the loader under test");
+    let lab = Lab::new();
+    for name in ["a script", "it's", "$HOME", "line\nbreak"] {
+        lab.write(name, "#!/bin/sh\necho ran\n");
+        let line = format!("{{loader}} './{}'", name.replace('\'', r"'\''"));
+        lab.command(line).myld_only().uncached().check(|it| {
+            lab.write("pasted", captures("its interpreter: myld (.*)$", &it.stderr).concat());
+            it
+        });
+        assert_eq!(lab.tool("bash pasted").said(), "ran");
     }
 }
 

@@ -1,0 +1,49 @@
+//! A file that was found and cannot be used.
+
+use super::{Explainer, Notes, Verdict, examine, is_mounted_noexec};
+use crate::elf::{Malformed, Part};
+use crate::error::{Cause, Error};
+use crate::memory::MapError;
+use crate::sys::Errno;
+use crate::text;
+use crate::text::split_path;
+
+impl Explainer<'_> {
+    pub(super) fn explain_file(&self, error: &Error, notes: &mut Notes) {
+        let files = &self.settings.files;
+        let (fact, advice) = match error.cause {
+            Cause::Map(MapError::Segment(Errno::PERM)) if is_mounted_noexec(files, &error.file) => (
+                text!["its file system is mounted noexec"],
+                text!["move it off ", split_path(&error.file).0, ", or remount that with `mount -o remount,exec`"],
+            ),
+            Cause::Map(MapError::Segment(Errno::NOMEM) | MapError::Zeros(Errno::NOMEM)) => (
+                text!["the process has no room for another mapping"],
+                text!["raise `ulimit -v`, `ulimit -d` or the sysctl vm.max_map_count"],
+            ),
+            Cause::Map(MapError::Segment(Errno::ACCESS)) | Cause::ExecutableStack(Errno::ACCESS | Errno::PERM) => {
+                (text!["a security policy forbids it"], text!["look for a denial in the log of SELinux or AppArmor"])
+            }
+            Cause::Executable { .. } => {
+                (text!["it is a program, not a library"], text!["link it with -shared, and without -pie"])
+            }
+            Cause::Malformed(Malformed::Bad(Part::EntryPoint)) => {
+                (text!["it has no entry point, as is usual for a library"], text!["run a program that uses it"])
+            }
+            Cause::NoDlopen => (text!["it was linked with -z nodlopen"], text!["link to it, or put it in LD_PRELOAD"]),
+            Cause::IsaLevel => (
+                text!["it needs a later level of the instruction set than this processor has"],
+                text!["use a build for an older processor"],
+            ),
+            Cause::StaticTlsFull => (
+                text!["it has initial-exec thread-local variables, and the room that is kept for those is used up"],
+                text!["put it in LD_PRELOAD, or raise glibc.rtld.optional_static_tls in GLIBC_TUNABLES"],
+            ),
+            _ => match examine(files, &error.file) {
+                Verdict::Unusable { why, advice } => (text!["it is ", why], advice),
+                Verdict::Absent | Verdict::Unreachable(_) | Verdict::Usable(_) => return,
+            },
+        };
+        notes.tell(fact);
+        notes.advise(advice);
+    }
+}
