@@ -3,7 +3,7 @@
 use super::Topics;
 use crate::object::{NamespaceId, Object};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     /// From the loader's entry to the program's.
     Launch,
@@ -156,6 +156,11 @@ impl Event<'_> {
 }
 
 impl Stage {
+    pub fn named(name: &str) -> Option<Stage> {
+        use Stage::*;
+        [Launch, Replay, Find, Map, Bind, Record, Commit, Init, Dlopen].into_iter().find(|stage| stage.name() == name)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Stage::Launch => "launch",

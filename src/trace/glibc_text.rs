@@ -53,8 +53,8 @@ fn body(event: &Event) -> Text {
         }
         Event::Lookup { name, object } => text!["symbol=", name, ";  lookup in file=", object],
         Event::Binding { user, provider, name, version, protected } => {
-            let (kind, version) =
-                (if protected { "protected" } else { "normal" }, version.map(|it| text![" [", it, "]"]));
+            let kind = if protected { "protected" } else { "normal" };
+            let version = version.map(|version| text![" [", version, "]"]);
             text!["binding file ", user, " to ", provider, ": ", kind, " symbol `", name, "'", version]
         }
         Event::CallingPreinit(object) => text!["\ncalling preinit: ", object.path(), "\n"],

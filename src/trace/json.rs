@@ -54,12 +54,22 @@ fn number(key: &str, value: u64) -> Text {
     text![",\"", key, "\":", value]
 }
 
+/// JSON strings are Unicode, so a byte that is not UTF-8 is spelled out, as `\xff`. Names that differ in one stay apart.
+pub fn json_text(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
 fn string(key: &str, value: &[u8]) -> Text {
     let escape = |byte: u8| match byte {
         b'"' | b'\\' | ..0x20 => text![format_args!("\\u{byte:04x}")],
         _ => alloc::vec![byte],
     };
-    text![",\"", key, "\":\"", String::from_utf8_lossy(value).bytes().flat_map(escape).collect::<Text>(), "\""]
+    text![",\"", key, "\":\"", json_text(value).bytes().flat_map(escape).collect::<Text>(), "\""]
 }
 
 #[cfg(test)]
@@ -67,6 +77,6 @@ mod tests {
     #[test]
     fn any_path_stays_one_string() {
         let field = String::from_utf8(super::string("file", b"a\"\\\n\xff")).unwrap();
-        assert_eq!(field, ",\"file\":\"a\\u0022\\u005c\\u000a\u{fffd}\"");
+        assert_eq!(field, r#","file":"a\u0022\u005c\u000a\u005cxff""#);
     }
 }

@@ -10,6 +10,7 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 pub use event::{CacheOutcome, Event, Stage, Statistics};
+pub use json::json_text;
 use rustix::fd::OwnedFd;
 use rustix::fs::{self, Mode, OFlags};
 pub use topics::Topics;

@@ -75,6 +75,36 @@ fn odd_names_stay_text() {
 }
 
 #[test]
+fn a_complaint_escapes_the_paths_in_it() {
+    let lab = Lab::new();
+    lab.write("script", "#!/bin/sh\n");
+    for command in ["tree", "tree /bin/sh --root", "usage", "usage --from", "doctor --loader", "man"] {
+        let start = format!("{} {command} ", host::myldctl().display());
+        let outcome = lab.try_tool([start.as_bytes(), b"'script/a\n\x1b\xff'"].concat());
+        outcome.exits(2).shows(r"\Amyldctl: .*script/a\\n\\x1b\\xff: .*\n\z");
+    }
+}
+
+#[test]
+fn a_command_is_the_one_that_a_shell_would_run() {
+    let lab = build_diamond();
+    lab.tool("install -D -m 644 app first/tool");
+    lab.tool("install -D -m 755 app second/tool");
+    ctl(&lab, "PATH={dir}/first:{dir}/second myldctl tree tool").shows(r"\A{dir}/second/tool$");
+}
+
+#[test]
+fn warming_gives_the_whole_reason_for_an_odd_path() {
+    let lab = Lab::new();
+    lab.part("gone/libgone.so", "");
+    lab.program("app", "caller.c gone/libgone.so");
+    lab.tool(b"cp app 'a\n\xff'");
+    let start = format!("env MYLD_CACHE_DIR={{dir}}/cache {} cache warm ", host::myldctl().display());
+    let outcome = lab.try_tool([start.as_bytes(), b"'./a\n\xff'"].concat());
+    outcome.exits(1).shows(r"\A./a\\n\\xff: not recorded: {dir}/a\\n\\xff: error .*libgone.so: cannot open.*\n\z");
+}
+
+#[test]
 fn why_tells_who_needs_a_library_and_which_copies_it_hides() {
     let lab = build_diamond();
     lab.part("other/libbase.so", "");
@@ -216,6 +246,6 @@ fn completions_and_manual_pages_cover_the_options() {
     assert!(page("myldctl-check").contains("--root"));
     let help = lab.tool(format!("{} --help", host::loader().display())).stdout;
     for word in captures(r"^  (--[a-z0-9-]+|MYLD_[A-Z_]+)", &help) {
-        assert!(page("myld").contains(&word), "myld.1 lacks {word}");
+        assert_eq!(captures(&format!(r"^\.B[IR]? ({word})(?:[ =]|$)"), &page("myld")).len(), 1, "{word} in myld.1");
     }
 }

@@ -57,11 +57,35 @@ fn the_pictures_keep_odd_names_as_text() {
 }
 
 #[test]
+fn names_that_differ_in_an_invalid_byte_stay_apart() {
+    let lab = lab_with_a_plugin();
+    lab.tool(b"cp libplugin.so lib\xfe.so");
+    lab.tool(b"cp libplugin.so lib\xff.so");
+    let line = [usage("--json -- ./driver ").as_bytes(), b"open:lib\xfe.so open:lib\xff.so"].concat();
+    let report = json(lab.tool(line).stdout);
+    for name in [r"lib\xfe.so", r"lib\xff.so"] {
+        assert_eq!(with_file(&report["dlopens"], name)["calls"], 1);
+    }
+}
+
+#[test]
+fn a_failed_launch_is_reported_without_advice() {
+    let lab = lab_with_a_plugin();
+    lab.tool("rm libgreedy.so");
+    lab.try_tool(usage("./driver")).exits(127).shows("^driver: .* to load 1 file, ").lacks("would help");
+}
+
+#[test]
 fn the_command_is_found_as_a_shell_would_and_its_status_is_kept() {
     let lab = Lab::new();
     lab.try_tool(usage("-- sh -c 'echo $0; exit 7'")).exits(7).complains("sh").shows("^sh: .* ms to load");
     lab.write("script", "#!/usr/bin/env sh\nkill -TERM $$\n");
-    lab.try_tool(usage("./script")).exits(143).shows("is a script").shows("^sh: .* ms to load");
+    lab.try_tool(usage("./script"))
+        .exits(143)
+        .shows("^myldctl: warning: ./script is a script")
+        .shows("^sh: .* ms to load");
+    lab.tool("install -D /bin/sh ./--list/sh");
+    lab.try_tool(usage("-- --list/sh -c 'exit 7'")).exits(7);
     lab.try_tool(usage("no-such-command")).exits(2).complains("myldctl: no-such-command: command not found");
 }
 
@@ -74,6 +98,8 @@ fn advice_follows_from_where_the_time_went() {
         (1, r#""trying","file":"/slow/liba.so""#),
         (21, r#""trying","file":"/lib/liba.so""#),
         (22, r#""end","stage":"find""#),
+        (22, r#""begin","stage":"commit""#),
+        (23, r#""end","stage":"commit""#),
         (30, r#""begin","stage":"init","file":"/lib/liba.so""#),
         (90, r#""end","stage":"init""#),
         (100, r#""end","stage":"launch""#),

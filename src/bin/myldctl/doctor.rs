@@ -1,4 +1,4 @@
-//! `myldctl doctor`
+//! `myldctl doctor`: whether myld supports this system, and the state of its cache.
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
@@ -48,10 +48,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let profile = libc.support.as_ref().ok().map(|profile| profile.name);
     let description = libc.support.map_or_else(|why| why, |profile| Name::of(profile.fingerprint().to_string()));
     let report = Report {
-        myld: Name::of(loader.path.as_os_str().as_bytes()),
+        myld: Name::of_path(&loader.path),
         is_system_loader: Loader::open(Path::new(OsStr::from_bytes(LOADER_PATH))).is_ok(),
         libc: Libc { path: libc.path, supported: profile.is_some(), profile, description },
-        cache: cache::summary(),
+        cache: cache::Summary::take(),
     };
     args.format.print(&report, write)?;
     Ok(if report.libc.supported { ExitCode::SUCCESS } else { ExitCode::FAILURE })

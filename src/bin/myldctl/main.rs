@@ -1,7 +1,8 @@
-//! Everything about loading that a launch does not need. One file for each subcommand.
+//! Everything about loading that a launch does not need. One module for each subcommand.
 
 mod cache;
 mod check;
+mod commands;
 mod doctor;
 mod finding;
 mod info;
@@ -10,6 +11,7 @@ mod manual;
 mod output;
 mod run;
 mod system;
+mod target;
 mod tree;
 mod usage;
 mod why;
@@ -54,7 +56,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    env_logger::Builder::from_env(env_logger::Env::new().filter_or("MYLDCTL_LOG", "warn")).init();
+    output::start_log();
     let result = match CommandLine::parse().command {
         Command::Tree(args) => tree::run(args),
         Command::Why(args) => why::run(args),

@@ -7,7 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, ValueHint};
 
-use crate::{CommandLine, output};
+use crate::CommandLine;
+use crate::output::{self, Name};
 
 /// Print a shell's completions for myldctl
 #[derive(clap::Args)]
@@ -37,6 +38,6 @@ pub fn man(args: ManArgs) -> Result<ExitCode> {
     fs::create_dir_all(&args.folder)
         .and_then(|()| clap_mangen::generate_to(CommandLine::command(), &args.folder))
         .and_then(|()| fs::write(args.folder.join("myld.1"), include_str!("myld.1")))
-        .with_context(|| format!("cannot write the manual pages to {}", args.folder.display()))?;
+        .with_context(|| format!("cannot write the manual pages to {}", Name::of_path(&args.folder)))?;
     Ok(ExitCode::SUCCESS)
 }

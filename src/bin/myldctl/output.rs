@@ -1,7 +1,9 @@
 //! What all reports share: JSON or text, colour, and names that are safe to print.
 
+use std::ffi::OsStr;
 use std::fmt::{self, Display};
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
@@ -14,11 +16,12 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const WARNING: Style = AnsiColor::Yellow.on_default();
 pub const FAULT: Style = AnsiColor::Red.on_default().bold();
 
-static COLOURED: LazyLock<bool> = LazyLock::new(|| {
-    io::stdout().is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && std::env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
-});
+static COLOURED: LazyLock<bool> =
+    LazyLock::new(|| takes_escapes(io::stdout()) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
+
+fn takes_escapes(stream: impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
+}
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Format {
@@ -53,11 +56,33 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()>
     }
 }
 
-/// Tells why a command could not do its work.
+/// Tells why a command could not do its work. Names get into messages only as a [`Name`], which escapes them.
 pub fn complain(error: &anyhow::Error) {
-    let lines: Vec<String> = format!("{error:#}").lines().map(|line| Name::of(line).to_string()).collect();
     // There is nowhere left to report a failure to.
-    let _ = writeln!(io::stderr(), "myldctl: {}", lines.join("\n"));
+    let _ = writeln!(io::stderr(), "myldctl: {error:#}");
+}
+
+/// Sends warnings to standard error, and more if MYLDCTL_LOG asks for it.
+pub fn start_log() {
+    env_logger::Builder::from_env(env_logger::Env::new().filter_or("MYLDCTL_LOG", "warn"))
+        .format(|out, record| match record.level() {
+            log::Level::Warn => writeln!(out, "myldctl: warning: {}", record.args()),
+            _ => writeln!(out, "myldctl: {}", record.args()),
+        })
+        .init();
+}
+
+/// Counts the items on standard error as they are taken, if that is a terminal.
+pub fn with_progress<'a, T>(doing: &'a str, items: &'a [T]) -> impl Iterator<Item = &'a T> {
+    let is_shown = takes_escapes(io::stderr());
+    (0..=items.len()).map_while(move |index| {
+        if is_shown {
+            let line = items.get(index).map(|_| format!("{doing} {} of {}", index + 1, items.len()));
+            // The work goes on without its progress line.
+            let _ = write!(io::stderr(), "\r\x1b[K{}", line.unwrap_or_default());
+        }
+        items.get(index)
+    })
 }
 
 /// `text` in a style, if the output is for a terminal that wants colour. A width applies to the text alone.
@@ -94,6 +119,10 @@ impl Name {
         Name(bytes.as_ref().to_vec())
     }
 
+    pub fn of_path(path: impl AsRef<OsStr>) -> Name {
+        Name::of(path.as_ref().as_bytes())
+    }
+
     /// A symbol as its source code names it, if it is from C++ or Rust.
     pub fn demangled(symbol: &[u8]) -> Name {
         let rust = || Some(format!("{:#}", rustc_demangle::try_demangle(str::from_utf8(symbol).ok()?).ok()?));
@@ -111,8 +140,7 @@ impl Display for Name {
 
 impl Serialize for Name {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let piece = |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
-        serializer.serialize_str(&self.0.utf8_chunks().map(piece).collect::<String>())
+        serializer.serialize_str(&myld::trace::json_text(&self.0))
     }
 }
 

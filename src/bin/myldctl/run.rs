@@ -22,7 +22,7 @@ use rustix::fs::CWD;
 use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
-use crate::output;
+use crate::output::{self, Name};
 use crate::system::{self, LoaderChoice};
 
 // As env(1) and shells have them, to keep them apart from the command's own.
@@ -54,7 +54,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Ok(()) => {
             let error = command.exec();
             let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE };
-            (anyhow!("{}: {error}", args.command[0].display()), status)
+            (anyhow!("{}: {error}", Name::of_path(&args.command[0])), status)
         }
     };
     output::complain(&error);
@@ -65,10 +65,11 @@ fn prepare(args: &Args, command: &mut Command) -> Result<()> {
     let loader = args.loader.find()?;
     let libc = loader.judge_libc()?;
     if let Err(why) = libc.support {
-        output::complain(&anyhow!("warning: {}: {why}; running the command without myld", libc.path));
+        log::warn!("{}: {why}; running the command without myld", libc.path);
         return Ok(());
     }
-    access(&loader.path, AccessFlags::X_OK).with_context(|| format!("cannot execute {}", loader.path.display()))?;
+    access(&loader.path, AccessFlags::X_OK)
+        .with_context(|| format!("cannot execute {}", Name::of_path(&loader.path)))?;
     let place = Path::new(OsStr::from_bytes(myld::arch::LOADER_PATH));
     if !is_same_file(&loader.path, place) {
         let covered = enter_namespaces().and_then(|()| cover(place, &loader.path));
@@ -124,7 +125,7 @@ fn cover(place: &Path, loader: &Path) -> Result<()> {
         Err(Errno::NOSYS | Errno::PERM) => cover_through_proc(place, loader),
         Err(errno) => Err(os_error(errno)),
     }
-    .with_context(|| format!("cannot mount {} on {}", loader.display(), place.display()))
+    .with_context(|| format!("cannot mount {} on {}", Name::of_path(loader), Name::of_path(place)))
 }
 
 /// The loader links rustix too, so it is built without std's traits.

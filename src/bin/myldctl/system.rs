@@ -16,8 +16,9 @@ use myld::search::Candidate;
 use myld::sys::file::FileSystem;
 use myld::{runtime, text};
 
-use crate::inspect::Target;
+use crate::commands;
 use crate::output::Name;
+use crate::target::Target;
 
 #[derive(clap::Args)]
 pub struct LoaderChoice {
@@ -39,12 +40,9 @@ pub struct Libc {
 
 impl LoaderChoice {
     pub fn find(&self) -> Result<Loader> {
-        let beside = env::current_exe().ok().map(|own| own.with_file_name("myld"));
-        let search_path = env::var_os("PATH").unwrap_or_default();
-        let in_path = env::split_paths(&search_path).map(|folder| folder.join("myld"));
-        let path = self.loader.clone().or_else(|| beside.into_iter().chain(in_path).find(|path| path.is_file()));
-        let path = path.context("myld is neither beside myldctl nor in PATH; name it with --loader")?;
-        Loader::open(&path)
+        let beside = || Some(env::current_exe().ok()?.with_file_name("myld")).filter(|path| path.is_file());
+        let path = self.loader.clone().or_else(beside).or_else(|| commands::find(Path::new("myld")).ok());
+        Loader::open(&path.context("myld is neither beside myldctl nor in PATH; name it with --loader")?)
     }
 }
 
@@ -55,7 +53,7 @@ impl Loader {
         let object = Candidate::open(files, path.as_os_str().as_bytes())
             .and_then(|file| map_object(file, identity, files, Purpose::Inspect, &mut Placer::default()))
             .map_err(|error| anyhow!("{}", Name(error.headline())))?;
-        ensure!(runtime::is_myld(&object), "{} is not myld", path.display());
+        ensure!(runtime::is_myld(&object), "{} is not myld", Name::of_path(path));
         Ok(Loader { path: path.canonicalize()?, object })
     }
 
@@ -82,7 +80,10 @@ pub fn extra_profile_path() -> Option<PathBuf> {
 
 fn extra_profile() -> Result<Option<&'static Profile>> {
     let Some(path) = extra_profile_path() else { return Ok(None) };
-    let read = || Ok(&*Box::leak(Box::new(Profile::parse(fs::read(&path)?.leak()).map_err(|it| anyhow!("{it}"))?)));
-    let profile: Result<&'static Profile> = read();
-    profile.map(Some).with_context(|| format!("MYLD_PROFILE: {}", path.display()))
+    read_profile(&path).map(Some).with_context(|| format!("MYLD_PROFILE: {}", Name::of_path(&path)))
+}
+
+fn read_profile(path: &Path) -> Result<&'static Profile> {
+    let profile = Profile::parse(fs::read(path)?.leak()).map_err(|fault| anyhow!("{}", Name::of(fault.to_string())))?;
+    Ok(Box::leak(Box::new(profile)))
 }

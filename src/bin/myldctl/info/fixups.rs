@@ -37,7 +37,7 @@ pub struct Fixup {
 /// In the file's order. PLT slots are bound, even where a launch would leave that for their first call.
 pub fn list(survey: &mut Survey, spelling: Spelling) -> Result<Vec<Fixup>> {
     let (mut binder, graph) = survey.binder(Options::default());
-    let mut listing = Listing { object: graph.program(), spelling, fixups: Vec::new(), is_listed: None };
+    let mut listing = Listing { object: graph.program(), spelling, fixups: Vec::new(), just_listed: None };
     binder.bind(graph.program(), &mut listing)?;
     Ok(listing.fixups)
 }
@@ -47,12 +47,12 @@ struct Listing<'a> {
     spelling: Spelling,
     fixups: Vec<Fixup>,
     /// The place of the relocation that `bound` has just listed.
-    is_listed: Option<u64>,
+    just_listed: Option<u64>,
 }
 
 impl Listing<'_> {
     fn add_unnamed(&mut self, place: u64, kind: &'static str, target: u64) {
-        if self.is_listed.take() != Some(place) {
+        if self.just_listed.take() != Some(place) {
             self.fixups.push(Fixup { place, kind, target: Some(target), ..Fixup::default() });
         }
     }
@@ -72,7 +72,7 @@ impl<'a> Sink<'a> for Listing<'a> {
     fn late(&mut self, place: u64, late: Late) -> Result<(), Malformed> {
         match late {
             Late::Store { value: Value::Resolved(resolver), .. } => self.add_unnamed(place, "ifunc", resolver.offset),
-            _ => self.is_listed = None,
+            _ => self.just_listed = None,
         }
         Ok(())
     }
@@ -89,7 +89,7 @@ impl<'a> Sink<'a> for Listing<'a> {
             Some(Kind::GotEntry | Kind::PltSlot) => ("bind", 0),
             _ => ("bind", relocation.r_addend),
         };
-        self.is_listed = Some(relocation.r_offset);
+        self.just_listed = Some(relocation.r_offset);
         self.fixups.push(Fixup {
             place: relocation.r_offset,
             kind,

@@ -3,21 +3,19 @@
 mod fixups;
 mod inits;
 mod segments;
+mod summary;
 mod symbols;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use clap::ValueHint;
-use myld::elf::dynamic::DT_NEEDED;
-use myld::object::Object;
 use serde::Serialize;
 
+use self::summary::Summary;
 use self::symbols::Spelling;
-use crate::inspect::Target;
 use crate::output::{FAINT, Format, Name, STRONG, paint};
+use crate::target::Subject;
 
 const EXAMPLES: &str = "\
 Without a choice of lists, this prints a summary. Addresses are the file's own, as readelf shows them.
@@ -31,9 +29,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A program or library
-    #[arg(value_hint = ValueHint::FilePath)]
-    file: PathBuf,
+    #[command(flatten)]
+    subject: Subject,
     /// Each word that the loader writes, with its place and target
     #[arg(long)]
     fixups: bool,
@@ -52,8 +49,6 @@ pub struct Args {
     /// Show C++ and Rust symbols as their source code names them
     #[arg(long, short = 'C')]
     demangle: bool,
-    #[command(flatten)]
-    target: Target,
     #[command(flatten)]
     format: Format,
 }
@@ -84,14 +79,17 @@ trait Row {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut inspection = args.target.inspect(&args.file)?;
+    let mut inspection = args.subject.inspect()?;
     for missing in &inspection.survey.missing {
         log::warn!("{}", Name(missing.error.headline()));
     }
     let summarize = !(args.fixups || args.exports || args.imports || args.segments || args.inits);
     let spelling = if args.demangle { Spelling::Source } else { Spelling::Linker };
-    let fixups = (summarize || args.fixups || args.inits).then(|| fixups::list(&mut inspection.survey, spelling));
-    let fixups = fixups.transpose().map_err(|error| anyhow!("{}", Name(error.headline())))?.unwrap_or_default();
+    let fixups = if summarize || args.fixups || args.inits {
+        fixups::list(&mut inspection.survey, spelling).map_err(|error| anyhow!("{}", Name(error.headline())))?
+    } else {
+        Vec::new()
+    };
 
     let (graph, object) = (inspection.graph(), inspection.graph().program());
     let imports = || symbols::imports(graph, spelling);
@@ -127,58 +125,4 @@ fn write_list<R: Row>(out: &mut dyn Write, title: &str, rows: &Option<Vec<R>>) -
         writeln!(out, "{}", paint(FAINT, R::HEADING))?;
     }
     rows.iter().try_for_each(|row| row.write(out))
-}
-
-#[derive(Serialize)]
-struct Summary {
-    soname: Option<Name>,
-    interpreter: Option<Name>,
-    needs: Vec<Name>,
-    binds_now: bool,
-    segments: usize,
-    imports: usize,
-    exports: usize,
-    inits: usize,
-    rebases: usize,
-    other_fixups: usize,
-    /// The pages that fixups make private to each process.
-    fixed_up_pages: usize,
-}
-
-impl Summary {
-    fn new(object: &Object, fixups: &[fixups::Fixup], [imports, exports, inits]: [usize; 3]) -> Summary {
-        let rebases = fixups.iter().filter(|fixup| fixup.kind == "rebase").count();
-        let pages: std::collections::HashSet<u64> = fixups.iter().map(|fixup| fixup.place / myld::arch::PAGE).collect();
-        Summary {
-            soname: object.soname().map(Name::of),
-            interpreter: object.interpreter().map(Name::of),
-            needs: object.strings(&[DT_NEEDED]).into_iter().flatten().map(|(_, name)| Name::of(name)).collect(),
-            binds_now: object.dynamic().binds_now(),
-            segments: object.layout().segments.len(),
-            imports,
-            exports,
-            inits,
-            rebases,
-            other_fixups: fixups.len() - rebases,
-            fixed_up_pages: pages.len(),
-        }
-    }
-
-    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Summary { rebases, other_fixups, fixed_up_pages, .. } = self;
-        let needs: Vec<String> = self.needs.iter().map(Name::to_string).collect();
-        let lines = [
-            ("soname", self.soname.as_ref().map(Name::to_string)),
-            ("interpreter", self.interpreter.as_ref().map(Name::to_string)),
-            ("needs", (!needs.is_empty()).then(|| needs.join(", "))),
-            ("calls bind", Some(if self.binds_now { "at load" } else { "at first use" }.to_owned())),
-            ("--segments", Some(self.segments.to_string())),
-            ("--imports", Some(self.imports.to_string())),
-            ("--exports", Some(self.exports.to_string())),
-            ("--inits", Some(self.inits.to_string())),
-            ("--fixups", Some(format!("{rebases} rebases and {other_fixups} others, on {fixed_up_pages} pages"))),
-        ];
-        let mut present = lines.into_iter().filter_map(|(label, value)| Some((label, value?)));
-        present.try_for_each(|(label, value)| writeln!(out, "  {:13}{value}", paint(FAINT, label)))
-    }
 }

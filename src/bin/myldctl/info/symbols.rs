@@ -9,6 +9,7 @@ use myld::arch;
 use myld::bind::{Class, Definition, Request};
 use myld::elf::relocations::{Kind, symbol_of, type_of};
 use myld::elf::versions::HIDDEN;
+use myld::explain::versions;
 use myld::graph::Graph;
 use myld::object::Object;
 use myld::text::split_path;
@@ -47,7 +48,7 @@ impl Symbol {
         let is_hidden = entry.version_index().is_some_and(|index| index & HIDDEN != 0);
         Symbol {
             symbol: spelling.of(entry.name()),
-            version: version.and_then(|version| entry.object.tables().string(version.name.into()).ok()).map(Name::of),
+            version: version.map(|version| Name::of(versions::name(entry.object, version))),
             default_version: !is_hidden && version.is_some_and(|version| version.file == 0),
         }
     }

@@ -2,25 +2,22 @@
 
 use std::cmp::Reverse;
 
-use serde::Serialize;
+use myld::trace::Stage;
 
-use super::report::Report;
+use super::report::{Advice, Report};
 use super::short_name;
-use super::timeline::{Stage, Timeline};
-use crate::output::Name;
+use super::timeline::Timeline;
+use crate::output::{Name, count};
 
 const MOST: usize = 4;
 /// A change is not worth naming for less than this share of the loading time.
 const LEAST_PERCENT: u64 = 4;
 
-#[derive(Serialize)]
-pub struct Advice {
-    /// What the work that it avoids or shortens took: the most that it can save.
-    pub ns: u64,
-    pub change: String,
-}
-
 pub fn for_launch(timeline: &Timeline, report: &Report) -> Vec<Advice> {
+    // A load that failed needs mending, not tuning.
+    if timeline.spans_of(Stage::Commit).next().is_none() {
+        return Vec::new();
+    }
     let candidates = [cache(timeline, report), search(timeline), binding(report), constructors(report), dlopen(report)];
     let mut advice: Vec<_> = candidates.into_iter().flatten().collect();
     advice.retain(|advice| advice.ns > report.loading.ns / 100 * LEAST_PERCENT);
@@ -54,8 +51,8 @@ fn cache(timeline: &Timeline, report: &Report) -> Option<Advice> {
 
 fn search(timeline: &Timeline) -> Option<Advice> {
     let (worst, _) = timeline.misses.iter().max_by_key(|(_, misses)| misses.ns)?;
-    let (count, worst) = (timeline.misses.values().map(|misses| misses.count).sum::<u64>(), Name::of(worst));
-    let change = format!("Shorten LD_LIBRARY_PATH or the RUNPATHs: {count} files were tried in vain, as in {worst}.");
+    let tries = count(timeline.misses.values().map(|misses| misses.count as usize).sum(), "try");
+    let change = format!("Shorten LD_LIBRARY_PATH or the RUNPATHs: {tries} in vain, as in {}.", Name::of(worst));
     Some(Advice { ns: timeline.misses.values().map(|misses| misses.ns).sum(), change })
 }
 
@@ -74,7 +71,7 @@ fn constructors(report: &Report) -> Option<Advice> {
 }
 
 fn dlopen(report: &Report) -> Option<Advice> {
-    let slowest = report.dlopens.first()?;
+    let slowest = report.dlopens.iter().find(|dlopen| !dlopen.file.is_empty())?;
     let change = format!("Open {} only when it is needed: dlopen is never cached.", short_name(&slowest.file));
     Some(Advice { ns: slowest.cost.ns, change })
 }

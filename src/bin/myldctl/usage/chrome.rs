@@ -1,9 +1,9 @@
 //! A timeline in Chrome's Trace Event Format.
 
+use myld::trace::Stage;
 use serde_json::{Value, json};
 
-use super::short_name;
-use super::timeline::{Span, Stage, Timeline};
+use super::timeline::{Span, Timeline};
 
 pub fn trace(timeline: &Timeline) -> Value {
     let origin = timeline.spans.iter().map(|span| span.start.ns).min().unwrap_or_default();
@@ -11,8 +11,8 @@ pub fn trace(timeline: &Timeline) -> Value {
     let complete = |span: &Span| {
         json!({
             "ph": "X",
-            "name": label(span),
-            "cat": span.stage,
+            "name": span.label(),
+            "cat": span.stage.name(),
             "pid": span.pid,
             "tid": span.tid,
             "ts": microseconds(span.start.ns - origin),
@@ -22,12 +22,7 @@ pub fn trace(timeline: &Timeline) -> Value {
     };
     let process_name =
         |span: &Span| json!({ "ph": "M", "name": "process_name", "pid": span.pid, "args": { "name": span.file } });
-    let names = timeline.spans.iter().filter(|span| span.stage == Stage::Launch).map(process_name);
+    let names = timeline.spans_of(Stage::Launch).map(process_name);
     let events: Vec<Value> = names.chain(timeline.spans.iter().map(complete)).collect();
     json!({ "displayTimeUnit": "ms", "traceEvents": events })
-}
-
-pub fn label(span: &Span) -> String {
-    let stage = span.stage.description().0;
-    span.file.as_deref().map_or_else(|| stage.to_owned(), |file| format!("{stage} {}", short_name(file)))
 }

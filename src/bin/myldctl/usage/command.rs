@@ -11,8 +11,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{AccessFlags, access, mkstemp};
+use nix::unistd::mkstemp;
 
+use crate::commands;
 use crate::output::Name;
 
 /// As much of a `#!` line as the kernel reads.
@@ -54,16 +55,16 @@ fn loader_arguments(words: &[OsString]) -> Result<Vec<OsString>> {
     let mut start = Vec::new();
     File::open(&file)
         .and_then(|opened| opened.take(LONGEST_SHEBANG).read_to_end(&mut start))
-        .with_context(|| format!("cannot read {}", file.display()))?;
+        .with_context(|| format!("cannot read {}", Name::of_path(&file)))?;
     let interpreter = interpreter_of(&start);
     if !interpreter.is_empty() {
         log::warn!(
             "{} is a script. To follow what it starts too: myldctl usage -- myldctl run -- COMMAND",
-            Name::of(file.as_os_str().as_bytes())
+            Name::of_path(&file)
         );
     }
     let leading = match interpreter.as_slice() {
-        [] => vec!["--argv0".into(), name.clone()],
+        [] => vec!["--argv0".into(), name.clone(), "--".into()],
         // What env starts would be the system loader's to load.
         [env, program] if Path::new(env).ends_with("env") && is_plain_name(program) => vec![locate(program)?.into()],
         line => line.iter().map(Into::into).collect(),
@@ -83,13 +84,7 @@ fn interpreter_of(start: &[u8]) -> Vec<&OsStr> {
 }
 
 fn locate(name: &OsStr) -> Result<PathBuf> {
-    if name.as_bytes().contains(&b'/') {
-        return Ok(name.into());
-    }
-    let folders = std::env::var_os("PATH").unwrap_or_default();
-    let mut paths = std::env::split_paths(&folders).map(|folder| Path::new(".").join(folder).join(name));
-    let found = paths.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok());
-    found.with_context(|| format!("{}: command not found", name.display()))
+    commands::find(name.as_ref()).with_context(|| Name::of_path(name).to_string())
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ mod advice;
 mod chrome;
 mod command;
 mod report;
+mod stage;
 mod svg;
 mod timeline;
 
@@ -14,10 +15,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
+use myld::trace::Stage;
 
 use self::report::Report;
-use self::timeline::{Stage, Timeline};
-use crate::output::Format;
+use self::timeline::Timeline;
+use crate::output::{Format, Name};
 use crate::system::LoaderChoice;
 
 const EXAMPLES: &str = "\
@@ -48,18 +50,21 @@ pub struct Args {
     loader: LoaderChoice,
     #[command(flatten)]
     format: Format,
+    /// The command and its arguments
     #[arg(required_unless_present = "from", trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (events, run) = match &args.from {
-        Some(file) => (fs::read(file).with_context(|| format!("cannot read {}", file.display()))?, None),
+        Some(file) => (fs::read(file).with_context(|| format!("cannot read {}", Name::of_path(file)))?, None),
         None => command::trace(&args.loader.find()?.path, &args.command).map(|(events, run)| (events, Some(run)))?,
     };
     let timeline = Timeline::parse(&events);
-    ensure!(timeline.spans.iter().any(|span| span.stage != Stage::Launch), "myld loaded nothing");
-    let report = Report::new(&timeline, run.as_ref());
+    let why = if run.is_some() { "the program is static, or cannot be started" } else { "the trace has no load in it" };
+    ensure!(timeline.spans.iter().any(|span| span.stage != Stage::Launch), "nothing to report: {why}");
+    let mut report = Report::new(&timeline, run.as_ref());
+    report.advice = advice::for_launch(&timeline, &report);
     args.format.print(&report, |out, report| report.write(out, args.top))?;
     save(args.trace.as_deref(), || chrome::trace(&timeline).to_string())?;
     save(args.svg.as_deref(), || svg::draw(&timeline, &report))?;
@@ -67,7 +72,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn save(path: Option<&Path>, contents: impl FnOnce() -> String) -> Result<()> {
-    path.map_or(Ok(()), |path| fs::write(path, contents()).with_context(|| format!("cannot write {}", path.display())))
+    path.map_or(Ok(()), |path| {
+        fs::write(path, contents()).with_context(|| format!("cannot write {}", Name::of_path(path)))
+    })
 }
 
 /// Nanoseconds as milliseconds.
@@ -77,5 +84,5 @@ fn ms(ns: u64) -> f64 {
 
 /// The last component of a path, safe to print.
 fn short_name(path: &str) -> String {
-    crate::output::Name::of(myld::text::split_path(path.as_bytes()).1).to_string()
+    Name::of(myld::text::split_path(path.as_bytes()).1).to_string()
 }

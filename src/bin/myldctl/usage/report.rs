@@ -4,32 +4,33 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use myld::trace::Stage;
 use serde::Serialize;
 
-use super::advice::{self, Advice};
 use super::command::Run;
-use super::timeline::{CacheEvent, Cost, Stage, Timeline};
+use super::stage::{ByName, meaning};
+use super::timeline::{CacheEvent, Cost, Timeline};
 use super::{ms, short_name};
-use crate::output::{FAINT, Name, STRONG, WARNING, paint};
+use crate::output::{FAINT, Name, STRONG, WARNING, count, paint};
 
 const KIB_PER_PAGE: u64 = myld::arch::PAGE / 1024;
 
 #[derive(Serialize)]
 pub struct Report {
-    pub program: String,
-    pub launches: usize,
+    program: String,
+    launches: usize,
     /// The whole command, less the trace's own time.
     command_ns: Option<u64>,
     overhead_ns: u64,
     /// All launches and dlopen calls.
     pub loading: Cost,
-    pub dirty_kib: u64,
+    dirty_kib: u64,
     pub cache: Vec<CacheUse>,
     pub stages: Vec<StageUse>,
     /// The slowest first.
     pub libraries: Vec<Library>,
     pub dlopens: Vec<Dlopen>,
-    advice: Vec<Advice>,
+    pub advice: Vec<Advice>,
 }
 
 #[derive(Serialize)]
@@ -41,7 +42,7 @@ pub struct CacheUse {
 
 #[derive(Serialize)]
 pub struct StageUse {
-    pub stage: Stage,
+    pub stage: ByName,
     #[serde(flatten)]
     pub cost: Cost,
 }
@@ -56,7 +57,7 @@ pub struct Library {
     faults: u64,
     pub dirty_kib: u64,
     /// The part of that which its constructors added.
-    pub init_dirty_kib: u64,
+    init_dirty_kib: u64,
 }
 
 #[derive(Serialize)]
@@ -67,14 +68,20 @@ pub struct Dlopen {
     pub cost: Cost,
 }
 
+#[derive(Serialize)]
+pub struct Advice {
+    /// What the work that it avoids or shortens took: the most that it can save.
+    pub ns: u64,
+    pub change: String,
+}
+
 impl Report {
     pub fn new(timeline: &Timeline, run: Option<&Run>) -> Report {
-        let launches = || timeline.spans.iter().filter(|span| span.stage == Stage::Launch);
         let (libraries, mut loading) = (libraries(timeline), Cost::default());
         timeline.outermost().for_each(|span| loading.add(span.whole));
-        let mut report = Report {
-            program: launches().find_map(|span| span.file.clone()).unwrap_or_default(),
-            launches: launches().count(),
+        Report {
+            program: timeline.spans_of(Stage::Launch).find_map(|span| span.file.clone()).unwrap_or_default(),
+            launches: timeline.spans_of(Stage::Launch).count(),
             command_ns: run.map(|run| run.ns.saturating_sub(timeline.overhead_ns)),
             overhead_ns: timeline.overhead_ns,
             loading,
@@ -84,19 +91,17 @@ impl Report {
             libraries,
             dlopens: dlopens(timeline),
             advice: Vec::new(),
-        };
-        report.advice = advice::for_launch(timeline, &report);
-        report
+        }
     }
 
     pub fn headline(&self) -> String {
         let others = if self.launches > 1 { format!(" ({} launches)", self.launches) } else { String::new() };
         format!(
-            "{}{others}: {:.2} ms to load {} files, {} page faults, {} KiB dirty",
+            "{}{others}: {:.2} ms to load {}, {}, {} KiB dirty",
             short_name(&self.program),
             ms(self.loading.ns),
-            self.libraries.len(),
-            self.loading.faults,
+            count(self.libraries.len(), "file"),
+            count(self.loading.faults as usize, "page fault"),
             self.dirty_kib
         )
     }
@@ -106,10 +111,8 @@ impl Report {
         let whole = self.command_ns.map(|ns| format!("The whole command took {:.2} ms. ", ms(ns))).unwrap_or_default();
         writeln!(out, "{whole}Tracing took {:.2} ms more, which no figure includes.", ms(self.overhead_ns))?;
         if self.loading.preemptions > 0 {
-            let note = format!(
-                "Other processes took the processor {} times, and their time is included.",
-                self.loading.preemptions
-            );
+            let times = count(self.loading.preemptions as usize, "time");
+            let note = format!("Other processes took the processor {times}, and their time is included.");
             writeln!(out, "{}", paint(WARNING, note))?;
         }
         for CacheUse { event: CacheEvent { outcome, mode, reason }, count } in self.cache.iter().take(top) {
@@ -128,9 +131,9 @@ impl Report {
 
     fn write_stages(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "\n{}", paint(FAINT, "      ms  share  faults  stage"))?;
-        self.stages.iter().try_for_each(|&StageUse { stage, cost: Cost { ns, faults, .. } }| {
-            let (share, (name, meaning)) = (100.0 * ns as f64 / self.loading.ns.max(1) as f64, stage.description());
-            writeln!(out, "{:8.2} {share:5.0}% {faults:7}  {name:8}{}", ms(ns), paint(FAINT, meaning))
+        self.stages.iter().try_for_each(|&StageUse { stage: ByName(stage), cost: Cost { ns, faults, .. } }| {
+            let share = 100.0 * ns as f64 / self.loading.ns.max(1) as f64;
+            writeln!(out, "{:8.2} {share:5.0}% {faults:7}  {:8}{}", ms(ns), stage.name(), paint(FAINT, meaning(stage)))
         })
     }
 
@@ -145,7 +148,7 @@ impl Report {
             writeln!(out, "{faults:8}{dirty:11}{by_init:9}  {name}")
         };
         shown.chunks(1).try_for_each(|library| line(library, short_name(&library[0].file)))?;
-        if rest.is_empty() { Ok(()) } else { line(rest, format!("{} others", rest.len())) }
+        if rest.is_empty() { Ok(()) } else { line(rest, count(rest.len(), "other")) }
     }
 
     fn write_dlopens(&self, out: &mut dyn Write, top: usize) -> io::Result<()> {
@@ -162,7 +165,7 @@ impl Report {
 fn stages(timeline: &Timeline) -> Vec<StageUse> {
     let mut costs = BTreeMap::<Stage, Cost>::new();
     timeline.spans.iter().for_each(|span| costs.entry(span.stage).or_default().add(span.own()));
-    costs.into_iter().map(|(stage, cost)| StageUse { stage, cost }).collect()
+    costs.into_iter().map(|(stage, cost)| StageUse { stage: ByName(stage), cost }).collect()
 }
 
 fn libraries(timeline: &Timeline) -> Vec<Library> {
@@ -190,7 +193,7 @@ fn libraries(timeline: &Timeline) -> Vec<Library> {
 
 fn dlopens(timeline: &Timeline) -> Vec<Dlopen> {
     let mut by_file = BTreeMap::<&str, (u64, Cost)>::new();
-    for span in timeline.spans.iter().filter(|span| span.stage == Stage::Dlopen) {
+    for span in timeline.spans_of(Stage::Dlopen) {
         let (calls, cost) = by_file.entry(span.file.as_deref().unwrap_or_default()).or_default();
         *calls += 1;
         cost.add(span.whole);

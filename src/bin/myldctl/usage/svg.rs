@@ -1,8 +1,10 @@
 //! A timeline as a picture: nested stages above, the slowest libraries below.
 
-use super::chrome::label;
+use myld::trace::Stage;
+
 use super::report::Report;
-use super::timeline::{Stage, Timeline};
+use super::stage::{colour, meaning};
+use super::timeline::Timeline;
 use super::{ms, short_name};
 
 const WIDTH: f64 = 1200.0;
@@ -33,20 +35,6 @@ pub fn draw(timeline: &Timeline, report: &Report) -> String {
 </svg>
 "##
     )
-}
-
-fn colour(stage: Stage) -> &'static str {
-    match stage {
-        Stage::Launch => "#d0d7de",
-        Stage::Replay => "#8fd6cf",
-        Stage::Find => "#f2dd8a",
-        Stage::Map => "#9ad49a",
-        Stage::Bind => "#8dbdf0",
-        Stage::Record => "#d9b99b",
-        Stage::Commit => "#c7aeea",
-        Stage::Init => "#f7ad7a",
-        Stage::Dlopen => "#f2a7c3",
-    }
 }
 
 /// Names come with their control characters escaped already. XML forbids two more.
@@ -90,9 +78,9 @@ impl Picture {
     fn legend(&mut self, report: &Report) {
         let mut x = MARGIN;
         for used in &report.stages {
-            let (name, meaning) = used.stage.description();
-            let text = format!("{name} {:.2} ms", ms(used.cost.ns));
-            self.bar(x, self.y, 12.0, used.stage, meaning);
+            let stage = used.stage.0;
+            let text = format!("{} {:.2} ms", stage.name(), ms(used.cost.ns));
+            self.bar(x, self.y, 12.0, stage, meaning(stage));
             self.text(x + 16.0, self.y, "", &text);
             x += 26.0 + LETTER * text.len() as f64;
         }
@@ -122,14 +110,18 @@ impl Picture {
             };
             starts.push(start);
             let (x, width) = (MARGIN + start as f64 * scale(total_ns), span.whole.ns as f64 * scale(total_ns));
-            let (top, label) = (self.y + span.depth as f64 * ROW, label(span));
+            let (top, label) = (self.y + span.depth as f64 * ROW, span.label());
             if width >= THINNEST {
                 let tooltip = format!("{label}: {:.3} ms, {} page faults", ms(span.whole.ns), span.whole.faults);
                 self.bar(x, top, width, span.stage, &tooltip);
             }
-            let name = span.file.as_deref().map_or_else(|| label.clone(), short_name);
-            let whole = fit(&label, width - 6.0).filter(|fitted| *fitted == label);
-            whole.or_else(|| fit(&name, width - 6.0)).inspect(|text| self.text(x + 3.0, top, "", text));
+            // Where room is short, the colour tells the stage.
+            let room = width - 6.0;
+            let is_long = label.chars().count() as f64 * LETTER > room;
+            let caption = span.file.as_deref().filter(|_| is_long).map_or(label, short_name);
+            if let Some(caption) = fit(&caption, room) {
+                self.text(x + 3.0, top, "", &caption);
+            }
         }
         self.y += (timeline.spans.iter().map(|span| span.depth).max().unwrap_or(0) + 2) as f64 * ROW;
     }
@@ -143,7 +135,7 @@ impl Picture {
             let parts = [(Stage::Map, library.map_ns), (Stage::Bind, library.bind_ns), (Stage::Init, library.init_ns)];
             let mut x = NAME_COLUMN;
             for (stage, ns) in parts {
-                self.bar(x, self.y, ns as f64 * scale, stage, &format!("{} {:.3} ms", stage.description().0, ms(ns)));
+                self.bar(x, self.y, ns as f64 * scale, stage, &format!("{} {:.3} ms", stage.name(), ms(ns)));
                 x += ns as f64 * scale;
             }
             self.text(x + 6.0, self.y, "", &format!("{:.2} ms, {} KiB dirty", ms(library.ns), library.dirty_kib));

@@ -2,38 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use myld::trace::Stage;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Stage {
-    Launch,
-    Replay,
-    Find,
-    Map,
-    Bind,
-    Record,
-    Commit,
-    Init,
-    Dlopen,
-}
-
-impl Stage {
-    /// Its name, and what the time is spent on that no stage inside it accounts for.
-    pub fn description(self) -> (&'static str, &'static str) {
-        match self {
-            Stage::Launch => ("launch", "setting up, checking versions, ordering"),
-            Stage::Replay => ("replay", "checking and using the launch cache"),
-            Stage::Find => ("find", "searching for libraries"),
-            Stage::Map => ("map", "mapping files"),
-            Stage::Bind => ("bind", "looking up symbols, applying fixups"),
-            Stage::Record => ("record", "writing the launch cache"),
-            Stage::Commit => ("commit", "setting up libc, IFUNC resolvers, RELRO"),
-            Stage::Init => ("init", "libraries' constructors"),
-            Stage::Dlopen => ("dlopen", "searching and checking for dlopen"),
-        }
-    }
-}
+use super::short_name;
+use super::stage::ByName;
 
 #[derive(Deserialize)]
 struct Line {
@@ -48,10 +21,10 @@ struct Line {
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
 enum Event {
-    Begin { stage: Stage, file: Option<String>, faults: u64, preemptions: u64 },
-    End { stage: Stage, faults: u64, preemptions: u64 },
+    Begin { stage: ByName, file: Option<String>, faults: u64, preemptions: u64 },
+    End { stage: ByName, faults: u64, preemptions: u64 },
     Trying { file: String },
-    Dirty { file: String, after: Stage, pages: u64 },
+    Dirty { file: String, after: ByName, pages: u64 },
     Cache(CacheEvent),
 }
 
@@ -106,6 +79,13 @@ impl Span {
     pub fn own(&self) -> Cost {
         self.whole.less(self.inner)
     }
+
+    pub fn label(&self) -> String {
+        match &self.file {
+            Some(file) => format!("{} {}", self.stage.name(), short_name(file)),
+            None => self.stage.name().to_owned(),
+        }
+    }
 }
 
 /// A file's private pages, summed over each time that it was loaded.
@@ -157,7 +137,7 @@ impl Timeline {
     }
 
     fn note(&mut self, thread: &mut Thread, Line { event, pid, tid, ns, overhead_ns }: Line) {
-        if matches!(event, Event::Begin { stage: Stage::Launch, .. }) {
+        if matches!(event, Event::Begin { stage: ByName(Stage::Launch), .. }) {
             // The thread has called exec.
             self.close_down_to(thread, 0);
         }
@@ -165,27 +145,31 @@ impl Timeline {
         thread.now.ns = thread.now.ns.max(ns.saturating_sub(overhead_ns));
         let tried = thread.trying.take();
         match event {
-            Event::Begin { stage, file, faults, preemptions } => {
+            Event::Begin { stage: ByName(stage), file, faults, preemptions } => {
                 thread.now = Cost { faults, preemptions, ..thread.now };
                 let (depth, start, zero) = (thread.open.len(), thread.now, Cost::default());
                 thread.open.push(self.spans.len());
                 let outermost = thread.open[0];
                 self.spans.push(Span { stage, file, pid, tid, outermost, depth, start, whole: zero, inner: zero });
             }
-            Event::End { stage, faults, preemptions } => {
+            Event::End { stage: ByName(stage), faults, preemptions } => {
                 thread.now = Cost { faults, preemptions, ..thread.now };
                 if let Some(depth) = thread.open.iter().rposition(|&span| self.spans[span].stage == stage) {
                     self.close_down_to(thread, depth);
                 }
             }
             Event::Trying { file } => {
-                tried.filter(|(earlier, _)| split(earlier).1 == split(&file).1).inspect(|(earlier, since)| {
-                    let misses = self.misses.entry(split(earlier).0.to_owned()).or_default();
-                    *misses = Misses { count: misses.count + 1, ns: misses.ns.saturating_add(thread.now.ns - since) };
-                });
+                // The search has moved on with the same name, so the try before came to nothing.
+                if let Some((earlier, since)) = tried
+                    && split(&earlier).1 == split(&file).1
+                {
+                    let misses = self.misses.entry(split(&earlier).0.to_owned()).or_default();
+                    misses.count += 1;
+                    misses.ns = misses.ns.saturating_add(thread.now.ns - since);
+                }
                 thread.trying = Some((file, thread.now.ns));
             }
-            Event::Dirty { file, after, pages } => {
+            Event::Dirty { file, after: ByName(after), pages } => {
                 let Dirty { before_constructors, after_constructors } = self.dirty.entry(file).or_default();
                 let count = if after == Stage::Init { after_constructors } else { before_constructors };
                 *count = count.saturating_add(pages);
@@ -205,6 +189,10 @@ impl Timeline {
                 self.spans[outer].inner.add(whole);
             }
         }
+    }
+
+    pub fn spans_of(&self, stage: Stage) -> impl Iterator<Item = &Span> {
+        self.spans.iter().filter(move |span| span.stage == stage)
     }
 
     /// The launches, and the dlopen calls that are not inside another span.

@@ -7,7 +7,6 @@ use goblin::elf64::sym::{STT_FUNC, st_type};
 use myld::bind::{Class, Definition, Request};
 use myld::elf::versions::HIDDEN;
 use myld::explain::versions;
-use myld::graph::Graph;
 use serde::Serialize;
 
 use super::Use;
@@ -48,6 +47,7 @@ struct Unbound {
 #[derive(Default)]
 struct Mentions<'a> {
     definitions: Vec<Definition<'a>>,
+    /// Each with the entry in its user's symbol table.
     uses: Vec<(Use, Definition<'a>)>,
 }
 
@@ -60,7 +60,7 @@ pub fn answers(inspection: &Inspection, wanted: &[u8], uses: &[Use]) -> Vec<Answ
         let has_clue = |name: &[u8]| str::from_utf8(name).is_ok_and(|name| name.contains(clue));
         found = mentions(inspection, uses, |name| has_clue(name) && is_written_as(name, source));
     }
-    found.into_iter().map(|(name, mentions)| mentions.answer(name, inspection.graph())).collect()
+    found.into_iter().map(|(name, mentions)| mentions.answer(name)).collect()
 }
 
 /// A part of a name in source code that its mangled form has too, to spare demangling every symbol.
@@ -104,10 +104,9 @@ fn mentions<'a>(
 }
 
 impl<'a> Mentions<'a> {
-    fn answer(&self, name: &[u8], graph: &Graph) -> Answer {
+    fn answer(&self, name: &[u8]) -> Answer {
         let unbound = self.uses.iter().filter(|(used, _)| used.definition.is_none());
-        let unbound =
-            unbound.map(|(used, it)| Unbound { path: Name::of(graph.object(used.user).path()), weak: it.is_weak() });
+        let unbound = unbound.map(|(_, it)| Unbound { path: Name::of(it.object.path()), weak: it.is_weak() });
         Answer {
             name: Name::of(name),
             demangled: Name::demangled(name),

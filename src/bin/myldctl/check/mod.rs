@@ -1,5 +1,7 @@
 //! `myldctl check`: will a file load, here or in another root?
 
+mod glibc;
+
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -10,14 +12,15 @@ use myld::error::{Cause, Error};
 use myld::explain::{self, Explainer, Notes, versions};
 use myld::memory::MapError;
 use myld::object::{Object, ObjectId, Role};
-use myld::runtime::Bindings;
 use myld::sys::Errno;
 use myld::text;
 use serde::Serialize;
 
+use self::glibc::Glibc;
 use crate::finding::{Finding, Kind, Symbol};
-use crate::inspect::{Fate, Inspection, Target, Unloadable};
+use crate::inspect::{Fate, Inspection};
 use crate::output::{FAULT, Format, GOOD, Name, STRONG, count, paint};
+use crate::target::{Target, Unloadable};
 
 const EXAMPLES: &str = "\
 Exits with 1 if a file has a fault. Warnings do not change the status.
@@ -53,16 +56,6 @@ struct Report {
     warnings: Vec<Finding>,
 }
 
-#[derive(Default, Serialize)]
-struct Glibc {
-    /// The oldest release that will do for the file itself.
-    needed: Option<Name>,
-    /// The same with these copies of its libraries, and the one that asks for most.
-    needed_with_libraries: Option<Name>,
-    needed_by: Option<Name>,
-    present: Option<Name>,
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
     let reports = args.files.iter().map(|file| check(file, &args)).collect::<Result<Vec<_>>>()?;
     args.format.print(&reports, |out, reports| reports.iter().try_for_each(|report| report.write(out)))?;
@@ -77,7 +70,7 @@ fn check(path: &Path, args: &Args) -> Result<Report> {
             return Ok(Report { file: fault.subject.clone(), faults: vec![fault], ..Report::default() });
         }
     };
-    let objects: Vec<ObjectId> = inspection.objects().filter(|it| it.is_ours_to_link()).map(|it| it.id).collect();
+    let objects = inspection.objects_to_bind();
     let bindings = inspection.survey.bind(&objects, Options::default());
 
     let file = Name::of(inspection.graph().program().path());
@@ -90,7 +83,15 @@ fn check(path: &Path, args: &Args) -> Result<Report> {
         let object = inspection.graph().object(id);
         report.check_mapping(object, inspection, args.target.root.is_none(), explainer);
         match bindings {
-            Ok(bindings) => report.check_bindings(object, &bindings, inspection, args, explainer),
+            Ok(bindings) => {
+                let is_file = id == ObjectId::PROGRAM;
+                let undefined = report.group_undefined(object, &bindings.undefined, explainer);
+                let list = if is_file && args.allow_undefined { &mut report.warnings } else { &mut report.faults };
+                list.extend(undefined);
+                if is_file {
+                    report.warnings.extend(unused_dependencies(inspection, &bindings.providers));
+                }
+            }
             Err(error) => report.faults.push(Finding::of(&error, explainer)),
         }
     }
@@ -99,33 +100,6 @@ fn check(path: &Path, args: &Args) -> Result<Report> {
         finding.symbols.dedup();
     }
     Ok(Report { ok: report.faults.is_empty(), ..report })
-}
-
-impl Glibc {
-    fn of(inspection: &Inspection) -> Glibc {
-        let graph = inspection.graph();
-        // glibc's own libraries come with whichever release is installed.
-        let is_glibcs = |object: &Object| versions::library_for(object, b"GLIBC_PRIVATE").is_some();
-        let others = inspection.objects().filter(|&object| object.role == Role::Program || !is_glibcs(object));
-        let needs = others.filter_map(|object| Some((versions::glibc_needed(object)?, object)));
-        let most = needs.reduce(|most, next| if versions::compare(next.0, most.0).is_gt() { next } else { most });
-        Glibc {
-            needed: versions::glibc_needed(graph.program()).map(Name::of),
-            needed_with_libraries: most.map(|(release, _)| Name::of(release)),
-            needed_by: most.map(|(_, object)| Name::of(object.path())),
-            present: versions::glibc_present(graph).map(Name::of),
-        }
-    }
-
-    fn summary(&self) -> Option<String> {
-        let (most, by) = self.needed_with_libraries.as_ref().zip(self.needed_by.as_ref())?;
-        let needed = match &self.needed {
-            Some(own) if own == most => format!("needs glibc {own} or later"),
-            Some(own) => format!("needs glibc {own} or later, and its library {by} needs {most}"),
-            None => format!("its library {by} needs glibc {most} or later"),
-        };
-        Some(format!("{needed}; found {}", self.present.as_ref().map_or("none".into(), Name::to_string)))
-    }
 }
 
 impl Report {
@@ -154,22 +128,6 @@ impl Report {
             let message = text![object.path(), " has text relocations, so its code is patched and cannot be shared"];
             let notes = Notes { facts: Vec::new(), advice: text!["compile all of it with -fPIC"] };
             self.warnings.push(Finding::new(Kind::TextRelocations, object.path(), message).explained(notes));
-        }
-    }
-
-    fn check_bindings(
-        &mut self,
-        user: &Object,
-        bindings: &Bindings,
-        inspection: &Inspection,
-        args: &Args,
-        explainer: &mut Explainer,
-    ) {
-        let is_file = user.id == ObjectId::PROGRAM;
-        let undefined = self.group_undefined(user, &bindings.undefined, explainer);
-        if is_file && args.allow_undefined { &mut self.warnings } else { &mut self.faults }.extend(undefined);
-        if is_file {
-            self.warnings.extend(unused_dependencies(inspection, &bindings.providers));
         }
     }
 
@@ -238,6 +196,7 @@ fn unused_dependencies(inspection: &Inspection, used: &[ObjectId]) -> Vec<Findin
             .explained(Notes { facts: Vec::new(), advice })
     };
     let mut warnings: Vec<Finding> = unused.map(warning).collect();
+    // The advice is given once, after the last.
     warnings.iter_mut().rev().skip(1).for_each(|warning| warning.fix = None);
     warnings
 }

@@ -6,7 +6,6 @@ mod symbol;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use myld::bind::{Definition, Late, Options, Sink, Word};
@@ -16,8 +15,9 @@ use myld::error::Error;
 use myld::object::ObjectId;
 use serde::Serialize;
 
-use crate::inspect::{Inspection, Target};
+use crate::inspect::Inspection;
 use crate::output::{Format, Name};
+use crate::target::Subject;
 
 const EXAMPLES: &str = "\
 Exits with 1 if there is no such library or symbol.
@@ -31,15 +31,13 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A program or library, or a command in PATH
-    file: PathBuf,
+    #[command(flatten)]
+    subject: Subject,
     /// A library's name, with or without its version, or a symbol: as it is stored, or as C++ or Rust source has it
     name: OsString,
     /// List every user of a symbol, not just the first ten
     #[arg(long)]
     all: bool,
-    #[command(flatten)]
-    target: Target,
     #[command(flatten)]
     format: Format,
 }
@@ -61,7 +59,7 @@ struct Use {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut inspection = args.target.inspect(&args.file)?;
+    let mut inspection = args.subject.inspect()?;
     let (name, uses) = (args.name.as_bytes(), all_uses(&mut inspection));
     let libraries = library::answers(&inspection, name, &uses);
     let report = Report { libraries, symbols: symbol::answers(&inspection, name, &uses) };
@@ -84,7 +82,7 @@ fn write_nothing_found(out: &mut dyn Write, inspection: &Inspection, name: &[u8]
 
 /// In the order in which the users are searched.
 fn all_uses(inspection: &mut Inspection) -> Vec<Use> {
-    let users: Vec<ObjectId> = inspection.objects().filter(|it| it.is_ours_to_link()).map(|it| it.id).collect();
+    let users = inspection.objects_to_bind();
     let (mut binder, graph) = inspection.survey.binder(Options::default());
     let mut all = Vec::new();
     for user in users {

@@ -1,0 +1,45 @@
+//! The oldest glibc that will do for a file.
+
+use myld::explain::versions;
+use myld::object::{Object, Role};
+use serde::Serialize;
+
+use crate::inspect::Inspection;
+use crate::output::Name;
+
+#[derive(Default, Serialize)]
+pub struct Glibc {
+    /// The oldest release that will do for the file itself.
+    needed: Option<Name>,
+    /// The same with these copies of its libraries, and the one that asks for most.
+    needed_with_libraries: Option<Name>,
+    needed_by: Option<Name>,
+    present: Option<Name>,
+}
+
+impl Glibc {
+    pub fn of(inspection: &Inspection) -> Glibc {
+        let graph = inspection.graph();
+        // glibc's own libraries come with whichever release is installed.
+        let is_glibcs = |object: &Object| versions::library_for(object, b"GLIBC_PRIVATE").is_some();
+        let others = inspection.objects().filter(|&object| object.role == Role::Program || !is_glibcs(object));
+        let needs = others.filter_map(|object| Some((versions::glibc_needed(object)?, object)));
+        let most = needs.reduce(|most, next| if versions::compare(next.0, most.0).is_gt() { next } else { most });
+        Glibc {
+            needed: versions::glibc_needed(graph.program()).map(Name::of),
+            needed_with_libraries: most.map(|(release, _)| Name::of(release)),
+            needed_by: most.map(|(_, object)| Name::of(object.path())),
+            present: versions::glibc_present(graph).map(Name::of),
+        }
+    }
+
+    pub fn summary(&self) -> Option<String> {
+        let (most, by) = self.needed_with_libraries.as_ref().zip(self.needed_by.as_ref())?;
+        let needed = match &self.needed {
+            Some(own) if own == most => format!("needs glibc {own} or later"),
+            Some(own) => format!("needs glibc {own} or later, and its library {by} needs {most}"),
+            None => format!("its library {by} needs glibc {most} or later"),
+        };
+        Some(format!("{needed}; found {}", self.present.as_ref().map_or("none".into(), Name::to_string)))
+    }
+}
