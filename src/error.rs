@@ -8,6 +8,7 @@ use crate::memory::MapError;
 use crate::object::{Object, ObjectId};
 use crate::sys::Errno;
 use crate::sys::errno::is_transient;
+use crate::sys::process::FAILURE;
 use crate::text;
 use crate::text::{Piece, Text};
 
@@ -126,7 +127,7 @@ impl Error {
     }
 
     pub fn exit_status(&self) -> i32 {
-        if matches!(self.cause, Cause::MissingVersion { .. }) { 1 } else { crate::sys::process::FAILURE }
+        if matches!(self.cause, Cause::MissingVersion { .. }) { 1 } else { FAILURE }
     }
 }
 
@@ -153,25 +154,12 @@ impl Cause {
             _ => None,
         }
     }
-}
 
-impl Piece for Cause {
-    fn append_to(&self, out: &mut Text) {
-        out.append(&mut match self {
-            Cause::Malformed(fault) => text![fault],
-            Cause::MissingVersion { version, required_by, .. } => {
-                text!["version `", version, "' not found (required by ", required_by, ")"]
-            }
-            Cause::UndefinedSymbol { name, version } => {
-                text!["undefined symbol: ", name, version.as_ref().map(|_| ", version "), version]
-            }
-            Cause::UnsupportedLibc(details) => text!["myld does not support this libc: ", details],
-            plain => text![plain.words(), self.errno().map(|errno| text![": ", errno])],
-        });
+    /// As glibc words it for a preload or an auditor that it passes over.
+    pub fn without_open_errno(&self) -> Text {
+        if matches!(self, Cause::CannotOpen(_)) { text![self.words()] } else { text![self] }
     }
-}
 
-impl Cause {
     fn words(&self) -> &'static str {
         match self {
             Cause::CannotOpen(_) | Cause::NameTooLong => "cannot open shared object file",
@@ -199,6 +187,22 @@ impl Cause {
             | Cause::UndefinedSymbol { .. }
             | Cause::UnsupportedLibc(_) => "",
         }
+    }
+}
+
+impl Piece for Cause {
+    fn append_to(&self, out: &mut Text) {
+        out.append(&mut match self {
+            Cause::Malformed(fault) => text![fault],
+            Cause::MissingVersion { version, required_by, .. } => {
+                text!["version `", version, "' not found (required by ", required_by, ")"]
+            }
+            Cause::UndefinedSymbol { name, version } => {
+                text!["undefined symbol: ", name, version.as_ref().map(|_| ", version "), version]
+            }
+            Cause::UnsupportedLibc(details) => text!["myld does not support this libc: ", details],
+            plain => text![plain.words(), self.errno().map(|errno| text![": ", errno])],
+        });
     }
 }
 

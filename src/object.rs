@@ -2,18 +2,20 @@
 
 use alloc::ffi::CString;
 use alloc::vec::Vec;
+use core::ops::Deref;
+
+use bytemuck::{Pod, Zeroable};
 
 use crate::elf::dynamic::{DT_RPATH, DT_RUNPATH, DT_SONAME};
 use crate::elf::versions::Versions;
 use crate::elf::{Contents, Malformed, Part, effort};
-
 use crate::memory::{Mapped, Purpose};
 use crate::sys::file::{FileSystem, Stamp, read_link};
 use crate::sys::shared::Once;
 use crate::text::{Text, split_path, until_nul};
 
 /// An object's place in the graph. It is used again after the object is unloaded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct ObjectId(pub u32);
 
@@ -148,10 +150,8 @@ impl Object {
     /// Checks what is only used later, so that a bad file fails before any of it runs.
     pub fn check(&self) -> Result<(), Malformed> {
         let dynamic = self.dynamic();
-        if [DT_SONAME, DT_RPATH, DT_RUNPATH]
-            .iter()
-            .any(|&tag| dynamic.position(tag).is_some() && self.string(tag).is_none())
-        {
+        let is_unreadable = |tag| dynamic.position(tag).is_some() && self.string(tag).is_none();
+        if [DT_SONAME, DT_RPATH, DT_RUNPATH].into_iter().any(is_unreadable) {
             return Err(Malformed::Bad(Part::Strings));
         }
         if [dynamic.init, dynamic.fini].iter().any(|&function| function != 0 && !self.layout().is_code(function)) {
@@ -162,7 +162,7 @@ impl Object {
     }
 }
 
-impl core::ops::Deref for Object {
+impl Deref for Object {
     type Target = Mapped;
 
     fn deref(&self) -> &Mapped {

@@ -1,29 +1,16 @@
 //! The symbol lookup. Relocation, lazy binding, dlsym and myldctl all come here.
 
+use alloc::boxed::Box;
 use core::cell::OnceCell;
 
-use goblin::elf64::sym::*;
-
+use super::{Class, Definition};
 use crate::elf::dynamic::DF_SYMBOLIC;
 use crate::elf::hash::{HashTable, gnu_hash, sysv_hash};
 use crate::elf::versions::{HIDDEN, Version};
-use crate::elf::{Malformed, Part, Symbol};
+use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error};
 use crate::object::{Object, Role};
 use crate::trace::{self, Event, Topics};
-
-/// What a definition is wanted for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
-    /// An address that may be compared. The program's PLT entry stands for a function whose address it takes.
-    Address,
-    /// The thing itself: a call's target, or a thread-local variable.
-    Real,
-    /// The original of a variable that the program has a copy of.
-    Original,
-    /// dlsym's: as `Address`, and without a version it means the default one rather than the oldest.
-    Newest,
-}
 
 /// A version that a reference asks for.
 #[derive(Clone, Copy)]
@@ -33,86 +20,6 @@ pub struct Wanted<'a> {
     /// A definition without a version will not do.
     pub exact: bool,
 }
-
-#[derive(Clone, Copy)]
-pub struct Definition<'a> {
-    pub object: &'a Object,
-    pub symbol: &'a Symbol,
-    pub index: u32,
-}
-
-impl<'a> Definition<'a> {
-    pub fn at(object: &'a Object, index: u32) -> Result<Self, Malformed> {
-        Ok(Definition { object, symbol: object.tables().symbol(index)?, index })
-    }
-
-    pub fn name(&self) -> &'a [u8] {
-        self.object.tables().name_of(self.symbol)
-    }
-
-    pub fn is_absolute(&self) -> bool {
-        self.symbol.st_shndx == SHN_ABS
-    }
-
-    pub fn is_undefined(&self) -> bool {
-        self.symbol.st_shndx == SHN_UNDEF
-    }
-
-    pub fn is_indirect(&self) -> bool {
-        st_type(self.symbol.st_info) == STT_GNU_IFUNC && !self.is_undefined()
-    }
-
-    pub fn is_thread_local(&self) -> bool {
-        st_type(self.symbol.st_info) == STT_TLS
-    }
-
-    pub fn is_unique(&self) -> bool {
-        st_bind(self.symbol.st_info) == STB_GNU_UNIQUE
-    }
-
-    pub fn is_weak(&self) -> bool {
-        st_bind(self.symbol.st_info) == STB_WEAK
-    }
-
-    pub fn is_protected(&self) -> bool {
-        st_visibility(self.symbol.st_other) == STV_PROTECTED
-    }
-
-    /// Whether other objects cannot see it.
-    pub fn is_private(&self) -> bool {
-        !matches!(st_bind(self.symbol.st_info), STB_GLOBAL | STB_WEAK | STB_GNU_UNIQUE)
-            || matches!(st_visibility(self.symbol.st_other), STV_HIDDEN | STV_INTERNAL)
-    }
-
-    pub fn address(&self) -> u64 {
-        if self.is_absolute() { self.symbol.st_value } else { self.object.address(self.symbol.st_value) }
-    }
-
-    /// The entry of the symbol version table; `None` in an object that has no such table.
-    pub fn version_index(&self) -> Option<u16> {
-        self.object.tables().symbol_versions.get(self.index as usize).copied()
-    }
-
-    pub fn version(&self) -> Option<&'a Version> {
-        let index = self.version_index().filter(|index| index & !HIDDEN >= 2)?;
-        self.object.versions().ok()?.get(index)
-    }
-
-    /// Whether it gives a name a value at all.
-    pub fn defines(&self, class: Class) -> bool {
-        let kind = st_type(self.symbol.st_info);
-        matches!(kind, STT_NOTYPE | STT_OBJECT | STT_FUNC | STT_COMMON | STT_TLS | STT_GNU_IFUNC)
-            && (self.symbol.st_value != 0 || self.is_absolute() || kind == STT_TLS)
-            && !(self.is_undefined() && (class == Class::Real || kind == STT_TLS))
-    }
-
-    fn is(&self, other: &Definition) -> bool {
-        core::ptr::eq(self.symbol, other.symbol)
-    }
-}
-
-const SHN_UNDEF: u16 = 0;
-const SHN_ABS: u16 = 0xfff1;
 
 pub struct Request<'a> {
     /// Most references in C++ are to the object's own definitions, and are settled without reading the name.
@@ -165,7 +72,12 @@ impl<'a> Request<'a> {
         self.name.get_or_init(|| self.reference.map_or(&[], |reference| reference.name()))
     }
 
-    pub fn undefined_in(&self, user: &Object) -> alloc::boxed::Box<Error> {
+    /// Whether it may go without a definition.
+    pub fn is_weak(&self) -> bool {
+        self.reference.is_some_and(|reference| reference.is_weak())
+    }
+
+    pub fn undefined_in(&self, user: &Object) -> Box<Error> {
         let version = self.version.map(|version| version.name.to_vec());
         Error::of(user, Cause::UndefinedSymbol { name: self.name().to_vec(), version })
     }
@@ -190,11 +102,9 @@ impl<'a> Request<'a> {
         if reference.is_protected() && !reference.is_undefined() && found.object.id != reference.object.id {
             // No other definition overrides a protected one, but the program's PLT entry may still be its address.
             let real = Request { class: Class::Real, name: self.name.clone(), ..*self }.first_in(scope);
-            return Some(if real.is_some_and(|real| real.object.id != reference.object.id) {
-                reference
-            } else {
-                found
-            });
+            if real.is_some_and(|real| real.object.id != reference.object.id) {
+                return Some(reference);
+            }
         }
         Some(found)
     }
@@ -232,12 +142,12 @@ impl<'a> Request<'a> {
         let (mut fallback, mut fallbacks) = (None, 0);
         for candidate in candidates.filter_map(|index| Definition::at(object, index).ok()) {
             let is_reference = self.reference.is_some_and(|reference| reference.is(&candidate));
-            if !candidate.defines(self.class)
-                || !(is_reference || object.tables().string_is(candidate.symbol.st_name, self.name()))
-            {
+            let has_name = || is_reference || object.tables().string_is(candidate.symbol.st_name, self.name());
+            if !(candidate.defines(self.class) && has_name()) {
                 continue;
             }
-            match if is_reference { Fit::Exact } else { self.fit(&candidate) } {
+            let fit = if is_reference { Fit::Exact } else { self.fit(&candidate) };
+            match fit {
                 Fit::Exact => return Some(candidate).filter(|found| !found.is_private()),
                 Fit::IfAlone => (fallback, fallbacks) = (Some(candidate), fallbacks + 1),
                 Fit::No => {}
@@ -262,8 +172,10 @@ impl<'a> Request<'a> {
     }
 }
 
+/// How a definition's version suits a request.
 enum Fit {
     Exact,
+    /// It will do if the object has no other visible version of the name.
     IfAlone,
     No,
 }

@@ -3,13 +3,18 @@
 #![forbid(unsafe_code)]
 
 mod binder;
+mod definition;
 mod fixup;
 mod lookup;
 mod scope;
 mod shortcut;
+mod sink;
+mod translate;
 mod unique;
 
-pub use binder::{Binder, Options, Sink};
-pub use fixup::{Apply, Check, Descriptor, Late, LateFixup, Target, Value, Width, Word, relocating};
-pub use lookup::{Class, Definition, Request, Wanted};
+pub use binder::{Binder, Options};
+pub use definition::{Class, Definition};
+pub use fixup::{Descriptor, Late, LateFixup, Target, Value, Width, Word};
+pub use lookup::{Request, Wanted};
+pub use sink::{Apply, Check, Sink, relocating};
 pub use unique::{UniqueSymbol, UniqueSymbols};

@@ -3,16 +3,19 @@
 //! Asking each object in turn costs objects times lookups. Where that is more than the scope has symbols, one
 //! index over all of them, built from the hashes that `.gnu.hash` stores, names the few objects worth asking.
 
+use alloc::borrow::Cow;
 use alloc::vec::Vec;
 
 use crate::elf::hash::{HashTable, gnu_hash};
 use crate::object::Object;
+use crate::sys::heap;
 use crate::trace::{self, Topics};
 
 /// How many Bloom filter probes cost as much as indexing one symbol.
 const PROBES_PER_SYMBOL: usize = 3;
 /// Far more than a name that thousands of objects define comes to.
 const MOST_STEPS_PER_SLOT: usize = 256;
+const TAG_MASK: u32 = 0xffff_0000;
 
 pub struct Scope<'a> {
     members: Vec<&'a Object>,
@@ -24,7 +27,7 @@ pub struct Scope<'a> {
 /// A slot number and a tag, from the 31 bits of a hash that are stored.
 fn spread(hash: u32, slot_count: usize) -> (usize, u32) {
     let mixed = u64::from(hash >> 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    ((((mixed >> 32) * slot_count as u64) >> 32) as usize, mixed as u32 & 0xffff_0000)
+    ((((mixed >> 32) * slot_count as u64) >> 32) as usize, mixed as u32 & TAG_MASK)
 }
 
 impl<'a> Scope<'a> {
@@ -46,12 +49,12 @@ impl<'a> Scope<'a> {
 /// Gives up if memory is short, or if hashes collide so often that the work would be quadratic.
 fn index<'a>(members: &[&'a Object]) -> Option<Vec<u32>> {
     let hashes = |member: &&'a Object| match &member.tables().hash {
-        HashTable::Gnu(table) => alloc::borrow::Cow::Borrowed(table.hashes()),
+        HashTable::Gnu(table) => Cow::Borrowed(table.hashes()),
         _ => member.tables().hashed_symbols().map(|(_, symbol)| gnu_hash(member.tables().name_of(symbol))).collect(),
     };
     let hashes: Vec<_> = members.iter().map(hashes).collect();
     let count = hashes.iter().map(|hashes| hashes.len()).sum::<usize>() * 2 + 1;
-    let (mut slots, mut steps_left) = (crate::sys::heap::prefaulted(count)?, count * MOST_STEPS_PER_SLOT);
+    let (mut slots, mut steps_left) = (heap::prefaulted(count)?, count * MOST_STEPS_PER_SLOT);
     for (position, hashes) in (1..).zip(&hashes) {
         for &hash in hashes.iter() {
             let (mut slot, tag) = spread(hash, count);
@@ -84,10 +87,13 @@ impl<'a> Iterator for Candidates<'_, 'a> {
             return members.get(self.next - 1).copied();
         }
         loop {
-            let slot = Some(slots[self.next]).filter(|&slot| slot != 0)?;
+            let slot = slots[self.next];
+            if slot == 0 {
+                return None;
+            }
             self.next = if self.next + 1 == slots.len() { 0 } else { self.next + 1 };
-            if slot & 0xffff_0000 == self.tag {
-                return Some(members[(slot & 0xffff) as usize - 1]);
+            if slot & TAG_MASK == self.tag {
+                return Some(members[(slot & !TAG_MASK) as usize - 1]);
             }
         }
     }

@@ -41,9 +41,11 @@ fn may_define(object: &Object, hash: u32) -> bool {
 pub fn prefetch(object: &Object, upcoming: &[Rela]) {
     let tables = object.tables();
     let symbol = |distance: usize| tables.symbols.get(symbol_of(upcoming.get(distance)?) as usize);
-    symbol(8).map(arch::prefetch);
-    symbol(4)
-        .filter(|symbol| symbol.st_shndx == 0)
-        .and_then(|symbol| tables.strings.get(symbol.st_name as usize))
-        .map(arch::prefetch);
+    if let Some(symbol) = symbol(8) {
+        arch::prefetch(symbol);
+    }
+    let import = symbol(4).filter(|symbol| symbol.st_shndx == 0);
+    if let Some(name) = import.and_then(|symbol| tables.strings.get(symbol.st_name as usize)) {
+        arch::prefetch(name);
+    }
 }

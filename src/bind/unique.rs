@@ -27,14 +27,13 @@ pub struct UniqueSymbols {
 impl UniqueSymbols {
     /// The definition that was chosen for the name of `found`, if there is one yet.
     pub fn chosen<'a>(&self, graph: &'a Graph, request: &Request, found: &Definition) -> Option<Definition<'a>> {
-        self.table.iter_hash(hash_number(request.hash.into())).filter(|entry| entry.hash == request.hash).find_map(
-            |entry| {
-                let chosen = Definition::at(&graph.get(ObjectId(entry.object))?.object, entry.index).ok()?;
-                let is_found = chosen.object.id == found.object.id && chosen.index == found.index;
-                let is_namesake = || chosen.object.tables().string_is(chosen.symbol.st_name, request.name());
-                (is_found || (chosen.object.namespace == found.object.namespace && is_namesake())).then_some(chosen)
-            },
-        )
+        let entries = self.table.iter_hash(hash_number(request.hash.into()));
+        entries.filter(|entry| entry.hash == request.hash).find_map(|entry| {
+            let chosen = Definition::at(&graph.get(ObjectId(entry.object))?.object, entry.index).ok()?;
+            let is_found = chosen.object.id == found.object.id && chosen.index == found.index;
+            let is_namesake = || chosen.object.tables().string_is(chosen.symbol.st_name, request.name());
+            (is_found || (chosen.object.namespace == found.object.namespace && is_namesake())).then_some(chosen)
+        })
     }
 
     /// Returns the definition to use in place of `found`, which is unique.

@@ -46,9 +46,12 @@ pub struct Dynamic {
     positions: [u16; STANDARD_TAGS as usize + GNU_TAGS.len()],
 }
 
+/// Where `Dynamic::positions` has this tag.
 fn slot(tag: u64) -> Option<usize> {
-    let gnu = || Some(STANDARD_TAGS as usize + GNU_TAGS.iter().position(|&known| known == tag)?);
-    if tag < STANDARD_TAGS { Some(tag as usize) } else { gnu() }
+    if tag < STANDARD_TAGS {
+        return Some(tag as usize);
+    }
+    GNU_TAGS.iter().position(|&known| known == tag).map(|index| STANDARD_TAGS as usize + index)
 }
 
 impl Dynamic {

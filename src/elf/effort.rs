@@ -13,6 +13,7 @@ pub fn check(tables: &Tables, versions: &Versions) -> Result<(), Malformed> {
     if tables.hash.has_chain_longer_than(limits::HASH_CHAIN) {
         return Err(Malformed::TooLarge(Part::HashTable));
     }
+    // With a NUL in every chunk, no name is longer than usual.
     if tables.strings.chunks_exact(limits::USUAL_NAME / 2).all(|chunk| chunk.contains(&0)) {
         return Ok(());
     }

@@ -95,7 +95,8 @@ impl<'a> Gnu<'a> {
     pub fn may_contain(&self, hash: u32) -> bool {
         let [low, high] = self.bloom[(hash / 64) as usize & (self.bloom.len() - 1)];
         let word = u64::from(low) | u64::from(high) << 32;
-        word >> (hash % 64) & word >> ((hash >> self.shift) % 64) & 1 != 0
+        let (first_bit, second_bit) = (hash % 64, (hash >> self.shift) % 64);
+        (word >> first_bit) & (word >> second_bit) & 1 != 0
     }
 
     /// The symbols whose names have this hash.

@@ -9,6 +9,7 @@ use crate::limits;
 
 /// In a version index: the symbol is not the default one of its name.
 pub const HIDDEN: u16 = 0x8000;
+const REVISION: u16 = 1;
 const FLAG_BASE: u16 = 1;
 const FLAG_WEAK: u16 = 2;
 const BAD: Malformed = Malformed::Bad(Part::Versions);
@@ -104,34 +105,49 @@ fn add(list: &mut Vec<Version>, version: Version) -> Result<(), Malformed> {
     if list.len() <= limits::VERSIONS { Ok(()) } else { Err(Malformed::TooLarge(Part::Versions)) }
 }
 
-impl Versions {
-    pub fn parse(tables: &Tables) -> Result<Versions, Malformed> {
-        let (mut defined, mut needed) = (Vec::new(), Vec::new());
-        let length_of = |name: u32| tables.string(name.into()).map_or(u32::MAX, |name| name.len() as u32);
-        walk(tables.version_definitions, 0, |Verdef { revision, flags, index, hash, names, next, .. }, offset| {
-            let name =
-                read(tables.version_definitions, offset + names as usize).filter(|_| revision == 1).ok_or(BAD)?;
-            add(
-                &mut defined,
-                Version { hash, name, name_length: length_of(name), file: 0, index: index & !HIDDEN, flags },
-            )
-            .map(|()| next)
-        })?;
-        walk(tables.version_needs, 0, |Verneed { revision, file, versions, next, .. }, offset| {
-            if revision != 1 {
-                return Err(BAD);
-            }
-            walk(tables.version_needs, offset + versions as usize, |Vernaux { hash, flags, index, name, next }, _| {
-                add(&mut needed, Version { hash, name, name_length: length_of(name), file, index, flags })
-                    .map(|()| next)
-            })?;
+fn definitions(tables: &Tables) -> Result<Vec<Version>, Malformed> {
+    let (bytes, mut defined) = (tables.version_definitions, Vec::new());
+    walk(bytes, 0, |Verdef { revision, flags, index, hash, names, next, .. }, offset| {
+        if revision != REVISION {
+            return Err(BAD);
+        }
+        let name = read(bytes, offset + names as usize).ok_or(BAD)?;
+        let name_length = name_length(tables, name);
+        add(&mut defined, Version { hash, name, name_length, file: 0, index: index & !HIDDEN, flags })?;
+        Ok(next)
+    })?;
+    Ok(defined)
+}
+
+fn needs(tables: &Tables) -> Result<Vec<Version>, Malformed> {
+    let (bytes, mut needed) = (tables.version_needs, Vec::new());
+    walk(bytes, 0, |Verneed { revision, file, versions, next, .. }, offset| {
+        if revision != REVISION {
+            return Err(BAD);
+        }
+        walk(bytes, offset + versions as usize, |Vernaux { hash, flags, index, name, next }, _| {
+            add(&mut needed, Version { hash, name, name_length: name_length(tables, name), file, index, flags })?;
             Ok(next)
         })?;
+        Ok(next)
+    })?;
+    Ok(needed)
+}
 
+/// A bad name only counts once it is used, so it gets a length that no table has.
+fn name_length(tables: &Tables, name: u32) -> u32 {
+    tables.string(name.into()).map_or(u32::MAX, |name| name.len() as u32)
+}
+
+impl Versions {
+    pub fn parse(tables: &Tables) -> Result<Versions, Malformed> {
+        let (defined, needed) = (definitions(tables)?, needs(tables)?);
         let named = || needed.iter().chain(&defined).filter(|version| !version.is_base());
         let slot = |version: &Version| usize::from(version.index & !HIDDEN);
         let mut by_index = alloc::vec![Version::default(); named().map(slot).max().map_or(0, |last| last + 1)];
-        named().for_each(|version| by_index[slot(version)] = *version);
+        for version in named() {
+            by_index[slot(version)] = *version;
+        }
         Ok(Versions { defined, needed, by_index })
     }
 

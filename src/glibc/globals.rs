@@ -143,7 +143,9 @@ impl Globals {
         let as_segment = PF_R | PF_W | if executable { PF_X } else { 0 };
         let as_mapping = libc::PROT_READ | libc::PROT_WRITE | if executable { libc::PROT_EXEC } else { 0 };
         for (field, value) in [(fields.stack_flags, as_segment), (fields.stack_prot_flags, as_mapping as u32)] {
-            field.inspect(|&field| self.global.field::<AtomicU32>(field).store(value, SeqCst));
+            if let Some(field) = field {
+                self.global.field::<AtomicU32>(field).store(value, SeqCst);
+            }
         }
     }
 
@@ -193,8 +195,9 @@ impl Globals {
             return work();
         }
         let set = |owner, count| {
-            [(MUTEX_OWNER, owner), (MUTEX_COUNT, count), (MUTEX_USERS, count)]
-                .map(|(at, value)| mutex.set_u32(at, value))
+            mutex.set_u32(MUTEX_OWNER, owner);
+            mutex.set_u32(MUTEX_COUNT, count);
+            mutex.set_u32(MUTEX_USERS, count);
         };
         acquire(mutex.field(0));
         set(thread, 1);

@@ -57,21 +57,7 @@ impl LinkMap {
             map.set(offset, value);
         }
         map.set_u16(layout.phnum, outline.header_count);
-        let slots =
-            (0..STANDARD_TAGS).map(|tag| (tag, INFO + 8 * tag as usize)).chain([(DT_GNU_HASH, layout.phdr - 8)]);
-        for (tag, slot) in slots {
-            if let Some(position) = object.dynamic().position(tag) {
-                map.set(slot, dynamic + (position * size_of::<DynamicEntry>()) as u64);
-            }
-        }
-        if let HashTable::Gnu(table) = &object.tables().hash {
-            map.set_u32(layout.nbuckets, table.buckets.len() as u32);
-            map.set(layout.gnu_buckets, table.buckets.as_ptr() as u64);
-            map.set(
-                layout.gnu_chain_zero,
-                (table.chains.as_ptr() as u64).wrapping_sub(4 * u64::from(table.first_symbol)),
-            );
-        }
+        link_map.describe_tables(object);
         for (bit, is_set) in [
             (layout.type_bit, object.role != Role::Program && !by_dlopen),
             (layout.type_bit + 1, by_dlopen),
@@ -83,6 +69,24 @@ impl LinkMap {
             }
         }
         link_map
+    }
+
+    /// `l_info`, and the hash table that libc's own dladdr reads.
+    fn describe_tables(&self, object: &Object) {
+        let (map, layout) = (self.block.record(), self.layout);
+        let dynamic = object.address(object.layout().outline.dynamic.start);
+        let standard_slots = (0..STANDARD_TAGS).map(|tag| (tag, INFO + 8 * tag as usize));
+        for (tag, slot) in standard_slots.chain([(DT_GNU_HASH, layout.phdr - 8)]) {
+            if let Some(position) = object.dynamic().position(tag) {
+                map.set(slot, dynamic + (position * size_of::<DynamicEntry>()) as u64);
+            }
+        }
+        if let HashTable::Gnu(table) = &object.tables().hash {
+            let chain_zero = (table.chains.as_ptr() as u64).wrapping_sub(4 * u64::from(table.first_symbol));
+            map.set_u32(layout.nbuckets, table.buckets.len() as u32);
+            map.set(layout.gnu_buckets, table.buckets.as_ptr() as u64);
+            map.set(layout.gnu_chain_zero, chain_zero);
+        }
     }
 
     /// This is also the object's dlopen handle.
@@ -102,12 +106,17 @@ impl LinkMap {
 
     /// Makes the maps a doubly linked list, and returns its head, or zero. It stays walkable from the head throughout.
     pub fn chain<'a>(maps: impl DoubleEndedIterator<Item = &'a LinkMap>) -> u64 {
-        let first = maps.rfold(None, |next: Option<&LinkMap>, map| {
+        let mut next: Option<&LinkMap> = None;
+        for map in maps.rev() {
             map.set_if_changed(NEXT, next.map_or(0, LinkMap::address));
-            next.inspect(|next| next.set_if_changed(PREV, map.address()));
-            Some(map)
-        });
-        first.inspect(|first| first.set_if_changed(PREV, 0)).map_or(0, LinkMap::address)
+            if let Some(next) = next {
+                next.set_if_changed(PREV, map.address());
+            }
+            next = Some(map);
+        }
+        let Some(head) = next else { return 0 };
+        head.set_if_changed(PREV, 0);
+        head.address()
     }
 
     fn set_if_changed(&self, offset: usize, value: u64) {

@@ -97,9 +97,14 @@ impl ThreadArea {
         user_stacks.set(8, thread.address(fields.list));
         exports.fixed.pointer_guard.store(pointer_guard, Relaxed);
         thread.fill(fields.report_events, &[exports.changing.report_events.load(Relaxed) as u8], 0);
-        fields.user_stack.inspect(|&offset| thread.fill(offset, &[1], 0));
-        fields.stack_mode.inspect(|&offset| thread.set_u32(offset, STACK_MODE_USER));
-        fields.joinstate.inspect(|&offset| thread.set_u32(offset, JOINABLE));
+        if let Some(offset) = fields.user_stack {
+            thread.fill(offset, &[1], 0);
+        }
+        for (offset, value) in [(fields.stack_mode, STACK_MODE_USER), (fields.joinstate, JOINABLE)] {
+            if let Some(offset) = offset {
+                thread.set_u32(offset, value);
+            }
+        }
         threads::start_first_thread(thread.address(0))?;
 
         let cleared_at_exit = thread.address(fields.joinstate.unwrap_or(fields.tid)) as usize;
@@ -129,11 +134,9 @@ impl ThreadArea {
 
     /// Whether the stack is the program's own or the kernel's, rather than one that libc made.
     pub fn has_user_stack(&self, thread: Record) -> bool {
-        self.layout.user_stack.is_some_and(|offset| thread.field::<AtomicU8>(offset).load(Relaxed) != 0)
-            || self
-                .layout
-                .stack_mode
-                .is_some_and(|offset| thread.field::<AtomicU32>(offset).load(Relaxed) == STACK_MODE_USER)
+        let flag_is_set = |offset| thread.field::<AtomicU8>(offset).load(Relaxed) != 0;
+        let mode_is_user = |offset| thread.field::<AtomicU32>(offset).load(Relaxed) == STACK_MODE_USER;
+        self.layout.user_stack.is_some_and(flag_is_set) || self.layout.stack_mode.is_some_and(mode_is_user)
     }
 
     /// A stack that libc made, less its guard.

@@ -1,5 +1,7 @@
 //! What must hold between mapped objects before any is relocated.
 
+use alloc::boxed::Box;
+
 use super::Graph;
 use crate::arch::ISA_NEEDED_PROPERTY;
 use crate::elf::{Contents, notes};
@@ -10,7 +12,7 @@ use crate::text::Text;
 use crate::trace::{self, Event};
 
 pub enum VersionFault {
-    Missing(alloc::boxed::Box<Error>),
+    Missing(Box<Error>),
     /// The load can go on; a launch prints this after the program's name.
     Warning(Text),
 }

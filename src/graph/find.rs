@@ -17,6 +17,7 @@ use crate::text::{Text, split_path};
 use crate::trace::{self, Event, Stage};
 use crate::{arch, limits};
 
+/// Missing libraries in the message of one failed load.
 const MOST_REPORTED: usize = 200;
 
 /// Follows a load as it happens; this is where auditors come in. They may change the graph's other namespaces.
@@ -172,7 +173,9 @@ impl<'a> Finder<'a> {
         let loader = matches!(want, Want::Needed | Want::Preload).then_some(requester);
         self.graph.insert(object, rule, loader);
         let object = Arc::clone(&self.graph[id].object);
-        [Some(name), object.soname(), Some(&path)].into_iter().flatten().for_each(|name| self.graph.add_name(id, name));
+        for name in [Some(name), object.soname(), Some(&path)].into_iter().flatten() {
+            self.graph.add_name(id, name);
+        }
         self.added.push(id);
         self.watcher.mapped(self.graph, id);
         Ok(id)
@@ -180,7 +183,9 @@ impl<'a> Finder<'a> {
 
     /// Loads what `first` and each object added so far need, breadth first.
     pub fn add_dependencies(&mut self, first: Option<ObjectId>) -> Result<()> {
-        first.map_or(Ok(()), |id| self.add_dependencies_of(id))?;
+        if let Some(id) = first {
+            self.add_dependencies_of(id)?;
+        }
         let mut done = 0;
         while let Some(&id) = self.added.get(done) {
             self.add_dependencies_of(id)?;
@@ -191,11 +196,11 @@ impl<'a> Finder<'a> {
 
     /// Like [`Finder::add_dependencies`], but a missing library is an error too.
     pub fn complete(&mut self, first: Option<ObjectId>) -> Result<(), Vec<Error>> {
-        let fatal = self.add_dependencies(first).err();
-        if let Some(error) = fatal.clone().filter(|error| matches!(error.cause, Cause::Leaving(_))) {
-            return Err(error.into());
+        match self.add_dependencies(first) {
+            Ok(()) => {}
+            Err(error) if matches!(error.cause, Cause::Leaving(_)) => return Err(error.into()),
+            Err(error) => self.missing.push(Missing { error, position: self.added.len() }),
         }
-        self.missing.extend(fatal.map(|error| Missing { error, position: self.added.len() }));
         if self.missing.is_empty() { Ok(()) } else { Err(Missing::distinct(&self.missing, MOST_REPORTED)) }
     }
 
@@ -212,7 +217,9 @@ impl<'a> Finder<'a> {
                 Ok(needed) => {
                     let node = self.graph.node_mut(id);
                     node.needs.push(needed);
-                    node.filtees.extend((tag != DT_NEEDED).then_some(needed));
+                    if tag != DT_NEEDED {
+                        node.filtees.push(needed);
+                    }
                 }
                 Err(error) if tag == DT_AUXILIARY && error.cause.is_the_files_own() => {}
                 Err(error) if matches!(error.cause, Cause::Leaving(_) | Cause::TooManyObjects) => return Err(error),

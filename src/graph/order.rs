@@ -21,9 +21,8 @@ impl Graph {
             list.extend(node.needs.iter().filter(|&&needed| listed.insert(needed)));
             let mut filter_position = position;
             for filtee in &node.filtees {
-                if let Some(distance) =
-                    list[filter_position..].iter().position(|later| later == filtee).filter(|&it| it > 0)
-                {
+                let distance = list[filter_position..].iter().position(|later| later == filtee);
+                if let Some(distance @ 1..) = distance {
                     list[filter_position..=filter_position + distance].rotate_right(1);
                     filter_position += 1;
                 }

@@ -21,35 +21,24 @@ impl Finder<'_> {
         let lines = items(system_list.as_ref().map_or(&[], FileView::bytes), b"\n");
         let without_comments = lines.filter_map(|line| line.split(|&byte| byte == b'#').next());
         let from_system = without_comments.flat_map(|line| items(line, b" \t:")).map(|name| (name, SYSTEM_LIST));
+        let is_allowed = |name: &&[u8]| !(secure && name.contains(&b'/'));
         let from_user =
             [(variable, &b"LD_PRELOAD"[..]), (option, b"--preload")].into_iter().flat_map(|(list, source)| {
-                let names =
-                    items(list.unwrap_or_default(), b" :").filter(move |name| !(secure && name.contains(&b'/')));
-                names.map(move |name| (name, source))
+                items(list.unwrap_or_default(), b" :").filter(is_allowed).map(move |name| (name, source))
             });
 
         let mut complaints = Vec::new();
         for (name, source) in from_user.chain(from_system) {
             match self.require(name, ObjectId::PROGRAM, Want::Preload) {
                 Ok(id) => self.graph.node_mut(ObjectId::PROGRAM).needs.push(id),
-                Err(error) => {
-                    let why = if let Cause::CannotOpen(_) = error.cause {
-                        text!["cannot open shared object file"]
-                    } else {
-                        text![error.cause]
-                    };
-                    complaints.push(text![
-                        "ERROR: ld.so: object '",
-                        name,
-                        "' from ",
-                        source,
-                        " cannot be preloaded (",
-                        why,
-                        "): ignored.\n"
-                    ]);
-                }
+                Err(error) => complaints.push(complaint(name, source, &error.cause)),
             }
         }
         complaints
     }
+}
+
+fn complaint(name: &[u8], source: &[u8], cause: &Cause) -> Text {
+    let why = cause.without_open_errno();
+    text!["ERROR: ld.so: object '", name, "' from ", source, " cannot be preloaded (", why, "): ignored.\n"]
 }

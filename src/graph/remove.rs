@@ -27,16 +27,15 @@ impl Graph {
 
     /// No object that stays may need one that goes.
     pub fn remove(&mut self, namespace: NamespaceId, ids: &[ObjectId]) {
-        let mut gone = self.empty_set();
+        let gone = self.set_of(ids);
         for &id in ids {
-            gone.insert(id);
             self.nodes[id.index()] = None;
             self.vacant.push(id);
         }
         let space = self.namespace_mut(namespace);
         space.objects.retain(|&id| !gone.contains(id));
         space.global.retain(|&id| !gone.contains(id));
-        space.index.retain(|entry| !gone.contains(entry.1));
+        space.directory.remove(&gone);
 
         let is_gone = |id: &mut ObjectId| gone.contains(*id);
         let is_lost = |scope: &ScopeRef| matches!(*scope, ScopeRef::Local(root) if gone.contains(root));
@@ -56,10 +55,9 @@ impl Graph {
     /// An object that outlives the root it was loaded for must still see its own dependencies.
     fn replace_scope(&mut self, id: ObjectId, position: usize, is_lost: impl Fn(&ScopeRef) -> bool) {
         if self[id].root.is_none() {
-            let members = self.search_list(id);
-            let order = self.initialization_order(id, &members);
+            let root = self.root_at(id);
             let node = self.node_mut(id);
-            node.root = Some(super::Root { members, order });
+            node.root = Some(root);
             node.scopes[position] = ScopeRef::Local(id);
         }
         self.node_mut(id).scopes.retain(|scope| !is_lost(scope));

@@ -70,11 +70,9 @@ fn mark_leaving(lock: &Lock, namespace: NamespaceId) -> Vec<Arc<Resident>> {
     }
     // A lazy binding notes its provider and then looks for this mark; we mark and then look for its note.
     mark(&candidates, true);
-    let mut still_unused = before.graph.empty_set();
-    unused(&before, namespace).into_iter().for_each(|id| _ = still_unused.insert(id));
+    let still_unused = before.graph.set_of(&unused(&before, namespace));
     let (going, staying): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|&id| still_unused.contains(id));
-    let mut goes = before.graph.empty_set();
-    going.iter().for_each(|&id| _ = goes.insert(id));
+    let goes = before.graph.set_of(&going);
     mark(&staying, false);
 
     let mut order = match going[..] {

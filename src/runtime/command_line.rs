@@ -30,7 +30,10 @@ impl CommandLine {
                 b"--list-tunables" => config.select(Mode::ListTunables),
                 b"--list-diagnostics" => config.select(Mode::ListDiagnostics),
                 b"--version" => line.wants_version = true,
-                b"--warm" => (config.warm, config.debug) = (true, config.debug | Topics::CACHE),
+                b"--warm" => {
+                    config.warm = true;
+                    config.debug |= Topics::CACHE;
+                }
                 b"--inhibit-cache" => config.inhibit_cache = true,
                 b"--library-path" => config.library_path = Some(value()?.to_bytes()),
                 b"--inhibit-rpath" => config.inhibit_rpath = Some(value()?.to_bytes()),

@@ -31,19 +31,17 @@ extern "C" fn resume_in_child() {
     let (lock, platform) = (world::lock(), platform());
     platform.globals.reset_in_child();
     lock.waiting.take();
-    for resident in
-        world::current().residents().filter(|it| it.busy_thread().is_some_and(|thread| thread != lock.thread()))
-    {
-        resident.set_busy_thread(None);
+    for resident in world::current().residents() {
+        if resident.busy_thread().is_some_and(|thread| thread != lock.thread()) {
+            resident.set_busy_thread(None);
+        }
     }
     // libc keeps the stacks that it made for reuse. Those that the program supplied are the program's again.
+    let is_lost = |&pointer: &u64| Some(pointer) != threads::current_pointer() && !threads::is_first(pointer);
     REGISTRY.with(|registry| {
-        let lost = registry.control_blocks().filter(|&thread| platform.thread_area.has_user_stack(thread));
-        let lost: Vec<u64> = lost.map(|thread| thread.address(0)).collect();
-        for pointer in lost
-            .into_iter()
-            .filter(|&pointer| Some(pointer) != threads::current_pointer() && !threads::is_first(pointer))
-        {
+        let on_user_stacks = registry.control_blocks().filter(|&thread| platform.thread_area.has_user_stack(thread));
+        let lost: Vec<u64> = on_user_stacks.map(|thread| thread.address(0)).filter(is_lost).collect();
+        for pointer in lost {
             registry.detach(pointer);
         }
     });

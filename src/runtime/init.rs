@@ -101,7 +101,9 @@ pub extern "C" fn finalize_all() {
     let mut lock = world::lock();
     lock.is_exiting.set(true);
     // From here on, dlclose finalises only what a destructor has loaded.
-    world::current().residents().for_each(|resident| _ = resident.opens.fetch_add(1, Relaxed));
+    for resident in world::current().residents() {
+        resident.opens.fetch_add(1, Relaxed);
+    }
     let mut namespaces: Vec<NamespaceId> = world::current().graph.namespaces().rev().map(|(id, _)| id).collect();
     namespaces.sort_by_key(|&namespace| audit::is_auditors_own(namespace));
     for namespace in namespaces {

@@ -12,7 +12,8 @@ use crate::bind::{Class, Request};
 use crate::elf::relocations::symbol_of;
 use crate::elf::{Malformed, Part, Rela};
 use crate::error::{Error, Result};
-use crate::object::ObjectId;
+use crate::graph::Graph;
+use crate::object::{Object, ObjectId};
 use crate::sys::process::die;
 
 pub fn bind_slot(handle: u64, index: u64) -> u64 {
@@ -62,17 +63,21 @@ pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
             Request::of(object, symbol_of(relocation), Class::Real).map_err(|fault| Error::of(object, fault))?;
         request.prefers_strong = process().config.dynamic_weak;
         // Asking only the known provider saves a page fault in each library that comes before it.
-        let slot = object.tables().plt_relocations.element_offset(relocation);
-        let known = slot.and_then(|slot| world.graph[object.id].slot_providers.get(slot));
-        let known = known.and_then(|&number| world.graph.get(ObjectId(number.into()))).map(|node| &*node.object);
+        let known = known_provider(&world.graph, object, relocation);
         let found = known.and_then(|provider| request.resolve([provider].into_iter()));
         let Some(definition) = found.or_else(|| request.resolve(world.visible_to(object.id))) else {
-            let is_weak = request.reference.is_some_and(|reference| reference.is_weak());
-            return if is_weak { Ok(None) } else { Err(request.undefined_in(object)) };
+            return if request.is_weak() { Ok(None) } else { Err(request.undefined_in(object)) };
         };
         request.trace_binding(object, &definition);
         if keep_provider(&world, user, definition.object) {
             return Ok(Some(Found::new(&world, &definition)));
         }
     }
+}
+
+/// The object that a cached launch recorded for this slot.
+fn known_provider<'a>(graph: &'a Graph, user: &Object, relocation: &Rela) -> Option<&'a Object> {
+    let slot = user.tables().plt_relocations.element_offset(relocation)?;
+    let number = *graph[user.id].slot_providers.get(slot)?;
+    Some(&graph.get(ObjectId(number.into()))?.object)
 }

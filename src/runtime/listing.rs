@@ -7,11 +7,13 @@ use super::process::Process;
 use super::program;
 use super::survey::Survey;
 use crate::elf::dynamic::DT_NEEDED;
+use crate::elf::layout::Outline;
+use crate::elf::versions::Version;
 use crate::error::{Cause, Error, Result};
 use crate::graph::{Graph, Missing, Node};
 use crate::memory::Placer;
 use crate::object::{NamespaceId, Object, ObjectId};
-use crate::sys::process::{exit, print, print_error};
+use crate::sys::process::{FAILURE, exit, print, print_error};
 use crate::text;
 use crate::text::Text;
 use crate::trace::Topics;
@@ -21,23 +23,26 @@ use crate::trace::Topics;
 pub fn list(process: &Process, graph: Graph, placer: Placer) -> ! {
     let outline = graph.program().layout().outline;
     if process.config.mode == Mode::Verify {
-        exit(if outline.dynamic.is_empty() {
-            1
-        } else if outline.interpreter.is_empty() {
-            2
-        } else {
-            0
-        });
+        exit(verdict(&outline));
     }
     if outline.dynamic.is_empty() {
         print_error(&text![graph.program().path(), ": not a dynamic executable\n"]);
-        exit(crate::sys::process::FAILURE);
+        exit(FAILURE);
     }
     let mut survey = Survey::take(graph, &process.settings, placer, process.config.preload);
     survey.refused_preloads.iter().for_each(|complaint| print_error(complaint));
     match check(process, &survey).and_then(|()| report(process, &mut survey).map_err(Into::into)) {
         Ok(status) => exit(status),
         Err(errors) => process.fail(errors, survey.graph()),
+    }
+}
+
+/// The status of `--verify`: 0 for a dynamic program, 1 for a static one and 2 for a library.
+fn verdict(outline: &Outline) -> i32 {
+    match (outline.dynamic.is_empty(), outline.interpreter.is_empty()) {
+        (true, _) => 1,
+        (false, true) => 2,
+        (false, false) => 0,
     }
 }
 
@@ -115,23 +120,24 @@ fn libraries(graph: &Graph, added: &[ObjectId], missing: &[Missing]) -> Text {
 }
 
 fn version_information(graph: &Graph) -> Text {
-    let needs = |user: &Object| {
-        let line = |need: &crate::elf::versions::Version| {
-            let [file, version] =
-                [need.file, need.name].map(|offset| user.tables().string(offset.into()).unwrap_or_default());
-            let defines = |provider: &&Object| {
-                provider
-                    .versions()
-                    .is_ok_and(|all| all.defined.iter().any(|it| provider.tables().string_is(it.name, version)))
-            };
-            let provider = graph.find_name(NamespaceId::BASE, file).map(|node| &*node.object).filter(defines);
-            let provider = provider.map_or(&b"not found"[..], Object::path);
-            text!["\t\t", file, " (", version, ") ", need.is_weak().then_some("[WEAK] "), "=> ", provider, "\n"]
-        };
-        let lines: Text = user.versions().iter().flat_map(|versions| &versions.needed).flat_map(line).collect();
-        if lines.is_empty() { lines } else { text!["\t", user.path(), ":\n", lines] }
-    };
-    let lines: Text =
-        graph.namespace(NamespaceId::BASE).objects.iter().flat_map(|&id| needs(graph.object(id))).collect();
+    let mut lines = Text::new();
+    for user in graph.namespace(NamespaceId::BASE).objects.iter().map(|&id| graph.object(id)) {
+        let needed = user.versions().map_or(&[][..], |versions| &versions.needed);
+        if !needed.is_empty() {
+            lines.extend(text!["\t", user.path(), ":\n"]);
+            lines.extend(needed.iter().flat_map(|need| version_line(graph, user, need)));
+        }
+    }
     if lines.is_empty() { lines } else { text!["\n\tVersion information:\n", lines] }
+}
+
+fn version_line(graph: &Graph, user: &Object, need: &Version) -> Text {
+    let [file, version] = [need.file, need.name].map(|offset| user.tables().string(offset.into()).unwrap_or_default());
+    let defines = |provider: &&Object| {
+        let is_it = |defined: &Version| provider.tables().string_is(defined.name, version);
+        provider.versions().is_ok_and(|versions| versions.defined.iter().any(is_it))
+    };
+    let provider = graph.find_name(NamespaceId::BASE, file).map(|node| &*node.object).filter(defines);
+    let provider = provider.map_or(&b"not found"[..], Object::path);
+    text!["\t\t", file, " (", version, ") ", need.is_weak().then_some("[WEAK] "), "=> ", provider, "\n"]
 }

@@ -1,5 +1,6 @@
 //! The options of an explicit launch, spelled out again for another loader or another process.
 
+use alloc::boxed::Box;
 use alloc::ffi::CString;
 use alloc::vec::Vec;
 use core::ffi::CStr;
@@ -44,5 +45,5 @@ pub fn options(config: &Config, stack: &InitialStack) -> Vec<LoaderOption> {
 
 /// A copy that is never freed.
 pub fn lasting(string: &[u8]) -> &'static CStr {
-    alloc::boxed::Box::leak(CString::new(until_nul(string)).unwrap_or_default().into_boxed_c_str())
+    Box::leak(CString::new(until_nul(string)).unwrap_or_default().into_boxed_c_str())
 }

@@ -1,6 +1,7 @@
 //! Lookups in the running process: by name for dlsym, and by address for dladdr.
 
 use alloc::sync::Arc;
+use core::cmp::Reverse;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::link::LOOKUPS;
@@ -66,7 +67,7 @@ pub fn tls_block(module: u32) -> u64 {
 pub fn at_launch<'a>(world: &'a World, name: &'a [u8]) -> Option<Definition<'a>> {
     let members = world.graph[ObjectId::PROGRAM].root.iter().flat_map(|root| &root.members);
     let request = Request::named(name, None);
-    members.into_iter().find_map(|&id| request.within(world.graph.object(id)))
+    members.copied().find_map(|id| request.within(world.graph.object(id)))
 }
 
 /// Makes `user` keep `provider` loaded. Returns false if it is too late for that, and the lookup must be repeated.
@@ -108,11 +109,8 @@ pub fn find(handle: Handle, name: &[u8], version: Option<&[u8]>, caller: u64) ->
         }
     };
     // Code that a constructor has already set running cannot wait for that constructor.
-    if found
-        .provider
-        .busy_thread()
-        .is_some_and(|thread| Some(thread) != callers_thread && thread != threads::current_key())
-    {
+    let must_wait_for = |thread| Some(thread) != callers_thread && thread != threads::current_key();
+    if found.provider.busy_thread().is_some_and(must_wait_for) {
         init::wait_for(&mut world::lock(), &found.provider);
     }
     Ok(audit::bind_for_dlsym(caller, &found, found.address()?))
@@ -159,5 +157,5 @@ pub fn nearest(object: &Object, address: u64) -> Option<Definition<'_>> {
             && !(it.is_absolute() || it.is_thread_local() || it.is_private())
     };
     let symbols = object.tables().hashed_symbols().map(|(index, symbol)| Definition { object, symbol, index });
-    symbols.filter(covers).min_by_key(|it| core::cmp::Reverse(it.symbol.st_value))
+    symbols.filter(covers).min_by_key(|it| Reverse(it.symbol.st_value))
 }

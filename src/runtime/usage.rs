@@ -1,7 +1,10 @@
 //! What the loader prints about itself and the machine.
 
+use alloc::vec::Vec;
+
 use super::process::Process;
 use crate::arch;
+use crate::glibc::library;
 use crate::glibc::profile::BUILT_IN;
 use crate::sys::stack::InitialStack;
 use crate::text;
@@ -54,12 +57,12 @@ pub fn help(own_name: &[u8], process: &Process) -> Text {
     let lines = |names: &mut dyn Iterator<Item = &[u8]>, remark: &str| {
         names.flat_map(|name| text!["  ", name, remark, "\n"]).collect::<Text>()
     };
-    let level =
-        |(index, name): (usize, &[u8])| match (index + 2 <= hwcaps.level.into(), hwcaps.names().any(|it| it == name)) {
-            (true, true) => text!["  ", name, " (supported, searched)\n"],
-            (true, false) => text!["  ", name, " (supported, masked)\n"],
-            (false, _) => text!["  ", name, "\n"],
-        };
+    // The first folder is that of level 2.
+    let level = |(index, name): (usize, &[u8])| {
+        let is_supported = index + 2 <= hwcaps.level.into();
+        let state = if hwcaps.names().any(|it| it == name) { "searched" } else { "masked" };
+        text!["  ", name, is_supported.then(|| text![" (supported, ", state, ")"]), "\n"]
+    };
     text![
         "Usage: ",
         own_name,
@@ -88,7 +91,7 @@ pub fn diagnostics(process: &Process, stack: &InitialStack) -> Text {
     let (settings, profile) = (&process.settings, process.system_profile());
     let string = |name: &str, value: &[u8]| text![name, "=\"", format_args!("{}", value.escape_ascii()), "\"\n"];
     let number = |name: &str, value: u64| text![format_args!("{name}={value:#x}\n")];
-    let levels = arch::HWCAPS_FOLDERS.iter().rev().copied().collect::<alloc::vec::Vec<_>>();
+    let levels = arch::HWCAPS_FOLDERS.iter().rev().copied().collect::<Vec<_>>();
     let active = levels.iter().enumerate().filter(|(_, name)| settings.hwcaps.names().any(|it| it == **name));
     let folder = |(index, folder): (usize, &[u8])| {
         text![format_args!("path.system_dirs[{index:#x}]"), string("", &text![folder, "/"])]
@@ -105,7 +108,7 @@ pub fn diagnostics(process: &Process, stack: &InitialStack) -> Text {
         number("dl_pagesize", arch::PAGE),
         string("dl_platform", settings.hwcaps.platform.unwrap_or_default()),
         string("dso.ld", arch::LOADER_SONAME),
-        string("dso.libc", crate::glibc::library::SONAME),
+        string("dso.libc", library::SONAME),
         string("path.rtld", arch::LOADER_PATH),
         items(settings.system_folders(), b":").enumerate().flat_map(folder).collect::<Text>(),
         string("myld.version", VERSION.as_bytes()),

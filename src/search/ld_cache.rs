@@ -68,10 +68,12 @@ impl<'a> LdCache<'a> {
         if entry.flags != arch::LD_CACHE_FLAGS {
             None
         } else if high & !ISA_LEVEL_MASK == NAMED_HWCAPS {
-            hwcaps.isa_levels.checked_shr(high & ISA_LEVEL_MASK).filter(|bits| bits & 1 != 0)?;
-            hwcaps.names().position(|name| name == split_path(folder).1)
+            let can_run = hwcaps.isa_levels.checked_shr(high & ISA_LEVEL_MASK).is_some_and(|bits| bits & 1 != 0);
+            if can_run { hwcaps.names().position(|name| name == split_path(folder).1) } else { None }
         } else {
-            let mut names = folder.rsplit(|&byte| byte == b'/').take((low.count_ones() + high.count_ones()) as usize);
+            // Each bit stands for one legacy subfolder.
+            let depth = (low.count_ones() + high.count_ones()) as usize;
+            let mut names = folder.rsplit(|&byte| byte == b'/').take(depth);
             names.all(|name| hwcaps.legacy_names().any(|supported| supported == name)).then_some(usize::MAX)
         }
     }

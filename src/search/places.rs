@@ -3,6 +3,7 @@
 use super::Settings;
 use super::tokens::{self, Token};
 use crate::elf::dynamic::{DF_1_NODEFLIB, DT_RPATH, DT_RUNPATH};
+use crate::limits;
 use crate::object::{NamespaceId, Object, ObjectId, Role};
 use crate::text::Text;
 
@@ -87,7 +88,9 @@ impl<'a> Requester<'a> {
 impl<'a> Place<'a> {
     /// An object that has both lists has only its RUNPATH.
     pub fn rpath(owner: &'a Object, settings: &Settings) -> Option<Self> {
-        owner.dynamic().position(DT_RUNPATH).is_none().then_some(())?;
+        if owner.dynamic().position(DT_RUNPATH).is_some() {
+            return None;
+        }
         Self::stored(Rule::Rpath(owner.id), owner.string(DT_RPATH)?, owner, settings)
     }
 
@@ -103,7 +106,7 @@ impl<'a> Place<'a> {
     }
 
     pub fn is_too_long(&self) -> bool {
-        self.list.len() > crate::limits::SEARCH_PATH
+        self.list.len() > limits::SEARCH_PATH
     }
 
     /// The folders with their tokens replaced. An empty one is the working directory.

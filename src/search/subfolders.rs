@@ -13,8 +13,13 @@ const MOST_KEPT: usize = 1024;
 pub struct Subfolders {
     /// Best first, and last the empty one.
     names: Vec<Text>,
-    /// Each folder seen so far, with the indices of the names that it has.
-    folders: Table<(Text, Vec<usize>)>,
+    folders: Table<Folder>,
+}
+
+struct Folder {
+    path: Text,
+    /// The indices of the names that it has.
+    present: Vec<usize>,
 }
 
 impl Subfolders {
@@ -30,15 +35,16 @@ impl Subfolders {
         if names.is_empty() {
             *names = hwcaps.subfolders();
         }
-        let entry = folders.entry(hash_bytes(folder), |known| known.0 == folder, |known| hash_bytes(&known.0));
-        let known = entry.or_insert_with(|| (folder.to_vec(), present(folder, names, is_folder)));
-        known.get().1.iter().map(|&index| join_path(&join_path(folder, &names[index]), name)).collect()
+        let entry = folders.entry(hash_bytes(folder), |known| known.path == folder, |known| hash_bytes(&known.path));
+        let known =
+            entry.or_insert_with(|| Folder { path: folder.to_vec(), present: present(folder, names, is_folder) });
+        known.get().present.iter().map(|&index| join_path(&join_path(folder, &names[index]), name)).collect()
     }
 
     /// What holds for later loads too. As with glibc, a subfolder that is made in the meantime goes unnoticed.
     pub fn lasting(mut self) -> Subfolders {
         let is_small = self.folders.len() <= MOST_KEPT;
-        self.folders.retain(|known| is_small && known.0.starts_with(b"/"));
+        self.folders.retain(|known| is_small && known.path.starts_with(b"/"));
         self
     }
 }

@@ -1,5 +1,6 @@
 //! `$ORIGIN`, `$LIB` and `$PLATFORM`.
 
+use crate::limits;
 use crate::text::Text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +30,11 @@ pub fn expand<'a>(text: &[u8], mut value_of: impl FnMut(Token) -> Option<&'a [u8
             expanded.push(b'$');
             continue;
         };
-        expanded.extend_from_slice(value_of(token).filter(|_| expanded.len() < crate::limits::PATH)?);
+        let value = value_of(token)?;
+        if expanded.len() >= limits::PATH {
+            return None;
+        }
+        expanded.extend_from_slice(value);
         rest = after;
     }
     expanded.extend_from_slice(rest);

@@ -48,6 +48,7 @@ pub struct Search<'a> {
     pub log: Option<Vec<Attempt>>,
     /// An explanation repeats a search, which LD_DEBUG is not to show twice.
     pub is_traced: bool,
+    /// `None` until it is first needed.
     ld_cache: Option<Option<FileView>>,
     pub subfolders: Subfolders,
     /// The paths tried by searches that found nothing.
@@ -64,6 +65,12 @@ struct Hunt<'a, 'r> {
     paths_tried: usize,
 }
 
+impl<'a, 'r> Hunt<'a, 'r> {
+    fn new(name: &'a [u8], requester: &'a Requester<'a>, redirect: Redirect<'r>) -> Self {
+        Hunt { name, requester, redirect, failure: Cause::CannotOpen(Errno::NOENT), paths_tried: 0 }
+    }
+}
+
 impl<'a> Search<'a> {
     pub fn new(settings: &'a Settings<'a>) -> Self {
         Search {
@@ -77,12 +84,14 @@ impl<'a> Search<'a> {
     }
 
     pub fn find(&mut self, name: &[u8], requester: &Requester, redirect: Redirect) -> Result<Candidate> {
-        let mut hunt = Hunt { name, requester, redirect, failure: Cause::CannotOpen(Errno::NOENT), paths_tried: 0 };
-        let found = if name.len() >= limits::PATH {
+        if name.len() >= limits::PATH {
             return Err(Error::new(&name[..64], Cause::NameTooLong));
-        } else if self.futile_paths > limits::FUTILE_PATHS {
+        }
+        if self.futile_paths > limits::FUTILE_PATHS {
             return Err(Error::new(name, Cause::TooManyFailedSearches));
-        } else if name.contains(&b'/') {
+        }
+        let mut hunt = Hunt::new(name, requester, redirect);
+        let found = if name.contains(&b'/') {
             let path = self.settings.expand(name, requester.object);
             path.map_or(Ok(None), |path| self.try_path(path, Rule::Given, &mut hunt))?
         } else {
@@ -91,17 +100,15 @@ impl<'a> Search<'a> {
             self.emit(Event::SearchEnded);
             found.transpose()?
         };
-        self.futile_paths += if found.is_none() { hunt.paths_tried } else { 0 };
+        if found.is_none() {
+            self.futile_paths += hunt.paths_tried;
+        }
         found.ok_or_else(|| Error::new(name, hunt.failure))
     }
 
     /// Looks in one place only. This is how an explanation finds the copies that a search did not get to.
     pub fn find_in(&mut self, name: &[u8], place: Place, requester: &Requester) -> Result<Option<Candidate>> {
-        let failure = Cause::CannotOpen(Errno::NOENT);
-        self.try_place(
-            place,
-            &mut Hunt { name, requester, redirect: &mut |path, _| Some(path), failure, paths_tried: 0 },
-        )
+        self.try_place(place, &mut Hunt::new(name, requester, &mut |path, _| Some(path)))
     }
 
     pub fn ld_cache(&mut self) -> Option<LdCache<'_>> {
@@ -114,12 +121,12 @@ impl<'a> Search<'a> {
     /// Maps one of the system's files that steer a load.
     pub fn read_table(&mut self, path: &[u8], rule: Rule) -> Option<FileView> {
         let table = self.settings.files.open(path).and_then(|file| Ok((FileView::whole(&file)?, file.status.stamp)));
-        self.note(
-            path,
-            rule,
-            table.as_ref().map_or_else(|&errno| Outcome::Unopened(errno), |table| Outcome::Table(table.1)),
-        );
-        table.ok().map(|table| table.0)
+        let (view, outcome) = match table {
+            Ok((view, stamp)) => (Some(view), Outcome::Table(stamp)),
+            Err(errno) => (None, Outcome::Unopened(errno)),
+        };
+        self.note(path, rule, outcome);
+        view
     }
 
     fn try_place(&mut self, place: Place, hunt: &mut Hunt) -> Result<Option<Candidate>> {

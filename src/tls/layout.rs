@@ -95,7 +95,8 @@ impl Layout {
         if module.offset.is_some() || module.segment.align > self.align() {
             return module.offset;
         }
-        let offset = Some(self.first_gap(&module.segment)).filter(|&offset| Some(offset) <= self.size);
+        let gap = self.first_gap(&module.segment);
+        let offset = self.size.is_some_and(|size| gap <= size).then_some(gap);
         self.by_object[object.index()] = Some(Module { offset, ..module });
         offset
     }

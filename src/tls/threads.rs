@@ -15,11 +15,13 @@ use crate::arch::{self, tcb};
 use crate::elf::Contents;
 use crate::object::Object;
 use crate::sys::lock::{SignalSafeLock, ThreadKey};
+use crate::sys::process::check;
 use crate::sys::record::{Block, Record};
 use crate::sys::{Errno, Table, hash_number};
 use crate::text::Text;
 
 const ENTRY: usize = 16;
+const SPARE_ENTRIES: u32 = 14;
 const UNALLOCATED: u64 = u64::MAX;
 /// Sanitizers take a block at 16 modulo 4096 for one with a header of glibc's in front.
 const LEAST_BLOCK_ALIGN: u64 = 32;
@@ -69,9 +71,12 @@ static FIRST_THREAD: AtomicU64 = AtomicU64::new(0);
 
 /// Gives the calling thread, which must be the only one, the thread pointer of an attached area.
 pub fn start_first_thread(pointer: u64) -> Result<(), Errno> {
-    assert!(FIRST_THREAD.load(Relaxed) == 0 && REGISTRY.with(|registry| registry.thread(pointer).is_some()));
+    assert!(
+        FIRST_THREAD.load(Relaxed) == 0
+            && REGISTRY.with(|registry| find_thread(&mut registry.threads, pointer).is_some())
+    );
     // SAFETY: the block is attached, so it lives on, and the process had no thread pointer before.
-    crate::sys::process::check(unsafe { arch::set_thread_pointer(pointer) })?;
+    check(unsafe { arch::set_thread_pointer(pointer) })?;
     FIRST_THREAD.store(pointer, Relaxed);
     Ok(())
 }
@@ -136,15 +141,14 @@ impl Thread {
         if highest_module <= self.capacity() && !self.tables.is_empty() {
             return Some(());
         }
-        let capacity = (highest_module + 14).max(2 * self.capacity());
+        let capacity = (highest_module + SPARE_ENTRIES).max(2 * self.capacity());
         let table = Block::try_new(entry(capacity + 1), ENTRY)?;
         table.record().set(0, capacity.into());
         table.record().set(8, &raw const *self.last_error as u64);
         for module in 1..=capacity {
             let old = self.tables.last().filter(|_| module <= self.capacity());
-            table
-                .record()
-                .set(entry(module), old.map_or(UNALLOCATED, |old| old.record().word(entry(module)).load(Relaxed)));
+            let block = old.map_or(UNALLOCATED, |old| old.record().word(entry(module)).load(Relaxed));
+            table.record().set(entry(module), block);
         }
         self.area.set(self.pointer_offset + tcb::DTV, table.address() + ENTRY as u64);
         self.tables.push(table);
@@ -159,6 +163,19 @@ impl Thread {
         }
     }
 
+    /// Makes a dynamic block with its initial values, and returns its address.
+    fn allocate(&mut self, Installed { object, module }: &Installed, observer: &Option<BlockObserver>) -> Option<u64> {
+        let (segment, id) = (module.segment, module.id as usize);
+        let lead = (segment.image.start % segment.align) as usize;
+        let block = Block::try_new(lead + segment.size as usize, segment.align.max(LEAST_BLOCK_ALIGN) as usize)?;
+        block.record().fill(lead, object.bytes(segment.image).unwrap_or_default(), 0);
+        if let Some(observer) = observer {
+            observer(block.address(), block.size(), true);
+        }
+        self.blocks.resize_with(self.blocks.len().max(id + 1), || None);
+        Some(self.blocks[id].insert(block).address() + lead as u64)
+    }
+
     fn release(&mut self, module: u32, observer: &Option<BlockObserver>) {
         self.set_entry(module, UNALLOCATED);
         if let (Some(block), Some(observer)) = (self.blocks.get_mut(module as usize).and_then(Option::take), observer) {
@@ -171,11 +188,11 @@ impl Thread {
     }
 }
 
-impl Registry {
-    fn thread(&mut self, pointer: u64) -> Option<&mut Thread> {
-        self.threads.find_mut(hash_number(pointer), |thread| thread.pointer() == pointer)
-    }
+fn find_thread(threads: &mut Table<Thread>, pointer: u64) -> Option<&mut Thread> {
+    threads.find_mut(hash_number(pointer), |thread| thread.pointer() == pointer)
+}
 
+impl Registry {
     /// Gives a new thread its blocks. Its thread pointer will be `pointer_offset` bytes into `area`.
     pub fn attach(&mut self, area: Record<'static>, pointer_offset: usize, storage: Option<Block>) -> Option<()> {
         let (tables, blocks, last_error) = (Vec::new(), Vec::new(), Box::default());
@@ -183,12 +200,16 @@ impl Registry {
         let pointer = thread.pointer();
         self.detach(pointer);
         self.threads.insert_unique(hash_number(pointer), thread, |thread| hash_number(thread.pointer()));
-        self.reset(pointer).or_else(|| self.detach(pointer).and(None))
+        let ready = self.reset(pointer);
+        if ready.is_none() {
+            self.detach(pointer);
+        }
+        ready
     }
 
     /// Makes an attached area as new, for another thread to run on.
     pub fn reset(&mut self, pointer: u64) -> Option<()> {
-        let thread = self.threads.find_mut(hash_number(pointer), |thread| thread.pointer() == pointer)?;
+        let thread = find_thread(&mut self.threads, pointer)?;
         thread.release_all(&self.observer);
         thread.make_room(self.modules.len() as u32)?;
         thread.tables.drain(..thread.tables.len() - 1);
@@ -224,7 +245,9 @@ impl Registry {
 
     pub fn uninstall(&mut self, module: u32) {
         self.threads.iter_mut().for_each(|thread| thread.release(module, &self.observer));
-        self.modules.get_mut(module as usize).and_then(Option::take);
+        if let Some(installed) = self.modules.get_mut(module as usize) {
+            *installed = None;
+        }
     }
 
     pub fn observe_blocks(&mut self, observer: BlockObserver) {
@@ -235,25 +258,15 @@ impl Registry {
     pub fn block(&mut self, id: u32) -> Result<u64, &'static str> {
         const NO_MEMORY: &str = "cannot allocate memory for thread-local data";
         let installed = self.modules.get(id as usize).and_then(Option::as_ref);
-        let Installed { object, module } =
-            installed.ok_or("thread-local data of an object that is not loaded was used")?;
+        let installed = installed.ok_or("thread-local data of an object that is not loaded was used")?;
         let pointer = current_pointer().unwrap_or(0);
-        let thread = self.threads.find_mut(hash_number(pointer), |thread| thread.pointer() == pointer);
+        let thread = find_thread(&mut self.threads, pointer);
         let thread = thread.ok_or("thread-local data was used by a thread that libc did not start")?;
         thread.make_room(id).ok_or(NO_MEMORY)?;
-        let address = match (module.offset, current_block(id)) {
+        let address = match (installed.module.offset, current_block(id)) {
             (_, Some(allocated)) => allocated,
             (Some(offset), None) => pointer - offset,
-            (None, None) => {
-                let segment = module.segment;
-                let lead = (segment.image.start % segment.align) as usize;
-                let block = Block::try_new(lead + segment.size as usize, segment.align.max(LEAST_BLOCK_ALIGN) as usize)
-                    .ok_or(NO_MEMORY)?;
-                block.record().fill(lead, object.bytes(segment.image).unwrap_or_default(), 0);
-                self.observer.iter().for_each(|observer| observer(block.address(), block.size(), true));
-                thread.blocks.resize_with(thread.blocks.len().max(id as usize + 1), || None);
-                thread.blocks[id as usize].insert(block).address() + lead as u64
-            }
+            (None, None) => thread.allocate(installed, &self.observer).ok_or(NO_MEMORY)?,
         };
         thread.set_entry(id, address);
         Ok(address)

@@ -4,18 +4,19 @@ use core::ffi::{c_char, c_int};
 
 use super::dlfcn;
 pub use super::dlfcn::{dlclose as close, dlerror as error};
+use crate::arch::pass_return_address;
 use crate::runtime::open::Destination;
 use crate::text;
 
-crate::arch::pass_return_address! {
+pass_return_address! {
     pub fn open(name: *const c_char, mode: c_int) -> u64 => dlfcn::dlopen
 }
 
-crate::arch::pass_return_address! {
+pass_return_address! {
     pub fn open_descriptor(descriptor: c_int, mode: c_int) -> u64 => open_descriptor_for
 }
 
-crate::arch::pass_return_address! {
+pass_return_address! {
     pub fn symbol(handle: u64, name: *const c_char) -> u64 => dlfcn::dlsym
 }
 

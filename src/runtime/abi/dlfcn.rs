@@ -4,10 +4,12 @@ use core::ffi::{c_char, c_int};
 use core::ptr::null;
 
 use super::{bytes, dlinfo};
+use crate::arch::pass_return_address;
 use crate::error::{Error, Misuse, Result};
 use crate::runtime::open::{Destination, Flags, Opening, open};
 use crate::runtime::symbol::{self, Handle};
 use crate::runtime::{close, world};
+use crate::text;
 use crate::tls::threads::{LastError, with_last_error};
 
 /// glibc's `struct dlfcn_hook`.
@@ -50,7 +52,7 @@ pub fn remember<T>(result: Result<T>) -> Option<T> {
     with_last_error(|last| match &result {
         Ok(_) => last.unread = false,
         Err(error) => {
-            *last = LastError { message: crate::text![error.message(), "\0"], errno: error.cause.errno(), unread: true }
+            *last = LastError { message: text![error.message(), "\0"], errno: error.cause.errno(), unread: true }
         }
     });
     result.ok()
@@ -63,16 +65,22 @@ pub fn open_checked(
     destination: Destination,
     caller: u64,
 ) -> u64 {
+    let opened = check_mode(name, mode, destination)
+        .map_err(|misuse| Error::new(b"", misuse))
+        .and_then(|flags| open(&Opening { name: name.unwrap_or_default(), descriptor, flags, destination, caller }));
+    remember(opened).flatten().unwrap_or(0)
+}
+
+fn check_mode(name: Option<&[u8]>, mode: c_int, destination: Destination) -> Result<Flags, Misuse> {
+    let flags = Flags::from_bits(mode).ok_or(Misuse::ModeBits)?;
     let is_other_namespace = !matches!(destination, Destination::Callers | Destination::Existing(0));
-    let flags = Flags::from_bits(mode).ok_or(Misuse::ModeBits).and_then(|flags| match name {
-        None if is_other_namespace => Err(Misuse::Namespace),
-        _ if is_other_namespace && flags.contains(Flags::GLOBAL) => Err(Misuse::GlobalInNamespace),
-        _ => Ok(flags),
-    });
-    let opening = |flags| Opening { name: name.unwrap_or_default(), descriptor, flags, destination, caller };
-    remember(flags.map_err(|misuse| Error::new(b"", misuse)).and_then(|flags| open(&opening(flags))))
-        .flatten()
-        .unwrap_or(0)
+    if is_other_namespace && name.is_none() {
+        Err(Misuse::Namespace)
+    } else if is_other_namespace && flags.contains(Flags::GLOBAL) {
+        Err(Misuse::GlobalInNamespace)
+    } else {
+        Ok(flags)
+    }
 }
 
 pub unsafe extern "C" fn dlopen(name: *const c_char, mode: c_int, caller: u64) -> u64 {
@@ -126,7 +134,7 @@ pub extern "C" fn dlerror() -> *const c_char {
     message.cast()
 }
 
-crate::arch::pass_return_address! {
+pass_return_address! {
     /// libc does not say who calls, but it matters: each namespace's libc must load its own modules.
     fn libc_dlopen_entry(name: *const c_char, mode: c_int) -> u64 => libc_dlopen
 }
@@ -135,10 +143,8 @@ unsafe extern "C" fn libc_dlopen(name: *const c_char, mode: c_int, caller: u64) 
     // SAFETY: libc passes a string.
     let name = unsafe { bytes(name) }.unwrap_or_default();
     let flags = Flags::from_bits_truncate(mode);
-    open(&Opening { name, descriptor: None, flags, destination: Destination::Callers, caller })
-        .ok()
-        .flatten()
-        .unwrap_or(0)
+    let opening = Opening { name, descriptor: None, flags, destination: Destination::Callers, caller };
+    open(&opening).ok().flatten().unwrap_or(0)
 }
 
 unsafe extern "C" fn libc_dlsym(handle: u64, name: *const c_char) -> u64 {

@@ -9,7 +9,8 @@ use super::dlfcn::remember;
 use crate::error::{Error, Misuse, Result};
 use crate::object::{Object, Role};
 use crate::runtime::process::process;
-use crate::runtime::{symbol, world};
+use crate::runtime::symbol;
+use crate::runtime::world::{self, World};
 use crate::search::Rule;
 use crate::text;
 use crate::text::Text;
@@ -41,16 +42,14 @@ pub unsafe extern "C" fn dladdr1(address: u64, info: *mut libc::Dl_info, extra: 
     let world = world::current();
     let Some(resident) = world.at_address(address) else { return 0 };
     let (object, nearest) = (&*resident.object, symbol::nearest(&resident.object, address));
+    let name = nearest.map(|it| it.name()).filter(|name| !name.is_empty());
     // SAFETY: `_dl_argv` is an array of strings, and the caller supplies `info`, and `extra` if `flags` asks for it.
     unsafe {
         let argv0 = || *(process().exports.fixed.argv.load(Relaxed) as *const *const c_char);
         info.write(libc::Dl_info {
             dli_fname: if object.role == Role::Program { argv0() } else { object.source.path.as_ptr() },
             dli_fbase: object.range().start as *mut _,
-            dli_sname: nearest
-                .map(|it| it.name())
-                .filter(|name| !name.is_empty())
-                .map_or(null(), |name| name.as_ptr().cast()),
+            dli_sname: name.map_or(null(), |name| name.as_ptr().cast()),
             dli_saddr: nearest.map_or(0, |it| it.address()) as *mut _,
         });
         match flags {
@@ -97,7 +96,7 @@ unsafe fn answer(handle: u64, request: c_int, out: *mut u8) -> Result<c_int> {
 }
 
 /// Each folder that the object's dependencies are looked for in, with a terminating NUL.
-fn search_folders(world: &world::World, object: &Object) -> Vec<Text> {
+fn search_folders(world: &World, object: &Object) -> Vec<Text> {
     let (settings, requester) = (&process().settings, world.graph.requester(object.id, object.namespace));
     let folders = requester
         .places(settings)
@@ -116,8 +115,11 @@ unsafe fn describe_search(folders: &[Text], info: *mut SearchInfo, fill: bool) {
         if !fill {
             return info.write(SearchInfo { size, count: folders.len() as u32 });
         }
+        if (*info).size < size {
+            return;
+        }
         let mut name = info.cast::<u8>().add(names_start);
-        for (index, folder) in folders.iter().enumerate().take_while(|_| size <= (*info).size) {
+        for (index, folder) in folders.iter().enumerate() {
             name.copy_from(folder.as_ptr(), folder.len());
             info.add(1).cast::<SearchFolder>().add(index).write(SearchFolder { name, flags: 0 });
             name = name.add(folder.len());

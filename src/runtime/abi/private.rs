@@ -77,8 +77,8 @@ pub unsafe extern "C" fn find_object(address: u64, result: *mut [u64; 5]) -> c_i
     let world = world::current();
     let Some(resident) = world.at_address(address) else { return -1 };
     let object = &*resident.object;
-    let eh_frame =
-        Some(object.layout().outline.eh_frame).filter(|&table| table != 0).map_or(0, |table| object.address(table));
+    let table = object.layout().outline.eh_frame;
+    let eh_frame = if table == 0 { 0 } else { object.address(table) };
     // SAFETY: the caller supplies the struct.
     unsafe { result.write([0, object.range().start, object.range().end, resident.handle(), eh_frame]) };
     0
@@ -99,13 +99,11 @@ pub extern "C" fn readonly_area(address: u64, size: u64) -> c_int {
 pub unsafe extern "C" fn lookup_vdso_symbol(name: *const c_char, _user: u64, symbol: *mut u64) -> u64 {
     let world = world::current();
     let vdso = world.graph.vdso.map(|id| world.resident(id));
-    // SAFETY: libc passes a string, and room for the answer.
-    unsafe {
-        let request = Request::named(bytes(name).unwrap_or_default(), Some(arch::VDSO_VERSION));
-        symbol.write(
-            vdso.and_then(|vdso| request.within(&vdso.object)).map_or(0, |found| &raw const *found.symbol as u64),
-        );
-    }
+    // SAFETY: libc passes a string.
+    let request = Request::named(unsafe { bytes(name) }.unwrap_or_default(), Some(arch::VDSO_VERSION));
+    let found = vdso.and_then(|vdso| request.within(&vdso.object));
+    // SAFETY: libc passes room for the answer.
+    unsafe { symbol.write(found.map_or(0, |found| &raw const *found.symbol as u64)) };
     vdso.map_or(0, |vdso| vdso.handle())
 }
 

@@ -15,6 +15,12 @@ use crate::search::Rule;
 /// `LAV_CURRENT`.
 pub const VERSION: u32 = 2;
 
+const LA_SER_ORIG: u32 = 0x1;
+const LA_SER_LIBPATH: u32 = 0x2;
+const LA_SER_RUNPATH: u32 = 0x4;
+const LA_SER_CONFIG: u32 = 0x8;
+const LA_SER_DEFAULT: u32 = 0x40;
+
 /// A word that belongs to an auditor and stands for an object. Auditors also tell objects apart by its address.
 type Cookie = AtomicU64;
 
@@ -115,19 +121,21 @@ impl Auditor {
     }
 
     pub fn activity(&self, first_object: &Cookie, activity: Activity) {
-        self.activity.inspect(|callback| callback(first_object, activity));
+        if let Some(callback) = self.activity {
+            callback(first_object, activity);
+        }
     }
 
     /// `rule` is `None` for the name as it was asked for.
     pub fn redirect(&self, name: CString, requester: &Cookie, rule: Option<Rule>) -> Option<CString> {
         let Some(callback) = self.search else { return Some(name) };
         let origin = match rule {
-            None => 0x1,
+            None => LA_SER_ORIG,
             Some(Rule::Given) => return Some(name),
-            Some(Rule::LibraryPath) => 0x2,
-            Some(Rule::Rpath(_) | Rule::Runpath(_)) => 0x4,
-            Some(Rule::LdCache) => 0x8,
-            Some(Rule::SystemFolder) => 0x40,
+            Some(Rule::LibraryPath) => LA_SER_LIBPATH,
+            Some(Rule::Rpath(_) | Rule::Runpath(_)) => LA_SER_RUNPATH,
+            Some(Rule::LdCache) => LA_SER_CONFIG,
+            Some(Rule::SystemFolder) => LA_SER_DEFAULT,
         };
         let answer = callback(name.as_ptr(), requester, origin);
         // SAFETY: `la_objsearch` returns a string or null.
@@ -139,11 +147,15 @@ impl Auditor {
     }
 
     pub fn object_closed(&self, cookie: &Cookie) {
-        self.close.inspect(|callback| callback(cookie));
+        if let Some(callback) = self.close {
+            callback(cookie);
+        }
     }
 
     pub fn before_main(&self, program: &Cookie) {
-        self.before_main.inspect(|callback| callback(program));
+        if let Some(callback) = self.before_main {
+            callback(program);
+        }
     }
 
     /// Returns the address to bind to.
@@ -162,7 +174,8 @@ impl Auditor {
 
     pub fn exit(&self, mut it: Subject, arguments: &Arguments, results: &mut Results) {
         let name = it.name.as_ptr();
-        self.exit
-            .inspect(|callback| callback(&mut it.symbol, it.index, it.user, it.provider, arguments, results, name));
+        if let Some(callback) = self.exit {
+            callback(&mut it.symbol, it.index, it.user, it.provider, arguments, results, name);
+        }
     }
 }

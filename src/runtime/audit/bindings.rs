@@ -76,13 +76,16 @@ impl<'a> Reference<'a> {
         for witness in self.witnesses() {
             let (in_user, in_provider) = witness.interest();
             // For dlsym, glibc takes an interest in either end as enough.
-            if !(in_user && in_provider || given.contains(Flags::DLSYM) && (in_user || in_provider)) {
+            let is_interested =
+                if given.contains(Flags::DLSYM) { in_user || in_provider } else { in_user && in_provider };
+            if !is_interested {
                 keep(Flags::NO_CALLS);
                 continue;
             }
             let mut flags = given;
             let chosen = witness.auditor.bind(self.subject(&witness, address), &mut flags);
-            if core::mem::replace(&mut address, chosen) != chosen {
+            if chosen != address {
+                address = chosen;
                 given |= Flags::REDIRECTED;
             }
             keep(flags | given);
@@ -92,8 +95,10 @@ impl<'a> Reference<'a> {
 }
 
 fn bind(user: &Resident, found: &Found, address: u64, flags: Flags) -> u64 {
-    let reference = (!auditors().is_empty()).then(|| Reference::new(user, &found.provider, found.index)).flatten();
-    reference.map_or(address, |reference| reference.bind(address, flags, drop))
+    if auditors().is_empty() {
+        return address;
+    }
+    Reference::new(user, &found.provider, found.index).map_or(address, |reference| reference.bind(address, flags, drop))
 }
 
 /// Returns the address that the slot is to get.
@@ -173,7 +178,9 @@ pub fn enter(call: &mut Call) -> u64 {
         let subject = reference.subject(witness, address);
         let (chosen, stack_arguments) = call.edit_arguments(|it| witness.auditor.enter(subject, it, flags));
         address = chosen;
-        stack_arguments.inspect(|&size| call.follow(size));
+        if let Some(size) = stack_arguments {
+            call.follow(size);
+        }
     });
     count_call(call.return_address, address);
     address

@@ -38,6 +38,7 @@ const FEWEST_ARCS: usize = 50;
 const MOST_ARCS: usize = 1 << 20;
 /// Two addresses and a count, packed.
 const ARC_SIZE: usize = 20;
+const ARC_COUNT_WORD: usize = 4;
 /// The file has room for this many times the arcs that can be used.
 const ARC_PADDING: usize = 16;
 
@@ -119,7 +120,7 @@ struct Counters {
 }
 
 /// A call site and a function, as offsets into the code. A call from outside has a site of zero.
-type Arc = [u64; 2];
+type CallArc = [u64; 2];
 
 impl Counters {
     fn new(object: &Object, shape: &Shape, file: Record<'static>) -> Counters {
@@ -143,18 +144,18 @@ impl Counters {
         self.arcs.field(number as usize * ARC_SIZE + 4 * word)
     }
 
-    fn arc(&self, number: u32) -> Arc {
+    fn arc(&self, number: u32) -> CallArc {
         bytemuck::cast([0, 1, 2, 3].map(|word| self.word(number, word).load(Relaxed)))
     }
 
-    fn append(&self, arc: Arc) -> Option<u32> {
+    fn append(&self, arc: CallArc) -> Option<u32> {
         let number = self.used.fetch_update(Relaxed, Relaxed, |used| (used < self.limit).then(|| used + 1)).ok()?;
         self.arcs.fill(number as usize * ARC_SIZE, bytemuck::bytes_of(&arc), ARC_SIZE);
         Some(number)
     }
 
     /// Threads or processes that race may each add the same arc. sprof sums those.
-    fn find(&self, arc: Arc, add: impl FnOnce() -> Option<u32>) -> Option<u32> {
+    fn find(&self, arc: CallArc, add: impl FnOnce() -> Option<u32>) -> Option<u32> {
         let (before, after) = self.index.split_at(hash_number(arc[0] << 32 ^ arc[1]) as usize % self.index.len());
         for slot in after.iter().chain(before) {
             match slot.load(Acquire).checked_sub(1) {
@@ -172,7 +173,9 @@ pub extern "C" fn count_call(site: u64, function: u64) {
     let counters = AUDITING.get().and_then(|auditing| auditing.profile.as_ref()?.counters.get()?.as_ref());
     if let Some(counters) = counters.filter(|counters| counters.code.contains(&function)) {
         let arc = [site, function].map(|at| if counters.code.contains(&at) { at - counters.code.start } else { 0 });
-        counters.find(arc, || counters.append(arc)).inspect(|&it| _ = counters.word(it, 4).fetch_add(1, Relaxed));
+        if let Some(number) = counters.find(arc, || counters.append(arc)) {
+            counters.word(number, ARC_COUNT_WORD).fetch_add(1, Relaxed);
+        }
     }
 }
 
@@ -187,7 +190,9 @@ pub fn start_profile(lock: &Lock, namespace: NamespaceId) {
     if let Some(counters) = profile.counters.get_or_init(|| file.map(|file| Counters::new(object, &shape, file))) {
         world::change(lock, |world| world.graph.node_mut(object.id).no_delete = true);
         let libc = world.graph.find_name(NamespaceId::BASE, library::SONAME);
-        libc.zip(file).inspect(|(libc, file)| start_sampling(&libc.object, *file, &shape, counters.code.start));
+        if let (Some(libc), Some(file)) = (libc, file) {
+            start_sampling(&libc.object, file, &shape, counters.code.start);
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use super::profile::Profile;
 use super::watch::while_half_loaded;
 use super::{AUDITING, Auditing, announce, opened};
 use crate::elf::dynamic::{DT_AUDIT, DT_DEPAUDIT};
-use crate::error::{Cause, Error};
+use crate::error::Error;
 use crate::object::{NamespaceId, Object, ObjectId};
 use crate::runtime::config::Config;
 use crate::runtime::open::{Destination, Flags, Opening, open};
@@ -76,15 +76,14 @@ fn agrees(name: &[u8], auditor: &Auditor) -> bool {
 }
 
 fn complain(name: &[u8], error: &Error) {
-    let why = match &error.cause {
-        Cause::CannotOpen(_) => text!["cannot open shared object file"],
-        other => text![other],
-    };
+    let why = error.cause.without_open_errno();
     print_error(&text!["ERROR: ld.so: object '", name, "' cannot be loaded as audit interface: ", why, "; ignored.\n"]);
 }
 
 fn introduce_first_objects(world: &World) {
     [ObjectId::PROGRAM].into_iter().chain(world.graph.loader).for_each(|id| opened(world.resident(id)));
     announce(NamespaceId::BASE, Activity::Adding);
-    world.graph.vdso.inspect(|&id| opened(world.resident(id)));
+    if let Some(vdso) = world.graph.vdso {
+        opened(world.resident(vdso));
+    }
 }

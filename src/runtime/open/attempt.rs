@@ -1,138 +1,32 @@
-//! dlopen and dlmopen.
+//! One try at finding, linking and publishing a library. A failure leaves the process as it was.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::Ordering::Relaxed;
+use core::mem;
 
-use super::audit::{self, Activity, Watch};
-use super::commit::commit;
-use super::link::Load;
-use super::process::process;
-use super::world::{self, Lock, Resident, World};
-use super::{close, direct_plt, init, symbol};
+use super::{Destination, Flags, Opened, Opening};
 use crate::bind::{Binder, LateFixup};
-use crate::elf::{Span, read};
 use crate::error::{Cause, Error, Misuse, Result};
 use crate::explain::{self, Occasion};
 use crate::graph::{Finder, Want};
-use crate::limits;
-use crate::memory::{Arguments, Purpose};
+use crate::memory::Purpose;
 use crate::object::{NamespaceId, ObjectId};
+use crate::runtime::audit::{self, Watch};
+use crate::runtime::commit::commit;
+use crate::runtime::link::Load;
+use crate::runtime::process::process;
+use crate::runtime::world::{self, Lock, World};
+use crate::runtime::{close, direct_plt};
 use crate::search::{Candidate, Search};
 use crate::sys::file::File;
+use crate::sys::heap;
 use crate::sys::process::duplicate;
-use crate::sys::{Errno, heap};
-use crate::trace::{self, Event, Stage};
+use crate::trace::{self, Stage};
+use crate::{limits, text};
 
 const ROOM_PER_OBJECT: usize = 4096;
 
-bitflags::bitflags! {
-    #[derive(Clone, Copy)]
-    pub struct Flags: i32 {
-        const LAZY = libc::RTLD_LAZY;
-        const NOW = libc::RTLD_NOW;
-        const NOLOAD = libc::RTLD_NOLOAD;
-        const DEEPBIND = libc::RTLD_DEEPBIND;
-        const GLOBAL = libc::RTLD_GLOBAL;
-        const NODELETE = libc::RTLD_NODELETE;
-        /// sprof's private flag: it only wants to read the library's tables.
-        const NO_CONSTRUCTORS = 0x4000_0000;
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Destination {
-    Callers,
-    New,
-    /// A new namespace that auditors are not told of.
-    Auditor,
-    /// An `Lmid_t` that has not been checked.
-    Existing(i64),
-}
-
-#[derive(Clone, Copy)]
-pub struct Opening<'a> {
-    /// Empty for the program itself.
-    pub name: &'a [u8],
-    /// Load this open file, rather than search for `name`.
-    pub descriptor: Option<i32>,
-    pub flags: Flags,
-    pub destination: Destination,
-    /// An address in the object that asks.
-    pub caller: u64,
-}
-
-/// A root that has been opened once more.
-struct Opened {
-    root: Arc<Resident>,
-    /// This call made it a root, and has marked it busy.
-    is_new: bool,
-    has_mapped: bool,
-    initialize_first: Option<ObjectId>,
-}
-
-/// Returns the handle. RTLD_NOLOAD gives `None` for a file that is there but not loaded.
-pub fn open(opening: &Opening) -> Result<Option<u64>> {
-    if !opening.flags.intersects(Flags::LAZY | Flags::NOW) {
-        return Err(Error::new(opening.name, Misuse::NoBindingMode));
-    }
-    let mut lock = world::lock();
-    if lock.is_mapping.get() {
-        return Err(Error::new(opening.name, Misuse::DuringLoad));
-    }
-    trace::stage(Stage::Dlopen, Some(opening.name), || {
-        let Some(Opened { root, is_new, has_mapped, initialize_first }) = load_when_possible(&mut lock, opening)?
-        else {
-            return Ok(None);
-        };
-        let (id, count) = (root.object.id, root.opens.fetch_add(1, Relaxed) + 1);
-        if opening.flags.contains(Flags::NODELETE) && !world::current().graph[id].is_permanent() {
-            world::change(&lock, |world| world.graph.node_mut(id).no_delete = true);
-        }
-        if has_mapped {
-            audit::announce(root.object.namespace, Activity::Consistent);
-        }
-        // Opening a root again from one of its own members' constructors must not start the others'.
-        let is_ready = is_new || (id != ObjectId::PROGRAM && init::wait_for(&mut lock, &root));
-        if is_ready && !opening.flags.contains(Flags::NO_CONSTRUCTORS) {
-            initialize(&mut lock, id, initialize_first);
-        }
-        if opening.flags.contains(Flags::GLOBAL) && !world::current().graph.not_global(id).is_empty() {
-            world::change(&lock, |world| world.graph.make_global(id));
-        }
-        if is_new {
-            init::release(&lock, &root);
-        }
-        trace::emit(Event::Opened { object: &root.object, count });
-        Ok(Some(root.handle()))
-    })
-}
-
-fn load_when_possible(lock: &mut Lock, opening: &Opening) -> Result<Option<Opened>> {
-    let mut waits_for_leaving = true;
-    loop {
-        let result = load(lock, opening, waits_for_leaving);
-        match result.as_ref().map_err(|error| &error.cause) {
-            Err(&Cause::Leaving(id)) => {
-                let leaving = Arc::clone(world::current().resident(id));
-                // One that no thread is busy with was being unloaded by a thread that a fork left behind.
-                waits_for_leaving = leaving.busy_thread().is_some() && init::wait_for(lock, &leaving);
-            }
-            Err(&Cause::CannotOpen(Errno::EXIST)) if opening.flags.contains(Flags::NOLOAD) => return Ok(None),
-            _ => return result.map(Some),
-        }
-    }
-}
-
-impl Opened {
-    fn again(root: ObjectId) -> Opened {
-        let root = Arc::clone(world::current().resident(root));
-        Opened { root, is_new: false, has_mapped: false, initialize_first: None }
-    }
-}
-
-/// One try at a load.
 struct Attempt<'a> {
     opening: &'a Opening<'a>,
     caller: ObjectId,
@@ -141,8 +35,9 @@ struct Attempt<'a> {
     added: Vec<ObjectId>,
 }
 
-fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<Opened> {
+pub fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<Opened> {
     let current = world::current();
+    // Not `World::caller`: the first auditor is opened before the program is a resident.
     let caller = current.at_address(opening.caller).map_or(ObjectId::PROGRAM, |caller| caller.object.id);
     let namespace = destination(lock, &current, opening, caller)?;
     if opening.name.is_empty() {
@@ -211,7 +106,7 @@ impl Attempt<'_> {
     }
 
     fn require_room(&self, size: usize) -> Result<()> {
-        heap::has_room(size).then_some(()).ok_or_else(|| Error::new(self.opening.name, Cause::OutOfMemory))
+        if heap::has_room(size) { Ok(()) } else { Err(Error::new(self.opening.name, Cause::OutOfMemory)) }
     }
 
     /// A link map and its like for each object, and for each lookup a late fixup in a list that doubles and is sorted.
@@ -227,7 +122,8 @@ impl Attempt<'_> {
         let (search, mut watch) = (Search::new(&process.settings), Watch::of_dlopen(self.namespace));
         let placer = direct_plt::placer_for_dlopen(process, &world.graph);
         let mut finder = Finder::new(&mut world.graph, search, placer, &mut watch, Purpose::Run);
-        (finder.namespace, finder.waits_for_leaving) = (self.namespace, self.waits_for_leaving);
+        finder.namespace = self.namespace;
+        finder.waits_for_leaving = self.waits_for_leaving;
         finder.search.subfolders = lock.subfolders.take().unwrap_or_default();
         let want = match destination {
             Destination::Auditor => Want::Auditor,
@@ -240,8 +136,8 @@ impl Attempt<'_> {
             None => finder.require(name, self.caller, want),
         };
         let root = root.map_err(Vec::from).and_then(|root| finder.complete(None).map(|()| root));
-        self.added = core::mem::take(&mut finder.added);
-        lock.subfolders.set(Some(core::mem::take(&mut finder.search.subfolders).lasting()));
+        self.added = mem::take(&mut finder.added);
+        lock.subfolders.set(Some(mem::take(&mut finder.search.subfolders).lasting()));
         drop(finder);
         watch.catch_up(world);
         root
@@ -269,27 +165,6 @@ impl Attempt<'_> {
 fn explained(mut errors: Vec<Error>, world: &World) -> Box<Error> {
     explain::annotate(&mut errors, &world.graph, &process().settings, Occasion::Dlopen);
     let mut first = Box::new(errors.remove(0));
-    first.notes.extend(errors.iter().flat_map(|error| crate::text![error.headline(), "\n", error.notes]));
+    first.notes.extend(errors.iter().flat_map(|error| text![error.headline(), "\n", error.notes]));
     first
-}
-
-fn initialize(lock: &mut Lock, root: ObjectId, first: Option<ObjectId>) {
-    let world = world::current();
-    let mut order = init::order(&world, root);
-    order.splice(..0, first.map(|id| Arc::clone(world.resident(id))));
-    order.retain(|resident| resident.is_in(world::Phase::Loaded) || resident.busy_thread().is_some());
-    if order.is_empty() {
-        return;
-    }
-    let arguments = current_arguments(&world);
-    drop(world);
-    order.iter().for_each(|resident| init::initialize_marked(lock, resident, arguments));
-}
-
-/// The environment may have moved since the launch.
-fn current_arguments(world: &World) -> Arguments {
-    let at_launch = process().arguments;
-    let variable = symbol::at_launch(world, b"__environ");
-    let environment = variable.and_then(|it| read(it.object.memory(Span { start: it.symbol.st_value, size: 8 })?, 0));
-    Arguments { environment: environment.filter(|&address| address != 0).unwrap_or(at_launch.environment), ..at_launch }
 }

@@ -1,11 +1,15 @@
 //! The ELF header and program headers: what must be known before a file can be mapped.
 
+mod header;
+mod segment;
+
 use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
-pub use goblin::elf64::header::Header;
-use goblin::elf64::header::*;
+use goblin::elf64::header::ET_EXEC;
 use goblin::elf64::program_header::*;
+pub use header::{Header, header};
+pub use segment::Segment;
 
 use super::{Malformed, Part, Span};
 use crate::arch::{self, PAGE};
@@ -13,100 +17,6 @@ use crate::limits;
 use crate::sys::pages::{page_end, page_start};
 
 const PT_GNU_PROPERTY: u32 = 0x6474_e553;
-/// glibc 2.36 knows GNU ABI versions up to this one.
-const NEWEST_GNU_ABI: u8 = 3;
-
-/// Checks the header at the start of `bytes`. Class and machine come first: a search passes over such files.
-pub fn header(bytes: &[u8]) -> Result<Header, Malformed> {
-    let mut header = Header::default();
-    plain::copy_from_bytes(&mut header, bytes).map_err(|_| Malformed::TooShort)?;
-    let ident = &header.e_ident;
-    let big_endian = ident[EI_DATA] == ELFDATA2MSB;
-    let newest_abi = if ident[EI_OSABI] == ELFOSABI_GNU { NEWEST_GNU_ABI } else { 0 };
-    Err(match () {
-        () if !ident.starts_with(ELFMAG) => Malformed::NotElf,
-        () if ident[EI_CLASS] != ELFCLASS64 => Malformed::OtherClass,
-        () if header.e_machine != arch::MACHINE => {
-            Malformed::OtherMachine(if big_endian { header.e_machine.swap_bytes() } else { header.e_machine })
-        }
-        () if ident[EI_DATA] != ELFDATA2LSB => Malformed::BigEndian,
-        () if ident[EI_VERSION] != EV_CURRENT => Malformed::IdentVersion,
-        () if ![ELFOSABI_SYSV, ELFOSABI_GNU].contains(&ident[EI_OSABI]) => Malformed::OsAbi,
-        () if ident[EI_ABIVERSION] > newest_abi => Malformed::AbiVersion,
-        () if ident[EI_ABIVERSION + 1..].iter().any(|&byte| byte != 0) => Malformed::IdentPadding,
-        () if header.e_version != u32::from(EV_CURRENT) => Malformed::Version,
-        () if ![ET_DYN, ET_EXEC].contains(&header.e_type) => Malformed::Type(header.e_type),
-        () if usize::from(header.e_phentsize) != SIZEOF_PHDR => Malformed::HeaderSize,
-        () => return Ok(header),
-    })
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Segment {
-    pub memory: Span,
-    pub offset: u64,
-    pub file_size: u64,
-    /// `PF_` bits.
-    pub flags: u64,
-}
-
-impl Segment {
-    pub fn is_writable(&self) -> bool {
-        self.has(PF_W)
-    }
-
-    pub fn is_executable(&self) -> bool {
-        self.has(PF_X)
-    }
-
-    pub fn is_readable(&self) -> bool {
-        self.has(PF_R | PF_W)
-    }
-
-    fn has(&self, flags: u32) -> bool {
-        self.flags & u64::from(flags) != 0
-    }
-
-    /// The part that comes from the file.
-    pub fn stored(&self) -> Span {
-        Span { start: self.memory.start, size: self.file_size }
-    }
-
-    fn check(header: &ProgramHeader, file_size: u64) -> Result<Segment, Malformed> {
-        let memory = span(header);
-        let needed = header.p_offset.saturating_add(header.p_filesz);
-        if memory.end() > limits::ADDRESS {
-            Err(Malformed::TooLarge(Part::Segment))
-        } else if header.p_filesz > header.p_memsz {
-            Err(Malformed::Bad(Part::Segment))
-        } else if header.p_vaddr % PAGE != header.p_offset % PAGE {
-            Err(Malformed::MisalignedSegment)
-        } else if needed > file_size && header.p_filesz > 0 {
-            Err(Malformed::Truncated { needed, size: file_size })
-        } else {
-            Ok(Segment { memory, offset: header.p_offset, file_size: header.p_filesz, flags: header.p_flags.into() })
-        }
-    }
-
-    /// A page that two segments share is mapped from the later one. Says so in both, so that none overlap.
-    fn take_shared_page_from(&mut self, earlier: &mut Segment) {
-        let (page, lead) = (page_start(self.memory.start), self.memory.start % PAGE);
-        if earlier.memory.end() <= page {
-            return;
-        }
-        self.memory = Span { start: page, size: self.memory.size + lead };
-        if self.file_size > 0 {
-            (self.offset, self.file_size) = (self.offset - lead, self.file_size + lead);
-        } else if earlier.file_size > 0 && earlier.stored().end() > page {
-            // This one is all zeros, so the page must still bring the earlier one's last bytes.
-            self.offset = earlier.offset + page - earlier.memory.start;
-            self.file_size = earlier.stored().end() - page;
-        }
-        earlier.memory.size = page.saturating_sub(earlier.memory.start);
-        earlier.file_size = earlier.file_size.min(earlier.memory.size);
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -150,13 +60,9 @@ pub struct Layout {
     pub densely_relocated: Span,
 }
 
-fn span(header: &ProgramHeader) -> Span {
-    Span { start: header.p_vaddr, size: header.p_memsz }
-}
-
 impl Layout {
     pub fn parse(header: &Header, headers: &[ProgramHeader], file_size: u64) -> Result<Layout, Malformed> {
-        let mut layout = Layout { segments: segments(headers, file_size)?, ..Layout::default() };
+        let mut layout = Layout { segments: segment::parse_all(headers, file_size)?, ..Layout::default() };
         layout.outline = outline(header, headers);
         layout.densely_relocated = layout.outline.relro;
         let size = size_of_val(headers) as u64;
@@ -243,28 +149,6 @@ impl Layout {
     }
 }
 
-fn segments(headers: &[ProgramHeader], file_size: u64) -> Result<Vec<Segment>, Malformed> {
-    let mut segments: Vec<Segment> = Vec::with_capacity(4);
-    for header in headers.iter().filter(|header| header.p_type == PT_LOAD && header.p_memsz > 0) {
-        if segments.len() == limits::SEGMENTS {
-            return Err(Malformed::TooLarge(Part::ProgramHeaders));
-        }
-        // The gABI wants them sorted, but tools that edit files do not all keep them so.
-        let position = segments.partition_point(|earlier| earlier.memory.start <= header.p_vaddr);
-        segments.insert(position, Segment::check(header, file_size)?);
-    }
-    for later in 1..segments.len() {
-        if let [.., earlier, later] = &mut segments[..=later] {
-            if earlier.memory.end() > later.memory.start {
-                return Err(Malformed::Bad(Part::Segment));
-            }
-            later.take_shared_page_from(earlier);
-        }
-    }
-    segments.retain(|segment| !segment.memory.is_empty());
-    Ok(segments)
-}
-
 fn outline(header: &Header, headers: &[ProgramHeader]) -> Outline {
     let mut outline = Outline {
         entry: header.e_entry,
@@ -287,7 +171,7 @@ fn outline(header: &Header, headers: &[ProgramHeader]) -> Outline {
             PT_NOTE if header.p_align == 8 && outline.properties.is_empty() => outline.properties = stored,
             PT_GNU_EH_FRAME => outline.eh_frame = header.p_vaddr,
             PT_GNU_STACK => outline.stack_flags = header.p_flags as u16,
-            PT_GNU_RELRO => outline.relro = span(header),
+            PT_GNU_RELRO => outline.relro = Span { start: header.p_vaddr, size: header.p_memsz },
             _ => {}
         }
     }
@@ -327,11 +211,5 @@ mod tests {
         assert_eq!(parse(&[load(0, 200, PF_R), load(100, 8, PF_R)], 999), Err(Malformed::Bad(Part::Segment)));
         assert_eq!(parse(&[load(u64::MAX, 8, PF_R)], 999), Err(Malformed::TooLarge(Part::Segment)));
         assert_eq!(parse(&[], 999), Err(Malformed::NoSegments));
-    }
-
-    #[test]
-    fn scripts_are_refused_in_the_words_that_programs_look_for() {
-        assert_eq!(header(b"INPUT(libreal.so.1)").err(), Some(Malformed::TooShort));
-        assert_eq!(header(&[b'#'; 64]).err(), Some(Malformed::NotElf));
     }
 }

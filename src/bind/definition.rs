@@ -1,0 +1,100 @@
+//! One entry of an object's symbol table.
+
+use goblin::elf64::sym::*;
+
+use crate::elf::versions::{HIDDEN, Version};
+use crate::elf::{Malformed, Symbol};
+use crate::object::Object;
+
+const SHN_UNDEF: u16 = 0;
+const SHN_ABS: u16 = 0xfff1;
+
+/// What a definition is wanted for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// An address that may be compared. The program's PLT entry stands for a function whose address it takes.
+    Address,
+    /// The thing itself: a call's target, or a thread-local variable.
+    Real,
+    /// The original of a variable that the program has a copy of.
+    Original,
+    /// dlsym's: as `Address`, and without a version it means the default one rather than the oldest.
+    Newest,
+}
+
+#[derive(Clone, Copy)]
+pub struct Definition<'a> {
+    pub object: &'a Object,
+    pub symbol: &'a Symbol,
+    pub index: u32,
+}
+
+impl<'a> Definition<'a> {
+    pub fn at(object: &'a Object, index: u32) -> Result<Self, Malformed> {
+        Ok(Definition { object, symbol: object.tables().symbol(index)?, index })
+    }
+
+    pub fn name(&self) -> &'a [u8] {
+        self.object.tables().name_of(self.symbol)
+    }
+
+    pub fn is_absolute(&self) -> bool {
+        self.symbol.st_shndx == SHN_ABS
+    }
+
+    pub fn is_undefined(&self) -> bool {
+        self.symbol.st_shndx == SHN_UNDEF
+    }
+
+    pub fn is_indirect(&self) -> bool {
+        st_type(self.symbol.st_info) == STT_GNU_IFUNC && !self.is_undefined()
+    }
+
+    pub fn is_thread_local(&self) -> bool {
+        st_type(self.symbol.st_info) == STT_TLS
+    }
+
+    pub fn is_unique(&self) -> bool {
+        st_bind(self.symbol.st_info) == STB_GNU_UNIQUE
+    }
+
+    pub fn is_weak(&self) -> bool {
+        st_bind(self.symbol.st_info) == STB_WEAK
+    }
+
+    pub fn is_protected(&self) -> bool {
+        st_visibility(self.symbol.st_other) == STV_PROTECTED
+    }
+
+    /// Whether other objects cannot see it.
+    pub fn is_private(&self) -> bool {
+        !matches!(st_bind(self.symbol.st_info), STB_GLOBAL | STB_WEAK | STB_GNU_UNIQUE)
+            || matches!(st_visibility(self.symbol.st_other), STV_HIDDEN | STV_INTERNAL)
+    }
+
+    pub fn address(&self) -> u64 {
+        if self.is_absolute() { self.symbol.st_value } else { self.object.address(self.symbol.st_value) }
+    }
+
+    /// The entry of the symbol version table; `None` in an object that has no such table.
+    pub fn version_index(&self) -> Option<u16> {
+        self.object.tables().symbol_versions.get(self.index as usize).copied()
+    }
+
+    pub fn version(&self) -> Option<&'a Version> {
+        let index = self.version_index().filter(|index| index & !HIDDEN >= 2)?;
+        self.object.versions().ok()?.get(index)
+    }
+
+    /// Whether it gives a name a value at all.
+    pub fn defines(&self, class: Class) -> bool {
+        let kind = st_type(self.symbol.st_info);
+        matches!(kind, STT_NOTYPE | STT_OBJECT | STT_FUNC | STT_COMMON | STT_TLS | STT_GNU_IFUNC)
+            && (self.symbol.st_value != 0 || self.is_absolute() || kind == STT_TLS)
+            && !(self.is_undefined() && (class == Class::Real || kind == STT_TLS))
+    }
+
+    pub(super) fn is(&self, other: &Definition) -> bool {
+        core::ptr::eq(self.symbol, other.symbol)
+    }
+}

@@ -1,0 +1,146 @@
+//! dlopen and dlmopen.
+
+mod attempt;
+
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::audit::{self, Activity};
+use super::process::process;
+use super::world::{self, Lock, Phase, Resident, World};
+use super::{init, symbol};
+use crate::elf::{Span, read};
+use crate::error::{Cause, Error, Misuse, Result};
+use crate::memory::Arguments;
+use crate::object::ObjectId;
+use crate::sys::Errno;
+use crate::trace::{self, Event, Stage};
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy)]
+    pub struct Flags: i32 {
+        const LAZY = libc::RTLD_LAZY;
+        const NOW = libc::RTLD_NOW;
+        const NOLOAD = libc::RTLD_NOLOAD;
+        const DEEPBIND = libc::RTLD_DEEPBIND;
+        const GLOBAL = libc::RTLD_GLOBAL;
+        const NODELETE = libc::RTLD_NODELETE;
+        /// sprof's private flag: it only wants to read the library's tables.
+        const NO_CONSTRUCTORS = 0x4000_0000;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Destination {
+    Callers,
+    New,
+    /// A new namespace that auditors are not told of.
+    Auditor,
+    /// An `Lmid_t` that has not been checked.
+    Existing(i64),
+}
+
+#[derive(Clone, Copy)]
+pub struct Opening<'a> {
+    /// Empty for the program itself.
+    pub name: &'a [u8],
+    /// Load this open file, rather than search for `name`.
+    pub descriptor: Option<i32>,
+    pub flags: Flags,
+    pub destination: Destination,
+    /// An address in the object that asks.
+    pub caller: u64,
+}
+
+/// A root that has been opened once more.
+struct Opened {
+    root: Arc<Resident>,
+    /// This call made it a root, and has marked it busy.
+    is_new: bool,
+    has_mapped: bool,
+    initialize_first: Option<ObjectId>,
+}
+
+impl Opened {
+    fn again(root: ObjectId) -> Opened {
+        let root = Arc::clone(world::current().resident(root));
+        Opened { root, is_new: false, has_mapped: false, initialize_first: None }
+    }
+}
+
+/// Returns the handle. RTLD_NOLOAD gives `None` for a file that is there but not loaded.
+pub fn open(opening: &Opening) -> Result<Option<u64>> {
+    if !opening.flags.intersects(Flags::LAZY | Flags::NOW) {
+        return Err(Error::new(opening.name, Misuse::NoBindingMode));
+    }
+    let mut lock = world::lock();
+    if lock.is_mapping.get() {
+        return Err(Error::new(opening.name, Misuse::DuringLoad));
+    }
+    trace::stage(Stage::Dlopen, Some(opening.name), || {
+        let opened = load_when_possible(&mut lock, opening)?;
+        Ok(opened.map(|opened| finish(&mut lock, opened, opening.flags)))
+    })
+}
+
+/// The steps that cannot fail. Returns the handle.
+fn finish(lock: &mut Lock, opened: Opened, flags: Flags) -> u64 {
+    let Opened { root, is_new, has_mapped, initialize_first } = opened;
+    let (id, count) = (root.object.id, root.opens.fetch_add(1, Relaxed) + 1);
+    if flags.contains(Flags::NODELETE) && !world::current().graph[id].is_permanent() {
+        world::change(lock, |world| world.graph.node_mut(id).no_delete = true);
+    }
+    if has_mapped {
+        audit::announce(root.object.namespace, Activity::Consistent);
+    }
+    // Opening a root again from one of its own members' constructors must not start the others'.
+    let is_ready = is_new || (id != ObjectId::PROGRAM && init::wait_for(lock, &root));
+    if is_ready && !flags.contains(Flags::NO_CONSTRUCTORS) {
+        initialize(lock, id, initialize_first);
+    }
+    if flags.contains(Flags::GLOBAL) && !world::current().graph.not_global(id).is_empty() {
+        world::change(lock, |world| world.graph.make_global(id));
+    }
+    if is_new {
+        init::release(lock, &root);
+    }
+    trace::emit(Event::Opened { object: &root.object, count });
+    root.handle()
+}
+
+fn load_when_possible(lock: &mut Lock, opening: &Opening) -> Result<Option<Opened>> {
+    let mut waits_for_leaving = true;
+    loop {
+        let result = attempt::load(lock, opening, waits_for_leaving);
+        match result.as_ref().map_err(|error| &error.cause) {
+            Err(&Cause::Leaving(id)) => {
+                let leaving = Arc::clone(world::current().resident(id));
+                // One that no thread is busy with was being unloaded by a thread that a fork left behind.
+                waits_for_leaving = leaving.busy_thread().is_some() && init::wait_for(lock, &leaving);
+            }
+            Err(&Cause::CannotOpen(Errno::EXIST)) if opening.flags.contains(Flags::NOLOAD) => return Ok(None),
+            _ => return result.map(Some),
+        }
+    }
+}
+
+fn initialize(lock: &mut Lock, root: ObjectId, first: Option<ObjectId>) {
+    let world = world::current();
+    let mut order = init::order(&world, root);
+    order.splice(..0, first.map(|id| Arc::clone(world.resident(id))));
+    order.retain(|resident| resident.is_in(Phase::Loaded) || resident.busy_thread().is_some());
+    if order.is_empty() {
+        return;
+    }
+    let arguments = current_arguments(&world);
+    drop(world);
+    order.iter().for_each(|resident| init::initialize_marked(lock, resident, arguments));
+}
+
+/// The environment may have moved since the launch.
+fn current_arguments(world: &World) -> Arguments {
+    let at_launch = process().arguments;
+    let variable = symbol::at_launch(world, b"__environ");
+    let environment = variable.and_then(|it| read(it.object.memory(Span { start: it.symbol.st_value, size: 8 })?, 0));
+    Arguments { environment: environment.filter(|&address| address != 0).unwrap_or(at_launch.environment), ..at_launch }
+}
