@@ -18,6 +18,10 @@ pub const TLS_SIZE: u64 = 1 << 30;
 pub const TLS_ALIGN: u64 = 1 << 24;
 /// Symbol versions that one object defines, and that it needs.
 pub const VERSIONS: usize = 8192;
+/// Bytes in the name of a symbol version, with its NUL.
+pub const VERSION_NAME: usize = 4096;
+/// Libraries that the message of one failed load names.
+pub const REPORTED_LIBRARIES: usize = 200;
 /// Paths tried, in one load, for libraries that are then not found.
 pub const FUTILE_PATHS: usize = 250_000;
 

@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Malformed, Part, Tables, read};
 use crate::limits;
+use crate::text::until_nul;
 
 /// In a version index: the symbol is not the default one of its name.
 pub const HIDDEN: u16 = 0x8000;
@@ -112,7 +113,7 @@ fn definitions(tables: &Tables) -> Result<Vec<Version>, Malformed> {
             return Err(BAD);
         }
         let name = read(bytes, offset + names as usize).ok_or(BAD)?;
-        let name_length = name_length(tables, name);
+        let name_length = name_length(tables, name)?;
         add(&mut defined, Version { hash, name, name_length, file: 0, index: index & !HIDDEN, flags })?;
         Ok(next)
     })?;
@@ -126,7 +127,7 @@ fn needs(tables: &Tables) -> Result<Vec<Version>, Malformed> {
             return Err(BAD);
         }
         walk(bytes, offset + versions as usize, |Vernaux { hash, flags, index, name, next }, _| {
-            add(&mut needed, Version { hash, name, name_length: name_length(tables, name), file, index, flags })?;
+            add(&mut needed, Version { hash, name, name_length: name_length(tables, name)?, file, index, flags })?;
             Ok(next)
         })?;
         Ok(next)
@@ -134,9 +135,14 @@ fn needs(tables: &Tables) -> Result<Vec<Version>, Malformed> {
     Ok(needed)
 }
 
-/// A bad name only counts once it is used, so it gets a length that no table has.
-fn name_length(tables: &Tables, name: u32) -> u32 {
-    tables.string(name.into()).map_or(u32::MAX, |name| name.len() as u32)
+/// A name that the table does not hold only counts once it is used, so it gets a length that no table has.
+fn name_length(tables: &Tables, name: u32) -> Result<u32, Malformed> {
+    let rest = tables.strings.get(name as usize..).unwrap_or_default();
+    let length = until_nul(&rest[..rest.len().min(limits::VERSION_NAME)]).len();
+    if length == limits::VERSION_NAME {
+        return Err(Malformed::TooLarge(Part::Versions));
+    }
+    Ok(if length < rest.len() { length as u32 } else { u32::MAX })
 }
 
 impl Versions {

@@ -12,13 +12,10 @@ use crate::memory::{self, Mapped, Placer, Purpose};
 use crate::object::{NamespaceId, Object, ObjectId, Role, Source};
 use crate::search::{Candidate, Requester, Rule, Search};
 use crate::sys::file::FileSystem;
-use crate::sys::{Errno, heap};
+use crate::sys::{Errno, Table, hash_bytes, heap};
 use crate::text::{Text, split_path};
 use crate::trace::{self, Event, Stage};
 use crate::{arch, limits};
-
-/// Missing libraries in the message of one failed load.
-const MOST_REPORTED: usize = 200;
 
 /// Follows a load as it happens; this is where auditors come in. They may change the graph's other namespaces.
 pub trait Watcher {
@@ -59,14 +56,17 @@ pub struct Missing {
 impl Missing {
     /// The first error for each file, of at most `most` files.
     #[cold]
-    pub fn distinct(all: &[Missing], most: usize) -> Vec<Error> {
-        let mut errors: Vec<Error> = Vec::new();
-        for Missing { error, .. } in all {
-            if errors.len() < most && !errors.iter().any(|known| known.file == error.file) {
-                errors.push(Error::clone(error));
+    pub fn distinct<'a>(all: &'a [Missing], most: usize) -> Vec<Error> {
+        let mut seen: Table<&Text> = Table::new();
+        let is_first = |error: &&'a Error| {
+            let hash = hash_bytes(&error.file);
+            let is_new = seen.find(hash, |&file| *file == error.file).is_none();
+            if is_new {
+                seen.insert_unique(hash, &error.file, |file| hash_bytes(file));
             }
-        }
-        errors
+            is_new
+        };
+        all.iter().map(|missing| &*missing.error).filter(is_first).take(most).cloned().collect()
     }
 }
 
@@ -201,7 +201,7 @@ impl<'a> Finder<'a> {
             Err(error) if matches!(error.cause, Cause::Leaving(_)) => return Err(error.into()),
             Err(error) => self.missing.push(Missing { error, position: self.added.len() }),
         }
-        if self.missing.is_empty() { Ok(()) } else { Err(Missing::distinct(&self.missing, MOST_REPORTED)) }
+        if self.missing.is_empty() { Ok(()) } else { Err(Missing::distinct(&self.missing, limits::REPORTED_LIBRARIES)) }
     }
 
     fn add_dependencies_of(&mut self, id: ObjectId) -> Result<()> {

@@ -11,6 +11,8 @@ use crate::sys::{Table, hash_bytes, hash_number};
 struct Entry {
     hash: u64,
     object: ObjectId,
+    /// The position among the object's names, which can be very many. An inode has one past all of them.
+    name: u32,
 }
 
 /// One namespace's names and inodes.
@@ -23,7 +25,7 @@ fn hash_inode(stamp: &Stamp) -> u64 {
 
 impl Directory {
     pub fn add_file(&mut self, object: ObjectId, stamp: &Stamp) {
-        self.add(Entry { hash: hash_inode(stamp), object });
+        self.add(Entry { hash: hash_inode(stamp), object, name: u32::MAX });
     }
 
     pub fn remove(&mut self, objects: &IdSet) {
@@ -37,25 +39,33 @@ impl Directory {
 
 impl Graph {
     pub fn add_name(&mut self, id: ObjectId, name: &[u8]) {
-        if !self[id].names.iter().any(|known| known == name) {
+        let (hash, namespace) = (hash_bytes(name), self.object(id).namespace);
+        let mut entries = self.namespace(namespace).directory.0.iter_hash(hash);
+        if !entries.any(|entry| entry.object == id && self.is_name(entry, name)) {
+            let entry = Entry { hash, object: id, name: self[id].names.len() as u32 };
             self.node_mut(id).names.push(name.to_vec());
-            self.namespace_mut(self.object(id).namespace).directory.add(Entry { hash: hash_bytes(name), object: id });
+            self.namespace_mut(namespace).directory.add(entry);
         }
     }
 
     pub fn find_name(&self, namespace: NamespaceId, name: &[u8]) -> Option<&Node> {
-        self.find(namespace, hash_bytes(name), |node| node.names.iter().any(|known| known == name))
+        self.find(namespace, hash_bytes(name), |entry| self.is_name(entry, name))
     }
 
     pub fn find_file(&self, namespace: NamespaceId, stamp: &Stamp) -> Option<&Node> {
-        let is_the_file = |node: &Node| node.object.source.stamp.is_some_and(|own| own.is_same_file(stamp));
-        self.find(namespace, hash_inode(stamp), is_the_file)
+        let stamp_of = |entry: &Entry| self.object(entry.object).source.stamp;
+        self.find(namespace, hash_inode(stamp), |entry| stamp_of(entry).is_some_and(|own| own.is_same_file(stamp)))
+    }
+
+    fn is_name(&self, entry: &Entry, name: &[u8]) -> bool {
+        self[entry.object].names.get(entry.name as usize).is_some_and(|known| known == name)
     }
 
     /// Of several matches, one that stays wins over one that is leaving, and then the first loaded.
-    fn find(&self, namespace: NamespaceId, hash: u64, matches: impl Fn(&Node) -> bool) -> Option<&Node> {
+    fn find(&self, namespace: NamespaceId, hash: u64, matches: impl Fn(&Entry) -> bool) -> Option<&Node> {
         let namespace = self.namespaces.get(namespace.index())?;
-        let found = namespace.directory.0.iter_hash(hash).map(|entry| &self[entry.object]).filter(|node| matches(node));
+        let found =
+            namespace.directory.0.iter_hash(hash).filter(|entry| matches(entry)).map(|entry| &self[entry.object]);
         let position = |node: &Node| namespace.objects.iter().position(|&id| id == node.object.id);
         // Not `Iterator::min_by_key`, which would scan for the position of a single match too.
         found.reduce(|one, other| min_by_key(one, other, |node| (node.leaving, position(node))))

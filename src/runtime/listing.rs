@@ -11,6 +11,7 @@ use crate::elf::layout::Outline;
 use crate::elf::versions::Version;
 use crate::error::{Cause, Error, Result};
 use crate::graph::{Graph, Missing, Node};
+use crate::limits;
 use crate::memory::Placer;
 use crate::object::{NamespaceId, Object, ObjectId};
 use crate::sys::process::{FAILURE, exit, print, print_error};
@@ -51,6 +52,7 @@ fn check(process: &Process, survey: &Survey) -> Result<(), Vec<Error>> {
     let mut unloadable = survey.unloadable();
     unloadable.retain(|error| process.config.mode != Mode::Trace || !error.is_not_found());
     if !unloadable.is_empty() {
+        unloadable.truncate(limits::REPORTED_LIBRARIES);
         return Err(unloadable);
     }
     let (faults, warnings) = survey.check(&process.settings);

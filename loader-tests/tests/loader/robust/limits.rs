@@ -121,6 +121,37 @@ fn symbol_versions() {
     }
 }
 
+#[test]
+fn names_of_symbol_versions() {
+    let lab = build_driver();
+    for (length, expected) in [(4095, r"\Adone$"), (4096, "symbol version table is beyond the loader's limits")] {
+        lab.write("versions.map", format!("{} {{}};", "V".repeat(length)));
+        lab.library("liblong.so", "plain.c -Wl,--version-script=versions.map");
+        lab.command("./driver open:liblong.so say:done").myld_only().check(|it| it.exits(0).shows(expected));
+    }
+}
+
+/// Comparing each name with all before it would take two billion steps.
+#[test]
+fn tens_of_thousands_of_dependencies_are_listed_in_seconds() {
+    if is_repeat() {
+        return;
+    }
+    let lab = Lab::new();
+    Library::new(1, []).store(&lab);
+    let list = |how: &str| execute(&lab.dir(), 10, &how.replace("{loader}", myld()));
+    let spelling = |number: u32| (0..16).map(|bit| ["/.", "//"][(number >> bit & 1) as usize]).collect::<String>();
+    with_strings((0..65_000).map(|number| (DT_NEEDED, format!(".{}/lib1.so", spelling(number))))).store(&lab);
+    assert_eq!(list("{loader} --list ./lib0.so").exits(0).stdout.matches("lib1.so").count(), 1);
+
+    with_strings((0..65_000).map(|number| (DT_NEEDED, format!("./gone{number:05}")))).store(&lab);
+    assert_eq!(list("LD_TRACE_LOADED_OBJECTS=1 {loader} ./lib0.so").exits(0).stdout.matches("not found").count(), 65_000);
+    assert_eq!(list("{loader} --list ./lib0.so").exits(127).stderr.matches("cannot open").count(), 200);
+
+    with_strings((0..65_536).map(|_| (DT_NEEDED, name(1)))).store(&lab);
+    list("{loader} --list ./lib0.so").exits(127).shows("dynamic section is beyond the loader's limits");
+}
+
 /// Walking the symbols below that one would take four billion steps.
 #[test]
 fn a_hash_table_cannot_start_beyond_the_symbols() {
