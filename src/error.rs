@@ -156,8 +156,8 @@ impl Cause {
     }
 
     /// As glibc words it for a preload or an auditor that it passes over.
-    pub fn without_open_errno(&self) -> Text {
-        if matches!(self, Cause::CannotOpen(_)) { text![self.words()] } else { text![self] }
+    pub fn without_errno(&self) -> Text {
+        if self.errno().is_some() { text![self.words()] } else { text![self] }
     }
 
     fn words(&self) -> &'static str {

@@ -6,7 +6,7 @@ use core::ops::Deref;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::elf::dynamic::{DT_RPATH, DT_RUNPATH, DT_SONAME};
+use crate::elf::dynamic::{DF_SYMBOLIC, DT_RPATH, DT_RUNPATH, DT_SONAME};
 use crate::elf::versions::Versions;
 use crate::elf::{Contents, Malformed, Part, effort};
 use crate::memory::{Mapped, Purpose};
@@ -75,6 +75,8 @@ pub struct Object {
     pub namespace: NamespaceId,
     pub role: Role,
     pub source: Source,
+    /// Its own definitions come first in its lookups: DF_SYMBOLIC, unless RTLD_DEEPBIND loaded it.
+    pub is_symbolic: bool,
     mapped: Mapped,
     versions: Once<Result<Versions, Malformed>>,
     origin: Once<Option<Text>>,
@@ -82,7 +84,8 @@ pub struct Object {
 
 impl Object {
     pub fn new(id: ObjectId, namespace: NamespaceId, role: Role, source: Source, mapped: Mapped) -> Object {
-        Object { id, namespace, role, source, mapped, versions: Once::empty(), origin: Once::empty() }
+        let is_symbolic = mapped.dynamic().has_flag(DF_SYMBOLIC);
+        Object { id, namespace, role, source, is_symbolic, mapped, versions: Once::empty(), origin: Once::empty() }
     }
 
     pub fn path(&self) -> &[u8] {

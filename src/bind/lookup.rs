@@ -4,7 +4,6 @@ use alloc::boxed::Box;
 use core::cell::OnceCell;
 
 use super::{Class, Definition};
-use crate::elf::dynamic::DF_SYMBOLIC;
 use crate::elf::hash::{HashTable, gnu_hash, sysv_hash};
 use crate::elf::versions::{HIDDEN, Version};
 use crate::elf::{Malformed, Part};
@@ -96,7 +95,7 @@ impl<'a> Request<'a> {
         if reference.is_private() {
             return Some(reference);
         }
-        let own_first = reference.object.dynamic().has_flag(DF_SYMBOLIC).then_some(reference.object);
+        let own_first = reference.object.is_symbolic.then_some(reference.object);
         let scope = own_first.into_iter().chain(scope);
         let found = self.first_in(scope.clone())?;
         if reference.is_protected() && !reference.is_undefined() && found.object.id != reference.object.id {

@@ -79,6 +79,8 @@ pub struct Finder<'a> {
     pub purpose: Purpose,
     /// Stop at an object that is leaving, rather than load a second copy beside it.
     pub waits_for_leaving: bool,
+    /// RTLD_DEEPBIND.
+    pub is_deep: bool,
     pub added: Vec<ObjectId>,
     pub missing: Vec<Missing>,
 }
@@ -114,8 +116,18 @@ impl<'a> Finder<'a> {
         watcher: &'a mut dyn Watcher,
         purpose: Purpose,
     ) -> Self {
-        let (namespace, added, missing) = (NamespaceId::BASE, Vec::new(), Vec::new());
-        Finder { graph, search, placer, watcher, namespace, purpose, waits_for_leaving: false, added, missing }
+        Finder {
+            graph,
+            search,
+            placer,
+            watcher,
+            namespace: NamespaceId::BASE,
+            purpose,
+            waits_for_leaving: false,
+            is_deep: false,
+            added: Vec::new(),
+            missing: Vec::new(),
+        }
     }
 
     /// Returns the object of that name, which is searched for and mapped unless it is loaded already.
@@ -157,7 +169,8 @@ impl<'a> Finder<'a> {
         }
         let identity = (id, self.namespace, Role::Library);
         let map = || map_object(candidate, identity, &self.search.settings.files, self.purpose, &mut self.placer);
-        let object = trace::stage(Stage::Map, Some(&path), map)?;
+        let mut object = trace::stage(Stage::Map, Some(&path), map)?;
+        object.is_symbolic &= !self.is_deep;
         if object.dynamic().has_flag_1(DF_1_PIE) {
             return Err(Error::new(&path, Cause::Executable { position_independent: true }));
         }

@@ -39,6 +39,6 @@ impl Finder<'_> {
 }
 
 fn complaint(name: &[u8], source: &[u8], cause: &Cause) -> Text {
-    let why = cause.without_open_errno();
+    let why = cause.without_errno();
     text!["ERROR: ld.so: object '", name, "' from ", source, " cannot be preloaded (", why, "): ignored.\n"]
 }

@@ -9,7 +9,6 @@ use super::process::process;
 use super::world::{self, Resident, World};
 use super::{audit, init};
 use crate::bind::{Class, Definition, Request};
-use crate::elf::dynamic::DF_SYMBOLIC;
 use crate::elf::{Malformed, Part};
 use crate::error::{Error, Misuse, Result};
 use crate::object::{Object, ObjectId};
@@ -119,7 +118,7 @@ pub fn find(handle: Handle, name: &[u8], version: Option<&[u8]>, caller: u64) ->
 fn search<'a>(world: &'a World, handle: Handle, user: &Object, request: &Request<'a>) -> Option<Definition<'a>> {
     let graph = &world.graph;
     if handle == Handle::Default {
-        let own_first = user.dynamic().has_flag(DF_SYMBOLIC).then(|| graph.object(user.id));
+        let own_first = user.is_symbolic.then(|| graph.object(user.id));
         return request.first_in(own_first.into_iter().chain(world.visible_to(user.id)));
     }
     let first_needer = || core::iter::successors(Some(user.id), |&id| graph[id].loader).last().unwrap_or(user.id);

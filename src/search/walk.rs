@@ -13,8 +13,11 @@ use crate::sys::Errno;
 use crate::sys::errno::is_transient;
 use crate::sys::file::Stamp;
 use crate::sys::pages::FileView;
-use crate::text::Text;
+use crate::text::{Text, split_path};
 use crate::trace::{self, Event, Topics};
+
+/// The kernel's limit on one component of a path.
+const NAME_MAX: usize = 255;
 
 /// A path whose state decided the search.
 #[derive(Clone, Debug)]
@@ -67,7 +70,8 @@ struct Hunt<'a, 'r> {
 
 impl<'a, 'r> Hunt<'a, 'r> {
     fn new(name: &'a [u8], requester: &'a Requester<'a>, redirect: Redirect<'r>) -> Self {
-        Hunt { name, requester, redirect, failure: Cause::CannotOpen(Errno::NOENT), paths_tried: 0 }
+        let errno = if split_path(name).1.len() > NAME_MAX { Errno::NAMETOOLONG } else { Errno::NOENT };
+        Hunt { name, requester, redirect, failure: Cause::CannotOpen(errno), paths_tried: 0 }
     }
 }
 

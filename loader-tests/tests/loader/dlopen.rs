@@ -92,6 +92,14 @@ fn deepbind_prefers_the_librarys_own_dependencies() {
 }
 
 #[test]
+fn a_name_that_no_file_can_have_is_too_long() {
+    let lab = lab_with(&[]);
+    for (length, words) in [(255, "No such file or directory"), (256, "File name too long")] {
+        lab.run(format!("./driver open:{}", "x".repeat(length))).check(|it| it.shows(&format!("object file: {words}")));
+    }
+}
+
+#[test]
 fn noload_finds_but_does_not_load() {
     let lab = lab_with(&[("a", "-DNOISY")]);
     assert_steps(&lab, "open:liba.so:noload mapped:liba.so", "refused unmapped");

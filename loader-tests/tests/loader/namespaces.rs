@@ -23,6 +23,13 @@ fn each_namespace_has_a_working_libc_of_its_own() {
 }
 
 #[test]
+fn an_empty_name_does_not_open_the_program_in_a_new_namespace() {
+    let lab = Lab::new();
+    lab.driver("");
+    lab.run("./driver mopen:").prints("refused");
+}
+
+#[test]
 fn closed_namespaces_are_reused() {
     let lab = Lab::new();
     lab.part("liba.so", "");

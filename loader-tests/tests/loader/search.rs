@@ -166,6 +166,7 @@ fn a_missing_preload_is_reported_and_ignored() {
     let message = "ERROR: ld.so: object 'libgone.so' from LD_PRELOAD cannot be preloaded \
                    (cannot open shared object file): ignored.";
     lab.run("LD_PRELOAD=libgone.so ./app").uncached().check(|it| it.exits(0).shows("^a$").complains(message));
+    lab.run("LD_PRELOAD=/ ./app").uncached().check(|it| it.shows(r"preloaded \(cannot read file data\): ignored"));
 }
 
 #[test]

@@ -57,6 +57,16 @@ fn rtld_default_begins_with_a_symbolic_caller() {
 }
 
 #[test]
+fn deepbind_overrides_a_dependencys_symbolic_flag() {
+    let lab = Lab::new();
+    lab.library("libself.so", "self_lookup.c -Wl,-Bsymbolic");
+    lab.part("libtop.so", "libself.so");
+    lab.driver("");
+    lab.run("./driver open:libtop.so call:libtop.so:call_who").prints("own");
+    lab.run("./driver open:libtop.so:deepbind call:libtop.so:call_who").prints("top");
+}
+
+#[test]
 fn a_weak_definition_wins_unless_dynamic_weak_is_set() {
     let lab = Lab::new();
     lab.library("libweak.so", "weak.c");

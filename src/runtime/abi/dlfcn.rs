@@ -74,7 +74,7 @@ pub fn open_checked(
 fn check_mode(name: Option<&[u8]>, mode: c_int, destination: Destination) -> Result<Flags, Misuse> {
     let flags = Flags::from_bits(mode).ok_or(Misuse::ModeBits)?;
     let is_other_namespace = !matches!(destination, Destination::Callers | Destination::Existing(0));
-    if is_other_namespace && name.is_none() {
+    if is_other_namespace && name.is_none_or(<[u8]>::is_empty) {
         Err(Misuse::Namespace)
     } else if is_other_namespace && flags.contains(Flags::GLOBAL) {
         Err(Misuse::GlobalInNamespace)

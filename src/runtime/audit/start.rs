@@ -76,7 +76,7 @@ fn agrees(name: &[u8], auditor: &Auditor) -> bool {
 }
 
 fn complain(name: &[u8], error: &Error) {
-    let why = error.cause.without_open_errno();
+    let why = error.cause.without_errno();
     print_error(&text!["ERROR: ld.so: object '", name, "' cannot be loaded as audit interface: ", why, "; ignored.\n"]);
 }
 

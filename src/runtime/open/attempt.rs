@@ -124,6 +124,7 @@ impl Attempt<'_> {
         let mut finder = Finder::new(&mut world.graph, search, placer, &mut watch, Purpose::Run);
         finder.namespace = self.namespace;
         finder.waits_for_leaving = self.waits_for_leaving;
+        finder.is_deep = flags.contains(Flags::DEEPBIND);
         finder.search.subfolders = lock.subfolders.take().unwrap_or_default();
         let want = match destination {
             Destination::Auditor => Want::Auditor,

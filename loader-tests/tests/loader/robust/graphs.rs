@@ -1,4 +1,4 @@
-//! Random dependency graphs: constructors, destructors and bindings must be glibc's, but for two known differences.
+//! Random dependency graphs: constructors, destructors and bindings must be glibc's, but for one known difference.
 
 use fastrand::Rng;
 use loader_tests::{Lab, host};
@@ -16,9 +16,8 @@ fn build_driver() -> Lab {
     lab
 }
 
-/// Returns how many libraries there are, and all their flags. Unless there are cycles, each needs only lower numbers.
-fn store_graph(lab: &Lab, random: &mut Rng) -> (usize, Vec<(u64, u64)>) {
-    let mut all_flags = Vec::new();
+/// Returns how many libraries there are. Unless there are cycles, each needs only lower numbers.
+fn store_graph(lab: &Lab, random: &mut Rng) -> usize {
     let (count, has_cycles) = (random.usize(4..12), random.bool());
     for number in 0..count {
         let may_need = |other: usize| other < number || (has_cycles && other > number);
@@ -31,9 +30,8 @@ fn store_graph(lab: &Lab, random: &mut Rng) -> (usize, Vec<(u64, u64)>) {
         let flags = [(DT_FLAGS, DF_SYMBOLIC), (DT_FLAGS_1, DF_1_NODELETE)];
         library.numbers = flags.into_iter().filter(|_| random.u8(..12) == 0).collect();
         library.store(lab);
-        all_flags.extend(library.numbers);
     }
-    (count, all_flags)
+    count
 }
 
 /// Opens, searches and closes at random.
@@ -59,7 +57,6 @@ fn steps(count: usize, random: &mut Rng) -> String {
 struct Scenario {
     variables: String,
     program: String,
-    flags: Vec<(u64, u64)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,29 +64,25 @@ enum Verdict {
     Same,
     /// Only the order of the destructors at exit. For one, glibc forgets bindings to what cannot be unloaded.
     OrderAtExit,
-    /// glibc ignores DF_SYMBOLIC in the objects of an RTLD_DEEPBIND load.
-    SymbolicInDeepLoad,
 }
 
 impl Scenario {
     fn new(lab: &Lab, seed: u64) -> Scenario {
         let random = &mut Rng::with_seed(seed);
-        let (count, flags) = store_graph(lab, random);
+        let count = store_graph(lab, random);
         let preload = if random.u8(..3) == 0 { name(random.usize(..count)) } else { String::new() };
         let variables = format!("LD_LIBRARY_PATH={} LD_PRELOAD={preload}", lab.dir().display());
-        Scenario { variables, program: format!("./driver {}", steps(count, random)), flags }
+        Scenario { variables, program: format!("./driver {}", steps(count, random)) }
     }
 
     fn judge(&self, lab: &Lab) -> Verdict {
-        let Scenario { variables, program, flags } = self;
+        let Scenario { variables, program } = self;
         let run = |loader| execute(&lab.dir(), 60, &format!("{variables} {loader} {program}"));
         let [glibc, ours] = [host::SYSTEM_LOADER, myld()].map(|loader| run(loader).exits(0).shows(r"^\+0").said());
         if glibc == ours {
             Verdict::Same
         } else if in_any_order_at_exit(&glibc) == in_any_order_at_exit(&ours) {
             Verdict::OrderAtExit
-        } else if flags.contains(&(DT_FLAGS, DF_SYMBOLIC)) && program.contains("deepbind") {
-            Verdict::SymbolicInDeepLoad
         } else {
             panic!("{variables} {program}\nglibc: {glibc}\nmyld:  {ours}")
         }
@@ -107,14 +100,13 @@ fn in_any_order_at_exit(said: &str) -> Vec<&str> {
 fn order_and_scope_are_glibcs() {
     let lab = build_driver();
     if is_repeat() {
-        for Scenario { variables, program, .. } in (0..8).map(|seed| Scenario::new(&lab, seed)) {
+        for Scenario { variables, program } in (0..8).map(|seed| Scenario::new(&lab, seed)) {
             lab.command(format!("{variables} {program}")).agrees(|outcome| outcome.exits(0).said());
         }
         return;
     }
     let verdicts: Vec<_> = (0..short_or_long(200, 3000)).map(|seed| Scenario::new(&lab, seed).judge(&lab)).collect();
-    let [same, at_exit, symbolic] = [Verdict::Same, Verdict::OrderAtExit, Verdict::SymbolicInDeepLoad]
-        .map(|kind| verdicts.iter().filter(|&&verdict| verdict == kind).count());
-    report(&format!("random graphs: {same} as under glibc, {at_exit} differ at exit, {symbolic} in DF_SYMBOLIC"));
-    assert!(at_exit + symbolic <= short_or_long(0, 14));
+    let at_exit = verdicts.iter().filter(|&&verdict| verdict == Verdict::OrderAtExit).count();
+    report(&format!("random graphs: {} as under glibc, {at_exit} differ at exit", verdicts.len() - at_exit));
+    assert!(at_exit <= short_or_long(0, 6));
 }

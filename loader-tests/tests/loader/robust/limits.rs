@@ -145,7 +145,10 @@ fn tens_of_thousands_of_dependencies_are_listed_in_seconds() {
     assert_eq!(list("{loader} --list ./lib0.so").exits(0).stdout.matches("lib1.so").count(), 1);
 
     with_strings((0..65_000).map(|number| (DT_NEEDED, format!("./gone{number:05}")))).store(&lab);
-    assert_eq!(list("LD_TRACE_LOADED_OBJECTS=1 {loader} ./lib0.so").exits(0).stdout.matches("not found").count(), 65_000);
+    assert_eq!(
+        list("LD_TRACE_LOADED_OBJECTS=1 {loader} ./lib0.so").exits(0).stdout.matches("not found").count(),
+        65_000
+    );
     assert_eq!(list("{loader} --list ./lib0.so").exits(127).stderr.matches("cannot open").count(), 200);
 
     with_strings((0..65_536).map(|_| (DT_NEEDED, name(1)))).store(&lab);
