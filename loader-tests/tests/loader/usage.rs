@@ -94,6 +94,8 @@ fn advice_follows_from_where_the_time_went() {
     let lab = Lab::new();
     let events = [
         (0, r#""begin","stage":"launch","file":"app""#),
+        (0, r#""cache","outcome":"rejected","mode":"closure","reason":"stale""#),
+        (0, r#""cache","outcome":"miss","mode":"closure","reason":"""#),
         (1, r#""begin","stage":"find""#),
         (1, r#""trying","file":"/slow/liba.so""#),
         (21, r#""trying","file":"/lib/liba.so""#),
@@ -107,7 +109,7 @@ fn advice_follows_from_where_the_time_went() {
     let rest = r#""faults":0,"preemptions":0,"pid":1,"tid":1,"overhead_ns":0"#;
     let lines = events.map(|(ms, event)| format!("{{\"event\":{event},{rest},\"ns\":{}}}\n", ms * 1_000_000));
     lab.write("trace", lines.concat() + "{\"event\":\"cut sho");
-    lab.tool(usage("--from trace")).shows(
+    lab.tool(usage("--from trace")).shows("closure rejected: stale\n.*closure miss$").shows(
         r"60.00 ms  Put off .* liba.so's constructors.*\n +21.00 ms  Set MYLD_CACHE=closure.*\n +20.00 ms  Shorten .* /slow",
     );
 }

@@ -86,7 +86,7 @@ impl Report {
             overhead_ns: timeline.overhead_ns,
             loading,
             dirty_kib: libraries.iter().map(|library| library.dirty_kib).sum(),
-            cache: timeline.cache.iter().map(|(event, &count)| CacheUse { event: event.clone(), count }).collect(),
+            cache: timeline.cache.iter().cloned().map(|(event, count)| CacheUse { event, count }).collect(),
             stages: stages(timeline),
             libraries,
             dlopens: dlopens(timeline),

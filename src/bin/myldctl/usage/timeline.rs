@@ -28,7 +28,7 @@ enum Event {
     Cache(CacheEvent),
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct CacheEvent {
     pub outcome: String,
     pub mode: String,
@@ -108,8 +108,8 @@ pub struct Timeline {
     pub spans: Vec<Span>,
     pub dirty: BTreeMap<String, Dirty>,
     pub misses: BTreeMap<String, Misses>,
-    /// How often each thing happened.
-    pub cache: BTreeMap<CacheEvent, u64>,
+    /// How often each thing happened, in the order in which each first did.
+    pub cache: Vec<(CacheEvent, u64)>,
     /// What the trace itself took, as far as its events tell.
     pub overhead_ns: u64,
 }
@@ -174,7 +174,10 @@ impl Timeline {
                 let count = if after == Stage::Init { after_constructors } else { before_constructors };
                 *count = count.saturating_add(pages);
             }
-            Event::Cache(event) => *self.cache.entry(event).or_default() += 1,
+            Event::Cache(event) => match self.cache.iter_mut().find(|(known, _)| *known == event) {
+                Some((_, count)) => *count += 1,
+                None => self.cache.push((event, 1)),
+            },
         }
     }
 
