@@ -39,7 +39,8 @@ fn lab_with_a_varied_library(flags: &str) -> Lab {
 
 fn assert_fixups_agree(lab: &Lab, file: &str) {
     let fixups = list(lab, file, "fixups");
-    let relocations = readelf(lab, &format!("--relocs {file}"), r"^([0-9a-f]{16}.*)$");
+    // Since binutils 2.43, a packed relocation's place is indented, or follows the entry that it came from.
+    let relocations = readelf(lab, &format!("--relocs {file}"), r"^(?:\d+: +[0-9a-f]{16})? *([0-9a-f]{16}.*)$");
     let places: BTreeSet<u64> = relocations.iter().map(|words| hex(&words[0])).collect();
     assert_eq!(fixups.iter().map(|it| it["place"].as_u64().unwrap()).collect::<BTreeSet<_>>(), places);
     // A packed relocation has only its place.

@@ -31,6 +31,8 @@ fn gdb_stops_in_opened_code_and_reads_thread_locals() {
 fn gdb_attaches_and_reads_a_core_file() {
     require!(host::can_trace(), "ptrace");
     let lab = build_host("gcc", "");
+    // Only the scripts name it, and a root without it is to skip this test.
+    lab.tool("gdb --version");
     let inspect = "-ex 'thread apply all -s print in_plugin' -ex 'thread apply all backtrace'";
     lab.write("attach", format!("#!/bin/sh\nexec {GDB} {inspect} -ex 'gcore dump' -p \"$1\"\n"));
     lab.write("examine", format!("#!/bin/sh\nexec {GDB} {inspect} ./app dump\n"));

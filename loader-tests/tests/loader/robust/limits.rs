@@ -236,6 +236,7 @@ fn work_and_memory_grow_linearly() {
         return;
     }
     let lab = Lab::new();
+    lab.tool("valgrind --version");
     lab.program("app", "measure.c");
     for loader in [myld()].into_iter().chain(is_long().then_some(host::SYSTEM_LOADER)) {
         let [small, large] = [100, 1000].map(|length| {
