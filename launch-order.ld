@@ -63,16 +63,18 @@
     .text*._ZN4myld4bind6lookup7Request8first_in17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
     .text*._ZN4myld4bind8shortcut14own_definition28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld4bind9translate9translate17h*
     .text*._ZN4myld5cache3key3Key8complete17h*
     .text*._ZN4myld5cache3key3Key9file_name17h*
     .text*._ZN4myld5cache5codec7Decoder4list17h*
     .text*._ZN4myld5cache5codec7Encoder6padded17h*
     .text*._ZN4myld5cache6folder12is_same_path17h*
     .text*._ZN4myld5cache6folder6Folder4open17h*
+    .text*._ZN4myld5cache6member6Member3map17h*
+    .text*._ZN4myld5cache6member6Member6decode17h*
     .text*._ZN4myld5cache6replay6Replay11map_members17h*
-    .text*._ZN4myld5cache6replay6Replay11map_members28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5cache6replay6Replay5apply17h*
-    .text*._ZN4myld5cache7closure11StoredFixup5fixup17h*
+    .text*._ZN4myld5cache6stored11StoredFixup5fixup17h*
     .text*._ZN4myld5cache7closure7Closure13is_consistent17h*
     .text*._ZN4myld5cache7witness7Witness6decode17h*
     .text*._ZN4myld5entry5start17h*
@@ -91,24 +93,25 @@
     .text*._ZN4myld5graph4find6Finder5adopt17h*
     .text*._ZN4myld5graph4find6Finder7require17h*
     .text*._ZN4myld5graph4find6Finder8complete17h*
-    .text*._ZN4myld5graph5Graph12install_root17h*
     .text*._ZN4myld5graph5Graph13insert_shared17h*
-    .text*._ZN4myld5graph5Graph5scope17h*
-    .text*._ZN4myld5graph5Graph8add_name17h*
     .text*._ZN4myld5graph5Graph8node_mut17h*
-    .text*._ZN4myld5graph5Graph9find_name17h*
     .text*._ZN4myld5graph5check15check_isa_level17h*
+    .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$8add_name17h*
+    .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$9find_name17h*
+    .text*._ZN4myld5graph5names9Directory3add17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11search_list17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$18finalization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$20initialization_order17h*
+    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$12install_root17h*
+    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$5scope17h*
+    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$7root_at17h*
     .text*._ZN4myld6memory3map3map17h*
     .text*._ZN4myld6memory4fill4Plan4fill17h*
     .text*._ZN4myld6memory4pool4Pool4take17h*
-    .text*._ZN4myld6memory5calls47_$LT$impl$u20$myld..memory..mapping..Mapped$GT$14run_finalizers17h*
-    .text*._ZN4myld6memory6writer47_$LT$impl$u20$myld..memory..mapping..Mapped$GT$22rebase_dynamic_section17h*
+    .text*._ZN4myld6memory5calls46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$14run_finalizers17h*
+    .text*._ZN4myld6memory6mapped6Mapped3new17h*
+    .text*._ZN4myld6memory6mapped6Mapped5parse17h*
+    .text*._ZN4myld6memory6writer46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$22rebase_dynamic_section17h*
     .text*._ZN4myld6memory6writer6Writer15writable_around17h*
-    .text*._ZN4myld6memory7mapping6Mapped3new17h*
-    .text*._ZN4myld6memory7mapping6Mapped5parse17h*
     .text*._ZN4myld6memory9placement6Placer12random_below17h*
     .text*._ZN4myld6memory9placement6Placer5below17h*
     .text*._ZN4myld6object6Object5check17h*
@@ -178,6 +181,7 @@
     .text*._ZN4myld7runtime6symbol9at_launch17h*
     .text*._ZN4myld7runtime7process7Process8features17h*
     .text*._ZN4myld7runtime7process7Process9establish17h*
+    .text*._ZN4myld7runtime7program6loader17h*
     .text*._ZN4myld7runtime7startup3run17h*
     .text*._ZN4myld7runtime7startup4link17h*
     .text*._ZN50_$LT$$u5b$u8$u5d$$u20$as$u20$myld..text..Piece$GT$9append_to17h*
@@ -188,9 +192,9 @@
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
     .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
+    .text*._ZN66_$LT$myld..bind..sink..Apply$u20$as$u20$myld..bind..sink..Sink$GT$4late17h*
     .text*._ZN66_$LT$myld..runtime..world..World$u20$as$u20$core..clone..Clone$GT$5clone17h*
     .text*._ZN68_$LT$myld..graph..Graph$u20$as$u20$myld..search..places..Lineage$GT$14rpath_ancestor17h*
-    .text*._ZN69_$LT$myld..bind..fixup..Apply$u20$as$u20$myld..bind..binder..Sink$GT$4late17h*
     .text*._ZN6rustix4path3arg10with_c_str17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$12alloc_zeroed17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$5alloc17h*
@@ -214,7 +218,6 @@
     .text*._ZN4myld3elf4hash9HashTable7symbols17h*
     .text*._ZN4myld3elf5notes8property17h*
     .text*._ZN4myld3tls6layout6Layout14require_static17h*
-    .text*._ZN4myld4bind6binder6Binder4copy17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6chosen17h*
     .text*._ZN4myld5glibc7library8identify17h*
     .text*._ZN4myld5glibc7library8identify28_$u7b$$u7b$closure$u7d$$u7d$17h*

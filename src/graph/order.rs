@@ -42,13 +42,18 @@ impl Graph {
 
     /// The order of destructors. An object also goes before those that it has only bound symbols to, which
     /// `bound_to` lists from the oldest, unless what the files say they need demands otherwise.
+    /// `first` goes before all others, even in a cycle.
     pub fn finalization_order(
         &self,
         objects: &[ObjectId],
+        first: ObjectId,
         bound_to: impl Fn(ObjectId) -> Vec<ObjectId>,
     ) -> Vec<ObjectId> {
-        let mut any_bound = false;
-        let order = self.users_first(objects, |id| {
+        let (mut objects, mut any_bound) = (objects.to_vec(), false);
+        if let Some(position) = objects.iter().position(|&id| id == first) {
+            objects.swap(0, position);
+        }
+        let order = self.users_first(&objects, |id| {
             let needed = self.static_edges(id);
             let extra = bound_to(id).into_iter().rev().filter(|other| !needed.contains(other));
             let edges: Vec<ObjectId> = needed.iter().copied().chain(extra).collect();
@@ -56,7 +61,7 @@ impl Graph {
             edges
         });
         let order = if any_bound { self.users_first(&order, |id| self.static_edges(id).to_vec()) } else { order };
-        move_to_front(order, ObjectId::PROGRAM)
+        move_to_front(order, first)
     }
 
     fn static_edges(&self, id: ObjectId) -> &[ObjectId] {

@@ -36,14 +36,18 @@ pub fn close(handle: u64) -> Result<()> {
         trace::emit(Event::Closed { object, count });
         return Ok(());
     }
+    let mut first =
+        if platform().globals.profile.version.closes_handle_first() { object.id } else { ObjectId::PROGRAM };
     drop(world);
-    while unload_unused(&mut lock, namespace) {}
+    while unload_unused(&mut lock, namespace, first) {
+        first = ObjectId::PROGRAM;
+    }
     Ok(())
 }
 
 /// Returns whether there were any.
-fn unload_unused(lock: &mut Lock, namespace: NamespaceId) -> bool {
-    let leaving = mark_leaving(lock, namespace);
+fn unload_unused(lock: &mut Lock, namespace: NamespaceId, first: ObjectId) -> bool {
+    let leaving = mark_leaving(lock, namespace, first);
     if leaving.is_empty() {
         return false;
     }
@@ -57,7 +61,7 @@ fn unload_unused(lock: &mut Lock, namespace: NamespaceId) -> bool {
 }
 
 /// Returns the objects that are to go, in the order of their destructors.
-fn mark_leaving(lock: &Lock, namespace: NamespaceId) -> Vec<Arc<Resident>> {
+fn mark_leaving(lock: &Lock, namespace: NamespaceId, first: ObjectId) -> Vec<Arc<Resident>> {
     let mark = |ids: &[ObjectId], leaving| {
         if !ids.is_empty() {
             world::change(lock, |world| ids.iter().for_each(|&id| world.graph.node_mut(id).leaving = leaving));
@@ -77,7 +81,7 @@ fn mark_leaving(lock: &Lock, namespace: NamespaceId) -> Vec<Arc<Resident>> {
 
     let mut order = match going[..] {
         [only] => alloc::vec![Arc::clone(before.resident(only))],
-        _ => init::finalization_order(&before, namespace),
+        _ => init::finalization_order(&before, namespace, first),
     };
     order.retain(|resident| goes.contains(resident.object.id));
     order.iter().for_each(|resident| resident.set_busy_thread(Some(lock.thread())));

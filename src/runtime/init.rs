@@ -91,8 +91,9 @@ pub fn finalize(resident: &Resident) {
 }
 
 /// A namespace's objects in the order of their destructors.
-pub fn finalization_order(world: &World, namespace: NamespaceId) -> Vec<Arc<Resident>> {
-    let order = world.graph.finalization_order(&world.graph.namespace(namespace).objects, |id| world.bound_to(id));
+pub fn finalization_order(world: &World, namespace: NamespaceId, first: ObjectId) -> Vec<Arc<Resident>> {
+    let order =
+        world.graph.finalization_order(&world.graph.namespace(namespace).objects, first, |id| world.bound_to(id));
     order.into_iter().map(|id| Arc::clone(world.resident(id))).collect()
 }
 
@@ -108,7 +109,7 @@ pub extern "C" fn finalize_all() {
     namespaces.sort_by_key(|&namespace| audit::is_auditors_own(namespace));
     for namespace in namespaces {
         audit::announce(namespace, Activity::Deleting);
-        let order = finalization_order(&world::current(), namespace);
+        let order = finalization_order(&world::current(), namespace, ObjectId::PROGRAM);
         for resident in order {
             wait_for(&mut lock, &resident);
             lock.unlocked(|| finalize(&resident));

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use myld::error::{Cause, Error};
 use myld::explain::{Explainer, Notes};
+use myld::limits::REPORTED_LIBRARIES;
 use myld::text;
 use myld::text::Text;
 use serde::Serialize;
@@ -58,12 +59,16 @@ impl Finding {
     }
 
     pub fn of(error: &Error, explainer: &mut Explainer) -> Finding {
+        Finding::unexplained(error).explained(explainer.explain(error))
+    }
+
+    fn unexplained(error: &Error) -> Finding {
         let (kind, message) = match error.cause {
             Cause::MissingVersion { .. } => (Kind::MissingVersion, error.headline()),
             _ if error.is_not_found() => (Kind::MissingLibrary, text![error.file, ": not found"]),
             _ => (Kind::Unloadable, error.headline()),
         };
-        Finding::new(kind, &error.file, message).explained(explainer.explain(error))
+        Finding::new(kind, &error.file, message)
     }
 
     /// One for the interpreter and for each library that cannot be loaded.
@@ -76,7 +81,10 @@ impl Finding {
                 .explained(notes)
         });
         let mut findings: Vec<Finding> = interpreter.collect();
-        findings.extend(inspection.survey.unloadable().iter().map(|it| Finding::of(it, explainer)));
+        // Each explanation is a search of its own.
+        let errors = inspection.survey.unloadable();
+        findings.extend(errors.iter().take(REPORTED_LIBRARIES).map(|error| Finding::of(error, explainer)));
+        findings.extend(errors.iter().skip(REPORTED_LIBRARIES).map(Finding::unexplained));
         findings
     }
 

@@ -1,5 +1,7 @@
 //! A file with all that it needs, mapped read-only, and the questions that every report asks of it.
 
+use std::collections::{HashMap, HashSet};
+
 use myld::elf::dynamic::{DT_AUXILIARY, DT_FILTER, DT_NEEDED};
 use myld::error::Error;
 use myld::explain::{Explainer, Occasion};
@@ -8,7 +10,7 @@ use myld::object::{Object, ObjectId, Role};
 use myld::runtime::Survey;
 use myld::search::Settings;
 use myld::text;
-use myld::text::split_path;
+use myld::text::{Text, split_path};
 
 use crate::output::Name;
 
@@ -18,6 +20,8 @@ pub struct Inspection {
     pub survey: Survey,
     /// Why the program's interpreter cannot be loaded.
     pub interpreter_fault: Option<Box<Error>>,
+    /// The first position in `survey.missing` for a needer and a name.
+    failures: HashMap<(Option<ObjectId>, Text), usize>,
 }
 
 /// What became of one of an object's dependencies.
@@ -28,6 +32,17 @@ pub enum Fate<'a> {
 }
 
 impl Inspection {
+    pub fn new(settings: Settings<'static>, survey: Survey, interpreter_fault: Option<Box<Error>>) -> Inspection {
+        let mut failures = HashMap::new();
+        for (position, error) in survey.missing.iter().map(|missing| &missing.error).enumerate() {
+            // An error names the file that the search ended at, if there was one.
+            for name in [&error.file, split_path(&error.file).1] {
+                failures.entry((error.requester, name.to_vec())).or_insert(position);
+            }
+        }
+        Inspection { settings, survey, interpreter_fault, failures }
+    }
+
     pub fn graph(&self) -> &Graph {
         self.survey.graph()
     }
@@ -51,19 +66,17 @@ impl Inspection {
         let graph = self.graph();
         let names = object.strings(&[DT_NEEDED, DT_FILTER, DT_AUXILIARY]).unwrap_or_default();
         let named: Vec<_> = names.into_iter().filter_map(|(_, name)| Some((name, self.fate(object, name)?))).collect();
-        let is_named = |id| named.iter().any(|need| matches!(need.1, Fate::Loaded(other) if other == id));
-        let preloads = graph[object.id].needs.iter().filter(|&&id| !is_named(id));
+        let loaded = |need: &(&[u8], Fate)| if let Fate::Loaded(id) = need.1 { Some(id) } else { None };
+        let by_name: HashSet<ObjectId> = named.iter().filter_map(loaded).collect();
+        let preloads = graph[object.id].needs.iter().filter(|id| !by_name.contains(id));
         let preloads: Vec<_> = preloads.map(|&id| (graph[id].names[0].as_slice(), Fate::Loaded(id))).collect();
         [preloads, named].concat()
     }
 
     fn fate(&self, needer: &Object, name: &[u8]) -> Option<Fate<'_>> {
         let name = self.settings.expand(name, needer).unwrap_or_else(|| name.to_vec());
-        let is_about_it = |error: &&Error| {
-            error.requester == Some(needer.id) && (error.file == name || split_path(&error.file).1 == name)
-        };
-        match self.survey.missing.iter().map(|missing| &*missing.error).find(is_about_it) {
-            Some(error) => Some(Fate::Failed(error)),
+        match self.failures.get(&(Some(needer.id), name.clone())) {
+            Some(&position) => Some(Fate::Failed(&self.survey.missing[position].error)),
             None => self.graph().find_name(needer.namespace, &name).map(|node| Fate::Loaded(node.object.id)),
         }
     }

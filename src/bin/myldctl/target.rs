@@ -64,7 +64,7 @@ impl Target {
         let interpreter_fault = add_interpreter(&mut graph, &settings.files).err();
         let survey = Survey::take(graph, &settings, Placer::default(), [self.variable("LD_PRELOAD"), None]);
         log::debug!("{}: {} libraries, {} missing", Name::of_path(file), survey.added.len(), survey.missing.len());
-        Ok(Inspection { settings, survey, interpreter_fault })
+        Ok(Inspection::new(settings, survey, interpreter_fault))
     }
 
     fn settings(&self) -> Result<Settings<'static>> {

@@ -18,6 +18,11 @@ impl Version {
         }
         Self(bytes)
     }
+
+    /// Whether dlclose runs the destructors of the object that it is called on first, even in a cycle.
+    pub fn closes_handle_first(self) -> bool {
+        !matches!(self.0, [b'2', b'.', b'3', b'5'..=b'8', ..])
+    }
 }
 
 impl fmt::Display for Version {

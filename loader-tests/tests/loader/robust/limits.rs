@@ -150,6 +150,9 @@ fn tens_of_thousands_of_dependencies_are_listed_in_seconds() {
         65_000
     );
     assert_eq!(list("{loader} --list ./lib0.so").exits(127).stderr.matches("cannot open").count(), 200);
+    for command in ["check", "tree"] {
+        list(&format!("{} {command} ./lib0.so", host::myldctl().display())).exits(1).shows("gone64999");
+    }
 
     with_strings((0..65_536).map(|_| (DT_NEEDED, name(1)))).store(&lab);
     list("{loader} --list ./lib0.so").exits(127).shows("dynamic section is beyond the loader's limits");
