@@ -1,33 +1,19 @@
 /* Written by scripts/order-functions. */
 
-/* A cached launch. */
+/* A small launch from a closure. */
 *(
     .text*._RNvMs_NtNtCs*5alloc3ffi5c_strNtB4_7CString19__from_vec_unchecked
     .text*._RNvNtNtNtCs*4core9core_arch3x865xsave7__xgetbv
     .text*._RNvXs_NvMs_NtNtCs*5alloc3ffi5c_strNtB9_7CString3newRShNtB4_11SpecNewImpl13spec_new_impl
-    .text*._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
-    .text*._ZN108_$LT$core..iter..adapters..filter..Filter$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
     .text*._ZN110_$LT$core..iter..adapters..enumerate..Enumerate$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$3nth17h*
-    .text*._ZN116_$LT$core..iter..adapters..flatten..FlattenCompat$LT$I$C$U$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold7flatten28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
     .text*._ZN11xxhash_rust4xxh320xxh3_64_long_default17h*
     .text*._ZN4core3ptr107drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$myld..runtime..platform..Platform$GT$$GT$$GT$17h*
-    .text*._ZN4core3ptr157drop_in_place$LT$core..result..Result$LT$core..option..Option$LT$myld..search..candidate..Candidate$GT$$C$alloc..boxed..Box$LT$myld..error..Error$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr165drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$core..result..Result$LT$myld..elf..versions..Versions$C$myld..elf..malformed..Malformed$GT$$GT$$GT$$GT$17h*
-    .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Cause$GT$17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..graph..Graph$GT$17h*
     .text*._ZN4core3ptr46drop_in_place$LT$myld..runtime..link..Load$GT$17h*
-    .text*._ZN4core3ptr47drop_in_place$LT$myld..bind..binder..Binder$GT$17h*
-    .text*._ZN4core3ptr47drop_in_place$LT$myld..search..walk..Search$GT$17h*
     .text*._ZN4core3ptr48drop_in_place$LT$myld..runtime..world..World$GT$17h*
-    .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
-    .text*._ZN4core3ptr70drop_in_place$LT$alloc..vec..Vec$LT$myld..graph..find..Missing$GT$$GT$17h*
-    .text*._ZN4core5slice4sort6shared9smallsort12sort4_stable17h*
-    .text*._ZN4core5slice4sort6shared9smallsort12sort8_stable17h*
     .text*._ZN4core5slice4sort6shared9smallsort25insertion_sort_shift_left17h*
-    .text*._ZN4core5slice4sort8unstable7ipnsort17h*
-    .text*._ZN4core5slice4sort8unstable9quicksort9quicksort17h*
     .text*._ZN4myld3elf6layout6Layout5check17h*
     .text*._ZN4myld3elf6layout6Layout5parse17h*
     .text*._ZN4myld3elf6tables10open_ended17h*
@@ -37,8 +23,8 @@
     .text*._ZN4myld3sys4file10FileSystem6status17h*
     .text*._ZN4myld3sys4file10FileSystem9open_with17h*
     .text*._ZN4myld3sys4file4File3new17h*
+    .text*._ZN4myld3sys4heap4Heap12take_aligned17h*
     .text*._ZN4myld3sys4heap4Heap4take17h*
-    .text*._ZN4myld3sys5pages8FileView6prefix17h*
     .text*._ZN4myld3tls6layout6Layout3add17h*
     .text*._ZN4myld3tls7threads6Thread17initialize_static17h*
     .text*._ZN4myld3tls7threads6Thread9make_room17h*
@@ -46,24 +32,15 @@
     .text*._ZN4myld3tls7threads8Registry6attach17h*
     .text*._ZN4myld3tls7threads8Registry6detach17h*
     .text*._ZN4myld3tls7threads8Registry7install17h*
-    .text*._ZN4myld4arch6x86_6412entry_points12tls_get_addr17h*
     .text*._ZN4myld4arch6x86_6412entry_points15call_preserving17h*
     .text*._ZN4myld4arch6x86_6412entry_points15lazy_trampoline17h*
     .text*._ZN4myld4arch6x86_643cpu3Cpu5model17h*
-    .text*._ZN4myld4bind6binder6Binder10bind_table17h*
-    .text*._ZN4myld4bind6binder6Binder3new17h*
-    .text*._ZN4myld4bind6binder6Binder8bind_one17h*
-    .text*._ZN4myld4bind6lookup7Request12undefined_in17h*
     .text*._ZN4myld4bind6lookup7Request13trace_binding17h*
     .text*._ZN4myld4bind6lookup7Request2of17h*
     .text*._ZN4myld4bind6lookup7Request3fit17h*
     .text*._ZN4myld4bind6lookup7Request6choose17h*
     .text*._ZN4myld4bind6lookup7Request6within17h*
-    .text*._ZN4myld4bind6lookup7Request7resolve17h*
     .text*._ZN4myld4bind6lookup7Request8first_in17h*
-    .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
-    .text*._ZN4myld4bind8shortcut14own_definition28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld4bind9translate9translate17h*
     .text*._ZN4myld5cache3key3Key8complete17h*
     .text*._ZN4myld5cache3key3Key9file_name17h*
     .text*._ZN4myld5cache5codec7Decoder4list17h*
@@ -78,8 +55,6 @@
     .text*._ZN4myld5cache7closure7Closure13is_consistent17h*
     .text*._ZN4myld5cache7witness7Witness6decode17h*
     .text*._ZN4myld5entry5start17h*
-    .text*._ZN4myld5error5Error3new17h*
-    .text*._ZN4myld5error5Error7message17h*
     .text*._ZN4myld5glibc10rendezvous10Rendezvous8announce17h*
     .text*._ZN4myld5glibc12cpu_features5flags5Flags9isa_level17h*
     .text*._ZN4myld5glibc12cpu_features8Features3new17h*
@@ -87,23 +62,13 @@
     .text*._ZN4myld5glibc6thread10ThreadArea8allocate17h*
     .text*._ZN4myld5glibc7globals7Globals8set_list28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5glibc8tunables8Tunables5parse17h*
-    .text*._ZN4myld5graph4find10map_object17h*
-    .text*._ZN4myld5graph4find6Finder10search_for28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5graph4find6Finder19add_dependencies_of17h*
-    .text*._ZN4myld5graph4find6Finder5adopt17h*
-    .text*._ZN4myld5graph4find6Finder7require17h*
-    .text*._ZN4myld5graph4find6Finder8complete17h*
     .text*._ZN4myld5graph5Graph13insert_shared17h*
     .text*._ZN4myld5graph5Graph8node_mut17h*
-    .text*._ZN4myld5graph5check15check_isa_level17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$8add_name17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$9find_name17h*
     .text*._ZN4myld5graph5names9Directory3add17h*
-    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11search_list17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$18finalization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$12install_root17h*
-    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$5scope17h*
-    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$7root_at17h*
     .text*._ZN4myld6memory3map3map17h*
     .text*._ZN4myld6memory4fill4Plan4fill17h*
     .text*._ZN4myld6memory4pool4Pool4take17h*
@@ -114,29 +79,10 @@
     .text*._ZN4myld6memory6writer6Writer15writable_around17h*
     .text*._ZN4myld6memory9placement6Placer12random_below17h*
     .text*._ZN4myld6memory9placement6Placer5below17h*
-    .text*._ZN4myld6object6Object5check17h*
-    .text*._ZN4myld6object6Object6origin17h*
     .text*._ZN4myld6object6Object6string17h*
-    .text*._ZN4myld6object6Object7strings17h*
     .text*._ZN4myld6object6Object8versions17h*
     .text*._ZN4myld6object6Source6kernel17h*
-    .text*._ZN4myld6search4walk6Search10read_table17h*
-    .text*._ZN4myld6search4walk6Search4find17h*
-    .text*._ZN4myld6search4walk6Search8try_path17h*
-    .text*._ZN4myld6search4walk6Search9try_place17h*
-    .text*._ZN4myld6search6places50_$LT$impl$u20$myld..search..settings..Settings$GT$6expand17h*
-    .text*._ZN4myld6search6places5Place5rpath17h*
-    .text*._ZN4myld6search6places5Place7runpath17h*
-    .text*._ZN4myld6search8ld_cache7LdCache6lookup17h*
-    .text*._ZN4myld6search8ld_cache7LdCache6lookup28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld6search8ld_cache7compare17h*
-    .text*._ZN4myld6search9candidate11read_layout17h*
-    .text*._ZN4myld7runtime3abi5dlfcn12open_checked17h*
-    .text*._ZN4myld7runtime3abi5dlfcn5dlsym17h*
-    .text*._ZN4myld7runtime3abi5dlfcn6dlopen17h*
-    .text*._ZN4myld7runtime3abi5dlfcn6dlvsym17h*
     .text*._ZN4myld7runtime3abi7private13tunable_value17h*
-    .text*._ZN4myld7runtime3abi7private18lookup_vdso_symbol17h*
     .text*._ZN4myld7runtime3abi7private7nothing17h*
     .text*._ZN4myld7runtime4init10initialize17h*
     .text*._ZN4myld7runtime4init12finalize_all17h*
@@ -146,20 +92,13 @@
     .text*._ZN4myld7runtime4late5apply28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime4lazy4user17h*
     .text*._ZN4myld7runtime4lazy7look_up17h*
-    .text*._ZN4myld7runtime4link4Load13identify_libc17h*
     .text*._ZN4myld7runtime4link4Load19first_to_initialize17h*
     .text*._ZN4myld7runtime4link4Load3new17h*
-    .text*._ZN4myld7runtime4link4Load4bind17h*
-    .text*._ZN4myld7runtime4link4Load4bind28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld7runtime4link4Load5check17h*
-    .text*._ZN4myld7runtime4open4open17h*
     .text*._ZN4myld7runtime5audit11before_main17h*
-    .text*._ZN4myld7runtime5audit5watch5Watch8catch_up17h*
     .text*._ZN4myld7runtime5audit6closed17h*
     .text*._ZN4myld7runtime5audit7profile13start_profile17h*
     .text*._ZN4myld7runtime5audit8announce17h*
     .text*._ZN4myld7runtime5audit8bindings4bind17h*
-    .text*._ZN4myld7runtime5world5World10at_address17h*
     .text*._ZN4myld7runtime5world5World6settle17h*
     .text*._ZN4myld7runtime5world5World7publish17h*
     .text*._ZN4myld7runtime5world5World8bound_to17h*
@@ -176,55 +115,124 @@
     .text*._ZN4myld7runtime6launch17read_command_line17h*
     .text*._ZN4myld7runtime6launch5begin17h*
     .text*._ZN4myld7runtime6symbol13keep_provider17h*
-    .text*._ZN4myld7runtime6symbol4find17h*
     .text*._ZN4myld7runtime6symbol5Found7address17h*
-    .text*._ZN4myld7runtime6symbol9at_launch17h*
     .text*._ZN4myld7runtime7process7Process8features17h*
     .text*._ZN4myld7runtime7process7Process9establish17h*
-    .text*._ZN4myld7runtime7program6loader17h*
+    .text*._ZN4myld7runtime7program5adopt17h*
     .text*._ZN4myld7runtime7startup3run17h*
     .text*._ZN4myld7runtime7startup4link17h*
-    .text*._ZN50_$LT$$u5b$u8$u5d$$u20$as$u20$myld..text..Piece$GT$9append_to17h*
-    .text*._ZN56_$LT$myld..error..Cause$u20$as$u20$myld..text..Piece$GT$9append_to17h*
-    .text*._ZN57_$LT$myld..graph..Graph$u20$as$u20$core..clone..Clone$GT$5clone17h*
     .text*._ZN5alloc4sync16Arc$LT$T$C$A$GT$9drop_slow17h*
     .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
     .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
-    .text*._ZN66_$LT$myld..bind..sink..Apply$u20$as$u20$myld..bind..sink..Sink$GT$4late17h*
-    .text*._ZN66_$LT$myld..runtime..world..World$u20$as$u20$core..clone..Clone$GT$5clone17h*
-    .text*._ZN68_$LT$myld..graph..Graph$u20$as$u20$myld..search..places..Lineage$GT$14rpath_ancestor17h*
     .text*._ZN6rustix4path3arg10with_c_str17h*
-    .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$12alloc_zeroed17h*
-    .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$5alloc17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
-    .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$12after_search17h*
-    .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$13before_search17h*
-    .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$6mapped17h*
-    .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$8redirect17h*
     .text*._ZN88_$LT$myld..runtime..abi..Entry$u20$as$u20$myld..arch..x86_64..entry_points..Handlers$GT$9bind_slot17h*
     .text*._ZN9hashbrown3raw13RawTableInner17find_insert_index17h*
     .text*._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14reserve_rehash17h*
 )
 
-/* What an uncached one adds. */
+/* A small one without the cache. */
 *(
-    .text*._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-    .text*._ZN4core3ptr83drop_in_place$LT$alloc..vec..Vec$LT$alloc..borrow..Cow$LT$$u5b$u32$u5d$$GT$$GT$$GT$17h*
+    .text*._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN108_$LT$core..iter..adapters..filter..Filter$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN116_$LT$core..iter..adapters..flatten..FlattenCompat$LT$I$C$U$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold7flatten28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4core3ptr157drop_in_place$LT$core..result..Result$LT$core..option..Option$LT$myld..search..candidate..Candidate$GT$$C$alloc..boxed..Box$LT$myld..error..Error$GT$$GT$$GT$17h*
+    .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Cause$GT$17h*
+    .text*._ZN4core3ptr47drop_in_place$LT$myld..bind..binder..Binder$GT$17h*
+    .text*._ZN4core3ptr47drop_in_place$LT$myld..search..walk..Search$GT$17h*
+    .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
+    .text*._ZN4core3ptr70drop_in_place$LT$alloc..vec..Vec$LT$myld..graph..find..Missing$GT$$GT$17h*
     .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
     .text*._ZN4core5slice4sort6stable14driftsort_main17h*
     .text*._ZN4core5slice4sort6stable5drift4sort17h*
     .text*._ZN4myld3elf4hash9HashTable7symbols17h*
     .text*._ZN4myld3elf5notes8property17h*
     .text*._ZN4myld3tls6layout6Layout14require_static17h*
-    .text*._ZN4myld4bind6unique13UniqueSymbols6chosen17h*
+    .text*._ZN4myld4bind6binder6Binder10bind_table17h*
+    .text*._ZN4myld4bind6binder6Binder3new17h*
+    .text*._ZN4myld4bind6binder6Binder8bind_one17h*
+    .text*._ZN4myld4bind6lookup7Request7resolve17h*
+    .text*._ZN4myld4bind8shortcut14own_definition28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld4bind9translate9translate17h*
     .text*._ZN4myld5glibc7library8identify17h*
     .text*._ZN4myld5glibc7library8identify28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5glibc7profile8identify47_$LT$impl$u20$myld..glibc..profile..Profile$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5graph4find10map_object17h*
+    .text*._ZN4myld5graph4find6Finder10search_for28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5graph4find6Finder19add_dependencies_of17h*
+    .text*._ZN4myld5graph4find6Finder5adopt17h*
+    .text*._ZN4myld5graph4find6Finder7require17h*
+    .text*._ZN4myld5graph4find6Finder8complete17h*
+    .text*._ZN4myld5graph5check15check_isa_level17h*
+    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11search_list17h*
+    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$5scope17h*
+    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$7root_at17h*
     .text*._ZN4myld5graph7preload43_$LT$impl$u20$myld..graph..find..Finder$GT$12add_preloads17h*
     .text*._ZN4myld6object6Object11interpreter17h*
+    .text*._ZN4myld6object6Object5check17h*
+    .text*._ZN4myld6object6Object7strings17h*
+    .text*._ZN4myld6search4walk6Search10read_table17h*
+    .text*._ZN4myld6search4walk6Search4find17h*
+    .text*._ZN4myld6search4walk6Search8try_path17h*
+    .text*._ZN4myld6search4walk6Search9try_place17h*
+    .text*._ZN4myld6search6places50_$LT$impl$u20$myld..search..settings..Settings$GT$6expand17h*
+    .text*._ZN4myld6search6places5Place5rpath17h*
+    .text*._ZN4myld6search6places5Place7runpath17h*
+    .text*._ZN4myld6search8ld_cache7LdCache6lookup17h*
+    .text*._ZN4myld6search8ld_cache7LdCache6lookup28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld6search8ld_cache7compare17h*
+    .text*._ZN4myld6search9candidate11read_layout17h*
     .text*._ZN4myld6search9candidate9Candidate5given17h*
+    .text*._ZN4myld7runtime4link4Load13identify_libc17h*
+    .text*._ZN4myld7runtime4link4Load4bind17h*
+    .text*._ZN4myld7runtime4link4Load4bind28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime4link4Load5check17h*
+    .text*._ZN4myld7runtime5audit5watch5Watch8catch_up17h*
+    .text*._ZN4myld7runtime7program3map17h*
     .text*._ZN4myld7runtime7startup11link_afresh17h*
     .text*._ZN4myld7runtime8handover11refuse_musl17h*
+    .text*._ZN66_$LT$myld..bind..sink..Apply$u20$as$u20$myld..bind..sink..Sink$GT$4late17h*
+    .text*._ZN68_$LT$myld..graph..Graph$u20$as$u20$myld..search..places..Lineage$GT$14rpath_ancestor17h*
+    .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$12after_search17h*
+    .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$13before_search17h*
+    .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$6mapped17h*
+    .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$8redirect17h*
+)
+
+/* Large ones from the cache. */
+*(
+    .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
+    .text*._ZN4core5slice4sort6shared9smallsort12sort4_stable17h*
+    .text*._ZN4core5slice4sort6shared9smallsort12sort8_stable17h*
+    .text*._ZN4core5slice4sort8unstable7ipnsort17h*
+    .text*._ZN4core5slice4sort8unstable9quicksort9quicksort17h*
+    .text*._ZN4myld3sys5pages8FileView6prefix17h*
+    .text*._ZN4myld4arch6x86_6412entry_points12tls_get_addr17h*
+    .text*._ZN4myld4bind6lookup7Request12undefined_in17h*
+    .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
+    .text*._ZN4myld5error5Error3new17h*
+    .text*._ZN4myld5error5Error7message17h*
+    .text*._ZN4myld6object6Object6origin17h*
+    .text*._ZN4myld7runtime3abi5dlfcn12open_checked17h*
+    .text*._ZN4myld7runtime3abi5dlfcn5dlsym17h*
+    .text*._ZN4myld7runtime3abi5dlfcn6dlopen17h*
+    .text*._ZN4myld7runtime3abi5dlfcn6dlvsym17h*
+    .text*._ZN4myld7runtime3abi7private18lookup_vdso_symbol17h*
+    .text*._ZN4myld7runtime4open4open17h*
+    .text*._ZN4myld7runtime5world5World10at_address17h*
+    .text*._ZN4myld7runtime6symbol4find17h*
+    .text*._ZN4myld7runtime6symbol9at_launch17h*
+    .text*._ZN50_$LT$$u5b$u8$u5d$$u20$as$u20$myld..text..Piece$GT$9append_to17h*
+    .text*._ZN56_$LT$myld..error..Cause$u20$as$u20$myld..text..Piece$GT$9append_to17h*
+    .text*._ZN57_$LT$myld..graph..Graph$u20$as$u20$core..clone..Clone$GT$5clone17h*
+    .text*._ZN66_$LT$myld..runtime..world..World$u20$as$u20$core..clone..Clone$GT$5clone17h*
+)
+
+/* Large ones without it. */
+*(
+    .text*._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN4core3ptr83drop_in_place$LT$alloc..vec..Vec$LT$alloc..borrow..Cow$LT$$u5b$u32$u5d$$GT$$GT$$GT$17h*
+    .text*._ZN4myld4bind6unique13UniqueSymbols6chosen17h*
 )

@@ -38,12 +38,12 @@ SECTIONS
 
     /* Read-only once the launch is over: function tables, and all that libc calls through. */
     . = ALIGN(CONSTANT(MAXPAGESIZE));
-    .data.rel.ro : { *(.data.rel.ro .data.rel.ro.*) } :data :relro
+    .data.rel.ro : { __written_start = .; *(.data.rel.ro .data.rel.ro.*) } :data :relro
     .dynamic     : { *(.dynamic) } :data :relro :dynamic
     .got         : { *(.got .got.plt) . = ALIGN(CONSTANT(MAXPAGESIZE)); } :data :relro
 
     .data : { *(.data .data.*) } :data
-    .bss  : { *(.bss.*_ZN* .bss..L* .bss.exports .bss) *(.bss.*) }
+    .bss  : { *(.bss.*_ZN* .bss..L* .bss.exports .bss) __written_end = . + 16K; *(.bss.*) }
 
     /DISCARD/ : { *(.interp) *(.note.gnu.property) *(.note.GNU-stack) }
 }

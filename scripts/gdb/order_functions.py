@@ -9,8 +9,16 @@ from pathlib import Path
 import gdb
 
 LOADER = os.environ["ORDER_LOADER"]
-# Between them they have lazy binding, TLS, COPY relocations, unique symbols, large data segments and many libraries.
-COMMANDS = ["/bin/ls /", "/usr/bin/clang --version", "/usr/bin/x86_64-linux-gnu-ld --version", "/usr/bin/curl --version"]
+SMALL = ["/bin/true", "/bin/ls /"]
+# Between them they have TLS, unique symbols, large data segments, many libraries and dlopen.
+LARGE = ["/usr/bin/clang --version", "/usr/bin/x86_64-linux-gnu-ld --version", "/usr/bin/curl --version"]
+# The shorter a launch, the more a page fault counts.
+TIERS = [
+    ("A small launch from a closure", SMALL, ["closure"]),
+    ("A small one without the cache", SMALL, ["off"]),
+    ("Large ones from the cache", LARGE, ["closure", "image"]),
+    ("Large ones without it", LARGE, ["off"]),
+]
 # The hashes in Rust's two manglings change from build to build.
 HASHES = re.compile(r"(?<=17h)[0-9a-f]{16}E.*|(?<=Cs)[0-9A-Za-z]+_(?=\d)")
 
@@ -49,9 +57,9 @@ def main() -> None:
     text = "/* Written by scripts/order-functions. */\n"
     listed: set[str] = set()
     with tempfile.TemporaryDirectory() as folder:
-        for title, modes in ("A cached launch", ["closure", "image"]), ("What an uncached one adds", ["off"]):
+        for title, commands, modes in TIERS:
             settings = [{"MYLD_STRICT": "1", "MYLD_CACHE": mode, "MYLD_CACHE_DIR": folder} for mode in modes]
-            names = {name for variables in settings for command in COMMANDS for name in called(command, variables)}
+            names = {name for variables in settings for command in commands for name in called(command, variables)}
             sections = "".join(f"    .text*.{name}\n" for name in sorted(names - listed))
             text += f"\n/* {title}. */\n*(\n{sections})\n"
             listed |= names

@@ -1,5 +1,6 @@
 //! What a closure keeps of one object, and mapping it from that.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
@@ -89,7 +90,7 @@ impl<'a> Member<'a> {
         file: &File,
         image: Option<Prepared>,
         placer: &mut Placer,
-    ) -> Result<Object, Unusable> {
+    ) -> Result<Arc<Object>, Unusable> {
         let (header, layout, files) = (self.header, self.layout().ok_or(Unusable::Damaged)?, &FileSystem::OWN);
         let mapping = match image {
             Some(prepared) => memory::map_prepared(file, layout, prepared).map_err(|_| Unusable::Occupied)?,
@@ -99,7 +100,7 @@ impl<'a> Member<'a> {
         let role = if header.id == ObjectId::PROGRAM { Role::Program } else { Role::Library };
         let object = Object::new(header.id, NamespaceId::BASE, role, Source::file(files, path, header.stamp), mapped);
         let has_same_origin = self.origin.is_empty() || object.origin(files) == Some(self.origin);
-        if has_same_origin { Ok(object) } else { Err(self.changed()) }
+        if has_same_origin { Ok(Arc::new(object)) } else { Err(self.changed()) }
     }
 
     fn layout(&self) -> Option<Layout> {

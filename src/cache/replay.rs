@@ -1,6 +1,5 @@
 //! A cached launch: check the recording, map what it lists, and fix that up.
 
-use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -46,7 +45,7 @@ pub struct Replay<'a> {
 /// The recording holds, and its objects are mapped. Nothing has been written to a program that the kernel mapped.
 pub struct Mapped {
     pub mode: Mode,
-    pub program: Option<Box<Object>>,
+    pub program: Option<Arc<Object>>,
     libraries: Vec<Arc<Object>>,
     gate: Option<Gate>,
     applier: Applier,
@@ -129,7 +128,7 @@ impl<'a> Replay<'a> {
         };
         let program = match program {
             Program::Kernel(_) => None,
-            Program::Open(path, file) => Some(Box::new(map(&self.closure.members[0], path, file)?)),
+            Program::Open(path, file) => Some(map(&self.closure.members[0], path, file)?),
         };
         let (mut libraries, mut opener) = (alloc::vec![None; self.closure.members.len() - 1], Opener::default());
         let mut applier = Applier::new(self.closure.id_limit());
@@ -139,7 +138,7 @@ impl<'a> Replay<'a> {
         for position in self.closure.order.iter().rev().filter_map(|id| id.index().checked_sub(first_id)) {
             let member = &self.closure.members[1 + position];
             let file = opener.open(member.path).ok().filter(|file| file.status.stamp == member.header.stamp);
-            let object = Arc::new(map(member, member.path, &file.ok_or_else(|| member.changed())?)?);
+            let object = map(member, member.path, &file.ok_or_else(|| member.changed())?)?;
             applier.add(&object);
             if mode == Mode::Closure {
                 self.apply(&mut applier, member, &object).ok_or(Unusable::Damaged)?;

@@ -37,7 +37,7 @@ impl Pool {
         let size = page_end(size.min(HUGE_PAGE));
         self.foretold = self.foretold.saturating_add(size);
         if let Some(pages) = self.take(size) {
-            // SAFETY: the pool's pages are writable.
+            // SAFETY: the pool's pages are writable zeros.
             unsafe { HEAP.go_on_in(pages) };
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! The steps are not inlined, since each page of one large stack frame would be a page fault.
 
-use alloc::boxed::Box;
+use alloc::sync::Arc;
 use core::ffi::CStr;
 
 use super::cached::Cache;
@@ -136,7 +136,7 @@ fn begin(config: &Config, stack: &InitialStack) {
 /// Where the program comes from.
 enum Origin {
     Kernel,
-    Cache(Box<Object>),
+    Cache(Arc<Object>),
     /// The cache may have opened the file already.
     Path(&'static CStr, Option<File>),
 }
@@ -160,7 +160,7 @@ fn first_objects(
             let loader = program::loader(own, program.interpreter().unwrap_or(arch::LOADER_PATH))?;
             (program, loader)
         }
-        Origin::Cache(program) => (*program, program::loader(own, own_name)?),
+        Origin::Cache(program) => (program, program::loader(own, own_name)?),
         Origin::Path(path, file) => {
             let loader = program::loader(own, own_name)?;
             let candidate = match file {

@@ -1,5 +1,6 @@
 //! The objects that a launch starts from: the program, the loader and the vDSO.
 
+use alloc::sync::Arc;
 use core::ffi::CStr;
 
 use rustix::fs::OFlags;
@@ -19,26 +20,29 @@ use crate::sys::stack::InitialStack;
 pub const LOADER: ObjectId = ObjectId(1);
 const VDSO: ObjectId = ObjectId(2);
 
-fn adopt(id: ObjectId, role: Role, name: &[u8], mapping: Result<Mapping, Malformed>) -> Result<Object> {
+#[inline(never)]
+fn adopt(id: ObjectId, role: Role, name: &[u8], mapping: Result<Mapping, Malformed>) -> Result<Arc<Object>> {
     let mapped = mapping.and_then(Mapped::parse).map_err(|fault| Error::new(name, fault))?;
-    Ok(Object::new(id, NamespaceId::BASE, role, Source::kernel(name), mapped))
+    Ok(Arc::new(Object::new(id, NamespaceId::BASE, role, Source::kernel(name), mapped)))
 }
 
-pub fn loader(mapping: Mapping, path: &[u8]) -> Result<Object> {
+pub fn loader(mapping: Mapping, path: &[u8]) -> Result<Arc<Object>> {
     adopt(LOADER, Role::Loader, path, Ok(mapping))
 }
 
 /// The program that the kernel mapped.
-pub fn from_kernel(stack: &InitialStack, name: &[u8]) -> Result<Object> {
+pub fn from_kernel(stack: &InitialStack, name: &[u8]) -> Result<Arc<Object>> {
     adopt(ObjectId::PROGRAM, Role::Program, name, Mapping::adopt_program(stack))
 }
 
 /// The same for a listing. The kernel checks less than we do, so its mapping of a damaged file is not safe to read.
-pub fn inspect_own(stack: &InitialStack, name: &[u8], placer: &mut Placer) -> Result<Object> {
+#[cold]
+#[inline(never)]
+pub fn inspect_own(stack: &InitialStack, name: &[u8], placer: &mut Placer) -> Result<Arc<Object>> {
     let Ok(file) = FileSystem::OWN.open(b"/proc/self/exe") else { return from_kernel(stack, name) };
-    let mut program = map(Candidate::given(name, Ok(file))?, Purpose::Inspect, placer)?;
+    let mut program = map_file(Candidate::given(name, Ok(file))?, Purpose::Inspect, placer)?;
     program.source = Source::kernel(name);
-    Ok(program)
+    Ok(Arc::new(program))
 }
 
 /// The program that the command line names. As with glibc, a name without a slash is searched for like a library's.
@@ -56,7 +60,12 @@ pub fn find(process: &Process, path: &CStr, loader: &Object) -> Result<Candidate
     })
 }
 
-pub fn map(candidate: Candidate, purpose: Purpose, placer: &mut Placer) -> Result<Object> {
+#[inline(never)]
+pub fn map(candidate: Candidate, purpose: Purpose, placer: &mut Placer) -> Result<Arc<Object>> {
+    map_file(candidate, purpose, placer).map(Arc::new)
+}
+
+fn map_file(candidate: Candidate, purpose: Purpose, placer: &mut Placer) -> Result<Object> {
     map_object(candidate, (ObjectId::PROGRAM, NamespaceId::BASE, Role::Program), &FileSystem::OWN, purpose, placer)
 }
 
@@ -71,7 +80,7 @@ pub fn first_library(stack: &InitialStack) -> ObjectId {
 }
 
 /// The graph that a launch begins with.
-pub fn first_graph(program: Object, loader: Object, stack: &InitialStack) -> Graph {
+pub fn first_graph(program: Arc<Object>, loader: Arc<Object>, stack: &InitialStack) -> Graph {
     let mut graph = Graph::default();
     graph.insert(program, Rule::Given, None);
     graph.insert(loader, Rule::Given, Some(ObjectId::PROGRAM));

@@ -22,6 +22,8 @@ const LARGEST_CLASS: usize = 128 << 10;
 const CLASSES: usize = class_of(LARGEST_CLASS).0 + 1;
 const FIRST_CHUNK: usize = 256 << 10;
 const CHUNK: usize = 1 << 20;
+/// A heap that stays within this gains less from populating ahead than it wastes.
+const SMALL_LAUNCH: usize = 64 << 10;
 
 /// Four classes per power of two, so that rounding wastes at most a fifth. Returns the index and the size.
 const fn class_of(size: usize) -> (usize, usize) {
@@ -69,28 +71,48 @@ impl Heap {
     /// Goes on in these pages, for good. Those that it was cutting up stay untouched and cost nothing.
     ///
     /// # Safety
-    /// They must be writable.
+    /// They must be writable zeros.
     pub unsafe fn go_on_in(&self, pages: Pages) {
         let range = core::mem::ManuallyDrop::new(pages).range();
         self.fresh.swap(pack(range.start as usize, (range.end - range.start) / GRAIN as u64), AcqRel);
     }
 
-    fn take(&self, size: usize) -> Option<usize> {
+    /// For more than a grain's alignment, the block has room to round up, and its own address in the word below.
+    #[inline(never)]
+    fn take_aligned(&self, layout: Layout, is_zeroed: bool) -> *mut u8 {
+        let slack = if layout.align() <= GRAIN { 0 } else { layout.align() };
+        let Some(block) = self.take(layout.size() + slack, is_zeroed) else { return null_mut() };
+        if slack == 0 {
+            return block as *mut u8;
+        }
+        let aligned = (block + 1).next_multiple_of(layout.align()) as *mut usize;
+        // SAFETY: rounding up skipped at least a grain of the block.
+        unsafe { aligned.sub(1).write(block) };
+        aligned.cast()
+    }
+
+    fn take(&self, size: usize, is_zeroed: bool) -> Option<usize> {
         if size > LARGEST_CLASS {
             return map(size);
         }
         let (class, size) = class_of(size);
-        self.recycle(class).or_else(|| self.cut(size))
+        // What has never been used is zero already, and costs nothing until it is touched.
+        self.recycle(class, is_zeroed.then_some(size)).or_else(|| self.cut(size))
     }
 
-    fn recycle(&self, class: usize) -> Option<usize> {
+    fn recycle(&self, class: usize, to_clear: Option<usize>) -> Option<usize> {
         let recycled = self.free[class].fetch_update(AcqRel, Acquire, |head| {
             let (block, changes) = unpack(head);
             // SAFETY: chunks are never unmapped. If another thread took the block, the swap fails.
             let next = || unsafe { AtomicU64::from_ptr(block as *mut u64) }.load(Relaxed);
             (block != 0).then(|| pack(next() as usize, changes + 1))
         });
-        recycled.map(|head| unpack(head).0).ok()
+        let block = unpack(recycled.ok()?).0;
+        if let Some(size) = to_clear {
+            // SAFETY: the block is ours now, and the callers pass the size of its class.
+            unsafe { (block as *mut u8).write_bytes(0, size) };
+        }
+        Some(block)
     }
 
     fn cut(&self, size: usize) -> Option<usize> {
@@ -103,11 +125,13 @@ impl Heap {
         };
         if let Ok(word) = self.fresh.fetch_update(AcqRel, Acquire, advance) {
             let (start, left) = unused(word);
-            populate_ahead(start, size, left as usize * GRAIN);
+            if start.wrapping_sub(self.first.0.get() as usize) >= SMALL_LAUNCH {
+                populate_ahead(start, size, left as usize * GRAIN);
+            }
             return Some(start);
         }
         // If two threads get here at once, the rest of one's chunk stays untouched and costs nothing.
-        let spare = || Some((self.recycle(CLASSES - 1)?, LARGEST_CLASS));
+        let spare = || Some((self.recycle(CLASSES - 1, Some(LARGEST_CLASS))?, LARGEST_CLASS));
         let (chunk, length) = map(CHUNK).map(|chunk| (chunk, CHUNK)).or_else(spare)?;
         self.fresh.swap(pack(chunk + size, (length / GRAIN) as u64 - grains), AcqRel);
         Some(chunk)
@@ -130,8 +154,8 @@ impl Heap {
     }
 }
 
-/// Asks for a growing heap's pages a step at a time, which costs half as much as a fault for each. A heap that
-/// stays within its first step is left alone. `left` is the room from `start` to the end of its chunk.
+/// Asks for a growing heap's pages a step at a time, which costs half as much as a fault for each.
+/// `left` is the room from `start` to the end of its chunk.
 fn populate_ahead(start: usize, size: usize, left: usize) {
     const STEP: usize = 32 << 10;
     let after = left - size;
@@ -187,30 +211,14 @@ pub fn try_zeros<T: Zeroable>(count: usize) -> Option<Vec<T>> {
     unsafe { Some(Vec::from_raw_parts(NonNull::new(alloc_zeroed(layout))?.as_ptr().cast(), count, count)) }
 }
 
-// SAFETY: a block is at least as large as asked, grain-aligned, and has one owner until it is given back.
-// For a larger alignment it has room to round up, with its own address stored in the word below.
+// SAFETY: a block is at least as large as asked, aligned, and has one owner until it is given back.
 unsafe impl GlobalAlloc for &Heap {
-    #[inline(never)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        if layout.align() <= GRAIN {
-            return self.take(layout.size()).unwrap_or(0) as *mut u8;
-        }
-        let Some(block) = self.take(layout.size() + layout.align()) else { return null_mut() };
-        let aligned = (block + 1).next_multiple_of(layout.align()) as *mut usize;
-        // SAFETY: rounding up skipped at least a grain of the block.
-        unsafe { aligned.sub(1).write(block) };
-        aligned.cast()
+        self.take_aligned(layout, false)
     }
 
-    #[inline(never)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the same contract as this function's.
-        let pointer = unsafe { self.alloc(layout) };
-        if !pointer.is_null() && layout.size() <= LARGEST_CLASS {
-            // SAFETY: the block has this size. A larger one is a new mapping, and zero already.
-            unsafe { pointer.write_bytes(0, layout.size()) };
-        }
-        pointer
+        self.take_aligned(layout, true)
     }
 
     #[inline(never)]
@@ -236,6 +244,21 @@ mod tests {
             let (class, rounded) = class_of(size);
             assert!(size <= rounded && rounded < size + size / 4 + GRAIN);
             assert_eq!(class_of(rounded), (class, rounded));
+        }
+    }
+
+    #[test]
+    fn zeros_are_zeros_whether_new_or_recycled() {
+        let heap = &HEAP;
+        for (size, align) in [(24, 8), (3000, 16), (3000, 64), (200_000, 16)].repeat(2) {
+            let layout = Layout::from_size_align(size, align).unwrap();
+            // SAFETY: the block is used within its layout, and then given back once.
+            unsafe {
+                let block = core::slice::from_raw_parts_mut(heap.alloc_zeroed(layout), size);
+                assert!(block.iter().all(|&byte| byte == 0));
+                block.fill(1);
+                heap.dealloc(block.as_mut_ptr(), layout);
+            }
         }
     }
 

@@ -17,6 +17,13 @@ global_asm!(
     ".cfi_undefined rip",
     "endbr64",
     "xor ebp, ebp",
+    // One call for the pages that every launch writes to is cheaper than a fault for each. It may fail.
+    "lea rdi, [rip + __written_start]",
+    "lea rsi, [rip + __written_end]",
+    "sub rsi, rdi",
+    "mov edx, {populate}",
+    "mov eax, {madvise}",
+    "syscall",
     "lea rsi, [rip + __own_header]",
     "lea rcx, [rip + __rebases_start]",
     "lea rdx, [rip + __rebases_end]",
@@ -35,6 +42,8 @@ global_asm!(
     ".cfi_endproc",
     ".size _start, . - _start",
     start = sym start,
+    madvise = const libc::SYS_madvise,
+    populate = const libc::MADV_POPULATE_WRITE,
 );
 
 /// # Safety
