@@ -23,7 +23,7 @@ fn link_loader() {
     }
 }
 
-/// Writes the array expression behind `profile::BUILT_IN`: every file in profiles/, in the order of their names.
+/// Writes the array expression behind `BUILT_IN_TEXTS`: every file in profiles/, in the order of their names.
 fn list_profiles() {
     println!("cargo::rerun-if-changed=profiles");
     let folder = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("set by Cargo")).join("profiles");
@@ -35,8 +35,7 @@ fn list_profiles() {
     // The first profile also serves until libc is identified, so a new file must not take its place.
     files.sort_by_key(|path| (!path.ends_with("debian-12.profile"), path.clone()));
 
-    let entries: String =
-        files.iter().map(|path| format!("const {{ Profile::built_in(include_bytes!({path:?})) }},\n")).collect();
+    let entries: String = files.iter().map(|path| format!("include_str!({path:?}),\n")).collect();
     let output = PathBuf::from(env::var_os("OUT_DIR").expect("set by Cargo")).join("profiles.rs");
     fs::write(output, format!("[\n{entries}]\n")).expect("cannot write the list of profiles");
 }

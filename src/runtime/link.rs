@@ -19,6 +19,9 @@ use crate::text;
 use crate::text::Text;
 use crate::trace::{self, Event, Stage, Statistics, Topics};
 
+/// Roughly. Growing the list to this size would leave a page of the heap behind.
+const LIBCS_LATE_FIXUPS: usize = 64;
+
 /// Lookups since the launch began, for LD_DEBUG=statistics.
 pub static LOOKUPS: AtomicU64 = AtomicU64::new(0);
 pub static REUSED_LOOKUPS: AtomicU64 = AtomicU64::new(0);
@@ -80,7 +83,7 @@ impl Load {
         {
             return Err(Error::of(
                 libc,
-                Cause::UnsupportedLibc(text!["the process is set up for ", other.name, ", not ", profile.name]),
+                Cause::UnsupportedLibc(text!["the process is set up for ", other.name(), ", not ", profile.name()]),
             ));
         }
         self.libc = Some(Libc { object: id, profile, functions: library::functions(libc) });
@@ -108,6 +111,7 @@ impl Load {
     pub fn bind(&mut self, world: &mut World, mut collector: Option<&mut Collector>) -> Result<Statistics> {
         let graph = &world.graph;
         let mut binder = Binder::new(graph, &self.objects, &mut world.tls, &mut world.unique, self.options);
+        self.late.reserve(if self.libc.is_some() { LIBCS_LATE_FIXUPS } else { 0 });
         for object in self.objects.iter().map(|&id| graph.object(id)) {
             trace_scopes(graph, object.id);
             let first_late = self.late.len();

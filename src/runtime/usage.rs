@@ -43,7 +43,7 @@ Variables, besides glibc's LD_* (try LD_DEBUG=help) and GLIBC_TUNABLES:
 ";
 
 pub fn version() -> Text {
-    let profiles: Text = BUILT_IN.iter().flat_map(|profile| text![" ", profile.name]).collect();
+    let profiles: Text = BUILT_IN.iter().flat_map(|profile| text![" ", profile.name()]).collect();
     text!["myld ", VERSION, "\nlibc profiles:", profiles, "\n"]
 }
 
@@ -112,7 +112,7 @@ pub fn diagnostics(process: &Process, stack: &InitialStack) -> Text {
         string("path.rtld", arch::LOADER_PATH),
         items(settings.system_folders(), b":").enumerate().flat_map(folder).collect::<Text>(),
         string("myld.version", VERSION.as_bytes()),
-        string("myld.profile", profile.name.as_bytes()),
+        string("myld.profile", profile.name().as_bytes()),
         stack.auxiliary_entries().enumerate().flat_map(entry).collect::<Text>(),
     ]
 }

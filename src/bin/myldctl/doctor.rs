@@ -45,7 +45,7 @@ struct Libc {
 pub fn run(args: Args) -> Result<ExitCode> {
     let loader = args.loader.find()?;
     let libc = loader.judge_libc()?;
-    let profile = libc.support.as_ref().ok().map(|profile| profile.name);
+    let profile = libc.support.as_ref().ok().map(|profile| profile.name());
     let description = libc.support.map_or_else(|why| why, |profile| Name::of(profile.fingerprint().to_string()));
     let report = Report {
         myld: Name::of_path(&loader.path),

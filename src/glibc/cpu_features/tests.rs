@@ -165,7 +165,8 @@ fn other_processors_are_described_as_by_glibc() {
             // Some distributions build for more than the baseline.
             if !listing.contains("CPU does not support x86-64-v") {
                 let found = differences(&cpu, &glibc, environment, &listing);
-                failures.extend(found.iter().map(|it| format!("{} on {:x?}: {it}", glibc.profile().name, cpu.model())));
+                failures
+                    .extend(found.iter().map(|it| format!("{} on {:x?}: {it}", glibc.profile().name(), cpu.model())));
             }
         }
     }

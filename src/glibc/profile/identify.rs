@@ -110,7 +110,12 @@ impl Profile {
             let code = symbol_bytes(function.as_bytes()).unwrap_or_default();
             let is_used = |offset: usize| code.windows(4).any(|bytes| bytes == (offset as u32).to_le_bytes());
             offsets.iter().find(|&&offset| !is_used(offset)).map_or(Ok(()), |&offset| {
-                Err(Unsupported::ProbeFailed { fingerprint: self.fingerprint(), profile: self.name, function, offset })
+                Err(Unsupported::ProbeFailed {
+                    fingerprint: self.fingerprint(),
+                    profile: self.name(),
+                    function,
+                    offset,
+                })
             })
         };
         expect("__pthread_get_minstack", &[read_only.tls_static_size, read_only.tls_static_align])?;

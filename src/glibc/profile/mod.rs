@@ -7,6 +7,7 @@ mod identify;
 #[cfg(test)]
 pub(crate) mod installed;
 mod parse;
+mod source;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -14,6 +15,7 @@ mod tunable_table;
 
 pub use cpu::{CpuLayout, Preference};
 pub use identify::{Fingerprint, Unsupported, Version, identify};
+use source::Source;
 pub use text::ParseError;
 pub use tunable_table::{Tunable, TunableKind, TunableTable};
 
@@ -21,12 +23,12 @@ pub const MAX_GLOBAL_SIZE: usize = 4608;
 pub const MAX_READ_ONLY_SIZE: usize = 1280;
 pub const MAX_LINK_MAP_SIZE: usize = 1280;
 
-/// The files in profiles/, parsed at compile time. Debian 12's is the first.
-pub static BUILT_IN: &[Profile] = &include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
+/// Parsed at compile time.
+pub static BUILT_IN: &[Profile] = &Profile::built_in();
 
 /// Every field of a parsed profile is aligned and lies inside its struct.
 pub struct Profile {
-    pub name: &'static str,
+    source: Source,
     pub version: Version,
     /// What the build's own loader stores in `__rseq_size` once the area is registered. Where `thread.rseq_area` is
     /// `None`, it raises this to the kernel's AT_RSEQ_FEATURE_SIZE.

@@ -1,5 +1,6 @@
 //! Turns a profile's text into a `Profile`, checking every offset against its struct.
 
+use super::source::{BUILT_IN_TEXTS, Source};
 use super::text::{ParseError, Problem, Settings};
 use super::{CpuLayout, Global, LinkMap, Profile, ReadOnly, Thread, TunableTable, Version};
 use super::{MAX_GLOBAL_SIZE, MAX_LINK_MAP_SIZE, MAX_READ_ONLY_SIZE};
@@ -73,12 +74,20 @@ impl Profile {
         let Ok(text) = str::from_utf8(text) else {
             return Err(ParseError { key: "", problem: Problem::NotText });
         };
-        let mut settings = Settings::new(text);
-        let name = settings.value("name").0;
+        Profile::from_source(Source::Loaded(text))
+    }
+
+    pub fn name(&self) -> &'static str {
+        Settings::new(self.source.text()).value("name").0
+    }
+
+    const fn from_source(source: Source) -> Result<Profile, ParseError> {
+        let mut settings = Settings::new(source.text());
+        settings.value("name");
         let version = Version::new(settings.value("version").0.as_bytes());
         let cpu = cpu(&mut settings);
         let profile = Profile {
-            name,
+            source,
             version,
             rseq_size: settings.number("rseq_size", 1, RSEQ_AREA.size) as u32,
             global: global(&mut settings),
@@ -86,17 +95,25 @@ impl Profile {
             link_map: link_map(&mut settings),
             thread: thread(&mut settings),
             cpu,
-            tunables: TunableTable::parse(text, &mut settings),
+            tunables: TunableTable::parse(source, &mut settings),
         };
         if let Some(error) = settings.finish() { Err(error) } else { Ok(profile) }
     }
 
     /// For compile time, where a panic is a build error. Its message can hold only one string.
-    pub(super) const fn built_in(text: &'static [u8]) -> Profile {
-        match Profile::parse(text) {
-            Ok(profile) => profile,
-            Err(bad_setting) => panic!("{}", bad_setting.key),
+    pub(super) const fn built_in() -> [Profile; BUILT_IN_TEXTS.len()] {
+        const fn parse(index: usize) -> Profile {
+            match Profile::from_source(Source::BuiltIn(index)) {
+                Ok(profile) => profile,
+                Err(bad_setting) => panic!("{}", bad_setting.key),
+            }
         }
+        let (mut profiles, mut index) = ([const { parse(0) }; _], 1);
+        while index < BUILT_IN_TEXTS.len() {
+            profiles[index] = parse(index);
+            index += 1;
+        }
+        profiles
     }
 }
 

@@ -17,7 +17,7 @@ fn replacing(text: &str, setting: &str) -> String {
 #[test]
 fn debian_12_comes_first() {
     let profile = &BUILT_IN[0];
-    assert_eq!(profile.name, "debian-12");
+    assert_eq!(profile.name(), "debian-12");
     assert_eq!(profile.fingerprint().to_string(), "glibc 2.36 (thread size 2368, stack_used 4264, tls_modid 1152)");
     assert_eq!((profile.read_only.dlfcn_hook, profile.read_only.vdso_getrandom), (872, None));
     assert_eq!(profile.link_map.ld_readonly_bit, 822 * 8 + 5);
@@ -79,10 +79,10 @@ fn a_truncated_file_is_refused() {
 fn each_libc_fits_one_profile() {
     for glibc in Glibc::all() {
         let own = glibc.profile();
-        for other in BUILT_IN.iter().filter(|other| other.name != own.name) {
+        for other in BUILT_IN.iter().filter(|other| other.name() != own.name()) {
             assert_ne!(other.fingerprint(), own.fingerprint());
             let has_same_offsets = other.read_only.size == own.read_only.size;
-            assert!(has_same_offsets || other.probe(&|name| glibc.symbol_bytes(name)).is_err(), "{}", other.name);
+            assert!(has_same_offsets || other.probe(&|name| glibc.symbol_bytes(name)).is_err(), "{}", other.name());
         }
     }
 }
@@ -102,9 +102,9 @@ fn an_unsupported_libc_is_explained() {
 #[test]
 fn an_extra_profile_wins_if_it_fits() {
     let host = Glibc::under("/".into());
-    let path = format!("{}/profiles/{}.profile", env!("CARGO_MANIFEST_DIR"), host.profile().name);
+    let path = format!("{}/profiles/{}.profile", env!("CARGO_MANIFEST_DIR"), host.profile().name());
     let extra = replacing(&std::fs::read_to_string(path).unwrap(), "name extra");
-    let chosen = |text| identify(&|name| host.symbol_bytes(name), Some(parse(text).unwrap())).unwrap().name;
-    assert_eq!(chosen(replacing(&extra, "read_only.dlfcn_hook 328")), host.profile().name);
+    let chosen = |text| identify(&|name| host.symbol_bytes(name), Some(parse(text).unwrap())).unwrap().name();
+    assert_eq!(chosen(replacing(&extra, "read_only.dlfcn_hook 328")), host.profile().name());
     assert_eq!(chosen(extra), "extra");
 }

@@ -1,0 +1,20 @@
+//! The text that a profile was parsed from.
+
+/// The files in profiles/. Debian 12's is the first.
+pub(super) const BUILT_IN_TEXTS: &[&str] = &include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
+
+/// A built-in profile holds no pointer, or every launch would have to relocate the pages of them all.
+#[derive(Clone, Copy)]
+pub(super) enum Source {
+    BuiltIn(usize),
+    Loaded(&'static str),
+}
+
+impl Source {
+    pub const fn text(self) -> &'static str {
+        match self {
+            Source::BuiltIn(index) => BUILT_IN_TEXTS[index],
+            Source::Loaded(text) => text,
+        }
+    }
+}
