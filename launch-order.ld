@@ -35,12 +35,9 @@
     .text*._ZN4myld4arch6x86_6412entry_points15call_preserving17h*
     .text*._ZN4myld4arch6x86_6412entry_points15lazy_trampoline17h*
     .text*._ZN4myld4arch6x86_643cpu3Cpu5model17h*
-    .text*._ZN4myld4bind6lookup7Request13trace_binding17h*
-    .text*._ZN4myld4bind6lookup7Request2of17h*
     .text*._ZN4myld4bind6lookup7Request3fit17h*
     .text*._ZN4myld4bind6lookup7Request6choose17h*
     .text*._ZN4myld4bind6lookup7Request6within17h*
-    .text*._ZN4myld4bind6lookup7Request8first_in17h*
     .text*._ZN4myld5cache3key3Key8complete17h*
     .text*._ZN4myld5cache3key3Key9file_name17h*
     .text*._ZN4myld5cache5codec7Decoder4list17h*
@@ -91,14 +88,12 @@
     .text*._ZN4myld7runtime4init8wait_for17h*
     .text*._ZN4myld7runtime4late5apply28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime4lazy4user17h*
-    .text*._ZN4myld7runtime4lazy7look_up17h*
     .text*._ZN4myld7runtime4link4Load19first_to_initialize17h*
     .text*._ZN4myld7runtime4link4Load3new17h*
     .text*._ZN4myld7runtime5audit11before_main17h*
     .text*._ZN4myld7runtime5audit6closed17h*
     .text*._ZN4myld7runtime5audit7profile13start_profile17h*
     .text*._ZN4myld7runtime5audit8announce17h*
-    .text*._ZN4myld7runtime5audit8bindings4bind17h*
     .text*._ZN4myld7runtime5world5World6settle17h*
     .text*._ZN4myld7runtime5world5World7publish17h*
     .text*._ZN4myld7runtime5world5World8bound_to17h*
@@ -114,8 +109,6 @@
     .text*._ZN4myld7runtime6launch14become_program17h*
     .text*._ZN4myld7runtime6launch17read_command_line17h*
     .text*._ZN4myld7runtime6launch5begin17h*
-    .text*._ZN4myld7runtime6symbol13keep_provider17h*
-    .text*._ZN4myld7runtime6symbol5Found7address17h*
     .text*._ZN4myld7runtime7process7Process8features17h*
     .text*._ZN4myld7runtime7process7Process9establish17h*
     .text*._ZN4myld7runtime7program5adopt17h*
@@ -153,7 +146,10 @@
     .text*._ZN4myld4bind6binder6Binder10bind_table17h*
     .text*._ZN4myld4bind6binder6Binder3new17h*
     .text*._ZN4myld4bind6binder6Binder8bind_one17h*
+    .text*._ZN4myld4bind6lookup7Request13trace_binding17h*
+    .text*._ZN4myld4bind6lookup7Request2of17h*
     .text*._ZN4myld4bind6lookup7Request7resolve17h*
+    .text*._ZN4myld4bind6lookup7Request8first_in17h*
     .text*._ZN4myld4bind8shortcut14own_definition28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld4bind9translate9translate17h*
     .text*._ZN4myld5glibc7library8identify17h*
@@ -185,11 +181,15 @@
     .text*._ZN4myld6search8ld_cache7compare17h*
     .text*._ZN4myld6search9candidate11read_layout17h*
     .text*._ZN4myld6search9candidate9Candidate5given17h*
+    .text*._ZN4myld7runtime4lazy7look_up17h*
     .text*._ZN4myld7runtime4link4Load13identify_libc17h*
     .text*._ZN4myld7runtime4link4Load4bind17h*
     .text*._ZN4myld7runtime4link4Load4bind28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime4link4Load5check17h*
     .text*._ZN4myld7runtime5audit5watch5Watch8catch_up17h*
+    .text*._ZN4myld7runtime5audit8bindings4bind17h*
+    .text*._ZN4myld7runtime6symbol13keep_provider17h*
+    .text*._ZN4myld7runtime6symbol5Found7address17h*
     .text*._ZN4myld7runtime7program3map17h*
     .text*._ZN4myld7runtime7startup11link_afresh17h*
     .text*._ZN4myld7runtime8handover11refuse_musl17h*

@@ -10,7 +10,7 @@ use super::{Class, Definition, Request, Sink, UniqueSymbols, Word};
 use crate::elf::relocations::{Kind, packed_places, symbol_of, type_of};
 use crate::elf::{Malformed, Rela};
 use crate::error::{Cause, Error, Result};
-use crate::graph::Graph;
+use crate::graph::{Graph, SlotTarget};
 use crate::object::{Object, ObjectId};
 use crate::text::Text;
 use crate::trace::{self, Event, Statistics, Topics};
@@ -154,17 +154,19 @@ impl<'a> Binder<'a> {
         Ok(())
     }
 
-    /// For each lazy slot, the number of the first object that defines its symbol, or else one that no object has.
-    /// Objects that come later only join the end of the scope, so for a launch's objects this stays true.
-    pub fn slot_providers(&self, object: &'a Object) -> Vec<u16> {
-        let provider = |relocation: &Rela| {
+    /// What each lazy slot will be bound to. Objects that come later only join the end of the scope, so for a
+    /// launch's objects this stays true.
+    pub fn slot_targets(&self, object: &'a Object) -> Vec<SlotTarget> {
+        let target = |relocation: &Rela| {
             let request = || Request::of(object, symbol_of(relocation), Class::Real).ok();
-            let found = shortcut::own_definition(object, symbol_of(relocation), &self.scope);
-            found.or_else(|| request().and_then(|request| request.resolve(self.scope.candidates(request.hash))))
+            let found = shortcut::own_definition(object, symbol_of(relocation), &self.scope)
+                .or_else(|| request().and_then(|request| request.resolve(self.scope.candidates(request.hash))))
+                .filter(|found| !found.is_absolute() && !found.is_thread_local())?;
+            SlotTarget::new(found.object.id, found.symbol.st_value, found.is_indirect())
         };
         let is_useful = self.options.is_lazy_for(object) && !self.options.prefers_strong;
         let slots = if is_useful { object.tables().plt_relocations } else { &[] };
-        slots.iter().map(|relocation| provider(relocation).map_or(u16::MAX, |found| found.object.id.0 as u16)).collect()
+        slots.iter().map(|relocation| target(relocation).unwrap_or_default()).collect()
     }
 
     #[cold]

@@ -7,7 +7,7 @@ use super::codec::Encoder;
 use crate::arch::PAGE;
 use crate::bind::{Apply, Late, LateFixup, Sink, Target, Value, Width, Word};
 use crate::elf::{Malformed, Span, read};
-use crate::graph::Graph;
+use crate::graph::{Graph, SlotTarget};
 use crate::object::{Object, ObjectId, Role};
 use crate::sys::pages::{page_end, page_start};
 
@@ -35,7 +35,7 @@ pub struct Chained {
     /// Its part of [`Collector::chains`].
     pub chains: Span,
     pub densely_relocated: Span,
-    pub slot_providers: Vec<u16>,
+    pub slot_targets: Vec<SlotTarget>,
 }
 
 /// All of these pages if they fill at least half of their range, or else their longest stretch with no wide gap.
@@ -107,7 +107,7 @@ impl Collector {
     }
 
     /// Turns the marks of the object that was just bound into chains.
-    pub fn end(&mut self, object: &Object, graph: &Graph, slot_providers: Vec<u16>) {
+    pub fn end(&mut self, object: &Object, graph: &Graph, slot_targets: Vec<SlotTarget>) {
         let mut chains = Chains::default();
         let marks = core::mem::take(&mut self.marks);
         for (page, marks) in (self.start..).step_by(PAGE as usize).zip(marks.as_chunks::<WORDS_PER_PAGE>().0) {
@@ -126,7 +126,7 @@ impl Collector {
         self.objects[object.id.index()] = Chained {
             chains: Span { start, size: self.chains.0.len() as u64 - start },
             densely_relocated: dense_part(&pages),
-            slot_providers,
+            slot_targets,
         };
     }
 

@@ -105,7 +105,7 @@ impl Recording {
                 ObjectId::PROGRAM => (self.program.0.as_slice(), self.program.1),
                 _ => (object.path(), object.source.stamp.unwrap_or_default()),
             };
-            let Chained { chains, densely_relocated, ref slot_providers } = self.collector.objects[object.id.index()];
+            let Chained { chains, densely_relocated, ref slot_targets } = self.collector.objects[object.id.index()];
             let header = MemberHeader {
                 stamp,
                 outline: layout.outline,
@@ -128,7 +128,7 @@ impl Recording {
                 unmapped_headers: &encode_headers(&layout.unmapped_headers),
                 needs: &node.needs,
                 filtees: &node.filtees,
-                slot_providers,
+                slot_targets,
             }
             .encode(out);
             starts[object.id.index()] = pages;

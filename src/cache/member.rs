@@ -10,6 +10,7 @@ use super::codec::{Decoder, Encoder};
 use crate::elf::dynamic::Dynamic;
 use crate::elf::layout::{Layout, Outline, Segment};
 use crate::elf::{ProgramHeader, Span, records};
+use crate::graph::SlotTarget;
 use crate::memory::{self, MapError, Mapped, Placer, Prepared, Purpose};
 use crate::object::{NamespaceId, Object, ObjectId, Role, Source};
 use crate::search::Rule;
@@ -46,7 +47,7 @@ pub struct Member<'a> {
     pub unmapped_headers: &'a [u64],
     pub needs: &'a [ObjectId],
     pub filtees: &'a [ObjectId],
-    pub slot_providers: &'a [u16],
+    pub slot_targets: &'a [SlotTarget],
 }
 
 impl<'a> Member<'a> {
@@ -57,7 +58,7 @@ impl<'a> Member<'a> {
         out.list(self.unmapped_headers);
         out.list(self.needs);
         out.list(self.filtees);
-        out.list(self.slot_providers);
+        out.list(self.slot_targets);
     }
 
     pub fn decode(input: &mut Decoder<'a>) -> Option<Self> {
@@ -70,7 +71,7 @@ impl<'a> Member<'a> {
             unmapped_headers: input.list()?,
             needs: input.list()?,
             filtees: input.list()?,
-            slot_providers: input.list()?,
+            slot_targets: input.list()?,
         })
     }
 

@@ -208,7 +208,7 @@ impl<'a> Replay<'a> {
         for member in &closure.members {
             let node = graph.node_mut(member.header.id);
             (node.needs, node.filtees) = (member.needs.to_vec(), member.filtees.to_vec());
-            node.slot_providers = member.slot_providers.to_vec();
+            node.slot_targets = member.slot_targets.to_vec();
         }
         let root = Root { members: closure.search_list.to_vec(), order: closure.order.to_vec() };
         graph.install_root(ObjectId::PROGRAM, root, false);

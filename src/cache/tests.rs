@@ -208,7 +208,7 @@ fn encode(numbers: Numbers) -> Vec<u8> {
             unmapped_headers: &[],
             needs,
             filtees: &[],
-            slot_providers: &[],
+            slot_targets: &[],
         }
         .encode(&mut out);
     }

@@ -12,6 +12,7 @@ mod order;
 mod preload;
 mod remove;
 mod scopes;
+mod slot_target;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -22,6 +23,7 @@ pub use find::{Finder, Missing, Unwatched, Want, Watcher, map_object};
 pub use id_set::IdSet;
 use names::Directory;
 pub use scopes::{Root, ScopeRef};
+pub use slot_target::SlotTarget;
 
 use crate::elf::dynamic::{DF_1_NODELETE, DT_RPATH};
 use crate::object::{NamespaceId, Object, ObjectId, Role};
@@ -41,8 +43,8 @@ pub struct Node {
     pub needs: Vec<ObjectId>,
     /// Those of `needs` that are searched before the object itself.
     pub filtees: Vec<ObjectId>,
-    /// For each lazy PLT slot, the number of the object that a lookup will end at, where a cache knows it.
-    pub slot_providers: Vec<u16>,
+    /// For each lazy PLT slot, what a lookup would end at, where a cache knows it.
+    pub slot_targets: Vec<SlotTarget>,
     /// Set for the program and for what dlopen was called on.
     pub root: Option<Root>,
     /// The scopes of the object's own lookups. Empty until it has joined one.
@@ -149,7 +151,7 @@ impl Graph {
             loader,
             needs: Vec::new(),
             filtees: Vec::new(),
-            slot_providers: Vec::new(),
+            slot_targets: Vec::new(),
             root: None,
             scopes: Vec::new(),
             loaded_at_launch: false,

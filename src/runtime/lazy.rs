@@ -12,8 +12,7 @@ use crate::bind::{Class, Request};
 use crate::elf::relocations::symbol_of;
 use crate::elf::{Malformed, Part, Rela};
 use crate::error::{Error, Result};
-use crate::graph::Graph;
-use crate::object::{Object, ObjectId};
+use crate::object::ObjectId;
 use crate::sys::process::die;
 
 pub fn bind_slot(handle: u64, index: u64) -> u64 {
@@ -22,16 +21,27 @@ pub fn bind_slot(handle: u64, index: u64) -> u64 {
 
 fn try_bind_slot(user: &Resident, index: u64) -> Result<u64> {
     let relocation = relocation(user, index)?;
-    let found = look_up(user, relocation)?;
-    let function = match &found {
-        Some(found) => audit::bind_lazily(user, found, found.address()?),
-        None => 0,
+    let (function, is_lasting) = match recorded_function(user, index) {
+        Some(function) => (function, true),
+        None => match look_up(user, relocation)? {
+            Some(found) => (audit::bind_lazily(user, &found, found.address()?), !found.is_leaving),
+            None => (0, true),
+        },
     };
-    if !process().config.bind_not && !found.is_some_and(|found| found.is_leaving) {
+    if is_lasting && !process().config.bind_not {
         let written = user.object.writer().publish(relocation.r_offset, function);
         written.map_err(|fault| Error::of(&user.object, fault))?;
     }
     Ok(function)
+}
+
+/// A cached launch knows the answer, and saves the page faults of reading the symbol tables. It is never audited.
+fn recorded_function(user: &Resident, index: u64) -> Option<u64> {
+    let world = world::current();
+    let target = *world.graph[user.object.id].slot_targets.get(index as usize)?;
+    let (provider, function) = (Arc::clone(&world.graph.get(target.object())?.object), target.function()?);
+    drop(world);
+    if target.is_indirect() { provider.resolve_indirect(function) } else { Some(provider.address(function)) }
 }
 
 /// The object whose PLT passed this handle. In an image, that is the object's number.
@@ -62,10 +72,7 @@ pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
         let mut request =
             Request::of(object, symbol_of(relocation), Class::Real).map_err(|fault| Error::of(object, fault))?;
         request.prefers_strong = process().config.dynamic_weak;
-        // Asking only the known provider saves a page fault in each library that comes before it.
-        let known = known_provider(&world.graph, object, relocation);
-        let found = known.and_then(|provider| request.resolve([provider].into_iter()));
-        let Some(definition) = found.or_else(|| request.resolve(world.visible_to(object.id))) else {
+        let Some(definition) = request.resolve(world.visible_to(object.id)) else {
             return if request.is_weak() { Ok(None) } else { Err(request.undefined_in(object)) };
         };
         request.trace_binding(object, &definition);
@@ -73,11 +80,4 @@ pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
             return Ok(Some(Found::new(&world, &definition)));
         }
     }
-}
-
-/// The object that a cached launch recorded for this slot.
-fn known_provider<'a>(graph: &'a Graph, user: &Object, relocation: &Rela) -> Option<&'a Object> {
-    let slot = user.tables().plt_relocations.element_offset(relocation)?;
-    let number = *graph[user.id].slot_providers.get(slot)?;
-    Some(&graph.get(ObjectId(number.into()))?.object)
 }

@@ -125,7 +125,7 @@ impl Load {
                 })
             })?;
             if let Some(collector) = &mut collector {
-                collector.end(object, graph, binder.slot_providers(object));
+                collector.end(object, graph, binder.slot_targets(object));
             }
             self.late[first_late..].sort_by_key(LateFixup::rank);
             let unloadable =
