@@ -14,7 +14,7 @@ pub const TARGET: Target = Target { name: "tunables", run, seeds };
 static CPU: LazyLock<Cpu> = LazyLock::new(Cpu::read);
 
 fn seeds() -> Vec<Vec<u8>> {
-    let names = BUILT_IN.iter().flat_map(|profile| profile.tunables.iter()).map(|tunable| tunable.name);
+    let names = BUILT_IN.iter().flat_map(|profile| profile.described_tunables()).map(|tunable| tunable.name);
     let each = names.collect::<std::collections::BTreeSet<_>>().into_iter().map(|name| {
         format!("GLIBC_TUNABLES={name}=0x10000:glibc.malloc.check=3\nMALLOC_ARENA_MAX=010\nLD_HWCAP_MASK=-1")
     });
@@ -35,7 +35,7 @@ fn read(input: &'static [u8], profile: &'static Profile) -> bool {
     assert!(features.min_signal_stack_size(None) > 0);
     tunables.warnings().iter().for_each(|warning| assert!(!warning.to_string().contains('\n')));
     let mut any_set = false;
-    for (id, tunable) in (0..).zip(profile.tunables.iter()) {
+    for (id, tunable) in (0..).zip(profile.described_tunables()) {
         assert!(tunables.number(tunable.name).is_none_or(|number| tunable.admits(number)));
         any_set |= tunables.by_id(id).unwrap().set_by_user;
     }

@@ -95,7 +95,7 @@ impl Profile {
             link_map: link_map(&mut settings),
             thread: thread(&mut settings),
             cpu,
-            tunables: TunableTable::parse(source, &mut settings),
+            tunables: TunableTable::parse(source.text(), &mut settings),
         };
         if let Some(error) = settings.finish() { Err(error) } else { Ok(profile) }
     }

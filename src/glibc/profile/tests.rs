@@ -23,7 +23,7 @@ fn debian_12_comes_first() {
     assert_eq!(profile.link_map.ld_readonly_bit, 822 * 8 + 5);
     assert_eq!(profile.cpu.mask(Preference::FastUnalignedAvxLoad), 1 << 9);
     assert_eq!(profile.cpu.mask(Preference::NoStosb), 0);
-    assert_eq!(profile.tunables.iter().nth(3).unwrap().alias, "MALLOC_PERTURB_");
+    assert_eq!(profile.described_tunables().nth(3).unwrap().alias, "MALLOC_PERTURB_");
 }
 
 #[test]

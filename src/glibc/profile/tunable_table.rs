@@ -3,7 +3,7 @@
 //! A launch needs only their defaults. Names and ranges stay text until the user sets a tunable, which keeps
 //! a profile small.
 
-use super::source::Source;
+use super::Profile;
 use super::text::{Cursor, Problem, Settings, TUNABLE_KEY, same};
 
 const MAX_TUNABLES: usize = u64::BITS as usize;
@@ -11,7 +11,6 @@ const MAX_TUNABLES: usize = u64::BITS as usize;
 pub struct TunableTable {
     /// Whether the build's own loader rejects a malformed setting with a warning, or takes what it can from it.
     pub is_strict: bool,
-    source: Source,
     count: usize,
     defaults: [u64; MAX_TUNABLES],
     int32_ids: u64,
@@ -64,10 +63,10 @@ impl Tunable {
 }
 
 impl TunableTable {
-    pub(super) const fn parse(source: Source, settings: &mut Settings) -> Self {
+    pub(super) const fn parse(text: &'static str, settings: &mut Settings) -> Self {
         let is_strict = settings.number("strict_tunables", 0, 1) == 1;
-        let mut table = Self { is_strict, source, count: 0, defaults: [0; MAX_TUNABLES], int32_ids: 0 };
-        let mut lines = Cursor(source.text());
+        let mut table = Self { is_strict, count: 0, defaults: [0; MAX_TUNABLES], int32_ids: 0 };
+        let mut lines = Cursor(text);
         while let Some((key, mut line)) = lines.setting() {
             if !same(key, TUNABLE_KEY) {
                 continue;
@@ -94,9 +93,11 @@ impl TunableTable {
     pub fn is_int32(&self, id: usize) -> bool {
         id < self.count && self.int32_ids >> id & 1 == 1
     }
+}
 
+impl Profile {
     /// Reads the profile's text again.
-    pub fn iter(&self) -> impl Iterator<Item = Tunable> {
+    pub fn described_tunables(&self) -> impl Iterator<Item = Tunable> {
         let mut lines = Cursor(self.source.text());
         core::iter::from_fn(move || lines.setting())
             .filter(|(key, _)| *key == TUNABLE_KEY)

@@ -104,7 +104,7 @@ impl Tunables {
     /// Writes what `--list-tunables` prints.
     pub fn list(&self, cpu: &Cpu, out: &mut dyn fmt::Write) -> fmt::Result {
         let features = Features::new(cpu, self.profile, self);
-        for Tunable { name, kind, min, max, default, .. } in self.profile.tunables.iter() {
+        for Tunable { name, kind, min, max, default, .. } in self.profile.described_tunables() {
             let (value, min, max) = match features.tunable_in_effect(name) {
                 Some((value, range)) => (value, *range.start(), *range.end()),
                 None => (self.number(name).unwrap_or(default), min, max),
@@ -132,7 +132,7 @@ impl Tunables {
     /// GLIBC_TUNABLES outranks an alias, wherever each stands.
     #[cold]
     fn read(&mut self, variables: &[&'static [u8]]) {
-        let table: Vec<Tunable> = self.profile.tunables.iter().collect();
+        let table: Vec<Tunable> = self.profile.described_tunables().collect();
         let variables = || variables.iter().filter_map(|variable| split_assignment(variable));
         for (_, list) in variables().filter(|(name, _)| name == b"GLIBC_TUNABLES") {
             self.read_list(&table, list);

@@ -69,7 +69,7 @@ fn a_secure_process_ignores_everything() {
 
 #[test]
 fn every_alias_passes_the_filter() {
-    let aliases = BUILT_IN.iter().flat_map(|profile| profile.tunables.iter()).map(|tunable| tunable.alias);
+    let aliases = BUILT_IN.iter().flat_map(|profile| profile.described_tunables()).map(|tunable| tunable.alias);
     for alias in aliases.filter(|alias| !alias.is_empty()) {
         assert!(may_set_tunables(format!("{alias}=1").as_bytes()), "{alias}");
     }
