@@ -117,17 +117,18 @@ impl Plan<'_> {
         // Even if all of it is replaced: this claims the addresses, and valgrind and profilers take note of it.
         filling.until(stored.end, Fill { populate, ..from_file })?;
         let part = filling.absolute(dense.clone());
-        match pooled {
+        let is_private = match pooled {
             Some(pooled) => {
+                let offset = offset + (dense.start - stored.start);
+                let in_file = self.file.status.stamp.size.saturating_sub(offset).min(dense.end - dense.start);
                 // SAFETY: the pool's pages are writable.
-                self.file.read_at(unsafe { bytes(pooled.range()) }, offset + (dense.start - stored.start))?;
-                // Only a lack of memory can leave the part unmapped. If a filter refuses the call, the file serves.
-                if filling.pages.move_in(part.start, pooled) == Err(Errno::NOMEM) {
-                    return Err(Errno::NOMEM);
-                }
+                self.file.read_at(&mut unsafe { bytes(pooled.range()) }[..in_file as usize], offset)?;
+                filling.pages.move_in(part.start, pooled)?
             }
-            None if !populate => filling.pages.populate(part),
-            None => {}
+            None => populate,
+        };
+        if !is_private {
+            filling.pages.populate(part);
         }
         Ok(())
     }

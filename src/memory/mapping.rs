@@ -127,17 +127,18 @@ impl Mapping {
     }
 
     /// Makes the densely relocated pages private at once, in an object that we did not map ourselves.
-    /// No other thread may exist yet.
-    pub fn populate(&self, dense: Span, pool: &mut Pool) {
+    /// No other thread may exist yet, and after an error the object's data must not be read.
+    pub fn populate(&self, dense: Span, pool: &mut Pool) -> Result<(), Errno> {
         let data = self.layout.segments.iter().filter(|segment| protection(segment) == READ_WRITE);
         for part in data.filter_map(|segment| dense_pages(dense, segment)).filter(|it| it.end - it.start > 2 * PAGE) {
             let part = self.address(part.start)..self.address(part.end);
             // SAFETY: the part and the pool's pages are both readable and writable, and nothing else runs.
             let exchange = |room| unsafe { self.pages.move_over(part.start, self.pages.copy_into(part.start, room)?) };
-            if pool.take(part.end - part.start).map(exchange) != Some(Ok(())) {
+            if !pool.take(part.end - part.start).map_or(Ok(false), exchange)? {
                 self.pages.populate(part);
             }
         }
+        Ok(())
     }
 
     /// The whole pages that each writable segment has from its file, with the link-time address of the first.

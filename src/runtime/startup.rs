@@ -18,7 +18,7 @@ use super::{handover, init, own_exe, program};
 use crate::cache::Draft;
 use crate::error::Error;
 use crate::graph::{Finder, Graph};
-use crate::memory::{Placer, Purpose};
+use crate::memory::{MapError, Placer, Purpose};
 use crate::object::{NamespaceId, Object, ObjectId};
 use crate::search::Search;
 use crate::sys::process::{exit, print_error};
@@ -44,7 +44,10 @@ pub fn link(
     let program = graph.program();
     if program.source.stamp.is_none() {
         let dense = hit.as_ref().map_or(program.layout().densely_relocated, |hit| hit.replay.programs_dense_part());
-        program.populate(dense, &mut placer.pool);
+        if let Err(errno) = program.populate(dense, &mut placer.pool) {
+            // With an empty graph, since an explanation would read the program's dynamic section.
+            process.fail(Error::new(program.path(), MapError::Segment(errno)).into(), &Graph::default());
+        }
     }
     let mut world = World::default();
     world.graph = graph;

@@ -72,7 +72,7 @@ impl File {
     /// Fills `buffer` as far as the file goes, and returns that length.
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize, Errno> {
         let mut done = 0;
-        while done < buffer.len() && (done == 0 || offset + done as u64 != self.status.stamp.size) {
+        while done < buffer.len() {
             match retry_on_intr(|| rustix::io::pread(self, &mut buffer[done..], offset + done as u64))? {
                 0 => break,
                 count => done += count,

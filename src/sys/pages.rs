@@ -124,7 +124,10 @@ impl Pages {
     }
 
     /// Moves `other`, with its contents and protection, over the part that begins at `start`.
-    pub fn move_in(&mut self, start: u64, other: Pages) -> Result<(), Errno> {
+    ///
+    /// Returns false if the call is refused, as by a seccomp filter, which leaves the part as it was. After an error
+    /// the part may be unmapped.
+    pub fn move_in(&mut self, start: u64, other: Pages) -> Result<bool, Errno> {
         // SAFETY: `&mut self` shows that nothing borrows the part.
         unsafe { self.move_over(start, other) }
     }
@@ -144,14 +147,18 @@ impl Pages {
     /// As [`Pages::move_in`].
     ///
     /// # Safety
-    /// Whatever borrows the part must find the same bytes and permissions in `other`.
-    pub unsafe fn move_over(&self, start: u64, other: Pages) -> Result<(), Errno> {
+    /// Whatever borrows the part must find the same bytes and permissions in `other`, and not use it after an error.
+    pub unsafe fn move_over(&self, start: u64, other: Pages) -> Result<bool, Errno> {
         let (from, size) = other.inside(other.range())?;
         let (to, _) = self.inside(start..start + size as u64)?;
         // SAFETY: both parts are ours, and the caller vouches for whatever refers to the old contents.
-        unsafe { mm::mremap_fixed(from, size, size, MremapFlags::MAYMOVE, to) }?;
-        core::mem::forget(other);
-        Ok(())
+        match unsafe { mm::mremap_fixed(from, size, size, MremapFlags::MAYMOVE, to) } {
+            Ok(_) => core::mem::forget(other),
+            // The kernel unmaps the target first, and only memory can run out after that.
+            Err(Errno::NOMEM) => return Err(Errno::NOMEM),
+            Err(_) => return Ok(false),
+        }
+        Ok(true)
     }
 
     /// Takes away the first `size` bytes, which must be whole pages, if there are that many.
