@@ -5,9 +5,11 @@
 //! one for the rest: a loop that meets the kinds at random spends most of its time on mispredicted branches.
 
 use alloc::vec::Vec;
+use core::cell::Cell;
 
 use super::codec::Decoder;
-use crate::arch::{self, PAGE};
+use crate::arch::PAGE;
+use crate::arch::slide::{Slide, WINDOW};
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId};
 use crate::sys::pages::page_start;
@@ -23,7 +25,8 @@ pub const BIND: u16 = 2;
 pub const CONSTANT: u16 = 3;
 const KIND: u16 = 3;
 const NEXT_SHIFT: u16 = 2;
-pub const WINDOW: usize = 16;
+
+type Page = [Cell<u64>; PAGE as usize / 8];
 
 #[derive(Default)]
 pub struct Chains {
@@ -81,42 +84,56 @@ impl Applier {
     }
 
     pub fn apply(&mut self, chains: &[u8], object: &Object) -> Option<()> {
-        let (mut writer, own_bias) = (object.writer(), object.bias());
+        let (mut writer, slide) = (object.writer(), Slide::by(object.bias()));
         self.add(object);
         let mut input = Decoder(chains);
         let (starts, mut links): (&[u64], &[u16]) = (input.list()?, input.list()?);
         for &first in starts {
-            let (words, mut index) = (writer.page(first).ok()?, (first % PAGE) as usize / 8);
-            loop {
-                let link = *links.first()?;
-                if link & KIND == IN_PLACE {
-                    let ([_, mask], rest) = links.split_first_chunk()?;
-                    arch::add_to_marked(words.get(index..)?.first_chunk::<WINDOW>()?, *mask, own_bias);
-                    links = rest;
-                } else {
-                    let (&[_, provider, low, high], rest) = links.split_first_chunk()?;
-                    let (place, target) =
-                        (page_start(first) + 8 * index as u64, u32::from(low) | u32::from(high) << 16);
-                    words.get(index)?.set(match link & KIND {
-                        CONSTANT => target as i32 as u64,
-                        _ => self.bias_for(object.id, place, ObjectId(provider.into()))?.wrapping_add(target.into()),
-                    });
-                    links = rest;
-                }
-                match link >> NEXT_SHIFT {
-                    0 => break,
-                    distance => index += usize::from(distance),
-                }
-            }
+            let words = writer.page(first).ok()?;
+            links = match links.first()? & KIND {
+                IN_PLACE => follow(first, links, |index, &[_, mask]| {
+                    slide.add_to_marked(words.as_chunks().0.get(index / WINDOW)?, mask);
+                    Some(())
+                }),
+                _ => self.store_targets(object.id, first, words, links),
+            }?;
         }
         Some(())
     }
 
-    #[inline]
-    fn bias_for(&mut self, object: ObjectId, place: u64, provider: ObjectId) -> Option<u64> {
-        Some(self.biases.get(provider.index())?.unwrap_or_else(|| {
-            self.owed.push((object, place, provider));
-            0
-        }))
+    #[inline(never)]
+    fn store_targets<'a>(&mut self, user: ObjectId, first: u64, words: &Page, links: &'a [u16]) -> Option<&'a [u16]> {
+        let (biases, owed) = (self.biases.as_slice(), &mut self.owed);
+        follow(first, links, |index, &[link, provider, low, high]| {
+            let target = u32::from(low) | u32::from(high) << 16;
+            words.get(index)?.set(match biases.get(usize::from(provider))? {
+                _ if link & KIND == CONSTANT => target as i32 as u64,
+                Some(bias) => bias.wrapping_add(target.into()),
+                None => {
+                    core::hint::cold_path();
+                    owed.push((user, page_start(first) + 8 * index as u64, ObjectId(provider.into())));
+                    target.into()
+                }
+            });
+            Some(())
+        })
     }
+}
+
+/// Visits each fixup of the chain that starts at `first`, with its word's index in the page. Returns the links after it.
+#[inline(always)]
+fn follow<const LENGTH: usize>(
+    first: u64,
+    links: &[u16],
+    mut visit: impl FnMut(usize, &[u16; LENGTH]) -> Option<()>,
+) -> Option<&[u16]> {
+    let mut index = (first % PAGE) as usize / 8;
+    for (position, fixup) in links.as_chunks().0.iter().enumerate() {
+        visit(index, fixup)?;
+        match fixup[0] >> NEXT_SHIFT {
+            0 => return links.get((position + 1) * LENGTH..),
+            distance => index += usize::from(distance),
+        }
+    }
+    None
 }

@@ -2,9 +2,10 @@
 
 use alloc::vec::Vec;
 
-use super::chain::{BIND, CONSTANT, Chains, IN_PLACE, REBASE, WINDOW};
+use super::chain::{BIND, CONSTANT, Chains, IN_PLACE, REBASE};
 use super::codec::Encoder;
 use crate::arch::PAGE;
+use crate::arch::slide::WINDOW;
 use crate::bind::{Apply, Late, LateFixup, Sink, Target, Value, Width, Word};
 use crate::elf::{Malformed, Span, read};
 use crate::graph::{Graph, SlotTarget};

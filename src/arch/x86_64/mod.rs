@@ -5,10 +5,10 @@ pub mod detours;
 pub mod entry_points;
 pub mod interception;
 pub mod plt;
+pub mod slide;
 
 use core::arch::asm;
 use core::arch::x86_64::*;
-use core::cell::Cell;
 
 use goblin::elf64::program_header::{PF_R, PF_W, PF_X};
 use goblin::elf64::reloc::*;
@@ -128,26 +128,6 @@ pub unsafe fn set_thread_pointer(pointer: u64) -> isize {
 pub fn prefetch<T>(value: &T) {
     // SAFETY: every x86-64 processor has the instruction, and it has no effect that a program can see.
     unsafe { _mm_prefetch::<_MM_HINT_T0>((&raw const *value).cast()) }
-}
-
-/// Adds `addend` to the words whose bits are set in `mask`, without a branch. The caller is taken to go on upwards.
-#[inline(always)]
-pub fn add_to_marked(words: &[Cell<u64>; 16], mask: u16, addend: u64) {
-    const ALL: i64 = -1;
-    static LANES: [[i64; 2]; 4] = [[0, 0], [ALL, 0], [0, ALL], [ALL, ALL]];
-    /// Beyond the page, where the processor's own prefetching stops.
-    const AHEAD: usize = PAGE as usize;
-    let pairs = words.as_ptr().cast_mut().cast::<__m128i>();
-    // SAFETY: every x86-64 processor has SSE2, the cells allow writing, and a prefetch accepts any address.
-    unsafe {
-        _mm_prefetch::<_MM_HINT_T0>(pairs.wrapping_byte_add(AHEAD).cast());
-        _mm_prefetch::<_MM_HINT_T0>(pairs.wrapping_byte_add(AHEAD + 64).cast());
-        for pair in 0..8 {
-            let lanes = _mm_loadu_si128(LANES[usize::from(mask >> (2 * pair) & 3)].as_ptr().cast());
-            let step = _mm_and_si128(lanes, _mm_set1_epi64x(addend as i64));
-            _mm_storeu_si128(pairs.add(pair), _mm_add_epi64(_mm_loadu_si128(pairs.add(pair)), step));
-        }
-    }
 }
 
 pub fn cycles() -> u64 {
