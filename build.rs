@@ -35,7 +35,7 @@ fn list_profiles() {
     // The first profile also serves until libc is identified, so a new file must not take its place.
     files.sort_by_key(|path| (!path.ends_with("debian-12.profile"), path.clone()));
 
-    let entries: String = files.iter().map(|path| format!("include_str!({path:?}),\n")).collect();
+    let entries: String = files.iter().map(|path| format!("seldom_read!({path:?}),\n")).collect();
     let output = PathBuf::from(env::var_os("OUT_DIR").expect("set by Cargo")).join("profiles.rs");
     fs::write(output, format!("[\n{entries}]\n")).expect("cannot write the list of profiles");
 }

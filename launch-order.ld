@@ -35,11 +35,13 @@
     .text*._ZN4myld4arch6x86_6412entry_points15call_preserving17h*
     .text*._ZN4myld4arch6x86_6412entry_points15lazy_trampoline17h*
     .text*._ZN4myld4arch6x86_643cpu3Cpu5model17h*
+    .text*._ZN4myld4bind4sink10relocating17h*
     .text*._ZN4myld4bind6lookup7Request3fit17h*
     .text*._ZN4myld4bind6lookup7Request6choose17h*
     .text*._ZN4myld4bind6lookup7Request6within17h*
     .text*._ZN4myld5cache3key3Key8complete17h*
     .text*._ZN4myld5cache3key3Key9file_name17h*
+    .text*._ZN4myld5cache5chain7Applier13store_targets17h*
     .text*._ZN4myld5cache5codec7Decoder4list17h*
     .text*._ZN4myld5cache5codec7Encoder6padded17h*
     .text*._ZN4myld5cache6folder12is_same_path17h*
@@ -64,6 +66,7 @@
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$8add_name17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$9find_name17h*
     .text*._ZN4myld5graph5names9Directory3add17h*
+    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11users_first17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$18finalization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$12install_root17h*
     .text*._ZN4myld6memory3map3map17h*
@@ -86,13 +89,11 @@
     .text*._ZN4myld7runtime4init18finalization_order17h*
     .text*._ZN4myld7runtime4init5order17h*
     .text*._ZN4myld7runtime4init8wait_for17h*
-    .text*._ZN4myld7runtime4late5apply28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime4lazy4user17h*
     .text*._ZN4myld7runtime4link4Load19first_to_initialize17h*
     .text*._ZN4myld7runtime4link4Load3new17h*
     .text*._ZN4myld7runtime5audit11before_main17h*
     .text*._ZN4myld7runtime5audit6closed17h*
-    .text*._ZN4myld7runtime5audit7profile13start_profile17h*
     .text*._ZN4myld7runtime5audit8announce17h*
     .text*._ZN4myld7runtime5world5World6settle17h*
     .text*._ZN4myld7runtime5world5World7publish17h*
@@ -140,7 +141,6 @@
     .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
     .text*._ZN4core5slice4sort6stable14driftsort_main17h*
     .text*._ZN4core5slice4sort6stable5drift4sort17h*
-    .text*._ZN4myld3elf4hash9HashTable7symbols17h*
     .text*._ZN4myld3elf5notes8property17h*
     .text*._ZN4myld3tls6layout6Layout14require_static17h*
     .text*._ZN4myld4bind6binder6Binder10bind_table17h*
@@ -155,6 +155,7 @@
     .text*._ZN4myld5glibc7library8identify17h*
     .text*._ZN4myld5glibc7library8identify28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5glibc7profile8identify47_$LT$impl$u20$myld..glibc..profile..Profile$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5glibc7profile8identify8identify17h*
     .text*._ZN4myld5graph4find10map_object17h*
     .text*._ZN4myld5graph4find6Finder10search_for28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph4find6Finder19add_dependencies_of17h*
@@ -163,6 +164,7 @@
     .text*._ZN4myld5graph4find6Finder8complete17h*
     .text*._ZN4myld5graph5check15check_isa_level17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11search_list17h*
+    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$20initialization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$5scope17h*
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$7root_at17h*
     .text*._ZN4myld5graph7preload43_$LT$impl$u20$myld..graph..find..Finder$GT$12add_preloads17h*
@@ -187,7 +189,6 @@
     .text*._ZN4myld7runtime4link4Load4bind28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime4link4Load5check17h*
     .text*._ZN4myld7runtime5audit5watch5Watch8catch_up17h*
-    .text*._ZN4myld7runtime5audit8bindings4bind17h*
     .text*._ZN4myld7runtime6symbol13keep_provider17h*
     .text*._ZN4myld7runtime6symbol5Found7address17h*
     .text*._ZN4myld7runtime7program3map17h*
@@ -208,12 +209,16 @@
     .text*._ZN4core5slice4sort6shared9smallsort12sort8_stable17h*
     .text*._ZN4core5slice4sort8unstable7ipnsort17h*
     .text*._ZN4core5slice4sort8unstable9quicksort9quicksort17h*
+    .text*._ZN4myld3sys5pages5Pages4grow17h*
     .text*._ZN4myld3sys5pages8FileView6prefix17h*
     .text*._ZN4myld4arch6x86_6412entry_points12tls_get_addr17h*
     .text*._ZN4myld4bind6lookup7Request12undefined_in17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
+    .text*._ZN4myld5cache6replay6Replay17written_at_launch17h*
+    .text*._ZN4myld5error5Error2of17h*
     .text*._ZN4myld5error5Error3new17h*
     .text*._ZN4myld5error5Error7message17h*
+    .text*._ZN4myld6memory4fill14map_from_image17h*
     .text*._ZN4myld6object6Object6origin17h*
     .text*._ZN4myld7runtime3abi5dlfcn12open_checked17h*
     .text*._ZN4myld7runtime3abi5dlfcn5dlsym17h*
@@ -233,6 +238,7 @@
 /* Large ones without it. */
 *(
     .text*._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-    .text*._ZN4core3ptr83drop_in_place$LT$alloc..vec..Vec$LT$alloc..borrow..Cow$LT$$u5b$u32$u5d$$GT$$GT$$GT$17h*
+    .text*._ZN4myld4bind5scope5index17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6chosen17h*
+    .text*._ZN4myld6search4walk6Search11try_folders17h*
 )

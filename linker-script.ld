@@ -32,6 +32,7 @@ SECTIONS
     .rodata            : { *(.rodata .rodata.*) }
     /* Each 64 KiB that a launch touches is a page fault, so its code comes together: assembly, then Rust. */
     .text              : { *(.text) INCLUDE launch-order.ld *(.text.*) }
+    .seldom_read       : { *(.seldom_read) }
     .eh_frame_hdr      : { *(.eh_frame_hdr) } :code :unwind
     .eh_frame          : { KEEP(*(.eh_frame)) } :code
     .gcc_except_table  : { *(.gcc_except_table .gcc_except_table.*) }

@@ -85,11 +85,14 @@ pub enum Misuse {
 
 impl Error {
     #[cold]
+    #[inline(never)]
     pub fn new(file: &[u8], cause: impl Into<Cause>) -> Box<Error> {
         Box::new(Error { file: file.to_vec(), cause: cause.into(), requester: None, notes: Text::new() })
     }
 
     /// A fault of `object` itself.
+    #[cold]
+    #[inline(never)]
     pub fn of(object: &Object, cause: impl Into<Cause>) -> Box<Error> {
         Error::new(object.path(), cause).requested_by(object.id)
     }

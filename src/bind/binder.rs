@@ -156,6 +156,7 @@ impl<'a> Binder<'a> {
 
     /// What each lazy slot will be bound to. Objects that come later only join the end of the scope, so for a
     /// launch's objects this stays true.
+    #[inline(never)]
     pub fn slot_targets(&self, object: &'a Object) -> Vec<SlotTarget> {
         let target = |relocation: &Rela| {
             let request = || Request::of(object, symbol_of(relocation), Class::Real).ok();

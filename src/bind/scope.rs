@@ -47,6 +47,7 @@ impl<'a> Scope<'a> {
 }
 
 /// Gives up if memory is short, or if hashes collide so often that the work would be quadratic.
+#[inline(never)]
 fn index<'a>(members: &[&'a Object]) -> Option<Vec<u32>> {
     let hashes = |member: &&'a Object| match &member.tables().hash {
         HashTable::Gnu(table) => Cow::Borrowed(table.hashes()),

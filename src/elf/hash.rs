@@ -61,6 +61,11 @@ impl<'a> HashTable<'a> {
         Some(if buckets.is_empty() { HashTable::Empty } else { HashTable::SysV(table) })
     }
 
+    /// The symbols before this one are left out of the table, as imports are.
+    pub fn first_symbol(&self) -> u32 {
+        if let HashTable::Gnu(table) = self { table.first_symbol } else { 0 }
+    }
+
     /// The indices of the symbols in the table.
     pub fn symbols(&self) -> Range<u32> {
         match self {

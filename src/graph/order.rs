@@ -36,8 +36,8 @@ impl Graph {
         let root_is_new = self[root].scopes.is_empty();
         let starts: Vec<ObjectId> =
             [root].into_iter().chain(members.iter().copied().filter(|&id| id != root)).collect();
-        let edges = |id| if id == root && root_is_new { Vec::new() } else { self.static_edges(id).to_vec() };
-        move_to_front(self.users_first(&starts, edges), root)
+        let mut edges = |id| if id == root && root_is_new { Vec::new() } else { self.static_edges(id).to_vec() };
+        move_to_front(self.users_first(&starts, &mut edges), root)
     }
 
     /// The order of destructors. An object also goes before those that it has only bound symbols to, which
@@ -53,14 +53,14 @@ impl Graph {
         if let Some(position) = objects.iter().position(|&id| id == first) {
             objects.swap(0, position);
         }
-        let order = self.users_first(&objects, |id| {
+        let order = self.users_first(&objects, &mut |id| {
             let needed = self.static_edges(id);
             let extra = bound_to(id).into_iter().rev().filter(|other| !needed.contains(other));
             let edges: Vec<ObjectId> = needed.iter().copied().chain(extra).collect();
             any_bound |= edges.len() > needed.len();
             edges
         });
-        let order = if any_bound { self.users_first(&order, |id| self.static_edges(id).to_vec()) } else { order };
+        let order = if any_bound { self.users_first(&order, &mut |id| self.static_edges(id).to_vec()) } else { order };
         move_to_front(order, first)
     }
 
@@ -69,7 +69,7 @@ impl Graph {
     }
 
     /// Reverse postorder of a depth-first walk that starts from the last of `starts`. No edge leads to the program.
-    fn users_first(&self, starts: &[ObjectId], mut edges: impl FnMut(ObjectId) -> Vec<ObjectId>) -> Vec<ObjectId> {
+    fn users_first(&self, starts: &[ObjectId], edges: &mut dyn FnMut(ObjectId) -> Vec<ObjectId>) -> Vec<ObjectId> {
         let (mut visited, mut order, mut path) = (self.empty_set(), Vec::with_capacity(starts.len()), Vec::new());
         for &start in starts.iter().rev() {
             if visited.insert(start) {

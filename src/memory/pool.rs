@@ -32,13 +32,16 @@ impl Pool {
         self.foretold = sizes.fold(0, u64::saturating_add);
     }
 
-    /// Lets the loader's heap have its next `size` bytes from here, if that pays. Call it after `foretell`.
+    /// Readies the loader's heap for `size` more bytes, from here if that pays. Call it after `foretell`.
     pub fn feed_heap(&mut self, size: u64) {
         let size = page_end(size.min(HUGE_PAGE));
         self.foretold = self.foretold.saturating_add(size);
         if let Some(pages) = self.take(size) {
             // SAFETY: the pool's pages are writable zeros.
             unsafe { HEAP.go_on_in(pages) };
+        }
+        if size >= SMALLEST_PART {
+            HEAP.expect(size as usize);
         }
     }
 

@@ -26,6 +26,8 @@ impl Mapping {
     }
 
     /// Runs `work` with the read-only segments writable, and meanwhile not executable.
+    #[cold]
+    #[inline(never)]
     pub fn with_writable_text<R>(&self, work: impl FnOnce(&mut Writer) -> R) -> Result<R, Errno> {
         let text = || self.layout().segments.iter().filter(|segment| !segment.is_writable());
         let set = |segment: &Segment, protection| match self.purpose() {

@@ -113,7 +113,9 @@ impl Load {
         let mut binder = Binder::new(graph, &self.objects, &mut world.tls, &mut world.unique, self.options);
         self.late.reserve(if self.libc.is_some() { LIBCS_LATE_FIXUPS } else { 0 });
         for object in self.objects.iter().map(|&id| graph.object(id)) {
-            trace_scopes(graph, object.id);
+            if trace::enabled(Topics::SCOPES) {
+                trace_scopes(graph, object.id);
+            }
             let first_late = self.late.len();
             let providers = trace::stage(Stage::Bind, Some(object.path()), || {
                 relocating(object, |writer| {
@@ -149,10 +151,10 @@ fn libc_of(graph: &Graph, namespace: NamespaceId) -> Option<ObjectId> {
     graph.find_name(namespace, library::SONAME).map(|node| node.object.id)
 }
 
+#[cold]
+#[inline(never)]
 fn trace_scopes(graph: &Graph, id: ObjectId) {
-    if trace::enabled(Topics::SCOPES) {
-        let object = graph.object(id);
-        let members = |&scope| graph.scope(object, scope).iter().map(|&member| graph.object(member)).collect();
-        trace::emit(Event::Scopes { object, scopes: &graph[id].scopes.iter().map(members).collect::<Vec<_>>() });
-    }
+    let object = graph.object(id);
+    let members = |&scope| graph.scope(object, scope).iter().map(|&member| graph.object(member)).collect();
+    trace::emit(Event::Scopes { object, scopes: &graph[id].scopes.iter().map(members).collect::<Vec<_>>() });
 }

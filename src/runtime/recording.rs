@@ -32,6 +32,7 @@ fn pays(graph: &Graph, load: &Load, attempts: &[Attempt]) -> bool {
 
 impl Recording {
     /// Decides, once the files are known, whether to record the launch.
+    #[inline(never)]
     pub fn begin(cache: Cache, process: &Process, graph: &Graph, load: &Load, attempts: &[Attempt]) -> Option<Self> {
         let begun = if audit::is_requested(&process.config, graph.program()) {
             Err(text!["the launch is audited"])
@@ -54,6 +55,7 @@ impl Recording {
     }
 
     /// A launch that `has_warned` is not recorded, so that the next one warns too.
+    #[inline(never)]
     pub fn draft(self, process: &Process, world: &World, load: &Load, has_warned: bool) -> Option<Draft> {
         let (Recording { recording, cache }, libc) = (self, load.libc);
         let facts = Facts {

@@ -141,18 +141,18 @@ impl<'a> Search<'a> {
             let allowed = |path: &Text| hunt.requester.uses_system_folders() || !settings.is_in_system_folder(path);
             return path.filter(allowed).map_or(Ok(None), |path| self.try_path(path, place.rule, hunt));
         }
+        self.try_folders(place, hunt)
+    }
+
+    #[inline(never)]
+    fn try_folders(&mut self, place: Place, hunt: &mut Hunt) -> Result<Option<Candidate>> {
         if place.is_too_long() {
             return Err(Error::new(place.owner.path(), Cause::SearchPathTooLong));
         }
         if trace::enabled(Topics::LIBS) {
-            let folders = &place.folders(settings).collect::<Vec<_>>().join(&b':');
-            self.emit(Event::SearchPath {
-                folders,
-                what: place.rule.name(),
-                owner: place.rule.owner().map(|_| place.owner),
-            });
+            self.trace_folders(place);
         }
-        for folder in place.folders(settings) {
+        for folder in place.folders(self.settings) {
             for path in self.paths_in(&folder, hunt.name, place.rule) {
                 if let Some(candidate) = self.try_path(path, place.rule, hunt)? {
                     return Ok(Some(candidate));
@@ -160,6 +160,17 @@ impl<'a> Search<'a> {
             }
         }
         Ok(None)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn trace_folders(&self, place: Place) {
+        let folders = &place.folders(self.settings).collect::<Vec<_>>().join(&b':');
+        self.emit(Event::SearchPath {
+            folders,
+            what: place.rule.name(),
+            owner: place.rule.owner().map(|_| place.owner),
+        });
     }
 
     fn paths_in(&mut self, folder: &[u8], name: &[u8], rule: Rule) -> Vec<Text> {

@@ -7,9 +7,10 @@ use alloc::alloc::alloc_zeroed;
 use alloc::vec::Vec;
 use core::alloc::{GlobalAlloc, Layout};
 use core::cell::UnsafeCell;
+use core::ops::Range;
 use core::ptr::{NonNull, null_mut};
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use bytemuck::Zeroable;
 use rustix::mm::{self, Advice, MapFlags};
@@ -52,6 +53,8 @@ pub struct Heap {
     free: [AtomicU64; CLASSES],
     /// The unused end of the newest chunk, and its length in grains. Zero stands for all of `first`.
     fresh: AtomicU64,
+    /// Where the pages that [`Heap::expect`] has asked for end.
+    expected_end: AtomicUsize,
     first: Chunk,
 }
 
@@ -65,7 +68,12 @@ impl Heap {
     /// A heap must not move once it has been used.
     const fn empty() -> Heap {
         let first = Chunk(UnsafeCell::new([0; FIRST_CHUNK]));
-        Heap { free: [const { AtomicU64::new(0) }; CLASSES], fresh: AtomicU64::new(0), first }
+        Heap {
+            free: [const { AtomicU64::new(0) }; CLASSES],
+            fresh: AtomicU64::new(0),
+            expected_end: AtomicUsize::new(0),
+            first,
+        }
     }
 
     /// Goes on in these pages, for good. Those that it was cutting up stay untouched and cost nothing.
@@ -75,6 +83,19 @@ impl Heap {
     pub unsafe fn go_on_in(&self, pages: Pages) {
         let range = core::mem::ManuallyDrop::new(pages).range();
         self.fresh.swap(pack(range.start as usize, (range.end - range.start) / GRAIN as u64), AcqRel);
+    }
+
+    /// Asks at once for the pages of the next `size` bytes.
+    pub fn expect(&self, size: usize) {
+        let (start, left) = self.unused(self.fresh.load(Acquire));
+        let end = start + size.min(left as usize * GRAIN);
+        self.expected_end.store(end, Relaxed);
+        populate(start..end);
+    }
+
+    /// The address and the grains that a value of `fresh` stands for.
+    fn unused(&self, fresh: u64) -> (usize, u64) {
+        if fresh == 0 { (self.first.0.get() as usize, (FIRST_CHUNK / GRAIN) as u64) } else { unpack(fresh) }
     }
 
     /// For more than a grain's alignment, the block has room to round up, and its own address in the word below.
@@ -117,15 +138,15 @@ impl Heap {
 
     fn cut(&self, size: usize) -> Option<usize> {
         let grains = (size / GRAIN) as u64;
-        let unused =
-            |word| if word == 0 { (self.first.0.get() as usize, (FIRST_CHUNK / GRAIN) as u64) } else { unpack(word) };
         let advance = |word| {
-            let (start, left) = unused(word);
+            let (start, left) = self.unused(word);
             Some(pack(start + size, left.checked_sub(grains)?))
         };
         if let Ok(word) = self.fresh.fetch_update(AcqRel, Acquire, advance) {
-            let (start, left) = unused(word);
-            if start.wrapping_sub(self.first.0.get() as usize) >= SMALL_LAUNCH {
+            let (start, left) = self.unused(word);
+            let is_small = start.wrapping_sub(self.first.0.get() as usize) < SMALL_LAUNCH;
+            let is_expected = self.expected_end.load(Relaxed).wrapping_sub(start) <= left as usize * GRAIN;
+            if !is_small && !is_expected {
                 populate_ahead(start, size, left as usize * GRAIN);
             }
             return Some(start);
@@ -160,13 +181,16 @@ fn populate_ahead(start: usize, size: usize, left: usize) {
     const STEP: usize = 32 << 10;
     let after = left - size;
     if (left - 1) / STEP != after.saturating_sub(1) / STEP && size <= STEP {
-        let (first, end) =
-            (start.next_multiple_of(PAGE as usize), start + left - after.saturating_sub(1) / STEP * STEP);
-        // SAFETY: the pages lie in the chunk, and the advice does not change their contents.
-        let _ = unsafe {
-            mm::madvise(first as *mut _, end.saturating_sub(first) & !(PAGE as usize - 1), Advice::LinuxPopulateWrite)
-        };
+        populate(start..start + left - after.saturating_sub(1) / STEP * STEP);
     }
+}
+
+/// Asks for the whole pages in a range of the heap.
+fn populate(range: Range<usize>) {
+    let first = range.start.next_multiple_of(PAGE as usize);
+    let size = range.end.saturating_sub(first) & !(PAGE as usize - 1);
+    // SAFETY: the advice does not change the pages' contents.
+    let _ = unsafe { mm::madvise(first as *mut _, size, Advice::LinuxPopulateWrite) };
 }
 
 fn map(size: usize) -> Option<usize> {
@@ -184,6 +208,7 @@ pub fn has_room(size: usize) -> bool {
 
 /// Zeros that will all be written soon. The kernel is asked for their pages at once, and for huge ones.
 pub fn prefaulted(count: usize) -> Option<Vec<u32>> {
+    // More than for the pool, whose huge pages spare the kernel a copy of each small one too.
     const WORTH_A_HUGE_PAGE: usize = HUGE_PAGE as usize / 4;
     let size = count * size_of::<u32>();
     // An allocation of whole huge pages is a mapping that the kernel aligns for them.

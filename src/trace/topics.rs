@@ -48,6 +48,8 @@ impl Topics {
         items(list, b" ,:").filter_map(|item| topic(item).ok_or_else(|| unknown(item)).ok()).collect()
     }
 
+    #[cold]
+    #[inline(never)]
     pub fn help() -> Text {
         let mut help = text!["Valid options for the LD_DEBUG environment variable are:\n\n"];
         for (name, _, meaning) in NAMED {

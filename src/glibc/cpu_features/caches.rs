@@ -94,6 +94,7 @@ impl Caches {
         ]
     }
 
+    #[inline(never)]
     fn shared_as_on_intel(self, cpu: &Cpu, model: Model) -> Caches {
         let (level, last) = if self.third.exists() { (Level::Third, self.third) } else { (Level::Second, self.second) };
         if !cpu.has_many_threads() || !last.exists() {
@@ -187,6 +188,7 @@ fn parameters(cpu: &Cpu, level: Level) -> Option<Leaf> {
 }
 
 /// Leaf 2 lists one-byte descriptors. Recent processors only refer to leaf 4, but hypervisors still fill it in.
+#[inline(never)]
 fn intel_cache(cpu: &Cpu, level: Level) -> Cache {
     const SEE_LEAF_4: u8 = 0xff;
     const NO_HIGHER_LEVEL: u8 = 0x40;

@@ -52,6 +52,8 @@ impl Witness<'_> {
 }
 
 impl<'a> Reference<'a> {
+    #[cold]
+    #[inline(never)]
     fn new(user: &'a Resident, provider: &'a Resident, index: u32) -> Option<Self> {
         Some(Reference { user, provider, definition: Definition::at(&provider.object, index).ok()? })
     }
@@ -72,6 +74,8 @@ impl<'a> Reference<'a> {
     }
 
     /// Lets each auditor in turn choose the address. `keep` gets the flags that each leaves.
+    #[cold]
+    #[inline(never)]
     fn bind(&self, mut address: u64, mut given: Flags, mut keep: impl FnMut(Flags)) -> u64 {
         for witness in self.witnesses() {
             let (in_user, in_provider) = witness.interest();

@@ -180,10 +180,16 @@ pub extern "C" fn count_call(site: u64, function: u64) {
 }
 
 /// Begins the profile if a load has just brought in its library, which then stays loaded.
-#[inline(never)]
 pub fn start_profile(lock: &Lock, namespace: NamespaceId) {
     let profile = AUDITING.get().and_then(|auditing| auditing.profile.as_ref());
-    let Some(profile) = profile.filter(|it| it.counters.get().is_none() && !is_auditors_own(namespace)) else { return };
+    if let Some(profile) = profile.filter(|it| it.counters.get().is_none() && !is_auditors_own(namespace)) {
+        start(profile, lock, namespace);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn start(profile: &Profile, lock: &Lock, namespace: NamespaceId) {
     let world = world::current();
     let Some(object) = world.graph.find_name(namespace, &profile.library).map(|node| &*node.object) else { return };
     let Some(shape) = Shape::of(object) else { return };
