@@ -48,6 +48,26 @@ pub enum Role {
     Vdso,
 }
 
+/// What an object is to be in its graph.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub id: ObjectId,
+    pub namespace: NamespaceId,
+    pub role: Role,
+}
+
+impl Identity {
+    /// In the first namespace.
+    pub fn base(id: ObjectId, role: Role) -> Identity {
+        Identity { id, namespace: NamespaceId::BASE, role }
+    }
+
+    /// For a file that is only looked at, and joins no graph.
+    pub fn apart(role: Role) -> Identity {
+        Identity::base(ObjectId::PROGRAM, role)
+    }
+}
+
 /// Where an object came from.
 #[derive(Clone)]
 pub struct Source {
@@ -83,7 +103,7 @@ pub struct Object {
 }
 
 impl Object {
-    pub fn new(id: ObjectId, namespace: NamespaceId, role: Role, source: Source, mapped: Mapped) -> Object {
+    pub fn new(Identity { id, namespace, role }: Identity, source: Source, mapped: Mapped) -> Object {
         let is_symbolic = mapped.dynamic().has_flag(DF_SYMBOLIC);
         Object { id, namespace, role, source, is_symbolic, mapped, versions: Once::empty(), origin: Once::empty() }
     }

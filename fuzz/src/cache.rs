@@ -12,7 +12,7 @@ use myld::bind::UniqueSymbols;
 use myld::cache::{Closure, Entry, Member, Program, Replay};
 use myld::graph::{Graph, map_object};
 use myld::memory::{Placer, Purpose};
-use myld::object::{NamespaceId, ObjectId, Role};
+use myld::object::{Identity, ObjectId, Role};
 use myld::search::{Candidate, Rule};
 use myld::sys::file::FileSystem;
 use myld::sys::hash_bytes;
@@ -106,7 +106,7 @@ fn names_only_our_files(closure: &Closure) -> bool {
 }
 
 fn insert_stand_in(graph: &mut Graph, role: Role) {
-    let (files, identity) = (&FileSystem::OWN, (graph.next_id(), NamespaceId::BASE, role));
+    let (files, identity) = (&FileSystem::OWN, Identity::base(graph.next_id(), role));
     let file = Candidate::open(files, provider().as_os_str().as_encoded_bytes()).unwrap();
     let object = map_object(file, identity, files, Purpose::Run, &mut Placer::default()).unwrap();
     graph.insert(object, Rule::Given, None);

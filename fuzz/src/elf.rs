@@ -2,7 +2,7 @@
 
 use myld::bind::{Apply, Binder, Check, Options, Request, UniqueSymbols, relocating};
 use myld::error::Result;
-use myld::graph::{Finder, Graph, Unwatched, check_isa_level, check_versions};
+use myld::graph::{Finder, Graph, Precedence, Unwatched, check_isa_level, check_versions};
 use myld::memory::{Placer, Purpose};
 use myld::object::{Object, ObjectId};
 use myld::search::Search;
@@ -35,7 +35,7 @@ fn load(input: &[u8], purpose: Purpose) -> Option<()> {
     let mut finder = Finder::new(&mut graph, Search::new(&settings), Placer::default(), watcher, purpose);
     finder.add_dependencies(Some(ObjectId::PROGRAM)).ok()?;
     drop(finder);
-    graph.make_root(ObjectId::PROGRAM, false);
+    graph.make_root(ObjectId::PROGRAM, Precedence::Global);
 
     let program = graph.program();
     look_up_own_symbols(program);

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use myld::graph::{Graph, map_object};
 use myld::memory::{Placer, Purpose};
-use myld::object::{NamespaceId, ObjectId, Role};
+use myld::object::{Identity, ObjectId, Role};
 use myld::search::{Candidate, Hwcaps, Rule, Settings};
 use myld::sys::file::{File, FileSystem};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -62,7 +62,7 @@ pub fn file_with(contents: &[u8]) -> File {
 /// A graph whose program is this file, if it can be mapped.
 pub fn graph_of(contents: &[u8], purpose: Purpose, settings: &Settings) -> Option<Graph> {
     let candidate = Candidate::given(b"/opt/input", Ok(file_with(contents))).ok()?;
-    let identity = (ObjectId::PROGRAM, NamespaceId::BASE, Role::Program);
+    let identity = Identity::base(ObjectId::PROGRAM, Role::Program);
     let program = map_object(candidate, identity, &settings.files, purpose, &mut Placer::default()).ok()?;
     let mut graph = Graph::default();
     graph.insert(program, Rule::Given, None);

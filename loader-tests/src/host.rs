@@ -12,6 +12,9 @@ use std::{env, fs, io, thread};
 /// glibc's loader: the reference for every comparison.
 pub const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 
+/// A wrapper with which root runs a command as an unprivileged user.
+pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+
 /// The root of the checkout.
 pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()

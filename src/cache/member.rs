@@ -12,7 +12,7 @@ use crate::elf::layout::{Layout, Outline, Segment};
 use crate::elf::{ProgramHeader, Span, records};
 use crate::graph::SlotTarget;
 use crate::memory::{self, MapError, Mapped, Placer, Prepared, Purpose};
-use crate::object::{NamespaceId, Object, ObjectId, Role, Source};
+use crate::object::{Identity, Object, ObjectId, Role, Source};
 use crate::search::Rule;
 use crate::sys::file::{File, FileSystem, Stamp};
 
@@ -99,7 +99,7 @@ impl<'a> Member<'a> {
         };
         let mapped = Mapped::new(mapping, header.dynamic).map_err(|_| Unusable::Damaged)?;
         let role = if header.id == ObjectId::PROGRAM { Role::Program } else { Role::Library };
-        let object = Object::new(header.id, NamespaceId::BASE, role, Source::file(files, path, header.stamp), mapped);
+        let object = Object::new(Identity::base(header.id, role), Source::file(files, path, header.stamp), mapped);
         let has_same_origin = self.origin.is_empty() || object.origin(files) == Some(self.origin);
         if has_same_origin { Ok(Arc::new(object)) } else { Err(self.changed()) }
     }

@@ -13,7 +13,7 @@ use crate::arch::PAGE;
 use crate::bind::{Apply, Descriptor, Late, LateFixup, Sink, Target, UniqueSymbol, Value, Width, Word};
 use crate::graph::{Graph, map_object};
 use crate::memory::{Placer, Purpose};
-use crate::object::{NamespaceId, Object, ObjectId, Role};
+use crate::object::{Identity, Object, ObjectId, Role};
 use crate::search::{Candidate, Rule};
 use crate::sys::file::{FileSystem, Stamp};
 use crate::sys::hash_number;
@@ -25,7 +25,7 @@ const USER: ObjectId = ObjectId(1);
 fn two_objects() -> Graph {
     let (files, mut graph) = (&FileSystem::OWN, Graph::default());
     for role in [Role::Program, Role::Library] {
-        let (file, identity) = (Candidate::open(files, b"/proc/self/exe"), (graph.next_id(), NamespaceId::BASE, role));
+        let (file, identity) = (Candidate::open(files, b"/proc/self/exe"), Identity::base(graph.next_id(), role));
         let object = map_object(file.unwrap(), identity, files, Purpose::Run, &mut Placer::default());
         graph.insert(object.unwrap(), Rule::Given, None);
     }

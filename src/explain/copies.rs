@@ -7,7 +7,7 @@ use super::{Explainer, Notes, Verdict, examine};
 use crate::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 use crate::graph::{Node, map_object};
 use crate::memory::{Placer, Purpose};
-use crate::object::{Object, ObjectId, Role};
+use crate::object::{Identity, Object, ObjectId, Role};
 use crate::search::{Candidate, Rule};
 use crate::text;
 use crate::text::{Text, split_path};
@@ -99,7 +99,7 @@ impl Explainer<'_> {
             if winner.role != Role::Library || is_it(winner) || hidden.iter().any(|known| is_it(&known.copy)) {
                 continue;
             }
-            let identity = (self.graph.next_id(), winner.namespace, Role::Library);
+            let identity = Identity { id: self.graph.next_id(), namespace: winner.namespace, role: Role::Library };
             let copy = map_object(candidate, identity, files, Purpose::Inspect, &mut Placer::default());
             hidden.extend(copy.map(|copy| Hidden { copy, rule, winner: winner.id, needer }));
         }

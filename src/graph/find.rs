@@ -4,12 +4,12 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::{Graph, Node};
+use super::{Graph, Node, Precedence};
 use crate::elf::Malformed;
 use crate::elf::dynamic::{DF_1_NOOPEN, DF_1_PIE, DT_AUXILIARY, DT_FILTER, DT_NEEDED};
 use crate::error::{Cause, Error, Result};
 use crate::memory::{self, Mapped, Placer, Purpose};
-use crate::object::{NamespaceId, Object, ObjectId, Role, Source};
+use crate::object::{Identity, NamespaceId, Object, ObjectId, Role, Source};
 use crate::search::{Candidate, Requester, Rule, Search};
 use crate::sys::file::FileSystem;
 use crate::sys::{Errno, Table, hash_bytes, heap};
@@ -79,31 +79,31 @@ pub struct Finder<'a> {
     pub purpose: Purpose,
     /// Stop at an object that is leaving, rather than load a second copy beside it.
     pub waits_for_leaving: bool,
-    /// RTLD_DEEPBIND.
-    pub is_deep: bool,
+    pub precedence: Precedence,
     pub added: Vec<ObjectId>,
     pub missing: Vec<Missing>,
 }
 
-/// Maps a file and views its tables. The object gets the graph's next id, but is not inserted.
+/// Maps a file and views its tables. The object is not inserted into any graph.
+#[inline]
 pub fn map_object(
     candidate: Candidate,
-    (id, namespace, role): (ObjectId, NamespaceId, Role),
+    identity: Identity,
     files: &FileSystem,
     purpose: Purpose,
     placer: &mut Placer,
 ) -> Result<Object> {
     let Candidate { path, file, layout, .. } = candidate;
     let fail = |cause: Cause| Error::new(&path, cause);
-    if role == Role::Library && layout.has_fixed_address() {
+    if identity.role == Role::Library && layout.has_fixed_address() {
         return Err(fail(Cause::Executable { position_independent: false }));
     }
-    if role == Role::Library && layout.outline.dynamic.is_empty() {
+    if identity.role == Role::Library && layout.outline.dynamic.is_empty() {
         return Err(fail(Malformed::NoDynamicSection.into()));
     }
     let mapping = memory::map(&file, layout, purpose, placer).map_err(|fault| fail(fault.into()))?;
     let mapped = Mapped::parse(mapping).map_err(|fault| fail(fault.into()))?;
-    let object = Object::new(id, namespace, role, Source::file(files, &path, file.status.stamp), mapped);
+    let object = Object::new(identity, Source::file(files, &path, file.status.stamp), mapped);
     object.check().map_err(|fault| fail(fault.into()))?;
     Ok(object)
 }
@@ -124,7 +124,7 @@ impl<'a> Finder<'a> {
             namespace: NamespaceId::BASE,
             purpose,
             waits_for_leaving: false,
-            is_deep: false,
+            precedence: Precedence::Global,
             added: Vec::new(),
             missing: Vec::new(),
         }
@@ -167,10 +167,7 @@ impl<'a> Finder<'a> {
         if self.is_after_launch() && !heap::has_room(0) {
             return Err(Error::new(name, Cause::OutOfMemory));
         }
-        let identity = (id, self.namespace, Role::Library);
-        let map = || map_object(candidate, identity, &self.search.settings.files, self.purpose, &mut self.placer);
-        let mut object = trace::stage(Stage::Map, Some(&path), map)?;
-        object.is_symbolic &= !self.is_deep;
+        let object = trace::stage(Stage::Map, Some(&path), || self.map_library(id, candidate))?;
         if object.dynamic().has_flag_1(DF_1_PIE) {
             return Err(Error::new(&path, Cause::Executable { position_independent: true }));
         }
@@ -184,14 +181,21 @@ impl<'a> Finder<'a> {
         }
         trace::emit(Event::Mapped { name, object: &object });
         let loader = matches!(want, Want::Needed | Want::Preload).then_some(requester);
-        self.graph.insert(object, rule, loader);
-        let object = Arc::clone(&self.graph[id].object);
+        self.graph.insert(Arc::clone(&object), rule, loader);
         for name in [Some(name), object.soname(), Some(&path)].into_iter().flatten() {
             self.graph.add_name(id, name);
         }
         self.added.push(id);
         self.watcher.mapped(self.graph, id);
         Ok(id)
+    }
+
+    #[inline(never)]
+    fn map_library(&mut self, id: ObjectId, candidate: Candidate) -> Result<Arc<Object>> {
+        let identity = Identity { id, namespace: self.namespace, role: Role::Library };
+        let mut object = map_object(candidate, identity, &self.search.settings.files, self.purpose, &mut self.placer)?;
+        object.is_symbolic &= self.precedence == Precedence::Global;
+        Ok(Arc::new(object))
     }
 
     /// Loads what `first` and each object added so far need, breadth first.
@@ -273,7 +277,8 @@ impl<'a> Finder<'a> {
             return Some(node.object.id);
         }
         let mapped = original.share().filter(|_| want != Want::OnlyIfLoaded)?;
-        let view = Object::new(self.graph.next_id(), self.namespace, Role::Loader, original.source.clone(), mapped);
+        let identity = Identity { id: self.graph.next_id(), namespace: self.namespace, role: Role::Loader };
+        let view = Object::new(identity, original.source.clone(), mapped);
         let id = self.graph.insert(view, Rule::Given, (want == Want::Needed).then_some(requester));
         self.graph.add_name(id, arch::LOADER_SONAME);
         self.added.push(id);

@@ -22,7 +22,8 @@ pub use check::{VersionFault, check_isa_level, check_versions};
 pub use find::{Finder, Missing, Unwatched, Want, Watcher, map_object};
 pub use id_set::IdSet;
 use names::Directory;
-pub use scopes::{Root, ScopeRef};
+pub use preload::Preloads;
+pub use scopes::{Precedence, Root, ScopeRef};
 pub use slot_target::SlotTarget;
 
 use crate::elf::dynamic::{DF_1_NODELETE, DT_RPATH};

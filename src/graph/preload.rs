@@ -12,10 +12,17 @@ use crate::text::{Text, items};
 
 pub const SYSTEM_LIST: &[u8] = b"/etc/ld.so.preload";
 
+/// The lists that the user gives.
+#[derive(Clone, Copy, Default)]
+pub struct Preloads<'a> {
+    pub variable: Option<&'a [u8]>,
+    pub option: Option<&'a [u8]>,
+}
+
 impl Finder<'_> {
     /// Loads the libraries of the variable, the option and the system's file, in that order. One that cannot be
     /// loaded is passed over; this returns a line on each of those.
-    pub fn add_preloads(&mut self, [variable, option]: [Option<&[u8]>; 2]) -> Vec<Text> {
+    pub fn add_preloads(&mut self, Preloads { variable, option }: Preloads) -> Vec<Text> {
         let secure = self.search.settings.secure;
         let system_list = self.search.read_table(SYSTEM_LIST, Rule::Given);
         let lines = items(system_list.as_ref().map_or(&[], FileView::bytes), b"\n");

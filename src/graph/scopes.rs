@@ -14,6 +14,14 @@ pub enum ScopeRef {
     Local(ObjectId),
 }
 
+/// Which scope the lookups of a root's members search first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precedence {
+    Global,
+    /// RTLD_DEEPBIND.
+    Local,
+}
+
 #[derive(Clone)]
 pub struct Root {
     /// The root and all that it needs, breadth first.
@@ -23,12 +31,12 @@ pub struct Root {
 }
 
 impl Graph {
-    /// Makes `id` a root, and gives its members their scope. `deep` is RTLD_DEEPBIND.
+    /// Makes `id` a root, and gives its members their scope.
     ///
     /// Returns the members that dlopen loaded before. They gain the scope by [`Graph::share_scope`], once the
     /// others are fit to be bound to.
-    pub fn make_root(&mut self, id: ObjectId, deep: bool) -> Vec<ObjectId> {
-        self.install_root(id, self.root_at(id), deep)
+    pub fn make_root(&mut self, id: ObjectId, precedence: Precedence) -> Vec<ObjectId> {
+        self.install_root(id, self.root_at(id), precedence)
     }
 
     pub(super) fn root_at(&self, id: ObjectId) -> Root {
@@ -37,7 +45,7 @@ impl Graph {
     }
 
     /// As [`Graph::make_root`], with lists that are known already.
-    pub fn install_root(&mut self, id: ObjectId, root: Root, deep: bool) -> Vec<ObjectId> {
+    pub fn install_root(&mut self, id: ObjectId, root: Root, precedence: Precedence) -> Vec<ObjectId> {
         let (at_launch, namespace) = (id == ObjectId::PROGRAM, self.object(id).namespace);
         let (fresh, mut known): (Vec<_>, Vec<_>) =
             root.members.iter().partition(|&&member| self[member].scopes.is_empty());
@@ -53,10 +61,10 @@ impl Graph {
         for &member in if at_launch { &listed } else { &fresh } {
             let node = self.node_mut(member);
             node.loaded_at_launch = at_launch;
-            node.scopes = match (at_launch, deep) {
+            node.scopes = match (at_launch, precedence) {
                 (true, _) => alloc::vec![ScopeRef::Global],
-                (false, false) => alloc::vec![ScopeRef::Global, ScopeRef::Local(id)],
-                (false, true) => alloc::vec![ScopeRef::Local(id), ScopeRef::Global],
+                (false, Precedence::Global) => alloc::vec![ScopeRef::Global, ScopeRef::Local(id)],
+                (false, Precedence::Local) => alloc::vec![ScopeRef::Local(id), ScopeRef::Global],
             };
         }
         let namespace = self.namespace_mut(namespace);

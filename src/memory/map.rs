@@ -14,12 +14,15 @@ pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -
     if fixed_start.is_some() && placer.follows_program {
         placer.move_near(span.start..span.end(), &[]);
     }
-    let start = fixed_start.or_else(|| placer.propose(span.size, align, span.start % align));
+    let proposal = if fixed_start.is_none() { placer.propose(span.size, align, span.start % align) } else { None };
     let mut plan = Plan { file, layout: &layout, purpose, data: Data::Own(&mut placer.pool) };
-    let pages = match start.map(|start| plan.fill(Pages::starting_at(start))) {
-        Some(filled) if filled.is_ok() || fixed_start.is_some() => filled?,
-        _ => plan
-            .fill(Pages::aligned(span.size, (align, span.start % align), Fill::NOTHING).map_err(MapError::Segment)?)?,
+    let pages = if let Some(start) = fixed_start {
+        plan.fill(Pages::starting_at(start))?
+    } else if let Some(Ok(pages)) = proposal.map(|start| plan.fill(Pages::starting_at(start))) {
+        pages
+    } else {
+        let room = Pages::aligned(span.size, (align, span.start % align), Fill::NOTHING);
+        plan.fill(room.map_err(MapError::Segment)?)?
     };
     // SAFETY: `fill` mapped every segment, with the permissions that `purpose` stands for.
     Ok(unsafe { Mapping::new(pages, layout, purpose) })

@@ -88,21 +88,12 @@ fn key(
     key.add(Some(
         &[config.bind_now, config.dynamic_weak, config.inhibit_cache, is_placed_near, has_vdso].map(u8::from),
     ));
-    let Config {
-        library_path,
-        preload: [variable, option],
-        origin_path,
-        inhibit_rpath,
-        hwcaps_prepend,
-        hwcaps_mask,
-        plt,
-        ..
-    } = *config;
+    let Config { library_path, preload, origin_path, inhibit_rpath, hwcaps_prepend, hwcaps_mask, plt, .. } = *config;
     let platform = stack.auxiliary_string(libc::AT_PLATFORM).map(CStr::to_bytes);
     let settings = [
         library_path,
-        variable,
-        option,
+        preload.variable,
+        preload.option,
         origin_path,
         inhibit_rpath,
         hwcaps_prepend,

@@ -37,7 +37,7 @@ impl CommandLine {
                 b"--inhibit-cache" => config.inhibit_cache = true,
                 b"--library-path" => config.library_path = Some(value()?.to_bytes()),
                 b"--inhibit-rpath" => config.inhibit_rpath = Some(value()?.to_bytes()),
-                b"--preload" => config.preload[1] = Some(value()?.to_bytes()),
+                b"--preload" => config.preload.option = Some(value()?.to_bytes()),
                 b"--audit" => config.audit.push(value()?.to_bytes()),
                 b"--glibc-hwcaps-prepend" => config.hwcaps_prepend = Some(value()?.to_bytes()),
                 b"--glibc-hwcaps-mask" => config.hwcaps_mask = Some(value()?.to_bytes()),
@@ -76,7 +76,7 @@ mod tests {
         let arguments = [c"myld", c"--preload", c"--list", c"./app", c"--verify"];
         let line = CommandLine::parse(arguments.into_iter(), &mut config).unwrap();
         assert_eq!((line.consumed, line.program), (3, Some(c"./app")));
-        assert_eq!((config.mode, config.preload[1]), (Mode::Run, Some(&b"--list"[..])));
+        assert_eq!((config.mode, config.preload.option), (Mode::Run, Some(&b"--list"[..])));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use crate::graph::Preloads;
 use crate::sys::process::print_error;
 use crate::sys::stack::InitialStack;
 use crate::text;
@@ -29,8 +30,7 @@ pub struct Config {
     pub mode: Mode,
     pub secure: bool,
     pub library_path: Setting,
-    /// LD_PRELOAD, then `--preload`.
-    pub preload: [Setting; 2],
+    pub preload: Preloads<'static>,
     /// LD_AUDIT, then `--audit`.
     pub audit: Vec<&'static [u8]>,
     pub profile: Setting,
@@ -112,7 +112,7 @@ impl Config {
         let (on, setting) = (!value.is_empty(), Some(value).filter(|value| !value.is_empty()));
         match name {
             b"LD_LIBRARY_PATH" => self.library_path = setting,
-            b"LD_PRELOAD" => self.preload[0] = setting,
+            b"LD_PRELOAD" => self.preload.variable = setting,
             b"LD_AUDIT" => self.audit.extend(setting),
             b"LD_PROFILE" => self.profile = setting,
             b"LD_PROFILE_OUTPUT" => self.profile_output = setting,

@@ -13,7 +13,7 @@ use crate::error::{Cause, Error, Result};
 use crate::glibc::library;
 use crate::graph::{Graph, map_object};
 use crate::memory::{Placer, Purpose};
-use crate::object::{NamespaceId, Object, ObjectId, Role};
+use crate::object::{Identity, NamespaceId, Object, ObjectId, Role};
 use crate::search::Candidate;
 use crate::sys::file::FileSystem;
 use crate::sys::process::{die, print_error};
@@ -111,7 +111,7 @@ fn beside(libc: &[u8]) -> impl Iterator<Item = Text> + use<> {
 
 /// Accepts only what loads a program by itself. Another myld, or a shim that picks a loader, could hand back.
 fn map_loader(path: &[u8], family: Family) -> Option<Object> {
-    let (files, identity) = (&FileSystem::OWN, (ObjectId::PROGRAM, NamespaceId::BASE, Role::Library));
+    let (files, identity) = (&FileSystem::OWN, Identity::apart(Role::Library));
     let candidate = Candidate::open(files, path).ok()?;
     let loader = map_object(candidate, identity, files, Purpose::Run, &mut Placer::default()).ok()?;
     let defines = |name: &[u8]| Request::named(name, None).within(&loader).is_some();
@@ -183,7 +183,7 @@ fn describe_as_program(stack: &mut InitialStack, loader: &Object) {
 /// limits and then removes by itself. The others that myld removed stay removed.
 fn variables(process: &Process, options: &[LoaderOption], family: Family) -> Vec<&'static CStr> {
     let config = &process.config;
-    let preloads = config.preload[0].map(|list| text!["LD_PRELOAD=", list]);
+    let preloads = config.preload.variable.map(|list| text!["LD_PRELOAD=", list]);
     let restricted = preloads.into_iter().chain(config.audit.iter().map(|list| text!["LD_AUDIT=", list]));
     let restored = restricted.filter(|_| config.secure && family == Family::Glibc);
     restored.chain(options.iter().filter_map(|option| option.variable.clone())).map(|it| lasting(&it)).collect()

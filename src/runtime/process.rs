@@ -20,7 +20,7 @@ use crate::glibc::tunables::Tunables;
 use crate::glibc::variables::Exports;
 use crate::graph::{Graph, map_object};
 use crate::memory::{Arguments, Placer, Purpose};
-use crate::object::{NamespaceId, ObjectId, Role};
+use crate::object::{Identity, Role};
 use crate::search::{Candidate, Hwcaps, Search, Settings};
 use crate::sys::file::FileSystem;
 use crate::sys::process::{die, exit, print_error};
@@ -130,7 +130,7 @@ impl Process {
         let usual = items(self.settings.system_folders(), b":").map(|folder| join_path(folder, library::SONAME));
         let identify = |path: Text| {
             let candidate = Candidate::open(files, &path).ok()?;
-            let identity = (ObjectId::PROGRAM, NamespaceId::BASE, Role::Library);
+            let identity = Identity::apart(Role::Library);
             let libc = map_object(candidate, identity, files, Purpose::Inspect, &mut Placer::default()).ok()?;
             library::identify(&libc, None, self.extra_profile).ok()
         };

@@ -12,7 +12,7 @@ use crate::elf::dynamic::DT_NEEDED;
 use crate::error::{Error, Result};
 use crate::graph::{Graph, map_object};
 use crate::memory::{Mapped, Mapping, Placer, Purpose};
-use crate::object::{NamespaceId, Object, ObjectId, Role, Source};
+use crate::object::{Identity, NamespaceId, Object, ObjectId, Role, Source};
 use crate::search::{Candidate, Requester, Rule, Search};
 use crate::sys::file::FileSystem;
 use crate::sys::stack::InitialStack;
@@ -23,7 +23,7 @@ const VDSO: ObjectId = ObjectId(2);
 #[inline(never)]
 fn adopt(id: ObjectId, role: Role, name: &[u8], mapping: Result<Mapping, Malformed>) -> Result<Arc<Object>> {
     let mapped = mapping.and_then(Mapped::parse).map_err(|fault| Error::new(name, fault))?;
-    Ok(Arc::new(Object::new(id, NamespaceId::BASE, role, Source::kernel(name), mapped)))
+    Ok(Arc::new(Object::new(Identity::base(id, role), Source::kernel(name), mapped)))
 }
 
 pub fn loader(mapping: Mapping, path: &[u8]) -> Result<Arc<Object>> {
@@ -66,7 +66,7 @@ pub fn map(candidate: Candidate, purpose: Purpose, placer: &mut Placer) -> Resul
 }
 
 fn map_file(candidate: Candidate, purpose: Purpose, placer: &mut Placer) -> Result<Object> {
-    map_object(candidate, (ObjectId::PROGRAM, NamespaceId::BASE, Role::Program), &FileSystem::OWN, purpose, placer)
+    map_object(candidate, Identity::base(ObjectId::PROGRAM, Role::Program), &FileSystem::OWN, purpose, placer)
 }
 
 /// Such a program needs no loader, and relocates itself if it must.

@@ -28,12 +28,11 @@ pub fn options(config: &Config, stack: &InitialStack) -> Vec<LoaderOption> {
     let valued = |name, value: Setting, prefix: Option<Text>| {
         value.map(|value| LoaderOption { name, value: Some(value), variable: prefix.map(|it| text![it, value]) })
     };
-    let [variable_preloads, option_preloads] = config.preload;
     let is_variable = |list: &&[u8]| stack.variables(b"L").any(|it| it.strip_prefix(b"LD_AUDIT=") == Some(list));
     let auditors = config.audit.iter().copied().filter(|list| !is_variable(list));
     let single = [
         valued(c"--library-path", config.library_path, Some(text!["LD_LIBRARY_PATH="])),
-        valued(c"--preload", option_preloads, Some(text!["LD_PRELOAD=", variable_preloads, ":"])),
+        valued(c"--preload", config.preload.option, Some(text!["LD_PRELOAD=", config.preload.variable, ":"])),
         valued(c"--inhibit-rpath", config.inhibit_rpath, None),
         valued(c"--glibc-hwcaps-prepend", config.hwcaps_prepend, None),
         valued(c"--glibc-hwcaps-mask", config.hwcaps_mask, None),

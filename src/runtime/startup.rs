@@ -17,7 +17,7 @@ use super::world::{self, World};
 use super::{handover, init, own_exe, program};
 use crate::cache::Draft;
 use crate::error::Error;
-use crate::graph::{Finder, Graph};
+use crate::graph::{Finder, Graph, Precedence};
 use crate::memory::{MapError, Placer, Purpose};
 use crate::object::{NamespaceId, Object, ObjectId};
 use crate::search::Search;
@@ -85,7 +85,7 @@ fn link_afresh(
     let (added, attempts) = ([&[ObjectId::PROGRAM], finder.added.as_slice()].concat(), finder.search.log.take());
     drop(finder);
     watch.catch_up(world);
-    world.graph.make_root(ObjectId::PROGRAM, false);
+    world.graph.make_root(ObjectId::PROGRAM, Precedence::Global);
     let found = arch::cycles();
 
     let options = audit::bind_options(process.bind_options(true), NamespaceId::BASE);

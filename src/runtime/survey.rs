@@ -7,7 +7,9 @@ use super::link::Load;
 use super::world::World;
 use crate::bind::{Binder, Check, Options, relocating};
 use crate::error::{Error, Result};
-use crate::graph::{Finder, Graph, Missing, Unwatched, VersionFault, check_isa_level, check_versions};
+use crate::graph::{
+    Finder, Graph, Missing, Precedence, Preloads, Unwatched, VersionFault, check_isa_level, check_versions,
+};
 use crate::memory::{Placer, Purpose};
 use crate::object::{Object, ObjectId};
 use crate::search::{Search, Settings};
@@ -34,7 +36,7 @@ pub struct Bindings {
 
 impl Survey {
     /// `graph` holds the program and its loader.
-    pub fn take(graph: Graph, settings: &Settings, placer: Placer, preloads: [Option<&[u8]>; 2]) -> Survey {
+    pub fn take(graph: Graph, settings: &Settings, placer: Placer, preloads: Preloads) -> Survey {
         let (mut world, watcher) = (World::default(), &mut Unwatched);
         world.graph = graph;
         let mut finder = Finder::new(&mut world.graph, Search::new(settings), placer, watcher, Purpose::Inspect);
@@ -43,7 +45,7 @@ impl Survey {
         let fatal = finder.add_dependencies(Some(ObjectId::PROGRAM)).err();
         let Finder { added, mut missing, .. } = finder;
         missing.extend(fatal.map(|error| Missing { error, position: added.len() }));
-        world.graph.make_root(ObjectId::PROGRAM, false);
+        world.graph.make_root(ObjectId::PROGRAM, Precedence::Global);
         let objects = [&[ObjectId::PROGRAM], added.as_slice()].concat();
         let load = Load::new(&mut world, ObjectId::PROGRAM, &objects, Options::default());
         Survey { world, load, added, missing, preloads, refused_preloads }

@@ -1,11 +1,11 @@
 //! `myldctl run` and `myldctl doctor`.
 
+use loader_tests::host::AS_NOBODY;
 use loader_tests::{Lab, Outcome, host, require};
 use serde_json::Value;
 
 use crate::handover::install_strange_glibc;
 
-const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 /// Prints the loader of a grandchild.
 const SHOW_LOADER: &str =
     "sh -c 'MYLD_TRACE=/dev/stdout /bin/true | grep event >/dev/null && echo myld || echo native'";

@@ -3,10 +3,10 @@
 use std::mem::offset_of;
 
 use loader_tests::elf::{Header, put};
+use loader_tests::host::AS_NOBODY;
 use loader_tests::{Lab, Outcome, captures, host, require};
 
 const NOT_FOUND: &str = "cannot open shared object file: No such file or directory";
-const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 
 /// `./app` needs `lib/libx.so`, through its RUNPATH.
 fn build_app(lab: Lab) -> Lab {

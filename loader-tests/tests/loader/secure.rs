@@ -1,9 +1,9 @@
 //! Secure mode: a program that is set-user-ID to one unprivileged account, run by another.
 
+use loader_tests::host::AS_NOBODY;
 use loader_tests::{Lab, Launch, host, require};
 
 const OWNER: u32 = 65533;
-const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 
 /// Builds `./app`, which finds the genuine libx.so by `runpath`. There is another in `planted`.
 /// Returns nothing where set-user-ID programs cannot be made or have no effect.

@@ -11,7 +11,7 @@ use myld::glibc::library;
 use myld::glibc::profile::Profile;
 use myld::graph::map_object;
 use myld::memory::{Placer, Purpose};
-use myld::object::{NamespaceId, Object, ObjectId, Role};
+use myld::object::{Identity, NamespaceId, Object, Role};
 use myld::search::Candidate;
 use myld::sys::file::FileSystem;
 use myld::{runtime, text};
@@ -49,7 +49,7 @@ impl LoaderChoice {
 impl Loader {
     /// Fails unless the file is a myld.
     pub fn open(path: &Path) -> Result<Loader> {
-        let (files, identity) = (&FileSystem::OWN, (ObjectId::PROGRAM, NamespaceId::BASE, Role::Loader));
+        let (files, identity) = (&FileSystem::OWN, Identity::apart(Role::Loader));
         let object = Candidate::open(files, path.as_os_str().as_bytes())
             .and_then(|file| map_object(file, identity, files, Purpose::Inspect, &mut Placer::default()))
             .map_err(|error| anyhow!("{}", Name(error.headline())))?;

@@ -10,9 +10,9 @@ use clap::ValueHint;
 use myld::arch::{self, cpu::Cpu};
 use myld::error::{Cause, Error};
 use myld::explain::{self, Notes, Verdict};
-use myld::graph::{Graph, map_object};
+use myld::graph::{Graph, Preloads, map_object};
 use myld::memory::{Placer, Purpose};
-use myld::object::{NamespaceId, Object, ObjectId, Role};
+use myld::object::{Identity, Object, ObjectId, Role};
 use myld::runtime::{self, Survey};
 use myld::search::{Candidate, Rule, Settings};
 use myld::sys::file::FileSystem;
@@ -62,7 +62,8 @@ impl Target {
             graph.add_name(ObjectId::PROGRAM, &soname);
         }
         let interpreter_fault = add_interpreter(&mut graph, &settings.files).err();
-        let survey = Survey::take(graph, &settings, Placer::default(), [self.variable("LD_PRELOAD"), None]);
+        let preloads = Preloads { variable: self.variable("LD_PRELOAD"), option: None };
+        let survey = Survey::take(graph, &settings, Placer::default(), preloads);
         log::debug!("{}: {} libraries, {} missing", Name::of_path(file), survey.added.len(), survey.missing.len());
         Ok(Inspection::new(settings, survey, interpreter_fault))
     }
@@ -111,7 +112,7 @@ impl Target {
 }
 
 fn map(files: &FileSystem, path: &[u8], graph: &Graph, role: Role) -> myld::error::Result<Object> {
-    let identity = (graph.next_id(), NamespaceId::BASE, role);
+    let identity = Identity::base(graph.next_id(), role);
     map_object(Candidate::open(files, path)?, identity, files, Purpose::Inspect, &mut Placer::default())
 }
 

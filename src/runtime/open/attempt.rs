@@ -9,7 +9,7 @@ use super::{Destination, Flags, Opened, Opening};
 use crate::bind::{Binder, LateFixup};
 use crate::error::{Cause, Error, Misuse, Result};
 use crate::explain::{self, Occasion};
-use crate::graph::{Finder, Want};
+use crate::graph::{Finder, Precedence, Want};
 use crate::memory::Purpose;
 use crate::object::{NamespaceId, ObjectId};
 use crate::runtime::audit::{self, Watch};
@@ -89,7 +89,7 @@ impl Attempt<'_> {
         }
         self.require_room(self.room_to_link(&world))?;
         world.graph.node_mut(root).no_delete |= self.opening.flags.contains(Flags::NODELETE);
-        let known_members = world.graph.make_root(root, self.opening.flags.contains(Flags::DEEPBIND));
+        let known_members = world.graph.make_root(root, self.precedence());
         let load = self.link(&mut world, root).map_err(|errors| explained(errors, &world))?;
         let initialize_first = load.first_to_initialize(&world.graph);
         trace::stage(Stage::Commit, None, || commit(lock, world, &load))?;
@@ -103,6 +103,10 @@ impl Attempt<'_> {
             root.set_busy_thread(Some(lock.thread()));
         }
         Ok(Opened { root, is_new, has_mapped: !self.added.is_empty(), initialize_first })
+    }
+
+    fn precedence(&self) -> Precedence {
+        if self.opening.flags.contains(Flags::DEEPBIND) { Precedence::Local } else { Precedence::Global }
     }
 
     fn require_room(&self, size: usize) -> Result<()> {
@@ -124,7 +128,7 @@ impl Attempt<'_> {
         let mut finder = Finder::new(&mut world.graph, search, placer, &mut watch, Purpose::Run);
         finder.namespace = self.namespace;
         finder.waits_for_leaving = self.waits_for_leaving;
-        finder.is_deep = flags.contains(Flags::DEEPBIND);
+        finder.precedence = self.precedence();
         finder.search.subfolders = lock.subfolders.take().unwrap_or_default();
         let want = match destination {
             Destination::Auditor => Want::Auditor,
