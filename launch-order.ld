@@ -139,8 +139,6 @@
     .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
     .text*._ZN4core3ptr70drop_in_place$LT$alloc..vec..Vec$LT$myld..graph..find..Missing$GT$$GT$17h*
     .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
-    .text*._ZN4core5slice4sort6stable14driftsort_main17h*
-    .text*._ZN4core5slice4sort6stable5drift4sort17h*
     .text*._ZN4myld3elf5notes8property17h*
     .text*._ZN4myld3tls6layout6Layout14require_static17h*
     .text*._ZN4myld4bind6binder6Binder10bind_table17h*
@@ -158,6 +156,7 @@
     .text*._ZN4myld5glibc7profile8identify8identify17h*
     .text*._ZN4myld5graph4find10map_object17h*
     .text*._ZN4myld5graph4find6Finder10search_for28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5graph4find6Finder11map_library17h*
     .text*._ZN4myld5graph4find6Finder19add_dependencies_of17h*
     .text*._ZN4myld5graph4find6Finder5adopt17h*
     .text*._ZN4myld5graph4find6Finder7require17h*

@@ -85,7 +85,6 @@ pub struct Finder<'a> {
 }
 
 /// Maps a file and views its tables. The object is not inserted into any graph.
-#[inline]
 pub fn map_object(
     candidate: Candidate,
     identity: Identity,

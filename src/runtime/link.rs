@@ -129,7 +129,10 @@ impl Load {
             if let Some(collector) = &mut collector {
                 collector.end(object, graph, binder.slot_targets(object));
             }
-            self.late[first_late..].sort_by_key(LateFixup::rank);
+            // They mostly are in order, and sorting takes a page of the stack.
+            if !self.late[first_late..].is_sorted_by_key(LateFixup::rank) {
+                self.late[first_late..].sort_by_key(LateFixup::rank);
+            }
             let unloadable =
                 providers.into_iter().filter(|&provider| provider != object.id && !graph[provider].is_permanent());
             self.bindings.extend(unloadable.map(|provider| (object.id, provider)));
