@@ -124,7 +124,7 @@ fn recognise(start: &[u8], path: &[u8]) -> Verdict {
         [b'#', b'!', rest @ ..] => {
             let interpreter = items(rest, b"\r\n").next().unwrap_or_default().trim_ascii();
             let command = text!["myld ", interpreter, " ", shell_word(path)];
-            let advice = text!["run it directly, or give myld its interpreter: ", command];
+            let advice = text!["run it directly; myld and myldctl take its interpreter: ", command];
             return Verdict::Unusable { why: text!["a script for ", interpreter], advice };
         }
         _ if start.starts_with(b"version https://git-lfs") => ("a Git LFS pointer", "fetch the file: `git lfs pull`"),
