@@ -193,7 +193,7 @@ impl<'a> Search<'a> {
 
     fn try_path(&mut self, path: Text, rule: Rule, hunt: &mut Hunt) -> Result<Option<Candidate>> {
         if rule != Rule::Given {
-            self.emit(Event::Trying { path: &path });
+            self.emit(Event::Trying { path: &path, rule: rule.name() });
         }
         hunt.paths_tried += 1;
         let Some(path) = (hunt.redirect)(path, rule) else { return Ok(None) };

@@ -66,8 +66,10 @@ pub enum Event<'a> {
     SearchCache {
         path: &'a [u8],
     },
+    /// `rule` names what leads the search to this path.
     Trying {
         path: &'a [u8],
+        rule: &'static str,
     },
     SearchEnded,
     Mapped {

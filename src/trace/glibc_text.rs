@@ -34,7 +34,7 @@ fn body(event: &Event) -> Text {
             text![" search path=", folders, "\t\t(", what, owner.map(|owner| text![" from file ", owner.path()]), ")"]
         }
         Event::SearchCache { path } => text![" search cache=", path],
-        Event::Trying { path } => text!["  trying file=", path],
+        Event::Trying { path, .. } => text!["  trying file=", path],
         Event::Mapped { name, object } => {
             text!["file=", name, object.namespace, ";  generating link map\n", place(object)]
         }

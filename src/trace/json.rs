@@ -30,7 +30,7 @@ fn line(event: &Event, Reading { ns, overhead_ns }: Reading) -> Option<Text> {
             let (faults, preemptions) = faults_and_preemptions();
             (name, text![what, number("faults", faults), number("preemptions", preemptions)])
         }
-        Event::Trying { path } => ("trying", string("file", path)),
+        Event::Trying { path, rule } => ("trying", text![string("file", path), string("rule", rule.as_bytes())]),
         Event::Dirty { object, after } => {
             let pages = number("pages", meter::private_pages(object.range())?);
             ("dirty", text![string("file", object.path()), string("after", after.name().as_bytes()), pages])

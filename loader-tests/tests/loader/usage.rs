@@ -90,6 +90,20 @@ fn the_command_is_found_as_a_shell_would_and_its_status_is_kept() {
 }
 
 #[test]
+fn each_try_names_its_rule() {
+    let lab = Lab::new();
+    lab.driver("-Wl,--enable-new-dtags");
+    let variables = "LD_LIBRARY_PATH=/ MYLD_TRACE=events MYLD_CACHE=off MYLD_STRICT=1";
+    lab.tool(format!("env {variables} {} ./driver open:libabsent.so", host::loader().display()));
+    let events = lab.read("events");
+    let tries = events.split_inclusive(|&byte| byte == b'\n').map(json).filter(|it| it["event"] == "trying");
+    let absent = tries.filter(|it| it["file"].as_str().unwrap().ends_with("libabsent.so"));
+    let mut rules: Vec<Value> = absent.map(|it| it["rule"].clone()).collect();
+    rules.dedup();
+    assert_eq!(rules, ["LD_LIBRARY_PATH", "RUNPATH", "system search path"]);
+}
+
+#[test]
 fn advice_follows_from_where_the_time_went() {
     let lab = Lab::new();
     let events = [

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use myld::search::Rule;
 use myld::trace::Stage;
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +24,7 @@ struct Line {
 enum Event {
     Begin { stage: ByName, file: Option<String>, faults: u64, preemptions: u64 },
     End { stage: ByName, faults: u64, preemptions: u64 },
-    Trying { file: String },
+    Trying { file: String, rule: Option<String> },
     Dirty { file: String, after: ByName, pages: u64 },
     Cache(CacheEvent),
 }
@@ -95,7 +96,7 @@ pub struct Dirty {
     pub after_constructors: u64,
 }
 
-/// The files that were tried in one folder, and passed over.
+/// The files that were tried in one folder of LD_LIBRARY_PATH, an RPATH or a RUNPATH, and passed over.
 #[derive(Clone, Copy, Default)]
 pub struct Misses {
     pub count: u64,
@@ -158,7 +159,7 @@ impl Timeline {
                     self.close_down_to(thread, depth);
                 }
             }
-            Event::Trying { file } => {
+            Event::Trying { file, rule } => {
                 // The search has moved on with the same name, so the try before came to nothing.
                 if let Some((earlier, since)) = tried
                     && split(&earlier).1 == split(&file).1
@@ -167,7 +168,9 @@ impl Timeline {
                     misses.count += 1;
                     misses.ns = misses.ns.saturating_add(thread.now.ns - since);
                 }
-                thread.trying = Some((file, thread.now.ns));
+                let is_systems =
+                    [Rule::LdCache, Rule::SystemFolder].iter().any(|it| rule.as_deref() == Some(it.name()));
+                thread.trying = (!is_systems).then_some((file, thread.now.ns));
             }
             Event::Dirty { file, after: ByName(after), pages } => {
                 let Dirty { before_constructors, after_constructors } = self.dirty.entry(file).or_default();
@@ -252,5 +255,15 @@ mod tests {
         let timeline = parse(&["trying /a/x 1 0 0", "trying /b/x 1 7 0", "trying /a/y 1 9 0", "trying /b/y 1 12 0"]);
         let misses: Vec<_> = timeline.misses.iter().map(|(folder, it)| (folder.as_str(), it.count, it.ns)).collect();
         assert_eq!(misses, [("/a", 2, 10)]);
+    }
+
+    #[test]
+    fn a_miss_in_a_system_folder_is_none_that_the_user_can_spare() {
+        let line = |(file, rule)| {
+            format!(r#"{{"event":"trying","file":"{file}","rule":"{rule}","pid":1,"tid":1,"ns":0,"overhead_ns":0}}"#)
+        };
+        let tries = [("/a/x", "RUNPATH"), ("/lib/x", "system search path"), ("/usr/lib/x", "system search path")];
+        let timeline = Timeline::parse(tries.map(line).join("\n").as_bytes());
+        assert_eq!(timeline.misses.keys().collect::<Vec<_>>(), ["/a"]);
     }
 }
