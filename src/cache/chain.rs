@@ -9,7 +9,7 @@ use core::cell::Cell;
 
 use super::codec::Decoder;
 use crate::arch::PAGE;
-use crate::arch::slide::{Slide, WINDOW};
+use crate::arch::slide::Slide;
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId};
 use crate::sys::pages::page_start;
@@ -92,7 +92,7 @@ impl Applier {
             let words = writer.page(first).ok()?;
             links = match links.first()? & KIND {
                 IN_PLACE => follow(first, links, |index, &[_, mask]| {
-                    slide.add_to_marked(words.as_chunks().0.get(index / WINDOW)?, mask);
+                    slide.add_to_marked(words.get(index..)?.first_chunk()?, mask);
                     Some(())
                 }),
                 _ => self.store_targets(object.id, first, words, links),
