@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 
 use crate::elf::hash::{HashTable, gnu_hash};
 use crate::object::Object;
-use crate::sys::heap;
+use crate::sys::zeros;
 use crate::trace::{self, Topics};
 
 /// How many Bloom filter probes cost as much as indexing one symbol.
@@ -55,7 +55,7 @@ fn index<'a>(members: &[&'a Object]) -> Option<Vec<u32>> {
     };
     let hashes: Vec<_> = members.iter().map(hashes).collect();
     let count = hashes.iter().map(|hashes| hashes.len()).sum::<usize>() * 2 + 1;
-    let (mut slots, mut steps_left) = (heap::prefaulted(count)?, count * MOST_STEPS_PER_SLOT);
+    let (mut slots, mut steps_left) = (zeros::prefaulted(count)?, count * MOST_STEPS_PER_SLOT);
     for (position, hashes) in (1..).zip(&hashes) {
         for &hash in hashes.iter() {
             let (mut slot, tag) = spread(hash, count);

@@ -8,7 +8,8 @@ use super::{Closure, Member, Unusable};
 use crate::elf::read;
 use crate::sys::file::{File, Stamp};
 use crate::sys::hash_bytes;
-use crate::sys::pages::{FileView, page_end};
+use crate::sys::pages::page_end;
+use crate::sys::view::FileView;
 
 const MAGIC: [u8; 8] = *b"myld\0lc1";
 /// Up to here, reading into the heap is cheaper than mapping.

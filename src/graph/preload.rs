@@ -6,7 +6,7 @@ use super::{Finder, Want};
 use crate::error::Cause;
 use crate::object::ObjectId;
 use crate::search::Rule;
-use crate::sys::pages::FileView;
+use crate::sys::view::FileView;
 use crate::text;
 use crate::text::{Text, items};
 

@@ -8,7 +8,7 @@ use crate::elf::{Malformed, Part, records};
 use crate::error::{Cause, Error, Result};
 use crate::sys::Errno;
 use crate::sys::file::{File, FileSystem};
-use crate::sys::heap::try_zeros;
+use crate::sys::zeros::try_zeros;
 use crate::text::Text;
 
 pub struct Candidate {

@@ -12,7 +12,7 @@ use crate::limits;
 use crate::sys::Errno;
 use crate::sys::errno::is_transient;
 use crate::sys::file::Stamp;
-use crate::sys::pages::FileView;
+use crate::sys::view::FileView;
 use crate::text::{Text, split_path};
 use crate::trace::{self, Event, Topics};
 

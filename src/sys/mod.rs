@@ -10,6 +10,8 @@ pub mod process;
 pub mod record;
 pub mod shared;
 pub mod stack;
+pub mod view;
+pub mod zeros;
 
 pub use rustix::io::Errno;
 

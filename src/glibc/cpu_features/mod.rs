@@ -2,6 +2,7 @@
 //!
 //! The aim is that libc picks what it would under its own loader, so the rules follow glibc's release by release.
 
+mod cache_leaves;
 mod caches;
 mod flags;
 mod hwcaps;

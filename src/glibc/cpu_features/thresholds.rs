@@ -2,7 +2,8 @@
 
 use core::ops::RangeInclusive;
 
-use super::caches::{Caches, UNKNOWN};
+use super::cache_leaves::UNKNOWN;
+use super::caches::Caches;
 use super::flags::{AVX512F, ERMS, FSRM, Flags};
 use super::{Preferences, models, since};
 use crate::arch::cpu::{Model, Vendor};

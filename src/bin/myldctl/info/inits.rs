@@ -8,7 +8,7 @@ use goblin::elf64::sym::{STT_FUNC, st_type};
 use myld::elf::{Contents, Span, Symbol, layout, read, records};
 use myld::object::Object;
 use myld::sys::file::FileSystem;
-use myld::sys::pages::FileView;
+use myld::sys::view::FileView;
 use myld::text::until_nul;
 use serde::Serialize;
 
