@@ -208,8 +208,8 @@
     .text*._ZN4core5slice4sort6shared9smallsort12sort8_stable17h*
     .text*._ZN4core5slice4sort8unstable7ipnsort17h*
     .text*._ZN4core5slice4sort8unstable9quicksort9quicksort17h*
+    .text*._ZN4myld3sys4view8FileView6prefix17h*
     .text*._ZN4myld3sys5pages5Pages4grow17h*
-    .text*._ZN4myld3sys5pages8FileView6prefix17h*
     .text*._ZN4myld4arch6x86_6412entry_points12tls_get_addr17h*
     .text*._ZN4myld4bind6lookup7Request12undefined_in17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
