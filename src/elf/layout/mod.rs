@@ -84,6 +84,7 @@ impl Layout {
             segment.memory.end() <= limits::ADDRESS
                 && segment.file_size <= segment.memory.size
                 && !segment.memory.is_empty()
+                && (segment.file_size == 0 || segment.offset % PAGE == segment.memory.start % PAGE)
         };
         let apart = |pair: &[Segment]| page_end(pair[0].memory.end()) <= pair[1].memory.start;
         if self.segments.is_empty() {
@@ -203,6 +204,14 @@ mod tests {
         let zeros = ProgramHeader { p_filesz: 0, ..load(0x1400, 0x100, PF_W) };
         let last = Layout::parse(&Header::default(), &[load(0x800, 0xa00, PF_W), zeros], 0x1200).unwrap().segments[1];
         assert_eq!((last.offset, last.stored()), (0x1000, Span { start: 0x1000, size: 0x200 }));
+    }
+
+    /// Such a segment's last page can lie beyond the file's end, though its last byte does not.
+    #[test]
+    fn a_cached_segment_must_have_its_files_place_in_the_page() {
+        let mut layout = Layout::parse(&Header::default(), &[load(0xe1c, 0x264, PF_W)], 0x1738).unwrap();
+        layout.segments[0].offset = 0x141c;
+        assert_eq!(layout.check(), Err(Malformed::Bad(Part::Segment)));
     }
 
     #[test]
