@@ -60,6 +60,14 @@ impl<'a> Closure<'a> {
         closure.is_consistent().then_some(closure)
     }
 
+    pub fn program(&self) -> &Member<'a> {
+        &self.members[0]
+    }
+
+    pub fn libraries(&self) -> &[Member<'a>] {
+        &self.members[1..]
+    }
+
     /// One more than the highest object number.
     pub fn id_limit(&self) -> usize {
         self.members.last().map_or(0, |last| last.header.id.index() + 1).max(2)

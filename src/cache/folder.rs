@@ -1,14 +1,13 @@
 //! The cache folder. Whoever can write to it can run code as its user, so it must be that user's alone.
 
 use alloc::vec::Vec;
-use core::mem::MaybeUninit;
 
 use rustix::fd::{AsRawFd, OwnedFd};
-use rustix::fs::{self, AtFlags, FileType, Mode as Permissions, OFlags, RawDir};
+use rustix::fs::{self, AtFlags, FileType, Mode as Permissions, OFlags};
 
 use super::{Mode, Unusable};
 use crate::sys::Errno;
-use crate::sys::file::{File, READ, Status};
+use crate::sys::file::{File, READ, Status, names_in};
 use crate::sys::process::{clock, process_id};
 use crate::text;
 use crate::text::{Text, join_path, split_path};
@@ -130,18 +129,12 @@ impl Folder {
 
     pub fn list(&self) -> Result<Vec<Listed>, Errno> {
         let readable = fs::openat(&self.descriptor, c".", READ | OFlags::DIRECTORY, Permissions::empty())?;
-        let mut buffer = [MaybeUninit::uninit(); 4096];
-        let (mut names, mut listed) = (RawDir::new(readable, &mut buffer), Vec::new());
-        while let Some(entry) = names.next() {
-            let entry = entry?;
-            let name = entry.file_name().to_bytes();
-            if let Some(mode) = classify(name)
-                && let Ok(stat) = fs::statat(&self.descriptor, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)
-            {
-                listed.push(Listed { name: name.to_vec(), status: stat.into(), mode });
-            }
-        }
-        Ok(listed)
+        let describe = |name: Text| {
+            let mode = classify(&name)?;
+            let status = fs::statat(&self.descriptor, name.as_slice(), AtFlags::SYMLINK_NOFOLLOW).ok()?.into();
+            Some(Listed { name, status, mode })
+        };
+        Ok(names_in(readable)?.into_iter().filter_map(describe).collect())
     }
 
     /// A process that has the file mapped keeps it.

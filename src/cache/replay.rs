@@ -73,7 +73,7 @@ impl<'a> Replay<'a> {
     }
 
     pub fn programs_dense_part(&self) -> Span {
-        self.closure.members[0].header.densely_relocated
+        self.closure.program().header.densely_relocated
     }
 
     pub fn object_count(&self) -> usize {
@@ -88,7 +88,7 @@ impl<'a> Replay<'a> {
         doors: [u64; 2],
         placer: &mut Placer,
     ) -> Result<Mapped, Unusable> {
-        let (recorded, libraries) = (&self.closure.members[0], &self.closure.members[1..]);
+        let (recorded, libraries) = (self.closure.program(), self.closure.libraries());
         let stamp = match program {
             Program::Kernel(stamp) => stamp,
             Program::Open(_, file) => &file.status.stamp,
@@ -128,15 +128,15 @@ impl<'a> Replay<'a> {
         };
         let program = match program {
             Program::Kernel(_) => None,
-            Program::Open(path, file) => Some(map(&self.closure.members[0], path, file)?),
+            Program::Open(path, file) => Some(map(self.closure.program(), path, file)?),
         };
-        let (mut libraries, mut opener) = (alloc::vec![None; self.closure.members.len() - 1], Opener::default());
+        let (mut libraries, mut opener) = (alloc::vec![None; self.closure.libraries().len()], Opener::default());
         let mut applier = Applier::new(self.closure.id_limit());
         program.iter().for_each(|program| applier.add(program));
         // Each after those that it needs, so that few of its binds have to wait.
         let first_id = self.closure.id_limit() - libraries.len();
         for position in self.closure.order.iter().rev().filter_map(|id| id.index().checked_sub(first_id)) {
-            let member = &self.closure.members[1 + position];
+            let member = &self.closure.libraries()[position];
             let file = opener.open(member.path).ok().filter(|file| file.status.stamp == member.header.stamp);
             let object = map(member, member.path, &file.ok_or_else(|| member.changed())?)?;
             applier.add(&object);
@@ -193,7 +193,7 @@ impl<'a> Replay<'a> {
         let damaged = || Error::of(program, Malformed::Bad(Part::Relocations));
         graph.nodes().for_each(|node| applier.add(&node.object));
         if !program.is_prepared() {
-            self.apply(&mut applier, &self.closure.members[0], program).ok_or_else(damaged)?;
+            self.apply(&mut applier, self.closure.program(), program).ok_or_else(damaged)?;
         }
         applier.finish(graph).ok_or_else(damaged)?;
         Ok(self.late_fixups(mode, graph))
@@ -201,7 +201,7 @@ impl<'a> Replay<'a> {
 
     fn restore_graph(&self, libraries: Vec<Arc<Object>>, graph: &mut Graph) {
         let closure = &self.closure;
-        for (object, member) in libraries.into_iter().zip(&closure.members[1..]) {
+        for (object, member) in libraries.into_iter().zip(closure.libraries()) {
             trace::emit(Event::Mapped { name: member.path, object: &object });
             let id = graph.insert(object, member.rule(), Some(member.header.loader));
             strings(member.names).for_each(|name| graph.add_name(id, name));

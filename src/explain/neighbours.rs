@@ -2,12 +2,12 @@
 
 use alloc::vec::Vec;
 
-use rustix::fs::{Dir, OFlags};
+use rustix::fs::OFlags;
 
 use super::notes::enumerate;
 use super::{Explainer, Notes, Verdict, examine};
 use crate::search::{Requester, Rule};
-use crate::sys::file::READ;
+use crate::sys::file::{READ, names_in};
 use crate::text;
 use crate::text::{Text, join_path};
 
@@ -45,9 +45,8 @@ impl Explainer<'_> {
             } else if lists_folders {
                 for folder in place.folders(settings) {
                     let opened = settings.files.open_with(&join_path(&folder, b"."), READ | OFlags::DIRECTORY);
-                    let entries = opened.and_then(Dir::new).into_iter().flatten().map_while(Result::ok);
-                    let wanted = entries.filter(|entry| is_wanted(entry.file_name().to_bytes()));
-                    paths.extend(wanted.map(|entry| join_path(&folder, entry.file_name().to_bytes())));
+                    let names = opened.and_then(names_in).unwrap_or_default();
+                    paths.extend(names.iter().filter(|name| is_wanted(name)).map(|name| join_path(&folder, name)));
                 }
             }
         }

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{self, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat};
 use rustix::io::retry_on_intr;
 
 use super::Errno;
@@ -139,6 +139,16 @@ impl FileSystem {
             Some(root) => self.absolute(resolved.strip_prefix(path_of(root.as_fd())?.as_slice())?),
         }
     }
+}
+
+/// The names in a folder that is open for reading.
+pub fn names_in(folder: impl AsFd) -> Result<Vec<Text>, Errno> {
+    let (mut buffer, mut names) = (Text::with_capacity(4096), Vec::new());
+    let mut entries = RawDir::new(folder, buffer.spare_capacity_mut());
+    while let Some(entry) = entries.next() {
+        names.push(entry?.file_name().to_bytes().to_vec());
+    }
+    Ok(names)
 }
 
 pub fn read_link(path: &[u8]) -> Option<Text> {

@@ -59,7 +59,7 @@ impl InitialStack {
     }
 
     pub fn arguments(&self) -> impl Iterator<Item = &'static CStr> {
-        self.words[1..][..self.argument_count()].iter().map(|&address| string(address))
+        self.words.iter().skip(1).take(self.argument_count()).map(|&address| string(address))
     }
 
     /// Each `NAME=value` whose first byte is one of `initials`; measuring all the others would be a waste.
