@@ -195,7 +195,8 @@ impl Index<ObjectId> for Graph {
     type Output = Node;
 
     fn index(&self, id: ObjectId) -> &Node {
-        self.get(id).expect("a live id")
+        // Not `expect`, which would store each caller's location: a page more for every launch to relocate.
+        self.get(id).unwrap_or_else(|| panic!("a live id"))
     }
 }
 
