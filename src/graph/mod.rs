@@ -196,7 +196,7 @@ impl Index<ObjectId> for Graph {
 
     fn index(&self, id: ObjectId) -> &Node {
         // Not `expect`, which would store each caller's location: a page more for every launch to relocate.
-        self.get(id).unwrap_or_else(|| panic!("a live id"))
+        self.get(id).unwrap_or_else(|| panic!("no object has this id"))
     }
 }
 
