@@ -184,11 +184,19 @@ fn populate_ahead(start: usize, size: usize, left: usize) {
 }
 
 /// Asks for the whole pages in a range of the heap.
-fn populate(range: Range<usize>) {
+pub(super) fn populate(range: Range<usize>) {
+    advise(range, Advice::LinuxPopulateWrite);
+}
+
+pub(super) fn prefer_huge_pages(range: Range<usize>) {
+    advise(range, Advice::LinuxHugepage);
+}
+
+fn advise(range: Range<usize>, advice: Advice) {
     let first = range.start.next_multiple_of(PAGE as usize);
     let size = range.end.saturating_sub(first) & !(PAGE as usize - 1);
-    // SAFETY: the advice does not change the pages' contents.
-    let _ = unsafe { mm::madvise(first as *mut _, size, Advice::LinuxPopulateWrite) };
+    // SAFETY: neither kind of advice changes the pages' contents.
+    let _ = unsafe { mm::madvise(first as *mut _, size, advice) };
 }
 
 fn map(size: usize) -> Option<usize> {

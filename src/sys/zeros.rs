@@ -5,9 +5,9 @@ use alloc::vec::Vec;
 use core::ptr::NonNull;
 
 use bytemuck::Zeroable;
-use rustix::mm::{self, Advice};
 
-use crate::arch::{HUGE_PAGE, PAGE};
+use super::heap;
+use crate::arch::HUGE_PAGE;
 
 /// Zeros that will all be written soon. The kernel is asked for their pages at once, and for huge ones.
 pub fn prefaulted(count: usize) -> Option<Vec<u32>> {
@@ -17,14 +17,11 @@ pub fn prefaulted(count: usize) -> Option<Vec<u32>> {
     // An allocation of whole huge pages is a mapping that the kernel aligns for them.
     let size = if size >= WORTH_A_HUGE_PAGE { size.next_multiple_of(HUGE_PAGE as usize) } else { size };
     let mut zeros = try_zeros(size / size_of::<u32>())?;
-    let start = (zeros.as_mut_ptr() as usize).next_multiple_of(PAGE as usize);
-    let whole_pages = size.saturating_sub(start - zeros.as_ptr() as usize) & !(PAGE as usize - 1);
-    for advice in
-        [Advice::LinuxHugepage, Advice::LinuxPopulateWrite].into_iter().skip(usize::from(size < WORTH_A_HUGE_PAGE))
-    {
-        // SAFETY: the pages are the vector's, and neither kind of advice changes their contents.
-        let _ = unsafe { mm::madvise(start as *mut _, whole_pages, advice) };
+    let start = zeros.as_ptr() as usize;
+    if size >= WORTH_A_HUGE_PAGE {
+        heap::prefer_huge_pages(start..start + size);
     }
+    heap::populate(start..start + size);
     zeros.truncate(count);
     Some(zeros)
 }

@@ -45,7 +45,6 @@ impl Watch {
 }
 
 /// Runs auditors' code, which may open and close objects in every namespace but this one.
-#[cold]
 #[inline(never)]
 pub fn while_half_loaded<R>(namespace: NamespaceId, work: impl FnOnce() -> R) -> R {
     let lock = world::lock();
