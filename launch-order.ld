@@ -25,6 +25,7 @@
     .text*._ZN4myld3sys4file4File3new17h*
     .text*._ZN4myld3sys4heap4Heap12take_aligned17h*
     .text*._ZN4myld3sys4heap4Heap4take17h*
+    .text*._ZN4myld3sys6shared13Once$LT$T$GT$11get_or_init17h*
     .text*._ZN4myld3tls6layout6Layout3add17h*
     .text*._ZN4myld3tls7threads6Thread17initialize_static17h*
     .text*._ZN4myld3tls7threads6Thread9make_room17h*
@@ -95,6 +96,7 @@
     .text*._ZN4myld7runtime5audit11before_main17h*
     .text*._ZN4myld7runtime5audit6closed17h*
     .text*._ZN4myld7runtime5audit8announce17h*
+    .text*._ZN4myld7runtime5world4lock17h*
     .text*._ZN4myld7runtime5world5World6settle17h*
     .text*._ZN4myld7runtime5world5World7publish17h*
     .text*._ZN4myld7runtime5world5World8bound_to17h*

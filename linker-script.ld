@@ -43,6 +43,7 @@ SECTIONS
     .dynamic     : { *(.dynamic) } :data :relro :dynamic
     .got         : { *(.got .got.plt) . = ALIGN(CONSTANT(MAXPAGESIZE)); } :data :relro
 
+    /* Empty in a release build, and then the segment's one mapping of the file is all RELRO. */
     .data : { *(.data .data.*) } :data
     .bss  : { *(.bss.*_ZN* .bss..L* .bss.exports .bss) __written_end = . + 16K; *(.bss.*) }
 

@@ -20,20 +20,14 @@ use crate::search::Subfolders;
 use crate::sys::lock::{Held, ReentrantLock, ThreadKey};
 use crate::sys::process::die;
 use crate::sys::record::Block;
-use crate::sys::shared::{GrowingSet, Once, Published};
+use crate::sys::shared::{GrowingSet, Lazy, Once, Published};
 use crate::tls::{self, threads};
 
 static CURRENT: Published<World> = Published::empty();
-static LOCK: ReentrantLock<Changes> = ReentrantLock::new(Changes {
-    is_mapping: Cell::new(false),
-    half_loaded: Cell::new(0),
-    is_exiting: Cell::new(false),
-    waiting: RefCell::new(Vec::new()),
-    tls_modules: Cell::new(None),
-    subfolders: Cell::new(None),
-});
+static LOCK: Lazy<ReentrantLock<Changes>> = Lazy::unmade();
 
 /// What only the holder of the lock sees.
+#[derive(Default)]
 pub struct Changes {
     /// An unpublished copy of the world is being edited, so a nested change would be lost.
     pub is_mapping: Cell<bool>,

@@ -39,6 +39,7 @@ pub fn wake_all(word: &AtomicU32) {
 }
 
 /// A lock that signal handlers may take, because its holder cannot be interrupted by one.
+#[derive(Default)]
 pub struct SignalSafeLock<T> {
     word: AtomicU32,
     value: UnsafeCell<T>,
@@ -50,10 +51,6 @@ pub struct SignalSafeLock<T> {
 unsafe impl<T: Send> Sync for SignalSafeLock<T> {}
 
 impl<T> SignalSafeLock<T> {
-    pub const fn new(value: T) -> Self {
-        SignalSafeLock { word: AtomicU32::new(FREE), value: UnsafeCell::new(value), forking: UnsafeCell::new(None) }
-    }
-
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         let _blocked = SignalsBlocked::begin();
         acquire(&self.word);
@@ -83,6 +80,7 @@ impl<T> SignalSafeLock<T> {
 pub type ThreadKey = NonZeroUsize;
 
 /// A lock that its holder may take again.
+#[derive(Default)]
 pub struct ReentrantLock<T> {
     word: AtomicU32,
     holder: AtomicUsize,
@@ -94,10 +92,6 @@ pub struct ReentrantLock<T> {
 unsafe impl<T: Send> Sync for ReentrantLock<T> {}
 
 impl<T> ReentrantLock<T> {
-    pub const fn new(value: T) -> Self {
-        ReentrantLock { word: AtomicU32::new(FREE), holder: AtomicUsize::new(0), depth: Cell::new(0), value }
-    }
-
     /// # Safety
     /// `thread` must be the calling thread's key, and no other live thread's.
     pub unsafe fn lock(&self, thread: ThreadKey) -> Held<'_, T> {

@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::marker::PhantomData;
+use core::ops::Deref;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicIsize, AtomicPtr, AtomicUsize};
@@ -48,6 +49,24 @@ impl<T> Once<T> {
 impl<T> Drop for Once<T> {
     fn drop(&mut self) {
         self.take();
+    }
+}
+
+/// A static that is made at its first use, because its first value is not all zeros. The loader has no other writable
+/// data in its file, which spares every process a mapping and a copied page.
+pub struct Lazy<T>(Once<T>);
+
+impl<T> Lazy<T> {
+    pub const fn unmade() -> Self {
+        Lazy(Once::empty())
+    }
+}
+
+impl<T: Default> Deref for Lazy<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.get_or_init(T::default)
     }
 }
 

@@ -17,6 +17,7 @@ use crate::object::Object;
 use crate::sys::lock::{SignalSafeLock, ThreadKey};
 use crate::sys::process::check;
 use crate::sys::record::{Block, Record};
+use crate::sys::shared::Lazy;
 use crate::sys::{Errno, Table, hash_number};
 use crate::text::Text;
 
@@ -56,6 +57,7 @@ struct Thread {
     _storage: Option<Block>,
 }
 
+#[derive(Default)]
 pub struct Registry {
     /// By module id.
     modules: Vec<Option<Installed>>,
@@ -63,8 +65,7 @@ pub struct Registry {
     observer: Option<BlockObserver>,
 }
 
-pub static REGISTRY: SignalSafeLock<Registry> =
-    SignalSafeLock::new(Registry { modules: Vec::new(), threads: Table::new(), observer: None });
+pub static REGISTRY: Lazy<SignalSafeLock<Registry>> = Lazy::unmade();
 
 /// The first thread's pointer, or zero until it has one.
 static FIRST_THREAD: AtomicU64 = AtomicU64::new(0);
