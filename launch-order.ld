@@ -59,7 +59,6 @@
     .text*._ZN4myld5glibc12cpu_features5flags5Flags9isa_level17h*
     .text*._ZN4myld5glibc12cpu_features8Features3new17h*
     .text*._ZN4myld5glibc6thread10ThreadArea11start_first17h*
-    .text*._ZN4myld5glibc6thread10ThreadArea8allocate17h*
     .text*._ZN4myld5glibc7globals7Globals8set_list28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5glibc8tunables8Tunables5parse17h*
     .text*._ZN4myld5graph5Graph13insert_shared17h*

@@ -65,19 +65,24 @@ impl<'a> Replay<'a> {
         self.closure.facts
     }
 
-    /// Tells the pool what `map` will want of it.
+    /// Tells the pool what the launch will want of it.
     pub fn foretell(&self, program: Program, pool: &mut Pool) {
         let mode = if self.entry.is_image() { Mode::Image } else { Mode::Closure };
         let fixed_up = self.unprepared(mode, program.floats());
         pool.foretell(fixed_up.iter().map(|member| (member.segments, member.header.densely_relocated)));
+        pool.feed_heap(self.heap_size() as u64);
+    }
+
+    /// About what the rest of the launch allocates.
+    fn heap_size(&self) -> usize {
+        const PER_OBJECT: usize = 3500;
+        let slot_targets: usize = self.closure.members.iter().map(|member| size_of_val(member.slot_targets)).sum();
+        let late = (self.closure.floating.len() + self.closure.late.len()) * size_of::<LateFixup>();
+        self.closure.id_limit() * PER_OBJECT + slot_targets + late
     }
 
     pub fn programs_dense_part(&self) -> Span {
         self.closure.program().header.densely_relocated
-    }
-
-    pub fn object_count(&self) -> usize {
-        self.closure.id_limit()
     }
 
     /// `first_library` is the number that the graph will give next. `doors` are the targets of an image's gate.

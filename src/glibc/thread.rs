@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU8, AtomicU32};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::globals::{Auxiliary, Globals};
 use super::profile::{self, Profile};
@@ -21,6 +21,11 @@ const ROBUST_FUTEX_OFFSET: i64 = -32;
 const ROBUST_HEAD_SIZE: usize = 24;
 const STACK_MODE_USER: u32 = 2;
 const JOINABLE: u32 = 2;
+
+/// The first thread's area is the end of this, if it fits. Most of an area is spare room at its start, which in the
+/// heap would part the pages in use. The size lets the control block share a page with the variables that follow.
+#[unsafe(link_section = ".bss.first_thread")]
+static FIRST_AREA: [AtomicU64; (31 << 10) / 8] = [const { AtomicU64::new(0) }; _];
 
 /// The shape of each thread's static TLS and control block.
 #[derive(Clone, Copy)]
@@ -59,6 +64,13 @@ impl ThreadArea {
         Some(area.from(self.below))
     }
 
+    /// Like [`ThreadArea::allocate`], for the first thread alone.
+    fn allocate_first(&self) -> Option<Record<'static>> {
+        let Some(area) = Record::of(&FIRST_AREA).last(self.size(), self.align) else { return self.allocate() };
+        threads::REGISTRY.with(|registry| registry.attach(area, self.below, None))?;
+        Some(area.from(self.below))
+    }
+
     /// The kernel refuses to register an rseq area that a reused stack has left dirty.
     pub fn clear_rseq(&self, area: Record) {
         if self.rseq_offset < 0 {
@@ -74,7 +86,7 @@ impl ThreadArea {
         auxiliary: &Auxiliary,
         use_rseq: bool,
     ) -> Result<(), Errno> {
-        let (thread, fields) = (self.allocate().ok_or(Errno::NOMEM)?, self.layout);
+        let (thread, fields) = (self.allocate_first().ok_or(Errno::NOMEM)?, self.layout);
         let [stack_guard, pointer_guard]: [u64; 2] = bytemuck::cast(auxiliary.random);
         let user_stacks = globals.user_stacks();
         for (offset, value) in [

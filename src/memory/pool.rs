@@ -34,15 +34,13 @@ impl Pool {
 
     /// Readies the loader's heap for `size` more bytes, from here if that pays. Call it after `foretell`.
     pub fn feed_heap(&mut self, size: u64) {
-        let size = page_end(size.min(HUGE_PAGE));
-        self.foretold = self.foretold.saturating_add(size);
-        if let Some(pages) = self.take(size) {
+        let size = size.min(HUGE_PAGE);
+        self.foretold = self.foretold.saturating_add(page_end(size));
+        if let Some(pages) = self.take(page_end(size)) {
             // SAFETY: the pool's pages are writable zeros.
             unsafe { HEAP.go_on_in(pages) };
         }
-        if size >= SMALLEST_PART {
-            HEAP.expect(size as usize);
-        }
+        HEAP.expect(size as usize);
     }
 
     /// Writable zeros, or nothing where they would not be cheaper.

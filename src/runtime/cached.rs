@@ -24,8 +24,6 @@ use crate::text::{Piece, Text};
 use crate::trace::{self, CacheOutcome, Event, Stage, Topics};
 
 const OWN_EXECUTABLE: &[u8] = b"/proc/self/exe";
-/// About what a cached launch allocates.
-const HEAP_PER_OBJECT: u64 = 5 << 10;
 
 /// The cache as one launch sees it.
 pub struct Cache {
@@ -175,7 +173,6 @@ impl Cache {
         let (path, stamp) = &self.program;
         let program = self.program_file.as_ref().map_or(Program::Kernel(stamp), |file| Program::Open(path, file));
         replay.foretell(program, &mut placer.pool);
-        placer.pool.feed_heap(replay.object_count() as u64 * HEAP_PER_OBJECT);
         let mapped =
             trace::stage(Stage::Replay, None, || replay.map(program, program::first_library(stack), doors(), placer));
         let mapped = self.or_miss(mapped)?;

@@ -19,6 +19,7 @@ use crate::memory::{Mapping, Placer, Purpose};
 use crate::object::Object;
 use crate::search::Candidate;
 use crate::sys::file::File;
+use crate::sys::heap::HEAP;
 use crate::sys::process::{execute, exit, print, print_error};
 use crate::sys::stack::InitialStack;
 use crate::text;
@@ -26,6 +27,9 @@ use crate::trace::{self, Event, Stage, Topics};
 
 /// glibc's status for a listing that is asked of a program in secure mode.
 const REFUSED_IN_SECURE_MODE: i32 = 5;
+
+/// What a launch without a recording allocates if the program needs only libc.
+const HEAP_OF_A_SEARCH: usize = 22 << 10;
 
 /// What the entry stub does last: it jumps to `entry`, with the stack as the kernel made it.
 #[repr(C)]
@@ -56,6 +60,9 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     let mut placer = direct_plt::placer_for_launch(process, &stack, is_explicit);
     let mut hit = cache.as_ref().zip(replay).and_then(|(cache, replay)| cache.map(replay, &stack, &mut placer));
     let file = cache.as_mut().filter(|_| hit.is_none()).and_then(Cache::give_up);
+    if hit.is_none() {
+        HEAP.expect(HEAP_OF_A_SEARCH);
+    }
     let origin = match (line.program, hit.as_mut().and_then(|hit| hit.mapped.program.take())) {
         (None, _) => Origin::Kernel,
         (_, Some(program)) => Origin::Cache(program),

@@ -46,6 +46,13 @@ impl<'a> Record<'a> {
         Record { address: self.checked(offset, 0), size: self.size - offset, _memory: PhantomData }
     }
 
+    /// The last part of this size that starts at a multiple of `align`.
+    pub fn last(self, size: usize, align: usize) -> Option<Self> {
+        let highest = self.address(self.size.checked_sub(size)?);
+        let address = highest - highest % align as u64;
+        (address >= self.address).then_some(Record { address, size, _memory: PhantomData })
+    }
+
     pub fn field<F: Field>(self, offset: usize) -> &'a F {
         let field = self.checked(offset, size_of::<F>()) as *const F;
         assert!(field.is_aligned());
@@ -140,5 +147,19 @@ impl Drop for Block {
     fn drop(&mut self) {
         // SAFETY: allocated in `try_new` with this layout.
         unsafe { dealloc(self.start.as_ptr(), self.layout) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_part_is_aligned_and_inside() {
+        let block = Block::try_new(1024, 256).unwrap();
+        let inner = block.record().from(8);
+        let start_of = |size, align| inner.last(size, align).map(|part| part.address(0) - block.address());
+        assert_eq!([start_of(24, 8), start_of(24, 64), start_of(1016, 8)], [Some(1000), Some(960), Some(8)]);
+        assert_eq!([start_of(1016, 16), start_of(1017, 1), start_of(800, 256)], [None; 3]);
     }
 }
