@@ -3,6 +3,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 
 use loader_tests::{Lab, host};
 
@@ -16,6 +17,10 @@ fn cargo(folder: &Path, arguments: &[&str]) {
 }
 
 fn assert_installs(lab: &Lab, source: &[&str]) {
+    static BUILDING: Mutex<()> = Mutex::new(());
+    let _alone = BUILDING.lock().unwrap_or_else(PoisonError::into_inner);
+    // A packaged crate's files all have one fixed time, so Cargo would take an earlier run's build for current.
+    cargo(host::checkout(), &["clean", "--release", "--package", "myld"]);
     cargo(&lab.dir(), &[&["install", "--locked", "--force", "--bin", "myld", "--root", "prefix"], source].concat());
     assert_eq!(lab.tool("prefix/bin/myld /bin/echo installed").said(), "installed");
     lab.tool("prefix/bin/myld /bin/cat /proc/self/maps").shows("prefix/bin/myld").lacks("ld-linux");
