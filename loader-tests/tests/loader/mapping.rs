@@ -205,3 +205,12 @@ fn libraries_get_new_addresses_at_every_launch() {
     let addresses: HashSet<_> = outcomes.iter().flat_map(|it| it.exits(0).stdout.lines()).collect();
     assert_eq!(addresses.len(), 2 * outcomes.len());
 }
+
+/// A static whose first value is not zero would cost every process a mapping and a copied page.
+#[test]
+fn the_loader_has_no_writable_page_of_its_file() {
+    require!(host::testing_myld(), "myld itself");
+    let maps = Lab::new().command("{loader} /bin/cat /proc/self/maps").once().stdout;
+    let own = maps.lines().filter(|line| line.ends_with(host::loader().to_str().unwrap()));
+    assert_eq!(own.map(|line| line.split(' ').nth(1).unwrap()).collect::<Vec<_>>(), ["r-xp", "r--p"]);
+}

@@ -121,6 +121,18 @@ fn first_use_is_safe_in_a_signal_handler() {
     }
 }
 
+/// The first thread's area lies in the loader's own data up to some size, and in its heap beyond.
+#[test]
+fn the_first_thread_gets_static_space_of_any_size_and_alignment() {
+    let lab = Lab::new();
+    for (size, alignment) in [(20_000, 32), (21_500, 32), (300_000, 32), (40, 4096), (40, 8192), (40, 65_536)] {
+        let [library, app] = [format!("lib{size}-{alignment}.so"), format!("app{size}-{alignment}")];
+        lab.library(&library, &format!("variables.c -DSIZE={size} -DALIGNMENT={alignment}"));
+        lab.program(&app, &format!("threads.c {library}"));
+        lab.run(format!("./{app} {library}")).prints("fresh in 6 threads");
+    }
+}
+
 #[test]
 fn eight_kib_of_static_space_are_spare() {
     let lab = Lab::new();
