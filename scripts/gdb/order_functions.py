@@ -14,8 +14,8 @@ SMALL = ["/bin/true", "/bin/ls /"]
 LARGE = ["/usr/bin/clang --version", "/usr/bin/x86_64-linux-gnu-ld --version", "/usr/bin/curl --version"]
 # The shorter a launch, the more a page fault counts.
 TIERS = [
-    ("A small launch from a closure", SMALL, ["closure"]),
-    ("A small one without the cache", SMALL, ["off"]),
+    ("A small launch without the cache", SMALL, ["off"]),
+    ("A small one from a closure", SMALL, ["closure"]),
     ("Large ones from the cache", LARGE, ["closure", "image"]),
     ("Large ones without it", LARGE, ["off"]),
 ]

@@ -52,6 +52,11 @@ pub fn report(outcome: CacheOutcome, mode: Mode, reason: &dyn Piece) {
     }
 }
 
+/// What MYLD_CACHE asks for.
+pub fn wanted_mode(config: &Config) -> Option<Mode> {
+    config.cache.map_or(Some(Mode::Closure), Mode::named)
+}
+
 /// Where the doors of an image's gate lead.
 fn doors() -> [u64; 2] {
     let doors: [unsafe extern "C" fn(); 2] = [lazy_trampoline::<Loader>, tls_get_addr::<Loader>];
@@ -108,6 +113,7 @@ impl Cache {
     /// `path` is the program's if the command line names it.
     #[inline(never)]
     pub fn new(
+        wanted: Mode,
         config: &Config,
         stack: &InitialStack,
         path: Option<&'static CStr>,
@@ -115,7 +121,7 @@ impl Cache {
         profile_text: Option<&[u8]>,
     ) -> Option<Cache> {
         // An image made without randomization, as in a debugger, would give known addresses to all later launches.
-        let mode = match config.cache.map_or(Some(Mode::Closure), Mode::named)? {
+        let mode = match wanted {
             Mode::Image if Placers::new(stack, own.bias()).are_random() => Mode::Image,
             _ => Mode::Closure,
         };
@@ -189,6 +195,7 @@ impl Cache {
 }
 
 impl Hit<'_> {
+    #[inline(never)]
     pub fn link(self, process: &Process, world: &mut World) -> Result<Load> {
         let facts = self.replay.facts();
         let late =

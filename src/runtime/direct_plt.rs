@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use super::cached::wanted_mode;
 use super::config::{Config, Mode};
 use super::link::Load;
 use super::process::Process;
@@ -32,7 +33,7 @@ pub fn is_wanted(config: &Config) -> bool {
 
 /// An image keeps its addresses, so it cannot follow a program that the kernel places anew each time.
 fn can_follow_program(config: &Config, is_explicit: bool) -> bool {
-    is_explicit || config.cache.and_then(cache::Mode::named) != Some(cache::Mode::Image)
+    is_explicit || wanted_mode(config) != Some(cache::Mode::Image)
 }
 
 pub fn placer_for_launch(process: &Process, stack: &InitialStack, is_explicit: bool) -> Placer {

@@ -5,7 +5,7 @@
 use alloc::sync::Arc;
 use core::ffi::CStr;
 
-use super::cached::Cache;
+use super::cached::{Cache, wanted_mode};
 use super::command_line::CommandLine;
 use super::config::{Config, Mode};
 use super::process::{Process, read_profile};
@@ -48,7 +48,8 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     let line = if is_explicit { read_command_line(own_name, &mut stack, &mut config) } else { CommandLine::default() };
     begin(&config, &stack);
     let profile_text = read_profile(&config);
-    let mut cache = Cache::new(&config, &stack, line.program, &own, profile_text);
+    let mut cache =
+        wanted_mode(&config).and_then(|mode| Cache::new(mode, &config, &stack, line.program, &own, profile_text));
     let entry = cache.as_ref().and_then(Cache::read_entry);
     let replay = cache.as_ref().zip(entry.as_ref()).and_then(|(cache, entry)| cache.replay(entry));
     let cpu = replay.as_ref().map_or_else(Cpu::read, |replay| replay.facts().cpu);
