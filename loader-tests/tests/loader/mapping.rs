@@ -211,6 +211,6 @@ fn libraries_get_new_addresses_at_every_launch() {
 fn the_loader_has_no_writable_page_of_its_file() {
     require!(host::testing_myld(), "myld itself");
     let maps = Lab::new().command("{loader} /bin/cat /proc/self/maps").once().stdout;
-    let own = maps.lines().filter(|line| line.ends_with(host::loader().to_str().unwrap()));
+    let own = maps.lines().filter(|line| line.ends_with("{loader}"));
     assert_eq!(own.map(|line| line.split(' ').nth(1).unwrap()).collect::<Vec<_>>(), ["r-xp", "r--p"]);
 }
