@@ -93,11 +93,13 @@
     .text*._ZN4myld6memory3map3map17h*
     .text*._ZN4myld6memory4fill4Plan4fill17h*
     .text*._ZN4myld6memory4pool4Pool4take17h*
+    .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$13adopt_program17h*
     .text*._ZN4myld6memory5calls46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$14run_finalizers17h*
     .text*._ZN4myld6memory6mapped6Mapped3new17h*
     .text*._ZN4myld6memory6mapped6Mapped5parse17h*
     .text*._ZN4myld6memory6writer46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$22rebase_dynamic_section17h*
     .text*._ZN4myld6memory6writer6Writer15writable_around17h*
+    .text*._ZN4myld6memory7mapping7Mapping8populate17h*
     .text*._ZN4myld6memory9placement6Placer12random_below17h*
     .text*._ZN4myld6memory9placement6Placer5below17h*
     .text*._ZN4myld6object6Object11interpreter17h*
@@ -153,6 +155,7 @@
     .text*._ZN4myld7runtime6symbol5Found7address17h*
     .text*._ZN4myld7runtime7process7Process8features17h*
     .text*._ZN4myld7runtime7process7Process9establish17h*
+    .text*._ZN4myld7runtime7program11from_kernel17h*
     .text*._ZN4myld7runtime7program3map17h*
     .text*._ZN4myld7runtime7program5adopt17h*
     .text*._ZN4myld7runtime7startup11link_afresh17h*

@@ -2,8 +2,10 @@
 
 import os
 import re
+import shlex
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import gdb
@@ -34,12 +36,24 @@ def functions() -> dict[int, str]:
     return {int(address, 16) - entry: name for address, kind, name in lines if kind in "tT" and name[:2] in ("_Z", "_R")}
 
 
-def called(command: str, variables: dict[str, str]) -> set[str]:
-    subprocess.run([LOADER, *command.split()], env=variables, stdout=subprocess.DEVNULL, check=True)
+def launches(command: str, folder: str) -> list[list[str]]:
+    """As `myld PROGRAM`, and as a copy with myld for its PT_INTERP."""
+    program, *arguments = command.split()
+    copy = f"{folder}/{Path(program).name}"
+    if not Path(copy).exists():
+        subprocess.run(["patchelf", "--set-interpreter", LOADER, "--output", copy, program], check=True)
+        os.chmod(copy, 0o755)
+        time.sleep(1)  # The cache does not record a file that has just changed.
+    return [[LOADER, program, *arguments], [copy, *arguments]]
+
+
+def called(launch: list[str], variables: dict[str, str]) -> set[str]:
+    subprocess.run(launch, env=variables, stdout=subprocess.DEVNULL, check=True)
+    run(f"exec-file {launch[0]}")
     run("unset environment")
     for name, value in variables.items():
         run(f"set environment {name}={value}")
-    run(f"starti {command} >/dev/null")
+    run(f"starti {shlex.join(launch[1:])} >/dev/null")
     entry, process, names = gdb.selected_frame().pc(), gdb.selected_inferior(), functions()
     traps = {name: gdb.Breakpoint(f"*{entry + distance}", temporary=True) for distance, name in names.items()}
     while process.pid:
@@ -53,13 +67,13 @@ def main() -> None:
     # An image needs random addresses.
     for setting in ("disable-randomization off", "breakpoint always-inserted on", "auto-solib-add off"):
         run(f"set {setting}")
-    run(f"file {LOADER}")
     text = "/* Written by scripts/order-functions. */\n"
     listed: set[str] = set()
     with tempfile.TemporaryDirectory() as folder:
         for title, commands, modes in TIERS:
             settings = [{"MYLD_STRICT": "1", "MYLD_CACHE": mode, "MYLD_CACHE_DIR": folder} for mode in modes]
-            names = {name for variables in settings for command in commands for name in called(command, variables)}
+            ways = [launch for command in commands for launch in launches(command, folder)]
+            names = {name for variables in settings for launch in ways for name in called(launch, variables)}
             sections = "".join(f"    .text*.{name}\n" for name in sorted(names - listed))
             text += f"\n/* {title}. */\n*(\n{sections})\n"
             listed |= names
