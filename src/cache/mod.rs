@@ -28,7 +28,7 @@ pub use draft::{Draft, Linked};
 pub use entry::Entry;
 pub use folder::{Folder, LIMIT, Listed};
 pub use key::Key;
-pub use member::Member;
+pub use member::{Member, MemberHeader};
 pub use record::{Recording, is_filtered};
 pub use replay::{Mapped, Program, Replay};
 

@@ -7,7 +7,7 @@ use super::chain::Applier;
 use super::closure::{Closure, Facts};
 use super::codec::strings;
 use super::entry::Entry;
-use super::member::Member;
+use super::member::{Member, MemberHeader};
 use super::opener::Opener;
 use super::stored::StoredFixup;
 use super::{Mode, Unusable};
@@ -81,8 +81,8 @@ impl<'a> Replay<'a> {
         self.closure.id_limit() * PER_OBJECT + slot_targets + late
     }
 
-    pub fn programs_dense_part(&self) -> Span {
-        self.closure.program().header.densely_relocated
+    pub fn program(&self) -> &'a MemberHeader {
+        self.closure.program().header
     }
 
     /// `first_library` is the number that the graph will give next. `doors` are the targets of an image's gate.

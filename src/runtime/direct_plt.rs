@@ -7,7 +7,6 @@ use super::cached::wanted_mode;
 use super::config::{Config, Mode};
 use super::link::Load;
 use super::process::Process;
-use super::program;
 use super::world::World;
 use crate::arch::plt::{self, Table};
 use crate::arch::relocation_kind;
@@ -18,7 +17,7 @@ use crate::elf::relocations::{Kind, type_of};
 use crate::elf::{Contents, Rela, Span, read};
 use crate::error::{Error, Result};
 use crate::graph::Graph;
-use crate::memory::{MapError, Placer};
+use crate::memory::{MapError, Mapping, Placer};
 use crate::object::{Object, ObjectId, Role};
 use crate::sys::pages::can_execute_written_pages;
 use crate::sys::stack::InitialStack;
@@ -40,7 +39,7 @@ pub fn placer_for_launch(process: &Process, stack: &InitialStack, is_explicit: b
     let mut placer = process.placers.next();
     if is_wanted(&process.config) && can_follow_program(&process.config, is_explicit) {
         placer.follows_program = true;
-        if !is_explicit && let Ok(program) = program::from_kernel(stack, &process.name) {
+        if !is_explicit && let Ok(program) = Mapping::adopt_program(stack) {
             placer.move_near(program.range(), &[]);
         }
     }

@@ -11,6 +11,7 @@ use super::config::{Config, Mode};
 use super::process::{Process, read_profile};
 use super::{direct_plt, handover, init, listing, own_exe, program, startup, usage};
 use crate::arch::{self, cpu::Cpu};
+use crate::cache::MemberHeader;
 use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error, Result};
 use crate::glibc::variables::Exports;
@@ -65,7 +66,7 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
         HEAP.expect(HEAP_OF_A_SEARCH);
     }
     let origin = match (line.program, hit.as_mut().and_then(|hit| hit.mapped.program.take())) {
-        (None, _) => Origin::Kernel,
+        (None, _) => Origin::Kernel(hit.as_ref().map(|hit| hit.replay.program())),
         (_, Some(program)) => Origin::Cache(program),
         (Some(path), None) => Origin::Path(path, file),
     };
@@ -142,8 +143,9 @@ fn begin(config: &Config, stack: &InitialStack) {
 }
 
 /// Where the program comes from.
-enum Origin {
-    Kernel,
+enum Origin<'a> {
+    /// With what the cache has recorded of it.
+    Kernel(Option<&'a MemberHeader>),
     Cache(Arc<Object>),
     /// The cache may have opened the file already.
     Path(&'static CStr, Option<File>),
@@ -159,12 +161,11 @@ fn first_objects(
     placer: &mut Placer,
 ) -> Result<Graph> {
     let (program, loader) = match origin {
-        Origin::Kernel => {
+        Origin::Kernel(recorded) => {
             let program = match process.config.mode {
-                Mode::Run => program::from_kernel(stack, &process.name)?,
+                Mode::Run => program::from_kernel(stack, &process.name, recorded, &mut placer.pool)?,
                 _ => program::inspect_own(stack, &process.name, placer)?,
             };
-            program.check().map_err(|fault| Error::of(&program, fault))?;
             let loader = program::loader(own, program.interpreter().unwrap_or(arch::LOADER_PATH))?;
             (program, loader)
         }

@@ -7,11 +7,12 @@ use rustix::fs::OFlags;
 
 use super::process::Process;
 use crate::arch;
+use crate::cache::MemberHeader;
 use crate::elf::Malformed;
 use crate::elf::dynamic::DT_NEEDED;
 use crate::error::{Error, Result};
 use crate::graph::{Graph, map_object};
-use crate::memory::{Mapped, Mapping, Placer, Purpose};
+use crate::memory::{MapError, Mapped, Mapping, Placer, Pool, Purpose};
 use crate::object::{Identity, NamespaceId, Object, ObjectId, Role, Source};
 use crate::search::{Candidate, Requester, Rule, Search};
 use crate::sys::file::FileSystem;
@@ -21,25 +22,46 @@ pub const LOADER: ObjectId = ObjectId(1);
 const VDSO: ObjectId = ObjectId(2);
 
 #[inline(never)]
-fn adopt(id: ObjectId, role: Role, name: &[u8], mapping: Result<Mapping, Malformed>) -> Result<Arc<Object>> {
-    let mapped = mapping.and_then(Mapped::parse).map_err(|fault| Error::new(name, fault))?;
+fn adopt(id: ObjectId, role: Role, name: &[u8], mapped: Result<Mapped, Malformed>) -> Result<Arc<Object>> {
+    let mapped = mapped.map_err(|fault| Error::new(name, fault))?;
     Ok(Arc::new(Object::new(Identity::base(id, role), Source::kernel(name), mapped)))
 }
 
 pub fn loader(mapping: Mapping, path: &[u8]) -> Result<Arc<Object>> {
-    adopt(LOADER, Role::Loader, path, Ok(mapping))
+    adopt(LOADER, Role::Loader, path, Mapped::parse(mapping))
 }
 
-/// The program that the kernel mapped.
-pub fn from_kernel(stack: &InitialStack, name: &[u8]) -> Result<Arc<Object>> {
-    adopt(ObjectId::PROGRAM, Role::Program, name, Mapping::adopt_program(stack))
+/// The program that the kernel mapped. With a recording of it, none of its tables is read.
+#[inline(never)]
+pub fn from_kernel(
+    stack: &InitialStack,
+    name: &[u8],
+    recorded: Option<&MemberHeader>,
+    pool: &mut Pool,
+) -> Result<Arc<Object>> {
+    let malformed = |fault| Error::new(name, fault);
+    let mapping = Mapping::adopt_program(stack).map_err(malformed)?;
+    // Before the dynamic section is read, which would map its neighbours only for each to be replaced.
+    let dense = recorded.map_or(mapping.layout().densely_relocated, |it| it.densely_relocated);
+    mapping.populate(dense, pool).map_err(|errno| Error::new(name, MapError::Segment(errno)))?;
+    let mapped = match recorded {
+        Some(recorded) => Mapped::new(mapping, recorded.dynamic),
+        None => Mapped::parse(mapping),
+    };
+    let program = adopt(ObjectId::PROGRAM, Role::Program, name, mapped)?;
+    if recorded.is_none() {
+        program.check().map_err(malformed)?;
+    }
+    Ok(program)
 }
 
 /// The same for a listing. The kernel checks less than we do, so its mapping of a damaged file is not safe to read.
 #[cold]
 #[inline(never)]
 pub fn inspect_own(stack: &InitialStack, name: &[u8], placer: &mut Placer) -> Result<Arc<Object>> {
-    let Ok(file) = FileSystem::OWN.open(b"/proc/self/exe") else { return from_kernel(stack, name) };
+    let Ok(file) = FileSystem::OWN.open(b"/proc/self/exe") else {
+        return from_kernel(stack, name, None, &mut placer.pool);
+    };
     let mut program = map_file(Candidate::given(name, Ok(file))?, Purpose::Inspect, placer)?;
     program.source = Source::kernel(name);
     Ok(Arc::new(program))
@@ -85,8 +107,8 @@ pub fn first_graph(program: Arc<Object>, loader: Arc<Object>, stack: &InitialSta
     graph.insert(program, Rule::Given, None);
     graph.insert(loader, Rule::Given, Some(ObjectId::PROGRAM));
 
-    if let Some(Ok(vdso)) =
-        Mapping::adopt_vdso(stack).map(|mapping| adopt(VDSO, Role::Vdso, arch::VDSO_SONAME, mapping))
+    if let Some(Ok(vdso)) = Mapping::adopt_vdso(stack)
+        .map(|mapping| adopt(VDSO, Role::Vdso, arch::VDSO_SONAME, mapping.and_then(Mapped::parse)))
     {
         graph.insert(vdso, Rule::Given, None);
         graph.add_name(VDSO, arch::VDSO_SONAME);

@@ -18,7 +18,7 @@ use super::{handover, init, own_exe, program};
 use crate::cache::Draft;
 use crate::error::Error;
 use crate::graph::{Finder, Graph, Precedence};
-use crate::memory::{MapError, Placer, Purpose};
+use crate::memory::{Placer, Purpose};
 use crate::object::{NamespaceId, Object, ObjectId};
 use crate::search::Search;
 use crate::sys::process::{exit, print_error};
@@ -37,18 +37,10 @@ pub struct Linked {
 pub fn link(
     process: &Process,
     graph: Graph,
-    mut placer: Placer,
+    placer: Placer,
     cache: Option<Cache>,
     hit: Option<Hit>,
 ) -> Result<Linked, Box<Failed>> {
-    let program = graph.program();
-    if program.source.stamp.is_none() {
-        let dense = hit.as_ref().map_or(program.layout().densely_relocated, |hit| hit.replay.programs_dense_part());
-        if let Err(errno) = program.populate(dense, &mut placer.pool) {
-            // With an empty graph, since an explanation would read the program's dynamic section.
-            process.fail(Error::new(program.path(), MapError::Segment(errno)).into(), &Graph::default());
-        }
-    }
     let mut world = World::default();
     world.graph = graph;
     // The program's block must be the nearest to the thread pointer, where its code expects it.
