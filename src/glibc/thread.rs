@@ -151,7 +151,14 @@ impl ThreadArea {
         self.layout.user_stack.is_some_and(flag_is_set) || self.layout.stack_mode.is_some_and(mode_is_user)
     }
 
-    /// A stack that libc made, less its guard.
+    /// The room that the calling thread has left, unless it is on a stack that libc does not know.
+    pub fn stack_left(&self) -> Option<u64> {
+        let stack = self.stack(threads::REGISTRY.with(|registry| registry.own_control_block())?);
+        let here = &raw const stack as u64;
+        stack.contains(&here).then(|| here - stack.start)
+    }
+
+    /// A thread's stack, less its guard. The first thread's counts from address zero.
     pub fn stack(&self, thread: Record) -> Range<u64> {
         let [start, size, guard] = [self.layout.stackblock, self.layout.stackblock_size, self.layout.guardsize]
             .map(|offset| thread.word(offset).load(Relaxed));

@@ -9,6 +9,7 @@ pub mod pages;
 pub mod process;
 pub mod record;
 pub mod shared;
+pub mod spare_stack;
 pub mod stack;
 pub mod view;
 pub mod zeros;

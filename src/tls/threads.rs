@@ -123,6 +123,10 @@ fn entry(module: u32) -> usize {
 }
 
 impl Thread {
+    fn control_block(&self) -> Record<'static> {
+        self.area.from(self.pointer_offset)
+    }
+
     fn pointer(&self) -> u64 {
         self.area.address(self.pointer_offset)
     }
@@ -227,7 +231,12 @@ impl Registry {
 
     /// Each thread's control block. Stacks that libc keeps for reuse count too.
     pub fn control_blocks(&self) -> impl Iterator<Item = Record<'static>> {
-        self.threads.iter().map(|thread| thread.area.from(thread.pointer_offset))
+        self.threads.iter().map(Thread::control_block)
+    }
+
+    /// The calling thread's, if libc started it.
+    pub fn own_control_block(&mut self) -> Option<Record<'static>> {
+        find_thread(&mut self.threads, current_pointer()?).map(|thread| thread.control_block())
     }
 
     /// Whether a module that has been dynamic so far can still move to static TLS.

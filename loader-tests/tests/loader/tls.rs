@@ -156,8 +156,9 @@ fn too_much_static_space_is_refused() {
 #[test]
 fn the_smallest_thread_stack_still_works() {
     let lab = Lab::new();
+    lab.library("libtls.so", "variables.c");
     lab.program("app", "small_thread.c");
-    lab.run("./app").prints("ran");
+    lab.run("./app").prints("bound left converted missed closed closed");
 }
 
 #[test]

@@ -7,8 +7,8 @@ pub mod interception;
 pub mod plt;
 pub mod slide;
 
-use core::arch::asm;
 use core::arch::x86_64::*;
+use core::arch::{asm, naked_asm};
 
 use goblin::elf64::program_header::{PF_R, PF_W, PF_X};
 use goblin::elf64::reloc::*;
@@ -133,6 +133,28 @@ pub fn prefetch<T>(value: &T) {
 pub fn cycles() -> u64 {
     // SAFETY: every x86-64 processor has the instruction.
     unsafe { _rdtsc() }
+}
+
+/// Calls `function` with the stack pointer at `top`.
+///
+/// # Safety
+/// `top` must be the aligned end of writable memory that nothing else uses, with a guard page below it.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack<T>(argument: &mut T, function: extern "C" fn(&mut T), top: u64) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "mov rsp, rdx",
+        "call rsi",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+    )
 }
 
 /// Copies `words` to `stack`, and jumps to `entry` as the kernel starts a process.

@@ -20,12 +20,14 @@ use crate::runtime::world::{self, Lock, World};
 use crate::runtime::{close, direct_plt};
 use crate::search::{Candidate, Search};
 use crate::sys::file::File;
-use crate::sys::heap;
 use crate::sys::process::duplicate;
+use crate::sys::{heap, spare_stack};
 use crate::trace::{self, Stage};
 use crate::{limits, text};
 
 const ROOM_PER_OBJECT: usize = 4096;
+/// A load takes about 9 KiB, and a signal may arrive at its deepest.
+const ENOUGH_STACK: u64 = 16 << 10;
 
 struct Attempt<'a> {
     opening: &'a Opening<'a>,
@@ -56,7 +58,7 @@ pub fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<O
     }
     let mut attempt = Attempt { opening, caller, namespace, waits_for_leaving, added: Vec::new() };
     lock.is_mapping.set(true);
-    let opened = attempt.run(lock);
+    let opened = attempt.run_with_enough_stack(lock);
     lock.is_mapping.set(false);
     opened.inspect_err(|_| attempt.withdraw(lock))
 }
@@ -79,6 +81,19 @@ fn destination(lock: &Lock, world: &World, opening: &Opening, caller: ObjectId) 
 type Failures<T> = Result<T, Vec<Error>>;
 
 impl Attempt<'_> {
+    /// libc loads libraries from threads with the smallest stack, as in `pthread_exit`. Other threads stay on their
+    /// own stacks, where the signal handlers of garbage collectors expect them.
+    fn run_with_enough_stack(&mut self, lock: &Lock) -> Result<Opened> {
+        let left = process().platform.get().and_then(|platform| platform.thread_area.stack_left());
+        if left.is_none_or(|left| left >= ENOUGH_STACK) {
+            return self.run(lock);
+        }
+        let mut opened = None;
+        let ran = spare_stack::run(&mut || opened = Some(self.run(lock)));
+        ran.ok().and(opened).unwrap_or_else(|| Err(Error::new(self.opening.name, Cause::OutOfMemory)))
+    }
+
+    #[inline(never)]
     fn run(&mut self, lock: &Lock) -> Result<Opened> {
         self.require_room(0)?;
         let mut world = World::clone(&world::current());

@@ -1,0 +1,22 @@
+//! A stack for work that the calling thread's own has no room for.
+
+use super::Errno;
+use super::pages::{Fill, Pages, READ_WRITE, Source};
+use crate::arch::{PAGE, call_on_stack};
+
+const SIZE: u64 = 256 << 10;
+
+/// Maps a stack, runs `work` on it, and unmaps it.
+#[cold]
+#[inline(never)]
+pub fn run(mut work: &mut dyn FnMut()) -> Result<(), Errno> {
+    extern "C" fn enter(work: &mut &mut dyn FnMut()) {
+        work();
+    }
+    let mut stack = Pages::anywhere(PAGE + SIZE, Fill::NOTHING)?;
+    let above_guard = stack.range().start + PAGE..stack.range().end;
+    stack.replace(above_guard, Fill::new(Source::Zeros, READ_WRITE))?;
+    // SAFETY: the pages are ours alone, writable and above a guard, and they outlive the call.
+    unsafe { call_on_stack(&mut work, enter, stack.range().end) };
+    Ok(())
+}
