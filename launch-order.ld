@@ -222,6 +222,8 @@
     .text*._ZN4myld5error5Error2of17h*
     .text*._ZN4myld5error5Error3new17h*
     .text*._ZN4myld5error5Error7message17h*
+    .text*._ZN4myld5glibc6thread10ThreadArea5stack17h*
+    .text*._ZN4myld5trace5stage17h*
     .text*._ZN4myld6memory4fill14map_from_image17h*
     .text*._ZN4myld6object6Object6origin17h*
     .text*._ZN4myld7runtime3abi5dlfcn12open_checked17h*
@@ -230,7 +232,9 @@
     .text*._ZN4myld7runtime3abi5dlfcn6dlvsym17h*
     .text*._ZN4myld7runtime3abi7private18lookup_vdso_symbol17h*
     .text*._ZN4myld7runtime4open4open17h*
+    .text*._ZN4myld7runtime4open7attempt7Attempt3run17h*
     .text*._ZN4myld7runtime5world5World10at_address17h*
+    .text*._ZN4myld7runtime5world7current17h*
     .text*._ZN4myld7runtime6symbol4find17h*
     .text*._ZN4myld7runtime6symbol9at_launch17h*
     .text*._ZN50_$LT$$u5b$u8$u5d$$u20$as$u20$myld..text..Piece$GT$9append_to17h*
