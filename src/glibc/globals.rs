@@ -7,13 +7,12 @@ use goblin::elf64::program_header::{PF_R, PF_W, PF_X};
 
 use super::cpu_features::Features;
 use super::link_map::LinkMap;
+use super::mutex::{self, HeldMutex};
 use super::profile::{MAX_READ_ONLY_SIZE, Profile};
 use super::variables::Exports;
 use crate::arch::{self, PAGE};
 use crate::bind::Request;
 use crate::object::{NamespaceId, Object};
-use crate::sys::lock::{acquire, release};
-use crate::sys::process::thread_id;
 use crate::sys::record::{Block, Record};
 
 /// What the kernel told the process.
@@ -46,11 +45,6 @@ pub struct Globals {
 
 /// The x87 control word that a process starts with.
 const DEFAULT_FPU_CONTROL: u16 = 0x37f;
-// Inside a `pthread_mutex_t`, after its lock word.
-const MUTEX_COUNT: usize = 4;
-const MUTEX_OWNER: usize = 8;
-const MUTEX_USERS: usize = 12;
-const MUTEX_KIND: usize = 16;
 
 impl Globals {
     pub fn new(
@@ -81,7 +75,7 @@ impl Globals {
 
         let fields = &profile.global;
         for lock in [fields.load_lock, fields.load_write_lock, fields.load_tls_lock] {
-            global.set_u32(lock + MUTEX_KIND, libc::PTHREAD_MUTEX_RECURSIVE as u32);
+            mutex::make_recursive(global.from(lock));
         }
         for list in [fields.stack_used, fields.stack_user, fields.stack_cache] {
             global.set(list, global.address(list));
@@ -149,33 +143,19 @@ impl Globals {
         }
     }
 
-    /// Replaces the list that `dl_iterate_phdr` walks, and returns its head. `added` of the maps are new.
-    pub fn set_list<'a>(
-        &self,
-        namespace: NamespaceId,
-        maps: impl DoubleEndedIterator<Item = &'a LinkMap> + Clone,
-        added: usize,
-    ) -> u64 {
-        let fields = &self.profile.global;
-        self.with_mutex(fields.load_write_lock, || {
-            let (list, count) = (self.global.from(namespace.index() * fields.namespace_stride), maps.clone().count());
-            let head = LinkMap::chain(maps);
-            list.set(0, head);
-            list.set_u32(8, count as u32);
-            self.global.word(fields.nns).fetch_max(namespace.index() as u64 + 1, Relaxed);
-            self.global.word(fields.load_adds).fetch_add(added as u64, Relaxed);
-            head
-        })
+    /// Waits until no other thread is in `dl_iterate_phdr`.
+    pub fn lock_lists(&self) -> Lists {
+        Lists { globals: *self, _held: HeldMutex::take(self.global.from(self.profile.global.load_write_lock)) }
     }
 
     /// Returns once libc has finished with any link map that it looked up before.
     pub fn wait_for_readers(&self) {
-        self.with_mutex(self.profile.global.load_lock, || ());
+        drop(HeldMutex::take(self.global.from(self.profile.global.load_lock)));
     }
 
     /// fork resets libc's other locks, but leaves this one held if another thread was in `dl_iterate_phdr`.
     pub fn reset_in_child(&self) {
-        self.global.fill(self.profile.global.load_write_lock, &[], MUTEX_KIND);
+        mutex::reset(self.global.from(self.profile.global.load_write_lock));
     }
 
     /// Tells libthread_db which link map has each module id. Returns the table, which must be kept until the next call.
@@ -187,23 +167,29 @@ impl Globals {
         self.global.set(self.profile.global.tls_dtv_slotinfo_list, table.address());
         table
     }
+}
 
-    /// Holds one of libc's recursive mutexes. Doing it here works before libc is usable, and without one.
-    fn with_mutex<R>(&self, offset: usize, work: impl FnOnce() -> R) -> R {
-        let (mutex, thread) = (self.global.from(offset), thread_id());
-        if mutex.field::<AtomicU32>(MUTEX_OWNER).load(Relaxed) == thread {
-            return work();
-        }
-        let set = |owner, count| {
-            mutex.set_u32(MUTEX_OWNER, owner);
-            mutex.set_u32(MUTEX_COUNT, count);
-            mutex.set_u32(MUTEX_USERS, count);
-        };
-        acquire(mutex.field(0));
-        set(thread, 1);
-        let result = work();
-        set(0, 0);
-        release(mutex.field(0));
-        result
+/// The lists of link maps that `dl_iterate_phdr` walks, with their lock held.
+pub struct Lists {
+    globals: Globals,
+    _held: HeldMutex,
+}
+
+impl Lists {
+    /// Replaces a namespace's list, and returns its head. `added` of the maps are new.
+    pub fn set<'a>(
+        &self,
+        namespace: NamespaceId,
+        maps: impl DoubleEndedIterator<Item = &'a LinkMap> + Clone,
+        added: usize,
+    ) -> u64 {
+        let (global, fields) = (self.globals.global, &self.globals.profile.global);
+        let (list, count) = (global.from(namespace.index() * fields.namespace_stride), maps.clone().count());
+        let head = LinkMap::chain(maps);
+        list.set(0, head);
+        list.set_u32(8, count as u32);
+        global.word(fields.nns).fetch_max(namespace.index() as u64 + 1, Relaxed);
+        global.word(fields.load_adds).fetch_add(added as u64, Relaxed);
+        head
     }
 }

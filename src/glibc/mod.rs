@@ -4,6 +4,7 @@ pub mod cpu_features;
 pub mod globals;
 pub mod library;
 pub mod link_map;
+mod mutex;
 pub mod profile;
 pub mod rendezvous;
 pub mod thread;

@@ -104,11 +104,13 @@ pub fn remove(lock: &Lock, namespace: NamespaceId, ids: &[ObjectId]) {
         audit::announce(namespace, Activity::Deleting);
     });
     let (before, rendezvous) = (world::current(), &process().rendezvous);
-    rendezvous.announce(namespace, State::Deleting);
     let mut world = World::clone(&before);
     world.remove(namespace, ids);
+    // What a failed dlopen withdraws is not marked, and a fork's child would take it for loaded.
+    let lists = commit::lock_lists(lock, ids.iter().all(|&id| before.graph[id].leaving));
+    rendezvous.announce(namespace, State::Deleting);
     // First out of the list, since a `dl_iterate_phdr` callback may look up what it is shown.
-    commit::update_list(&world, namespace, 0);
+    commit::update_list(lists, &world, namespace, 0);
     let world = world.publish(lock);
     let modules: Vec<u32> = ids.iter().filter_map(|&id| before.tls.module(id)).map(|module| module.id).collect();
     if !modules.is_empty() {

@@ -15,6 +15,7 @@ use crate::arch::interception;
 use crate::elf::dynamic::DT_DEBUG;
 use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error, Result};
+use crate::glibc::globals::Lists;
 use crate::glibc::rendezvous::State;
 use crate::memory::MapError;
 use crate::object::{NamespaceId, Object, ObjectId, Role};
@@ -37,12 +38,14 @@ pub fn commit(lock: &Lock, mut world: World, load: &Load) -> Result<()> {
     settled.iter().for_each(|&id| introduce(process, &world, id));
     load.objects.iter().try_for_each(|&id| prepare(&world, load, world.graph.object(id)))?;
     load.bindings.iter().for_each(|&(user, provider)| world.resident(user).bind_to(world.resident(provider)));
-    install_tls(lock, &world, load)?;
 
+    // Auditors may have been shown the new objects already.
+    let lists = lock_lists(lock, settled.len() >= load.objects.len());
+    install_tls(lock, &world, load)?;
     process.rendezvous.announce(load.namespace, State::Adding);
     let world = world.publish(lock);
     lock.is_mapping.set(false);
-    update_list(&world, load.namespace, settled.len());
+    update_list(lists, &world, load.namespace, settled.len());
     let finished = finish(&world, load);
     process.rendezvous.announce(load.namespace, State::Consistent);
     finished.map(|()| audit::start_profile(lock, load.namespace))
@@ -54,13 +57,20 @@ pub fn preview(lock: &Lock, mut world: World, namespace: NamespaceId) {
     settled.iter().for_each(|&id| introduce(process(), &world, id));
     let world = world.publish(lock);
     if !settled.is_empty() {
-        update_list(&world, namespace, settled.len());
+        update_list(lock_lists(lock, false), &world, namespace, settled.len());
     }
 }
 
+/// A `dl_iterate_phdr` callback has the lists, and may need a lock that a fork has taken, such as an allocator's.
+/// So the fork does not wait for this thread meanwhile, if the published world `is_whole` without it.
+pub fn lock_lists(lock: &Lock, is_whole: bool) -> Lists {
+    let wait = || platform().globals.lock_lists();
+    if is_whole { lock.letting_forks_pass(wait) } else { wait() }
+}
+
 /// Shows libc and debuggers the namespace's objects. `added` of them are new.
-pub fn update_list(world: &World, namespace: NamespaceId, added: usize) {
-    let head = platform().globals.set_list(namespace, world.link_maps(namespace), added);
+pub fn update_list(lists: Lists, world: &World, namespace: NamespaceId, added: usize) {
+    let head = lists.set(namespace, world.link_maps(namespace), added);
     process().rendezvous.set_first_map(namespace, head);
 }
 

@@ -24,7 +24,7 @@ use crate::sys::shared::{GrowingSet, Lazy, Once, Published};
 use crate::tls::{self, threads};
 
 static CURRENT: Published<World> = Published::empty();
-static LOCK: Lazy<ReentrantLock<Changes>> = Lazy::unmade();
+pub(super) static LOCK: Lazy<ReentrantLock<Changes>> = Lazy::unmade();
 
 /// What only the holder of the lock sees.
 #[derive(Default)]

@@ -16,11 +16,15 @@ const CONTENDED: u32 = 2;
 
 /// Takes a lock word. libc's private mutexes use the same three values.
 pub fn acquire(word: &AtomicU32) {
-    if word.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
+    if !try_acquire(word) {
         while word.swap(CONTENDED, Acquire) != FREE {
             sleep_while(word, CONTENDED);
         }
     }
+}
+
+fn try_acquire(word: &AtomicU32) -> bool {
+    word.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
 }
 
 pub fn release(word: &AtomicU32) {
@@ -83,6 +87,8 @@ pub type ThreadKey = NonZeroUsize;
 #[derive(Default)]
 pub struct ReentrantLock<T> {
     word: AtomicU32,
+    /// Taken after `word`, and given up while the holder lets forks pass. A fork takes this one alone.
+    working: AtomicU32,
     holder: AtomicUsize,
     depth: Cell<u32>,
     value: T,
@@ -95,12 +101,50 @@ impl<T> ReentrantLock<T> {
     /// # Safety
     /// `thread` must be the calling thread's key, and no other live thread's.
     pub unsafe fn lock(&self, thread: ThreadKey) -> Held<'_, T> {
-        if self.holder.load(Relaxed) != thread.get() {
+        if !self.is_held_by(thread) {
             acquire(&self.word);
+            acquire(&self.working);
             self.holder.store(thread.get(), Relaxed);
         }
         self.depth.set(self.depth.get() + 1);
         Held { lock: self, thread, _stays_on_its_thread: core::marker::PhantomData }
+    }
+
+    fn is_held_by(&self, thread: ThreadKey) -> bool {
+        self.holder.load(Relaxed) == thread.get()
+    }
+
+    /// Keeps other threads from working under the lock. If one is at work, waits for it and returns false.
+    pub fn try_hold_for_fork(&self, thread: ThreadKey, before_waiting: impl FnOnce()) -> bool {
+        let is_held = self.is_held_by(thread) || try_acquire(&self.working);
+        if !is_held {
+            before_waiting();
+            acquire(&self.working);
+            release(&self.working);
+        }
+        is_held
+    }
+
+    /// # Safety
+    /// `try_hold_for_fork` must have succeeded for `thread`, which must be the calling thread's key.
+    pub unsafe fn release_after_fork(&self, thread: ThreadKey) {
+        if !self.is_held_by(thread) {
+            release(&self.working);
+        }
+    }
+
+    /// Also frees the lock from a holder that the fork has left behind. Returns whether there was one.
+    ///
+    /// # Safety
+    /// As for `release_after_fork`, and no other thread may exist.
+    pub unsafe fn release_in_child(&self, thread: ThreadKey) -> bool {
+        if self.is_held_by(thread) {
+            return false;
+        }
+        self.word.store(FREE, Relaxed);
+        self.working.store(FREE, Relaxed);
+        self.depth.set(0);
+        self.holder.swap(0, Relaxed) != 0
     }
 }
 
@@ -129,17 +173,22 @@ impl<T> Held<'_, T> {
         result
     }
 
-    /// Gives up one level whose guard was forgotten, as it must be across a fork.
-    pub fn leave_forgotten_level(&mut self) {
+    /// Keeps the lock, but lets other threads fork during `wait`, which must leave the lock's value alone.
+    pub fn letting_forks_pass<R>(&self, wait: impl FnOnce() -> R) -> R {
         if self.is_nested() {
-            self.leave();
+            return wait();
         }
+        release(&self.lock.working);
+        let result = wait();
+        acquire(&self.lock.working);
+        result
     }
 
     fn leave(&self) {
         self.lock.depth.set(self.lock.depth.get() - 1);
         if self.lock.depth.get() == 0 {
             self.lock.holder.store(0, Relaxed);
+            release(&self.lock.working);
             release(&self.lock.word);
         }
     }

@@ -7,8 +7,8 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::RefCell;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::Module;
 use crate::arch::{self, tcb};
@@ -69,6 +69,13 @@ pub static REGISTRY: Lazy<SignalSafeLock<Registry>> = Lazy::unmade();
 
 /// The first thread's pointer, or zero until it has one.
 static FIRST_THREAD: AtomicU64 = AtomicU64::new(0);
+
+static HAS_HAD_OTHERS: AtomicBool = AtomicBool::new(false);
+
+/// Whether there has ever been a second thread.
+pub fn has_had_others() -> bool {
+    HAS_HAD_OTHERS.load(Relaxed)
+}
 
 /// Gives the calling thread, which must be the only one, the thread pointer of an attached area.
 pub fn start_first_thread(pointer: u64) -> Result<(), Errno> {
@@ -203,6 +210,7 @@ impl Registry {
         let (tables, blocks, last_error) = (Vec::new(), Vec::new(), Box::default());
         let thread = Thread { area, pointer_offset, tables, blocks, last_error, _storage: storage };
         let pointer = thread.pointer();
+        HAS_HAD_OTHERS.store(current_pointer().is_some(), Relaxed);
         self.detach(pointer);
         self.threads.insert_unique(hash_number(pointer), thread, |thread| hash_number(thread.pointer()));
         let ready = self.reset(pointer);

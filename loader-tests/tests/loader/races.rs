@@ -24,3 +24,16 @@ fn dlopen_and_dlclose_race_threads_exceptions_and_fork() {
 fn a_child_forked_in_the_midst_of_it_can_use_the_loader() {
     build_race().run("./app load-in-child").myld_only().prints("finished");
 }
+
+#[test]
+fn fork_closes_no_cycle_of_waits() {
+    let lab = Lab::new();
+    lab.write("tls.c", "__thread int count; void use(void) { count++; }");
+    lab.library("libtls.so", "tls.c");
+    lab.part("libquiet.so", "");
+    lab.program("app", "fork_cycles.c");
+    for scenario in ["open", "close", "stream-tls", "stream-thread", "stream-open"] {
+        lab.run(format!("./app {scenario}")).prints("finished");
+        lab.run(format!("./app {scenario} load-in-child")).myld_only().prints("finished");
+    }
+}

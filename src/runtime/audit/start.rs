@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::object::{NamespaceId, Object, ObjectId};
 use crate::runtime::config::Config;
 use crate::runtime::open::{Destination, Flags, Opening, open};
+use crate::runtime::platform::platform;
 use crate::runtime::world::{self, World};
 use crate::runtime::{close, commit};
 use crate::sys::process::print_error;
@@ -56,7 +57,7 @@ fn names<'a>(config: &Config, program: &'a Object) -> Vec<&'a [u8]> {
 fn load(name: &[u8]) -> Option<Auditor> {
     let opening = Opening { name, descriptor: None, flags: Flags::LAZY, destination: Destination::Auditor, caller: 0 };
     let handle = open(&opening).inspect_err(|error| complain(name, error)).ok()??;
-    commit::update_list(&world::current(), NamespaceId::BASE, 0);
+    commit::update_list(platform().globals.lock_lists(), &world::current(), NamespaceId::BASE, 0);
     // SAFETY: the handle is only closed if the auditor is dropped.
     let auditor = unsafe { Auditor::new(handle) }.inspect_err(|error| complain(name, error));
     let auditor = auditor.ok().filter(|auditor| agrees(name, auditor));
