@@ -54,6 +54,7 @@ struct LastLookup<'a> {
 /// Binds the objects of one load, which all have the same scope.
 pub struct Binder<'a> {
     graph: &'a Graph,
+    objects: &'a [ObjectId],
     scope: Scope<'a>,
     tls: &'a mut tls::Layout,
     unique: &'a mut UniqueSymbols,
@@ -68,7 +69,7 @@ pub struct Binder<'a> {
 impl<'a> Binder<'a> {
     pub fn new(
         graph: &'a Graph,
-        objects: &[ObjectId],
+        objects: &'a [ObjectId],
         tls: &'a mut tls::Layout,
         unique: &'a mut UniqueSymbols,
         options: Options,
@@ -79,6 +80,7 @@ impl<'a> Binder<'a> {
         let scope = Scope::new(members, Self::expected_lookups(graph, objects, options));
         Binder {
             graph,
+            objects,
             scope,
             tls,
             unique,
@@ -190,6 +192,10 @@ impl<'a> Binder<'a> {
         if let Some(class) = class_of(kind) {
             found = self.look_up(object, symbol_of(relocation), class, |error| sink.undefined(error))?;
             sink.bound(relocation, found);
+        }
+        // A later library may need the module in static TLS, and it cannot move once a thread has used it.
+        if let Some(found) = found.filter(|it| kind == Kind::TlsDescriptor && self.objects.contains(&it.object.id)) {
+            self.tls.prefer_static(found.object.id);
         }
         let fail = |cause| match (cause, found) {
             (Cause::StaticTlsFull, Some(found)) => Error::of(found.object, Cause::StaticTlsFull),

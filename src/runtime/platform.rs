@@ -19,6 +19,7 @@ use crate::tls::{self, threads};
 /// Static TLS for libraries that come later. It is taken from every thread's stack, and much more would leave
 /// too little of the smallest legal one.
 const SPARE_TLS: u64 = 8192 + 64;
+const OPTIONAL_TLS: &str = "glibc.rtld.optional_static_tls";
 /// What glibc's tunables for the spare room are by default; a user who raises them gets that much more.
 const DEFAULT_OPTIONAL_TLS: u64 = 512;
 const DEFAULT_NAMESPACES: u64 = 4;
@@ -53,8 +54,8 @@ impl Platform {
         };
         // With auditors this happens at the first one's load, so the others and the program's libc are yet to come.
         let namespaces = more("glibc.rtld.nns", DEFAULT_NAMESPACES) + audit::named_auditors() as u64;
-        let spare =
-            SPARE_TLS + more("glibc.rtld.optional_static_tls", DEFAULT_OPTIONAL_TLS) + namespaces * TLS_PER_NAMESPACE;
+        let spare = SPARE_TLS + more(OPTIONAL_TLS, DEFAULT_OPTIONAL_TLS) + namespaces * TLS_PER_NAMESPACE;
+        tls.optional_room = tunables.number(OPTIONAL_TLS).unwrap_or(DEFAULT_OPTIONAL_TLS);
         let thread_area = ThreadArea::new(profile, tls, spare);
         globals.set_static_tls(thread_area.size() as u64, thread_area.align as u64);
         let use_rseq = tunables.number("glibc.pthread.rseq") != Some(0);

@@ -25,6 +25,8 @@ pub struct Layout {
     align: u64,
     /// The size of the static area, once threads can exist.
     size: Option<u64>,
+    /// How much more of the spare room may go to blocks that could do without.
+    pub optional_room: u64,
 }
 
 /// The first offset for a block that leaves `taken` bytes above it. The block's address must agree with the
@@ -99,6 +101,16 @@ impl Layout {
         let offset = self.size.is_some_and(|size| gap <= size).then_some(gap);
         self.by_object[object.index()] = Some(Module { offset, ..module });
         offset
+    }
+
+    /// Gives a block that no thread has used yet static TLS, if it is small.
+    pub fn prefer_static(&mut self, object: ObjectId) {
+        let size = self.module(object).filter(|module| module.offset.is_none()).map(|module| module.segment.size);
+        if let Some(left) = size.and_then(|size| self.optional_room.checked_sub(size))
+            && self.require_static(object).is_some()
+        {
+            self.optional_room = left;
+        }
     }
 
     fn first_gap(&self, segment: &TlsSegment) -> u64 {

@@ -3,6 +3,8 @@
 use loader_tests::{Lab, host, require};
 
 const DESCRIPTORS: &str = "-mtls-dialect=gnu2";
+/// Without this, the descriptors of a small module lead to static TLS.
+const ALL_DYNAMIC: &str = "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=0";
 
 /// Checks the library's variables in a thread older than the library, the main thread and new threads.
 fn assert_model_works(flags: &str) {
@@ -12,6 +14,9 @@ fn assert_model_works(flags: &str) {
     lab.program("opening", "threads.c");
     lab.run("./linked libtls.so").prints("fresh in 6 threads");
     lab.run("./opening libtls.so").prints("fresh in 6 threads");
+    if flags.contains(DESCRIPTORS) {
+        lab.run(format!("{ALL_DYNAMIC} ./opening libtls.so")).prints("fresh in 6 threads");
+    }
 }
 
 macro_rules! models {
@@ -61,6 +66,21 @@ fn all_models_agree_on_a_variables_address() {
     lab.run("./linked libdynamic.so libdescriptor.so libinitial.so").prints("3 agree");
 }
 
+/// As when a graphics driver is opened after its dispatch library has been used.
+#[test]
+fn a_variable_in_use_through_a_descriptor_can_be_reached_as_initial_exec() {
+    let lab = Lab::new();
+    lab.write("count.c", "#include <stdio.h>\n__thread int count; void who(void) { dprintf(1, \"%d\\n\", ++count); }");
+    lab.write("later.c", "extern __thread int count; void who(void) { count += 10; }");
+    lab.library("libcount.so", &format!("count.c {DESCRIPTORS}"));
+    lab.library("liblater.so", "later.c libcount.so -ftls-model=initial-exec");
+    lab.driver("");
+    let first = "./driver open:libcount.so call:libcount.so:who open:liblater.so";
+    lab.run(format!("{first} call:liblater.so:who call:libcount.so:who")).prints("1 12");
+    lab.run(format!("{ALL_DYNAMIC} {first}"))
+        .check(|it| it.shows("refused").shows("cannot allocate memory in static TLS block"));
+}
+
 /// Module numbers and static space are reused, and more modules are open than a thread's first table holds.
 #[test]
 fn reloaded_modules_start_fresh() {
@@ -79,7 +99,7 @@ fn assert_descriptor_call_keeps_registers(flags: &str, beyond_glibc: bool) {
     lab.program("app", "caller.c libprobe.so");
     lab.driver("");
     lab.run("./app").prints("registers kept");
-    let opened = lab.run("./driver open:libprobe.so:lazy call:libprobe.so:who");
+    let opened = lab.run(format!("{ALL_DYNAMIC} ./driver open:libprobe.so:lazy call:libprobe.so:who"));
     if beyond_glibc { opened.myld_only() } else { opened }.prints("registers kept");
 }
 
