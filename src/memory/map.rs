@@ -8,17 +8,23 @@ use crate::sys::Errno;
 use crate::sys::file::File;
 use crate::sys::pages::{Fill, Pages};
 
+/// The usual `vm.mmap_min_addr`. Root could map below it, and a null pointer would then be valid.
+const LOWEST_ADDRESS: u64 = 64 << 10;
+
 pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -> Result<Mapping, MapError> {
     let (span, align) = (layout.pages(), layout.outline.align);
     let fixed_start = Some(span.start).filter(|_| layout.has_fixed_address() && purpose == Purpose::Run);
     if fixed_start.is_some() && placer.follows_program {
         placer.move_near(span.start..span.end(), &[]);
     }
-    let proposal = if fixed_start.is_none() { placer.propose(span.size, align, span.start % align) } else { None };
+    // A library that is linked for an address, as Wine's are, gets it if it is free.
+    let linked_for = Some(span.start).filter(|&start| start >= LOWEST_ADDRESS && purpose == Purpose::Run);
+    let drawn = if fixed_start.is_none() { placer.propose(span.size, align, span.start % align) } else { None };
+    let mut proposals = linked_for.into_iter().chain(drawn);
     let mut plan = Plan { file, layout: &layout, purpose, data: Data::Own(&mut placer.pool) };
     let pages = if let Some(start) = fixed_start {
         plan.fill(Pages::starting_at(start))?
-    } else if let Some(Ok(pages)) = proposal.map(|start| plan.fill(Pages::starting_at(start))) {
+    } else if let Some(pages) = proposals.find_map(|start| plan.fill(Pages::starting_at(start)).ok()) {
         pages
     } else {
         let room = Pages::aligned(span.size, (align, span.start % align), Fill::NOTHING);

@@ -214,3 +214,13 @@ fn the_loader_has_no_writable_page_of_its_file() {
     let own = maps.lines().filter(|line| line.ends_with("{loader}"));
     assert_eq!(own.map(|line| line.split(' ').nth(1).unwrap()).collect::<Vec<_>>(), ["r-xp", "r--p"]);
 }
+
+#[test]
+fn a_library_that_is_linked_for_an_address_gets_it_if_it_is_free() {
+    let lab = Lab::new();
+    ["liba.so", "libb.so"].iter().for_each(|name| lab.library(name, "base.c -Wl,-Ttext-segment=0x30000000"));
+    lab.driver("");
+    lab.program("app", "caller.c liba.so");
+    lab.run("./app").prints("there");
+    lab.run("./driver open:liba.so open:libb.so call:liba.so:who call:libb.so:who").prints("there elsewhere");
+}
