@@ -9,7 +9,7 @@ use goblin::elf64::program_header::PT_NOTE;
 use super::segment::{dense_pages, protection, stored_pages};
 use super::{Pool, Purpose};
 use crate::arch::PAGE;
-use crate::elf::layout::Layout;
+use crate::elf::layout::{Layout, Segment};
 use crate::elf::notes::gnu_note;
 use crate::elf::{Contents, ProgramHeader, Span, records};
 use crate::sys::Errno;
@@ -78,8 +78,10 @@ impl Mapping {
         self.pages.range().start..self.address(self.layout.end())
     }
 
+    /// The padding between segments counts, but a hole does not.
     pub fn contains(&self, address: u64) -> bool {
-        self.layout.segment_at(address.wrapping_sub(self.bias)).is_some()
+        let is_mapped = |segment: &Segment| self.pages_of(segment.memory).contains(&address);
+        self.range().contains(&address) && self.layout.segments.iter().any(is_mapped)
     }
 
     pub fn headers_address(&self) -> u64 {

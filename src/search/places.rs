@@ -1,5 +1,7 @@
 //! Where a search looks, and in which order.
 
+use alloc::collections::BTreeSet;
+
 use super::Settings;
 use super::tokens::{self, Token};
 use crate::elf::dynamic::{DF_1_NODEFLIB, DT_RPATH, DT_RUNPATH};
@@ -120,6 +122,12 @@ impl<'a> Place<'a> {
             }
             Some(folder)
         })
+    }
+
+    /// For showing: a search tries a repeated folder again, which is cheaper than remembering each.
+    pub fn distinct_folders(self, settings: &'a Settings) -> impl Iterator<Item = Text> {
+        let mut seen = BTreeSet::new();
+        self.folders(settings).filter(move |folder| seen.insert(folder.clone()))
     }
 }
 

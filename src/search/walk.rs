@@ -165,7 +165,7 @@ impl<'a> Search<'a> {
     #[cold]
     #[inline(never)]
     fn trace_folders(&self, place: Place) {
-        let folders = &place.folders(self.settings).collect::<Vec<_>>().join(&b':');
+        let folders = &place.distinct_folders(self.settings).collect::<Vec<_>>().join(&b':');
         self.emit(Event::SearchPath {
             folders,
             what: place.rule.name(),

@@ -26,7 +26,7 @@ fn dlinfo_answers_every_request() {
 #[test]
 fn dlinfo_lists_the_search_path() {
     let lab = lab_with("search_path.c");
-    lab.run("LD_LIBRARY_PATH=/tmp:/usr ./app")
+    lab.run("LD_LIBRARY_PATH=/tmp:/usr:/tmp/ ./app")
         .agrees(|it| it.exits(0).shows("^/tmp\n/usr\n{dir}/plugins\n/lib").stdout.clone());
 }
 

@@ -101,7 +101,7 @@ fn search_folders(world: &World, object: &Object) -> Vec<Text> {
     let folders = requester
         .places(settings)
         .filter(|place| place.rule != Rule::LdCache)
-        .flat_map(|place| place.folders(settings));
+        .flat_map(|place| place.distinct_folders(settings));
     folders.map(|folder| text![folder, folder.is_empty().then_some("."), "\0"]).collect()
 }
 
