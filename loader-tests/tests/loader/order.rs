@@ -153,3 +153,11 @@ fn a_constructor_may_wait_for_a_thread_that_uses_the_loader() {
     lab.driver("");
     lab.run("./driver open:libdelegate.so say:opened").myld_only().prints("other opened");
 }
+
+#[test]
+fn a_constructor_does_not_see_an_environment_that_was_cleared() {
+    let lab = Lab::new();
+    lab.library("libx.so", "environment.c");
+    lab.program("app", "environment.c -DPROGRAM");
+    lab.run("./app").prints("none");
+}

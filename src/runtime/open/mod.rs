@@ -142,5 +142,5 @@ fn current_arguments(world: &World) -> Arguments {
     let at_launch = process().arguments;
     let variable = symbol::at_launch(world, b"__environ");
     let environment = variable.and_then(|it| read(it.object.memory(Span { start: it.symbol.st_value, size: 8 })?, 0));
-    Arguments { environment: environment.filter(|&address| address != 0).unwrap_or(at_launch.environment), ..at_launch }
+    Arguments { environment: environment.unwrap_or(at_launch.environment), ..at_launch }
 }
