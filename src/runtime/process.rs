@@ -31,6 +31,9 @@ use crate::text::{Text, items, join_path};
 
 const AT_RSEQ_FEATURE_SIZE: u64 = 27;
 
+const NOT_LAUNCHED: &str =
+    "loaded as a library, as by a static program's dlopen, iconv or NSS; those need glibc's loader";
+
 static PROCESS: Once<Process> = Once::empty();
 
 pub struct Process {
@@ -51,7 +54,7 @@ pub struct Process {
 }
 
 pub fn process() -> &'static Process {
-    PROCESS.get().unwrap_or_else(|| die("called before the launch"))
+    PROCESS.get().unwrap_or_else(|| die(NOT_LAUNCHED))
 }
 
 impl Process {
