@@ -159,6 +159,11 @@ impl Object {
         self.origin.get_or_init(find).as_deref()
     }
 
+    /// For a cached launch, which has checked the origin that the recorded one worked out.
+    pub fn set_origin(&self, origin: &[u8]) {
+        self.origin.get_or_init(|| Some(origin.to_vec()));
+    }
+
     /// The origin, if anything so far has depended on it.
     pub fn origin_if_asked(&self) -> Option<&[u8]> {
         self.origin.get()?.as_deref()

@@ -59,7 +59,7 @@ impl Recording {
         let is_image = self.mode == Mode::Image
             && all_pages < LARGEST_FILE / 2
             && members(graph).all(|node| !node.object.dynamic().has_text_relocations())
-            && self.is_on_local_disk()?;
+            && self.can_hold_image()?;
         let mut floating = if is_image { core::mem::take(&mut self.collector.floating) } else { Vec::new() };
         let gate = gate_address(graph).filter(|_| is_image).unwrap_or(0);
         let through_gate =

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use rustix::fd::{AsRawFd, OwnedFd};
-use rustix::fs::{self, AtFlags, FileType, Mode as Permissions, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode as Permissions, OFlags, StatFs};
 
 use super::{Mode, Unusable};
 use crate::sys::Errno;
@@ -22,6 +22,8 @@ const BLOCK: u64 = 4096;
 /// An unfinished file this old was left by a process that was killed.
 const ABANDONED_AFTER: i64 = 60_000_000_000;
 const UNFINISHED: &str = ".tmp";
+/// What a user namespace shows for every user that it does not map.
+const UNMAPPED_USER: u32 = 65534;
 
 pub struct Folder {
     descriptor: OwnedFd,
@@ -68,7 +70,11 @@ impl Folder {
             if creatable > 1 && fs::stat(parent).err() == Some(Errno::NOENT) {
                 Folder::create(parent, creatable - 1, user)?;
             }
-            if ![user, 0].contains(&fs::stat(parent)?.st_uid) {
+            let owner = match fs::stat(parent) {
+                Err(Errno::NOENT) => return Err(Unusable::NoParent(parent.to_vec())),
+                status => status?.st_uid,
+            };
+            if ![user, 0].contains(&owner) {
                 return Err(Unusable::Untrusted);
             }
             match fs::mkdir(path, Permissions::RWXU) {
@@ -84,6 +90,9 @@ impl Folder {
     }
 
     pub fn check_trust(&self) -> Result<(), Unusable> {
+        if self.user == UNMAPPED_USER {
+            self.open_own(b".")?;
+        }
         let parent = fs::statat(&self.descriptor, c"..", AtFlags::empty())?;
         let is_trusted =
             self.is_private(&fs::fstat(&self.descriptor)?.into()) && [self.user, 0].contains(&parent.st_uid);
@@ -94,11 +103,17 @@ impl Folder {
         status.owner == self.user && !status.permissions.intersects(Permissions::WGRP | Permissions::WOTH)
     }
 
+    /// The kernel grants NOATIME to the owner alone, and is not misled by a user namespace.
+    fn open_own(&self, name: &[u8]) -> Result<OwnedFd, Unusable> {
+        match fs::openat(&self.descriptor, name, READ | OFlags::NOFOLLOW | OFlags::NOATIME, Permissions::empty()) {
+            Err(Errno::NOENT) => Err(Unusable::Absent),
+            Err(Errno::PERM) => Err(Unusable::Untrusted),
+            descriptor => Ok(descriptor?),
+        }
+    }
+
     pub fn open_file(&self, name: &[u8]) -> Result<File, Unusable> {
-        let file = match fs::openat(&self.descriptor, name, READ | OFlags::NOFOLLOW, Permissions::empty()) {
-            Err(Errno::NOENT) => return Err(Unusable::Absent),
-            descriptor => File::new(descriptor?)?,
-        };
+        let file = File::new(self.open_own(name)?)?;
         self.check_trust()?;
         if self.is_private(&file.status) && file.status.kind == FileType::RegularFile {
             Ok(file)
@@ -107,8 +122,8 @@ impl Folder {
         }
     }
 
-    pub fn file_system(&self) -> Result<u32, Errno> {
-        Ok(fs::fstatfs(&self.descriptor)?.f_type as u32)
+    pub fn file_system(&self) -> Result<StatFs, Errno> {
+        fs::fstatfs(&self.descriptor)
     }
 
     /// Makes a file that nobody looks for until it is finished.
@@ -131,8 +146,8 @@ impl Folder {
         let readable = fs::openat(&self.descriptor, c".", READ | OFlags::DIRECTORY, Permissions::empty())?;
         let describe = |name: Text| {
             let mode = classify(&name)?;
-            let status = fs::statat(&self.descriptor, name.as_slice(), AtFlags::SYMLINK_NOFOLLOW).ok()?.into();
-            Some(Listed { name, status, mode })
+            let status: Status = fs::statat(&self.descriptor, name.as_slice(), AtFlags::SYMLINK_NOFOLLOW).ok()?.into();
+            (status.kind != FileType::Directory).then_some(Listed { name, status, mode })
         };
         Ok(names_in(readable)?.into_iter().filter_map(describe).collect())
     }

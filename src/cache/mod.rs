@@ -61,6 +61,8 @@ pub enum Unusable {
     Absent,
     /// The folder or the file is not the user's alone.
     Untrusted,
+    /// The folder cannot be created, because this one is missing.
+    NoParent(Text),
     Damaged,
     /// From another boot, build of myld or processor.
     Foreign,
@@ -87,6 +89,7 @@ impl Piece for Unusable {
         out.append(&mut match self {
             Unusable::Absent => text!["nothing is recorded"],
             Unusable::Untrusted => text!["another user owns the folder or file, or can write to it"],
+            Unusable::NoParent(path) => text![path, ", which is to hold the cache's folder, does not exist"],
             Unusable::Damaged => text!["the file is damaged"],
             Unusable::Foreign => text!["recorded in another boot, by another build or on another processor"],
             Unusable::Changed(path) => text![path, " has changed"],

@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use rustix::buffer::spare_capacity;
 use rustix::fs;
 
 use super::codec::Encoder;
@@ -15,6 +16,7 @@ use crate::search::{Attempt, Outcome, Settings};
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, READ, Stamp};
 use crate::text::Text;
+
 pub(super) const SECOND: i64 = 1_000_000_000;
 /// Twice the longest tick of the clock that stamps files.
 const TWO_TICKS: i64 = SECOND / 50;
@@ -30,10 +32,11 @@ const LOCAL: [u32; 8] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x0102_1
 
 /// Whether a seccomp filter may be in force, which could kill the process for a call that only recording makes.
 pub fn is_filtered() -> bool {
-    let mut status = [0; 4096];
-    let file = FileSystem::OWN.open_with(b"/proc/self/status", READ);
-    let length = file.and_then(|file| rustix::io::read(file, &mut status)).unwrap_or(0);
-    !status[..length].split(|&byte| byte == b'\n').any(|line| line == b"Seccomp:\t0")
+    // The line comes after that of up to 65,536 groups. Pages that are not written cost nothing.
+    let mut status = Vec::new();
+    let file = status.try_reserve_exact(1 << 20).ok().and(FileSystem::OWN.open_with(b"/proc/self/status", READ).ok());
+    file.map(|file| rustix::io::read(file, spare_capacity(&mut status)));
+    !status.split(|&byte| byte == b'\n').any(|line| line == b"Seccomp:\t0")
 }
 
 /// A launch whose files have been found, and are fit to be recorded.
@@ -137,7 +140,9 @@ impl Recording {
     }
 
     /// An image's pages are read for as long as the process runs, so no other machine may be able to change them.
-    pub(super) fn is_on_local_disk(&self) -> Result<bool, Errno> {
-        Ok(LOCAL.contains(&self.folder.file_system()?))
+    /// And a program may make a library's data executable, which `noexec` forbids for pages of that file system.
+    pub(super) fn can_hold_image(&self) -> Result<bool, Errno> {
+        let file_system = self.folder.file_system()?;
+        Ok(LOCAL.contains(&(file_system.f_type as u32)) && file_system.f_flags as u64 & libc::ST_NOEXEC == 0)
     }
 }

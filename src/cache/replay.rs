@@ -47,7 +47,8 @@ pub struct Mapped {
     pub mode: Mode,
     pub program: Option<Arc<Object>>,
     libraries: Vec<Arc<Object>>,
-    gate: Option<Gate>,
+    /// An image's. The caller must keep it open.
+    pub gate: Option<Gate>,
     applier: Applier,
 }
 
@@ -187,14 +188,14 @@ impl<'a> Replay<'a> {
 
     /// Adds the libraries to a graph that has the program, applies the chains, and returns the late fixups.
     pub fn link(&self, mapped: Mapped, graph: &mut Graph, unique: &mut UniqueSymbols) -> Result<Vec<LateFixup>> {
-        let Mapped { mode, libraries, gate, mut applier, .. } = mapped;
+        let Mapped { mode, libraries, mut applier, .. } = mapped;
         self.restore_graph(libraries, graph);
         self.closure.unique.iter().for_each(|&symbol| unique.insert(symbol));
-        if let Some(gate) = gate {
-            gate.keep_open();
-        }
 
-        let program = graph.program();
+        let (program, origin) = (graph.program(), self.closure.program().origin);
+        if !origin.is_empty() {
+            program.set_origin(origin);
+        }
         let damaged = || Error::of(program, Malformed::Bad(Part::Relocations));
         graph.nodes().for_each(|node| applier.add(&node.object));
         if !program.is_prepared() {

@@ -34,7 +34,10 @@ impl Gate {
         Ok(Gate(pages))
     }
 
-    pub fn keep_open(self) {
+    pub fn keep_open(self, is_sealed: bool) {
+        if is_sealed {
+            let _ = self.0.seal(self.0.range());
+        }
         core::mem::forget(self.0);
     }
 }

@@ -8,8 +8,9 @@ use super::config::{self, Config};
 use super::link::{Libc, Load};
 use super::placers::Placers;
 use super::process::Process;
-use super::program;
 use super::world::World;
+use super::{direct_plt, program};
+use crate::arch;
 use crate::arch::entry_points::{lazy_trampoline, tls_get_addr};
 use crate::cache::{self, Entry, Folder, Key, Mode, Program, Replay, Unusable};
 use crate::error::Result;
@@ -76,22 +77,30 @@ fn reason_to_bypass(config: &Config) -> Option<&'static str> {
     reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
 }
 
+/// What decides where an image's objects may lie.
+#[derive(Clone, Copy, Default)]
+struct Placement {
+    /// Only a program that we place has its libraries near it.
+    is_near_program: bool,
+    /// With an unlimited stack the kernel maps upwards from far lower, where ThreadSanitizer accepts nothing.
+    is_low: bool,
+}
+
 fn key(
     mode: Mode,
     program: &Stamp,
     config: &Config,
     stack: &InitialStack,
     profile_text: Option<&[u8]>,
-    is_explicit: bool,
+    placement: Placement,
 ) -> Key {
     let mut key = Key::new(mode, program);
-    // Only a program that we place has its libraries near it in an image.
-    let is_placed_near = is_explicit && config.plt.is_some();
-    let has_vdso = stack.auxiliary(libc::AT_SYSINFO_EHDR).is_some();
-    key.add(Some(
-        &[config.bind_now, config.dynamic_weak, config.inhibit_cache, is_placed_near, has_vdso].map(u8::from),
-    ));
-    let Config { library_path, preload, origin_path, inhibit_rpath, hwcaps_prepend, hwcaps_mask, plt, .. } = *config;
+    let Placement { is_near_program, is_low } = if mode == Mode::Image { placement } else { Placement::default() };
+    let (is_direct, has_vdso) = (direct_plt::is_wanted(config), stack.auxiliary(libc::AT_SYSINFO_EHDR).is_some());
+    let flags =
+        [config.bind_now, config.dynamic_weak, config.inhibit_cache, is_direct, has_vdso, is_near_program, is_low];
+    key.add(Some(&flags.map(u8::from)));
+    let Config { library_path, preload, origin_path, inhibit_rpath, hwcaps_prepend, hwcaps_mask, .. } = *config;
     let platform = stack.auxiliary_string(libc::AT_PLATFORM).map(CStr::to_bytes);
     let settings = [
         library_path,
@@ -101,7 +110,6 @@ fn key(
         inhibit_rpath,
         hwcaps_prepend,
         hwcaps_mask,
-        plt,
         platform,
         profile_text,
     ];
@@ -145,8 +153,10 @@ impl Cache {
         let Ok((program_path, stamp, program_file)) = program else {
             return skip(&Unusable::Unidentified);
         };
+        let is_near_program = path.is_some() && direct_plt::is_wanted(config);
+        let placement = Placement { is_near_program, is_low: own.bias() < arch::USUAL_MAPPINGS_START };
         Some(Cache {
-            key: key(mode, &stamp, config, stack, profile_text, path.is_some()),
+            key: key(mode, &stamp, config, stack, profile_text, placement),
             build: own.build_id()?.to_vec(),
             is_chosen: config.cache.is_some() || config.warm,
             folder,
@@ -196,7 +206,10 @@ impl Cache {
 
 impl Hit<'_> {
     #[inline(never)]
-    pub fn link(self, process: &Process, world: &mut World) -> Result<Load> {
+    pub fn link(mut self, process: &Process, world: &mut World) -> Result<Load> {
+        if let Some(gate) = self.mapped.gate.take() {
+            gate.keep_open(process.config.seal);
+        }
         let facts = self.replay.facts();
         let late =
             trace::stage(Stage::Replay, None, || self.replay.link(self.mapped, &mut world.graph, &mut world.unique))?;

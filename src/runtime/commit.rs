@@ -99,7 +99,8 @@ fn prepare(world: &World, load: &Load, object: &Object) -> Result<()> {
             .make_stacks_executable(process())
             .map_err(|errno| Error::of(object, Cause::ExecutableStack(errno)))?;
     }
-    if load.options.is_lazy_for(object) && !object.is_prepared() {
+    // In an image, a library keeps its page clean with its number in the link map's place.
+    if load.options.is_lazy_for(object) && (!object.is_prepared() || object.role == Role::Program) {
         let trampoline = match load.options.intercepted {
             true => interception::trampoline::<Entry>(&process().cpu),
             false => lazy_trampoline::<Entry>,
@@ -171,14 +172,24 @@ fn finish(world: &World, load: &Load) -> Result<()> {
         protect(&node.object, false)?;
     }
     // Only now that nothing can fail, since what is sealed cannot be unmapped.
-    let permanent = load.objects.iter().map(|&id| &graph[id]).filter(|node| node.is_permanent());
-    permanent.take_while(|_| process().config.seal).for_each(|node| node.object.seal());
+    if process().config.seal {
+        seal_permanent(world, load);
+    }
     if let Some(libc) = load.libc {
         let (object, is_first) = (graph.object(libc.object), load.namespace == NamespaceId::BASE);
         object.call(libc.functions.early_init, [is_first.into(), 0, 0, 0]);
         object.call(libc.functions.register_atfork, fork::handlers());
     }
     Ok(())
+}
+
+/// What a permanent object needs is permanent too.
+#[cold]
+#[inline(never)]
+fn seal_permanent(world: &World, load: &Load) {
+    let graph = &world.graph;
+    let unloadable = graph.set_of(&graph.unused(load.namespace, |_| false, |id| world.bound_to(id)));
+    load.objects.iter().filter(|&&id| !unloadable.contains(id)).for_each(|&id| graph.object(id).seal());
 }
 
 pub fn protect(object: &Object, is_permanent: bool) -> Result<()> {

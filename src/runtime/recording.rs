@@ -9,8 +9,9 @@ use crate::bind::{Binder, Request};
 use crate::cache::{self, Collector, Draft, Facts, Folder};
 use crate::glibc::profile::BUILT_IN;
 use crate::graph::Graph;
-use crate::object::ObjectId;
+use crate::object::{Object, ObjectId};
 use crate::search::Attempt;
+use crate::sys::heap;
 use crate::text;
 use crate::trace::{self, CacheOutcome, Stage};
 
@@ -30,6 +31,17 @@ fn pays(graph: &Graph, load: &Load, attempts: &[Attempt]) -> bool {
         || Binder::expected_lookups(graph, &load.objects, load.options) >= WORTH_LOOKUPS
 }
 
+/// Far more than recording allocates, since an allocation cannot fail cleanly and the program needs room too.
+fn room_to_record(graph: &Graph, load: &Load) -> usize {
+    const MARGIN: usize = 8 << 20;
+    const PER_RELOCATION: usize = 192;
+    let room = |object: &Object| {
+        let data: usize = object.data_pages().map(|(_, bytes)| bytes.len()).sum();
+        data + (object.tables().relocations.len() + object.tables().plt_relocations.len()) * PER_RELOCATION
+    };
+    load.objects.iter().map(|&id| room(graph.object(id))).fold(MARGIN, usize::saturating_add)
+}
+
 impl Recording {
     /// Decides, once the files are known, whether to record the launch.
     #[inline(never)]
@@ -40,6 +52,8 @@ impl Recording {
             Err(text!["the launch is too small to gain by it"])
         } else if !cache.is_chosen && cache::is_filtered() {
             Err(text!["a seccomp filter is in force, and MYLD_CACHE is not set"])
+        } else if !heap::has_room(room_to_record(graph, load)) {
+            Err(text!["memory is short"])
         } else {
             let search = (graph, &process.settings, attempts);
             let folder = || Folder::create(&cache.folder.0, cache.folder.1, cache.user);

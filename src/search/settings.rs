@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use crate::arch;
 use crate::sys::file::FileSystem;
 use crate::sys::shared::Once;
-use crate::text::{Text, items, join_path};
+use crate::text::{Text, items, join_path, split_path};
 
 /// What the processor can run, as far as it selects libraries.
 #[derive(Clone, Copy, Default)]
@@ -97,6 +97,17 @@ impl<'a> Settings<'a> {
     /// Whether anything so far depended on the kind of system, and if so whether it is multiarch.
     pub fn multiarch_if_asked(&self) -> Option<bool> {
         self.multiarch.get().copied()
+    }
+
+    /// Settles the kind of system by where its libc was found, for a process that may have changed its root since.
+    pub fn learn_from_libc(&self, path: &[u8]) {
+        let folder = split_path(path).0;
+        for (is_multiarch, (_, folders)) in [(true, arch::MULTIARCH_FOLDERS), (false, arch::LIB64_FOLDERS)] {
+            // Both kinds have /lib and /usr/lib, so only the first two folders tell.
+            if items(folders, b":").take(2).any(|known| known == folder) {
+                self.multiarch.get_or_init(|| is_multiarch);
+            }
+        }
     }
 
     /// glibc's loader has these compiled in; one binary for all distributions has to look.

@@ -244,3 +244,19 @@ fn hwcaps_folders_are_searched_best_first() {
     lab.run("./app").mount("etc", "/etc").prints("v3");
     lab.command("{loader} --glibc-hwcaps-mask x86-64-v2 ./app").mount("etc", "/etc").prints("v2");
 }
+
+#[test]
+fn after_a_chroot_the_default_folders_and_the_origin_are_still_known() {
+    require!(host::is_root(), "root");
+    let lab = Lab::new();
+    let is_multiarch = std::path::Path::new("/lib/x86_64-linux-gnu").exists();
+    let folder = if is_multiarch { "usr/lib" } else { "usr/lib64" };
+    lab.part("libx.so", "");
+    lab.tool(format!("install -D libx.so system/{folder}/libx.so"));
+    lab.compile("plain", "jailed.c -Wl,--dynamic-linker={interp}");
+    lab.run("./plain system").prints("x");
+
+    lab.tool("sh -c 'mkdir -p beside{dir} && mv libx.so beside{dir}'");
+    lab.program("app", "jailed.c");
+    lab.run("./app beside").prints("x");
+}

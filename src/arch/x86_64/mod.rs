@@ -35,6 +35,8 @@ pub const MULTIARCH_FOLDERS: (&[u8], &[u8]) =
     (b"lib/x86_64-linux-gnu", b"/lib/x86_64-linux-gnu:/usr/lib/x86_64-linux-gnu:/lib:/usr/lib");
 pub const LIB64_FOLDERS: (&[u8], &[u8]) = (b"lib64", b"/lib64:/usr/lib64");
 pub const MULTIARCH_MARK: &[u8] = b"/lib/x86_64-linux-gnu";
+/// The kernel's usual layout puts its first mappings above this, and the legacy one below.
+pub const USUAL_MAPPINGS_START: u64 = 0x6000_0000_0000;
 /// The glibc-hwcaps folders for level 2 and up.
 pub const HWCAPS_FOLDERS: [&[u8]; 3] = [b"x86-64-v2", b"x86-64-v3", b"x86-64-v4"];
 /// The folders that glibc before 2.37 searches for each bit of its `_dl_hwcap`, most specific first.

@@ -9,6 +9,7 @@ use super::{Destination, Flags, Opened, Opening};
 use crate::bind::{Binder, LateFixup};
 use crate::error::{Cause, Error, Misuse, Result};
 use crate::explain::{self, Occasion};
+use crate::glibc::library;
 use crate::graph::{Finder, Precedence, Want};
 use crate::memory::Purpose;
 use crate::object::{NamespaceId, ObjectId};
@@ -138,6 +139,9 @@ impl Attempt<'_> {
     /// Returns the root.
     fn find(&mut self, lock: &Lock, world: &mut World) -> Failures<ObjectId> {
         let (process, Opening { name, descriptor, flags, destination, .. }) = (process(), *self.opening);
+        if let Some(libc) = world.graph.find_name(NamespaceId::BASE, library::SONAME) {
+            process.settings.learn_from_libc(libc.object.path());
+        }
         let (search, mut watch) = (Search::new(&process.settings), Watch::of_dlopen(self.namespace));
         let placer = direct_plt::placer_for_dlopen(process, &world.graph);
         let mut finder = Finder::new(&mut world.graph, search, placer, &mut watch, Purpose::Run);

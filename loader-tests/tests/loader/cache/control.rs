@@ -90,4 +90,17 @@ fn clear_removes_our_files_alone_and_only_from_a_trusted_folder() {
     lab.tool(format!("chmod o-w {FOLDER}"));
     cache(&lab, "clear").exits(0).shows("removed 1 file,");
     assert!(only_file(&lab).ends_with("notes.txt"));
+    lab.tool(format!("mkdir {FOLDER}/0123456789abcdef.closure"));
+    cache(&lab, "clear").exits(0).shows("removed 0 files");
+}
+
+#[test]
+fn a_lack_of_descriptors_is_not_called_damage() {
+    let lab = with_app(lab!());
+    watch(&lab, "./app").records("x");
+    let verify = format!("MYLD_CACHE_DIR={{dir}}/{FOLDER} '{}' cache verify", host::myldctl().display());
+    lab.try_tool(format!("prlimit --nofile=5 env {verify}"))
+        .exits(2)
+        .shows("cannot check .*Too many open files")
+        .lacks("damaged");
 }

@@ -96,3 +96,37 @@ fn a_file_system_that_is_not_known_to_be_local_gets_a_closure() {
     let app = image(&lab, "MYLD_CACHE_DIR={dir}/disk ./app").mount("disk", "disk").through("./on-ramfs");
     app.prints("x x").shows("closure recorded").shows("closure hit");
 }
+
+#[test]
+fn a_folder_that_forbids_execution_gets_a_closure() {
+    require!(host::can_unshare_mounts(), "mount namespaces");
+    let lab = with_app(lab!());
+    lab.tool("mkdir disk");
+    lab.write("on-noexec", "#!/bin/sh\nmount -t tmpfs -o mode=700,noexec tmpfs disk && \"$@\" && \"$@\"");
+    let app = image(&lab, "MYLD_CACHE_DIR={dir}/disk ./app").mount("disk", "disk").through("./on-noexec");
+    app.prints("x x").shows("closure recorded").shows("closure hit");
+}
+
+/// An unlimited stack selects that layout too, and ThreadSanitizer starts again to leave it.
+#[test]
+fn the_legacy_layout_has_an_image_of_its_own() {
+    require!(host::randomizes_addresses(), "address randomization");
+    let lab = lab!();
+    require!(lab.try_tool("setarch -L true").status == 0, "personality(2)");
+    lab.program("app", "addresses.c -lm");
+    let (legacy, usual) = (image(&lab, "./app").through("setarch -L"), image(&lab, "./app"));
+    let [low, high] = [&legacy, &usual].map(|app| app.launch().shows("image recorded").said());
+    legacy.hits(&low);
+    usual.hits(&high);
+    assert!(high.split(' ').all(|address| address.parse::<u64>().unwrap() > 0x6000_0000_0000));
+}
+
+#[test]
+fn the_programs_got_names_its_link_map() {
+    let lab = lab!();
+    lab.program("app", "own_link_map.c -Wl,-z,lazy");
+    for line in ["./app", "{loader} ./app"] {
+        lab.tool(format!("rm -rf {FOLDER}"));
+        image(&lab, line).records("found");
+    }
+}

@@ -155,3 +155,13 @@ fn programs_under_valgrind_are_not_taken_for_each_other() {
         watch(&lab, &format!("valgrind --quiet --tool=none {program}")).prints(output);
     }
 }
+
+#[test]
+fn direct_calls_count_where_they_are_in_force() {
+    let lab = with_app(lab!());
+    assert_apart(&lab, &[("MYLD_PLT=direct LD_BIND_NOT=1 ./app", "x"), ("MYLD_PLT=direct ./app", "x")]);
+    watch(&lab, "./app").hits("x");
+    let closure = |line| watch(&lab, line).in_mode("closure");
+    closure("MYLD_PLT=direct LD_BIND_NOW=1 {loader} --warm ./app").records("");
+    closure("MYLD_PLT=direct LD_BIND_NOW=1 ./app").hits("x");
+}

@@ -104,6 +104,19 @@ fn a_limit_on_file_size_raises_no_signal() {
 }
 
 #[test]
+fn a_launch_with_little_memory_to_spare_is_not_recorded() {
+    let lab = lab!();
+    lab.write("large.c", "char large[64 << 20] = {1};");
+    lab.part("libx.so", "large.c");
+    lab.program("app", "caller.c libx.so");
+    for limit in ["--as", "--data"] {
+        watch(&lab, "./app").through(&format!("prlimit {limit}={}", 74 * MIB)).goes_without("memory is short", "x");
+    }
+    watch(&lab, "./app").in_mode("closure").through(&format!("prlimit --as={}", 200 * MIB)).records("x");
+    lab.tool("rm libx.so");
+}
+
+#[test]
 fn one_free_descriptor_is_enough() {
     let lab = with_app(lab!());
     for (line, limit) in ["./app", "{loader} ./app"].into_iter().flat_map(|line| (4..9).map(move |it| (line, it))) {
@@ -216,6 +229,15 @@ fn by_default_only_launches_that_gain_are_recorded() {
     assert!(!lab.dir().join(FOLDER).exists());
     require!(fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0"), "no seccomp filter");
     watch(&lab, "./app").by_default(BY_DEFAULT).records("x");
+}
+
+#[test]
+fn many_groups_are_not_taken_for_a_filter() {
+    require!(host::is_root(), "root");
+    require!(fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0"), "no seccomp filter");
+    let lab = with_filter(lab!());
+    let groups: Vec<String> = (10_000..12_000).map(|group| group.to_string()).collect();
+    watch(&lab, "./app").by_default(BY_DEFAULT).through(&format!("setpriv --groups={}", groups.join(","))).records("x");
 }
 
 /// Puts a sparse file into the cache's folder.

@@ -30,6 +30,7 @@ fn home_is_never_created() {
     for variable in ["", "XDG_CACHE_HOME={dir}/home", "XDG_CACHE_HOME={dir}/home/.cache", "MYLD_CACHE_DIR={dir}/home"] {
         placed_by(&lab, &format!("HOME={{dir}}/home {variable}")).goes_without("skipped", "x");
     }
+    placed_by(&lab, "HOME={dir}/home").goes_without("{dir}/home, which is to hold .* does not exist", "x");
     assert!(!lab.dir().join("home").exists());
 }
 
@@ -71,6 +72,26 @@ fn another_users_file_folder_or_parent_is_not_used() {
         app.goes_without(UNTRUSTED, "x");
         lab.tool(format!("chown 0 {path}"));
     }
+    app.hits("x");
+}
+
+/// There, the launch's user and the files' owner both show as nobody.
+#[test]
+fn a_user_namespace_does_not_make_anothers_cache_ones_own() {
+    require!(host::is_root(), "root");
+    let lab = with_app(lab!(Lab::public()));
+    let unmapped = "setpriv --reuid=1000 --regid=1000 --clear-groups unshare --user";
+    require!(lab.try_tool(format!("{unmapped} true")).status == 0, "user namespaces");
+    let app = placed_by(&lab, "MYLD_CACHE_DIR={dir}/shared");
+    lab.tool("chmod -R a+rX .");
+    app.records("x");
+    lab.tool("chmod -R a+rX shared");
+    let app = app.through(unmapped);
+    for (owner_of_folder, owner_of_file) in [(1234, 1234), (1000, 1234), (1234, 1000)] {
+        lab.tool(format!("sh -c 'chown {owner_of_folder} shared && chown {owner_of_file} shared/*'"));
+        app.prints("x").shows(UNTRUSTED).lacks(" hit");
+    }
+    lab.tool("chown -R 1000 shared");
     app.hits("x");
 }
 

@@ -44,12 +44,17 @@ fn the_loaders_function_tables_are_read_only() {
 #[test]
 fn sealing_covers_code_and_relro_of_what_stays_loaded() {
     let lab = Lab::new();
-    for (name, flags) in [("libneeded.so", ""), ("libstays.so", "-Wl,-z,nodelete"), ("libgoes.so", "")] {
+    for (name, flags) in
+        [("libneeded.so", ""), ("libkept.so", ""), ("libstays.so", "-Wl,-z,nodelete libkept.so"), ("libgoes.so", "")]
+    {
         lab.library(name, &format!("plain.c -Wl,-z,relro {flags}"));
     }
     lab.program("app", "seals.c -rdynamic -Wl,-z,relro libneeded.so");
     require!(lab.try_tool("./app").status == 0, "mseal, from Linux 6.10");
-    let (program, sealed, open) = ("./app libneeded.so libstays.so libgoes.so", "sealed,sealed,open", "open,open,open");
-    lab.run(format!("MYLD_SEAL=1 {program}")).myld_only().prints(&[sealed, sealed, sealed, sealed, open].join(" "));
-    lab.run(program).myld_only().prints(&[open; 5].join(" "));
+    let (program, sealed, open) =
+        ("./app libneeded.so libstays.so libkept.so libgoes.so", "sealed,sealed,open", "open,open,open");
+    lab.run(format!("MYLD_SEAL=1 {program}"))
+        .myld_only()
+        .prints(&[sealed, sealed, sealed, sealed, sealed, open].join(" "));
+    lab.run(program).myld_only().prints(&[open; 6].join(" "));
 }

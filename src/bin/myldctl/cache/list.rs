@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use myld::cache::{Entry, Folder, Key, Listed, Unusable};
+use myld::sys::Errno;
 use myld::text;
 use serde::Serialize;
 
@@ -41,7 +42,7 @@ struct Recorded {
 
 impl Recorded {
     /// `None` if the file has gone meanwhile.
-    fn examine(folder: &Folder, listed: &Listed, depth: Depth) -> Option<Recorded> {
+    fn examine(folder: &Folder, listed: &Listed, depth: Depth) -> Option<Result<Recorded>> {
         let mut recorded = Recorded {
             file: Name::of(&listed.name),
             bytes: listed.status.stamp.size,
@@ -57,11 +58,14 @@ impl Recorded {
                 Ok(()) => State::Valid,
                 Err(Unusable::Absent) => return None,
                 Err(Unusable::Changed(_) | Unusable::Foreign) => State::Stale,
+                Err(Unusable::System(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM))) => {
+                    return Some(Err(anyhow!("cannot check {}: {}", recorded.file, Name(text![errno]))));
+                }
                 Err(_) => State::Damaged,
             };
             recorded.reason = verdict.err().map(|why| Name(text![why]));
         }
-        Some(recorded)
+        Some(Ok(recorded))
     }
 
     fn read(&mut self, folder: &Folder, depth: Depth) -> Result<(), Unusable> {
@@ -100,9 +104,9 @@ pub struct Report {
 impl Report {
     pub fn take(depth: Depth) -> Result<Report> {
         let (summary, contents) = folder::open()?;
-        let mut launches = contents.map_or_else(Vec::new, |Contents { folder, files }| {
+        let mut launches = contents.map_or(Ok(Vec::new()), |Contents { folder, files }| {
             with_progress("checking", &files).filter_map(|file| Recorded::examine(&folder, file, depth)).collect()
-        });
+        })?;
         launches.sort_by(|one, other| (&one.program, &one.file).cmp(&(&other.program, &other.file)));
         Ok(Report { folder: summary, launches })
     }
