@@ -62,8 +62,8 @@
     .text*._ZN4myld5glibc10rendezvous10Rendezvous8announce17h*
     .text*._ZN4myld5glibc12cpu_features5flags5Flags9isa_level17h*
     .text*._ZN4myld5glibc12cpu_features8Features3new17h*
+    .text*._ZN4myld5glibc5mutex9HeldMutex4take17h*
     .text*._ZN4myld5glibc6thread10ThreadArea11start_first17h*
-    .text*._ZN4myld5glibc7globals7Globals8set_list28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5glibc7library8identify17h*
     .text*._ZN4myld5glibc7library8identify28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5glibc7profile8identify47_$LT$impl$u20$myld..glibc..profile..Profile$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -143,6 +143,7 @@
     .text*._ZN4myld7runtime5world5World6settle17h*
     .text*._ZN4myld7runtime5world5World7publish17h*
     .text*._ZN4myld7runtime5world5World8bound_to17h*
+    .text*._ZN4myld7runtime6commit10lock_lists17h*
     .text*._ZN4myld7runtime6commit11update_list17h*
     .text*._ZN4myld7runtime6commit18update_tls_modules17h*
     .text*._ZN4myld7runtime6commit6commit17h*
@@ -169,6 +170,7 @@
     .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
     .text*._ZN66_$LT$myld..bind..sink..Apply$u20$as$u20$myld..bind..sink..Sink$GT$4late17h*
     .text*._ZN68_$LT$myld..graph..Graph$u20$as$u20$myld..search..places..Lineage$GT$14rpath_ancestor17h*
+    .text*._ZN71_$LT$myld..glibc..mutex..HeldMutex$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
     .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$12after_search17h*
     .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$13before_search17h*
@@ -190,6 +192,7 @@
     .text*._ZN4myld5cache5codec7Decoder4list17h*
     .text*._ZN4myld5cache5codec7Encoder6padded17h*
     .text*._ZN4myld5cache6folder12is_same_path17h*
+    .text*._ZN4myld5cache6folder6Folder11check_trust17h*
     .text*._ZN4myld5cache6folder6Folder4open17h*
     .text*._ZN4myld5cache6member6Member3map17h*
     .text*._ZN4myld5cache6member6Member6decode17h*
@@ -213,6 +216,8 @@
     .text*._ZN4core5slice4sort6shared9smallsort12sort8_stable17h*
     .text*._ZN4core5slice4sort8unstable7ipnsort17h*
     .text*._ZN4core5slice4sort8unstable9quicksort9quicksort17h*
+    .text*._ZN4myld3sys4heap8has_room17h*
+    .text*._ZN4myld3sys4lock13Held$LT$T$GT$8unlocked17h*
     .text*._ZN4myld3sys4view8FileView6prefix17h*
     .text*._ZN4myld3sys5pages5Pages4grow17h*
     .text*._ZN4myld4arch6x86_6412entry_points12tls_get_addr17h*
