@@ -89,6 +89,11 @@ impl Launch<'_> {
         Self { compared: false, ..self }
     }
 
+    /// For what glibc's loader does only from release 2.`release` on: an older one is not run.
+    pub fn compared_since(self, release: u32) -> Self {
+        if host::glibc_release() >= release { self } else { self.myld_only() }
+    }
+
     /// Expects success and this output, with a space for each line break.
     #[track_caller]
     pub fn prints(self, expected: &str) {

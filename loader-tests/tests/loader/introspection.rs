@@ -19,6 +19,11 @@ fn dladdr_names_the_object_and_the_symbol() {
 }
 
 #[test]
+fn dladdr_counts_the_padding_between_segments_as_the_programs() {
+    lab_with("padding.c").run("./app").compared_since(35).prints("./app");
+}
+
+#[test]
 fn dlinfo_answers_every_request() {
     lab_with("dlinfo.c").run("./app").prints("origin {dir}/plugins");
 }
@@ -48,8 +53,7 @@ fn the_debugger_rendezvous_lists_every_object() {
     for flags in ["", "-fno-pie -no-pie"] {
         lab.program("app", &format!("rendezvous.c {flags}"));
         // The RHEL family's 2.34 does not show a consistent state to this program.
-        let launch = if host::glibc_release() > 34 { lab.run("./app") } else { lab.run("./app").myld_only() };
-        launch.prints("4 5 4");
+        lab.run("./app").compared_since(35).prints("4 5 4");
     }
 }
 

@@ -221,6 +221,8 @@ fn a_library_that_is_linked_for_an_address_gets_it_if_it_is_free() {
     ["liba.so", "libb.so"].iter().for_each(|name| lab.library(name, "base.c -Wl,-Ttext-segment=0x30000000"));
     lab.driver("");
     lab.program("app", "caller.c liba.so");
-    lab.run("./app").prints("there");
-    lab.run("./driver open:liba.so open:libb.so call:liba.so:who call:libb.so:who").prints("there elsewhere");
+    // The RHEL family's 2.34 ignores the address when the program is position-independent.
+    let run = |line| lab.run(line).compared_since(35);
+    run("./app").prints("there");
+    run("./driver open:liba.so open:libb.so call:liba.so:who call:libb.so:who").prints("there elsewhere");
 }
