@@ -13,7 +13,7 @@ use crate::sys::pages::{Fill, Pages, READ_WRITE, Source, page_end};
 /// Less does not repay the move, and is better left with its file's name in /proc/PID/maps.
 const SMALLEST_PART: u64 = 32 << 10;
 /// Clearing a whole huge page is cheaper than copying this much on write.
-const WORTH_A_HUGE_PAGE: u64 = 384 << 10;
+const WORTH_A_HUGE_PAGE: u64 = 640 << 10;
 
 #[derive(Default)]
 pub struct Pool {
