@@ -1,28 +1,18 @@
 /* Written by scripts/order-functions. */
 
-/* A small launch without the cache. */
+/* Every launch. */
 *(
+    .text*.*cpu_features*cache*
     .text*._RNvMs_NtNtCs*5alloc3ffi5c_strNtB4_7CString19__from_vec_unchecked
     .text*._RNvNtNtNtCs*4core9core_arch3x865xsave7__xgetbv
     .text*._RNvXs_NvMs_NtNtCs*5alloc3ffi5c_strNtB9_7CString3newRShNtB4_11SpecNewImpl13spec_new_impl
-    .text*._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-    .text*._ZN108_$LT$core..iter..adapters..filter..Filter$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
     .text*._ZN110_$LT$core..iter..adapters..enumerate..Enumerate$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$3nth17h*
-    .text*._ZN116_$LT$core..iter..adapters..flatten..FlattenCompat$LT$I$C$U$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold7flatten28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4core3ptr107drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$myld..runtime..platform..Platform$GT$$GT$$GT$17h*
-    .text*._ZN4core3ptr157drop_in_place$LT$core..result..Result$LT$core..option..Option$LT$myld..search..candidate..Candidate$GT$$C$alloc..boxed..Box$LT$myld..error..Error$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr165drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$core..result..Result$LT$myld..elf..versions..Versions$C$myld..elf..malformed..Malformed$GT$$GT$$GT$$GT$17h*
-    .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Cause$GT$17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..graph..Graph$GT$17h*
     .text*._ZN4core3ptr46drop_in_place$LT$myld..runtime..link..Load$GT$17h*
-    .text*._ZN4core3ptr47drop_in_place$LT$myld..bind..binder..Binder$GT$17h*
-    .text*._ZN4core3ptr47drop_in_place$LT$myld..search..walk..Search$GT$17h*
     .text*._ZN4core3ptr48drop_in_place$LT$myld..runtime..world..World$GT$17h*
-    .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
-    .text*._ZN4core3ptr70drop_in_place$LT$alloc..vec..Vec$LT$myld..graph..find..Missing$GT$$GT$17h*
-    .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
     .text*._ZN4core5slice4sort6shared9smallsort25insertion_sort_shift_left17h*
-    .text*._ZN4myld3elf5notes8property17h*
     .text*._ZN4myld3elf6layout6Layout5check17h*
     .text*._ZN4myld3elf6layout6Layout5parse17h*
     .text*._ZN4myld3elf6tables10open_ended17h*
@@ -34,7 +24,6 @@
     .text*._ZN4myld3sys4heap4Heap12take_aligned17h*
     .text*._ZN4myld3sys4heap4Heap4take17h*
     .text*._ZN4myld3sys6shared13Once$LT$T$GT$11get_or_init17h*
-    .text*._ZN4myld3tls6layout6Layout14require_static17h*
     .text*._ZN4myld3tls6layout6Layout3add17h*
     .text*._ZN4myld3tls7threads6Thread17initialize_static17h*
     .text*._ZN4myld3tls7threads6Thread9make_room17h*
@@ -46,50 +35,27 @@
     .text*._ZN4myld4arch6x86_6412entry_points15lazy_trampoline17h*
     .text*._ZN4myld4arch6x86_643cpu3Cpu5model17h*
     .text*._ZN4myld4bind4sink10relocating17h*
-    .text*._ZN4myld4bind6binder6Binder10bind_table17h*
-    .text*._ZN4myld4bind6binder6Binder3new17h*
-    .text*._ZN4myld4bind6binder6Binder8bind_one17h*
-    .text*._ZN4myld4bind6lookup7Request13trace_binding17h*
-    .text*._ZN4myld4bind6lookup7Request2of17h*
     .text*._ZN4myld4bind6lookup7Request3fit17h*
     .text*._ZN4myld4bind6lookup7Request6choose17h*
     .text*._ZN4myld4bind6lookup7Request6within17h*
-    .text*._ZN4myld4bind6lookup7Request7resolve17h*
-    .text*._ZN4myld4bind6lookup7Request8first_in17h*
-    .text*._ZN4myld4bind8shortcut14own_definition28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld4bind9translate9translate17h*
     .text*._ZN4myld5entry5start17h*
     .text*._ZN4myld5glibc10rendezvous10Rendezvous8announce17h*
+    .text*._ZN4myld5glibc12cpu_features12cache_leaves10parameters17h*
+    .text*._ZN4myld5glibc12cpu_features12cache_leaves11intel_cache17h*
     .text*._ZN4myld5glibc12cpu_features5flags5Flags9isa_level17h*
+    .text*._ZN4myld5glibc12cpu_features6caches6Caches18shared_as_on_intel17h*
     .text*._ZN4myld5glibc12cpu_features8Features3new17h*
     .text*._ZN4myld5glibc5mutex9HeldMutex4take17h*
     .text*._ZN4myld5glibc6thread10ThreadArea11start_first17h*
-    .text*._ZN4myld5glibc7library8identify17h*
-    .text*._ZN4myld5glibc7library8identify28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5glibc7profile8identify47_$LT$impl$u20$myld..glibc..profile..Profile$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5glibc7profile8identify8identify17h*
     .text*._ZN4myld5glibc8tunables8Tunables5parse17h*
-    .text*._ZN4myld5graph4find10map_object17h*
-    .text*._ZN4myld5graph4find6Finder10search_for28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5graph4find6Finder11map_library17h*
-    .text*._ZN4myld5graph4find6Finder19add_dependencies_of17h*
-    .text*._ZN4myld5graph4find6Finder5adopt17h*
-    .text*._ZN4myld5graph4find6Finder7require17h*
-    .text*._ZN4myld5graph4find6Finder8complete17h*
     .text*._ZN4myld5graph5Graph13insert_shared17h*
     .text*._ZN4myld5graph5Graph8node_mut17h*
-    .text*._ZN4myld5graph5check15check_isa_level17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$8add_name17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$9find_name17h*
     .text*._ZN4myld5graph5names9Directory3add17h*
-    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11search_list17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11users_first17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$18finalization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$20initialization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$12install_root17h*
-    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$5scope17h*
-    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$7root_at17h*
-    .text*._ZN4myld5graph7preload43_$LT$impl$u20$myld..graph..find..Finder$GT$12add_preloads17h*
     .text*._ZN4myld6memory3map3map17h*
     .text*._ZN4myld6memory4fill4Plan4fill17h*
     .text*._ZN4myld6memory4pool4Pool4take17h*
@@ -103,23 +69,9 @@
     .text*._ZN4myld6memory9placement6Placer12random_below17h*
     .text*._ZN4myld6memory9placement6Placer5below17h*
     .text*._ZN4myld6object6Object11interpreter17h*
-    .text*._ZN4myld6object6Object5check17h*
     .text*._ZN4myld6object6Object6string17h*
-    .text*._ZN4myld6object6Object7strings17h*
     .text*._ZN4myld6object6Object8versions17h*
     .text*._ZN4myld6object6Source6kernel17h*
-    .text*._ZN4myld6search4walk6Search10read_table17h*
-    .text*._ZN4myld6search4walk6Search4find17h*
-    .text*._ZN4myld6search4walk6Search8try_path17h*
-    .text*._ZN4myld6search4walk6Search9try_place17h*
-    .text*._ZN4myld6search6places50_$LT$impl$u20$myld..search..settings..Settings$GT$6expand17h*
-    .text*._ZN4myld6search6places5Place5rpath17h*
-    .text*._ZN4myld6search6places5Place7runpath17h*
-    .text*._ZN4myld6search8ld_cache7LdCache6lookup17h*
-    .text*._ZN4myld6search8ld_cache7LdCache6lookup28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld6search8ld_cache7compare17h*
-    .text*._ZN4myld6search9candidate11read_layout17h*
-    .text*._ZN4myld6search9candidate9Candidate5given17h*
     .text*._ZN4myld7runtime3abi7private13tunable_value17h*
     .text*._ZN4myld7runtime3abi7private7nothing17h*
     .text*._ZN4myld7runtime4init10initialize17h*
@@ -128,15 +80,9 @@
     .text*._ZN4myld7runtime4init5order17h*
     .text*._ZN4myld7runtime4init8wait_for17h*
     .text*._ZN4myld7runtime4lazy4user17h*
-    .text*._ZN4myld7runtime4lazy7look_up17h*
-    .text*._ZN4myld7runtime4link4Load13identify_libc17h*
     .text*._ZN4myld7runtime4link4Load19first_to_initialize17h*
     .text*._ZN4myld7runtime4link4Load3new17h*
-    .text*._ZN4myld7runtime4link4Load4bind17h*
-    .text*._ZN4myld7runtime4link4Load4bind28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld7runtime4link4Load5check17h*
     .text*._ZN4myld7runtime5audit11before_main17h*
-    .text*._ZN4myld7runtime5audit5watch5Watch8catch_up17h*
     .text*._ZN4myld7runtime5audit6closed17h*
     .text*._ZN4myld7runtime5audit8announce17h*
     .text*._ZN4myld7runtime5world4lock17h*
@@ -152,33 +98,95 @@
     .text*._ZN4myld7runtime6launch14become_program17h*
     .text*._ZN4myld7runtime6launch17read_command_line17h*
     .text*._ZN4myld7runtime6launch5begin17h*
-    .text*._ZN4myld7runtime6symbol13keep_provider17h*
-    .text*._ZN4myld7runtime6symbol5Found7address17h*
     .text*._ZN4myld7runtime7process7Process8features17h*
     .text*._ZN4myld7runtime7process7Process9establish17h*
     .text*._ZN4myld7runtime7program11from_kernel17h*
-    .text*._ZN4myld7runtime7program3map17h*
     .text*._ZN4myld7runtime7program5adopt17h*
-    .text*._ZN4myld7runtime7startup11link_afresh17h*
     .text*._ZN4myld7runtime7startup3run17h*
     .text*._ZN4myld7runtime7startup4link17h*
-    .text*._ZN4myld7runtime8handover11refuse_musl17h*
     .text*._ZN5alloc4sync16Arc$LT$T$C$A$GT$9drop_slow17h*
     .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
     .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
-    .text*._ZN66_$LT$myld..bind..sink..Apply$u20$as$u20$myld..bind..sink..Sink$GT$4late17h*
-    .text*._ZN68_$LT$myld..graph..Graph$u20$as$u20$myld..search..places..Lineage$GT$14rpath_ancestor17h*
     .text*._ZN71_$LT$myld..glibc..mutex..HeldMutex$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
+    .text*._ZN88_$LT$myld..runtime..abi..Entry$u20$as$u20$myld..arch..x86_64..entry_points..Handlers$GT$9bind_slot17h*
+    .text*._ZN9hashbrown3raw13RawTableInner17find_insert_index17h*
+    .text*._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14reserve_rehash17h*
+)
+
+/* A small launch without the cache. */
+*(
+    .text*._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN108_$LT$core..iter..adapters..filter..Filter$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN116_$LT$core..iter..adapters..flatten..FlattenCompat$LT$I$C$U$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold7flatten28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4core3ptr157drop_in_place$LT$core..result..Result$LT$core..option..Option$LT$myld..search..candidate..Candidate$GT$$C$alloc..boxed..Box$LT$myld..error..Error$GT$$GT$$GT$17h*
+    .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Cause$GT$17h*
+    .text*._ZN4core3ptr47drop_in_place$LT$myld..bind..binder..Binder$GT$17h*
+    .text*._ZN4core3ptr47drop_in_place$LT$myld..search..walk..Search$GT$17h*
+    .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
+    .text*._ZN4core3ptr70drop_in_place$LT$alloc..vec..Vec$LT$myld..graph..find..Missing$GT$$GT$17h*
+    .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
+    .text*._ZN4myld3elf5notes8property17h*
+    .text*._ZN4myld3tls6layout6Layout14require_static17h*
+    .text*._ZN4myld4bind6binder6Binder10bind_table17h*
+    .text*._ZN4myld4bind6binder6Binder3new17h*
+    .text*._ZN4myld4bind6binder6Binder8bind_one17h*
+    .text*._ZN4myld4bind6lookup7Request13trace_binding17h*
+    .text*._ZN4myld4bind6lookup7Request2of17h*
+    .text*._ZN4myld4bind6lookup7Request7resolve17h*
+    .text*._ZN4myld4bind6lookup7Request8first_in17h*
+    .text*._ZN4myld4bind8shortcut14own_definition28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld4bind9translate9translate17h*
+    .text*._ZN4myld5glibc7library8identify17h*
+    .text*._ZN4myld5glibc7library8identify28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5glibc7profile8identify47_$LT$impl$u20$myld..glibc..profile..Profile$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5glibc7profile8identify8identify17h*
+    .text*._ZN4myld5graph4find10map_object17h*
+    .text*._ZN4myld5graph4find6Finder10search_for28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5graph4find6Finder11map_library17h*
+    .text*._ZN4myld5graph4find6Finder19add_dependencies_of17h*
+    .text*._ZN4myld5graph4find6Finder5adopt17h*
+    .text*._ZN4myld5graph4find6Finder7require17h*
+    .text*._ZN4myld5graph4find6Finder8complete17h*
+    .text*._ZN4myld5graph5check15check_isa_level17h*
+    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11search_list17h*
+    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$20initialization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$5scope17h*
+    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$7root_at17h*
+    .text*._ZN4myld5graph7preload43_$LT$impl$u20$myld..graph..find..Finder$GT$12add_preloads17h*
+    .text*._ZN4myld6object6Object5check17h*
+    .text*._ZN4myld6object6Object7strings17h*
+    .text*._ZN4myld6search4walk6Search10read_table17h*
+    .text*._ZN4myld6search4walk6Search4find17h*
+    .text*._ZN4myld6search4walk6Search8try_path17h*
+    .text*._ZN4myld6search4walk6Search9try_place17h*
+    .text*._ZN4myld6search6places50_$LT$impl$u20$myld..search..settings..Settings$GT$6expand17h*
+    .text*._ZN4myld6search6places5Place5rpath17h*
+    .text*._ZN4myld6search6places5Place7runpath17h*
+    .text*._ZN4myld6search8ld_cache7LdCache6lookup17h*
+    .text*._ZN4myld6search8ld_cache7LdCache6lookup28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld6search8ld_cache7compare17h*
+    .text*._ZN4myld6search9candidate11read_layout17h*
+    .text*._ZN4myld6search9candidate9Candidate5given17h*
+    .text*._ZN4myld7runtime4lazy7look_up17h*
+    .text*._ZN4myld7runtime4link4Load13identify_libc17h*
+    .text*._ZN4myld7runtime4link4Load4bind17h*
+    .text*._ZN4myld7runtime4link4Load4bind28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime4link4Load5check17h*
+    .text*._ZN4myld7runtime5audit5watch5Watch8catch_up17h*
+    .text*._ZN4myld7runtime6symbol13keep_provider17h*
+    .text*._ZN4myld7runtime6symbol5Found7address17h*
+    .text*._ZN4myld7runtime7program3map17h*
+    .text*._ZN4myld7runtime7startup11link_afresh17h*
+    .text*._ZN4myld7runtime8handover11refuse_musl17h*
+    .text*._ZN66_$LT$myld..bind..sink..Apply$u20$as$u20$myld..bind..sink..Sink$GT$4late17h*
+    .text*._ZN68_$LT$myld..graph..Graph$u20$as$u20$myld..search..places..Lineage$GT$14rpath_ancestor17h*
     .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$12after_search17h*
     .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$13before_search17h*
     .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$6mapped17h*
     .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$8redirect17h*
-    .text*._ZN88_$LT$myld..runtime..abi..Entry$u20$as$u20$myld..arch..x86_64..entry_points..Handlers$GT$9bind_slot17h*
-    .text*._ZN9hashbrown3raw13RawTableInner17find_insert_index17h*
-    .text*._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14reserve_rehash17h*
 )
 
 /* A small one from a closure. */

@@ -14,13 +14,8 @@ LOADER = os.environ["ORDER_LOADER"]
 SMALL = ["/bin/true", "/bin/ls /"]
 # Between them they have TLS, unique symbols, large data segments, many libraries and dlopen.
 LARGE = ["/usr/bin/clang --version", "/usr/bin/x86_64-linux-gnu-ld --version", "/usr/bin/curl --version"]
-# The shorter a launch, the more a page fault counts.
-TIERS = [
-    ("A small launch without the cache", SMALL, ["off"]),
-    ("A small one from a closure", SMALL, ["closure"]),
-    ("Large ones from the cache", LARGE, ["closure", "image"]),
-    ("Large ones without it", LARGE, ["off"]),
-]
+# Which of these run depends on who made the processor.
+CACHE_SIZES = "*cpu_features*cache*"
 # The hashes in Rust's two manglings change from build to build.
 HASHES = re.compile(r"(?<=17h)[0-9a-f]{16}E.*|(?<=Cs)[0-9A-Za-z]+_(?=\d)")
 
@@ -63,6 +58,25 @@ def called(launch: list[str], variables: dict[str, str]) -> set[str]:
     return {HASHES.sub("*", name) for name in reached}
 
 
+def called_by(commands: list[str], modes: list[str], folder: str) -> set[str]:
+    settings = [{"MYLD_STRICT": "1", "MYLD_CACHE": mode, "MYLD_CACHE_DIR": folder} for mode in modes]
+    ways = [launch for command in commands for launch in launches(command, folder)]
+    return {name for variables in settings for launch in ways for name in called(launch, variables)}
+
+
+def tiers(folder: str) -> dict[str, set[str]]:
+    """The shorter a launch, the more a page fault counts."""
+    small, small_cached = called_by(SMALL, ["off"], folder), called_by(SMALL, ["closure"], folder)
+    large, large_cached = called_by(LARGE, ["off"], folder), called_by(LARGE, ["closure", "image"], folder)
+    return {
+        "Every launch": small & small_cached | {CACHE_SIZES},
+        "A small launch without the cache": small,
+        "A small one from a closure": small_cached,
+        "Large ones from the cache": large_cached,
+        "Large ones without it": large,
+    }
+
+
 def main() -> None:
     # An image needs random addresses.
     for setting in ("disable-randomization off", "breakpoint always-inserted on", "auto-solib-add off"):
@@ -70,10 +84,7 @@ def main() -> None:
     text = "/* Written by scripts/order-functions. */\n"
     listed: set[str] = set()
     with tempfile.TemporaryDirectory() as folder:
-        for title, commands, modes in TIERS:
-            settings = [{"MYLD_STRICT": "1", "MYLD_CACHE": mode, "MYLD_CACHE_DIR": folder} for mode in modes]
-            ways = [launch for command in commands for launch in launches(command, folder)]
-            names = {name for variables in settings for launch in ways for name in called(launch, variables)}
+        for title, names in tiers(folder).items():
             sections = "".join(f"    .text*.{name}\n" for name in sorted(names - listed))
             text += f"\n/* {title}. */\n*(\n{sections})\n"
             listed |= names
