@@ -72,7 +72,7 @@ const UNSAFE_VARIABLES: &str = "GCONV_PATH GETCONF_DIR GLIBC_TUNABLES HOSTALIASE
     MALLOC_CHECK_ MALLOC_MMAP_MAX_ MALLOC_MMAP_THRESHOLD_ MALLOC_PERTURB_ MALLOC_TOP_PAD_ MALLOC_TRACE \
     MALLOC_TRIM_THRESHOLD_ NIS_PATH NLSPATH OUTPUT_CHARSET RESOLV_HOST_CONF RES_OPTIONS TMPDIR TZDIR";
 
-fn split(variable: &[u8]) -> (&[u8], Option<&[u8]>) {
+pub fn split(variable: &[u8]) -> (&[u8], Option<&[u8]>) {
     let mut parts = variable.splitn(2, |&byte| byte == b'=');
     (parts.next().unwrap_or_default(), parts.next())
 }
@@ -80,6 +80,12 @@ fn split(variable: &[u8]) -> (&[u8], Option<&[u8]>) {
 fn is_unsafe(variable: &[u8]) -> bool {
     let name = split(variable).0;
     name.starts_with(b"MYLD_") || UNSAFE_VARIABLES.split(' ').any(|unsafe_name| unsafe_name.as_bytes() == name)
+}
+
+/// Whether a variable of this name steers the loader or libc.
+pub fn concerns_libc(name: &[u8]) -> bool {
+    let has_prefix = [&b"LD_"[..], b"LC_", b"MALLOC_"].iter().any(|prefix| name.starts_with(prefix));
+    has_prefix || is_unsafe(name) || matches!(name, b"LANG" | b"PATH" | b"POSIXLY_CORRECT" | b"TZ")
 }
 
 /// This tunable decides which of the others count, so it cannot wait for libc's table of them.

@@ -9,7 +9,7 @@ use super::cached::{Cache, wanted_mode};
 use super::command_line::CommandLine;
 use super::config::{Config, Mode};
 use super::process::{Process, read_profile};
-use super::{direct_plt, handover, init, listing, own_exe, program, startup, usage};
+use super::{direct_plt, handover, init, listing, own_exe, program, startup, system_facts, usage};
 use crate::arch::{self, cpu::Cpu};
 use crate::cache::MemberHeader;
 use crate::elf::{Malformed, Part};
@@ -96,7 +96,7 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
 fn describe(process: &Process, stack: &InitialStack, own_name: &[u8]) -> ! {
     succeed(&match process.config.mode {
         Mode::ListTunables => usage::tunables(process),
-        Mode::ListDiagnostics => usage::diagnostics(process, stack),
+        Mode::ListDiagnostics => system_facts::list(process, stack),
         _ => usage::help(own_name, process),
     })
 }

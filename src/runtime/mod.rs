@@ -27,6 +27,7 @@ mod relaunch;
 mod startup;
 mod survey;
 mod symbol;
+mod system_facts;
 mod usage;
 mod world;
 

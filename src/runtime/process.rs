@@ -122,8 +122,12 @@ impl Process {
     }
 
     /// The profile of the libc that this system's programs get, for a process that has none of its own yet.
-    #[inline(never)]
     pub fn system_profile(&self) -> &'static Profile {
+        self.identify_system_libc().unwrap_or(library::default_profile())
+    }
+
+    #[inline(never)]
+    pub fn identify_system_libc(&self) -> Option<&'static Profile> {
         let files = &self.settings.files;
         let mut search = Search::new(&self.settings);
         let listed = search
@@ -137,7 +141,7 @@ impl Process {
             let libc = map_object(candidate, identity, files, Purpose::Inspect, &mut Placer::default()).ok()?;
             library::identify(&libc, None, self.extra_profile).ok()
         };
-        listed.into_iter().chain(usual).find_map(identify).unwrap_or(library::default_profile())
+        listed.into_iter().chain(usual).find_map(identify)
     }
 
     /// Prints each error with its explanation, and ends the process as glibc would.

@@ -1,16 +1,13 @@
 //! What the loader prints about itself and the machine.
 
-use alloc::vec::Vec;
-
 use super::process::Process;
 use crate::arch;
-use crate::glibc::library;
 use crate::glibc::profile::BUILT_IN;
 use crate::sys::stack::InitialStack;
 use crate::text;
 use crate::text::{Appender, Text, items};
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 const OPTIONS: &str = " [OPTION]... EXECUTABLE-FILE [ARGS-FOR-PROGRAM...]
 Run a dynamically linked program, with myld in place of glibc's loader.
@@ -88,37 +85,6 @@ pub fn tunables(process: &Process) -> Text {
     // Writing to memory cannot fail.
     let _ = process.tunables(process.system_profile()).list(&process.cpu, &mut Appender(&mut list));
     list
-}
-
-/// `name=value` lines, with glibc's names for the facts that both loaders have.
-pub fn diagnostics(process: &Process, stack: &InitialStack) -> Text {
-    let (settings, profile) = (&process.settings, process.system_profile());
-    let string = |name: &str, value: &[u8]| text![name, "=\"", format_args!("{}", value.escape_ascii()), "\"\n"];
-    let number = |name: &str, value: u64| text![format_args!("{name}={value:#x}\n")];
-    let levels = arch::HWCAPS_FOLDERS.iter().rev().copied().collect::<Vec<_>>();
-    let active = levels.iter().enumerate().filter(|(_, name)| settings.hwcaps.names().any(|it| it == **name));
-    let folder = |(index, folder): (usize, &[u8])| {
-        text![format_args!("path.system_dirs[{index:#x}]"), string("", &text![folder, "/"])]
-    };
-    let entry = |(index, (kind, value)): (usize, (u64, u64))| {
-        text![format_args!("auxv[{index:#x}].a_type={kind:#x}\nauxv[{index:#x}].a_val={value:#x}\n")]
-    };
-    text![
-        string("dl_dst_lib", settings.lib()),
-        number("dl_hwcap", process.features(profile).hwcap()),
-        number("dl_hwcap2", process.auxiliary.hwcap2),
-        string("dl_hwcaps_subdirs", &levels.join(&b':')),
-        number("dl_hwcaps_subdirs_active", active.map(|(index, _)| 1 << index).sum()),
-        number("dl_pagesize", arch::PAGE),
-        string("dl_platform", settings.hwcaps.platform.unwrap_or_default()),
-        string("dso.ld", arch::LOADER_SONAME),
-        string("dso.libc", library::SONAME),
-        string("path.rtld", arch::LOADER_PATH),
-        items(settings.system_folders(), b":").enumerate().flat_map(folder).collect::<Text>(),
-        string("myld.version", VERSION.as_bytes()),
-        string("myld.profile", profile.name().as_bytes()),
-        stack.auxiliary_entries().enumerate().flat_map(entry).collect::<Text>(),
-    ]
 }
 
 /// For LD_SHOW_AUXV.

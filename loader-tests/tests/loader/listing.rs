@@ -69,9 +69,29 @@ fn show_auxv_prints_the_vector_and_runs_the_program() {
 #[test]
 fn list_diagnostics_describes_the_system() {
     let lab = Lab::new();
-    let pattern = r"^((?:dl_dst_lib|dl_pagesize|dl_platform|dl_hwcaps_subdirs\w*|path.system_dirs\[\w+\])=.*)";
+    let names = [
+        r"dl_(?:dst_lib|pagesize|platform|hwcaps_subdirs\w*)",
+        r"path.system_dirs\[\w+\]",
+        r"version.version",
+        r"uname.(?:sysname|nodename|release|version|machine)",
+        r"x86.cpu_features.(?:basic.model|preferred.\w+|\w+_threshold|level\w+|features\[\w+\].active\[\w+\])",
+    ];
     let launch = lab.command("{loader} --list-diagnostics").uncached();
-    launch.agrees(|it| captures(pattern, &it.exits(0).shows("^dl_pagesize=0x1000$").stdout));
+    launch.agrees(|it| {
+        let listing = &it.exits(0).shows(r#"^auxv\[\w+\].a_val\w*="x86_64"$"#).stdout;
+        let lines = names.map(|name| captures(&format!("^({name}=.*)"), listing));
+        assert!(lines.iter().all(|found| !found.is_empty()), "{lines:#?}");
+        lines
+    });
+}
+
+#[test]
+fn list_diagnostics_hides_the_values_of_other_variables_and_escapes_the_rest() {
+    let lab = Lab::new();
+    lab.command(b"TOKEN=secret LC_NAME='a\\b\xe9' {loader} --list-diagnostics").uncached().myld_only().check(|it| {
+        it.exits(0).shows(r#"^env_filtered\[\w+\]="TOKEN"$"#).lacks("secret");
+        it.shows(r#"^env\[\w+\]="LC_NAME=a\\\\b\\351"$"#).shows(r#"^env\[\w+\]="MYLD_STRICT=1"$"#)
+    });
 }
 
 fn assert_ldd_agrees(lab: &Lab, arguments: &str, status: i32, pattern: &str) {

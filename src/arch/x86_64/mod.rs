@@ -39,6 +39,8 @@ pub const MULTIARCH_MARK: &[u8] = b"/lib/x86_64-linux-gnu";
 pub const USUAL_MAPPINGS_START: u64 = 0x6000_0000_0000;
 /// The glibc-hwcaps folders for level 2 and up.
 pub const HWCAPS_FOLDERS: [&[u8]; 3] = [b"x86-64-v2", b"x86-64-v3", b"x86-64-v4"];
+/// What the processor's lines in `--list-diagnostics` begin with.
+pub const DIAGNOSTICS_PREFIX: &str = "x86";
 /// The folders that glibc before 2.37 searches for each bit of its `_dl_hwcap`, most specific first.
 pub const LEGACY_HWCAP_FOLDERS: [(u64, &[u8]); 2] = [(4, b"avx512_1"), (2, b"x86_64")];
 /// How ld.so.cache marks this architecture's libraries.

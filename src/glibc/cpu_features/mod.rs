@@ -6,6 +6,7 @@ mod cache_leaves;
 mod caches;
 mod flags;
 mod hwcaps;
+mod listing;
 mod models;
 #[cfg(test)]
 mod tests;

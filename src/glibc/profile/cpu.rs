@@ -2,6 +2,8 @@
 
 use super::text::{Problem, Settings};
 
+pub(super) const PREFERRED_BITS: &str = "cpu.preferred_bits";
+
 /// `struct cpu_features`, which lies inside `_rtld_global_ro`.
 pub struct CpuLayout {
     pub size: usize,
@@ -38,11 +40,10 @@ impl CpuLayout {
 
     /// The setting names the bits from the lowest. One that we do not know stays clear.
     pub(super) const fn preferred_masks(settings: &mut Settings) -> [u32; Preference::COUNT] {
-        const KEY: &str = "cpu.preferred_bits";
-        let mut names = settings.value(KEY);
+        let mut names = settings.value(PREFERRED_BITS);
         let mut masks = [0; Preference::COUNT];
         let mut bit = 0;
-        while !names.0.is_empty() && settings.require(bit < u32::BITS, KEY, Problem::OutOfRange) {
+        while !names.0.is_empty() && settings.require(bit < u32::BITS, PREFERRED_BITS, Problem::OutOfRange) {
             if let Some(preference) = Preference::named(names.word().as_bytes()) {
                 masks[preference as usize] = 1 << bit;
             }

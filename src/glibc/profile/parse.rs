@@ -1,5 +1,6 @@
 //! Turns a profile's text into a `Profile`, checking every offset against its struct.
 
+use super::cpu::PREFERRED_BITS;
 use super::source::{BUILT_IN_TEXTS, Source};
 use super::text::{ParseError, Problem, Settings};
 use super::{CpuLayout, Global, LinkMap, Profile, ReadOnly, Thread, TunableTable, Version};
@@ -79,6 +80,11 @@ impl Profile {
 
     pub fn name(&self) -> &'static str {
         Settings::new(self.source.text()).value("name").0
+    }
+
+    /// Of the bits of `cpu.preferred`, from the lowest.
+    pub fn preference_names(&self) -> impl Iterator<Item = &'static str> {
+        Settings::new(self.source.text()).value(PREFERRED_BITS).0.split_ascii_whitespace()
     }
 
     const fn from_source(source: Source) -> Result<Profile, ParseError> {

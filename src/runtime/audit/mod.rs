@@ -14,7 +14,7 @@ use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64};
 pub use auditor::Activity;
 use auditor::Auditor;
 pub use bindings::{bind_eagerly, bind_for_dlsym, bind_lazily, enter, exit};
-pub use profile::{count_call, start_profile};
+pub use profile::{PROFILE_FOLDER, count_call, start_profile};
 pub use start::{is_requested, start};
 pub use watch::{Watch, while_half_loaded};
 

@@ -26,7 +26,7 @@ use crate::sys::{Errno, hash_number};
 use crate::text;
 use crate::text::Text;
 
-const DEFAULT_FOLDER: &[u8] = b"/var/tmp";
+pub const PROFILE_FOLDER: &[u8] = b"/var/tmp";
 
 // sprof works out the file's size for itself, from these numbers of <sys/gmon.h> and <sys/gmon_out.h>.
 const FORMAT_VERSION: u32 = 0x1ffff;
@@ -52,7 +52,7 @@ pub struct Profile {
 
 impl Profile {
     pub fn new(library: &[u8], folder: Option<&[u8]>) -> Profile {
-        let path = text![folder.unwrap_or(DEFAULT_FOLDER), "/", library, ".profile"];
+        let path = text![folder.unwrap_or(PROFILE_FOLDER), "/", library, ".profile"];
         Profile { library: library.to_vec(), path, counters: Once::empty() }
     }
 }
