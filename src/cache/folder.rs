@@ -63,19 +63,22 @@ impl Folder {
         }
     }
 
-    /// Creates no folder inside one that is another user's, as HOME is under `sudo -E`.
+    /// Whether an absent folder may be made: not inside one that is another user's, as HOME is under `sudo -E`.
+    pub fn check_creatable(path: &[u8], creatable: usize, user: u32) -> Result<(), Unusable> {
+        let parent = split_path(path).0;
+        match fs::stat(parent) {
+            Err(Errno::NOENT) if creatable > 1 => Folder::check_creatable(parent, creatable - 1, user),
+            Err(Errno::NOENT) => Err(Unusable::NoParent(parent.to_vec())),
+            status => [user, 0].contains(&status?.st_uid).then_some(()).ok_or(Unusable::Untrusted),
+        }
+    }
+
     pub fn create(path: &[u8], creatable: usize, user: u32) -> Result<Folder, Unusable> {
         if creatable > 0 && Folder::open(path, user).err() == Some(Unusable::Absent) {
+            Folder::check_creatable(path, creatable, user)?;
             let parent = split_path(path).0;
-            if creatable > 1 && fs::stat(parent).err() == Some(Errno::NOENT) {
+            if fs::stat(parent).err() == Some(Errno::NOENT) {
                 Folder::create(parent, creatable - 1, user)?;
-            }
-            let owner = match fs::stat(parent) {
-                Err(Errno::NOENT) => return Err(Unusable::NoParent(parent.to_vec())),
-                status => status?.st_uid,
-            };
-            if ![user, 0].contains(&owner) {
-                return Err(Unusable::Untrusted);
             }
             match fs::mkdir(path, Permissions::RWXU) {
                 // The umask may have taken the user's own rights.

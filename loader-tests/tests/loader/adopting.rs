@@ -113,9 +113,6 @@ fn doctor_tells_whether_the_libc_is_supported() {
     let report: Value = serde_json::from_str(&lab.tool("./myldctl doctor --json").stdout).unwrap();
     assert_eq!((&report["myld"], &report["is_system_loader"]), (&"{dir}/myld".into(), &false.into()));
 
-    lab.tool("mkdir -m 777 open");
-    lab.tool("env MYLD_CACHE_DIR={dir}/open ./myldctl doctor").shows("^cache +{dir}/open: not used: ");
-
     install_strange_glibc(&lab);
     let strange = "env LD_PRELOAD=strange/libc.so.6";
     lab.try_tool(format!("{strange} ./myldctl doctor")).exits(1).shows(r"glibc 2\.99").shows("unsupported");
@@ -126,4 +123,26 @@ fn doctor_tells_whether_the_libc_is_supported() {
     lab.write("mine.profile", profile.replace(&version, "version 2.99").replace(&format!("name {name}"), "name mine"));
     lab.tool(format!("{strange} MYLD_PROFILE=mine.profile ./myldctl doctor")).shows("by the profile mine$");
     assert_eq!(lab.tool(format!("{strange} MYLD_PROFILE=mine.profile ./myld /bin/echo loaded")).said(), "loaded");
+}
+
+#[test]
+fn doctor_tells_whether_launches_can_use_the_cache() {
+    require!(host::testing_myld(), "myld as the loader under test");
+    let lab = install();
+    let doctor = |variable: &str| lab.tool(format!("env {variable} ./myldctl doctor"));
+    lab.tool("mkdir -m 777 open");
+    doctor("MYLD_CACHE_DIR={dir}/open").shows("^cache +{dir}/open: not used: ");
+    doctor("MYLD_CACHE_DIR={dir}/no/cache").shows("not used: {dir}/no, which is to hold .* does not exist$");
+    doctor("HOME={dir}/no").shows("not used: {dir}/no, which");
+    doctor("HOME={dir}").shows("^cache +{dir}/.cache/myld: 0 files");
+}
+
+#[test]
+fn doctor_does_not_take_a_lack_of_memory_for_a_lack_of_glibc() {
+    require!(host::testing_myld(), "myld as the loader under test");
+    let lab = install();
+    let doctor = |limit: u32| lab.try_tool(format!("prlimit --as={} ./myldctl doctor", limit << 10));
+    let outcomes: Vec<_> = (4 << 10..16 << 10).step_by(256).map(doctor).collect();
+    outcomes.iter().for_each(|outcome| _ = outcome.lacks("unsupported"));
+    assert!(outcomes.iter().any(|outcome| outcome.stderr.contains("cannot look for this system's libc")));
 }

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueHint;
 use myld::error::Cause;
 use myld::glibc::library;
@@ -17,6 +17,7 @@ use myld::sys::file::FileSystem;
 use myld::{runtime, text};
 
 use crate::commands;
+use crate::inspect::Inspection;
 use crate::output::Name;
 use crate::target::Target;
 
@@ -60,8 +61,7 @@ impl Loader {
     /// The libc that the system's shell gets or, if that has none, the one that myldctl gets.
     pub fn judge_libc(&self) -> Result<Libc> {
         let extra = extra_profile()?;
-        let judge = |program: &str| {
-            let inspection = Target::default().inspect(&fs::canonicalize(program).ok()?).ok()?;
+        let judge = |inspection: &Inspection| {
             let libc = &inspection.graph().find_name(NamespaceId::BASE, library::SONAME)?.object;
             let support = library::identify(libc, Some(&self.object), extra).map_err(|error| match error.cause {
                 Cause::UnsupportedLibc(why) => Name(why),
@@ -69,8 +69,18 @@ impl Loader {
             });
             Some(Libc { path: Name::of(libc.path()), support })
         };
-        let absent = || Libc { path: Name::of(library::SONAME), support: Err(Name::of("this system has no glibc")) };
-        Ok(["/bin/sh", "/proc/self/exe"].into_iter().find_map(judge).unwrap_or_else(absent))
+        let inspect = |program: &str| Target::default().inspect(&fs::canonicalize(program)?);
+        if let Some(libc) = inspect("/bin/sh").ok().as_ref().and_then(judge) {
+            return Ok(libc);
+        }
+        let own = inspect("/proc/self/exe").context("cannot look for this system's libc")?;
+        match (judge(&own), own.survey.missing.first()) {
+            (Some(libc), _) => Ok(libc),
+            (None, Some(missing)) => bail!("cannot look for this system's libc: {}", Name(missing.error.headline())),
+            (None, None) => {
+                Ok(Libc { path: Name::of(library::SONAME), support: Err(Name::of("this system has no glibc")) })
+            }
+        }
     }
 }
 

@@ -29,8 +29,14 @@ pub struct Contents {
 }
 
 impl Summary {
+    /// Here it is a fault, too, if launches could not create the folder.
     pub fn take() -> Summary {
-        survey().0
+        let (mut summary, contents) = survey();
+        if let (None, None, Some((path, creatable))) = (&summary.fault, contents, locate()) {
+            summary.fault =
+                Folder::check_creatable(&path, creatable, geteuid().as_raw()).err().map(|why| Name(text![why]));
+        }
+        summary
     }
 }
 
@@ -46,9 +52,13 @@ impl fmt::Display for Summary {
     }
 }
 
-fn survey() -> (Summary, Option<Contents>) {
+fn locate() -> Option<(Vec<u8>, usize)> {
     let values = ["MYLD_CACHE_DIR", "XDG_CACHE_HOME", "HOME"].map(|name| env::var_os(name).map(OsString::into_vec));
-    let Some((path, _)) = Folder::locate(values.each_ref().map(Option::as_deref)) else {
+    Folder::locate(values.each_ref().map(Option::as_deref))
+}
+
+fn survey() -> (Summary, Option<Contents>) {
+    let Some((path, _)) = locate() else {
         let fault = Name::of("none of MYLD_CACHE_DIR, XDG_CACHE_HOME and HOME is an absolute path");
         return (Summary { fault: Some(fault), ..Summary::default() }, None);
     };
