@@ -39,7 +39,7 @@ SECTIONS
 
     /* Read-only once the launch is over: function tables, and all that libc calls through. */
     . = ALIGN(CONSTANT(MAXPAGESIZE));
-    .data.rel.ro : { __relro_start = .; *(.data.rel.ro .data.rel.ro.*) } :data :relro
+    .data.rel.ro : { __relro_start = .; *(.data.rel.ro .data.rel.ro.* .data.DW.ref.*) } :data :relro
     .dynamic     : { *(.dynamic) } :data :relro :dynamic
     .got         : { *(.got .got.plt) . = ALIGN(CONSTANT(MAXPAGESIZE)); __relro_end = .; } :data :relro
 
