@@ -11,6 +11,7 @@ use super::member::{Member, MemberHeader};
 use super::opener::Opener;
 use super::stored::StoredFixup;
 use super::{Mode, Unusable};
+use crate::arch::PAGE;
 use crate::bind::{LateFixup, UniqueSymbols};
 use crate::elf::{Malformed, Part, Span};
 use crate::error::{Error, Result};
@@ -139,9 +140,7 @@ impl<'a> Replay<'a> {
         let (mut libraries, mut opener) = (alloc::vec![None; self.closure.libraries().len()], Opener::default());
         let mut applier = Applier::new(self.closure.id_limit());
         program.iter().for_each(|program| applier.add(program));
-        // Each after those that it needs, so that few of its binds have to wait.
-        let first_id = self.closure.id_limit() - libraries.len();
-        for position in self.closure.order.iter().rev().filter_map(|id| id.index().checked_sub(first_id)) {
+        for position in self.mapping_order() {
             let member = &self.closure.libraries()[position];
             let file = opener.open(member.path).ok().filter(|file| file.status.stamp == member.header.stamp);
             let object = map(member, member.path, &file.ok_or_else(|| member.changed())?)?;
@@ -153,6 +152,16 @@ impl<'a> Replay<'a> {
         }
         let libraries = libraries.into_iter().collect::<Option<_>>().ok_or(Unusable::Damaged)?;
         Ok(Mapped { mode, program, libraries, gate, applier })
+    }
+
+    /// Positions among the libraries. Those linked for an address come first, in the order in which they claimed it.
+    /// The others come each after those that it needs, so that few of its binds have to wait.
+    fn mapping_order(&self) -> impl Iterator<Item = usize> {
+        let libraries = self.closure.libraries();
+        let first_id = self.closure.id_limit() - libraries.len();
+        let claims = |&position: &usize| libraries[position].segments.first().is_some_and(|it| it.memory.start >= PAGE);
+        let by_need = self.closure.order.iter().rev().filter_map(move |id| id.index().checked_sub(first_id));
+        (0..libraries.len()).filter(claims).chain(by_need.filter(move |position| !claims(position)))
     }
 
     fn apply(&self, applier: &mut Applier, member: &Member, object: &Object) -> Option<()> {

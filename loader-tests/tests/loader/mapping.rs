@@ -108,7 +108,7 @@ fn segments_have_their_protections() {
 fn build_dense(lab: &Lab) {
     lab.library("libsmall.so", "dense.c -DROWS=6000 -DREPORT=small");
     lab.library("liblarge.so", "dense.c -DROWS=300000 -DREPORT=large -DNEXT=small libsmall.so");
-    lab.program("app", "dense.c -DROWS=60000 -DREPORT=main -DNEXT=large liblarge.so");
+    lab.program("app", "dense.c -DROWS=120000 -DREPORT=main -DNEXT=large liblarge.so");
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn densely_relocated_data_needs_neither_mremap_nor_huge_pages() {
 fn a_move_that_runs_out_of_memory_fails_the_load() {
     require!(host::can_trace(), "strace");
     let lab = Lab::new();
-    lab.program("app", "dense.c -DROWS=60000 -DREPORT=main");
+    lab.program("app", "dense.c -DROWS=120000 -DREPORT=main");
     let failing = lab.run("MYLD_CACHE=off ./app").through("strace -o /dev/null -e inject=mremap:error=ENOMEM");
     failing.myld_only().fails(127, "./app: error while loading shared libraries: ./app: failed to map segment");
 }
@@ -220,7 +220,7 @@ fn a_library_that_is_linked_for_an_address_gets_it_if_it_is_free() {
     let lab = Lab::new();
     ["liba.so", "libb.so"].iter().for_each(|name| lab.library(name, "base.c -Wl,-Ttext-segment=0x30000000"));
     lab.driver("");
-    lab.program("app", "caller.c liba.so");
+    lab.program("app", "caller.c -Wl,--no-as-needed liba.so libb.so");
     // The RHEL family's 2.34 ignores the address when the program is position-independent.
     let run = |line| lab.run(line).compared_since(35);
     run("./app").prints("there");
