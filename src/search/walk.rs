@@ -124,9 +124,12 @@ impl<'a> Search<'a> {
 
     /// Maps one of the system's files that steer a load.
     pub fn read_table(&mut self, path: &[u8], rule: Rule) -> Option<FileView> {
-        let table = self.settings.files.open(path).and_then(|file| Ok((FileView::whole(&file)?, file.status.stamp)));
+        let table = self.settings.files.open(path).and_then(|file| {
+            let is_mappable = file.status.kind == FileType::RegularFile;
+            Ok((is_mappable.then(|| FileView::whole(&file)).transpose()?, file.status.stamp))
+        });
         let (view, outcome) = match table {
-            Ok((view, stamp)) => (Some(view), Outcome::Table(stamp)),
+            Ok((view, stamp)) => (view, Outcome::Table(stamp)),
             Err(errno) => (None, Outcome::Unopened(errno)),
         };
         self.note(path, rule, outcome);

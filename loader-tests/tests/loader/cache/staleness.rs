@@ -145,6 +145,9 @@ fn ldconfig_and_the_system_preload_file() {
     app.rejects("/etc/ld.so.preload has changed", "first");
     lab.tool("rm etc/ld.so.preload");
     app.rejects("/etc/ld.so.preload has changed", "two/x");
+    // Docker makes a folder where the source of a mount is absent.
+    lab.tool("mkdir etc/ld.so.preload");
+    app.rejects("/etc/ld.so.preload has changed", "two/x");
 }
 
 #[test]
