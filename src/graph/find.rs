@@ -147,19 +147,26 @@ impl<'a> Finder<'a> {
         self.watcher.after_search(self.graph);
         let candidate = candidate.map_err(with_requester)?;
         let name = if is_literal { name.to_vec() } else { candidate.path.clone() };
-        self.adopt(&name, candidate, requester, want).map_err(with_requester)
+        self.adopt(Some(&name), candidate, requester, want).map_err(with_requester)
     }
 
-    /// Like [`Finder::require`], for a file that is open already.
-    pub fn adopt(&mut self, name: &[u8], candidate: Candidate, requester: ObjectId, want: Want) -> Result<ObjectId> {
+    /// Like [`Finder::require`], for a file that is open already. Without a name, its path is not to find it either.
+    pub fn adopt(
+        &mut self,
+        name: Option<&[u8]>,
+        candidate: Candidate,
+        requester: ObjectId,
+        want: Want,
+    ) -> Result<ObjectId> {
         if let Some(id) = self.usable(self.graph.find_file(self.namespace, &candidate.file.status.stamp))? {
-            self.graph.add_name(id, name);
+            name.inspect(|name| self.graph.add_name(id, name));
             return Ok(id);
         }
+        let (id, rule, path) = (self.graph.next_id(), candidate.rule, candidate.path.clone());
+        let (is_named, name) = (name.is_some(), name.unwrap_or(&path));
         if want == Want::OnlyIfLoaded {
             return Err(Error::new(name, Cause::CannotOpen(Errno::EXIST)));
         }
-        let (id, rule, path) = (self.graph.next_id(), candidate.rule, candidate.path.clone());
         if id.index() >= limits::OBJECTS {
             return Err(Error::new(name, Cause::TooManyObjects));
         }
@@ -181,7 +188,7 @@ impl<'a> Finder<'a> {
         trace::emit(Event::Mapped { name, object: &object });
         let loader = matches!(want, Want::Needed | Want::Preload).then_some(requester);
         self.graph.insert(Arc::clone(&object), rule, loader);
-        for name in [Some(name), object.soname(), Some(&path)].into_iter().flatten() {
+        for name in [is_named.then_some(name), object.soname(), is_named.then_some(&path)].into_iter().flatten() {
             self.graph.add_name(id, name);
         }
         self.added.push(id);

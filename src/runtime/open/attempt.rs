@@ -156,7 +156,7 @@ impl Attempt<'_> {
         };
         let root = match descriptor {
             Some(descriptor) => Candidate::given(name, duplicate(descriptor).and_then(File::new))
-                .and_then(|file| finder.adopt(name, file, self.caller, want)),
+                .and_then(|file| finder.adopt(None, file, self.caller, want)),
             None => finder.require(name, self.caller, want),
         };
         let root = root.map_err(Vec::from).and_then(|root| finder.complete(None).map(|()| root));
