@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::audit::{self, Activity};
+use super::libc_calls::uncancelled;
 use super::platform::platform;
 use super::process::process;
 use super::world::{self, Lock, Resident, World};
@@ -17,6 +18,10 @@ use crate::tls::threads;
 use crate::trace::{self, Event};
 
 pub fn close(handle: u64) -> Result<()> {
+    uncancelled(|| close_under_lock(handle))
+}
+
+fn close_under_lock(handle: u64) -> Result<()> {
     let (mut lock, world) = (world::lock(), world::current());
     let resident = world.with_handle(handle).ok_or_else(|| Error::new(b"", Misuse::NotOpen))?;
     let (object, namespace) = (&*resident.object, resident.object.namespace);

@@ -14,6 +14,7 @@ mod init;
 mod late;
 mod launch;
 mod lazy;
+mod libc_calls;
 mod link;
 mod listing;
 mod open;

@@ -37,3 +37,21 @@ fn fork_closes_no_cycle_of_waits() {
         lab.run(format!("./app {scenario} load-in-child")).myld_only().prints("finished");
     }
 }
+
+/// Under glibc a child that goes on finds the loader's lock held by its parent's thread.
+#[test]
+fn a_signal_handler_can_fork_while_its_thread_is_in_the_loader() {
+    let lab = Lab::new();
+    ["libquiet.so", "libother.so"].iter().for_each(|name| lab.part(name, ""));
+    lab.program("app", "fork_in_handler.c");
+    lab.run("./app").myld_only().prints("finished");
+}
+
+/// Under glibc the cancelled thread keeps the loader's lock.
+#[test]
+fn a_cancellation_waits_for_constructors_and_destructors() {
+    let lab = Lab::new();
+    lab.library("libcancel.so", "cancel.c -DLIBRARY");
+    lab.program("app", "cancel.c");
+    lab.run("./app").myld_only().prints("constructed destroyed");
+}

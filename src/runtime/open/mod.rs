@@ -6,6 +6,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::audit::{self, Activity};
+use super::libc_calls::uncancelled;
 use super::process::process;
 use super::world::{self, Lock, Phase, Resident, World};
 use super::{init, symbol};
@@ -73,6 +74,10 @@ pub fn open(opening: &Opening) -> Result<Option<u64>> {
     if !opening.flags.intersects(Flags::LAZY | Flags::NOW) {
         return Err(Error::new(opening.name, Misuse::NoBindingMode));
     }
+    uncancelled(|| open_under_lock(opening))
+}
+
+fn open_under_lock(opening: &Opening) -> Result<Option<u64>> {
     let mut lock = world::lock();
     if lock.is_mapping.get() {
         return Err(Error::new(opening.name, Misuse::DuringLoad));
