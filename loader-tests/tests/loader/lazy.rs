@@ -82,3 +82,10 @@ fn binding_fits_on_a_small_signal_stack() {
     lab.program("app", "small_stack.c -Wl,-z,lazy");
     lab.run("./app").prints("bound");
 }
+
+#[test]
+fn the_stack_unwinds_from_every_instruction_of_a_binding() {
+    let lab = Lab::new();
+    lab.program("app", "unwind_each_step.c -fno-omit-frame-pointer -Wl,-z,lazy");
+    lab.run("./app").myld_only().prints("lost 0");
+}

@@ -10,7 +10,9 @@ core::arch::global_asm!(
     ".p2align 4",
     "\\name:",
     ".endm",
-    //
+    // None of them touches the stack, so one unwind entry serves all.
+    ".p2align 4",
+    ".cfi_startproc",
     "function memcpy",
     "function memmove",
     "mov rax, rdi",
@@ -125,4 +127,5 @@ core::arch::global_asm!(
     "xor eax, eax",
     "3: ret",
     ".size index, . - index",
+    ".cfi_endproc",
 );
