@@ -2,7 +2,9 @@
 
 use alloc::string::String;
 
+use rustix::fd::OwnedFd;
 use rustix::fs;
+use rustix::process::{Resource, getrlimit};
 
 use super::meter::{self, Reading};
 use super::{APPEND, Event, FILE_MODE};
@@ -16,10 +18,17 @@ pub fn append(path: &[u8], event: &Event) {
         // Opened for each event, so that the program never finds a descriptor of ours.
         if let Some(line) = line(event, reading)
             && let Ok(file) = fs::open(path, APPEND, FILE_MODE)
+            && has_room(&file, line.len())
         {
             let _ = write_all(file, &line);
         }
     });
+}
+
+/// Writing beyond RLIMIT_FSIZE would end the program with SIGXFSZ.
+fn has_room(file: &OwnedFd, size: usize) -> bool {
+    let fits = |limit| fs::fstat(file).is_ok_and(|status| status.st_size as u64 + size as u64 <= limit);
+    getrlimit(Resource::Fsize).current.is_none_or(fits)
 }
 
 fn line(event: &Event, Reading { ns, overhead_ns }: Reading) -> Option<Text> {

@@ -181,3 +181,12 @@ fn closed_standard_streams_stay_closed() {
         lab.run("./app").through(&format!(r#"sh -c 'exec "$@" {closing}' sh"#)).check(|it| it.exits(open));
     }
 }
+
+#[test]
+fn a_trace_stops_at_the_limit_on_file_size() {
+    require!(host::testing_myld(), "myld as the loader under test");
+    let lab = Lab::new();
+    lab.command("prlimit --fsize=1000 env MYLD_TRACE=events {loader} /bin/echo ran").once().exits(0).shows("^ran$");
+    let events = std::fs::read(lab.dir().join("events")).unwrap();
+    assert!(events.len() > 500 && events.ends_with(b"}\n"));
+}
