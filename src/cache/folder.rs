@@ -64,20 +64,20 @@ impl Folder {
     }
 
     /// Whether an absent folder may be made: not inside one that is another user's, as HOME is under `sudo -E`.
-    pub fn check_creatable(path: &[u8], creatable: usize, user: u32) -> Result<(), Unusable> {
+    /// Returns the nearest folder above it that exists.
+    pub fn check_creatable(path: &[u8], creatable: usize, user: u32) -> Result<&[u8], Unusable> {
         let parent = split_path(path).0;
         match fs::stat(parent) {
             Err(Errno::NOENT) if creatable > 1 => Folder::check_creatable(parent, creatable - 1, user),
             Err(Errno::NOENT) => Err(Unusable::NoParent(parent.to_vec())),
-            status => [user, 0].contains(&status?.st_uid).then_some(()).ok_or(Unusable::Untrusted),
+            status => [user, 0].contains(&status?.st_uid).then_some(parent).ok_or(Unusable::Untrusted),
         }
     }
 
     pub fn create(path: &[u8], creatable: usize, user: u32) -> Result<Folder, Unusable> {
         if creatable > 0 && Folder::open(path, user).err() == Some(Unusable::Absent) {
-            Folder::check_creatable(path, creatable, user)?;
             let parent = split_path(path).0;
-            if fs::stat(parent).err() == Some(Errno::NOENT) {
+            if Folder::check_creatable(path, creatable, user)? != parent {
                 Folder::create(parent, creatable - 1, user)?;
             }
             match fs::mkdir(path, Permissions::RWXU) {

@@ -135,6 +135,11 @@ fn doctor_tells_whether_launches_can_use_the_cache() {
     doctor("MYLD_CACHE_DIR={dir}/no/cache").shows("not used: {dir}/no, which is to hold .* does not exist$");
     doctor("HOME={dir}/no").shows("not used: {dir}/no, which");
     doctor("HOME={dir}").shows("^cache +{dir}/.cache/myld: 0 files");
+
+    require!(host::can_unshare_mounts(), "mount namespaces");
+    lab.write("read-only", "#!/bin/sh\nmount -t tmpfs -o ro,mode=700 none open && exec \"$@\"\n");
+    doctor("MYLD_CACHE_DIR={dir}/open/cache unshare --mount --map-root-user ./read-only")
+        .shows("not used: .*Read-only file system");
 }
 
 #[test]

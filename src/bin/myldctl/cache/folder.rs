@@ -33,8 +33,7 @@ impl Summary {
     pub fn take() -> Summary {
         let (mut summary, contents) = survey();
         if let (None, None, Some((path, creatable))) = (&summary.fault, contents, locate()) {
-            summary.fault =
-                Folder::check_creatable(&path, creatable, geteuid().as_raw()).err().map(|why| Name(text![why]));
+            summary.fault = check_creatable(&path, creatable).err().map(|why| Name(text![why]));
         }
         summary
     }
@@ -55,6 +54,11 @@ impl fmt::Display for Summary {
 fn locate() -> Option<(Vec<u8>, usize)> {
     let values = ["MYLD_CACHE_DIR", "XDG_CACHE_HOME", "HOME"].map(|name| env::var_os(name).map(OsString::into_vec));
     Folder::locate(values.each_ref().map(Option::as_deref))
+}
+
+fn check_creatable(path: &[u8], creatable: usize) -> Result<(), Unusable> {
+    let above = Folder::check_creatable(path, creatable, geteuid().as_raw())?;
+    Ok(rustix::fs::access(above, rustix::fs::Access::WRITE_OK)?)
 }
 
 fn survey() -> (Summary, Option<Contents>) {
