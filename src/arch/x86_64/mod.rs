@@ -6,6 +6,7 @@ pub mod entry_points;
 pub mod interception;
 pub mod plt;
 pub mod slide;
+pub mod valgrind;
 
 use core::arch::x86_64::*;
 use core::arch::{asm, naked_asm};
