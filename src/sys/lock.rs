@@ -3,8 +3,8 @@
 use core::cell::{Cell, UnsafeCell};
 use core::num::NonZeroUsize;
 use core::ops::Deref;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicUsize};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 
 use rustix::thread::futex::{self, Flags};
 
@@ -89,6 +89,7 @@ pub struct ReentrantLock<T> {
     word: AtomicU32,
     /// Taken after `word`, and given up while the holder lets forks pass. A fork takes this one alone.
     working: AtomicU32,
+    /// Set for as long as its thread may have `working`, or a fork in a signal handler would wait for itself.
     holder: AtomicUsize,
     depth: Cell<u32>,
     value: T,
@@ -103,8 +104,9 @@ impl<T> ReentrantLock<T> {
     pub unsafe fn lock(&self, thread: ThreadKey) -> Held<'_, T> {
         if !self.is_held_by(thread) {
             acquire(&self.word);
-            acquire(&self.working);
             self.holder.store(thread.get(), Relaxed);
+            compiler_fence(SeqCst);
+            acquire(&self.working);
         }
         self.depth.set(self.depth.get() + 1);
         Held { lock: self, thread, _stays_on_its_thread: core::marker::PhantomData }
@@ -138,11 +140,12 @@ impl<T> ReentrantLock<T> {
     /// # Safety
     /// As for `release_after_fork`, and no other thread may exist.
     pub unsafe fn release_in_child(&self, thread: ThreadKey) -> bool {
+        // Even under its holder, another thread may have had this for a fork of its own.
+        self.working.store(FREE, Relaxed);
         if self.is_held_by(thread) {
             return false;
         }
         self.word.store(FREE, Relaxed);
-        self.working.store(FREE, Relaxed);
         self.depth.set(0);
         self.holder.swap(0, Relaxed) != 0
     }
@@ -187,8 +190,8 @@ impl<T> Held<'_, T> {
     fn leave(&self) {
         self.lock.depth.set(self.lock.depth.get() - 1);
         if self.lock.depth.get() == 0 {
-            self.lock.holder.store(0, Relaxed);
             release(&self.lock.working);
+            self.lock.holder.store(0, Release);
             release(&self.lock.word);
         }
     }
