@@ -31,12 +31,13 @@ impl Mapped {
         self.code_at(resolver).map(|address| unsafe { call_resolver(address) })
     }
 
-    /// Calls a function that the object exports for its loader, with up to four integers.
-    pub fn call(&self, function: u64, [first, second, third, fourth]: [u64; 4]) -> Option<u64> {
-        type Function = extern "C" fn(u64, u64, u64, u64) -> u64;
+    /// Calls a function that the object exports, with up to six integers.
+    pub fn call(&self, function: u64, arguments: &[u64]) -> Option<u64> {
+        type Function = extern "C" fn(u64, u64, u64, u64, u64, u64) -> u64;
         // SAFETY: the address is in this object's code, and the psABI lets a function ignore further arguments.
-        self.code_at(function)
-            .map(|address| unsafe { transmute::<u64, Function>(address)(first, second, third, fourth) })
+        let function = unsafe { transmute::<u64, Function>(self.code_at(function)?) };
+        let word = |index: usize| arguments.get(index).copied().unwrap_or(0);
+        Some(function(word(0), word(1), word(2), word(3), word(4), word(5)))
     }
 
     /// Gives the process to another loader. Returns only if its entry point is not code.

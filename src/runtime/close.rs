@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::audit::{self, Activity};
-use super::libc_calls::uncancelled;
+use super::cancellation::uncancelled;
 use super::platform::platform;
 use super::process::process;
 use super::world::{self, Lock, Resident, World};

@@ -1,6 +1,5 @@
 //! Making a relocated load part of the process: for libc, for debuggers and for every thread.
 
-use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -9,7 +8,7 @@ use super::link::Load;
 use super::platform::{Platform, platform};
 use super::process::{Process, process};
 use super::world::{self, Lock, World};
-use super::{audit, direct_plt, fork, late, symbol};
+use super::{audit, direct_plt, fork, late, sanitizers};
 use crate::arch::entry_points::lazy_trampoline;
 use crate::arch::interception;
 use crate::elf::dynamic::DT_DEBUG;
@@ -123,7 +122,8 @@ fn install_tls(lock: &Lock, world: &World, load: &Load) -> Result<()> {
     if moved.is_empty() && new.is_empty() {
         return Ok(());
     }
-    let observer = new.iter().any(|(_, module)| module.offset.is_none()).then(|| leak_checker(world)).flatten();
+    let observer =
+        new.iter().any(|(_, module)| module.offset.is_none()).then(|| sanitizers::leak_checker(world)).flatten();
     threads::REGISTRY.with(|registry| {
         if let Some((object, _)) = moved.iter().find(|(_, module)| !registry.is_untouched(module.id)) {
             return Err(Error::of(object, Cause::StaticTlsFull));
@@ -139,18 +139,6 @@ fn install_tls(lock: &Lock, world: &World, load: &Load) -> Result<()> {
     })?;
     update_tls_modules(lock, world);
     Ok(())
-}
-
-/// LeakSanitizer does not scan our heap, and would report what only a dynamic thread-local variable points to.
-fn leak_checker(world: &World) -> Option<threads::BlockObserver> {
-    let register = symbol::at_launch(world, b"__lsan_register_root_region")?;
-    let unregister = symbol::at_launch(world, b"__lsan_unregister_root_region")?;
-    let [register, unregister] =
-        [register, unregister].map(|it| (Arc::clone(&world.graph[it.object.id].object), it.symbol.st_value));
-    Some(Box::new(move |address, size, is_new| {
-        let (object, function) = if is_new { &register } else { &unregister };
-        object.call(*function, [address, size as u64, 0, 0]);
-    }))
 }
 
 fn finish(world: &World, load: &Load) -> Result<()> {
@@ -177,8 +165,8 @@ fn finish(world: &World, load: &Load) -> Result<()> {
     }
     if let Some(libc) = load.libc {
         let (object, is_first) = (graph.object(libc.object), load.namespace == NamespaceId::BASE);
-        object.call(libc.functions.early_init, [is_first.into(), 0, 0, 0]);
-        object.call(libc.functions.register_atfork, fork::handlers());
+        object.call(libc.functions.early_init, &[is_first.into()]);
+        object.call(libc.functions.register_atfork, &fork::handlers());
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::link::LOOKUPS;
 use super::process::process;
 use super::world::{self, Resident, World};
-use super::{audit, init};
+use super::{audit, init, sanitizers};
 use crate::bind::{Class, Definition, Request};
 use crate::elf::{Malformed, Part};
 use crate::error::{Error, Misuse, Result};
@@ -58,7 +58,10 @@ impl Found {
 }
 
 pub fn tls_block(module: u32) -> u64 {
-    let allocate = || threads::REGISTRY.with(|registry| registry.block(module)).unwrap_or_else(|reason| die(reason));
+    let allocate = || {
+        let room = sanitizers::block_without_history(module);
+        threads::REGISTRY.with(|registry| registry.block(module, room)).unwrap_or_else(|reason| die(reason))
+    };
     threads::current_block(module).unwrap_or_else(allocate)
 }
 
@@ -67,6 +70,11 @@ pub fn at_launch<'a>(world: &'a World, name: &'a [u8]) -> Option<Definition<'a>>
     let members = world.graph[ObjectId::PROGRAM].root.iter().flat_map(|root| &root.members);
     let request = Request::named(name, None);
     members.copied().find_map(|id| request.within(world.graph.object(id)))
+}
+
+/// Calls a function of an object, if it has one by that name.
+pub fn call(object: &Object, name: &[u8], arguments: &[u64]) -> Option<u64> {
+    object.call(Request::named(name, None).within(object)?.symbol.st_value, arguments)
 }
 
 /// Makes `user` keep `provider` loaded. Returns false if it is too late for that, and the lookup must be repeated.

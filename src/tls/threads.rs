@@ -129,6 +129,19 @@ fn entry(module: u32) -> usize {
     (module as usize + 1) * ENTRY
 }
 
+impl Installed {
+    /// How far into a dynamic block the variables start.
+    fn lead(&self) -> usize {
+        (self.module.segment.image.start % self.module.segment.align) as usize
+    }
+
+    /// The size and alignment of a dynamic block.
+    fn shape(&self) -> (usize, usize) {
+        let segment = self.module.segment;
+        (self.lead() + segment.size as usize, segment.align.max(LEAST_BLOCK_ALIGN) as usize)
+    }
+}
+
 impl Thread {
     fn control_block(&self) -> Record<'static> {
         self.area.from(self.pointer_offset)
@@ -176,10 +189,16 @@ impl Thread {
     }
 
     /// Makes a dynamic block with its initial values, and returns its address.
-    fn allocate(&mut self, Installed { object, module }: &Installed, observer: &Option<BlockObserver>) -> Option<u64> {
-        let (segment, id) = (module.segment, module.id as usize);
-        let lead = (segment.image.start % segment.align) as usize;
-        let block = Block::try_new(lead + segment.size as usize, segment.align.max(LEAST_BLOCK_ALIGN) as usize)?;
+    fn allocate(
+        &mut self,
+        installed: &Installed,
+        room: Option<Block>,
+        observer: &Option<BlockObserver>,
+    ) -> Option<u64> {
+        let (object, segment, id) = (&installed.object, installed.module.segment, installed.module.id as usize);
+        let (lead, (size, align)) = (installed.lead(), installed.shape());
+        let fits = |room: &Block| room.size() >= size && room.address().is_multiple_of(align as u64);
+        let block = room.filter(fits).or_else(|| Block::try_new(size, align))?;
         block.record().fill(lead, object.bytes(segment.image).unwrap_or_default(), 0);
         if let Some(observer) = observer {
             observer(block.address(), block.size(), true);
@@ -272,8 +291,13 @@ impl Registry {
         self.observer = Some(observer);
     }
 
-    /// The calling thread's block for a module, allocated if need be.
-    pub fn block(&mut self, id: u32) -> Result<u64, &'static str> {
+    /// The size and alignment of a module's blocks, if they are dynamic.
+    pub fn dynamic_shape(&self, id: u32) -> Option<(usize, usize)> {
+        self.modules.get(id as usize)?.as_ref().filter(|it| it.module.offset.is_none()).map(Installed::shape)
+    }
+
+    /// The calling thread's block for a module. If it has none yet, it gets `room` or else a new one.
+    pub fn block(&mut self, id: u32, room: Option<Block>) -> Result<u64, &'static str> {
         const NO_MEMORY: &str = "cannot allocate memory for thread-local data";
         let installed = self.modules.get(id as usize).and_then(Option::as_ref);
         let installed = installed.ok_or("thread-local data of an object that is not loaded was used")?;
@@ -284,7 +308,7 @@ impl Registry {
         let address = match (installed.module.offset, current_block(id)) {
             (_, Some(allocated)) => allocated,
             (Some(offset), None) => pointer - offset,
-            (None, None) => thread.allocate(installed, &self.observer).ok_or(NO_MEMORY)?,
+            (None, None) => thread.allocate(installed, room, &self.observer).ok_or(NO_MEMORY)?,
         };
         thread.set_entry(id, address);
         Ok(address)

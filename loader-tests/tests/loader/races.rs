@@ -36,6 +36,10 @@ fn fork_closes_no_cycle_of_waits() {
         lab.run(format!("./app {scenario}")).prints("finished");
         lab.run(format!("./app {scenario} load-in-child")).myld_only().prints("finished");
     }
+
+    lab.library("libcycles.so", "fork_cycles.c");
+    lab.program("apart", "in_namespace.c");
+    lab.run("./apart stream-tls").prints("finished");
 }
 
 /// Under glibc a child that goes on finds the loader's lock held by its parent's thread.
@@ -45,6 +49,7 @@ fn a_signal_handler_can_fork_while_its_thread_is_in_the_loader() {
     ["libquiet.so", "libother.so"].iter().for_each(|name| lab.part(name, ""));
     lab.program("app", "fork_in_handler.c");
     lab.run("./app").myld_only().prints("finished");
+    lab.run("./app after-a-thread").myld_only().prints("finished");
 }
 
 /// Under glibc the cancelled thread keeps the loader's lock.

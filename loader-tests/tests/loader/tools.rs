@@ -47,6 +47,11 @@ fn valgrind_finds_the_bug_and_nothing_else() {
     lab.command("valgrind --leak-check=full ./app overrun")
         .uncached()
         .check(|it| it.shows("Invalid read of size 1\n.*overrun").shows("ERROR SUMMARY: 1 errors from 1 contexts"));
+    // Valgrind finds fault with glibc's own reading of `$ORIGIN`.
+    lab.command("valgrind ./app open_on_small_stack main")
+        .uncached()
+        .myld_only()
+        .check(|it| it.exits(0).shows("ERROR SUMMARY: 0 errors"));
 }
 
 fn assert_address_sanitizer_works(compiler: &'static str) {
@@ -68,6 +73,7 @@ fn assert_thread_sanitizer_works(compiler: &'static str) {
         false => lab.command(line).through(layout).without_image(),
     };
     launch("./app harmless").prints("done");
+    launch("./app detach_in_turn main").prints("done");
     launch("./app race").check(|it| it.exits(66).shows("data race").shows("libplugin"));
 }
 

@@ -227,7 +227,7 @@ pub unsafe extern "C" fn dynamic_descriptor<H: Handlers>() {
     )
 }
 
-/// Defines a C function of two integer arguments that jumps to `$target`, with its caller's address as a third.
+/// Defines a C function of up to two integer arguments that jumps to `$target`, with its caller's address as a third.
 #[macro_export]
 macro_rules! pass_return_address {
     ($(#[$attribute:meta])* $visibility:vis fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty => $target:path) => {

@@ -126,7 +126,7 @@ pub extern "C" fn dlerror() -> *const c_char {
     if let Some(errno) = errno {
         let world = world::current();
         let locate = symbol::at_launch(&world, b"__errno_location");
-        if let Some(location) = locate.and_then(|it| it.object.call(it.symbol.st_value, [0; 4])) {
+        if let Some(location) = locate.and_then(|it| it.object.call(it.symbol.st_value, &[])) {
             // SAFETY: that function returns the address of the calling thread's errno.
             unsafe { (location as *mut c_int).write(errno.raw_os_error()) };
         }

@@ -209,7 +209,7 @@ fn start_sampling(libc: &Object, file: Record, shape: &Shape, code: u64) {
     const FULL_SCALE: u64 = 0x10000;
     let scale = FULL_SCALE / CODE_PER_HISTOGRAM_BYTE as u64;
     if let Some(profil) = Request::named(b"profil", None).within(libc) {
-        libc.call(profil.symbol.st_value, [file.address(HEADER_SIZE), shape.histogram_size as u64, code, scale]);
+        libc.call(profil.symbol.st_value, &[file.address(HEADER_SIZE), shape.histogram_size as u64, code, scale]);
     }
 }
 

@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::audit::{self, Activity};
-use super::libc_calls::uncancelled;
+use super::cancellation::uncancelled;
 use super::process::process;
 use super::world::{self, Lock, Phase, Resident, World};
 use super::{init, symbol};
