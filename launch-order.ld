@@ -45,6 +45,7 @@
     .text*._ZN4myld5glibc12cpu_features5flags5Flags9isa_level17h*
     .text*._ZN4myld5glibc12cpu_features6caches6Caches18shared_as_on_intel17h*
     .text*._ZN4myld5glibc12cpu_features8Features3new17h*
+    .text*._ZN4myld5glibc12cpu_features8Features5write17h*
     .text*._ZN4myld5glibc5mutex9HeldMutex4take17h*
     .text*._ZN4myld5glibc6thread10ThreadArea11start_first17h*
     .text*._ZN4myld5glibc8tunables8Tunables5parse17h*
@@ -244,7 +245,7 @@
     .text*._ZN4myld7runtime3abi5dlfcn6dlopen17h*
     .text*._ZN4myld7runtime3abi5dlfcn6dlvsym17h*
     .text*._ZN4myld7runtime3abi7private18lookup_vdso_symbol17h*
-    .text*._ZN4myld7runtime4open4open17h*
+    .text*._ZN4myld7runtime4open4open28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime4open7attempt7Attempt3run17h*
     .text*._ZN4myld7runtime5world5World10at_address17h*
     .text*._ZN4myld7runtime5world7current17h*
