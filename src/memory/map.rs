@@ -2,7 +2,7 @@
 
 use super::fill::{Data, MapError, Plan, Prepared, Purpose};
 use super::segment::stored_pages;
-use super::{Mapping, Placer};
+use super::{Mapping, Placer, Pool};
 use crate::elf::layout::Layout;
 use crate::sys::Errno;
 use crate::sys::file::File;
@@ -10,25 +10,32 @@ use crate::sys::pages::{Fill, Pages};
 
 /// The usual `vm.mmap_min_addr`. Root could map below it, and a null pointer would then be valid.
 const LOWEST_ADDRESS: u64 = 64 << 10;
+/// Enough to pass a small obstacle, such as an image's gate.
+const MOST_PROPOSALS: usize = 16;
 
 pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -> Result<Mapping, MapError> {
     let (span, align) = (layout.pages(), layout.outline.align);
-    let fixed_start = Some(span.start).filter(|_| layout.has_fixed_address() && purpose == Purpose::Run);
-    if fixed_start.is_some() && placer.follows_program {
-        placer.move_near(span.start..span.end(), &[]);
-    }
-    // A library that is linked for an address, as Wine's are, gets it if it is free.
-    let linked_for = Some(span.start).filter(|&start| start >= LOWEST_ADDRESS && purpose == Purpose::Run);
-    let drawn = if fixed_start.is_none() { placer.propose(span.size, align, span.start % align) } else { None };
-    let mut proposals = linked_for.into_iter().chain(drawn);
-    let mut plan = Plan { file, layout: &layout, purpose, data: Data::Own(&mut placer.pool) };
-    let pages = if let Some(start) = fixed_start {
-        plan.fill(Pages::starting_at(start))?
-    } else if let Some(pages) = proposals.find_map(|start| plan.fill(Pages::starting_at(start)).ok()) {
-        pages
+    let fill = |pages, pool: &mut Pool| Plan { file, layout: &layout, purpose, data: Data::Own(pool) }.fill(pages);
+    let pages = if layout.has_fixed_address() && purpose == Purpose::Run {
+        if placer.follows_program {
+            placer.move_near(span.start..span.end(), &[]);
+        }
+        fill(Pages::starting_at(span.start), &mut placer.pool)?
     } else {
-        let room = Pages::aligned(span.size, (align, span.start % align), Fill::NOTHING);
-        plan.fill(room.map_err(MapError::Segment)?)?
+        // A library that is linked for an address, as Wine's are, gets it if it is free.
+        let mut linked_for = Some(span.start).filter(|&start| start >= LOWEST_ADDRESS && purpose == Purpose::Run);
+        let try_next = |_| {
+            let start = linked_for.take().or_else(|| placer.propose(span.size, align, span.start % align))?;
+            Some(fill(Pages::starting_at(start), &mut placer.pool))
+        };
+        let is_taken = |filled: &Result<Pages, MapError>| filled.as_ref().is_err_and(|why| why.errno() == Errno::EXIST);
+        match (0..MOST_PROPOSALS).map_while(try_next).find(|filled| !is_taken(filled)) {
+            Some(Ok(pages)) => pages,
+            _ => {
+                let room = Pages::aligned(span.size, (align, span.start % align), Fill::NOTHING);
+                fill(room.map_err(MapError::Segment)?, &mut placer.pool)?
+            }
+        }
     };
     // SAFETY: `fill` mapped every segment, with the permissions that `purpose` stands for.
     Ok(unsafe { Mapping::new(pages, layout, purpose) })

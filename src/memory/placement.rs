@@ -30,7 +30,7 @@ fn room_near(program: Range<u64>) -> Range<u64> {
     }
 }
 
-/// Proposes descending addresses with random gaps. A proposal may be taken; then the kernel chooses.
+/// Proposes descending addresses with random gaps. A proposal may be taken; where several are, the kernel chooses.
 #[derive(Default)]
 pub struct Placer {
     /// Keyed, because the same secret gives the stack guard, which addresses must not give away.

@@ -118,6 +118,14 @@ fn dlopen_rewrites_only_calls_to_what_cannot_be_unloaded() {
 }
 
 #[test]
+fn dlopen_stays_near_though_its_first_choice_is_taken() {
+    let lab = Lab::new();
+    lab.part("libplain.so", "");
+    lab.program("app", "obstacle.c");
+    direct(&lab, "./app").prints("near");
+}
+
+#[test]
 fn dlopen_leaves_an_object_whose_resolvers_have_run() {
     let lab = lab_with_calls("-DRESOLVER");
     within_reach(&lab, "./app").prints(DIRECT);
