@@ -78,7 +78,7 @@ fn list_diagnostics_describes_the_system() {
     ];
     let launch = lab.command("{loader} --list-diagnostics").uncached();
     launch.agrees(|it| {
-        let listing = &it.exits(0).shows(r#"^auxv\[\w+\].a_val\w*="x86_64"$"#).stdout;
+        let listing = &it.exits(0).shows("^dl_pagesize=0x1000$").shows(r#"^auxv\[\w+\].a_val\w*="x86_64"$"#).stdout;
         let lines = names.map(|name| captures(&format!("^({name}=.*)"), listing));
         assert!(lines.iter().all(|found| !found.is_empty()), "{lines:#?}");
         lines

@@ -36,6 +36,12 @@ fn theirs(listing: &str) -> Diagnostics {
 }
 
 fn differences(cpu: &Cpu, glibc: &Glibc, environment: &'static str, listing: &str) -> Vec<String> {
+    // Its lines come in the order of their bits, which comparing by name would not check.
+    let preferences =
+        listing.lines().filter_map(|line| line.strip_prefix("x86.cpu_features.preferred.")?.split_once('='));
+    let names: Vec<_> = preferences.map(|(name, _)| name).collect();
+    assert_eq!(glibc.profile().preference_names().collect::<Vec<_>>(), names);
+
     let theirs = theirs(listing);
     let ours = ours(cpu, glibc.profile(), environment, theirs["dl_hwcap2"]);
     let differing = ours.iter().filter(|&(name, value)| theirs.get(name) != Some(value));
