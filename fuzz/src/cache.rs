@@ -87,7 +87,7 @@ fn replay(contents: &[u8]) -> Option<()> {
     let replay = Replay::new(&entry, closure.key).ok()?;
     let path = program().into_os_string().into_encoded_bytes();
     let file = FileSystem::OWN.open(&path).unwrap();
-    let mut mapped = replay.map(Program::Open(&path, &file), FIRST_LIBRARY, [0; 2], &mut Placer::default()).ok()?;
+    let mut mapped = replay.map(Program::Open(&path, &file), FIRST_LIBRARY, &mut Placer::default()).ok()?;
 
     let mut graph = Graph::default();
     graph.insert(mapped.program.take()?, Rule::Given, None);

@@ -28,8 +28,6 @@ pub struct Facts {
 pub struct Closure<'a> {
     pub key: &'a [u8],
     pub facts: &'a Facts,
-    /// For an image, the address of its [`Gate`](crate::memory::Gate).
-    pub gate: u64,
     pub witnesses: Vec<Witness<'a>>,
     /// The program, then the libraries in the order of their numbers. The loader and the vDSO come between.
     pub members: Vec<Member<'a>>,
@@ -48,7 +46,6 @@ impl<'a> Closure<'a> {
         let closure = Closure {
             key: input.list()?,
             facts: input.value()?,
-            gate: *input.value()?,
             witnesses: input.each(Witness::decode)?,
             members: input.each(Member::decode)?,
             search_list: input.list()?,

@@ -12,14 +12,13 @@ use super::entry::{Header, checksum_of_pages};
 use super::folder::{LIMIT, Unfinished};
 use super::member::{Member, MemberHeader, encode_headers, encode_rule};
 use super::record::{Recording, SECOND, members};
+use super::relay::{self, Patch, Relayed};
 use super::stored::StoredFixup;
 use super::{Mode, Unusable};
-use crate::arch::PAGE;
-use crate::bind::{Late, LateFixup, Options, UniqueSymbols, Value, Width};
+use crate::bind::{Late, LateFixup, Options, UniqueSymbols, Width};
 use crate::elf::read;
 use crate::graph::Graph;
-use crate::memory::Door;
-use crate::object::{Object, ObjectId, Role};
+use crate::object::{Object, ObjectId};
 use crate::sys::file::{File, Stamp};
 use crate::sys::pages::page_end;
 use crate::sys::{Errno, hash_bytes};
@@ -33,8 +32,7 @@ pub struct Linked<'a> {
     pub unique: &'a UniqueSymbols,
     pub late: &'a [LateFixup],
     pub options: Options,
-    /// The link-time address of the loader's `__tls_get_addr`.
-    pub tls_get_addr: u64,
+    pub relayed: Relayed,
 }
 
 /// A cache file that lacks only what the IFUNC resolvers are about to return.
@@ -61,14 +59,12 @@ impl Recording {
             && members(graph).all(|node| !node.object.dynamic().has_text_relocations())
             && self.can_hold_image()?;
         let mut floating = if is_image { core::mem::take(&mut self.collector.floating) } else { Vec::new() };
-        let gate = gate_address(graph).filter(|_| is_image).unwrap_or(0);
-        let through_gate =
-            floating.extract_if(.., |fixup| gate != 0 && calls_tls_get_addr(fixup, &linked)).collect::<Vec<_>>();
+        let plan = || relay::plan(graph, facts.libc, linked.options, linked.relayed, &mut floating);
+        let patches = is_image.then(plan).unwrap_or_default();
 
         let mut closure = Encoder(Vec::with_capacity(1024 * graph.id_limit() + 64 * linked.late.len()));
         closure.list(key);
         closure.value(facts);
-        closure.value(&gate);
         closure.count(self.witnesses.0);
         closure.0.extend_from_slice(&self.witnesses.1.0);
         let starts = self.encode_members(graph, &mut closure);
@@ -91,7 +87,7 @@ impl Recording {
         file.write_at(chains, Header::SIZE as u64)?;
         let pages = is_image.then(|| starts.into_iter().map(|start| page_end(end) + start).collect());
         let draft = Draft { file, chains_size: chains.len() as u64, closure, late, pages };
-        draft.write_pages(&linked, gate, &through_gate)?;
+        draft.write_pages(graph, &patches)?;
         Ok(draft)
     }
 
@@ -138,43 +134,25 @@ impl Recording {
     }
 }
 
-/// The page below the lowest library.
-fn gate_address(graph: &Graph) -> Option<u64> {
-    let libraries = members(graph).filter(|node| node.object.role == Role::Library);
-    libraries.map(|node| node.object.range().start).min().unwrap_or(graph.program().range().start).checked_sub(PAGE)
-}
-
-fn calls_tls_get_addr(fixup: &LateFixup, linked: &Linked) -> bool {
-    let Late::Store { value: Value::Address(target), addend, .. } = fixup.late else { return false };
-    Some(target.object) == linked.graph.loader && addend == linked.tls_get_addr
-}
-
 impl Draft {
     pub fn mode(&self) -> Mode {
         if self.pages.is_some() { Mode::Image } else { Mode::Closure }
     }
 
     /// The pages are taken now, since resolvers may change them in ways that the next launch must not inherit.
-    fn write_pages(&self, linked: &Linked, gate: u64, through_gate: &[LateFixup]) -> Result<(), Errno> {
+    fn write_pages(&self, graph: &Graph, patches: &[Patch]) -> Result<(), Errno> {
         let Some(starts) = &self.pages else { return Ok(()) };
-        for object in members(linked.graph).map(|node| &*node.object) {
+        for object in members(graph).map(|node| &*node.object) {
             object.rebase_dynamic_section();
             let mut offset = starts[object.id.index()];
             for (_, bytes) in object.data_pages() {
                 self.file.write_at(bytes, offset)?;
                 offset += bytes.len() as u64;
             }
-            if linked.options.is_lazy_for(object) {
-                // The object's number stands in for its link map, whose address differs in each launch.
-                let got = object.dynamic().got;
-                self.patch(object, got.wrapping_add(8), Some(object.id.0.into()))?.ok_or(Errno::INVAL)?;
-                self.patch(object, got.wrapping_add(16), Some(Door::LazyBinding.address(gate)))?.ok_or(Errno::INVAL)?;
-            }
         }
-        let door = Some(Door::TlsGetAddr.address(gate));
-        through_gate
-            .iter()
-            .try_for_each(|fixup| self.patch(linked.graph.object(fixup.object), fixup.place, door).map(drop))
+        patches.iter().try_for_each(|&Patch { object, place, value }| {
+            self.patch(graph.object(object), place, Some(value))?.map(drop).ok_or(Errno::INVAL)
+        })
     }
 
     /// Sets a word of an image, by default to what memory has now, and returns it if the image has that word.

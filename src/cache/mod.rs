@@ -16,6 +16,7 @@ mod key;
 mod member;
 mod opener;
 mod record;
+mod relay;
 mod replay;
 mod stored;
 #[cfg(test)]
@@ -30,7 +31,8 @@ pub use folder::{Folder, LIMIT, Listed};
 pub use key::Key;
 pub use member::{Member, MemberHeader};
 pub use record::{Recording, is_filtered};
-pub use replay::{Mapped, Program, Replay};
+pub use relay::Relayed;
+pub use replay::{Placed, Program, Replay};
 
 use crate::sys::Errno;
 use crate::text;

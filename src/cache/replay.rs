@@ -11,12 +11,11 @@ use super::member::{Member, MemberHeader};
 use super::opener::Opener;
 use super::stored::StoredFixup;
 use super::{Mode, Unusable};
-use crate::arch::PAGE;
 use crate::bind::{LateFixup, UniqueSymbols};
 use crate::elf::{Malformed, Part, Span};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Precedence, Root};
-use crate::memory::{Gate, Placer, Pool, Prepared};
+use crate::memory::{self, Placer, Pool, Prepared};
 use crate::object::{Object, ObjectId};
 use crate::sys::file::{File, Stamp, read_link};
 use crate::text::split_path;
@@ -44,12 +43,10 @@ pub struct Replay<'a> {
 }
 
 /// The recording holds, and its objects are mapped. Nothing has been written to a program that the kernel mapped.
-pub struct Mapped {
+pub struct Placed {
     pub mode: Mode,
     pub program: Option<Arc<Object>>,
     libraries: Vec<Arc<Object>>,
-    /// An image's. The caller must keep it open.
-    pub gate: Option<Gate>,
     applier: Applier,
 }
 
@@ -87,14 +84,8 @@ impl<'a> Replay<'a> {
         self.closure.program().header
     }
 
-    /// `first_library` is the number that the graph will give next. `doors` are the targets of an image's gate.
-    pub fn map(
-        &self,
-        program: Program,
-        first_library: ObjectId,
-        doors: [u64; 2],
-        placer: &mut Placer,
-    ) -> Result<Mapped, Unusable> {
+    /// `first_library` is the number that the graph will give next.
+    pub fn map(&self, program: Program, first_library: ObjectId, placer: &mut Placer) -> Result<Placed, Unusable> {
         let (recorded, libraries) = (self.closure.program(), self.closure.libraries());
         let stamp = match program {
             Program::Kernel(stamp) => stamp,
@@ -108,20 +99,17 @@ impl<'a> Replay<'a> {
             return Err(Unusable::Foreign);
         }
         self.closure.witnesses.iter().try_for_each(|witness| witness.check())?;
-        if self.entry.is_image()
-            && let Ok(gate) = Gate::open(self.closure.gate, doors)
-        {
-            match self.map_members(program, Some(gate), placer) {
+        if self.entry.is_image() {
+            match self.map_members(program, Mode::Image, placer) {
                 Err(Unusable::Occupied) => {}
                 result => return result,
             }
         }
-        self.map_members(program, None, placer)
+        self.map_members(program, Mode::Closure, placer)
     }
 
-    /// With a gate, they are mapped as the image has them.
-    fn map_members(&self, program: Program, gate: Option<Gate>, placer: &mut Placer) -> Result<Mapped, Unusable> {
-        let (mode, program_floats) = (if gate.is_some() { Mode::Image } else { Mode::Closure }, program.floats());
+    fn map_members(&self, program: Program, mode: Mode, placer: &mut Placer) -> Result<Placed, Unusable> {
+        let program_floats = program.floats();
         self.unprepared(mode, program_floats).iter().try_for_each(|member| self.entry.verify_chains(member))?;
         let written = if mode == Mode::Image { self.written_at_launch(program_floats) } else { Vec::new() };
         let mut map = |member: &Member, path: &[u8], file: &File| {
@@ -151,7 +139,7 @@ impl<'a> Replay<'a> {
             libraries[position] = Some(object);
         }
         let libraries = libraries.into_iter().collect::<Option<_>>().ok_or(Unusable::Damaged)?;
-        Ok(Mapped { mode, program, libraries, gate, applier })
+        Ok(Placed { mode, program, libraries, applier })
     }
 
     /// Positions among the libraries. Those linked for an address come first, in the order in which they claimed it.
@@ -159,7 +147,7 @@ impl<'a> Replay<'a> {
     fn mapping_order(&self) -> impl Iterator<Item = usize> {
         let libraries = self.closure.libraries();
         let first_id = self.closure.id_limit() - libraries.len();
-        let claims = |&position: &usize| libraries[position].segments.first().is_some_and(|it| it.memory.start >= PAGE);
+        let claims = |&position: &usize| memory::linked_address(libraries[position].segments).is_some();
         let by_need = self.closure.order.iter().rev().filter_map(move |id| id.index().checked_sub(first_id));
         (0..libraries.len()).filter(claims).chain(by_need.filter(move |position| !claims(position)))
     }
@@ -196,8 +184,8 @@ impl<'a> Replay<'a> {
     }
 
     /// Adds the libraries to a graph that has the program, applies the chains, and returns the late fixups.
-    pub fn link(&self, mapped: Mapped, graph: &mut Graph, unique: &mut UniqueSymbols) -> Result<Vec<LateFixup>> {
-        let Mapped { mode, libraries, mut applier, .. } = mapped;
+    pub fn link(&self, mapped: Placed, graph: &mut Graph, unique: &mut UniqueSymbols) -> Result<Vec<LateFixup>> {
+        let Placed { mode, libraries, mut applier, .. } = mapped;
         self.restore_graph(libraries, graph);
         self.closure.unique.iter().for_each(|&symbol| unique.insert(symbol));
 

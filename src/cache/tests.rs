@@ -192,7 +192,6 @@ fn encode(numbers: Numbers) -> Vec<u8> {
     let mut out = Encoder::default();
     out.list(b"key");
     out.value(&Facts::zeroed());
-    out.value(&0u64);
     out.count(WITNESSES.len());
     WITNESSES.iter().for_each(|witness| witness.encode(&mut out));
     out.count(2);

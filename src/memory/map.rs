@@ -3,15 +3,20 @@
 use super::fill::{Data, MapError, Plan, Prepared, Purpose};
 use super::segment::stored_pages;
 use super::{Mapping, Placer, Pool};
-use crate::elf::layout::Layout;
+use crate::elf::layout::{Layout, Segment};
 use crate::sys::Errno;
 use crate::sys::file::File;
-use crate::sys::pages::{Fill, Pages};
+use crate::sys::pages::{Fill, Pages, page_start};
 
 /// The usual `vm.mmap_min_addr`. Root could map below it, and a null pointer would then be valid.
 const LOWEST_ADDRESS: u64 = 64 << 10;
-/// Enough to pass a small obstacle, such as an image's gate.
+/// Enough to pass a small obstacle, such as a mapping of the program's own.
 const MOST_PROPOSALS: usize = 16;
+
+/// A library that is linked for an address, as Wine's are, gets it if it is free.
+pub fn linked_address(segments: &[Segment]) -> Option<u64> {
+    segments.first().map(|first| page_start(first.memory.start)).filter(|&start| start >= LOWEST_ADDRESS)
+}
 
 pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -> Result<Mapping, MapError> {
     let (span, align) = (layout.pages(), layout.outline.align);
@@ -22,8 +27,7 @@ pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -
         }
         fill(Pages::starting_at(span.start), &mut placer.pool)?
     } else {
-        // A library that is linked for an address, as Wine's are, gets it if it is free.
-        let mut linked_for = Some(span.start).filter(|&start| start >= LOWEST_ADDRESS && purpose == Purpose::Run);
+        let mut linked_for = linked_address(&layout.segments).filter(|_| purpose == Purpose::Run);
         let try_next = |_| {
             let start = linked_for.take().or_else(|| placer.propose(span.size, align, span.start % align))?;
             Some(fill(Pages::starting_at(start), &mut placer.pool))

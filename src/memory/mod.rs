@@ -3,11 +3,11 @@
 mod adopt;
 mod calls;
 mod fill;
-mod gate;
 mod map;
 mod mapped;
 mod mapping;
 mod placement;
+mod plt;
 mod pool;
 mod segment;
 mod surgery;
@@ -15,8 +15,7 @@ mod writer;
 
 pub use calls::{Arguments, call_resolver};
 pub use fill::{MapError, Prepared, Purpose};
-pub use gate::{Door, Gate};
-pub use map::{map, map_prepared};
+pub use map::{linked_address, map, map_prepared};
 pub use mapped::Mapped;
 pub use mapping::Mapping;
 pub use placement::Placer;

@@ -3,7 +3,6 @@
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use super::abi::Entry as Loader;
 use super::config::{self, Config};
 use super::link::{Libc, Load};
 use super::placers::Placers;
@@ -11,7 +10,6 @@ use super::process::Process;
 use super::world::World;
 use super::{direct_plt, program};
 use crate::arch;
-use crate::arch::entry_points::{lazy_trampoline, tls_get_addr};
 use crate::cache::{self, Entry, Folder, Key, Mode, Program, Replay, Unusable};
 use crate::error::Result;
 use crate::glibc::profile::BUILT_IN;
@@ -44,7 +42,7 @@ pub struct Cache {
 /// A recording that holds, with its objects mapped.
 pub struct Hit<'a> {
     pub replay: Replay<'a>,
-    pub mapped: cache::Mapped,
+    pub mapped: cache::Placed,
 }
 
 pub fn report(outcome: CacheOutcome, mode: Mode, reason: &dyn Piece) {
@@ -56,12 +54,6 @@ pub fn report(outcome: CacheOutcome, mode: Mode, reason: &dyn Piece) {
 /// What MYLD_CACHE asks for.
 pub fn wanted_mode(config: &Config) -> Option<Mode> {
     config.cache.map_or(Some(Mode::Closure), Mode::named)
-}
-
-/// Where the doors of an image's gate lead.
-fn doors() -> [u64; 2] {
-    let doors: [unsafe extern "C" fn(); 2] = [lazy_trampoline::<Loader>, tls_get_addr::<Loader>];
-    doors.map(|function| function as usize as u64)
 }
 
 /// What keeps a launch from the cache, because it has to see each step or must trust no file of the user's.
@@ -189,8 +181,7 @@ impl Cache {
         let (path, stamp) = &self.program;
         let program = self.program_file.as_ref().map_or(Program::Kernel(stamp), |file| Program::Open(path, file));
         replay.foretell(program, &mut placer.pool);
-        let mapped =
-            trace::stage(Stage::Replay, None, || replay.map(program, program::first_library(stack), doors(), placer));
+        let mapped = trace::stage(Stage::Replay, None, || replay.map(program, program::first_library(stack), placer));
         let mapped = self.or_miss(mapped)?;
         let fell_back = mapped.mode != self.key.mode;
         report(CacheOutcome::Hit, mapped.mode, &fell_back.then_some("the launch has no image that it can use"));
@@ -206,10 +197,7 @@ impl Cache {
 
 impl Hit<'_> {
     #[inline(never)]
-    pub fn link(mut self, process: &Process, world: &mut World) -> Result<Load> {
-        if let Some(gate) = self.mapped.gate.take() {
-            gate.keep_open(process.config.seal);
-        }
+    pub fn link(self, process: &Process, world: &mut World) -> Result<Load> {
         let facts = self.replay.facts();
         let late =
             trace::stage(Stage::Replay, None, || self.replay.link(self.mapped, &mut world.graph, &mut world.unique))?;

@@ -1,29 +1,24 @@
 //! MYLD_PLT=direct: libraries lie near the program, and bound PLT entries jump straight to their targets.
 
 use alloc::vec::Vec;
-use core::ops::Range;
 
 use super::cached::wanted_mode;
 use super::config::{Config, Mode};
 use super::link::Load;
 use super::process::Process;
 use super::world::World;
-use crate::arch::plt::{self, Table};
+use crate::arch::plt;
 use crate::arch::relocation_kind;
 use crate::bind::{Late, Value};
 use crate::cache;
-use crate::elf::layout::Segment;
 use crate::elf::relocations::{Kind, type_of};
-use crate::elf::{Contents, Rela, Span, read};
+use crate::elf::{Rela, Span, read};
 use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::memory::{MapError, Mapping, Placer};
 use crate::object::{Object, ObjectId, Role};
 use crate::sys::pages::can_execute_written_pages;
 use crate::sys::stack::InitialStack;
-
-/// How far past one of its landmarks a table may begin: `.init` or `.fini` can lie between.
-const LEEWAY: u64 = 128;
 
 #[inline]
 pub fn is_wanted(config: &Config) -> bool {
@@ -76,8 +71,7 @@ fn may_be_running(load: &Load, id: ObjectId) -> bool {
 }
 
 fn rewrite_object(world: &World, object: &Object) -> Result<()> {
-    let mut code = object.layout().segments.iter().filter(|it| it.is_executable() && !it.is_writable());
-    let Some(table) = code.find_map(|segment| find_table(object, segment)) else { return Ok(()) };
+    let Some(table) = object.plt() else { return Ok(()) };
     let slots = function_slots(object);
     let patch = |jump: &plt::Jump| {
         slots.binary_search(&jump.slot).ok()?;
@@ -90,28 +84,6 @@ fn rewrite_object(world: &World, object: &Object) -> Result<()> {
     };
     let patches: Vec<_> = table.jumps.iter().filter_map(patch).collect();
     object.patch_code(&patches).map_err(|errno| Error::of(object, MapError::Protection(errno)))
-}
-
-/// Section headers are not loaded and may be absent, and to scan all code would read all of it from disk. So this
-/// looks only where link editors put the table.
-fn find_table(object: &Object, segment: &Segment) -> Option<Table> {
-    let (code, dynamic) = (segment.stored(), object.dynamic());
-    let functions = object.tables().plt_relocations.len() as u64;
-    let after = |landmark: u64| landmark..landmark.saturating_add(LEEWAY);
-    let places = [
-        after(code.start),
-        after(dynamic.init),
-        after(dynamic.fini),
-        after(dynamic.plt_relocations.end()),
-        code.end().saturating_sub((functions + 1) * plt::BYTES_PER_FUNCTION + LEEWAY)..code.end(),
-    ];
-    let aligned = |place: Range<u64>| {
-        let first = place.start.clamp(code.start, code.end()).next_multiple_of(plt::ALIGN);
-        (first..place.end.min(code.end())).step_by(plt::ALIGN as usize)
-    };
-    let with_header = |start| Table::with_header(object.bytes_from(start)?, start, dynamic.got);
-    let bare = || Table::bare(object.bytes_from(code.start)?, code.start);
-    places.into_iter().flat_map(aligned).find_map(with_header).or_else(bare)
 }
 
 /// The words that only the loader writes, sorted. A jump through any other word goes through a variable.

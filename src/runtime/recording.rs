@@ -1,12 +1,14 @@
 //! When a launch records itself. Whatever goes wrong here is only traced.
 
+use super::abi::Entry;
 use super::cached::{Cache, report};
 use super::link::Load;
 use super::process::Process;
 use super::world::World;
 use super::{audit, program};
+use crate::arch::entry_points::lazy_trampoline;
 use crate::bind::{Binder, Request};
-use crate::cache::{self, Collector, Draft, Facts, Folder};
+use crate::cache::{self, Collector, Draft, Facts, Folder, Relayed};
 use crate::glibc::profile::BUILT_IN;
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId};
@@ -40,6 +42,14 @@ fn room_to_record(graph: &Graph, load: &Load) -> usize {
         data + (object.tables().relocations.len() + object.tables().plt_relocations.len()) * PER_RELOCATION
     };
     load.objects.iter().map(|&id| room(graph.object(id))).fold(MARGIN, usize::saturating_add)
+}
+
+fn relayed(loader: &Object) -> Relayed {
+    let exported = Request::named(b"__tls_get_addr", None).within(loader);
+    Relayed {
+        lazy_binding: (lazy_trampoline::<Entry> as *const () as u64).wrapping_sub(loader.bias()),
+        tls_get_addr: exported.map_or(0, |function| function.symbol.st_value),
+    }
 }
 
 impl Recording {
@@ -82,13 +92,12 @@ impl Recording {
         };
         let write = || {
             let key = cache.key.complete(&cache.build)?;
-            let tls_get_addr = Request::named(b"__tls_get_addr", None).within(world.graph.object(program::LOADER));
             let linked = cache::Linked {
                 graph: &world.graph,
                 unique: &world.unique,
                 late: &load.late,
                 options: load.options,
-                tls_get_addr: tls_get_addr.map_or(0, |function| function.symbol.st_value),
+                relayed: relayed(world.graph.object(program::LOADER)),
             };
             recording.draft(&key, &facts, linked)
         };

@@ -139,7 +139,7 @@ fn where_written_pages_may_not_run_nothing_changes() {
     let lab = lab_with_calls("");
     lab.program("deny", "deny_write_execute.c");
     require!(lab.try_tool("./deny true").status == 0, "PR_SET_MDWE");
-    direct(&lab, "./app").through("./deny").without_image().prints(INDIRECT);
+    direct(&lab, "./app").through("./deny").prints(INDIRECT);
     lab.library("libdeny.so", "deny_write_execute.c -DLATER");
     lab.library("libcalls.so", "calls.c libcallee.so");
     lab.driver("libdeny.so libcallee.so");

@@ -27,6 +27,20 @@ fn gdb_stops_in_opened_code_and_reads_thread_locals() {
     });
 }
 
+/// With randomization on, so that an image serves the launch.
+#[test]
+fn gdb_steps_through_a_librarys_first_call() {
+    require!(host::can_trace(), "ptrace");
+    let lab = Lab::new();
+    lab.write("outer.c", "void who(void);\nvoid outer(void) { who(); }");
+    lab.part("libinner.so", "-g -O0");
+    lab.library("libouter.so", "outer.c -g -O0 -Wl,-z,lazy libinner.so");
+    lab.program("app", "caller.c -DCALLS=outer libouter.so");
+    let steps = "-ex 'set disable-randomization off' -ex 'set breakpoint pending on' -ex 'break outer' -ex run \
+                 -ex step -ex backtrace";
+    lab.command(format!("{GDB} {steps} ./app")).check(|it| it.shows(r"^#0 +who \(\).*\n#1 .* in outer "));
+}
+
 #[test]
 fn gdb_attaches_and_reads_a_core_file() {
     require!(host::can_trace(), "ptrace");

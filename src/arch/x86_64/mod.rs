@@ -85,16 +85,6 @@ pub fn relocation_kind(relocation_type: u32) -> Option<Kind> {
     })
 }
 
-pub const FAR_JUMP_SIZE: usize = 32;
-
-/// `endbr64; jmp *6(%rip); ud2` and the target, padded with `int3`. It changes no register.
-pub fn far_jump(target: u64) -> [u8; FAR_JUMP_SIZE] {
-    let mut code = [0xcc; FAR_JUMP_SIZE];
-    code[..12].copy_from_slice(&[0xf3, 0x0f, 0x1e, 0xfa, 0xff, 0x25, 6, 0, 0, 0, 0x0f, 0x0b]);
-    code[16..24].copy_from_slice(&target.to_le_bytes());
-    code
-}
-
 pub fn relocation_name(relocation_type: u32) -> &'static str {
     r_to_str(relocation_type, MACHINE)
 }

@@ -25,7 +25,7 @@ const INT3: u8 = 0xcc;
 /// Of a push or a jump whose operand is relative to the next instruction.
 const INDIRECT_SIZE: usize = 6;
 
-/// The `jmp *slot(%rip)` of one entry. Both addresses are link-time ones.
+/// The `jmp *slot(%rip)` of an entry or a header. Both addresses are link-time ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Jump {
     pub place: u64,
@@ -35,6 +35,9 @@ pub struct Jump {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Table {
     pub span: Span,
+    /// The header's jump to the loader.
+    pub to_resolver: Option<Jump>,
+    /// Those of the entries.
     pub jumps: Vec<Jump>,
 }
 
@@ -60,6 +63,10 @@ impl<'a> Code<'a> {
         let rest = self.skip(INDIRECT_SIZE)?;
         Some((rest.address.wrapping_add_signed(distance.into()), rest))
     }
+
+    fn jump(self) -> Option<Jump> {
+        Some(Jump { place: self.address, slot: self.operand_of(JUMP_THROUGH)?.0 })
+    }
 }
 
 impl Table {
@@ -68,10 +75,10 @@ impl Table {
         let code = Code { bytes, address };
         let unmarked = code.skip_optional(ENDBR64);
         let (pushed, rest) = unmarked.skip_optional(PUSH_R11).operand_of(PUSH_FROM)?;
-        let (resolver, _) = rest.skip_optional(BND).operand_of(JUMP_THROUGH)?;
+        let jump = rest.skip_optional(BND).jump()?;
         let size = if unmarked.bytes.starts_with(PUSH_R11) { 32 } else { 16 };
-        let entries = code.skip(size).filter(|_| [pushed, resolver] == [8, 16].map(|word| got.wrapping_add(word)))?;
-        Some(Table::of_entries(address, entries))
+        let entries = code.skip(size).filter(|_| [pushed, jump.slot] == [8, 16].map(|word| got.wrapping_add(word)))?;
+        Some(Table { to_resolver: Some(jump), ..Table::of_entries(address, entries) })
     }
 
     /// A table with no header, as mold makes when no function is bound lazily.
@@ -84,11 +91,10 @@ impl Table {
         while let Some((size, jump)) = shape(code.bytes)
             && let Some(rest) = code.skip(size)
         {
-            let jump = jump.and_then(|offset| code.skip(offset));
-            jumps.extend(jump.and_then(|at| Some(Jump { place: at.address, slot: at.operand_of(JUMP_THROUGH)?.0 })));
+            jumps.extend(jump.and_then(|offset| code.skip(offset)?.jump()));
             code = rest;
         }
-        Table { span: Span { start, size: code.address - start }, jumps }
+        Table { span: Span { start, size: code.address - start }, to_resolver: None, jumps }
     }
 }
 
@@ -176,6 +182,13 @@ mod tests {
         assert_eq!(jumps(&[MOLD_HEADER, new, "ff25 @2ff0 cccc"]).unwrap(), [(0x1026, 0x3018), (0x1030, 0x2ff0)]);
         let bare = Table::bare(&assemble(&["f30f1efa ff25 @2ff0 cccccccccccc", "c3"]), START).unwrap();
         assert_eq!((bare.span.size, bare.jumps), (16, vec![Jump { place: 0x1004, slot: 0x2ff0 }]));
+    }
+
+    #[test]
+    fn a_header_jumps_to_the_resolver_after_its_pushes() {
+        let place = |header| Table::with_header(&assemble(&[header]), START, GOT)?.to_resolver.map(|jump| jump.place);
+        let found = [HEADER, "ff35 @3008 f2ff25 @3010 0f1f00", MOLD_HEADER].map(place);
+        assert_eq!(found, [0x1006, 0x1007, 0x100c].map(Some));
     }
 
     #[test]
