@@ -63,6 +63,8 @@ pub enum Cause {
     UnsupportedLibc(Text),
     /// Another thread is running this object's destructors; the load must wait and start again.
     Leaving(ObjectId),
+    /// RTLD_NOLOAD has found a file that is not loaded.
+    NotLoaded,
     /// A dl function was called wrongly.
     Misuse(Misuse),
 }
@@ -184,6 +186,7 @@ impl Cause {
             Cause::ExecutableStack(_) => "cannot enable executable stack as shared object requires",
             Cause::ThreadSetup(_) => "cannot set up thread-local storage",
             Cause::Leaving(_) => "shared object is being unloaded",
+            Cause::NotLoaded => "shared object is not loaded",
             Cause::Misuse(misuse) => misuse.words(),
             Cause::Malformed(_)
             | Cause::MissingVersion { .. }

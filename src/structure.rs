@@ -1,5 +1,6 @@
 //! Tests of the source tree itself: imports point one way, and `unsafe` stays where it is expected.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -9,67 +10,134 @@ const UNSAFE: &[&str] = &[
     "sys",
     "memory",
     "tls/threads.rs",
+    "glibc/calls.rs",
+    "glibc/profile/source.rs",
     "glibc/thread.rs",
     "runtime/abi",
     "runtime/audit/auditor.rs",
-    "runtime/audit/start.rs",
-    "runtime/late.rs",
-    "runtime/world.rs",
     "runtime/fork.rs",
-    "bin/myld/entry.rs",
+    "runtime/late.rs",
+    "runtime/load_auditors.rs",
+    "runtime/own_exe",
+    "runtime/sanitizers.rs",
+    "runtime/world",
+    "bin/myld",
 ];
 
-/// Each Rust file's path below src/, and its code without comments.
+/// A module or an item, by its path from the folder src/.
+type Name = Vec<String>;
+
+/// Each Rust file's path below src/, and its code without comments and tests.
 fn sources() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let (mut pending, mut sources) = (vec![root.clone()], Vec::new());
+    let is_test = |path: &Path| path.ends_with("structure.rs") || path.ends_with("tests.rs");
     while let Some(path) = pending.pop() {
         if path.is_dir() {
             pending.extend(fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path()));
-        } else if path.extension().is_some_and(|extension| extension == "rs") && !path.ends_with("structure.rs") {
+        } else if path.extension().is_some_and(|extension| extension == "rs") && !is_test(&path) {
             let text = fs::read_to_string(&path).unwrap();
-            let code = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n");
+            let lines = text.lines().take_while(|&line| line != "mod tests {");
+            let code = lines.filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n");
             sources.push((path.strip_prefix(&root).unwrap().to_owned(), code));
         }
     }
     sources
 }
 
-fn words(code: &str) -> impl Iterator<Item = &str> {
-    code.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty())
+fn module_of(path: &Path) -> Name {
+    let path = path.with_extension("");
+    let parts = path.iter().map(|part| part.to_str().unwrap().to_owned());
+    parts.filter(|part| !["mod", "lib", "main"].contains(&part.as_str())).collect()
 }
 
-/// The first word after each `crate::`, or each word of a `crate::{...}`.
-fn imports(code: &str) -> impl Iterator<Item = &str> {
-    code.split("crate::").skip(1).flat_map(|rest| match rest.strip_prefix('{') {
-        Some(list) => words(list.split('}').next().unwrap()).take(usize::MAX),
-        None => words(rest).take(1),
-    })
+/// The paths that the start of `code` names, as `a::{b, c::d}` names `a::b` and `a::c::d`.
+fn expand(code: &str) -> Vec<Name> {
+    let (mut paths, mut prefixes, mut path) = (Vec::new(), Vec::new(), Name::new());
+    for token in code.split_inclusive(|letter: char| !letter.is_alphanumeric() && letter != '_') {
+        let (word, mark) = token.split_at(token.len() - token.chars().last().unwrap().len_utf8());
+        path.extend((!word.is_empty() && word != "self").then(|| word.to_owned()));
+        match mark {
+            ":" => {}
+            "{" => prefixes.push(path.clone()),
+            _ if prefixes.is_empty() => break,
+            "," | "}" => paths.push(std::mem::replace(&mut path, prefixes[prefixes.len() - 1].clone())),
+            _ => {}
+        }
+        if mark == "}" {
+            prefixes.pop();
+        }
+    }
+    paths.into_iter().chain([path]).collect()
+}
+
+/// All that a module names through `crate::` or `super::`.
+fn imports(module: &[String], code: &str) -> Vec<Name> {
+    let crate_root = &module[..if module.first().is_some_and(|first| first == "bin") { 2 } else { 0 }];
+    let parent = &module[..module.len().saturating_sub(1)];
+    let through = |word, base: &[String]| -> Vec<Name> {
+        code.split(word).skip(1).flat_map(expand).map(|path| [base, &path].concat()).collect()
+    };
+    [through("crate::", crate_root), through("super::", parent)].concat()
+}
+
+/// For each module, the modules in the same folder that it or its own submodules import.
+fn neighbours() -> BTreeMap<Name, BTreeSet<Name>> {
+    let sources: Vec<(Name, String)> = sources().into_iter().map(|(path, code)| (module_of(&path), code)).collect();
+    let mut reexported = BTreeMap::new();
+    for (module, code) in &sources {
+        for path in code.split("pub use ").skip(1).flat_map(expand) {
+            reexported.insert([module, &path[path.len() - 1..]].concat(), [&module[..], &path].concat());
+        }
+    }
+    let mut neighbours: BTreeMap<Name, BTreeSet<Name>> = BTreeMap::new();
+    for (module, code) in &sources {
+        for import in imports(module, code) {
+            let import = reexported.get(&import).unwrap_or(&import);
+            let Some(fork) = module.iter().zip(import).position(|(own, other)| own != other) else { continue };
+            neighbours.entry(module[..=fork].to_vec()).or_default().insert(import[..=fork].to_vec());
+        }
+    }
+    neighbours
 }
 
 #[test]
 fn modules_import_only_from_those_that_lib_rs_lists_before_them() {
     let declarations = include_str!("lib.rs").lines().filter_map(|line| line.strip_prefix("pub mod "));
-    let layers: Vec<&str> = declarations.map(|name| name.trim_end_matches(';')).collect();
-    let height = |name: &str| layers.iter().position(|&layer| layer == name);
-    let (mut upward, mut downward) = (Vec::new(), 0);
-    for (path, code) in sources() {
-        let Some(own) = height(path.iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs")) else { continue };
-        for import in imports(&code) {
-            match height(import) {
-                Some(other) if other > own => upward.push(format!("{} imports {import}", path.display())),
-                _ => downward += 1,
-            }
-        }
+    let layers: Vec<Name> = declarations.map(|name| vec![name.trim_end_matches(';').to_owned()]).collect();
+    let neighbours = neighbours();
+    assert!(neighbours[&layers[layers.len() - 1]].len() > 10);
+    for (height, layer) in layers.iter().enumerate() {
+        let upward = neighbours.get(layer).into_iter().flatten().find(|import| layers[height..].contains(import));
+        assert_eq!(upward, None, "imported by {layer:?}");
     }
-    assert!(downward > 100 && upward.is_empty(), "{upward:#?}");
+}
+
+#[test]
+fn the_modules_of_a_folder_import_each_other_in_no_circle() {
+    let mut left = neighbours();
+    assert!(left.keys().filter(|module| module.len() > 1).count() > 50);
+    let is_at_an_end = |left: &BTreeMap<Name, BTreeSet<Name>>, module: &Name| {
+        !left[module].iter().any(|import| left.contains_key(import)) || !left.values().any(|it| it.contains(module))
+    };
+    while let Some(module) = left.keys().find(|module| is_at_an_end(&left, module)).cloned() {
+        left.remove(&module);
+    }
+    let edges = left.iter().flat_map(|(module, imports)| imports.iter().map(move |import| (module, import)));
+    let circles: Vec<String> = edges
+        .filter(|(_, import)| left.contains_key(*import))
+        .map(|(module, import)| format!("{} imports {}", module.join("::"), import.join("::")))
+        .collect();
+    assert!(circles.is_empty(), "{circles:#?}");
 }
 
 #[test]
 fn unsafe_code_stays_in_its_modules() {
-    let has_unsafe =
-        |(_, code): &(PathBuf, String)| ["unsafe {", "unsafe fn", "unsafe impl"].iter().any(|it| code.contains(it));
-    let files: Vec<PathBuf> = sources().into_iter().filter(has_unsafe).map(|(path, _)| path).collect();
+    // Naming the type of a function pointer does nothing unsafe.
+    let has_unsafe = |code: &str| code.replace("unsafe extern \"C\" fn(", "").contains("unsafe ");
+    let has_assembly = |code: &str| code.contains("asm!") || code.contains("#[unsafe(");
+    let marked = sources().into_iter().filter(|(_, code)| has_unsafe(code) || has_assembly(code));
+    let files: Vec<PathBuf> = marked.map(|(path, _)| path).collect();
     let strays: Vec<_> = files.iter().filter(|path| !UNSAFE.iter().any(|allowed| path.starts_with(allowed))).collect();
     assert!(!files.is_empty() && strays.is_empty(), "{strays:#?}");
 }

@@ -1,5 +1,7 @@
 //! One entry of an object's symbol table.
 
+use core::cmp::Reverse;
+
 use goblin::elf64::sym::*;
 
 use crate::elf::versions::{HIDDEN, Version};
@@ -32,6 +34,19 @@ pub struct Definition<'a> {
 impl<'a> Definition<'a> {
     pub fn at(object: &'a Object, index: u32) -> Result<Self, Malformed> {
         Ok(Definition { object, symbol: object.tables().symbol(index)?, index })
+    }
+
+    /// The exported symbol that covers an address; of several, the one that starts last.
+    pub fn covering(object: &'a Object, address: u64) -> Option<Self> {
+        let offset = address.wrapping_sub(object.bias());
+        let covers = |it: &Definition| {
+            let size = if it.is_undefined() { 0 } else { it.symbol.st_size };
+            offset.checked_sub(it.symbol.st_value).is_some_and(|distance| distance < size.max(1))
+                && it.defines(Class::Address)
+                && !(it.is_absolute() || it.is_thread_local() || it.is_private())
+        };
+        let symbols = object.tables().hashed_symbols().map(|(index, symbol)| Definition { object, symbol, index });
+        symbols.filter(covers).min_by_key(|it| Reverse(it.symbol.st_value))
     }
 
     pub fn name(&self) -> &'a [u8] {

@@ -38,9 +38,16 @@ pub struct Listed {
     pub mode: Option<Mode>,
 }
 
-impl Folder {
-    /// From MYLD_CACHE_DIR, XDG_CACHE_HOME and HOME. Also returns how many last components may be created.
-    pub fn locate([own, xdg, home]: [Option<&[u8]>; 3]) -> Option<(Text, usize)> {
+/// Where the folder is, or is to be.
+pub struct Location {
+    pub path: Text,
+    /// How many of the path's last components may be created.
+    pub creatable: usize,
+}
+
+impl Location {
+    /// From MYLD_CACHE_DIR, XDG_CACHE_HOME and HOME.
+    pub fn choose([own, xdg, home]: [Option<&[u8]>; 3]) -> Option<Location> {
         let absolute = |path: Option<&[u8]>| path.filter(|path| path.starts_with(b"/")).map(<[u8]>::to_vec);
         let (mut path, creatable) = (absolute(own).map(|own| (own, 1)))
             .or_else(|| Some((join_path(&absolute(xdg)?, b"myld"), 1 + usize::from(!is_same_path(xdg, home)))))
@@ -50,9 +57,11 @@ impl Folder {
             path.pop();
         }
         let is_home = is_same_path(Some(&path), home);
-        Some((path, if is_home { 0 } else { creatable }))
+        Some(Location { path, creatable: if is_home { 0 } else { creatable } })
     }
+}
 
+impl Folder {
     /// Nothing in it may be used before `check_trust`, which costs two calls that a miss can do without.
     pub fn open(path: &[u8], user: u32) -> Result<Folder, Unusable> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -249,8 +258,8 @@ mod tests {
     #[test]
     fn relative_values_are_ignored_and_home_is_never_created() {
         let locate = |values: [&str; 3]| {
-            let place = Folder::locate(values.map(|value| Some(value.as_bytes())));
-            place.map(|(path, creatable)| (String::from_utf8(path).unwrap(), creatable))
+            let place = Location::choose(values.map(|value| Some(value.as_bytes())));
+            place.map(|Location { path, creatable }| (String::from_utf8(path).unwrap(), creatable))
         };
         assert_eq!(locate(["/own/./", "/xdg", "/home"]), Some(("/own".into(), 1)));
         assert_eq!(locate(["own", "/xdg", "/home"]), Some(("/xdg/myld".into(), 2)));

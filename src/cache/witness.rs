@@ -6,7 +6,7 @@ use rustix::fs::{self, FileType};
 
 use super::Unusable;
 use super::codec::{Decoder, Encoder, join_strings, strings};
-use super::record::Notary;
+use super::notary::Notary;
 use crate::search::{Attempt, Outcome};
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, Stamp};

@@ -68,7 +68,7 @@ impl<'a> Explainer<'a> {
     #[cold]
     pub fn explain(&mut self, error: &Error) -> Notes {
         let mut notes = Notes::default();
-        if matches!(error.cause, Cause::Leaving(_) | Cause::UnsupportedLibc(_) | Cause::CannotOpen(Errno::EXIST)) {
+        if matches!(error.cause, Cause::Leaving(_) | Cause::UnsupportedLibc(_) | Cause::NotLoaded) {
             return notes;
         }
         if self.settings.secure {

@@ -1,7 +1,5 @@
 //! Recognising libc.so.6, before any of its code runs.
 
-use bytemuck::{Pod, Zeroable};
-
 use super::profile::{self, BUILT_IN, Profile, Unsupported};
 use crate::bind::{Class, Request};
 use crate::elf::{Contents, Span};
@@ -11,14 +9,6 @@ use crate::text;
 use crate::text::Text;
 
 pub const SONAME: &[u8] = b"libc.so.6";
-
-/// The link-time addresses of the functions that a loader calls in libc.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct Functions {
-    pub early_init: u64,
-    pub register_atfork: u64,
-}
 
 /// Accepts a libc if a profile describes it and `loader` defines all that it imports.
 pub fn identify(libc: &Object, loader: Option<&Object>, extra: Option<&'static Profile>) -> Result<&'static Profile> {
@@ -48,11 +38,6 @@ fn describe(why: Unsupported, libc: &Object) -> Text {
 fn newest_version(libc: &Object) -> Option<&[u8]> {
     let names = libc.versions().ok()?.defined.iter().filter_map(|it| libc.tables().string(it.name.into()).ok());
     names.rev().find(|name| name.starts_with(b"GLIBC_2."))
-}
-
-pub fn functions(libc: &Object) -> Functions {
-    let find = |name| Request::named(name, None).within(libc).map_or(0, |function| function.symbol.st_value);
-    Functions { early_init: find(b"__libc_early_init"), register_atfork: find(b"__register_atfork") }
 }
 
 /// The profile that serves until a libc is known.

@@ -1,5 +1,6 @@
 //! Everything that knows libc's private ABI.
 
+pub mod calls;
 pub mod cpu_features;
 pub mod globals;
 pub mod library;

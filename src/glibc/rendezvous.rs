@@ -1,18 +1,14 @@
 //! `_r_debug`: how debuggers find the loaded objects, and learn of changes.
 
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::variables::Exports;
+use super::variables::{Exports, RDebug};
 use crate::limits;
 use crate::object::NamespaceId;
 use crate::sys::record::Record;
 use crate::sys::shared::Once;
 
-/// `struct r_debug_extended` of <link.h>. Its two ints are padded to words.
-#[repr(C)]
-pub struct RDebug([AtomicU64; 6]);
-
+// The words of an `RDebug`.
 const VERSION: usize = 0;
 const MAP: usize = 1;
 const BREAKPOINT: usize = 2;
@@ -20,18 +16,8 @@ const STATE: usize = 3;
 const LOADER_BASE: usize = 4;
 const NEXT: usize = 5;
 
-impl RDebug {
-    /// Without the extension, as programs declare it.
-    pub const PUBLIC_SIZE: usize = 8 * NEXT;
-
-    pub const fn zeroed() -> RDebug {
-        RDebug([const { AtomicU64::new(0) }; 6])
-    }
-
-    pub fn address(&self) -> u64 {
-        self.0.as_ptr() as u64
-    }
-}
+/// Without the extension, as programs declare `_r_debug`.
+pub const PUBLIC_SIZE: usize = 8 * NEXT;
 
 #[derive(Clone, Copy)]
 pub enum State {

@@ -58,16 +58,20 @@ impl ThreadArea {
     /// Makes an area of our own, attaches it, and returns its control block.
     pub fn allocate(&self) -> Option<Record<'static>> {
         let storage = Block::try_new(self.size(), self.align)?;
-        // SAFETY: the registry keeps the storage for as long as the thread is attached.
-        let area = unsafe { Record::at(storage.address(), self.size()) };
-        threads::REGISTRY.with(|registry| registry.attach(area, self.below, Some(storage)))?;
-        Some(area.from(self.below))
+        // SAFETY: the storage is new, and the registry keeps it for as long as the thread is attached.
+        unsafe {
+            let area = Record::at(storage.address(), self.size());
+            threads::REGISTRY.with(|registry| registry.attach(area, self.below, Some(storage)))?;
+            Some(area.from(self.below))
+        }
     }
 
     /// Like [`ThreadArea::allocate`], for the first thread alone.
     fn allocate_first(&self) -> Option<Record<'static>> {
         let Some(area) = Record::of(&FIRST_AREA).last(self.size(), self.align) else { return self.allocate() };
-        threads::REGISTRY.with(|registry| registry.attach(area, self.below, None))?;
+        assert!(threads::current_pointer().is_none());
+        // SAFETY: no thread has a thread pointer yet.
+        threads::REGISTRY.with(|registry| unsafe { registry.attach(area, self.below, None) })?;
         Some(area.from(self.below))
     }
 
@@ -153,7 +157,7 @@ impl ThreadArea {
 
     /// The room that the calling thread has left, unless it is on a stack that libc does not know.
     pub fn stack_left(&self) -> Option<u64> {
-        let stack = self.stack(threads::REGISTRY.with(|registry| registry.own_control_block())?);
+        let stack = threads::REGISTRY.with(|registry| Some(self.stack(registry.own_control_block()?)))?;
         let here = &raw const stack as u64;
         stack.contains(&here).then(|| here - stack.start)
     }

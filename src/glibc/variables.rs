@@ -3,7 +3,6 @@
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::profile::{MAX_GLOBAL_SIZE, MAX_READ_ONLY_SIZE};
-use super::rendezvous::RDebug;
 
 /// Those that become read-only when the launch is over.
 #[repr(C, align(64))]
@@ -25,6 +24,20 @@ pub struct Changing {
     pub r_debug: RDebug,
     /// A debugger sets this byte before there is a thread to set it in.
     pub report_events: AtomicU32,
+}
+
+/// `struct r_debug_extended` of <link.h>. Its two ints are padded to words.
+#[repr(C)]
+pub struct RDebug(pub(super) [AtomicU64; 6]);
+
+impl RDebug {
+    pub const fn zeroed() -> RDebug {
+        RDebug([const { AtomicU64::new(0) }; 6])
+    }
+
+    pub fn address(&self) -> u64 {
+        self.0.as_ptr() as u64
+    }
 }
 
 impl Fixed {

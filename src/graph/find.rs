@@ -164,22 +164,9 @@ impl<'a> Finder<'a> {
         }
         let (id, rule, path) = (self.graph.next_id(), candidate.rule, candidate.path.clone());
         let (is_named, name) = (name.is_some(), name.unwrap_or(&path));
-        if want == Want::OnlyIfLoaded {
-            return Err(Error::new(name, Cause::CannotOpen(Errno::EXIST)));
-        }
-        if id.index() >= limits::OBJECTS {
-            return Err(Error::new(name, Cause::TooManyObjects));
-        }
-        if self.is_after_launch() && !heap::has_room(0) {
-            return Err(Error::new(name, Cause::OutOfMemory));
-        }
+        self.check_addable(want).map_err(|cause| Error::new(name, cause))?;
         let object = trace::stage(Stage::Map, Some(&path), || self.map_library(id, candidate))?;
-        if object.dynamic().has_flag_1(DF_1_PIE) {
-            return Err(Error::new(&path, Cause::Executable { position_independent: true }));
-        }
-        if object.dynamic().has_flag_1(DF_1_NOOPEN) && self.is_after_launch() {
-            return Err(Error::new(&path, Cause::NoDlopen));
-        }
+        self.check_loadable(&object).map_err(|cause| Error::new(&path, cause))?;
         if object.soname() == Some(arch::LOADER_SONAME)
             && let Some(id) = self.own_loader(requester, want)
         {
@@ -194,6 +181,28 @@ impl<'a> Finder<'a> {
         self.added.push(id);
         self.watcher.mapped(self.graph, id);
         Ok(id)
+    }
+
+    fn check_addable(&self, want: Want) -> Result<(), Cause> {
+        if want == Want::OnlyIfLoaded {
+            Err(Cause::NotLoaded)
+        } else if self.graph.next_id().index() >= limits::OBJECTS {
+            Err(Cause::TooManyObjects)
+        } else if self.is_after_launch() && !heap::has_room(0) {
+            Err(Cause::OutOfMemory)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_loadable(&self, object: &Object) -> Result<(), Cause> {
+        if object.dynamic().has_flag_1(DF_1_PIE) {
+            Err(Cause::Executable { position_independent: true })
+        } else if object.dynamic().has_flag_1(DF_1_NOOPEN) && self.is_after_launch() {
+            Err(Cause::NoDlopen)
+        } else {
+            Ok(())
+        }
     }
 
     #[inline(never)]

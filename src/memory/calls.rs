@@ -15,24 +15,18 @@ pub struct Arguments {
     pub environment: u64,
 }
 
-/// Asks an IFUNC resolver which function to use.
-///
-/// # Safety
-/// `address` must be a resolver in an object that is relocated and stays loaded during the call.
-pub unsafe fn call_resolver(address: u64) -> u64 {
-    // SAFETY: as the caller promises.
-    unsafe { transmute::<u64, extern "C" fn() -> u64>(address)() }
-}
-
 impl Mapped {
     /// Calls the resolver at a link-time address, if that is code.
     pub fn resolve_indirect(&self, resolver: u64) -> Option<u64> {
         // SAFETY: the address is in this object's code, which names it as a resolver.
-        self.code_at(resolver).map(|address| unsafe { call_resolver(address) })
+        self.code_at(resolver).map(|address| unsafe { transmute::<u64, extern "C" fn() -> u64>(address)() })
     }
 
     /// Calls a function that the object exports, with up to six integers.
-    pub fn call(&self, function: u64, arguments: &[u64]) -> Option<u64> {
+    ///
+    /// # Safety
+    /// The arguments must be as that function requires.
+    pub unsafe fn call(&self, function: u64, arguments: &[u64]) -> Option<u64> {
         type Function = extern "C" fn(u64, u64, u64, u64, u64, u64) -> u64;
         // SAFETY: the address is in this object's code, and the psABI lets a function ignore further arguments.
         let function = unsafe { transmute::<u64, Function>(self.code_at(function)?) };

@@ -129,18 +129,18 @@ impl Mapping {
     }
 
     /// Makes the densely relocated pages private at once, in an object that we did not map ourselves.
-    /// No other thread may exist yet, and after an error the object's data must not be read.
-    pub fn populate(&self, dense: Span, pool: &mut Pool) -> Result<(), Errno> {
+    /// After an error they may be gone.
+    pub fn populated(self, dense: Span, pool: &mut Pool) -> Result<Mapping, Errno> {
         let data = self.layout.segments.iter().filter(|segment| protection(segment) == READ_WRITE);
         for part in data.filter_map(|segment| dense_pages(dense, segment)).filter(|it| it.end - it.start > 2 * PAGE) {
             let part = self.address(part.start)..self.address(part.end);
-            // SAFETY: the part and the pool's pages are both readable and writable, and nothing else runs.
+            // SAFETY: the part and the pool's pages are both readable and writable, and nothing borrows `self`.
             let exchange = |room| unsafe { self.pages.move_over(part.start, self.pages.copy_into(part.start, room)?) };
             if !pool.take(part.end - part.start).map_or(Ok(false), exchange)? {
                 self.pages.populate(part);
             }
         }
-        Ok(())
+        Ok(self)
     }
 
     /// The whole pages that each writable segment has from its file, with the link-time address of the first.

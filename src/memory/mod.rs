@@ -13,7 +13,7 @@ mod segment;
 mod surgery;
 mod writer;
 
-pub use calls::{Arguments, call_resolver};
+pub use calls::Arguments;
 pub use fill::{MapError, Prepared, Purpose};
 pub use map::{linked_address, map, map_prepared};
 pub use mapped::Mapped;

@@ -9,8 +9,11 @@ use crate::sys::Errno;
 use crate::sys::pages::{Fill, Pages, READ_WRITE, Source};
 
 impl Mapping {
-    /// Swaps every page of the file for an anonymous copy. This works on the loader itself, while there is one thread.
-    pub fn detach_from_file(&self) -> Result<(), Errno> {
+    /// Swaps every page of the file for an anonymous copy. This works on the loader itself.
+    ///
+    /// # Safety
+    /// No other thread or signal handler may write to the object meanwhile.
+    pub unsafe fn detach_from_file(&self) -> Result<(), Errno> {
         if !self.protected().is_empty() {
             return Err(Errno::BUSY);
         }
@@ -22,7 +25,7 @@ impl Mapping {
             unsafe {
                 let copy = self.pages.copy_into(pages.start, room)?;
                 copy.protect(copy.range(), protection(segment))?;
-                self.pages.move_over(pages.start, copy)?;
+                self.pages.move_over(pages.start, copy)?.then_some(()).ok_or(Errno::PERM)?;
             }
         }
         Ok(())
@@ -30,15 +33,17 @@ impl Mapping {
 }
 
 impl Mapped {
-    /// Gives the symbols with these indices new addresses. Call it before the object is relocated.
-    pub fn move_symbols(&self, changes: &[(u32, u64)]) -> Result<(), Errno> {
+    /// Gives the symbols with these indices new addresses.
+    ///
+    /// # Safety
+    /// None of the object's code may run meanwhile, and nothing may be reading its symbols.
+    pub unsafe fn move_symbols(&self, changes: &[(u32, u64)]) -> Result<(), Errno> {
         let count = changes.iter().map(|&(index, _)| u64::from(index) + 1).max().unwrap_or(0);
         let table = Span { start: self.dynamic().symbols, size: count * size_of::<Symbol>() as u64 };
         let segment = self.layout().segment_at(table.start).filter(|_| self.memory(table).is_some());
         let permissions = protection(segment.ok_or(Errno::INVAL)?);
         let symbols = self.address(table.start) as *mut Symbol;
-        // SAFETY: the table lies in one segment and holds each index. It is writable meanwhile, and no code of the
-        // object runs.
+        // SAFETY: the table lies in one segment and holds each index. It is writable meanwhile.
         unsafe {
             self.pages.protect(self.pages_of(table), READ_WRITE)?;
             for &(index, address) in changes {

@@ -5,12 +5,12 @@ use core::ffi::CStr;
 
 use super::config::{self, Config};
 use super::link::{Libc, Load};
-use super::placers::Placers;
+use super::placers::is_randomized;
 use super::process::Process;
+use super::program;
 use super::world::World;
-use super::{direct_plt, program};
 use crate::arch;
-use crate::cache::{self, Entry, Folder, Key, Mode, Program, Replay, Unusable};
+use crate::cache::{self, Entry, Folder, Key, Location, Mode, Program, Replay, Unusable};
 use crate::error::Result;
 use crate::glibc::profile::BUILT_IN;
 use crate::memory::{Mapping, Placer};
@@ -30,8 +30,7 @@ pub struct Cache {
     pub build: Text,
     /// The user has asked for this mode.
     pub is_chosen: bool,
-    /// Its path, and how many of the last components may be created.
-    pub folder: (Text, usize),
+    pub folder: Location,
     pub user: u32,
     pub program: (&'static [u8], Stamp),
     program_file: Option<File>,
@@ -49,11 +48,6 @@ pub fn report(outcome: CacheOutcome, mode: Mode, reason: &dyn Piece) {
     if trace::enabled(Topics::CACHE | Topics::JSON) {
         trace::emit(Event::Cache { outcome, mode: mode.name(), reason: &text![reason] });
     }
-}
-
-/// What MYLD_CACHE asks for.
-pub fn wanted_mode(config: &Config) -> Option<Mode> {
-    config.cache.map_or(Some(Mode::Closure), Mode::named)
 }
 
 /// What keeps a launch from the cache, because it has to see each step or must trust no file of the user's.
@@ -88,7 +82,7 @@ fn key(
 ) -> Key {
     let mut key = Key::new(mode, program);
     let Placement { is_near_program, is_low } = if mode == Mode::Image { placement } else { Placement::default() };
-    let (is_direct, has_vdso) = (direct_plt::is_wanted(config), stack.auxiliary(libc::AT_SYSINFO_EHDR).is_some());
+    let (is_direct, has_vdso) = (config.wants_direct_plt(), stack.auxiliary(libc::AT_SYSINFO_EHDR).is_some());
     let flags =
         [config.bind_now, config.dynamic_weak, config.inhibit_cache, is_direct, has_vdso, is_near_program, is_low];
     key.add(Some(&flags.map(u8::from)));
@@ -122,7 +116,7 @@ impl Cache {
     ) -> Option<Cache> {
         // An image made without randomization, as in a debugger, would give known addresses to all later launches.
         let mode = match wanted {
-            Mode::Image if Placers::new(stack, own.bias()).are_random() => Mode::Image,
+            Mode::Image if is_randomized(stack) => Mode::Image,
             _ => Mode::Closure,
         };
         let skip = |reason: &dyn Piece| {
@@ -132,7 +126,7 @@ impl Cache {
         if let Some(reason) = reason_to_bypass(config) {
             return skip(&reason);
         }
-        let Some(folder) = Folder::locate([config.cache_folder, config.xdg_cache_home, config.home]) else {
+        let Some(folder) = Location::choose([config.cache_folder, config.xdg_cache_home, config.home]) else {
             return skip(&"none of MYLD_CACHE_DIR, XDG_CACHE_HOME and HOME is an absolute path");
         };
         let program = match path.map(CStr::to_bytes) {
@@ -145,7 +139,7 @@ impl Cache {
         let Ok((program_path, stamp, program_file)) = program else {
             return skip(&Unusable::Unidentified);
         };
-        let is_near_program = path.is_some() && direct_plt::is_wanted(config);
+        let is_near_program = path.is_some() && config.wants_direct_plt();
         let placement = Placement { is_near_program, is_low: own.bias() < arch::USUAL_MAPPINGS_START };
         Some(Cache {
             key: key(mode, &stamp, config, stack, profile_text, placement),
@@ -167,7 +161,8 @@ impl Cache {
 
     #[inline(never)]
     pub fn read_entry(&self) -> Option<Entry> {
-        let file = Folder::open(&self.folder.0, self.user).and_then(|folder| folder.open_file(&self.key.file_name()));
+        let file =
+            Folder::open(&self.folder.path, self.user).and_then(|folder| folder.open_file(&self.key.file_name()));
         self.or_miss(file.and_then(Entry::read))
     }
 

@@ -104,7 +104,7 @@ fn unused(world: &World, namespace: NamespaceId) -> Vec<ObjectId> {
 
 /// Takes objects out of the process. Each is unmapped when the last reference to it is dropped.
 pub fn remove(lock: &Lock, namespace: NamespaceId, ids: &[ObjectId]) {
-    audit::while_half_loaded(namespace, || {
+    world::while_half_loaded(namespace, || {
         ids.iter().for_each(|&id| audit::closed(world::current().resident(id)));
         audit::announce(namespace, Activity::Deleting);
     });

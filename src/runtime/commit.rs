@@ -3,12 +3,12 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::abi::Entry;
+use super::lazy::FirstUse;
 use super::link::Load;
-use super::platform::{Platform, platform};
+use super::platform::{self, Platform, platform};
 use super::process::{Process, process};
 use super::world::{self, Lock, World};
-use super::{audit, direct_plt, fork, late, sanitizers};
+use super::{audit, direct_plt, fork, late};
 use crate::arch::entry_points::lazy_trampoline;
 use crate::arch::interception;
 use crate::elf::dynamic::DT_DEBUG;
@@ -24,13 +24,12 @@ use crate::tls::{Module, threads};
 /// what has been published of it.
 pub fn commit(lock: &Lock, mut world: World, load: &Load) -> Result<()> {
     let (process, root) = (process(), Arc::clone(&world.graph[load.root].object));
-    let platform = match process.platform.get() {
+    let platform = match platform::if_started() {
         Some(platform) => platform,
         None => {
             let profile = load.libc.map_or_else(|| process.system_profile(), |libc| libc.profile);
-            let platform = Platform::start(process, profile, &mut world.tls);
-            let platform = platform.map_err(|errno| Error::of(&root, Cause::ThreadSetup(errno)))?;
-            process.platform.get_or_init(|| platform)
+            let platform = Platform::start(process, profile, audit::named_auditors(), &mut world.tls);
+            platform.map_err(|errno| Error::of(&root, Cause::ThreadSetup(errno)))?
         }
     };
     let settled = world.settle(platform.globals.profile);
@@ -101,8 +100,8 @@ fn prepare(world: &World, load: &Load, object: &Object) -> Result<()> {
     // In an image, a library keeps its page clean with its number in the link map's place.
     if load.options.is_lazy_for(object) && (!object.is_prepared() || object.role == Role::Program) {
         let trampoline = match load.options.intercepted {
-            true => interception::trampoline::<Entry>(&process().cpu),
-            false => lazy_trampoline::<Entry>,
+            true => interception::trampoline::<audit::Calls>(&process().cpu),
+            false => lazy_trampoline::<FirstUse>,
         };
         let words = [world.resident(object.id).handle(), trampoline as usize as u64];
         let written = object.writer().write_bytes(object.dynamic().got.wrapping_add(8), bytemuck::bytes_of(&words));
@@ -122,14 +121,9 @@ fn install_tls(lock: &Lock, world: &World, load: &Load) -> Result<()> {
     if moved.is_empty() && new.is_empty() {
         return Ok(());
     }
-    let observer =
-        new.iter().any(|(_, module)| module.offset.is_none()).then(|| sanitizers::leak_checker(world)).flatten();
     threads::REGISTRY.with(|registry| {
         if let Some((object, _)) = moved.iter().find(|(_, module)| !registry.is_untouched(module.id)) {
             return Err(Error::of(object, Cause::StaticTlsFull));
-        }
-        if let Some(observer) = observer {
-            registry.observe_blocks(observer);
         }
         for (object, module) in moved.into_iter().chain(new) {
             world.resident(object.id).link_map.set_tls(&module);
@@ -164,9 +158,7 @@ fn finish(world: &World, load: &Load) -> Result<()> {
         seal_permanent(world, load);
     }
     if let Some(libc) = load.libc {
-        let (object, is_first) = (graph.object(libc.object), load.namespace == NamespaceId::BASE);
-        object.call(libc.functions.early_init, &[is_first.into()]);
-        object.call(libc.functions.register_atfork, &fork::handlers());
+        libc.functions.start(graph.object(libc.object), load.namespace == NamespaceId::BASE, fork::handlers());
     }
     Ok(())
 }

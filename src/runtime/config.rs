@@ -5,8 +5,8 @@ use alloc::vec::Vec;
 use crate::graph::Preloads;
 use crate::sys::process::print_error;
 use crate::sys::stack::InitialStack;
-use crate::text;
 use crate::trace::Topics;
+use crate::{cache, text};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -111,6 +111,16 @@ impl Config {
             stack.retain_variables(|variable| !is_unsafe(variable));
         }
         config
+    }
+
+    /// What MYLD_CACHE asks for.
+    pub fn cache_mode(&self) -> Option<cache::Mode> {
+        self.cache.map_or(Some(cache::Mode::Closure), cache::Mode::named)
+    }
+
+    #[inline]
+    pub fn wants_direct_plt(&self) -> bool {
+        self.plt == Some(b"direct") && self.mode == Mode::Run && !self.bind_not
     }
 
     fn note(&mut self, variable: &'static [u8]) {

@@ -2,8 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::cached::wanted_mode;
-use super::config::{Config, Mode};
+use super::config::Config;
 use super::link::Load;
 use super::process::Process;
 use super::world::World;
@@ -20,19 +19,14 @@ use crate::object::{Object, ObjectId, Role};
 use crate::sys::pages::can_execute_written_pages;
 use crate::sys::stack::InitialStack;
 
-#[inline]
-pub fn is_wanted(config: &Config) -> bool {
-    config.plt == Some(b"direct") && config.mode == Mode::Run && !config.bind_not
-}
-
 /// An image keeps its addresses, so it cannot follow a program that the kernel places anew each time.
 fn can_follow_program(config: &Config, is_explicit: bool) -> bool {
-    is_explicit || wanted_mode(config) != Some(cache::Mode::Image)
+    is_explicit || config.cache_mode() != Some(cache::Mode::Image)
 }
 
 pub fn placer_for_launch(process: &Process, stack: &InitialStack, is_explicit: bool) -> Placer {
     let mut placer = process.placers.next();
-    if is_wanted(&process.config) && can_follow_program(&process.config, is_explicit) {
+    if process.config.wants_direct_plt() && can_follow_program(&process.config, is_explicit) {
         placer.follows_program = true;
         if !is_explicit && let Ok(program) = Mapping::adopt_program(stack) {
             placer.move_near(program.range(), &[]);
@@ -44,7 +38,7 @@ pub fn placer_for_launch(process: &Process, stack: &InitialStack, is_explicit: b
 /// Goes on below the libraries that are loaded.
 pub fn placer_for_dlopen(process: &Process, graph: &Graph) -> Placer {
     let mut placer = process.placers.next();
-    if is_wanted(&process.config) {
+    if process.config.wants_direct_plt() {
         let (program, objects) = (graph.program(), || graph.nodes().map(|node| &*node.object));
         let is_apart = !can_follow_program(&process.config, program.source.stamp.is_some());
         let anchor = objects().find(|object| is_apart && object.role == Role::Library).unwrap_or(program);

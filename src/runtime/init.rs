@@ -21,14 +21,15 @@ static RELEASES: AtomicU32 = AtomicU32::new(0);
 
 /// Waits until no thread is busy with the object. Returns false at once where that would be a deadlock.
 pub fn wait_for(lock: &mut Lock, resident: &Arc<Resident>) -> bool {
+    let mut releases = RELEASES.load(SeqCst);
     while let Some(thread) = resident.busy_thread() {
         let me = lock.thread();
         if lock.is_nested() || waits_for(lock, thread, me) {
             return false;
         }
         lock.waiting.borrow_mut().push((me, Arc::clone(resident)));
-        let releases = RELEASES.load(SeqCst);
         lock.unlocked(|| sleep_while(&RELEASES, releases));
+        releases = RELEASES.load(SeqCst);
         lock.waiting.borrow_mut().retain(|waiter| waiter.0 != me);
     }
     true
@@ -47,6 +48,16 @@ pub fn release(lock: &Lock, resident: &Resident) {
     if !lock.waiting.borrow().is_empty() {
         wake_all(&RELEASES);
     }
+}
+
+/// For the child of a fork. If a signal handler forked, its own thread may be anywhere in [`wait_for`].
+pub fn forget_other_threads(lock: &Lock) {
+    let is_lost = |resident: &&Arc<Resident>| resident.busy_thread().is_some_and(|thread| thread != lock.thread());
+    world::current().residents().filter(is_lost).for_each(|resident| resident.set_busy_thread(None));
+    if let Ok(mut waiting) = lock.waiting.try_borrow_mut() {
+        waiting.clear();
+    }
+    RELEASES.fetch_add(1, SeqCst);
 }
 
 /// A root's members in the order of their constructors.

@@ -1,12 +1,12 @@
 //! Applying late fixups. The objects are published by now, because IFUNC resolvers may call back into the loader.
 
-use super::abi::Entry;
+use super::lazy::FirstUse;
 use super::process::process;
 use crate::arch::entry_points::{absent_descriptor, dynamic_descriptor, static_descriptor};
 use crate::bind::{Descriptor, Late, LateFixup, Target, Value, Width, relocating};
 use crate::elf::{Malformed, Part, Span};
 use crate::error::{Cause, Error, Result};
-use crate::glibc::rendezvous::RDebug;
+use crate::glibc::rendezvous::PUBLIC_SIZE;
 use crate::graph::Graph;
 use crate::memory::MapError;
 use crate::object::{Object, Role};
@@ -52,7 +52,7 @@ pub fn apply(graph: &Graph, &LateFixup { object, place, late, present }: &LateFi
 fn descriptor_function(kind: Descriptor) -> u64 {
     let function: unsafe extern "C" fn() = match kind {
         Descriptor::Static => static_descriptor,
-        Descriptor::Dynamic => dynamic_descriptor::<Entry>,
+        Descriptor::Dynamic => dynamic_descriptor::<FirstUse>,
         Descriptor::Absent => absent_descriptor,
     };
     function as usize as u64
@@ -60,9 +60,9 @@ fn descriptor_function(kind: Descriptor) -> u64 {
 
 fn note_debugger_copy(object: &Object, place: u64, original: &[u8]) {
     let rendezvous = &process().rendezvous;
-    let is_whole_copy = original.as_ptr() as u64 == rendezvous.address() && original.len() >= RDebug::PUBLIC_SIZE;
+    let is_whole_copy = original.as_ptr() as u64 == rendezvous.address() && original.len() >= PUBLIC_SIZE;
     if is_whole_copy && place.is_multiple_of(8) && object.stays_writable(place) && object.role == Role::Program {
         // SAFETY: these bytes of the program were just written, stay writable, and the program is never unloaded.
-        rendezvous.keep_copy(unsafe { Record::at(object.address(place), RDebug::PUBLIC_SIZE) });
+        rendezvous.keep_copy(unsafe { Record::at(object.address(place), PUBLIC_SIZE) });
     }
 }

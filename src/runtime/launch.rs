@@ -5,11 +5,12 @@
 use alloc::sync::Arc;
 use core::ffi::CStr;
 
-use super::cached::{Cache, wanted_mode};
+use super::cached::Cache;
 use super::command_line::CommandLine;
 use super::config::{Config, Mode};
-use super::process::{Process, read_profile};
-use super::{direct_plt, handover, init, listing, own_exe, program, startup, system_facts, usage};
+use super::process::Process;
+use super::profiles::read_profile;
+use super::{abi, direct_plt, handover, init, list_diagnostics, listing, own_exe, program, startup, usage};
 use crate::arch::{self, cpu::Cpu};
 use crate::cache::MemberHeader;
 use crate::elf::{Malformed, Part};
@@ -50,11 +51,11 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     begin(&config, &stack);
     let profile_text = read_profile(&config);
     let mut cache =
-        wanted_mode(&config).and_then(|mode| Cache::new(mode, &config, &stack, line.program, &own, profile_text));
+        config.cache_mode().and_then(|mode| Cache::new(mode, &config, &stack, line.program, &own, profile_text));
     let entry = cache.as_ref().and_then(Cache::read_entry);
     let replay = cache.as_ref().zip(entry.as_ref()).and_then(|(cache, entry)| cache.replay(entry));
     let cpu = replay.as_ref().map_or_else(Cpu::read, |replay| replay.facts().cpu);
-    let process = Process::establish(config, &stack, exports, own.bias(), cpu, profile_text);
+    let process = Process::establish(config, &stack, exports, abi::hooks(), own.bias(), cpu, profile_text);
     if matches!(process.config.mode, Mode::Help | Mode::ListTunables | Mode::ListDiagnostics) {
         describe(process, &stack, own_name);
     }
@@ -96,7 +97,7 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
 fn describe(process: &Process, stack: &InitialStack, own_name: &[u8]) -> ! {
     succeed(&match process.config.mode {
         Mode::ListTunables => usage::tunables(process),
-        Mode::ListDiagnostics => system_facts::list(process, stack),
+        Mode::ListDiagnostics => list_diagnostics::list(process, stack),
         _ => usage::help(own_name, process),
     })
 }

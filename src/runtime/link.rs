@@ -5,13 +5,15 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::platform;
 use super::process::Process;
 use super::world::World;
 use crate::bind::{Apply, Binder, LateFixup, Options, relocating};
 use crate::cache::Collector;
 use crate::elf::dynamic::DF_1_INITFIRST;
 use crate::error::{Cause, Error, Result};
-use crate::glibc::library::{self, Functions};
+use crate::glibc::calls::Functions;
+use crate::glibc::library;
 use crate::glibc::profile::Profile;
 use crate::graph::{Graph, VersionFault, check_isa_level, check_versions};
 use crate::object::{NamespaceId, ObjectId};
@@ -79,22 +81,21 @@ impl Load {
         let libc = graph.object(id);
         let profile = library::identify(libc, graph.loader.map(|loader| graph.object(loader)), process.extra_profile)?;
         if let Some(other) =
-            process.platform.get().map(|platform| platform.globals.profile).filter(|it| !core::ptr::eq(*it, profile))
+            platform::if_started().map(|platform| platform.globals.profile).filter(|it| !core::ptr::eq(*it, profile))
         {
             return Err(Error::of(
                 libc,
                 Cause::UnsupportedLibc(text!["the process is set up for ", other.name(), ", not ", profile.name()]),
             ));
         }
-        self.libc = Some(Libc { object: id, profile, functions: library::functions(libc) });
+        self.libc = Some(Libc { object: id, profile, functions: Functions::of(libc) });
         Ok(())
     }
 
     /// Returns all that is wrong with versions and instruction sets.
     pub fn check(&mut self, process: &Process, graph: &Graph) -> Result<(), Vec<Error>> {
         let mut errors = Vec::new();
-        let mut is_new = graph.empty_set();
-        self.objects.iter().for_each(|&id| _ = is_new.insert(id));
+        let is_new = graph.set_of(&self.objects);
         for object in graph.members(self.root).iter().filter(|&&id| is_new.contains(id)).map(|&id| graph.object(id)) {
             let checked = check_versions(graph, object, |fault| match fault {
                 VersionFault::Missing(error) => errors.push(*error),

@@ -15,14 +15,17 @@ pub struct Placers {
     prefers_low: AtomicBool,
 }
 
+/// Debuggers turn randomization off to get the same addresses in every run.
+pub fn is_randomized(stack: &InitialStack) -> bool {
+    let top = stack.auxiliary(libc::AT_EXECFN).unwrap_or(0);
+    !(arch::FIXED_STACK_END - 2 * arch::PAGE..arch::FIXED_STACK_END).contains(&top)
+}
+
 impl Placers {
     pub fn new(stack: &InitialStack, loader_base: u64) -> Placers {
-        // Debuggers turn randomisation off to get the same addresses in every run.
-        let top = stack.auxiliary(libc::AT_EXECFN).unwrap_or(0);
-        let randomized = !(arch::FIXED_STACK_END - 2 * arch::PAGE..arch::FIXED_STACK_END).contains(&top);
         Placers {
             landmark: loader_base,
-            secret: if randomized { stack.random_bytes() } else { [0; 16] },
+            secret: if is_randomized(stack) { stack.random_bytes() } else { [0; 16] },
             made: AtomicU64::new(0),
             prefers_low: AtomicBool::new(false),
         }
@@ -30,10 +33,6 @@ impl Placers {
 
     pub fn prefer_low_addresses(&self) {
         self.prefers_low.store(true, Relaxed);
-    }
-
-    pub fn are_random(&self) -> bool {
-        self.secret != [0; 16]
     }
 
     pub fn next(&self) -> Placer {

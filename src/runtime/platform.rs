@@ -3,8 +3,7 @@
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::process::{Process, process};
-use super::{abi, audit};
+use super::process::Process;
 use crate::arch::{self, PAGE};
 use crate::glibc::globals::Globals;
 use crate::glibc::profile::Profile;
@@ -13,6 +12,7 @@ use crate::glibc::tunables::Tunables;
 use crate::sys::Errno;
 use crate::sys::pages::{make_stack_executable, page_start};
 use crate::sys::process::{die, print_error};
+use crate::sys::shared::Once;
 use crate::text;
 use crate::tls::{self, threads};
 
@@ -29,6 +29,8 @@ const EXECUTABLE_STACKS: &str = "glibc.rtld.execstack";
 const NEVER: u64 = 0;
 const ALWAYS: u64 = 2;
 
+static PLATFORM: Once<Platform> = Once::empty();
+
 pub struct Platform {
     pub globals: Globals,
     pub tunables: Tunables,
@@ -36,24 +38,33 @@ pub struct Platform {
     stacks_are_executable: AtomicBool,
 }
 
+pub fn if_started() -> Option<&'static Platform> {
+    PLATFORM.get()
+}
+
 pub fn platform() -> &'static Platform {
-    process().platform.get().unwrap_or_else(|| die("called before libc was set up"))
+    if_started().unwrap_or_else(|| die("called before libc was set up"))
 }
 
 impl Platform {
     /// Fixes the size of static TLS, and gives the calling thread, the only one, its thread pointer.
-    pub fn start(process: &Process, profile: &'static Profile, tls: &mut tls::Layout) -> Result<Platform, Errno> {
+    pub fn start(
+        process: &Process,
+        profile: &'static Profile,
+        auditors: usize,
+        tls: &mut tls::Layout,
+    ) -> Result<&'static Platform, Errno> {
         let tunables = process.tunables(profile);
         tunables.warnings().iter().for_each(|warning| print_error(&text![format_args!("{warning}\n")]));
         arch::entry_points::configure(process.cpu.save_area());
         let globals =
-            Globals::new(&process.exports, profile, &process.features(profile), &process.auxiliary, &abi::hooks());
+            Globals::new(&process.exports, profile, &process.features(profile), &process.auxiliary, &process.hooks);
 
         let more = |name, default| {
             tunables.number(name).map_or(0, |value: u64| value.saturating_sub(default).min(crate::limits::TLS_SIZE))
         };
         // With auditors this happens at the first one's load, so the others and the program's libc are yet to come.
-        let namespaces = more("glibc.rtld.nns", DEFAULT_NAMESPACES) + audit::named_auditors() as u64;
+        let namespaces = more("glibc.rtld.nns", DEFAULT_NAMESPACES) + auditors as u64;
         let spare = SPARE_TLS + more(OPTIONAL_TLS, DEFAULT_OPTIONAL_TLS) + namespaces * TLS_PER_NAMESPACE;
         tls.optional_room = tunables.number(OPTIONAL_TLS).unwrap_or(DEFAULT_OPTIONAL_TLS);
         let thread_area = ThreadArea::new(profile, tls, spare);
@@ -64,7 +75,7 @@ impl Platform {
         if platform.tunables.number(EXECUTABLE_STACKS) == Some(ALWAYS) {
             platform.make_stacks_executable(process)?;
         }
-        Ok(platform)
+        Ok(PLATFORM.get_or_init(|| platform))
     }
 
     /// For the first stack, those of the threads that exist, and those to come.

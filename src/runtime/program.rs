@@ -43,7 +43,7 @@ pub fn from_kernel(
     let mapping = Mapping::adopt_program(stack).map_err(malformed)?;
     // Before the dynamic section is read, which would map its neighbours only for each to be replaced.
     let dense = recorded.map_or(mapping.layout().densely_relocated, |it| it.densely_relocated);
-    mapping.populate(dense, pool).map_err(|errno| Error::new(name, MapError::Segment(errno)))?;
+    let mapping = mapping.populated(dense, pool).map_err(|errno| Error::new(name, MapError::Segment(errno)))?;
     let mapped = match recorded {
         Some(recorded) => Mapped::new(mapping, recorded.dynamic),
         None => Mapped::parse(mapping),

@@ -1,7 +1,7 @@
 //! When a launch records itself. Whatever goes wrong here is only traced.
 
-use super::abi::Entry;
 use super::cached::{Cache, report};
+use super::lazy::FirstUse;
 use super::link::Load;
 use super::process::Process;
 use super::world::World;
@@ -47,7 +47,7 @@ fn room_to_record(graph: &Graph, load: &Load) -> usize {
 fn relayed(loader: &Object) -> Relayed {
     let exported = Request::named(b"__tls_get_addr", None).within(loader);
     Relayed {
-        lazy_binding: (lazy_trampoline::<Entry> as *const () as u64).wrapping_sub(loader.bias()),
+        lazy_binding: (lazy_trampoline::<FirstUse> as *const () as u64).wrapping_sub(loader.bias()),
         tls_get_addr: exported.map_or(0, |function| function.symbol.st_value),
     }
 }
@@ -66,7 +66,7 @@ impl Recording {
             Err(text!["memory is short"])
         } else {
             let search = (graph, &process.settings, attempts);
-            let folder = || Folder::create(&cache.folder.0, cache.folder.1, cache.user);
+            let folder = || Folder::create(&cache.folder.path, cache.folder.creatable, cache.user);
             cache::Recording::begin(&cache.key, cache.missed_at, cache.program, search, folder)
                 .map_err(|why| text![why])
         };

@@ -1,40 +1,78 @@
 //! Sanitizers expect dynamic TLS to come from `malloc`. Ours comes from a heap that they do not see.
+//!
+//! They are called with none of the loader's locks held, because their `fork` stops their other calls and then waits
+//! for those locks.
 
-use alloc::boxed::Box;
 use alloc::sync::Arc;
 
-use super::symbol;
 use super::world::{self, World};
 use crate::arch::PAGE;
+use crate::object::{Object, ObjectId};
 use crate::sys::pages::page_end;
+use crate::sys::process::SignalsBlocked;
 use crate::sys::record::Block;
-use crate::tls::threads::{BlockObserver, REGISTRY};
+use crate::sys::shared::Once;
+use crate::tls::threads::{REGISTRY, Room};
 
-/// LeakSanitizer would report what only a dynamic thread-local variable points to.
-pub fn leak_checker(world: &World) -> Option<BlockObserver> {
-    let register = symbol::at_launch(world, b"__lsan_register_root_region")?;
-    let unregister = symbol::at_launch(world, b"__lsan_unregister_root_region")?;
-    let [register, unregister] =
-        [register, unregister].map(|it| (Arc::clone(&world.graph[it.object.id].object), it.symbol.st_value));
-    Some(Box::new(move |address, size, is_new| {
-        let (object, function) = if is_new { &register } else { &unregister };
-        object.call(*function, &[address, size as u64]);
-    }))
+static SANITIZER: Once<Option<Sanitizer>> = Once::empty();
+
+struct Function {
+    object: Arc<Object>,
+    address: u64,
 }
 
-/// Under ThreadSanitizer, memory for a module's block of which it remembers no access: it would take those of a
-/// finished thread for races with the next owner's. Its `mmap` forgets them.
-///
-/// That must run outside the registry's lock, because its `fork` stops its other calls and then waits for that lock.
-pub fn block_without_history(module: u32) -> Option<Block> {
+enum Sanitizer {
+    /// It would report what only a dynamic thread-local variable points to.
+    Leak { register: Function, unregister: Function },
+    /// It would take the accesses of a finished thread for races with the block's next owner. Its `mmap` forgets them.
+    Thread { map: Function },
+}
+
+impl Sanitizer {
+    fn find(world: &World) -> Option<Sanitizer> {
+        let function = |name| {
+            let found = world.at_launch(name)?;
+            Some(Function { object: Arc::clone(&world.graph[found.object.id].object), address: found.symbol.st_value })
+        };
+        if function(b"__tsan_init").is_some() {
+            return Some(Sanitizer::Thread { map: function(b"mmap")? });
+        }
+        let register = function(b"__lsan_register_root_region")?;
+        Some(Sanitizer::Leak { register, unregister: function(b"__lsan_unregister_root_region")? })
+    }
+}
+
+/// Under a sanitizer, memory for a module's block that it has been told of.
+pub fn room_for(module: u32) -> Option<Room> {
     let world = world::current();
-    let map = symbol::at_launch(&world, b"__tsan_init").and_then(|_| symbol::at_launch(&world, b"mmap"))?;
+    // Auditors run before the program's libraries are known.
+    world.graph[ObjectId::PROGRAM].root.as_ref()?;
+    let sanitizer = SANITIZER.get_or_init(|| Sanitizer::find(&world)).as_ref()?;
     let (size, align) = REGISTRY.with(|registry| registry.dynamic_shape(module))?;
+    Some(match sanitizer {
+        Sanitizer::Leak { register, unregister } => {
+            let block = Block::try_new(size, align)?;
+            // A handler that came here too would wait for the sanitizer's lock.
+            let _blocked = SignalsBlocked::begin();
+            REGISTRY.with(|registry| registry.take_retired()).iter().for_each(|old| tell(unregister, old));
+            tell(register, &block);
+            Room { block, is_watched: true }
+        }
+        Sanitizer::Thread { map } => Room { block: fresh_pages(map, size, align)?, is_watched: false },
+    })
+}
+
+fn tell(Function { object, address }: &Function, block: &Block) {
+    // SAFETY: both of LeakSanitizer's functions take a region, which the registry keeps while it is registered.
+    unsafe { object.call(*address, &[block.address(), block.size() as u64]) };
+}
+
+fn fresh_pages(map: &Function, size: usize, align: usize) -> Option<Block> {
     let size = page_end(size.max(1) as u64);
     let block = Block::try_new(size as usize, align.max(PAGE as usize))?;
-    let [protection, flags] =
-        [libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED]
-            .map(|it| it as u64);
-    map.object.call(map.symbol.st_value, &[block.address(), size, protection, flags, u64::MAX, 0]);
+    let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
+    let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED) as u64;
+    // SAFETY: this maps zeros over whole pages that we own, and that hold only zeros.
+    unsafe { map.object.call(map.address, &[block.address(), size, protection, flags, u64::MAX, 0]) };
     Some(block)
 }

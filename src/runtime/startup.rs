@@ -6,15 +6,16 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::audit::{self, Activity, Watch};
+use super::audit::{self, Activity};
 use super::cached::{Cache, Hit};
 use super::commit::{commit, protect};
 use super::handover::Failed;
 use super::link::Load;
 use super::process::Process;
 use super::recording::{self, Recording};
+use super::watch::Watch;
 use super::world::{self, World};
-use super::{handover, init, own_exe, program};
+use super::{handover, init, load_auditors, own_exe, program};
 use crate::cache::Draft;
 use crate::error::Error;
 use crate::graph::{Finder, Graph, Precedence};
@@ -47,7 +48,7 @@ pub fn link(
     world.tls.add(ObjectId::PROGRAM, world.graph.program().layout().outline.tls);
     World::default().publish(&world::lock());
     if hit.is_none() && !process.config.warm && audit::is_requested(&process.config, world.graph.program()) {
-        audit::start(&process.config, &mut world);
+        load_auditors::start(&process.config, &mut world);
     }
 
     let linked = match hit {

@@ -81,9 +81,10 @@ pub fn help(own_name: &[u8], process: &Process) -> Text {
 }
 
 pub fn tunables(process: &Process) -> Text {
-    let mut list = Text::new();
+    let (mut list, profile) = (Text::new(), process.system_profile());
+    let features = process.features(profile);
     // Writing to memory cannot fail.
-    let _ = process.tunables(process.system_profile()).list(&process.cpu, &mut Appender(&mut list));
+    let _ = process.tunables(profile).list(|name| features.tunable_in_effect(name), &mut Appender(&mut list));
     list
 }
 

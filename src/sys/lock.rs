@@ -1,6 +1,6 @@
 //! Locks on futexes.
 
-use core::cell::{Cell, UnsafeCell};
+use core::cell::UnsafeCell;
 use core::num::NonZeroUsize;
 use core::ops::Deref;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -91,25 +91,24 @@ pub struct ReentrantLock<T> {
     working: AtomicU32,
     /// Set for as long as its thread may have `working`, or a fork in a signal handler would wait for itself.
     holder: AtomicUsize,
-    depth: Cell<u32>,
     value: T,
 }
 
-// SAFETY: `depth` and `value` are only reached by the one thread that holds the lock.
+// SAFETY: `value` is only reached by the one thread that holds the lock.
 unsafe impl<T: Send> Sync for ReentrantLock<T> {}
 
 impl<T> ReentrantLock<T> {
     /// # Safety
-    /// `thread` must be the calling thread's key, and no other live thread's.
+    /// `thread` must be the calling thread's key, and no other live thread's. Guards must end in reverse order.
     pub unsafe fn lock(&self, thread: ThreadKey) -> Held<'_, T> {
-        if !self.is_held_by(thread) {
+        let is_nested = self.is_held_by(thread);
+        if !is_nested {
             acquire(&self.word);
             self.holder.store(thread.get(), Relaxed);
             compiler_fence(SeqCst);
             acquire(&self.working);
         }
-        self.depth.set(self.depth.get() + 1);
-        Held { lock: self, thread, _stays_on_its_thread: core::marker::PhantomData }
+        Held { lock: self, thread, is_nested, _stays_on_its_thread: core::marker::PhantomData }
     }
 
     fn is_held_by(&self, thread: ThreadKey) -> bool {
@@ -146,7 +145,6 @@ impl<T> ReentrantLock<T> {
             return false;
         }
         self.word.store(FREE, Relaxed);
-        self.depth.set(0);
         self.holder.swap(0, Relaxed) != 0
     }
 }
@@ -154,6 +152,7 @@ impl<T> ReentrantLock<T> {
 pub struct Held<'a, T> {
     lock: &'a ReentrantLock<T>,
     thread: ThreadKey,
+    is_nested: bool,
     _stays_on_its_thread: core::marker::PhantomData<*const ()>,
 }
 
@@ -164,7 +163,7 @@ impl<T> Held<'_, T> {
 
     /// Whether a caller further up the stack holds the lock too.
     pub fn is_nested(&self) -> bool {
-        self.lock.depth.get() > 1
+        self.is_nested
     }
 
     /// Gives up this level of the lock while `work` runs.
@@ -178,7 +177,7 @@ impl<T> Held<'_, T> {
 
     /// Keeps the lock, but lets other threads fork during `wait`, which must leave the lock's value alone.
     pub fn letting_forks_pass<R>(&self, wait: impl FnOnce() -> R) -> R {
-        if self.is_nested() {
+        if self.is_nested {
             return wait();
         }
         release(&self.lock.working);
@@ -188,8 +187,7 @@ impl<T> Held<'_, T> {
     }
 
     fn leave(&self) {
-        self.lock.depth.set(self.lock.depth.get() - 1);
-        if self.lock.depth.get() == 0 {
+        if !self.is_nested {
             release(&self.lock.working);
             self.lock.holder.store(0, Release);
             release(&self.lock.word);

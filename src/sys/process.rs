@@ -30,6 +30,16 @@ pub fn write_to(descriptor: i32, bytes: &[u8]) {
     let _ = write_all(unsafe { BorrowedFd::borrow_raw(descriptor) }, bytes);
 }
 
+/// Writes what RLIMIT_FSIZE allows, without the SIGXFSZ that would end the program.
+pub fn write_up_to_limit(file: &OwnedFd, bytes: &[u8]) {
+    let _blocked = SignalsBlocked::begin();
+    if write_all(file, bytes) == Err(Errno::FBIG) {
+        let (signal, no_wait) = (1u64 << (libc::SIGXFSZ - 1), [0i64; 2]);
+        // SAFETY: the set has the 8 bytes that the last argument states, and `no_wait` is a timespec.
+        unsafe { syscall(libc::SYS_rt_sigtimedwait, [&raw const signal as usize, 0, no_wait.as_ptr() as usize, 8]) };
+    }
+}
+
 pub fn print(bytes: &[u8]) {
     write_to(libc::STDOUT_FILENO, bytes);
 }

@@ -133,7 +133,10 @@ impl<T> Published<T> {
             Arc::increment_strong_count(current);
             Arc::from_raw(current)
         });
-        arriving.fetch_sub(1, SeqCst);
+        if arriving.fetch_sub(1, SeqCst) <= 0 {
+            // A signal handler has forked meanwhile, and the child has forgotten this reader too.
+            arriving.fetch_add(1, SeqCst);
+        }
         value
     }
 

@@ -36,8 +36,12 @@ pub struct LastError {
     pub unread: bool,
 }
 
-/// Told of a dynamic block (address and size) when it comes, and when it goes.
-pub type BlockObserver = Box<dyn Fn(u64, usize, bool) + Send>;
+/// The memory of a dynamic block.
+pub struct Room {
+    pub block: Block,
+    /// A leak checker scans it, so it is not freed but retired: see [`Registry::take_retired`].
+    pub is_watched: bool,
+}
 
 struct Installed {
     object: Arc<Object>,
@@ -51,7 +55,7 @@ struct Thread {
     /// The last is the dtv. A signal may have interrupted a reader of an outgrown one, so those stay too.
     tables: Vec<Block>,
     /// The dynamic blocks, by module id.
-    blocks: Vec<Option<Block>>,
+    blocks: Vec<Option<Room>>,
     last_error: Box<RefCell<LastError>>,
     /// The area itself, if libc did not supply it.
     _storage: Option<Block>,
@@ -62,7 +66,7 @@ pub struct Registry {
     /// By module id.
     modules: Vec<Option<Installed>>,
     threads: Table<Thread>,
-    observer: Option<BlockObserver>,
+    retired: Vec<Block>,
 }
 
 pub static REGISTRY: Lazy<SignalSafeLock<Registry>> = Lazy::unmade();
@@ -143,7 +147,7 @@ impl Installed {
 }
 
 impl Thread {
-    fn control_block(&self) -> Record<'static> {
+    fn control_block(&self) -> Record<'_> {
         self.area.from(self.pointer_offset)
     }
 
@@ -189,33 +193,32 @@ impl Thread {
     }
 
     /// Makes a dynamic block with its initial values, and returns its address.
-    fn allocate(
-        &mut self,
-        installed: &Installed,
-        room: Option<Block>,
-        observer: &Option<BlockObserver>,
-    ) -> Option<u64> {
+    fn allocate(&mut self, installed: &Installed, offered: &mut Option<Room>) -> Option<u64> {
         let (object, segment, id) = (&installed.object, installed.module.segment, installed.module.id as usize);
         let (lead, (size, align)) = (installed.lead(), installed.shape());
-        let fits = |room: &Block| room.size() >= size && room.address().is_multiple_of(align as u64);
-        let block = room.filter(fits).or_else(|| Block::try_new(size, align))?;
-        block.record().fill(lead, object.bytes(segment.image).unwrap_or_default(), 0);
-        if let Some(observer) = observer {
-            observer(block.address(), block.size(), true);
-        }
+        let fits = |room: &mut Room| room.block.size() >= size && room.block.address().is_multiple_of(align as u64);
+        let own = || Some(Room { block: Block::try_new(size, align)?, is_watched: false });
+        let room = offered.take_if(fits).or_else(own)?;
+        room.block.record().fill(lead, object.bytes(segment.image).unwrap_or_default(), 0);
         self.blocks.resize_with(self.blocks.len().max(id + 1), || None);
-        Some(self.blocks[id].insert(block).address() + lead as u64)
+        Some(self.blocks[id].insert(room).block.address() + lead as u64)
     }
 
-    fn release(&mut self, module: u32, observer: &Option<BlockObserver>) {
+    fn release(&mut self, module: u32, retired: &mut Vec<Block>) {
         self.set_entry(module, UNALLOCATED);
-        if let (Some(block), Some(observer)) = (self.blocks.get_mut(module as usize).and_then(Option::take), observer) {
-            observer(block.address(), block.size(), false);
-        }
+        retire(self.blocks.get_mut(module as usize).and_then(Option::take), retired);
     }
 
-    fn release_all(&mut self, observer: &Option<BlockObserver>) {
-        (1..=self.capacity()).for_each(|module| self.release(module, observer));
+    fn release_all(&mut self, retired: &mut Vec<Block>) {
+        (1..=self.capacity()).for_each(|module| self.release(module, retired));
+    }
+}
+
+fn retire(room: Option<Room>, retired: &mut Vec<Block>) {
+    if let Some(Room { block, is_watched: true }) = room {
+        // Its pointers must hide no leak.
+        block.record().fill(0, &[], block.size());
+        retired.push(block);
     }
 }
 
@@ -225,24 +228,34 @@ fn find_thread(threads: &mut Table<Thread>, pointer: u64) -> Option<&mut Thread>
 
 impl Registry {
     /// Gives a new thread its blocks. Its thread pointer will be `pointer_offset` bytes into `area`.
-    pub fn attach(&mut self, area: Record<'static>, pointer_offset: usize, storage: Option<Block>) -> Option<()> {
+    ///
+    /// # Safety
+    /// No thread may be running on the area.
+    pub unsafe fn attach(
+        &mut self,
+        area: Record<'static>,
+        pointer_offset: usize,
+        storage: Option<Block>,
+    ) -> Option<()> {
         let (tables, blocks, last_error) = (Vec::new(), Vec::new(), Box::default());
         let thread = Thread { area, pointer_offset, tables, blocks, last_error, _storage: storage };
         let pointer = thread.pointer();
         HAS_HAD_OTHERS.store(current_pointer().is_some(), Relaxed);
-        self.detach(pointer);
-        self.threads.insert_unique(hash_number(pointer), thread, |thread| hash_number(thread.pointer()));
-        let ready = self.reset(pointer);
-        if ready.is_none() {
+        // SAFETY: as the caller promises.
+        unsafe {
             self.detach(pointer);
+            self.threads.insert_unique(hash_number(pointer), thread, |thread| hash_number(thread.pointer()));
+            self.reset(pointer).or_else(|| self.detach(pointer).and(None))
         }
-        ready
     }
 
     /// Makes an attached area as new, for another thread to run on.
-    pub fn reset(&mut self, pointer: u64) -> Option<()> {
+    ///
+    /// # Safety
+    /// No thread may be running on the area.
+    pub unsafe fn reset(&mut self, pointer: u64) -> Option<()> {
         let thread = find_thread(&mut self.threads, pointer)?;
-        thread.release_all(&self.observer);
+        thread.release_all(&mut self.retired);
         thread.make_room(self.modules.len() as u32)?;
         thread.tables.drain(..thread.tables.len() - 1);
         *thread.last_error.get_mut() = LastError::default();
@@ -250,19 +263,21 @@ impl Registry {
         Some(())
     }
 
-    pub fn detach(&mut self, pointer: u64) -> Option<()> {
+    /// # Safety
+    /// No thread may be running on the area, and no record of it may be used afterwards.
+    pub unsafe fn detach(&mut self, pointer: u64) -> Option<()> {
         let entry = self.threads.find_entry(hash_number(pointer), |thread| thread.pointer() == pointer).ok()?;
-        entry.remove().0.release_all(&self.observer);
+        entry.remove().0.release_all(&mut self.retired);
         Some(())
     }
 
     /// Each thread's control block. Stacks that libc keeps for reuse count too.
-    pub fn control_blocks(&self) -> impl Iterator<Item = Record<'static>> {
+    pub fn control_blocks(&self) -> impl Iterator<Item = Record<'_>> {
         self.threads.iter().map(Thread::control_block)
     }
 
     /// The calling thread's, if libc started it.
-    pub fn own_control_block(&mut self) -> Option<Record<'static>> {
+    pub fn own_control_block(&mut self) -> Option<Record<'_>> {
         find_thread(&mut self.threads, current_pointer()?).map(|thread| thread.control_block())
     }
 
@@ -281,14 +296,15 @@ impl Registry {
     }
 
     pub fn uninstall(&mut self, module: u32) {
-        self.threads.iter_mut().for_each(|thread| thread.release(module, &self.observer));
+        self.threads.iter_mut().for_each(|thread| thread.release(module, &mut self.retired));
         if let Some(installed) = self.modules.get_mut(module as usize) {
             *installed = None;
         }
     }
 
-    pub fn observe_blocks(&mut self, observer: BlockObserver) {
-        self.observer = Some(observer);
+    /// The watched blocks that are no longer in use. The caller tells the leak checker before it frees them.
+    pub fn take_retired(&mut self) -> Vec<Block> {
+        core::mem::take(&mut self.retired)
     }
 
     /// The size and alignment of a module's blocks, if they are dynamic.
@@ -297,7 +313,7 @@ impl Registry {
     }
 
     /// The calling thread's block for a module. If it has none yet, it gets `room` or else a new one.
-    pub fn block(&mut self, id: u32, room: Option<Block>) -> Result<u64, &'static str> {
+    pub fn block(&mut self, id: u32, mut room: Option<Room>) -> Result<u64, &'static str> {
         const NO_MEMORY: &str = "cannot allocate memory for thread-local data";
         let installed = self.modules.get(id as usize).and_then(Option::as_ref);
         let installed = installed.ok_or("thread-local data of an object that is not loaded was used")?;
@@ -308,9 +324,10 @@ impl Registry {
         let address = match (installed.module.offset, current_block(id)) {
             (_, Some(allocated)) => allocated,
             (Some(offset), None) => pointer - offset,
-            (None, None) => thread.allocate(installed, room, &self.observer).ok_or(NO_MEMORY)?,
+            (None, None) => thread.allocate(installed, &mut room).ok_or(NO_MEMORY)?,
         };
         thread.set_entry(id, address);
+        retire(room, &mut self.retired);
         Ok(address)
     }
 }

@@ -3,13 +3,13 @@
 use alloc::string::String;
 
 use rustix::fd::OwnedFd;
-use rustix::fs;
+use rustix::fs::{self, FileType};
 use rustix::process::{Resource, getrlimit};
 
 use super::meter::{self, Reading};
 use super::{APPEND, Event, FILE_MODE};
 use crate::sys::file::write_all;
-use crate::sys::process::{faults_and_preemptions, process_id, thread_id};
+use crate::sys::process::{faults_and_preemptions, process_id, thread_id, write_up_to_limit};
 use crate::text;
 use crate::text::Text;
 
@@ -18,17 +18,22 @@ pub fn append(path: &[u8], event: &Event) {
         // Opened for each event, so that the program never finds a descriptor of ours.
         if let Some(line) = line(event, reading)
             && let Ok(file) = fs::open(path, APPEND, FILE_MODE)
-            && has_room(&file, line.len())
         {
-            let _ = write_all(file, &line);
+            write(&file, &line);
         }
     });
 }
 
-/// Writing beyond RLIMIT_FSIZE would end the program with SIGXFSZ.
-fn has_room(file: &OwnedFd, size: usize) -> bool {
-    let fits = |limit| fs::fstat(file).is_ok_and(|status| status.st_size as u64 + size as u64 <= limit);
-    getrlimit(Resource::Fsize).current.is_none_or(fits)
+/// Only whole lines go into a file with a limit, unless another process takes the room meanwhile.
+fn write(file: &OwnedFd, line: &[u8]) {
+    let fits = |status: fs::Stat, limit| {
+        !FileType::from_raw_mode(status.st_mode).is_file() || status.st_size as u64 + line.len() as u64 <= limit
+    };
+    match getrlimit(Resource::Fsize).current {
+        None => drop(write_all(file, line)),
+        Some(limit) if fs::fstat(file).is_ok_and(|status| fits(status, limit)) => write_up_to_limit(file, line),
+        Some(_) => {}
+    }
 }
 
 fn line(event: &Event, Reading { ns, overhead_ns }: Reading) -> Option<Text> {

@@ -52,6 +52,24 @@ fn a_signal_handler_can_fork_while_its_thread_is_in_the_loader() {
     lab.run("./app after-a-thread").myld_only().prints("finished");
 }
 
+/// Under glibc the child waits forever for the lock that the other thread has.
+#[test]
+fn a_child_does_not_wait_for_a_constructor_that_the_fork_left_behind() {
+    let lab = Lab::new();
+    lab.library("libslow.so", "fork_while_waiting.c -DLIBRARY");
+    lab.program("app", "fork_while_waiting.c -rdynamic");
+    lab.run("./app").myld_only().prints("finished");
+}
+
+#[test]
+fn a_leak_checker_is_called_outside_the_locks_that_fork_takes() {
+    let lab = Lab::new();
+    lab.write("tls.c", "__thread int count; void use(void) { count++; }");
+    lab.library("libtls.so", "tls.c");
+    lab.program("app", "leak_checker.c -rdynamic");
+    lab.run("./app").myld_only().prints("1 region");
+}
+
 /// Under glibc the cancelled thread keeps the loader's lock.
 #[test]
 fn a_cancellation_waits_for_constructors_and_destructors() {

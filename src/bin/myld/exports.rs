@@ -5,9 +5,9 @@ use core::mem::offset_of;
 
 use myld::arch::entry_points::tls_get_addr;
 use myld::glibc::profile::{MAX_GLOBAL_SIZE, MAX_READ_ONLY_SIZE};
-use myld::glibc::rendezvous::RDebug;
+use myld::glibc::rendezvous;
 use myld::glibc::variables::{Changing, Exports, Fixed};
-use myld::runtime::abi::{Entry, api, private};
+use myld::runtime::abi::{FirstUse, api, private};
 use myld::runtime::audit;
 
 #[unsafe(link_section = ".data.rel.ro.exports")]
@@ -69,12 +69,12 @@ variables!(FIXED: Fixed {
 
 variables!(CHANGING: Changing {
     _rtld_global = rtld_global, MAX_GLOBAL_SIZE;
-    _r_debug = r_debug, RDebug::PUBLIC_SIZE;
+    _r_debug = r_debug, rendezvous::PUBLIC_SIZE;
     __nptl_initial_report_events = report_events, 1;
 });
 
 functions! {
-    __tls_get_addr = tls_get_addr::<Entry>;
+    __tls_get_addr = tls_get_addr::<FirstUse>;
     _dl_allocate_tls = private::allocate_tls;
     _dl_allocate_tls_init = private::reuse_tls;
     _dl_deallocate_tls = private::deallocate_tls;

@@ -94,18 +94,25 @@ impl Layout {
             return Err(Malformed::Bad(Part::Segment));
         }
         let Outline { tls, relro, align, .. } = self.outline;
-        let pages = self.pages();
         if !align.is_power_of_two() || !(PAGE..limits::ADDRESS).contains(&align) {
             Err(Malformed::TooLarge(Part::Segment))
         } else if tls.size > limits::TLS_SIZE || tls.align > limits::TLS_ALIGN {
             Err(Malformed::TooLarge(Part::TlsSegment))
         } else if tls.size > 0 && (tls.image.size > tls.size || !tls.align.is_power_of_two()) {
             Err(Malformed::Bad(Part::TlsSegment))
-        } else if !relro.is_empty() && (relro.start < pages.start || page_start(relro.end()) > pages.end()) {
+        } else if !relro.is_empty() && !self.can_protect_relro() {
             Err(Malformed::Bad(Part::Relro))
         } else {
             Ok(())
         }
+    }
+
+    fn can_protect_relro(&self) -> bool {
+        let (pages, relro) = (self.pages(), self.relro_pages());
+        let mut code = self.segments.iter().filter(|it| it.is_executable() && !it.is_writable()).map(|it| it.memory);
+        relro.start >= pages.start
+            && relro.end() <= pages.end()
+            && (relro.is_empty() || code.all(|code| code.end() <= relro.start || code.start >= relro.end()))
     }
 
     /// The whole pages from the first segment to the last.
@@ -212,6 +219,16 @@ mod tests {
         let mut layout = Layout::parse(&Header::default(), &[load(0xe1c, 0x264, PF_W)], 0x1738).unwrap();
         layout.segments[0].offset = 0x141c;
         assert_eq!(layout.check(), Err(Malformed::Bad(Part::Segment)));
+    }
+
+    #[test]
+    fn relro_must_not_take_execution_from_code() {
+        let with_relro = |start, flags| {
+            let relro = ProgramHeader { p_type: PT_GNU_RELRO, ..load(start, 0x2000 - start, PF_R) };
+            parse(&[load(0, 0x1000, PF_R | PF_X), load(0x1000, 0x2000, flags), relro], 0x3000).err()
+        };
+        assert_eq!([with_relro(0x1000, PF_W), with_relro(0x1000, PF_W | PF_X)], [None; 2]);
+        assert_eq!(with_relro(0xff8, PF_W), Some(Malformed::Bad(Part::Relro)));
     }
 
     #[test]

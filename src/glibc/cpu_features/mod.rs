@@ -179,7 +179,7 @@ impl Features {
     }
 
     /// The value and range of a tunable whose default comes from the processor.
-    pub(super) fn tunable_in_effect(&self, name: &str) -> Option<(u64, RangeInclusive<u64>)> {
+    pub fn tunable_in_effect(&self, name: &str) -> Option<(u64, RangeInclusive<u64>)> {
         self.thresholds.as_tunable(name)
     }
 

@@ -7,10 +7,9 @@ mod tests;
 use alloc::ffi::CString;
 use alloc::vec::Vec;
 use core::fmt;
+use core::ops::RangeInclusive;
 
-use super::cpu_features::Features;
 use super::profile::{Profile, Tunable, TunableKind};
-use crate::arch::cpu::Cpu;
 
 const ENABLE_SECURE: &str = "glibc.rtld.enable_secure";
 
@@ -101,11 +100,14 @@ impl Tunables {
         &self.warnings
     }
 
-    /// Writes what `--list-tunables` prints.
-    pub fn list(&self, cpu: &Cpu, out: &mut dyn fmt::Write) -> fmt::Result {
-        let features = Features::new(cpu, self.profile, self);
+    /// Writes what `--list-tunables` prints. `in_effect` has the value and bounds of those that the processor decides.
+    pub fn list(
+        &self,
+        in_effect: impl Fn(&str) -> Option<(u64, RangeInclusive<u64>)>,
+        out: &mut dyn fmt::Write,
+    ) -> fmt::Result {
         for Tunable { name, kind, min, max, default, .. } in self.profile.described_tunables() {
-            let (value, min, max) = match features.tunable_in_effect(name) {
+            let (value, min, max) = match in_effect(name) {
                 Some((value, range)) => (value, *range.start(), *range.end()),
                 None => (self.number(name).unwrap_or(default), min, max),
             };

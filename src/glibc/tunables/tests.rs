@@ -1,4 +1,6 @@
 use super::*;
+use crate::arch::cpu::Cpu;
+use crate::glibc::cpu_features::Features;
 use crate::glibc::profile::BUILT_IN;
 use crate::glibc::profile::installed::Glibc;
 
@@ -31,7 +33,8 @@ fn listing_and_warnings_match_glibc() {
             let expected = glibc.run_loader("--list-tunables", environment);
             let tunables = parse(glibc.profile(), environment, false);
             let mut listing = String::new();
-            tunables.list(&cpu, &mut listing).unwrap();
+            let features = Features::new(&cpu, glibc.profile(), &tunables);
+            tunables.list(|name| features.tunable_in_effect(name), &mut listing).unwrap();
             let warnings: String = tunables.warnings().iter().map(|warning| format!("{warning}\n")).collect();
             let context = format!("{environment:?} under {}", glibc.root.display());
             for (ours, theirs) in listing.lines().zip(str::from_utf8(&expected.stdout).unwrap().lines()) {

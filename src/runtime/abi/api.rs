@@ -2,8 +2,9 @@
 
 use core::ffi::{c_char, c_int};
 
+pub use super::dlerror::dlerror as error;
 use super::dlfcn;
-pub use super::dlfcn::{dlclose as close, dlerror as error};
+pub use super::dlfcn::dlclose as close;
 use crate::arch::pass_return_address;
 use crate::runtime::open::Destination;
 use crate::text;

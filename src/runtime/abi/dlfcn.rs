@@ -3,14 +3,13 @@
 use core::ffi::{c_char, c_int};
 use core::ptr::null;
 
+use super::dlerror::{dlerror, remember};
 use super::{bytes, dlinfo};
 use crate::arch::pass_return_address;
 use crate::error::{Error, Misuse, Result};
+use crate::runtime::close;
+use crate::runtime::dlsym::{self, Handle};
 use crate::runtime::open::{Destination, Flags, Opening, open};
-use crate::runtime::symbol::{self, Handle};
-use crate::runtime::{close, world};
-use crate::text;
-use crate::tls::threads::{LastError, with_last_error};
 
 /// glibc's `struct dlfcn_hook`.
 #[repr(C)]
@@ -46,17 +45,6 @@ pub static TABLE: Table = Table {
     libc_dlvsym,
     libc_dlclose,
 };
-
-/// Makes the result the thread's last: a success clears an earlier error.
-pub fn remember<T>(result: Result<T>) -> Option<T> {
-    with_last_error(|last| match &result {
-        Ok(_) => last.unread = false,
-        Err(error) => {
-            *last = LastError { message: text![error.message(), "\0"], errno: error.cause.errno(), unread: true }
-        }
-    });
-    result.ok()
-}
 
 pub fn open_checked(
     name: Option<&[u8]>,
@@ -116,22 +104,7 @@ unsafe fn find(handle: u64, name: *const c_char, version: *const c_char, caller:
     };
     // SAFETY: dlvsym takes strings.
     let (name, version) = unsafe { (bytes(name).unwrap_or_default(), bytes(version)) };
-    symbol::find(handle, name, version, caller)
-}
-
-pub extern "C" fn dlerror() -> *const c_char {
-    let unread =
-        with_last_error(|last| core::mem::take(&mut last.unread).then_some((last.message.as_ptr(), last.errno)));
-    let Some((message, errno)) = unread.flatten() else { return null() };
-    if let Some(errno) = errno {
-        let world = world::current();
-        let locate = symbol::at_launch(&world, b"__errno_location");
-        if let Some(location) = locate.and_then(|it| it.object.call(it.symbol.st_value, &[])) {
-            // SAFETY: that function returns the address of the calling thread's errno.
-            unsafe { (location as *mut c_int).write(errno.raw_os_error()) };
-        }
-    }
-    message.cast()
+    dlsym::find(handle, name, version, caller)
 }
 
 pass_return_address! {

@@ -5,11 +5,11 @@ use core::ffi::{c_char, c_int};
 use core::ptr::{null, null_mut};
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::dlfcn::remember;
+use super::dlerror::remember;
+use crate::bind::Definition;
 use crate::error::{Error, Misuse, Result};
 use crate::object::{Object, Role};
 use crate::runtime::process::process;
-use crate::runtime::symbol;
 use crate::runtime::world::{self, World};
 use crate::search::Rule;
 use crate::text;
@@ -41,7 +41,7 @@ pub unsafe extern "C" fn dladdr(address: u64, info: *mut libc::Dl_info) -> c_int
 pub unsafe extern "C" fn dladdr1(address: u64, info: *mut libc::Dl_info, extra: *mut u64, flags: c_int) -> c_int {
     let world = world::current();
     let Some(resident) = world.at_address(address) else { return 0 };
-    let (object, nearest) = (&*resident.object, symbol::nearest(&resident.object, address));
+    let (object, nearest) = (&*resident.object, Definition::covering(&resident.object, address));
     let name = nearest.map(|it| it.name()).filter(|name| !name.is_empty());
     // SAFETY: `_dl_argv` is an array of strings, and the caller supplies `info`, and `extra` if `flags` asks for it.
     unsafe {

@@ -5,40 +5,15 @@
 #![allow(clippy::missing_safety_doc)]
 
 pub mod api;
-mod detoured;
+mod dlerror;
 mod dlfcn;
 mod dlinfo;
 pub mod private;
 
 use core::ffi::{CStr, c_char};
 
-use super::{audit, lazy, symbol};
-use crate::arch::entry_points::Handlers;
-use crate::arch::interception::{Call, Interceptor};
+pub use super::lazy::FirstUse;
 use crate::glibc::globals::Hooks;
-
-/// The loader's side of the assembly entry points.
-pub struct Entry;
-
-impl Handlers for Entry {
-    extern "C" fn bind_slot(handle: u64, index: u64) -> u64 {
-        lazy::bind_slot(handle, index)
-    }
-
-    extern "C" fn allocate_tls(module: u64, offset: u64) -> u64 {
-        symbol::tls_block(module as u32).wrapping_add(offset)
-    }
-}
-
-impl Interceptor for Entry {
-    extern "C" fn enter(call: &mut Call) -> u64 {
-        audit::enter(call)
-    }
-
-    extern "C" fn exit(call: &mut Call) {
-        audit::exit(call);
-    }
-}
 
 pub(super) fn hooks() -> Hooks {
     Hooks {

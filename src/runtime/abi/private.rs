@@ -28,12 +28,14 @@ pub unsafe extern "C" fn allocate_tls(pointer: u64) -> u64 {
     // SAFETY: libc passes such a pointer.
     let area = unsafe { area_of(pointer) };
     shape.clear_rseq(area);
-    REGISTRY.with(|registry| registry.attach(area, shape.below, None)).map_or(0, |()| pointer)
+    // SAFETY: libc has yet to start the thread.
+    REGISTRY.with(|registry| unsafe { registry.attach(area, shape.below, None) }).map_or(0, |()| pointer)
 }
 
 /// libc is about to start a thread on the stack of one that has ended.
 pub unsafe extern "C" fn reuse_tls(pointer: u64) -> u64 {
-    if REGISTRY.with(|registry| registry.reset(pointer)).is_none() {
+    // SAFETY: that thread has ended, and the next has not begun.
+    if REGISTRY.with(|registry| unsafe { registry.reset(pointer) }).is_none() {
         return 0;
     }
     // SAFETY: it is attached, so it came from `allocate_tls`.
@@ -41,10 +43,11 @@ pub unsafe extern "C" fn reuse_tls(pointer: u64) -> u64 {
     pointer
 }
 
-pub extern "C" fn deallocate_tls(pointer: u64) {
+pub unsafe extern "C" fn deallocate_tls(pointer: u64) {
     // libc never frees the first thread's area, but a join of that thread reports it like any other's.
     if !threads::is_first(pointer) {
-        REGISTRY.with(|registry| registry.detach(pointer));
+        // SAFETY: libc calls this for a thread that has ended, or never began.
+        REGISTRY.with(|registry| unsafe { registry.detach(pointer) });
     }
 }
 

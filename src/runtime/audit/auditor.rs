@@ -9,7 +9,6 @@ use crate::arch::interception::{Arguments, ENTER_CALLBACK, EXIT_CALLBACK, Result
 use crate::elf::Symbol;
 use crate::error::{Cause, Error, Result};
 use crate::object::NamespaceId;
-use crate::runtime::symbol::{self, Handle};
 use crate::search::Rule;
 
 /// `LAV_CURRENT`.
@@ -82,10 +81,13 @@ pub struct Auditor {
     exit: Option<Exit>,
 }
 
+/// Returns the address of a function in the auditor's library.
+type Find<'a> = &'a dyn Fn(&str) -> Result<u64>;
+
 /// # Safety
 /// `F` must be the function pointer type that <link.h> gives this name.
-unsafe fn callback<F>(handle: u64, name: &str) -> Result<F> {
-    let address = symbol::find(Handle::Object(handle), name.as_bytes(), None, 0)?;
+unsafe fn callback<F>(find: Find, name: &str) -> Result<F> {
+    let address = find(name)?;
     let undefined = || Cause::UndefinedSymbol { name: name.into(), version: None };
     // SAFETY: the address is not null, and the caller vouches for the type.
     (address != 0).then(|| unsafe { transmute_copy(&address) }).ok_or_else(|| Error::new(b"", undefined()))
@@ -93,20 +95,20 @@ unsafe fn callback<F>(handle: u64, name: &str) -> Result<F> {
 
 impl Auditor {
     /// # Safety
-    /// The library with this handle must stay loaded for as long as the result is used.
-    pub unsafe fn new(handle: u64) -> Result<Auditor> {
+    /// `find` must look in one library, which must stay loaded for as long as the result is used.
+    pub unsafe fn new(find: Find) -> Result<Auditor> {
         // SAFETY: each field has the type of its name.
         unsafe {
             Ok(Auditor {
-                version: callback(handle, "la_version")?,
-                activity: callback(handle, "la_activity").ok(),
-                search: callback(handle, "la_objsearch").ok(),
-                open: callback(handle, "la_objopen").ok(),
-                close: callback(handle, "la_objclose").ok(),
-                before_main: callback(handle, "la_preinit").ok(),
-                bind: callback(handle, "la_symbind64").ok(),
-                enter: callback(handle, ENTER_CALLBACK).ok(),
-                exit: callback(handle, EXIT_CALLBACK).ok(),
+                version: callback(find, "la_version")?,
+                activity: callback(find, "la_activity").ok(),
+                search: callback(find, "la_objsearch").ok(),
+                open: callback(find, "la_objopen").ok(),
+                close: callback(find, "la_objclose").ok(),
+                before_main: callback(find, "la_preinit").ok(),
+                bind: callback(find, "la_symbind64").ok(),
+                enter: callback(find, ENTER_CALLBACK).ok(),
+                exit: callback(find, EXIT_CALLBACK).ok(),
             })
         }
     }

@@ -1,33 +1,22 @@
 //! Showing auditors the functions that are bound, and the calls that go through PLT slots.
 
-use alloc::sync::{Arc, Weak};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::auditor::{Auditor, Flags, Interest, Subject};
-use super::{Mark, auditors, count_call, is_audited, marks};
-use crate::arch::interception::Call;
+use super::{auditors, count_call, is_audited, marks};
+use crate::arch::interception::{Call, Interceptor};
 use crate::arch::relocation_kind;
 use crate::bind::{Definition, Options};
 use crate::elf::Symbol;
 use crate::elf::relocations::{Kind, type_of};
 use crate::error::{Error, Result};
-use crate::runtime::lazy;
-use crate::runtime::symbol::Found;
-use crate::runtime::world::{self, Resident};
+use crate::runtime::found::Found;
+use crate::runtime::slots;
+use crate::runtime::world::{self, Binding, Mark, Resident};
 use crate::sys::shared::Once;
-
-/// What an intercepted PLT slot stands for. The slot itself keeps leading to the loader.
-#[derive(Default)]
-pub struct Binding {
-    /// Weak, because objects call each other. The user keeps its provider loaded in any case.
-    provider: Weak<Resident>,
-    index: u32,
-    address: u64,
-    /// The bits of each auditor's [`Flags`].
-    flags: Vec<AtomicU32>,
-}
 
 /// A reference from one object to a definition in another.
 struct Reference<'a> {
@@ -128,7 +117,7 @@ pub fn bind_eagerly(user: &Resident, options: Options) -> Result<()> {
     let slots = object.tables().plt_relocations.iter().filter(|it| relocation_kind(type_of(it)) == Some(Kind::PltSlot));
     let is_lazy = options.is_lazy_for(object);
     for slot in slots.filter(|slot| !(is_lazy && options.can_defer(object, slot.r_offset))) {
-        if let Some(found) = lazy::look_up(user, slot)? {
+        if let Some(found) = slots::look_up(user, slot)? {
             let written = object.writer().update(slot.r_offset, |address| bind(user, &found, address, Flags::NO_CALLS));
             written.map_err(|fault| Error::of(object, fault))?;
         }
@@ -138,7 +127,7 @@ pub fn bind_eagerly(user: &Resident, options: Options) -> Result<()> {
 
 impl Binding {
     fn new(user: &Resident, slot: u64) -> Result<Binding> {
-        let Some(found) = lazy::look_up(user, lazy::relocation(user, slot)?)? else { return Ok(Binding::default()) };
+        let Some(found) = slots::look_up(user, slots::relocation(user, slot)?)? else { return Ok(Binding::default()) };
         let (mut address, mut flags) = (found.address()?, Vec::new());
         if let Some(reference) = Reference::new(user, &found.provider, found.index) {
             address = reference.bind(address, Flags::empty(), |left| flags.push(AtomicU32::new(left.bits())));
@@ -147,7 +136,7 @@ impl Binding {
     }
 
     fn of(user: &Resident, slot: u64) -> Result<&Binding> {
-        lazy::relocation(user, slot)?;
+        slots::relocation(user, slot)?;
         let unbound = || user.object.tables().plt_relocations.iter().map(|_| Once::empty()).collect();
         let binding = &marks(user).bindings.get_or_init(unbound)[slot as usize];
         match binding.get() {
@@ -170,33 +159,37 @@ impl Binding {
     }
 }
 
-/// Returns the function to call.
-pub fn enter(call: &mut Call) -> u64 {
-    let user = lazy::user(call.handle);
-    let binding = Binding::of(&user, call.slot).unwrap_or_else(|error| lazy::fail(*error));
-    let mut address = binding.address;
-    binding.show(&user, Flags::NO_ENTER, |reference, witness, flags| {
-        if address != binding.address {
-            *flags |= Flags::REDIRECTED;
-        }
-        let subject = reference.subject(witness, address);
-        let (chosen, stack_arguments) = call.edit_arguments(|it| witness.auditor.enter(subject, it, flags));
-        address = chosen;
-        if let Some(size) = stack_arguments {
-            call.follow(size);
-        }
-    });
-    count_call(call.return_address, address);
-    address
-}
+/// The loader's side of the trampoline that intercepts calls.
+pub struct Calls;
 
-pub fn exit(call: &mut Call) {
-    // An object that ends with a jump to dlclose is gone by now.
-    let Some(user) = world::current().with_handle(call.handle).map(Arc::clone) else { return };
-    let bindings = marks(&user).bindings.get();
-    let Some(binding) = bindings.and_then(|bindings| bindings.get(call.slot as usize)?.get()) else { return };
-    binding.show(&user, Flags::NO_EXIT, |reference, witness, _| {
-        let subject = reference.subject(witness, binding.address);
-        call.edit_results(|arguments, results| witness.auditor.exit(subject, arguments, results));
-    });
+impl Interceptor for Calls {
+    extern "C" fn enter(call: &mut Call) -> u64 {
+        let user = slots::user(call.handle);
+        let binding = Binding::of(&user, call.slot).unwrap_or_else(|error| slots::fail(*error));
+        let mut address = binding.address;
+        binding.show(&user, Flags::NO_ENTER, |reference, witness, flags| {
+            if address != binding.address {
+                *flags |= Flags::REDIRECTED;
+            }
+            let subject = reference.subject(witness, address);
+            let (chosen, stack_arguments) = call.edit_arguments(|it| witness.auditor.enter(subject, it, flags));
+            address = chosen;
+            if let Some(size) = stack_arguments {
+                call.follow(size);
+            }
+        });
+        count_call(call.return_address, address);
+        address
+    }
+
+    extern "C" fn exit(call: &mut Call) {
+        // An object that ends with a jump to dlclose is gone by now.
+        let Some(user) = world::current().with_handle(call.handle).map(Arc::clone) else { return };
+        let bindings = marks(&user).bindings.get();
+        let Some(binding) = bindings.and_then(|bindings| bindings.get(call.slot as usize)?.get()) else { return };
+        binding.show(&user, Flags::NO_EXIT, |reference, witness, _| {
+            let subject = reference.subject(witness, binding.address);
+            call.edit_results(|arguments, results| witness.auditor.exit(subject, arguments, results));
+        });
+    }
 }

@@ -3,24 +3,22 @@
 mod auditor;
 mod bindings;
 mod profile;
-mod start;
-mod watch;
 
-use alloc::boxed::Box;
+use alloc::ffi::CString;
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicU16;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64};
 
-pub use auditor::Activity;
-use auditor::Auditor;
-pub use bindings::{bind_eagerly, bind_for_dlsym, bind_lazily, enter, exit};
+pub use auditor::{Activity, Auditor, VERSION};
+pub use bindings::{Calls, bind_eagerly, bind_for_dlsym, bind_lazily};
 pub use profile::{PROFILE_FOLDER, count_call, start_profile};
-pub use start::{is_requested, start};
-pub use watch::{Watch, while_half_loaded};
 
-use super::world::{self, Resident};
+use super::config::Config;
+use super::world::{self, Mark, Marks, Resident};
 use crate::bind::Options;
-use crate::object::{NamespaceId, ObjectId};
+use crate::elf::dynamic::{DT_AUDIT, DT_DEPAUDIT};
+use crate::object::{NamespaceId, Object, ObjectId};
+use crate::search::Rule;
 use crate::sys::shared::Once;
 
 static AUDITING: Once<Auditing> = Once::empty();
@@ -35,19 +33,26 @@ struct Auditing {
     profile: Option<profile::Profile>,
 }
 
-/// What the auditors keep about one object.
-pub struct Marks {
-    by_auditor: Box<[Mark]>,
-    /// It has had its `la_objopen`, and not yet its `la_objclose`.
-    is_open: AtomicBool,
-    /// By PLT slot, for calls that are intercepted.
-    bindings: Once<Box<[Once<bindings::Binding>]>>,
+/// Whether the launch is to be audited or profiled.
+pub fn is_requested(config: &Config, program: &Object) -> bool {
+    let names_auditors = || program.tables().entries().any(|entry| matches!(entry.d_tag, DT_AUDIT | DT_DEPAUDIT));
+    !config.audit.is_empty() || config.profile.is_some() || names_auditors()
 }
 
-struct Mark {
-    cookie: AtomicU64,
-    /// The bits of an [`auditor::Interest`].
-    interest: AtomicU32,
+/// Call it before the first auditor is loaded.
+pub fn expect_auditors(config: &Config, named: usize) {
+    let profile = config.profile.map(|library| profile::Profile::new(library, config.profile_output));
+    AUDITING.get_or_init(|| Auditing { named, auditors: Once::empty(), namespaces: 0.into(), profile });
+}
+
+/// Takes the auditors that have loaded, and shows them the objects that were there before them.
+pub fn admit(loaded: Vec<Auditor>) {
+    if AUDITING.get().is_some_and(|auditing| !auditing.auditors.get_or_init(|| loaded).is_empty()) {
+        let world = world::current();
+        [ObjectId::PROGRAM].into_iter().chain(world.graph.loader).for_each(|id| opened(world.resident(id)));
+        announce(NamespaceId::BASE, Activity::Adding);
+        world.graph.vdso.inspect(|&vdso| opened(world.resident(vdso)));
+    }
 }
 
 fn marks(resident: &Resident) -> &Marks {
@@ -82,7 +87,7 @@ pub fn set_auditors_own(namespace: NamespaceId, is_own: bool) {
     }
 }
 
-fn is_audited(namespace: NamespaceId) -> bool {
+pub fn is_audited(namespace: NamespaceId) -> bool {
     !auditors().is_empty() && !is_auditors_own(namespace)
 }
 
@@ -104,7 +109,12 @@ pub fn announce(namespace: NamespaceId, activity: Activity) {
     }
 }
 
-fn opened(resident: &Resident) {
+/// Lets each auditor in turn replace or veto a name or a path.
+pub fn redirect(name: CString, requester: &Resident, rule: Option<Rule>) -> Option<CString> {
+    audience(requester).try_fold(name, |name, (auditor, mark)| auditor.redirect(name, &mark.cookie, rule))
+}
+
+pub fn opened(resident: &Resident) {
     marks(resident).is_open.store(true, Relaxed);
     for (auditor, mark) in audience(resident) {
         let interest = auditor.object_opened(resident.handle(), resident.object.namespace, &mark.cookie);

@@ -11,8 +11,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use rustix::fs::{self, FileType, Mode, OFlags};
 
 use super::{AUDITING, is_auditors_own};
-use crate::bind::Request;
-use crate::glibc::library;
+use crate::glibc::{calls, library};
 use crate::object::{NamespaceId, Object};
 use crate::runtime::process::process;
 use crate::runtime::world::{self, Lock};
@@ -34,6 +33,7 @@ const HISTOGRAM_TAG: u32 = 0;
 const ARCS_TAG: u32 = 1;
 const HEADER_SIZE: usize = 64;
 const CODE_PER_HISTOGRAM_BYTE: usize = 2;
+const SAMPLING_SCALE: u64 = 0x10000 / CODE_PER_HISTOGRAM_BYTE as u64;
 const ARCS_PER_100_BYTES: usize = 3;
 const FEWEST_ARCS: usize = 50;
 const MOST_ARCS: usize = 1 << 20;
@@ -199,17 +199,9 @@ fn start(profile: &Profile, lock: &Lock, namespace: NamespaceId) {
         world::change(lock, |world| world.graph.node_mut(object.id).no_delete = true);
         let libc = world.graph.find_name(NamespaceId::BASE, library::SONAME);
         if let (Some(libc), Some(file)) = (libc, file) {
-            start_sampling(&libc.object, file, &shape, counters.code.start);
+            let (histogram, size) = (file.from(HEADER_SIZE), shape.histogram_size);
+            calls::start_sampling(&libc.object, histogram, size, counters.code.start, SAMPLING_SCALE);
         }
-    }
-}
-
-/// libc's `profil` fills the histogram from a timer signal.
-fn start_sampling(libc: &Object, file: Record, shape: &Shape, code: u64) {
-    const FULL_SCALE: u64 = 0x10000;
-    let scale = FULL_SCALE / CODE_PER_HISTOGRAM_BYTE as u64;
-    if let Some(profil) = Request::named(b"profil", None).within(libc) {
-        libc.call(profil.symbol.st_value, &[file.address(HEADER_SIZE), shape.histogram_size as u64, code, scale]);
     }
 }
 

@@ -13,12 +13,12 @@ use crate::glibc::library;
 use crate::graph::{Finder, Precedence, Want};
 use crate::memory::Purpose;
 use crate::object::{NamespaceId, ObjectId};
-use crate::runtime::audit::{self, Watch};
 use crate::runtime::commit::commit;
 use crate::runtime::link::Load;
 use crate::runtime::process::process;
+use crate::runtime::watch::Watch;
 use crate::runtime::world::{self, Lock, World};
-use crate::runtime::{close, direct_plt};
+use crate::runtime::{audit, close, direct_plt, platform};
 use crate::search::{Candidate, Search};
 use crate::sys::file::File;
 use crate::sys::process::duplicate;
@@ -85,7 +85,7 @@ impl Attempt<'_> {
     /// libc loads libraries from threads with the smallest stack, as in `pthread_exit`. Other threads stay on their
     /// own stacks, where the signal handlers of garbage collectors expect them.
     fn run_with_enough_stack(&mut self, lock: &Lock) -> Result<Opened> {
-        let left = process().platform.get().and_then(|platform| platform.thread_area.stack_left());
+        let left = platform::if_started().and_then(|platform| platform.thread_area.stack_left());
         if left.is_none_or(|left| left >= ENOUGH_STACK) {
             return self.run(lock);
         }

@@ -7,14 +7,13 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::audit::{self, Activity};
 use super::cancellation::uncancelled;
+use super::init;
 use super::process::process;
 use super::world::{self, Lock, Phase, Resident, World};
-use super::{init, symbol};
 use crate::elf::{Span, read};
 use crate::error::{Cause, Error, Misuse, Result};
 use crate::memory::Arguments;
 use crate::object::ObjectId;
-use crate::sys::Errno;
 use crate::trace::{self, Event, Stage};
 
 bitflags::bitflags! {
@@ -123,7 +122,7 @@ fn load_when_possible(lock: &mut Lock, opening: &Opening) -> Result<Option<Opene
                 // One that no thread is busy with was being unloaded by a thread that a fork left behind.
                 waits_for_leaving = leaving.busy_thread().is_some() && init::wait_for(lock, &leaving);
             }
-            Err(&Cause::CannotOpen(Errno::EXIST)) if opening.flags.contains(Flags::NOLOAD) => return Ok(None),
+            Err(Cause::NotLoaded) => return Ok(None),
             _ => return result.map(Some),
         }
     }
@@ -145,7 +144,7 @@ fn initialize(lock: &mut Lock, root: ObjectId, first: Option<ObjectId>) {
 /// The environment may have moved since the launch.
 fn current_arguments(world: &World) -> Arguments {
     let at_launch = process().arguments;
-    let variable = symbol::at_launch(world, b"__environ");
+    let variable = world.at_launch(b"__environ");
     let environment = variable.and_then(|it| read(it.object.memory(Span { start: it.symbol.st_value, size: 8 })?, 0));
     Arguments { environment: environment.unwrap_or(at_launch.environment), ..at_launch }
 }

@@ -189,4 +189,10 @@ fn a_trace_stops_at_the_limit_on_file_size() {
     lab.command("prlimit --fsize=1000 env MYLD_TRACE=events {loader} /bin/echo ran").once().exits(0).shows("^ran$");
     let events = std::fs::read(lab.dir().join("events")).unwrap();
     assert!(events.len() > 500 && events.ends_with(b"}\n"));
+    let to_pipe = "prlimit --fsize=0 env MYLD_TRACE=/dev/stdout {loader} /bin/true";
+    lab.command(to_pipe).once().exits(0).shows(r#""event":"mapped""#);
+    // As if other processes had filled the file since its size was read.
+    require!(host::can_trace(), "ptrace");
+    let stale_size = "strace -o /dev/null -P {dir}/events -e inject=fstat,newfstatat:retval=0 prlimit --fsize=500";
+    lab.command("MYLD_TRACE=events {loader} /bin/echo ran").through(stale_size).once().exits(0).shows("^ran$");
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::{env, fmt};
 
 use anyhow::{Result, bail, ensure};
-use myld::cache::{Folder, LIMIT, Listed, Unusable};
+use myld::cache::{Folder, LIMIT, Listed, Location, Unusable};
 use myld::sys::Errno;
 use myld::text;
 use nix::unistd::geteuid;
@@ -31,9 +31,10 @@ pub struct Contents {
 impl Summary {
     /// Here it is a fault, too, if launches could not create the folder.
     pub fn take() -> Summary {
-        let (mut summary, contents) = survey();
-        if let (None, None, Some((path, creatable))) = (&summary.fault, contents, locate()) {
-            summary.fault = check_creatable(&path, creatable).err().map(|why| Name(text![why]));
+        let location = locate();
+        let (mut summary, contents) = survey(location.as_ref());
+        if let (None, None, Some(location)) = (&summary.fault, contents, location) {
+            summary.fault = check_creatable(&location).err().map(|why| Name(text![why]));
         }
         summary
     }
@@ -51,22 +52,22 @@ impl fmt::Display for Summary {
     }
 }
 
-fn locate() -> Option<(Vec<u8>, usize)> {
+fn locate() -> Option<Location> {
     let values = ["MYLD_CACHE_DIR", "XDG_CACHE_HOME", "HOME"].map(|name| env::var_os(name).map(OsString::into_vec));
-    Folder::locate(values.each_ref().map(Option::as_deref))
+    Location::choose(values.each_ref().map(Option::as_deref))
 }
 
-fn check_creatable(path: &[u8], creatable: usize) -> Result<(), Unusable> {
-    let above = Folder::check_creatable(path, creatable, geteuid().as_raw())?;
+fn check_creatable(location: &Location) -> Result<(), Unusable> {
+    let above = Folder::check_creatable(&location.path, location.creatable, geteuid().as_raw())?;
     Ok(rustix::fs::access(above, rustix::fs::Access::WRITE_OK)?)
 }
 
-fn survey() -> (Summary, Option<Contents>) {
-    let Some((path, _)) = locate() else {
+fn survey(location: Option<&Location>) -> (Summary, Option<Contents>) {
+    let Some(Location { path, .. }) = location else {
         let fault = Name::of("none of MYLD_CACHE_DIR, XDG_CACHE_HOME and HOME is an absolute path");
         return (Summary { fault: Some(fault), ..Summary::default() }, None);
     };
-    let contents = read(&path);
+    let contents = read(path);
     let fault = match &contents {
         Ok(_) | Err(Unusable::Absent) => None,
         Err(Unusable::System(Errno::NOTDIR)) => Some(Name::of("it is a file or a symbolic link, not a folder")),
@@ -74,7 +75,7 @@ fn survey() -> (Summary, Option<Contents>) {
     };
     let files = contents.as_ref().map_or(&[][..], |contents| &contents.files);
     let bytes = files.iter().map(|file| file.status.stamp.size).fold(0, u64::saturating_add);
-    (Summary { path: Some(Name(path)), fault, files: files.len(), bytes }, contents.ok())
+    (Summary { path: Some(Name(path.clone())), fault, files: files.len(), bytes }, contents.ok())
 }
 
 fn read(path: &[u8]) -> Result<Contents, Unusable> {
@@ -85,7 +86,7 @@ fn read(path: &[u8]) -> Result<Contents, Unusable> {
 
 /// Fails if launches would not use the folder. One that has yet to be created has no contents.
 pub fn open() -> Result<(Summary, Option<Contents>)> {
-    let (summary, contents) = survey();
+    let (summary, contents) = survey(locate().as_ref());
     ensure!(summary.fault.is_none(), "cache: {summary}");
     Ok((summary, contents))
 }

@@ -3,10 +3,11 @@
 //! With the capability, the kernel is told. Without it, libc's functions that take a path are detoured. Those that
 //! start a program are detoured either way, since a program that needs this option cannot start without its loader.
 
+mod detoured;
+
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use super::abi::Entry;
 use super::config::Config;
 use super::program::LOADER;
 use super::relaunch::{self, lasting};
@@ -25,9 +26,9 @@ use crate::text;
 
 static OWN_EXE: Once<OwnExe> = Once::empty();
 
-pub struct OwnExe {
+struct OwnExe {
     /// The program's resolved path.
-    pub path: &'static CStr,
+    path: &'static CStr,
     /// The loader's path, then its options.
     command: Vec<&'static CStr>,
     kernel_knows: bool,
@@ -41,15 +42,15 @@ struct Detours {
 }
 
 #[derive(Clone, Copy)]
-pub struct Detour {
-    pub call: Call,
+struct Detour {
+    call: Call,
     /// The position of the path among the arguments.
-    pub path: usize,
-    pub original: u64,
+    path: usize,
+    original: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Call {
+enum Call {
     /// Follows the link, so it only needs the program's path instead.
     Follow,
     /// A buffer and its size follow the path, and then, if `fortified`, the size that the compiler knows.
@@ -93,7 +94,8 @@ fn tell_kernel(program: &Object, loader: &Object, stack: &InitialStack) -> Resul
     let file = FileSystem::OWN.open(program.path())?;
     match executable::replace(&file, stack) {
         // We may, but not while the old executable is mapped.
-        Err(Errno::BUSY) => loader.detach_from_file().and_then(|()| executable::replace(&file, stack)),
+        // SAFETY: no code of the program has run, so there is one thread and no signal handler.
+        Err(Errno::BUSY) => unsafe { loader.detach_from_file() }.and_then(|()| executable::replace(&file, stack)),
         result => result,
     }
 }
@@ -113,40 +115,41 @@ pub fn detour(libc: &Object) -> Result<()> {
     let (mut list, mut changes) = (Vec::new(), Vec::new());
     for (call, path, names) in FUNCTIONS.into_iter().filter(|&(call, ..)| is_needed(call)) {
         for (index, symbol) in names.split(' ').flat_map(symbols) {
-            let Some(stub) = detours::stub::<Entry>(list.len()) else { break };
+            let Some(stub) = detours::stub::<OwnExe>(list.len()) else { break };
             list.push(Detour { call, path, original: libc.address(symbol.st_value) });
             changes.push((index, stub));
         }
     }
     let original = |name| symbols(name).next().map_or(0, |(_, symbol)| libc.address(symbol.st_value));
     own.detours.get_or_init(|| Detours { list, execute: ["execv", "execve"].map(original) });
-    libc.move_symbols(&changes).map_err(|errno| Error::of(libc, MapError::Protection(errno)))
+    // SAFETY: libc is not relocated yet, so none of its code runs, and no other thread has seen it.
+    unsafe { libc.move_symbols(&changes) }.map_err(|errno| Error::of(libc, MapError::Protection(errno)))
 }
 
 /// The detour with this number.
-pub fn find(number: usize) -> Option<(&'static OwnExe, Detour)> {
+fn find(number: usize) -> Option<(&'static OwnExe, Detour)> {
     let own = OWN_EXE.get()?;
     Some((own, *own.detours.get()?.list.get(number)?))
 }
 
 impl OwnExe {
     /// Whether `path` is one of the kernel's links to this process's executable.
-    pub fn is_link(&self, path: &[u8]) -> bool {
+    fn is_link(&self, path: &[u8]) -> bool {
         let Some(task) = path.strip_prefix(b"/proc/").and_then(|rest| rest.strip_suffix(b"/exe")) else { return false };
         task == b"self" || task == b"thread-self" || task == text![u64::from(process_id())]
     }
 
     /// libc's function that takes as a vector what an `ExecuteList` call has one by one.
-    pub fn vector_form(&self, with_environment: bool) -> Option<u64> {
+    fn vector_form(&self, with_environment: bool) -> Option<u64> {
         Some(self.detours.get()?.execute[usize::from(with_environment)]).filter(|&address| address != 0)
     }
 
-    pub fn loader_path(&self) -> &'static CStr {
+    fn loader_path(&self) -> &'static CStr {
         self.command[0]
     }
 
     /// The null-terminated arguments with which the loader starts the program again, given the program's own.
-    pub fn restart_arguments(&self, mut arguments: impl Iterator<Item = u64>) -> Vec<u64> {
+    fn restart_arguments(&self, mut arguments: impl Iterator<Item = u64>) -> Vec<u64> {
         let address = |string: &CStr| string.as_ptr() as u64;
         let name = arguments.next().unwrap_or(address(c""));
         let command = self.command.iter().map(|word| address(word));

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use super::process::Process;
-use super::{audit, config, usage};
+use super::{audit, config, profiles, usage};
 use crate::arch;
 use crate::glibc::library;
 use crate::glibc::profile::Profile;
@@ -13,10 +13,10 @@ use crate::text;
 use crate::text::{Piece, Text, items};
 
 pub fn list(process: &Process, stack: &InitialStack) -> Text {
-    let identified = process.identify_system_libc();
+    let identified = profiles::identify_system_libc(&process.settings, process.extra_profile);
     let profile = identified.unwrap_or(library::default_profile());
-    let mut lines = Lines::default();
-    lines.search(process, profile);
+    let (mut lines, features) = (Lines::default(), process.features(profile));
+    lines.search(process, features.hwcap());
     lines.string("myld.version", usage::VERSION.as_bytes());
     lines.string("myld.profile", profile.name().as_bytes());
     if let Some(Profile { version, .. }) = identified {
@@ -25,7 +25,7 @@ pub fn list(process: &Process, stack: &InitialStack) -> Text {
     lines.environment(stack);
     lines.auxiliary_vector(stack);
     lines.kernel();
-    for (name, value) in process.features(profile).listing(profile) {
+    for (name, value) in features.listing(profile) {
         lines.number(format_args!("{}.cpu_features.{name}", arch::DIAGNOSTICS_PREFIX), value);
     }
     lines.0
@@ -48,12 +48,12 @@ impl Lines {
         self.0.extend(text![name, "=\"", value.iter().flat_map(escape).collect::<Text>(), "\"\n"]);
     }
 
-    fn search(&mut self, process: &Process, profile: &'static Profile) {
+    fn search(&mut self, process: &Process, hwcap: u64) {
         let settings = &process.settings;
         let levels = arch::HWCAPS_FOLDERS.iter().rev().copied().collect::<Vec<_>>();
         let active = levels.iter().enumerate().filter(|(_, name)| settings.hwcaps.names().any(|it| it == **name));
         self.string("dl_dst_lib", settings.lib());
-        self.number("dl_hwcap", process.features(profile).hwcap());
+        self.number("dl_hwcap", hwcap);
         self.number("dl_hwcap2", process.auxiliary.hwcap2);
         self.string("dl_hwcaps_subdirs", &levels.join(&b':'));
         self.number("dl_hwcaps_subdirs_active", active.map(|(index, _)| 1 << index).sum());

@@ -5,11 +5,11 @@
 
 use alloc::ffi::CString;
 
-use super::{Activity, announce, audience, is_audited, opened};
+use super::audit::{self, Activity};
+use super::commit;
+use super::world::{self, World, while_half_loaded};
 use crate::graph::{Graph, Watcher};
 use crate::object::{NamespaceId, Object, ObjectId};
-use crate::runtime::commit;
-use crate::runtime::world::{self, World};
 use crate::search::Rule;
 use crate::text::Text;
 
@@ -26,7 +26,7 @@ impl Watch {
     }
 
     pub fn of_dlopen(namespace: NamespaceId) -> Watch {
-        Watch { namespace, is_audited: is_audited(namespace), is_announced: false }
+        Watch { namespace, is_audited: audit::is_audited(namespace), is_announced: false }
     }
 
     /// Call it when the search is over, with the world whose graph the search has edited.
@@ -44,18 +44,6 @@ impl Watch {
     }
 }
 
-/// Runs auditors' code, which may open and close objects in every namespace but this one.
-#[inline(never)]
-pub fn while_half_loaded<R>(namespace: NamespaceId, work: impl FnOnce() -> R) -> R {
-    let lock = world::lock();
-    let was_mapping = lock.is_mapping.replace(false);
-    let before = lock.half_loaded.replace(lock.half_loaded.get() | 1 << namespace.0);
-    let result = work();
-    lock.half_loaded.set(before);
-    lock.is_mapping.set(was_mapping);
-    result
-}
-
 impl Watcher for Watch {
     fn before_search(&mut self, graph: &Graph) {
         if self.is_audited {
@@ -68,8 +56,7 @@ impl Watcher for Watch {
             return Some(name);
         }
         let (name, requester) = (CString::new(name).ok()?, world::current().resident(requester.id).clone());
-        let ask = || audience(&requester).try_fold(name, |name, (it, mark)| it.redirect(name, &mark.cookie, rule));
-        while_half_loaded(self.namespace, ask).map(CString::into_bytes)
+        while_half_loaded(self.namespace, || audit::redirect(name, &requester, rule)).map(CString::into_bytes)
     }
 
     fn after_search(&mut self, graph: &mut Graph) {
@@ -86,9 +73,9 @@ impl Watcher for Watch {
         let resident = world::current().resident(id).clone();
         while_half_loaded(self.namespace, || {
             if !core::mem::replace(&mut self.is_announced, true) {
-                announce(self.namespace, Activity::Adding);
+                audit::announce(self.namespace, Activity::Adding);
             }
-            opened(&resident);
+            audit::opened(&resident);
         });
         *graph = world::current().graph.clone();
     }

@@ -1,15 +1,15 @@
 //! What libc's functions do first under `--own-exe`.
 
+use core::ffi::CStr;
 use core::mem::transmute;
 
-use super::{Entry, bytes};
+use super::{Call, Detour, OwnExe};
 use crate::arch::detours::{Arguments, Handler, Next};
-use crate::runtime::own_exe::{self, Call, Detour, OwnExe};
 use crate::sys::process::die;
 
-impl Handler for Entry {
+impl Handler for OwnExe {
     unsafe extern "C" fn divert(number: usize, arguments: &mut Arguments) -> Next {
-        let (own, detour) = own_exe::find(number).unwrap_or_else(|| die("an unknown detour was called"));
+        let (own, detour) = super::find(number).unwrap_or_else(|| die("an unknown detour was called"));
         // SAFETY: the program has called one of libc's functions, with the arguments that `detour` describes.
         let result = unsafe { answer(own, detour, arguments) };
         result.map_or(Next::jump_to(detour.original), Next::return_with)
@@ -18,8 +18,9 @@ impl Handler for Entry {
 
 /// The call's result, or `None` if libc's function is to run, with the arguments as they are then.
 unsafe fn answer(own: &OwnExe, detour: Detour, arguments: &mut Arguments) -> Option<u64> {
-    // SAFETY: the argument is a path, or null.
-    let path = unsafe { bytes(arguments.registers[detour.path] as *const _) }?;
+    let path = Some(arguments.registers[detour.path]).filter(|&address| address != 0)?;
+    // SAFETY: the argument is a path.
+    let path = unsafe { CStr::from_ptr(path as *const _) }.to_bytes();
     let starts_program = matches!(detour.call, Call::Execute { .. } | Call::ExecuteList { .. });
     if !(own.is_link(path) || (starts_program && path == own.path.to_bytes())) {
         return None;

@@ -4,57 +4,25 @@
 //! signal handlers. A change holds the lock, edits a copy and publishes that; an object is unmapped when the last
 //! world that has it is dropped.
 
+mod lock;
+mod resident;
+
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::cell::{Cell, RefCell};
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
-use super::audit::Marks;
-use crate::bind::UniqueSymbols;
+pub use lock::{LOCK, Lock, lock, while_half_loaded};
+pub use resident::{Binding, Mark, Marks, Phase, Resident};
+
+use crate::bind::{Definition, Request, UniqueSymbols};
 use crate::glibc::link_map::LinkMap;
 use crate::glibc::profile::Profile;
 use crate::graph::{Graph, Node};
 use crate::object::{NamespaceId, Object, ObjectId, Role};
-use crate::search::Subfolders;
-use crate::sys::lock::{Held, ReentrantLock, ThreadKey};
 use crate::sys::process::die;
-use crate::sys::record::Block;
-use crate::sys::shared::{GrowingSet, Lazy, Once, Published};
+use crate::sys::shared::Published;
 use crate::tls::{self, threads};
 
 static CURRENT: Published<World> = Published::empty();
-pub(super) static LOCK: Lazy<ReentrantLock<Changes>> = Lazy::unmade();
-
-/// What only the holder of the lock sees.
-#[derive(Default)]
-pub struct Changes {
-    /// An unpublished copy of the world is being edited, so a nested change would be lost.
-    pub is_mapping: Cell<bool>,
-    /// A bit for each namespace whose load has stopped for an auditor's callback.
-    pub half_loaded: Cell<u16>,
-    pub is_exiting: Cell<bool>,
-    /// Each sleeping thread, and the object that it waits for.
-    pub waiting: RefCell<Vec<(ThreadKey, Arc<Resident>)>>,
-    /// The table that libthread_db reads.
-    pub tls_modules: Cell<Option<Block>>,
-    /// What earlier calls of dlopen have learned.
-    pub subfolders: Cell<Option<Subfolders>>,
-}
-
-impl Changes {
-    /// Whether objects can be opened and closed in the namespace right now.
-    pub fn can_change(&self, namespace: NamespaceId) -> bool {
-        !self.is_mapping.get() && self.half_loaded.get() >> namespace.0 & 1 == 0
-    }
-}
-
-pub type Lock = Held<'static, Changes>;
-
-pub fn lock() -> Lock {
-    // SAFETY: that is the calling thread's key.
-    unsafe { LOCK.lock(threads::current_key()) }
-}
 
 /// Do not keep it while the program's code runs: that would keep closed objects mapped.
 pub fn current() -> Arc<World> {
@@ -85,73 +53,6 @@ pub struct World {
     by_address: Vec<(u64, ObjectId)>,
     /// Sorted by the link map's address.
     by_handle: Vec<(u64, ObjectId)>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Phase {
-    Loaded,
-    /// Its constructors have at least begun.
-    Initialized,
-    Finalized,
-}
-
-/// An object as part of the running process.
-pub struct Resident {
-    pub link_map: LinkMap,
-    pub object: Arc<Object>,
-    /// dlopen calls that have not been closed.
-    pub opens: AtomicU64,
-    pub marks: Once<Marks>,
-    /// The thread that is opening, initialising or unloading it, or zero.
-    busy: AtomicUsize,
-    phase: AtomicU8,
-    /// Tells it from later objects with the same id.
-    serial: u64,
-    /// The unloadable objects whose symbols it has been bound to.
-    bound_to: GrowingSet<(ObjectId, u64)>,
-}
-
-impl Resident {
-    fn new(object: &Arc<Object>, by_dlopen: bool, profile: &'static Profile) -> Resident {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
-        Resident {
-            link_map: LinkMap::new(object, by_dlopen, profile),
-            object: Arc::clone(object),
-            opens: AtomicU64::new(0),
-            marks: Once::empty(),
-            busy: AtomicUsize::new(0),
-            phase: AtomicU8::new(Phase::Loaded as u8),
-            serial: SERIAL.fetch_add(1, Relaxed),
-            bound_to: GrowingSet::empty(),
-        }
-    }
-
-    pub fn handle(&self) -> u64 {
-        self.link_map.address()
-    }
-
-    pub fn busy_thread(&self) -> Option<ThreadKey> {
-        ThreadKey::new(self.busy.load(SeqCst))
-    }
-
-    pub fn set_busy_thread(&self, thread: Option<ThreadKey>) {
-        self.busy.store(thread.map_or(0, ThreadKey::get), SeqCst);
-    }
-
-    pub fn is_in(&self, phase: Phase) -> bool {
-        self.phase.load(SeqCst) == phase as u8
-    }
-
-    /// Returns whether it was in phase `from`.
-    pub fn advance(&self, from: Phase, to: Phase) -> bool {
-        self.phase.compare_exchange(from as u8, to as u8, SeqCst, SeqCst).is_ok()
-    }
-
-    /// Keeps `provider` loaded for as long as this object is.
-    pub fn bind_to(&self, provider: &Resident) {
-        self.bound_to.insert((provider.object.id, provider.serial));
-    }
 }
 
 impl World {
@@ -195,6 +96,13 @@ impl World {
     pub fn with_handle(&self, handle: u64) -> Option<&Arc<Resident>> {
         let position = self.by_handle.binary_search_by_key(&handle, |entry| entry.0).ok()?;
         self.find_resident(self.by_handle[position].1)
+    }
+
+    /// A definition in an object that was loaded at launch.
+    pub fn at_launch<'a>(&'a self, name: &'a [u8]) -> Option<Definition<'a>> {
+        let members = self.graph[ObjectId::PROGRAM].root.iter().flat_map(|root| &root.members);
+        let request = Request::named(name, None);
+        members.copied().find_map(|id| request.within(self.graph.object(id)))
     }
 
     /// Whether the calling thread may use the object. One that is leaving is still there for all that its

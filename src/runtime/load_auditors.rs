@@ -2,28 +2,19 @@
 
 use alloc::vec::Vec;
 
-use super::auditor::{Activity, Auditor, VERSION};
-use super::profile::Profile;
-use super::watch::while_half_loaded;
-use super::{AUDITING, Auditing, announce, opened};
+use super::audit::{self, Auditor, VERSION};
+use super::config::Config;
+use super::dlsym::{self, Handle};
+use super::open::{Destination, Flags, Opening, open};
+use super::platform::platform;
+use super::world::{self, World};
+use super::{close, commit};
 use crate::elf::dynamic::{DT_AUDIT, DT_DEPAUDIT};
 use crate::error::Error;
 use crate::object::{NamespaceId, Object, ObjectId};
-use crate::runtime::config::Config;
-use crate::runtime::open::{Destination, Flags, Opening, open};
-use crate::runtime::platform::platform;
-use crate::runtime::world::{self, World};
-use crate::runtime::{close, commit};
 use crate::sys::process::print_error;
-use crate::sys::shared::Once;
 use crate::text;
 use crate::text::items;
-
-/// Whether the launch is to be audited or profiled.
-pub fn is_requested(config: &Config, program: &Object) -> bool {
-    let names_auditors = || program.tables().entries().any(|entry| matches!(entry.d_tag, DT_AUDIT | DT_DEPAUDIT));
-    !config.audit.is_empty() || config.profile.is_some() || names_auditors()
-}
 
 /// `world` holds the program, and nothing that it needs yet.
 #[cold]
@@ -31,18 +22,9 @@ pub fn is_requested(config: &Config, program: &Object) -> bool {
 pub fn start(config: &Config, world: &mut World) {
     let program = world.graph[ObjectId::PROGRAM].object.clone();
     let names = names(config, &program);
-    let auditing = AUDITING.get_or_init(|| Auditing {
-        named: names.len(),
-        auditors: Once::empty(),
-        namespaces: 0.into(),
-        profile: config.profile.map(|library| Profile::new(library, config.profile_output)),
-    });
+    audit::expect_auditors(config, names.len());
     world.clone().publish(&world::lock());
-    while_half_loaded(NamespaceId::BASE, || {
-        if !auditing.auditors.get_or_init(|| names.into_iter().filter_map(load).collect()).is_empty() {
-            introduce_first_objects(&world::current());
-        }
-    });
+    world::while_half_loaded(NamespaceId::BASE, || audit::admit(names.into_iter().filter_map(load).collect()));
     *world = World::clone(&world::current());
 }
 
@@ -58,8 +40,9 @@ fn load(name: &[u8]) -> Option<Auditor> {
     let opening = Opening { name, descriptor: None, flags: Flags::LAZY, destination: Destination::Auditor, caller: 0 };
     let handle = open(&opening).inspect_err(|error| complain(name, error)).ok()??;
     commit::update_list(platform().globals.lock_lists(), &world::current(), NamespaceId::BASE, 0);
+    let find = |name: &str| dlsym::find(Handle::Object(handle), name.as_bytes(), None, 0);
     // SAFETY: the handle is only closed if the auditor is dropped.
-    let auditor = unsafe { Auditor::new(handle) }.inspect_err(|error| complain(name, error));
+    let auditor = unsafe { Auditor::new(&find) }.inspect_err(|error| complain(name, error));
     let auditor = auditor.ok().filter(|auditor| agrees(name, auditor));
     if auditor.is_none() {
         let _ = close::close(handle);
@@ -79,12 +62,4 @@ fn agrees(name: &[u8], auditor: &Auditor) -> bool {
 fn complain(name: &[u8], error: &Error) {
     let why = error.cause.without_errno();
     print_error(&text!["ERROR: ld.so: object '", name, "' cannot be loaded as audit interface: ", why, "; ignored.\n"]);
-}
-
-fn introduce_first_objects(world: &World) {
-    [ObjectId::PROGRAM].into_iter().chain(world.graph.loader).for_each(|id| opened(world.resident(id)));
-    announce(NamespaceId::BASE, Activity::Adding);
-    if let Some(vdso) = world.graph.vdso {
-        opened(world.resident(vdso));
-    }
 }

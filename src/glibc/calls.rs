@@ -1,0 +1,95 @@
+//! The functions that the loader calls in libc. Each call does nothing where libc lacks the function.
+
+use alloc::sync::Arc;
+use core::ffi::c_int;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::bind::Request;
+use crate::object::Object;
+use crate::sys::Errno;
+use crate::sys::record::Record;
+
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+fn find(libc: &Object, name: &[u8]) -> Option<u64> {
+    Request::named(name, None).within(libc).map(|function| function.symbol.st_value)
+}
+
+/// The link-time addresses of the functions that every launch calls.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Functions {
+    early_init: u64,
+    register_atfork: u64,
+}
+
+impl Functions {
+    pub fn of(libc: &Object) -> Functions {
+        let [early_init, register_atfork] =
+            [&b"__libc_early_init"[..], b"__register_atfork"].map(|name| find(libc, name).unwrap_or(0));
+        Functions { early_init, register_atfork }
+    }
+
+    /// Readies a relocated libc for its constructors. The handlers are those of `pthread_atfork`.
+    pub fn start(&self, libc: &Object, is_first: bool, fork_handlers: [unsafe extern "C" fn(); 3]) {
+        let [before, in_parent, in_child] = fork_handlers.map(|handler| handler as usize as u64);
+        // SAFETY: the first takes a flag; the second takes three handlers, and no owner for those that stay.
+        unsafe {
+            libc.call(self.early_init, &[is_first.into()]);
+            libc.call(self.register_atfork, &[before, in_parent, in_child, 0]);
+        }
+    }
+}
+
+/// libc's recursive lock on its list of streams.
+pub struct StreamList(pub Option<Arc<Object>>);
+
+impl StreamList {
+    pub fn lock(&self) {
+        self.call(b"_IO_list_lock");
+    }
+
+    pub fn unlock(&self) {
+        self.call(b"_IO_list_unlock");
+    }
+
+    pub fn reset_in_child(&self) {
+        self.call(b"_IO_list_resetlock");
+    }
+
+    fn call(&self, name: &[u8]) {
+        // SAFETY: those three take no arguments.
+        self.0.as_ref().and_then(|libc| unsafe { libc.call(find(libc, name)?, &[]) });
+    }
+}
+
+/// Puts off a cancellation of the calling thread until `work` is done.
+pub fn without_cancellation<R>(libc: Option<&Object>, work: impl FnOnce() -> R) -> R {
+    let function = libc.and_then(|libc| Some((libc, find(libc, b"pthread_setcancelstate")?)));
+    let swap_state = |state: c_int| {
+        let ((libc, function), mut before) = (function?, 0);
+        // SAFETY: it takes a state, and room for the one before.
+        unsafe { libc.call(function, &[state as u64, &raw mut before as u64]) }.map(|_| before)
+    };
+    let before = swap_state(PTHREAD_CANCEL_DISABLE);
+    let result = work();
+    before.and_then(swap_state);
+    result
+}
+
+pub fn set_errno(libc: &Object, errno: Errno) {
+    // SAFETY: that function takes no arguments, and returns the address of the calling thread's errno.
+    unsafe {
+        if let Some(location) = find(libc, b"__errno_location").and_then(|function| libc.call(function, &[])) {
+            (location as *mut c_int).write(errno.raw_os_error());
+        }
+    }
+}
+
+/// Has `profil` count, from a timer signal, where the code from `start` on is running. `scale` is in 65,536ths.
+pub fn start_sampling(libc: &Object, histogram: Record<'static>, size: usize, start: u64, scale: u64) {
+    let size = histogram.from(size).address(0) - histogram.address(0);
+    // SAFETY: the histogram has that size, and stays.
+    find(libc, b"profil").and_then(|profil| unsafe { libc.call(profil, &[histogram.address(0), size, start, scale]) });
+}

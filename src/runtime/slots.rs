@@ -1,0 +1,53 @@
+//! From a call through a PLT slot to the function that the slot stands for.
+
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::found::{Found, keep_provider};
+use super::link::LOOKUPS;
+use super::process::process;
+use super::world::{self, Resident};
+use crate::bind::{Class, Request};
+use crate::elf::relocations::symbol_of;
+use crate::elf::{Malformed, Part, Rela};
+use crate::error::{Error, Result};
+use crate::object::ObjectId;
+use crate::sys::process::die;
+
+/// The object whose PLT passed this handle. In an image, that is the object's number.
+pub fn user(handle: u64) -> Arc<Resident> {
+    let world = world::current();
+    let user =
+        world.with_handle(handle).or_else(|| world.find_resident(ObjectId(handle.try_into().ok()?))).map(Arc::clone);
+    user.unwrap_or_else(|| die("a function was called from an object that is not loaded"))
+}
+
+pub fn relocation(user: &Resident, index: u64) -> Result<&Rela> {
+    let relocation = user.object.tables().plt_relocations.get(index as usize);
+    relocation.ok_or_else(|| Error::of(&user.object, Malformed::Bad(Part::Relocations)))
+}
+
+/// A call that cannot be bound has no caller to report to.
+pub fn fail(error: Error) -> ! {
+    process().fail(alloc::vec![error], &world::current().graph)
+}
+
+/// Returns `None` for a weak function that nothing defines.
+pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
+    LOOKUPS.fetch_add(1, Relaxed);
+    let object = &*user.object;
+    // It goes round again if it loses a race with dlclose.
+    loop {
+        let world = world::current();
+        let mut request =
+            Request::of(object, symbol_of(relocation), Class::Real).map_err(|fault| Error::of(object, fault))?;
+        request.prefers_strong = process().config.dynamic_weak;
+        let Some(definition) = request.resolve(world.visible_to(object.id)) else {
+            return if request.is_weak() { Ok(None) } else { Err(request.undefined_in(object)) };
+        };
+        request.trace_binding(object, &definition);
+        if keep_provider(&world, user, definition.object) {
+            return Ok(Some(Found::new(&world, &definition)));
+        }
+    }
+}
