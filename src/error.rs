@@ -18,6 +18,8 @@ pub type Result<T, E = Box<Error>> = core::result::Result<T, E>;
 pub struct Error {
     /// The name or path that the message starts with; it may be empty.
     pub file: Text,
+    /// What the loader's own messages call the file instead.
+    pub alias: Option<Text>,
     pub cause: Cause,
     /// The object that asked for the file, version or symbol.
     pub requester: Option<ObjectId>,
@@ -89,7 +91,7 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub fn new(file: &[u8], cause: impl Into<Cause>) -> Box<Error> {
-        Box::new(Error { file: file.to_vec(), cause: cause.into(), requester: None, notes: Text::new() })
+        Box::new(Error { file: file.to_vec(), alias: None, cause: cause.into(), requester: None, notes: Text::new() })
     }
 
     /// A fault of `object` itself.
@@ -104,31 +106,49 @@ impl Error {
         self
     }
 
+    /// Once it has accepted a file's header, glibc goes back to calling the file by the name that was asked for.
+    pub fn asked_for_as(mut self: Box<Self>, name: &[u8]) -> Box<Error> {
+        let is_glibcs = match self.cause {
+            Cause::Malformed(fault) => {
+                matches!(fault, Malformed::NoSegments | Malformed::NoDynamicSection | Malformed::MisalignedSegment)
+            }
+            Cause::Map(_) | Cause::Executable { .. } | Cause::NoDlopen => true,
+            _ => false,
+        };
+        self.alias = (is_glibcs && name != self.file).then(|| name.to_vec());
+        self
+    }
+
     /// Whether the search found no file that it could use.
     pub fn is_not_found(&self) -> bool {
         matches!(self.cause, Cause::CannotOpen(_) | Cause::Malformed(Malformed::OtherClass))
     }
 
-    /// The first line, as `dlerror` has it.
+    /// The file and the cause.
     pub fn headline(&self) -> Text {
         text![self.file, (!self.file.is_empty()).then_some(": "), self.cause]
+    }
+
+    /// As `dlerror` has it.
+    pub fn first_line(&self) -> Text {
+        self.alias.as_ref().map_or_else(|| self.headline(), |alias| text![alias, ": ", self.cause])
     }
 
     /// What `dlerror` returns.
     pub fn message(&self) -> Text {
         let notes = self.notes.strip_suffix(b"\n");
-        text![self.headline(), notes.map(|_| "\n"), notes]
+        text![self.first_line(), notes.map(|_| "\n"), notes]
     }
 
     /// What a failed launch of `program` prints.
     pub fn report(&self, program: &[u8]) -> Text {
         let occasion = match self.cause {
             Cause::UndefinedSymbol { .. } => "symbol lookup error: ",
-            Cause::IsaLevel => return text![self.headline(), "\n", self.notes],
+            Cause::IsaLevel => return text![self.first_line(), "\n", self.notes],
             Cause::MissingVersion { .. } => "",
             _ => "error while loading shared libraries: ",
         };
-        text![program, ": ", occasion, self.headline(), "\n", self.notes]
+        text![program, ": ", occasion, self.first_line(), "\n", self.notes]
     }
 
     pub fn exit_status(&self) -> i32 {

@@ -108,6 +108,10 @@ impl Object {
         Object { id, namespace, role, source, is_symbolic, mapped, versions: Once::empty(), origin: Once::empty() }
     }
 
+    pub fn is_mapped_by_kernel(&self) -> bool {
+        self.source.stamp.is_none()
+    }
+
     pub fn path(&self) -> &[u8] {
         self.source.path.as_bytes()
     }

@@ -30,11 +30,16 @@ pub struct Options {
 }
 
 impl Options {
-    /// Whether the object's PLT will enter the loader.
-    pub fn is_lazy_for(self, object: &Object) -> bool {
+    /// Whether the object's PLT gets a way into the loader.
+    pub fn connects_plt(self, object: &Object) -> bool {
         let dynamic = object.dynamic();
-        let allows = self.intercepted || !(dynamic.binds_now() || self.eager == Some(object.id));
+        let allows = self.intercepted || !dynamic.binds_now();
         self.lazy && allows && !dynamic.plt_relocations.is_empty() && dynamic.got != 0
+    }
+
+    /// Whether its PLT will take that way.
+    pub fn is_lazy_for(self, object: &Object) -> bool {
+        self.connects_plt(object) && (self.intercepted || self.eager != Some(object.id))
     }
 
     /// Whether a slot of such a PLT can be left for its first call.

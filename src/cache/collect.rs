@@ -39,6 +39,11 @@ pub struct Chained {
     pub slot_targets: Vec<SlotTarget>,
 }
 
+/// Whether the kernel may choose the object's address, which an image then cannot know.
+pub fn can_move(object: &Object) -> bool {
+    object.role != Role::Library && !object.layout().has_fixed_address()
+}
+
 /// All of these pages if they fill at least half of their range, or else their longest stretch with no wide gap.
 fn dense_part(starts: &[u64]) -> Span {
     const WIDEST_GAP: u64 = 4 * PAGE;
@@ -160,7 +165,7 @@ impl Collector {
             kind,
             &[provider.map_or(0, |provider| provider.0 as u16), target as u16, (target >> 16) as u16],
         );
-        if kind == BIND && provider.is_some_and(|provider| graph.object(provider).role != Role::Library) {
+        if kind == BIND && provider.is_some_and(|provider| can_move(graph.object(provider))) {
             self.floating.push(as_fixup(object, place, (provider, target)));
         }
     }

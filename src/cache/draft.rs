@@ -7,16 +7,16 @@ use rustix::process::{Resource, getrlimit};
 
 use super::closure::Facts;
 use super::codec::{Encoder, join_strings};
-use super::collect::Chained;
+use super::collect::{Chained, can_move};
 use super::entry::{Header, checksum_of_pages};
 use super::folder::{LIMIT, Unfinished};
 use super::member::{Member, MemberHeader, encode_headers, encode_rule};
 use super::notary::SECOND;
 use super::record::{Recording, members};
-use super::relay::{self, Patch, Relayed};
+use super::relay::{Patch, Relay};
 use super::stored::StoredFixup;
 use super::{Mode, Unusable};
-use crate::bind::{Late, LateFixup, Options, UniqueSymbols, Width};
+use crate::bind::{Late, LateFixup, Options, Target, UniqueSymbols, Width};
 use crate::elf::read;
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId};
@@ -33,7 +33,8 @@ pub struct Linked<'a> {
     pub unique: &'a UniqueSymbols,
     pub late: &'a [LateFixup],
     pub options: Options,
-    pub relayed: Relayed,
+    /// The loader's entry point for lazy binding.
+    pub trampoline: Target,
 }
 
 /// A cache file that lacks only what the IFUNC resolvers are about to return.
@@ -59,9 +60,11 @@ impl Recording {
             && all_pages < LARGEST_FILE / 2
             && members(graph).all(|node| !node.object.dynamic().has_text_relocations())
             && self.can_hold_image()?;
-        let mut floating = if is_image { core::mem::take(&mut self.collector.floating) } else { Vec::new() };
-        let plan = || relay::plan(graph, facts.libc, linked.options, linked.relayed, &mut floating);
-        let patches = is_image.then(plan).unwrap_or_default();
+        let mut relay = Relay::default();
+        if is_image {
+            relay = Relay::plan(graph, linked.options, linked.trampoline);
+            relay.floating.append(&mut self.collector.floating);
+        }
 
         let mut closure = Encoder(Vec::with_capacity(1024 * graph.id_limit() + 64 * linked.late.len()));
         closure.list(key);
@@ -73,11 +76,12 @@ impl Recording {
         closure.list(&root.members);
         closure.list(&root.order);
         closure.list(&linked.unique.iter().copied().collect::<Vec<_>>());
-        closure.list(&floating.iter().map(StoredFixup::new).collect::<Vec<_>>());
+        closure.list(&relay.floating.iter().map(StoredFixup::new).collect::<Vec<_>>());
         let late = [&self.collector.loose, linked.late].concat();
 
         let chains = &self.collector.chains.0;
-        let end = (Header::SIZE + chains.len() + closure.0.len() + 8 + late.len() * size_of::<StoredFixup>()) as u64;
+        let late_list = size_of::<u64>() + late.len() * size_of::<StoredFixup>();
+        let end = (Header::SIZE + chains.len() + closure.0.len() + late_list) as u64;
         let size = if is_image { page_end(end) + all_pages } else { end };
         // Writing beyond the limit would raise SIGXFSZ.
         if size > LARGEST_FILE || getrlimit(Resource::Fsize).current.is_some_and(|limit| size > limit) {
@@ -88,7 +92,7 @@ impl Recording {
         file.write_at(chains, Header::SIZE as u64)?;
         let pages = is_image.then(|| starts.into_iter().map(|start| page_end(end) + start).collect());
         let draft = Draft { file, chains_size: chains.len() as u64, closure, late, pages };
-        draft.write_pages(graph, &patches)?;
+        draft.write_pages(graph, &relay.patches)?;
         Ok(draft)
     }
 
@@ -152,34 +156,44 @@ impl Draft {
             }
         }
         patches.iter().try_for_each(|&Patch { object, place, value }| {
-            self.patch(graph.object(object), place, Some(value))?.map(drop).ok_or(Errno::INVAL)
+            let (offset, _) = self.stored_word(graph.object(object), place).ok_or(Errno::INVAL)?;
+            self.file.write_at(&value.to_ne_bytes(), offset)
         })
     }
 
-    /// Sets a word of an image, by default to what memory has now, and returns it if the image has that word.
-    fn patch(&self, object: &Object, place: u64, value: Option<u64>) -> Result<Option<u64>, Errno> {
-        let Some(mut offset) = self.pages.as_ref().map(|starts| starts[object.id.index()]) else { return Ok(None) };
+    /// If this is an image that has the word: its offset in the file, and what memory has there now.
+    fn stored_word(&self, object: &Object, place: u64) -> Option<(u64, u64)> {
+        let mut offset = self.pages.as_ref()?[object.id.index()];
         for (start, bytes) in object.data_pages() {
-            if let Some(current) = place.checked_sub(start).and_then(|at| read::<u64>(bytes, at as usize)) {
-                let value = value.unwrap_or(current);
-                return self.file.write_at(&value.to_ne_bytes(), offset + (place - start)).map(|()| Some(value));
+            if let Some(word) = place.checked_sub(start).and_then(|at| read(bytes, at as usize)) {
+                return Some((offset + (place - start), word));
             }
             offset += bytes.len() as u64;
         }
-        Ok(None)
+        None
     }
 
-    /// Call this once the late fixups are applied. An image gets their results, so that a launch which arrives
-    /// at the same can leave the pages clean.
+    /// Gives an image the results of late fixups, so that a launch which arrives at the same can leave the pages clean.
+    ///
+    /// A resolver may call through a word before that word's turn comes, so each must hold in every launch. libc's
+    /// resolver for `time`, for one, answers with an address in the vDSO.
+    fn store_results(&self, graph: &Graph, late: &mut [LateFixup]) -> Result<(), Errno> {
+        let moving: Vec<&Object> = graph.nodes().map(|node| &*node.object).filter(|it| can_move(it)).collect();
+        for fixup in late.iter_mut().filter(|fixup| matches!(fixup.late, Late::Store { width: Width::Full, .. })) {
+            if let Some((offset, result)) = self.stored_word(graph.object(fixup.object), fixup.place)
+                && !moving.iter().any(|object| object.contains(result))
+            {
+                self.file.write_at(&result.to_ne_bytes(), offset)?;
+                fixup.present = result;
+            }
+        }
+        Ok(())
+    }
+
+    /// Call this once the late fixups are applied.
     pub fn finish(mut self, graph: &Graph) -> Result<(), Unusable> {
         let mut late = core::mem::take(&mut self.late);
-        // libc's resolvers for `time` and `gettimeofday` answer with the vDSO's.
-        let will_move =
-            |address| [graph.vdso, graph.loader].into_iter().flatten().any(|id| graph.object(id).contains(address));
-        for fixup in late.iter_mut().filter(|fixup| matches!(fixup.late, Late::Store { width: Width::Full, .. })) {
-            let result = self.patch(graph.object(fixup.object), fixup.place, None)?;
-            fixup.present = result.filter(|&result| !will_move(result)).unwrap_or(0);
-        }
+        self.store_results(graph, &mut late)?;
         self.closure.list(&late.iter().map(StoredFixup::new).collect::<Vec<_>>());
         self.file.write_at(&self.closure.0, Header::SIZE as u64 + self.chains_size)?;
         let mut header = Header::new(self.chains_size, &self.closure.0);

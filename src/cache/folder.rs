@@ -46,6 +46,9 @@ pub struct Location {
 }
 
 impl Location {
+    /// Why [`Location::choose`] finds none.
+    pub const UNSET: &str = "none of MYLD_CACHE_DIR, XDG_CACHE_HOME and HOME is an absolute path";
+
     /// From MYLD_CACHE_DIR, XDG_CACHE_HOME and HOME.
     pub fn choose([own, xdg, home]: [Option<&[u8]>; 3]) -> Option<Location> {
         let absolute = |path: Option<&[u8]>| path.filter(|path| path.starts_with(b"/")).map(<[u8]>::to_vec);

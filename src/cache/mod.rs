@@ -32,7 +32,6 @@ pub use folder::{Folder, LIMIT, Listed, Location};
 pub use key::Key;
 pub use member::{Member, MemberHeader};
 pub use record::{Recording, is_filtered};
-pub use relay::Relayed;
 pub use replay::{Placed, Program, Replay};
 
 use crate::sys::Errno;

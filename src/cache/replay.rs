@@ -31,8 +31,8 @@ pub enum Program<'a> {
 }
 
 impl Program<'_> {
-    /// Whether it has a new address in every launch, even of an image.
-    fn floats(self) -> bool {
+    /// Then even a launch from an image has to fix it up.
+    fn is_mapped_by_kernel(self) -> bool {
         matches!(self, Program::Kernel(_))
     }
 }
@@ -67,7 +67,7 @@ impl<'a> Replay<'a> {
     /// Tells the pool what the launch will want of it.
     pub fn foretell(&self, program: Program, pool: &mut Pool) {
         let mode = if self.entry.is_image() { Mode::Image } else { Mode::Closure };
-        let fixed_up = self.unprepared(mode, program.floats());
+        let fixed_up = self.unprepared(mode, program.is_mapped_by_kernel());
         pool.foretell(fixed_up.iter().map(|member| (member.segments, member.header.densely_relocated)));
         pool.feed_heap(self.heap_size() as u64);
     }
@@ -92,7 +92,9 @@ impl<'a> Replay<'a> {
             Program::Open(_, file) => &file.status.stamp,
         };
         let has_moved = || read_link(b"/proc/self/exe").is_none_or(|path| split_path(&path).0 != recorded.origin);
-        if *stamp != recorded.header.stamp || (program.floats() && !recorded.origin.is_empty() && has_moved()) {
+        if *stamp != recorded.header.stamp
+            || (program.is_mapped_by_kernel() && !recorded.origin.is_empty() && has_moved())
+        {
             return Err(recorded.changed());
         }
         if libraries.first().is_some_and(|first| first.header.id != first_library) {
@@ -109,9 +111,9 @@ impl<'a> Replay<'a> {
     }
 
     fn map_members(&self, program: Program, mode: Mode, placer: &mut Placer) -> Result<Placed, Unusable> {
-        let program_floats = program.floats();
-        self.unprepared(mode, program_floats).iter().try_for_each(|member| self.entry.verify_chains(member))?;
-        let written = if mode == Mode::Image { self.written_at_launch(program_floats) } else { Vec::new() };
+        let by_kernel = program.is_mapped_by_kernel();
+        self.unprepared(mode, by_kernel).iter().try_for_each(|member| self.entry.verify_chains(member))?;
+        let written = if mode == Mode::Image { self.written_at_launch(by_kernel) } else { Vec::new() };
         let mut map = |member: &Member, path: &[u8], file: &File| {
             let prepared = written.get(member.header.id.index()).map(|&is_written| Prepared {
                 file: &self.entry.file,
@@ -159,25 +161,31 @@ impl<'a> Replay<'a> {
     }
 
     /// The members whose chains a launch applies.
-    fn unprepared(&self, mode: Mode, program_floats: bool) -> &[Member<'a>] {
-        if mode == Mode::Image { &self.closure.members[..program_floats.into()] } else { &self.closure.members }
+    fn unprepared(&self, mode: Mode, by_kernel: bool) -> &[Member<'a>] {
+        match mode {
+            Mode::Closure => &self.closure.members,
+            Mode::Image if by_kernel => core::slice::from_ref(self.closure.program()),
+            Mode::Image => &[],
+        }
     }
 
-    fn floating(&self, program_floats: bool) -> impl Iterator<Item = LateFixup> {
-        let applies = move |it: &&StoredFixup| if program_floats { it.object != 0 } else { it.target != 0 };
+    fn floating(&self, by_kernel: bool) -> impl Iterator<Item = LateFixup> {
+        // The kernel's program gets its own words from its chains, and ours lies where the image expects it.
+        let is_program = |number: u16| ObjectId(number.into()) == ObjectId::PROGRAM;
+        let applies = move |it: &&StoredFixup| !is_program(if by_kernel { it.object } else { it.target });
         self.closure.floating.iter().filter(applies).map(|stored| stored.fixup())
     }
 
     /// For each object of an image, whether its RELRO is sure to be written to.
     #[inline(never)]
-    fn written_at_launch(&self, program_floats: bool) -> Vec<bool> {
+    fn written_at_launch(&self, by_kernel: bool) -> Vec<bool> {
         let mut relro = alloc::vec![Span::default(); self.closure.id_limit()];
         self.closure.members.iter().for_each(|member| relro[member.header.id.index()] = member.header.outline.relro);
         let mut written = alloc::vec![false; relro.len()];
         // Debuggers find the loader through the program's DT_DEBUG.
         written[ObjectId::PROGRAM.index()] = true;
         let late = self.closure.late.iter().filter(|stored| stored.present == 0).map(|stored| stored.fixup());
-        for LateFixup { object, place, .. } in self.floating(program_floats).chain(late) {
+        for LateFixup { object, place, .. } in self.floating(by_kernel).chain(late) {
             written[object.index()] |= relro[object.index()].contains(place);
         }
         written
@@ -221,7 +229,7 @@ impl<'a> Replay<'a> {
     fn late_fixups(&self, mode: Mode, graph: &Graph) -> Vec<LateFixup> {
         let mut late = Vec::with_capacity(self.closure.floating.len() + self.closure.late.len());
         if mode == Mode::Image {
-            late.extend(self.floating(graph.program().source.stamp.is_none()));
+            late.extend(self.floating(graph.program().is_mapped_by_kernel()));
         }
         late.extend(self.closure.late.iter().map(|stored| {
             let fixup = stored.fixup();

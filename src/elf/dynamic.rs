@@ -31,7 +31,7 @@ pub struct Dynamic {
     pub relocations: Span,
     pub plt_relocations: Span,
     pub packed_relocations: Span,
-    /// How many of `relocations` are said to be rebases. Only an estimate of work relies on it.
+    /// How many of `relocations` are said to be rebases. Only speed depends on it.
     pub rebase_count: u64,
     pub got: u64,
     pub init: u64,

@@ -40,7 +40,14 @@ pub enum Occasion {
 #[cold]
 pub fn annotate(errors: &mut [Error], graph: &Graph, settings: &Settings, occasion: Occasion) {
     let mut explainer = Explainer::new(graph, settings, occasion);
-    let all: Vec<Notes> = errors.iter().map(|error| explainer.explain(error)).collect();
+    let explain = |error: &Error| {
+        let mut notes = explainer.explain(error);
+        if error.alias.is_some() && !notes.facts.is_empty() && !settings.secure {
+            notes.facts.insert(0, text!["found at ", error.file]);
+        }
+        notes
+    };
+    let all: Vec<Notes> = errors.iter().map(explain).collect();
     for (index, error) in errors.iter_mut().enumerate().filter(|(_, error)| error.notes.is_empty()) {
         // Advice that serves several errors is given once, after the last of them.
         let is_repeated = all[index + 1..].iter().any(|later| later.advice == all[index].advice);

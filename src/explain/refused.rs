@@ -26,9 +26,10 @@ impl Explainer<'_> {
             Cause::Executable { .. } => {
                 (text!["it is a program, not a library"], text!["link it with -shared, and without -pie"])
             }
-            Cause::Malformed(Malformed::Bad(Part::EntryPoint)) => {
-                (text!["it has no entry point, as is usual for a library"], text!["run a program that uses it"])
-            }
+            Cause::Malformed(Malformed::Bad(Part::EntryPoint)) => (
+                text!["it has no entry point in its code, as is usual for a library"],
+                text!["run a program that uses it, or link it again if it is one"],
+            ),
             Cause::NoDlopen => (text!["it was linked with -z nodlopen"], text!["link to it, or put it in LD_PRELOAD"]),
             Cause::IsaLevel => (
                 text!["it needs a later level of the instruction set than this processor has"],

@@ -131,7 +131,7 @@ impl<'a> Finder<'a> {
 
     /// Returns the object of that name, which is searched for and mapped unless it is loaded already.
     pub fn require(&mut self, name: &[u8], requester: ObjectId, want: Want) -> Result<ObjectId> {
-        let with_requester = |error: Box<Error>| error.requested_by(requester);
+        let with_requester = |error: Box<Error>| error.requested_by(requester).asked_for_as(name);
         // The same text with a token in it means another file to each requester.
         let is_literal = !(name.contains(&b'$') && name.contains(&b'/'));
         if let Some(id) = self.usable(self.graph.find_name(self.namespace, name))? {
@@ -166,7 +166,6 @@ impl<'a> Finder<'a> {
         let (is_named, name) = (name.is_some(), name.unwrap_or(&path));
         self.check_addable(want).map_err(|cause| Error::new(name, cause))?;
         let object = trace::stage(Stage::Map, Some(&path), || self.map_library(id, candidate))?;
-        self.check_loadable(&object).map_err(|cause| Error::new(&path, cause))?;
         if object.soname() == Some(arch::LOADER_SONAME)
             && let Some(id) = self.own_loader(requester, want)
         {
@@ -209,6 +208,7 @@ impl<'a> Finder<'a> {
     fn map_library(&mut self, id: ObjectId, candidate: Candidate) -> Result<Arc<Object>> {
         let identity = Identity { id, namespace: self.namespace, role: Role::Library };
         let mut object = map_object(candidate, identity, &self.search.settings.files, self.purpose, &mut self.placer)?;
+        self.check_loadable(&object).map_err(|cause| Error::new(object.path(), cause))?;
         object.is_symbolic &= self.precedence == Precedence::Global;
         Ok(Arc::new(object))
     }

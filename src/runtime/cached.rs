@@ -127,7 +127,7 @@ impl Cache {
             return skip(&reason);
         }
         let Some(folder) = Location::choose([config.cache_folder, config.xdg_cache_home, config.home]) else {
-            return skip(&"none of MYLD_CACHE_DIR, XDG_CACHE_HOME and HOME is an absolute path");
+            return skip(&Location::UNSET);
         };
         let program = match path.map(CStr::to_bytes) {
             None => FileSystem::OWN.status(OWN_EXECUTABLE).map(|status| (OWN_EXECUTABLE, status.stamp, None)),

@@ -10,7 +10,7 @@ use super::process::{Process, process};
 use super::world::{self, Lock, World};
 use super::{audit, direct_plt, fork, late};
 use crate::arch::entry_points::lazy_trampoline;
-use crate::arch::interception;
+use crate::arch::{interception, plt};
 use crate::elf::dynamic::DT_DEBUG;
 use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error, Result};
@@ -98,13 +98,14 @@ fn prepare(world: &World, load: &Load, object: &Object) -> Result<()> {
             .map_err(|errno| Error::of(object, Cause::ExecutableStack(errno)))?;
     }
     // In an image, a library keeps its page clean with its number in the link map's place.
-    if load.options.is_lazy_for(object) && (!object.is_prepared() || object.role == Role::Program) {
+    if load.options.connects_plt(object) && (!object.is_prepared() || object.role == Role::Program) {
         let trampoline = match load.options.intercepted {
             true => interception::trampoline::<audit::Calls>(&process().cpu),
             false => lazy_trampoline::<FirstUse>,
         };
         let words = [world.resident(object.id).handle(), trampoline as usize as u64];
-        let written = object.writer().write_bytes(object.dynamic().got.wrapping_add(8), bytemuck::bytes_of(&words));
+        let written =
+            object.writer().write_bytes(object.dynamic().got.wrapping_add(plt::GOT_HANDLE), bytemuck::bytes_of(&words));
         written.map_err(|_| Error::of(object, Malformed::Bad(Part::Got)))?;
     }
     Ok(())

@@ -40,7 +40,7 @@ pub fn placer_for_dlopen(process: &Process, graph: &Graph) -> Placer {
     let mut placer = process.placers.next();
     if process.config.wants_direct_plt() {
         let (program, objects) = (graph.program(), || graph.nodes().map(|node| &*node.object));
-        let is_apart = !can_follow_program(&process.config, program.source.stamp.is_some());
+        let is_apart = !can_follow_program(&process.config, !program.is_mapped_by_kernel());
         let anchor = objects().find(|object| is_apart && object.role == Role::Library).unwrap_or(program);
         placer.move_near(anchor.range(), &objects().map(|object| object.range().start).collect::<Vec<_>>());
     }

@@ -181,7 +181,7 @@ fn first_objects(
             (program::map(candidate, purpose, placer)?, loader)
         }
     };
-    if program.source.stamp.is_some() {
+    if !program.is_mapped_by_kernel() {
         trace::emit(Event::Mapped { name: program.path(), object: &program });
     }
     let mut graph = program::first_graph(program, loader, stack);
@@ -198,7 +198,7 @@ fn become_program(process: &Process, stack: &mut InitialStack, path: &'static CS
         print_error(&text![path.to_bytes(), ": loader cannot load itself\n"]);
         exit(crate::sys::process::FAILURE);
     }
-    if !program.layout().is_code(outline.entry) || outline.entry == 0 {
+    if !program.layout().has_entry_point() {
         fail(Malformed::Bad(Part::EntryPoint).into());
     }
     if program::is_static(program) && process.config.warm {

@@ -7,8 +7,8 @@ use super::process::Process;
 use super::world::World;
 use super::{audit, program};
 use crate::arch::entry_points::lazy_trampoline;
-use crate::bind::{Binder, Request};
-use crate::cache::{self, Collector, Draft, Facts, Folder, Relayed};
+use crate::bind::{Binder, Target};
+use crate::cache::{self, Collector, Draft, Facts, Folder};
 use crate::glibc::profile::BUILT_IN;
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId};
@@ -44,12 +44,8 @@ fn room_to_record(graph: &Graph, load: &Load) -> usize {
     load.objects.iter().map(|&id| room(graph.object(id))).fold(MARGIN, usize::saturating_add)
 }
 
-fn relayed(loader: &Object) -> Relayed {
-    let exported = Request::named(b"__tls_get_addr", None).within(loader);
-    Relayed {
-        lazy_binding: (lazy_trampoline::<FirstUse> as *const () as u64).wrapping_sub(loader.bias()),
-        tls_get_addr: exported.map_or(0, |function| function.symbol.st_value),
-    }
+fn trampoline(loader: &Object) -> Target {
+    Target { object: loader.id, offset: (lazy_trampoline::<FirstUse> as *const () as u64).wrapping_sub(loader.bias()) }
 }
 
 impl Recording {
@@ -97,7 +93,7 @@ impl Recording {
                 unique: &world.unique,
                 late: &load.late,
                 options: load.options,
-                relayed: relayed(world.graph.object(program::LOADER)),
+                trampoline: trampoline(world.graph.object(program::LOADER)),
             };
             recording.draft(&key, &facts, linked)
         };

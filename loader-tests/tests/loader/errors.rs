@@ -62,6 +62,17 @@ fn files_that_are_not_libraries() {
 }
 
 #[test]
+fn a_program_in_a_librarys_place_goes_by_the_name_that_was_asked_for() {
+    let lab = build_victims();
+    lab.write("main.c", "int main(void) {}");
+    for (flags, kind) in [("-pie -fPIE", "position-independent executable"), ("-no-pie", "executable")] {
+        lab.compile("libbad.so", &format!("main.c {flags}"));
+        assert_refused(&lab, &format!("libbad.so: cannot dynamically load {kind}"));
+        launch(&lab).uncached().myld_only().check(|it| it.shows("^  found at .*/libbad.so$"));
+    }
+}
+
+#[test]
 fn damaged_elf_headers() {
     let lab = build_victims();
     let original = lab.read("libbad.so");
@@ -98,9 +109,7 @@ fn damaged_program_headers() {
         let mut file = original.clone();
         elf::program_headers(&original, kind).into_iter().for_each(|header| put(&mut file, header + field, bytes));
         lab.write("libbad.so", file);
-        let message = format!("libbad.so: {cause}");
-        launch(&lab).uncached().check(|it| it.exits(127).complains(LOADING).shows(&message));
-        open(&lab).check(|it| it.exits(0).shows("^nothing left$").shows(&message));
+        assert_refused(&lab, &format!("libbad.so: {cause}"));
     }
 }
 

@@ -1,6 +1,6 @@
 //! myldctl's tree, why and check, and what all its reports share.
 
-use loader_tests::{Lab, Outcome, captures, host, require};
+use loader_tests::{Lab, Outcome, captures, elf, host, require};
 use serde_json::{Value, json};
 
 /// Runs a command line in which `myldctl` stands for the one under test.
@@ -157,6 +157,13 @@ fn check_lists_every_fault_at_once() {
     assert_eq!(column(faults, "kind"), ["missing-library", "missing-version", "missing-symbols"]);
     assert_eq!([&faults[1], &faults[2]].map(|fault| column(&fault["symbols"], "name")), [["versioned"], ["absent"]]);
     assert_eq!([&reports[0]["ok"], &reports[1]["ok"]], [false, true]);
+}
+
+#[test]
+fn check_refuses_an_entry_point_that_a_launch_would() {
+    let lab = build_diamond();
+    lab.edit("app", |file| elf::put(file, std::mem::offset_of!(elf::Header, e_entry), &[0xff; 4]));
+    ctl(&lab, "myldctl check ./app").exits(1).shows("malformed entry point");
 }
 
 #[test]

@@ -25,6 +25,10 @@ const INT3: u8 = 0xcc;
 /// Of a push or a jump whose operand is relative to the next instruction.
 const INDIRECT_SIZE: usize = 6;
 
+/// The offsets of the GOT's words for lazy binding: what names the object to the loader, and where the loader is.
+pub const GOT_HANDLE: u64 = 8;
+pub const GOT_RESOLVER: u64 = 16;
+
 /// The `jmp *slot(%rip)` of an entry or a header. Both addresses are link-time ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Jump {
@@ -35,8 +39,8 @@ pub struct Jump {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Table {
     pub span: Span,
-    /// The header's jump to the loader.
-    pub to_resolver: Option<Jump>,
+    /// Where the header jumps to the loader.
+    pub to_resolver: Option<u64>,
     /// Those of the entries.
     pub jumps: Vec<Jump>,
 }
@@ -77,8 +81,10 @@ impl Table {
         let (pushed, rest) = unmarked.skip_optional(PUSH_R11).operand_of(PUSH_FROM)?;
         let jump = rest.skip_optional(BND).jump()?;
         let size = if unmarked.bytes.starts_with(PUSH_R11) { 32 } else { 16 };
-        let entries = code.skip(size).filter(|_| [pushed, jump.slot] == [8, 16].map(|word| got.wrapping_add(word)))?;
-        Some(Table { to_resolver: Some(jump), ..Table::of_entries(address, entries) })
+        let entries = code
+            .skip(size)
+            .filter(|_| [pushed, jump.slot] == [GOT_HANDLE, GOT_RESOLVER].map(|word| got.wrapping_add(word)))?;
+        Some(Table { to_resolver: Some(jump.place), ..Table::of_entries(address, entries) })
     }
 
     /// A table with no header, as mold makes when no function is bound lazily.
@@ -186,7 +192,7 @@ mod tests {
 
     #[test]
     fn a_header_jumps_to_the_resolver_after_its_pushes() {
-        let place = |header| Table::with_header(&assemble(&[header]), START, GOT)?.to_resolver.map(|jump| jump.place);
+        let place = |header| Table::with_header(&assemble(&[header]), START, GOT)?.to_resolver;
         let found = [HEADER, "ff35 @3008 f2ff25 @3010 0f1f00", MOLD_HEADER].map(place);
         assert_eq!(found, [0x1006, 0x1007, 0x100c].map(Some));
     }

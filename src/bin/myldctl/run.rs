@@ -86,8 +86,7 @@ fn prepare(args: &Args, command: &mut Command) -> Result<()> {
 /// Under a seccomp filter, as in most containers, the loader records nothing unless it is asked to.
 fn default_cache_mode() -> Option<&'static str> {
     let is_unset = env::var_os("MYLD_CACHE").is_none_or(|mode| mode.is_empty());
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    (is_unset && status.lines().any(|line| line == "Seccomp:\t2")).then_some("closure")
+    (is_unset && myld::cache::is_filtered()).then_some("closure")
 }
 
 fn is_same_file(one: &Path, other: &Path) -> bool {

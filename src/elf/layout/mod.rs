@@ -139,6 +139,10 @@ impl Layout {
         self.segment_at(address).is_some_and(Segment::is_executable)
     }
 
+    pub fn has_entry_point(&self) -> bool {
+        self.outline.entry != 0 && self.is_code(self.outline.entry)
+    }
+
     pub fn has_fixed_address(&self) -> bool {
         self.outline.kind == ET_EXEC
     }

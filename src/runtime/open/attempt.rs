@@ -189,6 +189,6 @@ impl Attempt<'_> {
 fn explained(mut errors: Vec<Error>, world: &World) -> Box<Error> {
     explain::annotate(&mut errors, &world.graph, &process().settings, Occasion::Dlopen);
     let mut first = Box::new(errors.remove(0));
-    first.notes.extend(errors.iter().flat_map(|error| text![error.headline(), "\n", error.notes]));
+    first.notes.extend(errors.iter().flat_map(|error| text![error.first_line(), "\n", error.notes]));
     first
 }

@@ -130,3 +130,33 @@ fn the_programs_got_names_its_link_map() {
         image(&lab, line).records("found");
     }
 }
+
+#[test]
+fn a_resolver_never_calls_an_address_from_the_recorded_launch() {
+    let lab = lab!();
+    lab.part("libx.so", "");
+    lab.library("libuser.so", "part.c -DLABEL=user -DDEFINES=use -DCALLS=who libx.so");
+    lab.program("app", "early_resolver.c -DPROGRAM -rdynamic libuser.so");
+    for function in ["time", "in_program"] {
+        lab.library(&format!("{function}.so"), &format!("early_resolver.c -DCALLS={function} -Wl,-z,lazy"));
+        image(&lab, &format!("MYLD_PLT=direct LD_PRELOAD=./{function}.so ./app")).records("user resolved");
+    }
+}
+
+#[test]
+fn every_object_sees_the_same_tls_get_addr() {
+    let lab = lab!();
+    lab.library("libx.so", "same_function.c -DLIBRARY");
+    lab.program("app", "same_function.c libx.so");
+    image(&lab, "./app").records("same");
+}
+
+#[test]
+fn pointers_into_a_program_with_a_fixed_address_stay_clean() {
+    let lab = lab!();
+    lab.library("libx.so", "table.c -DTARGET_IN_PROGRAM");
+    lab.write("target.c", "int target;");
+    lab.program("app", "caller.c target.c -no-pie -rdynamic libx.so");
+    image(&lab, "./app").prints("private");
+    image(&lab, "./app").hits("shared");
+}

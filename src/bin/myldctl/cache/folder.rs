@@ -64,7 +64,7 @@ fn check_creatable(location: &Location) -> Result<(), Unusable> {
 
 fn survey(location: Option<&Location>) -> (Summary, Option<Contents>) {
     let Some(Location { path, .. }) = location else {
-        let fault = Name::of("none of MYLD_CACHE_DIR, XDG_CACHE_HOME and HOME is an absolute path");
+        let fault = Name::of(Location::UNSET);
         return (Summary { fault: Some(fault), ..Summary::default() }, None);
     };
     let contents = read(path);

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use myld::bind::Options;
+use myld::elf::{Malformed, Part};
 use myld::error::{Cause, Error};
 use myld::explain::{self, Explainer, Notes, versions};
 use myld::memory::MapError;
@@ -123,6 +124,11 @@ impl Report {
     fn check_mapping(&mut self, object: &Object, inspection: &Inspection, is_here: bool, explainer: &mut Explainer) {
         if is_here && explain::is_mounted_noexec(&inspection.settings.files, object.path()) {
             self.faults.push(Finding::of(&Error::of(object, MapError::Segment(Errno::PERM)), explainer));
+        }
+        // Some libraries name an interpreter too.
+        let is_program = object.id == ObjectId::PROGRAM && object.interpreter().is_some() && object.soname().is_none();
+        if is_program && !object.layout().has_entry_point() {
+            self.faults.push(Finding::of(&Error::of(object, Malformed::Bad(Part::EntryPoint)), explainer));
         }
         if object.dynamic().has_text_relocations() {
             let message = text![object.path(), " has text relocations, so its code is patched and cannot be shared"];
