@@ -7,12 +7,12 @@
     .text*._RNvNtNtNtCs*4core9core_arch3x865xsave7__xgetbv
     .text*._RNvXs_NvMs_NtNtCs*5alloc3ffi5c_strNtB9_7CString3newRShNtB4_11SpecNewImpl13spec_new_impl
     .text*._ZN110_$LT$core..iter..adapters..enumerate..Enumerate$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$3nth17h*
-    .text*._ZN4core3ptr107drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$myld..runtime..platform..Platform$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr165drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$core..result..Result$LT$myld..elf..versions..Versions$C$myld..elf..malformed..Malformed$GT$$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..graph..Graph$GT$17h*
     .text*._ZN4core3ptr46drop_in_place$LT$myld..runtime..link..Load$GT$17h*
     .text*._ZN4core3ptr48drop_in_place$LT$myld..runtime..world..World$GT$17h*
     .text*._ZN4core5slice4sort6shared9smallsort25insertion_sort_shift_left17h*
+    .text*._ZN4myld3elf6layout6Layout17can_protect_relro17h*
     .text*._ZN4myld3elf6layout6Layout5check17h*
     .text*._ZN4myld3elf6layout6Layout5parse17h*
     .text*._ZN4myld3elf6tables10open_ended17h*
@@ -66,7 +66,6 @@
     .text*._ZN4myld6memory6mapped6Mapped5parse17h*
     .text*._ZN4myld6memory6writer46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$22rebase_dynamic_section17h*
     .text*._ZN4myld6memory6writer6Writer15writable_around17h*
-    .text*._ZN4myld6memory7mapping7Mapping8populate17h*
     .text*._ZN4myld6memory9placement6Placer12random_below17h*
     .text*._ZN4myld6memory9placement6Placer5below17h*
     .text*._ZN4myld6object6Object11interpreter17h*
@@ -80,13 +79,13 @@
     .text*._ZN4myld7runtime4init18finalization_order17h*
     .text*._ZN4myld7runtime4init5order17h*
     .text*._ZN4myld7runtime4init8wait_for17h*
-    .text*._ZN4myld7runtime4lazy4user17h*
     .text*._ZN4myld7runtime4link4Load19first_to_initialize17h*
     .text*._ZN4myld7runtime4link4Load3new17h*
     .text*._ZN4myld7runtime5audit11before_main17h*
     .text*._ZN4myld7runtime5audit6closed17h*
     .text*._ZN4myld7runtime5audit8announce17h*
-    .text*._ZN4myld7runtime5world4lock17h*
+    .text*._ZN4myld7runtime5slots4user17h*
+    .text*._ZN4myld7runtime5world4lock4lock17h*
     .text*._ZN4myld7runtime5world5World6settle17h*
     .text*._ZN4myld7runtime5world5World7publish17h*
     .text*._ZN4myld7runtime5world5World8bound_to17h*
@@ -112,7 +111,7 @@
     .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
     .text*._ZN71_$LT$myld..glibc..mutex..HeldMutex$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
-    .text*._ZN88_$LT$myld..runtime..abi..Entry$u20$as$u20$myld..arch..x86_64..entry_points..Handlers$GT$9bind_slot17h*
+    .text*._ZN92_$LT$myld..runtime..lazy..FirstUse$u20$as$u20$myld..arch..x86_64..entry_points..Handlers$GT$9bind_slot17h*
     .text*._ZN9hashbrown3raw13RawTableInner17find_insert_index17h*
     .text*._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14reserve_rehash17h*
 )
@@ -124,10 +123,10 @@
     .text*._ZN116_$LT$core..iter..adapters..flatten..FlattenCompat$LT$I$C$U$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold7flatten28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4core3ptr157drop_in_place$LT$core..result..Result$LT$core..option..Option$LT$myld..search..candidate..Candidate$GT$$C$alloc..boxed..Box$LT$myld..error..Error$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Cause$GT$17h*
+    .text*._ZN4core3ptr46drop_in_place$LT$myld..graph..find..Finder$GT$17h*
     .text*._ZN4core3ptr47drop_in_place$LT$myld..bind..binder..Binder$GT$17h*
     .text*._ZN4core3ptr47drop_in_place$LT$myld..search..walk..Search$GT$17h*
     .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
-    .text*._ZN4core3ptr70drop_in_place$LT$alloc..vec..Vec$LT$myld..graph..find..Missing$GT$$GT$17h*
     .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
     .text*._ZN4myld3elf5notes8property17h*
     .text*._ZN4myld3tls6layout6Layout14require_static17h*
@@ -171,23 +170,23 @@
     .text*._ZN4myld6search8ld_cache7compare17h*
     .text*._ZN4myld6search9candidate11read_layout17h*
     .text*._ZN4myld6search9candidate9Candidate5given17h*
-    .text*._ZN4myld7runtime4lazy7look_up17h*
     .text*._ZN4myld7runtime4link4Load13identify_libc17h*
     .text*._ZN4myld7runtime4link4Load4bind17h*
     .text*._ZN4myld7runtime4link4Load4bind28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime4link4Load5check17h*
-    .text*._ZN4myld7runtime5audit5watch5Watch8catch_up17h*
-    .text*._ZN4myld7runtime6symbol13keep_provider17h*
-    .text*._ZN4myld7runtime6symbol5Found7address17h*
+    .text*._ZN4myld7runtime5found13keep_provider17h*
+    .text*._ZN4myld7runtime5found5Found7address17h*
+    .text*._ZN4myld7runtime5slots7look_up17h*
+    .text*._ZN4myld7runtime5watch5Watch8catch_up17h*
     .text*._ZN4myld7runtime7program3map17h*
     .text*._ZN4myld7runtime7startup11link_afresh17h*
     .text*._ZN4myld7runtime8handover11refuse_musl17h*
     .text*._ZN66_$LT$myld..bind..sink..Apply$u20$as$u20$myld..bind..sink..Sink$GT$4late17h*
     .text*._ZN68_$LT$myld..graph..Graph$u20$as$u20$myld..search..places..Lineage$GT$14rpath_ancestor17h*
-    .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$12after_search17h*
-    .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$13before_search17h*
-    .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$6mapped17h*
-    .text*._ZN81_$LT$myld..runtime..audit..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$8redirect17h*
+    .text*._ZN74_$LT$myld..runtime..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$12after_search17h*
+    .text*._ZN74_$LT$myld..runtime..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$13before_search17h*
+    .text*._ZN74_$LT$myld..runtime..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$6mapped17h*
+    .text*._ZN74_$LT$myld..runtime..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$8redirect17h*
 )
 
 /* A small one from a closure. */
@@ -209,7 +208,6 @@
     .text*._ZN4myld5cache6replay6Replay5apply17h*
     .text*._ZN4myld5cache6stored11StoredFixup5fixup17h*
     .text*._ZN4myld5cache7closure7Closure13is_consistent17h*
-    .text*._ZN4myld5cache7witness7Witness6decode17h*
     .text*._ZN4myld7runtime6cached3Hit4link17h*
     .text*._ZN4myld7runtime6cached5Cache10read_entry17h*
     .text*._ZN4myld7runtime6cached5Cache3map17h*
@@ -221,6 +219,7 @@
 /* Large ones from the cache. */
 *(
     .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
+    .text*._ZN4core3ptr64drop_in_place$LT$alloc..boxed..Box$LT$myld..error..Error$GT$$GT$17h*
     .text*._ZN4core5slice4sort6shared9smallsort12sort4_stable17h*
     .text*._ZN4core5slice4sort6shared9smallsort12sort8_stable17h*
     .text*._ZN4core5slice4sort8unstable7ipnsort17h*
@@ -233,6 +232,7 @@
     .text*._ZN4myld4bind6lookup7Request12undefined_in17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
     .text*._ZN4myld5cache6replay6Replay17written_at_launch17h*
+    .text*._ZN4myld5error5Error10first_line17h*
     .text*._ZN4myld5error5Error2of17h*
     .text*._ZN4myld5error5Error3new17h*
     .text*._ZN4myld5error5Error7message17h*
@@ -245,12 +245,12 @@
     .text*._ZN4myld7runtime3abi5dlfcn6dlopen17h*
     .text*._ZN4myld7runtime3abi5dlfcn6dlvsym17h*
     .text*._ZN4myld7runtime3abi7private18lookup_vdso_symbol17h*
-    .text*._ZN4myld7runtime4open4open28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime4open4open17h*
     .text*._ZN4myld7runtime4open7attempt7Attempt3run17h*
+    .text*._ZN4myld7runtime5dlsym4find17h*
     .text*._ZN4myld7runtime5world5World10at_address17h*
+    .text*._ZN4myld7runtime5world5World9at_launch17h*
     .text*._ZN4myld7runtime5world7current17h*
-    .text*._ZN4myld7runtime6symbol4find17h*
-    .text*._ZN4myld7runtime6symbol9at_launch17h*
     .text*._ZN50_$LT$$u5b$u8$u5d$$u20$as$u20$myld..text..Piece$GT$9append_to17h*
     .text*._ZN56_$LT$myld..error..Cause$u20$as$u20$myld..text..Piece$GT$9append_to17h*
     .text*._ZN57_$LT$myld..graph..Graph$u20$as$u20$core..clone..Clone$GT$5clone17h*
