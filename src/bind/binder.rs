@@ -49,6 +49,8 @@ impl Options {
     }
 }
 
+const REBASES_AHEAD: usize = 128;
+
 #[derive(Clone, Copy)]
 struct LastLookup<'a> {
     index: u32,
@@ -118,6 +120,8 @@ impl<'a> Binder<'a> {
         let is_rebase = |relocation: &Rela| arch::relocation_kind(type_of(relocation)) == Some(Kind::Relative);
         let mut rest = tables.relocations;
         while let Some((relocation, after)) = rest.split_first().filter(|(first, _)| is_rebase(first)) {
+            // The processor's own prefetching stops at the end of each page.
+            after.get(REBASES_AHEAD).inspect(|&upcoming| arch::prefetch(upcoming));
             sink.word(relocation.r_offset, Word::Rebase(relocation.r_addend as u64)).map_err(malformed)?;
             rest = after;
         }

@@ -12,7 +12,7 @@ use crate::sys::zeros;
 use crate::trace::{self, Topics};
 
 /// How many Bloom filter probes cost as much as indexing one symbol.
-const PROBES_PER_SYMBOL: usize = 3;
+const PROBES_PER_SYMBOL: usize = 1;
 /// Far more than a name that thousands of objects define comes to.
 const MOST_STEPS_PER_SLOT: usize = 256;
 const TAG_MASK: u32 = 0xffff_0000;
