@@ -229,6 +229,7 @@
     .text*._ZN4myld3sys4view8FileView6prefix17h*
     .text*._ZN4myld3sys5pages5Pages4grow17h*
     .text*._ZN4myld4arch6x86_6412entry_points12tls_get_addr17h*
+    .text*._ZN4myld4bind5scope5index17h*
     .text*._ZN4myld4bind6lookup7Request12undefined_in17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
     .text*._ZN4myld5cache6replay6Replay17written_at_launch17h*
@@ -260,7 +261,6 @@
 /* Large ones without it. */
 *(
     .text*._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-    .text*._ZN4myld4bind5scope5index17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6chosen17h*
     .text*._ZN4myld6search4walk6Search11try_folders17h*
 )

@@ -151,7 +151,7 @@ impl<'a> Binder<'a> {
                 }
                 continue;
             }
-            shortcut::prefetch(object, &relocations[position..]);
+            shortcut::prefetch(object, &relocations[position..], &self.scope);
             let is_address = matches!(kind, Kind::Absolute | Kind::GotEntry | Kind::PltSlot) && takes_shortcuts;
             if is_address && let Some(own) = shortcut::own_definition(object, symbol_of(relocation), &self.scope) {
                 self.statistics.lookups += 1;

@@ -6,6 +6,7 @@
 use alloc::borrow::Cow;
 use alloc::vec::Vec;
 
+use crate::arch;
 use crate::elf::hash::{HashTable, gnu_hash};
 use crate::object::Object;
 use crate::sys::zeros;
@@ -39,6 +40,11 @@ impl<'a> Scope<'a> {
         Scope { members, slots: slots.unwrap_or_default() }
     }
 
+    #[inline]
+    pub fn prefetch(&self, hash: u32) {
+        self.slots.get(spread(hash, self.slots.len()).0).inspect(|&slot| arch::prefetch(slot));
+    }
+
     /// In order, the members that may define a symbol with this hash.
     pub fn candidates(&self, hash: u32) -> Candidates<'_, 'a> {
         let (next, tag) = spread(hash, self.slots.len());
@@ -57,7 +63,8 @@ fn index<'a>(members: &[&'a Object]) -> Option<Vec<u32>> {
     let count = hashes.iter().map(|hashes| hashes.len()).sum::<usize>() * 2 + 1;
     let (mut slots, mut steps_left) = (zeros::prefaulted(count)?, count * MOST_STEPS_PER_SLOT);
     for (position, hashes) in (1..).zip(&hashes) {
-        for &hash in hashes.iter() {
+        for (number, &hash) in hashes.iter().enumerate() {
+            hashes.get(number + 16).inspect(|&&upcoming| arch::prefetch(&slots[spread(upcoming, count).0]));
             let (mut slot, tag) = spread(hash, count);
             while slots[slot] != 0 && slots[slot] != tag | position {
                 steps_left = steps_left.checked_sub(1)?;

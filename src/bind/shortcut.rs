@@ -36,13 +36,17 @@ fn may_define(object: &Object, hash: u32) -> bool {
     }
 }
 
-/// A lookup mostly waits for memory. This asks for the symbols of relocations to come, and then for their names.
+/// A lookup mostly waits for memory. This asks for the symbols of relocations to come, and then for what each needs next.
 #[inline]
-pub fn prefetch(object: &Object, upcoming: &[Rela]) {
+pub fn prefetch(object: &Object, upcoming: &[Rela], scope: &Scope) {
     let tables = object.tables();
     let symbol = |distance: usize| tables.symbols.get(symbol_of(upcoming.get(distance)?) as usize);
     if let Some(symbol) = symbol(8) {
         arch::prefetch(symbol);
+    }
+    if let (HashTable::Gnu(table), Some(relocation)) = (&tables.hash, upcoming.get(6)) {
+        let own = symbol_of(relocation).wrapping_sub(table.first_symbol);
+        table.chains.get(own as usize).inspect(|&&hash| scope.prefetch(hash));
     }
     let import = symbol(4).filter(|symbol| symbol.st_shndx == 0);
     if let Some(name) = import.and_then(|symbol| tables.strings.get(symbol.st_name as usize)) {
