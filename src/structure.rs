@@ -114,7 +114,7 @@ fn modules_import_only_from_those_that_lib_rs_lists_before_them() {
 }
 
 #[test]
-fn the_modules_of_a_folder_import_each_other_in_no_circle() {
+fn sibling_modules_import_each_other_in_no_circle() {
     let mut left = neighbours();
     assert!(left.keys().filter(|module| module.len() > 1).count() > 50);
     let is_at_an_end = |left: &BTreeMap<Name, BTreeSet<Name>>, module: &Name| {

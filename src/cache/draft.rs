@@ -178,10 +178,12 @@ impl Draft {
     /// A resolver may call through a word before that word's turn comes, so each must hold in every launch. libc's
     /// resolver for `time`, for one, answers with an address in the vDSO.
     fn store_results(&self, graph: &Graph, late: &mut [LateFixup]) -> Result<(), Errno> {
-        let moving: Vec<&Object> = graph.nodes().map(|node| &*node.object).filter(|it| can_move(it)).collect();
+        // A resolver may have opened a library by now.
+        let recorded = members(graph).filter(|node| node.loaded_at_launch).map(|node| &*node.object);
+        let staying: Vec<&Object> = recorded.filter(|object| !can_move(object)).collect();
         for fixup in late.iter_mut().filter(|fixup| matches!(fixup.late, Late::Store { width: Width::Full, .. })) {
             if let Some((offset, result)) = self.stored_word(graph.object(fixup.object), fixup.place)
-                && !moving.iter().any(|object| object.contains(result))
+                && staying.iter().any(|object| object.contains(result))
             {
                 self.file.write_at(&result.to_ne_bytes(), offset)?;
                 fixup.present = result;

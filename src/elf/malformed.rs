@@ -1,7 +1,7 @@
 //! The ways in which a file can fail to be a loadable object.
 
 use crate::text::{Piece, Text};
-use crate::{arch, limits};
+use crate::{arch, limits, text};
 
 /// A structure of an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +70,18 @@ impl Part {
             Part::Initializers => "table of constructors or destructors",
         }
     }
+
+    fn limit(self) -> Option<Text> {
+        Some(match self {
+            Part::ProgramHeaders => text![": ", limits::SEGMENTS, " loadable segments"],
+            Part::Segment => text![": addresses below ", limits::ADDRESS >> 40, " TiB"],
+            Part::Dynamic => text![": ", u64::from(u16::MAX), " entries"],
+            Part::HashTable => text![": ", limits::HASH_CHAIN, " symbols on a chain"],
+            Part::Strings => text![": uses of long names up to ", limits::LONG_NAME_USES, " times its size"],
+            Part::Versions => text![": ", limits::VERSIONS, " versions, names of ", limits::VERSION_NAME - 1, " bytes"],
+            _ => return None,
+        })
+    }
 }
 
 /// Where glibc has words for a fault, these are the same: programs look for them.
@@ -104,7 +116,7 @@ impl Piece for Malformed {
                 let [size, align] = [limits::TLS_SIZE >> 20, limits::TLS_ALIGN >> 20];
                 say(format_args!("TLS segment is beyond the limit of {size} MiB, aligned to at most {align} MiB"));
             }
-            Self::TooLarge(part) => say(format_args!("{} is beyond the loader's limits", part.name())),
+            Self::TooLarge(part) => text![part.name(), " is beyond the loader's limits", part.limit()].append_to(out),
             Self::RelocationType(kind) => say(format_args!("unexpected reloc type {kind:#04x}")),
             Self::RelocationPlace(place) => {
                 say(format_args!("malformed relocation: address {place:#x} is not in a writable segment"));

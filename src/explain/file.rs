@@ -85,6 +85,9 @@ fn examine_contents(file: &File, path: &[u8]) -> Verdict {
         Cause::Malformed(Malformed::OsAbi) => {
             unusable(text!["built for another system"], "install the build for Linux")
         }
+        Cause::Malformed(Malformed::TooLarge(_)) => {
+            unusable(text!["too large for myld, or damaged: ", cause], "split it, or if it is damaged install it again")
+        }
         cause => unusable(text!["not a valid ELF file: ", cause], REINSTALL),
     }
 }

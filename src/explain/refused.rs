@@ -5,8 +5,8 @@ use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error};
 use crate::memory::MapError;
 use crate::sys::Errno;
-use crate::text;
 use crate::text::split_path;
+use crate::{limits, text};
 
 impl Explainer<'_> {
     pub(super) fn explain_file(&self, error: &Error, notes: &mut Notes) {
@@ -30,6 +30,9 @@ impl Explainer<'_> {
                 text!["it has no entry point in its code, as is usual for a library"],
                 text!["run a program that uses it, or link it again if it is one"],
             ),
+            Cause::NameTooLong => {
+                (text!["the name is beyond the limit of ", limits::PATH - 1, " bytes"], text!["use a shorter path"])
+            }
             Cause::NoDlopen => (text!["it was linked with -z nodlopen"], text!["link to it, or put it in LD_PRELOAD"]),
             Cause::IsaLevel => (
                 text!["it needs a later level of the instruction set than this processor has"],

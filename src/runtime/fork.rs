@@ -5,9 +5,9 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::init;
 use super::platform::platform;
 use super::world::{self, LOCK};
+use super::{init, sanitizers};
 use crate::arch::pass_return_address;
 use crate::glibc::calls::StreamList;
 use crate::tls::threads::{self, REGISTRY};
@@ -38,6 +38,7 @@ extern "C" fn prepare(_: u64, _: u64, caller: u64) {
         streams.lock();
     }
     REGISTRY.hold_for_fork();
+    sanitizers::before_fork();
 }
 
 extern "C" fn resume(_: u64, _: u64, caller: u64) {
@@ -57,6 +58,7 @@ extern "C" fn resume_in_child(_: u64, _: u64, caller: u64) {
     if !threads::has_had_others() {
         return;
     }
+    sanitizers::reset_in_child();
     // SAFETY: as in `resume`, and the child of a fork has one thread.
     let has_lost_a_change = unsafe {
         world::forget_readers();

@@ -1,9 +1,11 @@
 //! Sanitizers expect dynamic TLS to come from `malloc`. Ours comes from a heap that they do not see.
 //!
-//! They are called with none of the loader's locks held, because their `fork` stops their other calls and then waits
-//! for those locks.
+//! They are called with none of the loader's locks held, because the `fork` of some stops their other calls and then
+//! waits for those locks.
 
 use alloc::sync::Arc;
+use core::sync::atomic::AtomicIsize;
+use core::sync::atomic::Ordering::SeqCst;
 
 use super::world::{self, World};
 use crate::arch::PAGE;
@@ -11,10 +13,12 @@ use crate::object::{Object, ObjectId};
 use crate::sys::pages::page_end;
 use crate::sys::process::SignalsBlocked;
 use crate::sys::record::Block;
-use crate::sys::shared::Once;
+use crate::sys::shared::{Once, wait_for_zero};
 use crate::tls::threads::{REGISTRY, Room};
 
 static SANITIZER: Once<Option<Sanitizer>> = Once::empty();
+/// The threads that are calling the leak checker. It only grows under the registry's lock.
+static CALLERS: AtomicIsize = AtomicIsize::new(0);
 
 struct Function {
     object: Arc<Object>,
@@ -54,12 +58,27 @@ pub fn room_for(module: u32) -> Option<Room> {
             let block = Block::try_new(size, align)?;
             // A handler that came here too would wait for the sanitizer's lock.
             let _blocked = SignalsBlocked::begin();
-            REGISTRY.with(|registry| registry.take_retired()).iter().for_each(|old| tell(unregister, old));
+            let retired = REGISTRY.with(|registry| {
+                CALLERS.fetch_add(1, SeqCst);
+                registry.take_retired()
+            });
+            retired.iter().for_each(|old| tell(unregister, old));
             tell(register, &block);
+            CALLERS.fetch_sub(1, SeqCst);
             Room { block, is_watched: true }
         }
         Sanitizer::Thread { map } => Room { block: fresh_pages(map, size, align)?, is_watched: false },
     })
+}
+
+/// Call it with the registry held for a fork. An older leak checker would leave a caller's lock held in the child. A
+/// newer one has taken that lock by now, so its callers cannot finish and need not: the wait has a limit.
+pub fn before_fork() {
+    wait_for_zero(&CALLERS);
+}
+
+pub fn reset_in_child() {
+    CALLERS.store(0, SeqCst);
 }
 
 fn tell(Function { object, address }: &Function, block: &Block) {

@@ -89,7 +89,7 @@ impl<'a> Search<'a> {
 
     pub fn find(&mut self, name: &[u8], requester: &Requester, redirect: Redirect) -> Result<Candidate> {
         if name.len() >= limits::PATH {
-            return Err(Error::new(&name[..64], Cause::NameTooLong));
+            return Err(Error::new(&[&name[..64], b"..."].concat(), Cause::NameTooLong));
         }
         if self.futile_paths > limits::FUTILE_PATHS {
             return Err(Error::new(name, Cause::TooManyFailedSearches));

@@ -156,8 +156,8 @@ impl<T> Published<T> {
     }
 }
 
-/// Gives up after about a second, since a signal handler may have jumped out of a reader for good.
-fn wait_for_zero(counter: &AtomicIsize) -> bool {
+/// Returns false after about a second: a signal handler, for one, may have jumped out of a reader for good.
+pub fn wait_for_zero(counter: &AtomicIsize) -> bool {
     (0..1100).any(|round| {
         let drained = counter.load(SeqCst) <= 0;
         match round {

@@ -62,12 +62,14 @@ fn a_child_does_not_wait_for_a_constructor_that_the_fork_left_behind() {
 }
 
 #[test]
-fn a_leak_checker_is_called_outside_the_locks_that_fork_takes() {
+fn fork_gets_on_with_a_leak_checker_whether_or_not_that_locks_for_it() {
     let lab = Lab::new();
     lab.write("tls.c", "__thread int count; void use(void) { count++; }");
     lab.library("libtls.so", "tls.c");
     lab.program("app", "leak_checker.c -rdynamic");
     lab.run("./app").myld_only().prints("1 region");
+    lab.program("app", "old_leak_checker.c -rdynamic");
+    lab.run("./app").myld_only().prints("finished");
 }
 
 /// Under glibc the cancelled thread keeps the loader's lock.

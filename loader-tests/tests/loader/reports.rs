@@ -164,6 +164,9 @@ fn check_refuses_an_entry_point_that_a_launch_would() {
     let lab = build_diamond();
     lab.edit("app", |file| elf::put(file, std::mem::offset_of!(elf::Header, e_entry), &[0xff; 4]));
     ctl(&lab, "myldctl check ./app").exits(1).shows("malformed entry point");
+    lab.write("plugin.c", r#"const char loader[] __attribute__((section(".interp"))) = "/bin/true";"#);
+    lab.compile("plugin.so", "plugin.c -shared -fPIC");
+    ctl(&lab, "myldctl check ./plugin.so").exits(0);
 }
 
 #[test]

@@ -137,7 +137,9 @@ fn a_resolver_never_calls_an_address_from_the_recorded_launch() {
     lab.part("libx.so", "");
     lab.library("libuser.so", "part.c -DLABEL=user -DDEFINES=use -DCALLS=who libx.so");
     lab.program("app", "early_resolver.c -DPROGRAM -rdynamic libuser.so");
-    for function in ["time", "in_program"] {
+    lab.write("opened.c", "long one(void) { return 1; }");
+    lab.library("libopened.so", "opened.c");
+    for function in ["time", "in_program", "in_opened"] {
         lab.library(&format!("{function}.so"), &format!("early_resolver.c -DCALLS={function} -Wl,-z,lazy"));
         image(&lab, &format!("MYLD_PLT=direct LD_PRELOAD=./{function}.so ./app")).records("user resolved");
     }

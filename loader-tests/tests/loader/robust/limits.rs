@@ -48,7 +48,7 @@ fn segments_and_addresses() {
     let lab = build_driver();
     let segments = |count: u64| with_headers((1..count).map(|at| [libc::PT_LOAD.into(), (at + 16) << 12, 8, 4096]));
     assert_opens(&lab, &segments(1024));
-    assert_refused(&lab, &segments(1025), "program header table is beyond the loader's limits");
+    assert_refused(&lab, &segments(1025), "program header table is beyond the loader's limits: 1024 loadable");
     let at = |address: u64| with_headers([[libc::PT_LOAD.into(), address, 8, 4096]]);
     assert_opens(&lab, &at(1 << 40));
     assert_refused(&lab, &at(1 << 46), "loadable segment is beyond the loader's limits");
@@ -70,6 +70,7 @@ fn names_and_search_paths() {
     let needing = |length: usize| with_strings([(DT_NEEDED, format!(".{}lib1.so", "/".repeat(length - 8)))]);
     assert_opens(&lab, &needing(4095));
     assert_refused(&lab, &needing(4096), "File name too long");
+    assert_refused(&lab, &needing(4096), "the name is beyond the limit of 4095 bytes");
     let searching =
         |length: usize| with_strings([(DT_NEEDED, name(1)), (DT_RUNPATH, format!(".:{}", "x".repeat(length - 2)))]);
     assert_opens(&lab, &searching(128 << 10));

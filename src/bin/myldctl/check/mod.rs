@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use myld::bind::Options;
+use myld::elf::dynamic::DF_1_PIE;
 use myld::elf::{Malformed, Part};
 use myld::error::{Cause, Error};
 use myld::explain::{self, Explainer, Notes, versions};
@@ -125,8 +126,7 @@ impl Report {
         if is_here && explain::is_mounted_noexec(&inspection.settings.files, object.path()) {
             self.faults.push(Finding::of(&Error::of(object, MapError::Segment(Errno::PERM)), explainer));
         }
-        // Some libraries name an interpreter too.
-        let is_program = object.id == ObjectId::PROGRAM && object.interpreter().is_some() && object.soname().is_none();
+        let is_program = object.layout().has_fixed_address() || object.dynamic().has_flag_1(DF_1_PIE);
         if is_program && !object.layout().has_entry_point() {
             self.faults.push(Finding::of(&Error::of(object, Malformed::Bad(Part::EntryPoint)), explainer));
         }
