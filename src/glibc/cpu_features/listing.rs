@@ -5,6 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::Features;
+use super::thresholds::MEMSET_NON_TEMPORAL;
 use crate::glibc::profile::{CpuLayout, Profile};
 
 const HEADER_NAMES: &str = "kind max_cpuid family model stepping";
@@ -28,22 +29,19 @@ impl Features {
         });
         let preferences = profile.preference_names().enumerate();
         let preferred = preferences.map(|(bit, name)| (format!("preferred.{name}"), int(layout.preferred) >> bit & 1));
-        let sizes = sizes(layout).map(|(name, offset)| (name.into(), word(offset)));
+        // A backport keeps this one in a variable of its own, so that the structure stays as it was.
+        let has_memset = profile.described_tunables().any(|tunable| tunable.name == MEMSET_NON_TEMPORAL);
+        let thresholds = [
+            ("data_cache_size", Some(word(layout.data_cache_size))),
+            ("shared_cache_size", Some(word(layout.shared_cache_size))),
+            ("non_temporal_threshold", Some(word(layout.non_temporal_threshold))),
+            ("memset_non_temporal_threshold", has_memset.then(|| self.memset_non_temporal_threshold())),
+            ("rep_movsb_threshold", Some(word(layout.rep_movsb_threshold))),
+            ("rep_movsb_stop_threshold", Some(word(layout.rep_movsb_stop_threshold))),
+            ("rep_stosb_threshold", Some(word(layout.rep_stosb_threshold))),
+        ];
+        let caches = SYSCONF_NAMES.split(' ').zip((layout.level1_icache_size..).step_by(8).map(|at| Some(word(at))));
+        let sizes = thresholds.into_iter().chain(caches).filter_map(|(name, size)| Some((name.into(), size?)));
         header.chain(registers).chain(preferred).chain([("isa_1".into(), int(layout.isa_1))]).chain(sizes).collect()
     }
-}
-
-/// The name and offset of each threshold and each value for `sysconf`.
-fn sizes(layout: &CpuLayout) -> impl Iterator<Item = (&'static str, usize)> {
-    let thresholds = [
-        ("data_cache_size", Some(layout.data_cache_size)),
-        ("shared_cache_size", Some(layout.shared_cache_size)),
-        ("non_temporal_threshold", Some(layout.non_temporal_threshold)),
-        ("memset_non_temporal_threshold", layout.memset_non_temporal_threshold),
-        ("rep_movsb_threshold", Some(layout.rep_movsb_threshold)),
-        ("rep_movsb_stop_threshold", Some(layout.rep_movsb_stop_threshold)),
-        ("rep_stosb_threshold", Some(layout.rep_stosb_threshold)),
-    ];
-    let caches = SYSCONF_NAMES.split(' ').zip((layout.level1_icache_size..).step_by(8));
-    thresholds.into_iter().filter_map(|(name, offset)| Some((name, offset?))).chain(caches)
 }

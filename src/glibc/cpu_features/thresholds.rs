@@ -13,7 +13,7 @@ use crate::glibc::tunables::Tunables;
 const DATA_CACHE_SIZE: &str = "glibc.cpu.x86_data_cache_size";
 const SHARED_CACHE_SIZE: &str = "glibc.cpu.x86_shared_cache_size";
 const NON_TEMPORAL: &str = "glibc.cpu.x86_non_temporal_threshold";
-const MEMSET_NON_TEMPORAL: &str = "glibc.cpu.x86_memset_non_temporal_threshold";
+pub const MEMSET_NON_TEMPORAL: &str = "glibc.cpu.x86_memset_non_temporal_threshold";
 const REP_MOVSB: &str = "glibc.cpu.x86_rep_movsb_threshold";
 const REP_STOSB: &str = "glibc.cpu.x86_rep_stosb_threshold";
 
