@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::process::Process;
+use super::process::{Process, process};
 use crate::arch::{self, PAGE};
 use crate::glibc::globals::Globals;
 use crate::glibc::profile::Profile;
@@ -43,7 +43,11 @@ pub fn if_started() -> Option<&'static Platform> {
 }
 
 pub fn platform() -> &'static Platform {
-    if_started().unwrap_or_else(|| die("called before libc was set up"))
+    if_started().unwrap_or_else(|| {
+        // Where there has been no launch at all, this ends the process with a better reason.
+        process();
+        die("called before libc was set up")
+    })
 }
 
 impl Platform {
