@@ -18,27 +18,30 @@ const UNSAFE: &[&str] = &[
     "runtime/fork.rs",
     "runtime/late.rs",
     "runtime/load_auditors.rs",
-    "runtime/own_exe",
+    "runtime/own_exe/detoured.rs",
+    "runtime/own_exe/mod.rs",
     "runtime/sanitizers.rs",
-    "runtime/world",
-    "bin/myld",
+    "runtime/world/lock.rs",
+    "runtime/world/mod.rs",
+    "bin/myld/entry.rs",
+    "bin/myld/exports.rs",
+    "bin/myld/main.rs",
+    "bin/myld/string.rs",
 ];
 
 /// A module or an item, by its path from the folder src/.
 type Name = Vec<String>;
 
-/// Each Rust file's path below src/, and its code without comments and tests.
+/// Each Rust file's path below src/, and its code without comments.
 fn sources() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let (mut pending, mut sources) = (vec![root.clone()], Vec::new());
-    let is_test = |path: &Path| path.ends_with("structure.rs") || path.ends_with("tests.rs");
     while let Some(path) = pending.pop() {
         if path.is_dir() {
             pending.extend(fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path()));
-        } else if path.extension().is_some_and(|extension| extension == "rs") && !is_test(&path) {
+        } else if path.extension().is_some_and(|extension| extension == "rs") && !path.ends_with("structure.rs") {
             let text = fs::read_to_string(&path).unwrap();
-            let lines = text.lines().take_while(|&line| line != "mod tests {");
-            let code = lines.filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n");
+            let code = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n");
             sources.push((path.strip_prefix(&root).unwrap().to_owned(), code));
         }
     }
@@ -82,8 +85,8 @@ fn imports(module: &[String], code: &str) -> Vec<Name> {
 }
 
 /// For each module, the modules in the same folder that it or its own submodules import.
-fn neighbours() -> BTreeMap<Name, BTreeSet<Name>> {
-    let sources: Vec<(Name, String)> = sources().into_iter().map(|(path, code)| (module_of(&path), code)).collect();
+fn neighbours(sources: impl IntoIterator<Item = (PathBuf, String)>) -> BTreeMap<Name, BTreeSet<Name>> {
+    let sources: Vec<(Name, String)> = sources.into_iter().map(|(path, code)| (module_of(&path), code)).collect();
     let mut reexported = BTreeMap::new();
     for (module, code) in &sources {
         for path in code.split("pub use ").skip(1).flat_map(expand) {
@@ -105,7 +108,7 @@ fn neighbours() -> BTreeMap<Name, BTreeSet<Name>> {
 fn modules_import_only_from_those_that_lib_rs_lists_before_them() {
     let declarations = include_str!("lib.rs").lines().filter_map(|line| line.strip_prefix("pub mod "));
     let layers: Vec<Name> = declarations.map(|name| vec![name.trim_end_matches(';').to_owned()]).collect();
-    let neighbours = neighbours();
+    let neighbours = neighbours(sources());
     assert!(neighbours[&layers[layers.len() - 1]].len() > 10);
     for (height, layer) in layers.iter().enumerate() {
         let upward = neighbours.get(layer).into_iter().flatten().find(|import| layers[height..].contains(import));
@@ -115,7 +118,9 @@ fn modules_import_only_from_those_that_lib_rs_lists_before_them() {
 
 #[test]
 fn sibling_modules_import_each_other_in_no_circle() {
-    let mut left = neighbours();
+    // A test may use a sibling that its subject does not.
+    let product = sources().into_iter().filter(|(path, _)| !path.ends_with("tests.rs"));
+    let mut left = neighbours(product.map(|(path, code)| (path, code.split("\nmod tests {").take(1).collect())));
     assert!(left.keys().filter(|module| module.len() > 1).count() > 50);
     let is_at_an_end = |left: &BTreeMap<Name, BTreeSet<Name>>, module: &Name| {
         !left[module].iter().any(|import| left.contains_key(import)) || !left.values().any(|it| it.contains(module))
