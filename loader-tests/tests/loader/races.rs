@@ -14,6 +14,14 @@ fn build_race() -> Lab {
     lab
 }
 
+/// libtls.so's `use` touches its dynamic TLS.
+fn with_tls_library() -> Lab {
+    let lab = Lab::new();
+    lab.write("tls.c", "__thread int count; void use(void) { count++; }");
+    lab.library("libtls.so", "tls.c");
+    lab
+}
+
 #[test]
 fn dlopen_and_dlclose_race_threads_exceptions_and_fork() {
     build_race().run("./app").prints("finished");
@@ -27,9 +35,7 @@ fn a_child_forked_in_the_midst_of_it_can_use_the_loader() {
 
 #[test]
 fn fork_closes_no_cycle_of_waits() {
-    let lab = Lab::new();
-    lab.write("tls.c", "__thread int count; void use(void) { count++; }");
-    lab.library("libtls.so", "tls.c");
+    let lab = with_tls_library();
     lab.part("libquiet.so", "");
     lab.program("app", "fork_cycles.c");
     for scenario in ["open", "close", "stream-tls", "stream-thread", "stream-open"] {
@@ -52,20 +58,17 @@ fn a_signal_handler_can_fork_while_its_thread_is_in_the_loader() {
     lab.run("./app after-a-thread").myld_only().prints("finished");
 }
 
-/// Under glibc the child waits forever for the lock that the other thread has.
 #[test]
 fn a_child_does_not_wait_for_a_constructor_that_the_fork_left_behind() {
     let lab = Lab::new();
     lab.library("libslow.so", "fork_while_waiting.c -DLIBRARY");
     lab.program("app", "fork_while_waiting.c -rdynamic");
-    lab.run("./app").myld_only().prints("finished");
+    lab.run("./app").prints("finished");
 }
 
 #[test]
 fn fork_gets_on_with_a_leak_checker_whether_or_not_that_locks_for_it() {
-    let lab = Lab::new();
-    lab.write("tls.c", "__thread int count; void use(void) { count++; }");
-    lab.library("libtls.so", "tls.c");
+    let lab = with_tls_library();
     lab.program("app", "leak_checker.c -rdynamic");
     lab.run("./app").myld_only().prints("1 region");
     lab.program("app", "old_leak_checker.c -rdynamic");
