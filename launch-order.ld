@@ -98,7 +98,6 @@
     .text*._ZN4myld7runtime6launch14become_program17h*
     .text*._ZN4myld7runtime6launch17read_command_line17h*
     .text*._ZN4myld7runtime6launch5begin17h*
-    .text*._ZN4myld7runtime7process7Process8features17h*
     .text*._ZN4myld7runtime7process7Process9establish17h*
     .text*._ZN4myld7runtime7program11from_kernel17h*
     .text*._ZN4myld7runtime7program5adopt17h*

@@ -16,6 +16,7 @@ use crate::trace::{self, Topics};
 const PROBES_PER_SYMBOL: usize = 1;
 /// Far more than a name that thousands of objects define comes to.
 const MOST_STEPS_PER_SLOT: usize = 256;
+const HASHES_AHEAD: usize = 16;
 const TAG_MASK: u32 = 0xffff_0000;
 
 pub struct Scope<'a> {
@@ -64,7 +65,7 @@ fn index<'a>(members: &[&'a Object]) -> Option<Vec<u32>> {
     let (mut slots, mut steps_left) = (zeros::prefaulted(count)?, count * MOST_STEPS_PER_SLOT);
     for (position, hashes) in (1..).zip(&hashes) {
         for (number, &hash) in hashes.iter().enumerate() {
-            hashes.get(number + 16).inspect(|&&upcoming| arch::prefetch(&slots[spread(upcoming, count).0]));
+            hashes.get(number + HASHES_AHEAD).inspect(|&&upcoming| arch::prefetch(&slots[spread(upcoming, count).0]));
             let (mut slot, tag) = spread(hash, count);
             while slots[slot] != 0 && slots[slot] != tag | position {
                 steps_left = steps_left.checked_sub(1)?;

@@ -15,7 +15,7 @@ use crate::object::Object;
 #[inline]
 pub fn own_definition<'a>(object: &'a Object, index: u32, scope: &Scope<'a>) -> Option<Definition<'a>> {
     let HashTable::Gnu(table) = &object.tables().hash else { return None };
-    let hash = *table.chains.get(index.checked_sub(table.first_symbol)? as usize)?;
+    let hash = table.chain_entry(index)?;
     let own = Definition::at(object, index).ok()?;
     let is_plain = matches!(st_type(own.symbol.st_info), STT_FUNC | STT_OBJECT)
         && matches!(st_bind(own.symbol.st_info), STB_GLOBAL | STB_WEAK)
@@ -36,7 +36,7 @@ fn may_define(object: &Object, hash: u32) -> bool {
     }
 }
 
-/// A lookup mostly waits for memory. This asks for the symbols of relocations to come, and then for what each needs next.
+/// A lookup mostly waits for memory. This asks for the symbols of relocations to come, and then for what each needs.
 #[inline]
 pub fn prefetch(object: &Object, upcoming: &[Rela], scope: &Scope) {
     let tables = object.tables();
@@ -45,8 +45,7 @@ pub fn prefetch(object: &Object, upcoming: &[Rela], scope: &Scope) {
         arch::prefetch(symbol);
     }
     if let (HashTable::Gnu(table), Some(relocation)) = (&tables.hash, upcoming.get(6)) {
-        let own = symbol_of(relocation).wrapping_sub(table.first_symbol);
-        table.chains.get(own as usize).inspect(|&&hash| scope.prefetch(hash));
+        table.chain_entry(symbol_of(relocation)).inspect(|&hash| scope.prefetch(hash));
     }
     let import = symbol(4).filter(|symbol| symbol.st_shndx == 0);
     if let Some(name) = import.and_then(|symbol| tables.strings.get(symbol.st_name as usize)) {

@@ -112,10 +112,16 @@ impl<'a> Gnu<'a> {
         chain.iter().zip(indices).filter(move |(stored, _)| (*stored ^ hash) < 2).map(|(_, index)| index)
     }
 
+    /// The symbol's word of `chains`, if it is in the table.
+    #[inline]
+    pub fn chain_entry(&self, symbol: u32) -> Option<u32> {
+        self.chains.get(symbol.checked_sub(self.first_symbol)? as usize).copied()
+    }
+
     /// The hash of a symbol's name, without reading the name. The stored value lacks the lowest bit, which
     /// shows in the bucket that leads to the symbol.
     pub fn stored_hash(&self, symbol: u32) -> Option<u32> {
-        let even = self.chains.get(symbol.checked_sub(self.first_symbol)? as usize)? & !1;
+        let even = self.chain_entry(symbol)? & !1;
         let leads_here = |hash| {
             let first = self.bucket(hash);
             symbol.checked_sub(first).is_some_and(|steps| (steps as usize) < self.chain_from(first).len())

@@ -5,7 +5,7 @@ use core::ffi::c_int;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::bind::Request;
+use crate::bind::{Definition, Request};
 use crate::object::Object;
 use crate::sys::Errno;
 use crate::sys::record::Record;
@@ -78,10 +78,12 @@ pub fn without_cancellation<R>(libc: Option<&Object>, work: impl FnOnce() -> R) 
     result
 }
 
-pub fn set_errno(libc: &Object, errno: Errno) {
+/// `look_up` finds the definition that the program uses.
+pub fn set_errno<'a>(look_up: impl FnOnce(&'a [u8]) -> Option<Definition<'a>>, errno: Errno) {
+    let Some(function) = look_up(b"__errno_location") else { return };
     // SAFETY: that function takes no arguments, and returns the address of the calling thread's errno.
     unsafe {
-        if let Some(location) = find(libc, b"__errno_location").and_then(|function| libc.call(function, &[])) {
+        if let Some(location) = function.object.call(function.symbol.st_value, &[]) {
             (location as *mut c_int).write(errno.raw_os_error());
         }
     }
@@ -89,7 +91,8 @@ pub fn set_errno(libc: &Object, errno: Errno) {
 
 /// Has `profil` count, from a timer signal, where the code from `start` on is running. `scale` is in 65,536ths.
 pub fn start_sampling(libc: &Object, histogram: Record<'static>, size: usize, start: u64, scale: u64) {
-    let size = histogram.from(size).address(0) - histogram.address(0);
+    assert!(size <= histogram.size());
+    let arguments = [histogram.address(0), size as u64, start, scale];
     // SAFETY: the histogram has that size, and stays.
-    find(libc, b"profil").and_then(|profil| unsafe { libc.call(profil, &[histogram.address(0), size, start, scale]) });
+    find(libc, b"profil").and_then(|profil| unsafe { libc.call(profil, &arguments) });
 }

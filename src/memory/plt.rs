@@ -12,8 +12,7 @@ const LEEWAY: u64 = 128;
 
 impl Mapped {
     pub fn plt(&self) -> Option<Table> {
-        let mut code = self.layout().segments.iter().filter(|it| it.is_executable() && !it.is_writable());
-        code.find_map(|segment| find_table(self, segment))
+        self.layout().read_only_code().find_map(|segment| find_table(self, segment))
     }
 }
 

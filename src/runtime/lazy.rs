@@ -1,4 +1,4 @@
-//! What is done at its first use: binding a PLT slot, or making a thread's TLS block. Both are safe in a signal handler.
+//! What waits for a first use: binding a PLT slot, or making a thread's TLS block. Both are safe in a signal handler.
 
 use alloc::sync::Arc;
 

@@ -15,7 +15,7 @@ use crate::text::{Piece, Text, items};
 pub fn list(process: &Process, stack: &InitialStack) -> Text {
     let identified = profiles::identify_system_libc(&process.settings, process.extra_profile);
     let profile = identified.unwrap_or(library::default_profile());
-    let (mut lines, features) = (Lines::default(), process.features(profile));
+    let (mut lines, features) = (Lines::default(), process.features(profile, &process.tunables(profile)));
     lines.search(process, features.hwcap());
     lines.string("myld.version", usage::VERSION.as_bytes());
     lines.string("myld.profile", profile.name().as_bytes());

@@ -61,8 +61,8 @@ impl Platform {
         let tunables = process.tunables(profile);
         tunables.warnings().iter().for_each(|warning| print_error(&text![format_args!("{warning}\n")]));
         arch::entry_points::configure(process.cpu.save_area());
-        let globals =
-            Globals::new(&process.exports, profile, &process.features(profile), &process.auxiliary, &process.hooks);
+        let features = process.features(profile, &tunables);
+        let globals = Globals::new(&process.exports, profile, &features, &process.auxiliary, &process.hooks);
 
         let more = |name, default| {
             tunables.number(name).map_or(0, |value: u64| value.saturating_sub(default).min(crate::limits::TLS_SIZE))

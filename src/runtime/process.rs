@@ -107,8 +107,8 @@ impl Process {
         Tunables::parse(profile, self.config.tunables.iter().copied(), self.config.secure)
     }
 
-    pub fn features(&self, profile: &'static Profile) -> Features {
-        let mut features = Features::new(&self.cpu, profile, &self.tunables(profile));
+    pub fn features(&self, profile: &'static Profile, tunables: &Tunables) -> Features {
+        let mut features = Features::new(&self.cpu, profile, tunables);
         features.note_hwcap2(self.auxiliary.hwcap2);
         features
     }

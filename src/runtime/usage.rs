@@ -82,9 +82,10 @@ pub fn help(own_name: &[u8], process: &Process) -> Text {
 
 pub fn tunables(process: &Process) -> Text {
     let (mut list, profile) = (Text::new(), process.system_profile());
-    let features = process.features(profile);
+    let tunables = process.tunables(profile);
+    let features = process.features(profile, &tunables);
     // Writing to memory cannot fail.
-    let _ = process.tunables(profile).list(|name| features.tunable_in_effect(name), &mut Appender(&mut list));
+    let _ = tunables.list(|name| features.tunable_in_effect(name), &mut Appender(&mut list));
     list
 }
 

@@ -41,6 +41,10 @@ impl<'a> Record<'a> {
         self.address + offset as u64
     }
 
+    pub fn size(self) -> usize {
+        self.size
+    }
+
     /// The part from `offset` on.
     pub fn from(self, offset: usize) -> Self {
         Record { address: self.checked(offset, 0), size: self.size - offset, _memory: PhantomData }

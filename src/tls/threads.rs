@@ -245,7 +245,11 @@ impl Registry {
         unsafe {
             self.detach(pointer);
             self.threads.insert_unique(hash_number(pointer), thread, |thread| hash_number(thread.pointer()));
-            self.reset(pointer).or_else(|| self.detach(pointer).and(None))
+            let ready = self.reset(pointer);
+            if ready.is_none() {
+                self.detach(pointer);
+            }
+            ready
         }
     }
 

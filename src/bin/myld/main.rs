@@ -33,7 +33,7 @@ fn panic(panic: &core::panic::PanicInfo) -> ! {
     exit(FAILURE)
 }
 
-// The precompiled `alloc` names these. Panics abort, and the program's exceptions find nothing to clean up in our frames.
+// The precompiled `alloc` names these. Panics abort, and no frame of ours has anything for an exception to clean up.
 core::arch::global_asm!(
     ".globl rust_eh_personality, _Unwind_Resume",
     ".hidden rust_eh_personality, _Unwind_Resume",

@@ -109,7 +109,7 @@ impl Layout {
 
     fn can_protect_relro(&self) -> bool {
         let (pages, relro) = (self.pages(), self.relro_pages());
-        let mut code = self.segments.iter().filter(|it| it.is_executable() && !it.is_writable()).map(|it| it.memory);
+        let mut code = self.read_only_code().map(|it| it.memory);
         relro.start >= pages.start
             && relro.end() <= pages.end()
             && (relro.is_empty() || code.all(|code| code.end() <= relro.start || code.start >= relro.end()))
@@ -133,6 +133,10 @@ impl Layout {
 
     pub fn segment_at(&self, address: u64) -> Option<&Segment> {
         self.segments.iter().find(|segment| segment.memory.contains(address))
+    }
+
+    pub fn read_only_code(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().filter(|segment| segment.is_executable() && !segment.is_writable())
     }
 
     pub fn is_code(&self, address: u64) -> bool {

@@ -24,10 +24,9 @@ pub extern "C" fn dlerror() -> *const c_char {
     let unread =
         with_last_error(|last| core::mem::take(&mut last.unread).then_some((last.message.as_ptr(), last.errno)));
     let Some((message, errno)) = unread.flatten() else { return null() };
-    if let Some(errno) = errno
-        && let Some(provider) = world::current().at_launch(b"__errno_location")
-    {
-        calls::set_errno(provider.object, errno);
+    if let Some(errno) = errno {
+        let world = world::current();
+        calls::set_errno(|name| world.at_launch(name), errno);
     }
     message.cast()
 }

@@ -28,7 +28,7 @@ pub(super) fn hooks() -> Hooks {
 
 /// # Safety
 /// `string` must be null, or a C string that outlives `'a`.
-unsafe fn bytes<'a>(string: *const c_char) -> Option<&'a [u8]> {
+pub(super) unsafe fn bytes<'a>(string: *const c_char) -> Option<&'a [u8]> {
     // SAFETY: as the caller promises.
     (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) }.to_bytes())
 }

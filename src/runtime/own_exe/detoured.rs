@@ -1,10 +1,10 @@
 //! What libc's functions do first under `--own-exe`.
 
-use core::ffi::CStr;
 use core::mem::transmute;
 
 use super::{Call, Detour, OwnExe};
 use crate::arch::detours::{Arguments, Handler, Next};
+use crate::runtime::abi::bytes;
 use crate::sys::process::die;
 
 impl Handler for OwnExe {
@@ -18,9 +18,8 @@ impl Handler for OwnExe {
 
 /// The call's result, or `None` if libc's function is to run, with the arguments as they are then.
 unsafe fn answer(own: &OwnExe, detour: Detour, arguments: &mut Arguments) -> Option<u64> {
-    let path = Some(arguments.registers[detour.path]).filter(|&address| address != 0)?;
-    // SAFETY: the argument is a path.
-    let path = unsafe { CStr::from_ptr(path as *const _) }.to_bytes();
+    // SAFETY: the argument is a path, or null.
+    let path = unsafe { bytes(arguments.registers[detour.path] as *const _) }?;
     let starts_program = matches!(detour.call, Call::Execute { .. } | Call::ExecuteList { .. });
     if !(own.is_link(path) || (starts_program && path == own.path.to_bytes())) {
         return None;
