@@ -22,7 +22,9 @@ pub struct Auxiliary {
     pub clock_ticks: u64,
     pub hwcap2: u64,
     pub min_signal_stack: Option<u64>,
-    pub rseq_feature_size: Option<u64>,
+    /// Both are zero before Linux 6.3.
+    pub rseq_feature_size: u32,
+    pub rseq_align: u32,
     pub random: [u8; 16],
 }
 

@@ -8,6 +8,7 @@ pub mod link_map;
 mod mutex;
 pub mod profile;
 pub mod rendezvous;
+mod rseq;
 pub mod thread;
 pub mod tunables;
 pub mod variables;

@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::globals::{Auxiliary, Globals};
 use super::profile::{self, Profile};
+use super::rseq::RseqArea;
 use super::variables::Exports;
 use crate::arch::{self, syscall, tcb};
 use crate::sys::Errno;
@@ -13,7 +14,6 @@ use crate::sys::process::check;
 use crate::sys::record::{Block, Record};
 use crate::tls::{self, threads};
 
-const RSEQ_AREA_SIZE: u32 = 32;
 const RSEQ_CPU_ID: usize = 4;
 const RSEQ_NOT_REGISTERED: u32 = -2i32 as u32;
 /// From a mutex's list link back to its lock word.
@@ -34,21 +34,20 @@ pub struct ThreadArea {
     /// The bytes below the thread pointer.
     pub below: usize,
     pub align: usize,
-    /// From the thread pointer.
-    rseq_offset: isize,
+    rseq: RseqArea,
 }
 
 impl ThreadArea {
     /// Fixes the size of static TLS.
-    pub fn new(profile: &'static Profile, tls: &mut tls::Layout, spare: u64) -> ThreadArea {
-        let in_static_tls = || -(tls.reserve(RSEQ_AREA_SIZE.into(), RSEQ_AREA_SIZE.into()) as isize);
-        let rseq_offset = profile.thread.rseq_area.map_or_else(in_static_tls, |offset| offset as isize);
-        ThreadArea {
-            layout: &profile.thread,
-            below: tls.fix_size(spare) as usize,
-            align: tls.align() as usize,
-            rseq_offset,
-        }
+    pub fn new(
+        profile: &'static Profile,
+        auxiliary: &Auxiliary,
+        use_rseq: bool,
+        tls: &mut tls::Layout,
+        spare: u64,
+    ) -> ThreadArea {
+        let rseq = RseqArea::place(profile, use_rseq.then_some(auxiliary), tls);
+        ThreadArea { layout: &profile.thread, below: tls.fix_size(spare) as usize, align: tls.align() as usize, rseq }
     }
 
     pub fn size(&self) -> usize {
@@ -77,19 +76,13 @@ impl ThreadArea {
 
     /// The kernel refuses to register an rseq area that a reused stack has left dirty.
     pub fn clear_rseq(&self, area: Record) {
-        if self.rseq_offset < 0 {
-            area.fill(self.below.wrapping_add_signed(self.rseq_offset), &[], RSEQ_AREA_SIZE as usize);
+        if self.rseq.offset < 0 {
+            area.fill(self.below.wrapping_add_signed(self.rseq.offset), &[], self.rseq.size as usize);
         }
     }
 
     /// Makes the calling thread, the only one, a thread of libc's.
-    pub fn start_first(
-        &self,
-        globals: &Globals,
-        exports: &Exports,
-        auxiliary: &Auxiliary,
-        use_rseq: bool,
-    ) -> Result<(), Errno> {
+    pub fn start_first(&self, globals: &Globals, exports: &Exports, auxiliary: &Auxiliary) -> Result<(), Errno> {
         let (thread, fields) = (self.allocate_first().ok_or(Errno::NOMEM)?, self.layout);
         let [stack_guard, pointer_guard]: [u64; 2] = bytemuck::cast(auxiliary.random);
         let user_stacks = globals.user_stacks();
@@ -130,21 +123,21 @@ impl ThreadArea {
             syscall(libc::SYS_set_tid_address, [cleared_at_exit, 0, 0, 0])
         };
         thread.set_u32(fields.tid, check(id)? as u32);
-        self.register_rseq(thread, globals.profile, exports, auxiliary, use_rseq);
+        self.register_rseq(thread, exports);
         Ok(())
     }
 
-    fn register_rseq(&self, thread: Record, profile: &Profile, exports: &Exports, auxiliary: &Auxiliary, wanted: bool) {
-        let address = thread.address(0).wrapping_add_signed(self.rseq_offset as i64);
-        let arguments = [address as usize, RSEQ_AREA_SIZE as usize, 0, arch::RSEQ_SIGNATURE as usize];
-        exports.fixed.rseq_offset.store(self.rseq_offset as u64, Relaxed);
+    fn register_rseq(&self, thread: Record, exports: &Exports) {
+        let RseqArea { offset, size, feature_size } = self.rseq;
+        let address = thread.address(0).wrapping_add_signed(offset as i64);
+        let arguments = [address as usize, size as usize, 0, arch::RSEQ_SIGNATURE as usize];
+        exports.fixed.rseq_offset.store(offset as u64, Relaxed);
         // SAFETY: the area lies in the first thread's, which is never freed.
-        if wanted && check(unsafe { syscall(libc::SYS_rseq, arguments) }).is_ok() {
-            let from_kernel = auxiliary.rseq_feature_size.filter(|_| self.rseq_offset < 0).unwrap_or(0) as u32;
-            exports.fixed.rseq_size.store(from_kernel.min(RSEQ_AREA_SIZE).max(profile.rseq_size), Relaxed);
+        if feature_size != 0 && check(unsafe { syscall(libc::SYS_rseq, arguments) }).is_ok() {
+            exports.fixed.rseq_size.store(feature_size, Relaxed);
         } else {
             // SAFETY: as above.
-            unsafe { Record::at(address, RSEQ_AREA_SIZE as usize) }.set_u32(RSEQ_CPU_ID, RSEQ_NOT_REGISTERED);
+            unsafe { Record::at(address, size as usize) }.set_u32(RSEQ_CPU_ID, RSEQ_NOT_REGISTERED);
         }
     }
 

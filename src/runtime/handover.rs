@@ -80,8 +80,10 @@ pub fn or_fail(process: &Process, stack: &mut InitialStack, line: &CommandLine, 
             enter(process, stack, line, graph, &loader, family)
         }
         loader => {
-            refusal.notes = advice(family, loader.as_ref());
-            let others = errors.into_iter().filter(|error| !matches!(error.cause, Cause::UnsupportedLibc(_)));
+            refusal.notes = advice(family, &refusal.cause, loader.as_ref());
+            let others = errors
+                .into_iter()
+                .filter(|error| !matches!(error.cause, Cause::UnsupportedLibc(_) | Cause::ShadowStacks));
             process.fail([refusal].into_iter().chain(others).collect(), &graph)
         }
     }
@@ -95,7 +97,7 @@ impl Stranger {
             return Some(Stranger { family: Family::Musl, refusal: *refusal, loaders: alloc::vec![loader.to_vec()] });
         }
         let libc = &graph.find_name(NamespaceId::BASE, library::SONAME)?.object;
-        let refusal = *library::identify(libc, graph.loader.map(|id| graph.object(id)), process.extra_profile).err()?;
+        let refusal = *process.accept_libc(libc, graph).err()?;
         let interpreter = program.interpreter().map(<[u8]>::to_vec);
         let loaders = beside(libc.path()).chain(interpreter).chain([arch::LOADER_PATH.to_vec()]);
         let loaders = loaders.flat_map(|path| [path.clone(), text![path, DIVERTED]]).collect();
@@ -126,13 +128,13 @@ pub fn is_myld(loader: &Object) -> bool {
     Request::named(b"myld_open", None).within(loader).is_some()
 }
 
-fn advice(family: Family, loader: Option<&Object>) -> Text {
+fn advice(family: Family, cause: &Cause, loader: Option<&Object>) -> Text {
     let profile = "  for glibc 2.34 or later, set MYLD_PROFILE to a profile from myld's scripts/make-profile\n";
     let hand_over = match loader {
         Some(loader) => text!["  without MYLD_STRICT=1, myld hands the launch over to ", loader.path(), "\n"],
         None => text!["  there is no other loader to hand the launch over to: install this libc's own\n"],
     };
-    text![hand_over, (family == Family::Glibc).then_some(profile)]
+    text![hand_over, (family == Family::Glibc && *cause != Cause::ShadowStacks).then_some(profile)]
 }
 
 fn enter(

@@ -79,7 +79,7 @@ impl Load {
             return Ok(());
         };
         let libc = graph.object(id);
-        let profile = library::identify(libc, graph.loader.map(|loader| graph.object(loader)), process.extra_profile)?;
+        let profile = process.accept_libc(libc, graph)?;
         if let Some(other) =
             platform::if_started().map(|platform| platform.globals.profile).filter(|it| !core::ptr::eq(*it, profile))
         {

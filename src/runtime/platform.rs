@@ -71,10 +71,10 @@ impl Platform {
         let namespaces = more("glibc.rtld.nns", DEFAULT_NAMESPACES) + auditors as u64;
         let spare = SPARE_TLS + more(OPTIONAL_TLS, DEFAULT_OPTIONAL_TLS) + namespaces * TLS_PER_NAMESPACE;
         tls.optional_room = tunables.number(OPTIONAL_TLS).unwrap_or(DEFAULT_OPTIONAL_TLS);
-        let thread_area = ThreadArea::new(profile, tls, spare);
-        globals.set_static_tls(thread_area.size() as u64, thread_area.align as u64);
         let use_rseq = tunables.number("glibc.pthread.rseq") != Some(0);
-        thread_area.start_first(&globals, &process.exports, &process.auxiliary, use_rseq)?;
+        let thread_area = ThreadArea::new(profile, &process.auxiliary, use_rseq, tls, spare);
+        globals.set_static_tls(thread_area.size() as u64, thread_area.align as u64);
+        thread_area.start_first(&globals, &process.exports, &process.auxiliary)?;
         let platform = Platform { globals, tunables, thread_area, stacks_are_executable: AtomicBool::new(false) };
         if platform.tunables.number(EXECUTABLE_STACKS) == Some(ALWAYS) {
             platform.make_stacks_executable(process)?;

@@ -9,9 +9,9 @@ use super::profiles::{identify_system_libc, parse_profile};
 use super::search_settings::search_settings;
 use crate::arch::cpu::Cpu;
 use crate::bind::Options;
-use crate::error::Error;
+use crate::error::{Cause, Error, Result};
 use crate::explain::{self, Occasion};
-use crate::glibc::cpu_features::Features;
+use crate::glibc::cpu_features::{Features, wants_shadow_stacks};
 use crate::glibc::globals::{Auxiliary, Hooks};
 use crate::glibc::library;
 use crate::glibc::profile::Profile;
@@ -20,6 +20,7 @@ use crate::glibc::tunables::Tunables;
 use crate::glibc::variables::Exports;
 use crate::graph::Graph;
 use crate::memory::Arguments;
+use crate::object::Object;
 use crate::search::Settings;
 use crate::sys::process::{die, exit, print_error};
 use crate::sys::shared::Once;
@@ -27,6 +28,7 @@ use crate::sys::stack::InitialStack;
 use crate::text::Text;
 
 const AT_RSEQ_FEATURE_SIZE: u64 = 27;
+const AT_RSEQ_ALIGN: u64 = 28;
 
 const NOT_LAUNCHED: &str =
     "loaded as a library, as by a static program's dlopen, iconv or NSS; those need glibc's loader";
@@ -73,7 +75,8 @@ impl Process {
             clock_ticks: stack.auxiliary(libc::AT_CLKTCK).unwrap_or(0),
             hwcap2: stack.auxiliary(libc::AT_HWCAP2).unwrap_or(0),
             min_signal_stack: stack.auxiliary(libc::AT_MINSIGSTKSZ),
-            rseq_feature_size: stack.auxiliary(AT_RSEQ_FEATURE_SIZE),
+            rseq_feature_size: stack.auxiliary(AT_RSEQ_FEATURE_SIZE).unwrap_or(0) as u32,
+            rseq_align: stack.auxiliary(AT_RSEQ_ALIGN).unwrap_or(0) as u32,
             random: stack.random_bytes(),
         };
         let (count, values) = (stack.argument_count() as _, stack.arguments_address());
@@ -111,6 +114,15 @@ impl Process {
         let mut features = Features::new(&self.cpu, profile, tunables);
         features.note_hwcap2(self.auxiliary.hwcap2);
         features
+    }
+
+    /// The profile of a libc that myld can run as this process asks. Any other is for its own loader.
+    pub fn accept_libc(&self, libc: &Object, graph: &Graph) -> Result<&'static Profile> {
+        let profile = library::identify(libc, graph.loader.map(|id| graph.object(id)), self.extra_profile)?;
+        if !self.config.tunables.is_empty() && wants_shadow_stacks(&self.cpu, profile, &self.tunables(profile)) {
+            return Err(Error::of(libc, Cause::ShadowStacks));
+        }
+        Ok(profile)
     }
 
     pub fn bind_options(&self, lazy: bool) -> Options {

@@ -117,6 +117,25 @@ fn secure_mode_keeps_its_rules() {
 }
 
 #[test]
+fn a_launch_that_would_get_shadow_stacks_goes_to_glibcs_loader_silently() {
+    let lab = Lab::new();
+    lab.program("app", "shadow_stacks.c");
+    let would_get_them = host::glibc_release() >= 39 && lab.try_tool("./app --ask-the-processor").status == 0;
+    for (list, asks) in [("-AVX2,SHSTK", true), ("SHSTK,-SHSTK", false), ("-AVX2", false)] {
+        let line = format!("GLIBC_TUNABLES=glibc.cpu.hwcaps={list} ./app");
+        let (loader, strict_status) = if asks && would_get_them { ("glibc", 127) } else { ("myld", 0) };
+        lab.run(format!("MYLD_STRICT= {line}")).myld_only().uncached().check(|it| {
+            assert_eq!((it.said().as_str(), it.stderr.as_str()), (loader, ""));
+            it.exits(0)
+        });
+        lab.run(line).myld_only().uncached().check(|it| {
+            assert_eq!(it.stderr.contains("does not support shadow stacks"), strict_status != 0);
+            it.exits(strict_status).lacks("MYLD_PROFILE")
+        });
+    }
+}
+
+#[test]
 fn a_musl_program_goes_to_its_interpreter_silently() {
     let lab = Lab::new();
     lab.write("number.c", "int number(void) { return 7; }\n");

@@ -1,6 +1,6 @@
 //! What a program can ask about the loaded objects.
 
-use loader_tests::{Lab, host, require};
+use loader_tests::{Lab, elf, host, require};
 
 fn lab_with(arguments: &str) -> Lab {
     let lab = Lab::new();
@@ -45,6 +45,24 @@ fn dl_iterate_phdr_lists_objects_in_load_order() {
 fn dl_find_object_finds_code_while_it_is_loaded() {
     require!(host::glibc_release() >= 35, "glibc 2.35, which has _dl_find_object");
     lab_with("find_object.c").run("./app").prints("found, then gone");
+}
+
+#[test]
+fn dl_find_object_reports_sframe_from_glibc_2_42() {
+    const PT_GNU_SFRAME: u32 = 0x6474_e554;
+    require!(host::glibc_release() >= 35, "glibc 2.35, which has _dl_find_object");
+    let lab = lab_with("sframe.c");
+    lab.library("libplain.so", "subject.c");
+    // No loader reads the table, so any segment can stand for it, whether or not the assembler knows SFrame.
+    let retype = |name, from, to: u32| {
+        lab.edit(name, |file| {
+            elf::program_headers(file, from).into_iter().for_each(|at| elf::put(file, at, &to.to_le_bytes()));
+        });
+    };
+    ["app", "plugins/libsubject.so", "libplain.so"].into_iter().for_each(|name| retype(name, PT_GNU_SFRAME, 0));
+    ["app", "plugins/libsubject.so"].into_iter().for_each(|name| retype(name, libc::PT_GNU_EH_FRAME, PT_GNU_SFRAME));
+    let flags = u8::from(host::glibc_release() >= 42);
+    lab.run("./app").prints(&format!("flags={flags} flags={flags} flags=0"));
 }
 
 #[test]

@@ -78,3 +78,17 @@ fn restartable_sequences_are_registered_unless_turned_off() {
     lab.run("./app").prints("registered in both threads");
     lab.run("GLIBC_TUNABLES=glibc.pthread.rseq=0 ./app").prints("unregistered");
 }
+
+#[test]
+fn the_rseq_area_grows_with_the_kernels_from_glibc_2_41() {
+    require!(host::can_trace(), "ptrace");
+    let lab = lab_with("rseq_area.c");
+    lab.compile("later_kernel", "later_kernel.c");
+    let auxv = lab.tool("env LD_SHOW_AUXV=1 true").stdout;
+    require!(auxv.contains("AT_RSEQ_ALIGN") || auxv.contains("(0x1c)"), "a kernel with AT_RSEQ_ALIGN");
+    for (size, align) in [(33, 64), (200, 256)] {
+        let launch = lab.run("./app").through(&format!("./later_kernel {size} {align}"));
+        let sizes = launch.agrees(|it| it.exits(0).said());
+        assert_eq!(sizes[0] == size.to_string(), host::glibc_release() >= 41);
+    }
+}

@@ -17,6 +17,7 @@ use crate::limits;
 use crate::sys::pages::{page_end, page_start};
 
 const PT_GNU_PROPERTY: u32 = 0x6474_e553;
+const PT_GNU_SFRAME: u32 = 0x6474_e554;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -41,6 +42,7 @@ pub struct Outline {
     pub interpreter: Span,
     pub properties: Span,
     pub eh_frame: u64,
+    pub sframe: u64,
     pub tls: TlsSegment,
     /// `ET_DYN` or `ET_EXEC`.
     pub kind: u16,
@@ -186,6 +188,7 @@ fn outline(header: &Header, headers: &[ProgramHeader]) -> Outline {
             PT_GNU_PROPERTY => outline.properties = stored,
             PT_NOTE if header.p_align == 8 && outline.properties.is_empty() => outline.properties = stored,
             PT_GNU_EH_FRAME => outline.eh_frame = header.p_vaddr,
+            PT_GNU_SFRAME => outline.sframe = header.p_vaddr,
             PT_GNU_STACK => outline.stack_flags = header.p_flags as u16,
             PT_GNU_RELRO => outline.relro = Span { start: header.p_vaddr, size: header.p_memsz },
             _ => {}

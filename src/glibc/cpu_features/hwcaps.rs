@@ -23,6 +23,11 @@ pub fn apply(list: &[u8], active: &mut Flags, preferences: &mut Preferences) {
     }
 }
 
+/// Whether the last mention of a feature turns it on.
+pub fn turns_on(list: &[u8], feature: &[u8]) -> bool {
+    list.split(|&byte| byte == b',').rfind(|item| item.strip_prefix(b"-").unwrap_or(item) == feature) == Some(feature)
+}
+
 fn can_turn(preference: Preference, on: bool, active: &Flags) -> bool {
     let needs = |flag| !on || active.has(flag);
     match preference {

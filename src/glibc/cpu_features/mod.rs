@@ -35,6 +35,14 @@ mod since {
     pub const STOSB_BELOW_NON_TEMPORAL: u16 = 44;
 }
 
+/// Whether this libc's own loader would try to give the process shadow stacks. It does so from glibc 2.39, and only
+/// for `glibc.cpu.hwcaps=SHSTK`.
+pub fn wants_shadow_stacks(cpu: &Cpu, profile: &Profile, tunables: &Tunables) -> bool {
+    tunables.text("glibc.cpu.hwcaps").is_some_and(|list| hwcaps::turns_on(list, b"SHSTK"))
+        && profile.version.is_at_least(39)
+        && Flags::present(cpu).has(SHSTK)
+}
+
 /// The word `preferred`, in one build's numbering. A preference that the build does not know is never held.
 struct Preferences<'a> {
     layout: &'a CpuLayout,

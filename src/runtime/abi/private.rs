@@ -75,15 +75,35 @@ pub extern "C" fn find_link_map(address: u64) -> u64 {
     world::current().at_address(address).map_or(0, |resident| resident.handle())
 }
 
-/// `_dl_find_object`. The result is a `struct dl_find_object`: flags, start, end, link map and unwind table.
-pub unsafe extern "C" fn find_object(address: u64, result: *mut [u64; 5]) -> c_int {
+/// The start of `struct dl_find_object`. Before glibc 2.42, `sframe` is reserved room and no flag is defined.
+#[repr(C)]
+pub struct FoundObject {
+    flags: u64,
+    map_start: u64,
+    map_end: u64,
+    link_map: u64,
+    eh_frame: u64,
+    sframe: u64,
+}
+
+/// `_dl_find_object`.
+pub unsafe extern "C" fn find_object(address: u64, result: *mut FoundObject) -> c_int {
+    const DLFO_FLAG_SFRAME: u64 = 1;
     let world = world::current();
     let Some(resident) = world.at_address(address) else { return -1 };
-    let object = &*resident.object;
-    let table = object.layout().outline.eh_frame;
-    let eh_frame = if table == 0 { 0 } else { object.address(table) };
-    // SAFETY: the caller supplies the struct.
-    unsafe { result.write([0, object.range().start, object.range().end, resident.handle(), eh_frame]) };
+    let (object, outline) = (&*resident.object, &resident.object.layout().outline);
+    let address_of = |table| if table == 0 { 0 } else { object.address(table) };
+    let has_sframe = outline.sframe != 0 && platform().globals.profile.version.is_at_least(42);
+    let found = FoundObject {
+        flags: if has_sframe { DLFO_FLAG_SFRAME } else { 0 },
+        map_start: object.range().start,
+        map_end: object.range().end,
+        link_map: resident.handle(),
+        eh_frame: address_of(outline.eh_frame),
+        sframe: if has_sframe { object.address(outline.sframe) } else { 0 },
+    };
+    // SAFETY: the caller supplies the struct, which has been longer than this in every release.
+    unsafe { result.write(found) };
     0
 }
 
