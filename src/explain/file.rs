@@ -1,9 +1,7 @@
 //! What lies at a path where a library or program was expected.
 
-use alloc::vec::Vec;
-
 use goblin::elf64::header::*;
-use rustix::fs::{self, FileType, OFlags, StatVfsMountFlags};
+use rustix::fs::{FileType, OFlags};
 
 use super::notes::shell_word;
 use crate::elf::Malformed;
@@ -35,16 +33,16 @@ fn unusable(why: Text, advice: &str) -> Verdict {
 
 #[cold]
 pub fn examine(files: &FileSystem, path: &[u8]) -> Verdict {
-    let entry = match files.open_with(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC) {
-        Ok(entry) => entry,
+    match files.open_with(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC) {
+        Ok(_) => {}
         Err(Errno::NOENT | Errno::NOTDIR) => return Verdict::Absent,
         Err(errno) => return Verdict::Unreachable(errno),
-    };
+    }
     let status = match files.status(path) {
         Ok(status) => status,
         Err(errno) => {
-            let target = fs::readlinkat(entry, c"", Vec::new()).unwrap_or_default();
-            let why = text!["a symbolic link to ", target.as_bytes(), ", which cannot be followed: ", errno];
+            let target = files.link_target(path).unwrap_or_default();
+            let why = text!["a symbolic link to ", target, ", which cannot be followed: ", errno];
             return unusable(why, "restore the link's target, or point the link at the library");
         }
     };
@@ -160,8 +158,4 @@ fn recognise_text(text: &[u8]) -> Verdict {
         return unusable(why, "make it a link again; Git needs core.symlinks=true");
     }
     unusable(text!["a text file"], "put the real file there; a download may have saved an error page")
-}
-
-pub fn is_mounted_noexec(files: &FileSystem, path: &[u8]) -> bool {
-    files.open(path).and_then(fs::fstatvfs).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
 }

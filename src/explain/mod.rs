@@ -1,11 +1,15 @@
 //! What follows glibc's words when a load fails. None of this runs in a load that succeeds: it walks the loader's own
 //! search once more, and looks at what lies along the way.
+//!
+//! A seccomp filter may kill the process for any system call that glibc's loader does not make. So inside the loader
+//! this only opens, reads and maps files: it lists no folder, and asks nothing of a file system.
 
 #![forbid(unsafe_code)]
 
 mod copies;
 mod file;
 mod missing;
+mod mounts;
 mod neighbours;
 mod notes;
 mod refused;
@@ -14,7 +18,8 @@ pub mod versions;
 
 use alloc::vec::Vec;
 
-pub use file::{Verdict, examine, is_mounted_noexec};
+pub use file::{Verdict, examine};
+pub use mounts::is_mounted_noexec;
 pub use notes::{Notes, enumerate, printable};
 
 use crate::error::{Cause, Error};

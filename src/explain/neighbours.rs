@@ -5,17 +5,19 @@ use alloc::vec::Vec;
 use rustix::fs::OFlags;
 
 use super::notes::enumerate;
-use super::{Explainer, Notes, Verdict, examine};
+use super::{Explainer, Notes, Occasion, Verdict, examine};
 use crate::search::{Requester, Rule};
 use crate::sys::file::{READ, names_in};
 use crate::text;
-use crate::text::{Text, join_path};
+use crate::text::{Text, items, join_path};
+
+const MOST_FOLDERS: usize = 30;
+const NEAR_VERSIONS: u64 = 9;
 
 impl Explainer<'_> {
     pub(super) fn tell_of_other_versions(&mut self, name: &[u8], requester: &Requester, notes: &mut Notes) {
         let Some(stem) = stem(name) else { return };
-        let is_other_version = |other: &[u8]| other != name && other.strip_prefix(stem).is_some_and(is_suffix);
-        let (mut others, mut stamps) = (self.paths_named(&is_other_version, requester), Vec::new());
+        let (mut others, mut stamps) = (self.other_versions(name, stem, requester), Vec::new());
         others.retain(|path| match examine(&self.settings.files, path) {
             Verdict::Usable(stamp) if !stamps.contains(&stamp) => {
                 stamps.push(stamp);
@@ -33,25 +35,38 @@ impl Explainer<'_> {
         }
     }
 
-    /// The paths with such a name in all the places that a search looks in.
-    fn paths_named(&mut self, is_wanted: &dyn Fn(&[u8]) -> bool, requester: &Requester) -> Vec<Text> {
+    /// The paths at which another version may lie, in all the places that a search looks in.
+    fn other_versions(&mut self, name: &[u8], stem: &[u8], requester: &Requester) -> Vec<Text> {
         let (settings, mut paths) = (self.settings, Vec::new());
-        // Listing a folder can take milliseconds, and a program may probe for many names.
-        let lists_folders = !self.is_dlopens_caller(&self.graph[requester.object.id]);
+        let is_other = |other: &[u8]| other != name && other.strip_prefix(stem).is_some_and(is_suffix);
+        // A program may probe for many names, and each folder takes many system calls.
+        let tries_folders = !self.is_dlopens_caller(&self.graph[requester.object.id]);
         for place in requester.places(settings) {
             if place.rule == Rule::LdCache {
                 let Some(cache) = self.search.ld_cache() else { continue };
-                paths.extend(cache.libraries().filter(|(name, _)| is_wanted(name)).map(|(_, path)| path.to_vec()));
-            } else if lists_folders {
-                for folder in place.folders(settings) {
-                    let opened = settings.files.open_with(&join_path(&folder, b"."), READ | OFlags::DIRECTORY);
-                    let names = opened.and_then(names_in).unwrap_or_default();
-                    paths.extend(names.iter().filter(|name| is_wanted(name)).map(|name| join_path(&folder, name)));
+                paths.extend(cache.libraries().filter(|(name, _)| is_other(name)).map(|(_, path)| path.to_vec()));
+            } else if tries_folders {
+                for folder in place.distinct_folders(settings).take(MOST_FOLDERS) {
+                    let names = if self.occasion == Occasion::Report {
+                        let opened = settings.files.open_with(&join_path(&folder, b"."), READ | OFlags::DIRECTORY);
+                        opened.and_then(names_in).unwrap_or_default()
+                    } else {
+                        likely_names(name, stem)
+                    };
+                    paths.extend(names.iter().filter(|name| is_other(name)).map(|name| join_path(&folder, name)));
                 }
             }
         }
         paths
     }
+}
+
+/// What the loader tries in place of listing a folder: the major versions around the wanted one, and none at all.
+fn likely_names(name: &[u8], stem: &[u8]) -> Vec<Text> {
+    let major = items(&name[stem.len()..], b".").nth(1).and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    let major = u64::from(major.unwrap_or(0u32));
+    let near = major.saturating_sub(NEAR_VERSIONS)..=major + NEAR_VERSIONS;
+    near.map(|major| text![stem, ".so.", major]).chain([text![stem, ".so"]]).collect()
 }
 
 /// A library's name up to its `.so`.

@@ -1,5 +1,6 @@
 //! Reading files, in the process's own root or in another.
 
+use alloc::ffi::CString;
 use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
@@ -8,8 +9,8 @@ use rustix::fs::{self, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat};
 use rustix::io::retry_on_intr;
 
 use super::Errno;
-use crate::text;
 use crate::text::{Text, join_path};
+use crate::{arch, text};
 
 /// The five numbers that change when a file is replaced or written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -121,6 +122,14 @@ impl FileSystem {
         .map(Status::from)
     }
 
+    pub fn link_target(&self, path: &[u8]) -> Option<Text> {
+        if self.root.is_none() {
+            return read_link(path);
+        }
+        let link = self.open_with(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC).ok()?;
+        fs::readlinkat(link, c"", Vec::new()).ok().map(|target| target.into_bytes())
+    }
+
     /// `path` joined to the working directory, if it is relative.
     pub fn absolute(&self, path: &[u8]) -> Option<Text> {
         if path.starts_with(b"/") || self.root.is_some() {
@@ -152,7 +161,17 @@ pub fn names_in(folder: impl AsFd) -> Result<Vec<Text>, Errno> {
 }
 
 pub fn read_link(path: &[u8]) -> Option<Text> {
-    fs::readlink(path, Vec::new()).ok().map(|target| target.into_bytes())
+    let (path, mut target) = (CString::new(path).ok()?, Text::with_capacity(256));
+    // A result that fills the buffer may be cut short.
+    loop {
+        target.resize(target.capacity(), 0);
+        let length = usize::try_from(arch::read_link(&path, &mut target)).ok()?;
+        if length < target.len() {
+            target.truncate(length);
+            return Some(target);
+        }
+        target.reserve(length);
+    }
 }
 
 fn path_of(descriptor: BorrowedFd) -> Option<Text> {

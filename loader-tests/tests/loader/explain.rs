@@ -238,3 +238,21 @@ fn control_characters_in_an_explanation_are_escaped() {
     lab.tool("ln -sf '\x1b[2J' lib/libx.so");
     lab.run("./app").myld_only().uncached().check(|it| it.shows(r"link to \\x1b\[2J").lacks("\x1b"));
 }
+
+#[test]
+fn an_explanation_makes_only_the_system_calls_of_glibcs_loader() {
+    require!(host::can_unshare_mounts(), "mount namespaces");
+    let lab = Lab::new();
+    lab.part("gone/libleaf.so.1", "");
+    lab.part("libleaf.so.3", "");
+    lab.part("libmid.so", "gone/libleaf.so.1");
+    lab.part("libneedy.so", "-DCALLS=absent");
+    lab.part("noexec/libx.so", "");
+    lab.tool("ln -s nowhere dangling.so");
+    lab.program("app", "confined.c");
+    let files = "./libmid.so ./dangling.so ./libneedy.so ./noexec/libx.so";
+    let launch = lab.command(format!("sh -c 'mount -o remount,bind,noexec noexec && exec ./app {files}'"));
+    launch.mount("{dir}/noexec", "{dir}/noexec").myld_only().uncached().check(|it| {
+        it.exits(0).shows("other versions are here: .*libleaf.so.3$").shows("link to nowhere").shows("mounted noexec")
+    });
+}

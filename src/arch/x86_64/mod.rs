@@ -101,6 +101,12 @@ pub unsafe fn syscall(number: libc::c_long, [first, second, third, fourth]: [usi
     result
 }
 
+/// `readlink`, as glibc's loader calls it. A seccomp filter that was made for that loader may not allow `readlinkat`.
+pub fn read_link(path: &core::ffi::CStr, buffer: &mut [u8]) -> isize {
+    // SAFETY: the kernel reads the string, and writes within the buffer.
+    unsafe { syscall(libc::SYS_readlink, [path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len(), 0]) }
+}
+
 /// # Safety
 /// The calling thread must have a thread pointer.
 pub unsafe fn thread_pointer() -> u64 {
