@@ -137,7 +137,7 @@ impl Object {
 
     /// The tag and string of each dynamic entry with one of these tags, in the file's order.
     pub fn strings(&self, tags: &[u64]) -> Result<Vec<(u64, &[u8])>, Malformed> {
-        let entries = self.tables().entries().filter(|entry| tags.contains(&entry.d_tag));
+        let entries = self.tables().entries().filter(|entry| tags.contains(&{ entry.d_tag }));
         entries.map(|entry| Ok((entry.d_tag, self.tables().string(entry.d_val)?))).collect()
     }
 

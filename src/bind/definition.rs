@@ -93,7 +93,7 @@ impl<'a> Definition<'a> {
 
     /// The entry of the symbol version table; `None` in an object that has no such table.
     pub fn version_index(&self) -> Option<u16> {
-        self.object.tables().symbol_versions.get(self.index as usize).copied()
+        self.object.tables().version_index(self.index)
     }
 
     pub fn version(&self) -> Option<&'a Version> {

@@ -58,15 +58,18 @@ impl<'a> Scope<'a> {
 fn index<'a>(members: &[&'a Object]) -> Option<Vec<u32>> {
     let hashes = |member: &&'a Object| match &member.tables().hash {
         HashTable::Gnu(table) => Cow::Borrowed(table.hashes()),
-        _ => member.tables().hashed_symbols().map(|(_, symbol)| gnu_hash(member.tables().name_of(symbol))).collect(),
+        _ => {
+            let hash = |(_, symbol)| bytemuck::cast(gnu_hash(member.tables().name_of(symbol)));
+            member.tables().hashed_symbols().map(hash).collect()
+        }
     };
     let hashes: Vec<_> = members.iter().map(hashes).collect();
     let count = hashes.iter().map(|hashes| hashes.len()).sum::<usize>() * 2 + 1;
     let (mut slots, mut steps_left) = (zeros::prefaulted(count)?, count * MOST_STEPS_PER_SLOT);
     for (position, hashes) in (1..).zip(&hashes) {
-        for (number, &hash) in hashes.iter().enumerate() {
-            hashes.get(number + HASHES_AHEAD).inspect(|&&upcoming| arch::prefetch(&slots[spread(upcoming, count).0]));
-            let (mut slot, tag) = spread(hash, count);
+        for (number, hash) in hashes.iter().enumerate() {
+            hashes.get(number + HASHES_AHEAD).inspect(|next| arch::prefetch(&slots[spread(next.get(), count).0]));
+            let (mut slot, tag) = spread(hash.get(), count);
             while slots[slot] != 0 && slots[slot] != tag | position {
                 steps_left = steps_left.checked_sub(1)?;
                 slot = if slot + 1 == count { 0 } else { slot + 1 };

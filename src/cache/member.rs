@@ -9,7 +9,7 @@ use super::Unusable;
 use super::codec::{Decoder, Encoder};
 use crate::elf::dynamic::Dynamic;
 use crate::elf::layout::{Layout, Outline, Segment};
-use crate::elf::{ProgramHeader, Span, records};
+use crate::elf::{ProgramHeader, Span};
 use crate::graph::SlotTarget;
 use crate::memory::{self, MapError, Mapped, Placer, Prepared, Purpose};
 use crate::object::{Identity, Object, ObjectId, Role, Source};
@@ -108,7 +108,7 @@ impl<'a> Member<'a> {
         let layout = Layout {
             outline: self.header.outline,
             segments: self.segments.to_vec(),
-            unmapped_headers: records(bytemuck::cast_slice(self.unmapped_headers))?.to_vec(),
+            unmapped_headers: bytemuck::try_cast_slice(self.unmapped_headers).ok()?.to_vec(),
             densely_relocated: self.header.densely_relocated,
         };
         let in_file = |segment: &Segment| {
@@ -128,16 +128,5 @@ pub fn encode_rule(rule: Rule) -> [u32; 2] {
 }
 
 pub fn encode_headers(headers: &[ProgramHeader]) -> Vec<u64> {
-    let words = |it: &ProgramHeader| {
-        [
-            u64::from(it.p_type) | u64::from(it.p_flags) << 32,
-            it.p_offset,
-            it.p_vaddr,
-            it.p_paddr,
-            it.p_filesz,
-            it.p_memsz,
-            it.p_align,
-        ]
-    };
-    headers.iter().flat_map(words).collect()
+    bytemuck::cast_slice(headers).to_vec()
 }

@@ -56,8 +56,7 @@ fn slot(tag: u64) -> Option<usize> {
 
 impl Dynamic {
     pub fn parse(contents: &impl Contents, section: Span) -> Result<Dynamic, Malformed> {
-        let entries: &[DynamicEntry] =
-            contents.bytes(section).and_then(records).ok_or(Malformed::Bad(Part::Dynamic))?;
+        let entries: &[DynamicEntry] = contents.bytes(section).map(records).ok_or(Malformed::Bad(Part::Dynamic))?;
         let mut dynamic = Dynamic::zeroed();
         for (index, entry) in entries.iter().take_while(|entry| entry.d_tag != DT_NULL).enumerate() {
             if let Some(slot) = slot(entry.d_tag) {

@@ -27,12 +27,12 @@ pub fn check(tables: &Tables, versions: &Versions) -> Result<(), Malformed> {
 
 /// The offset of each string that a load would read, as often as it would.
 fn uses_of_strings<'a>(tables: &'a Tables, versions: &'a Versions) -> impl Iterator<Item = u64> {
-    let libraries = tables.entries().filter(|entry| [DT_NEEDED, DT_FILTER, DT_AUXILIARY].contains(&entry.d_tag));
+    let libraries = tables.entries().filter(|entry| [DT_NEEDED, DT_FILTER, DT_AUXILIARY].contains(&{ entry.d_tag }));
     let referenced = [tables.relocations, tables.plt_relocations].into_iter().flat_map(|relocations| {
         relocations.chunk_by(|one, next| one.r_info == next.r_info).map(|run| symbol_of(&run[0]))
     });
     let symbols = referenced.chain(tables.hashed_symbols().map(|(index, _)| index)).flat_map(|index| {
-        let version = tables.symbol_versions.get(index as usize).and_then(|&version| versions.get(version));
+        let version = tables.version_index(index).and_then(|version| versions.get(version));
         [tables.symbol(index).ok().map(|symbol| symbol.st_name), version.map(|version| version.name)]
     });
     let versions = versions.defined.iter().chain(&versions.needed).flat_map(|version| [version.name, version.file]);

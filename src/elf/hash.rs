@@ -2,6 +2,11 @@
 
 use core::ops::Range;
 
+use super::Unaligned;
+
+/// `Elf64_Word`, of which both tables are made.
+pub type Word = Unaligned<u32>;
+
 pub fn gnu_hash(name: &[u8]) -> u32 {
     // Four bytes a step, so that the multiplications do not wait for each other.
     let (steps, rest) = name.as_chunks::<4>();
@@ -29,33 +34,33 @@ pub enum HashTable<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Gnu<'a> {
-    /// Its length is a power of two. Words are split, since tools do not all keep the table 8-aligned.
-    bloom: &'a [[u32; 2]],
+    /// Its length is a power of two.
+    bloom: &'a [Unaligned<u64>],
     shift: u32,
     pub first_symbol: u32,
-    pub buckets: &'a [u32],
+    pub buckets: &'a [Word],
     /// The hash of each symbol from `first_symbol` on, with the lowest bit set on the last of a bucket.
-    pub chains: &'a [u32],
+    pub chains: &'a [Word],
 }
 
 #[derive(Clone, Copy)]
 pub struct SysV<'a> {
-    buckets: &'a [u32],
-    chains: &'a [u32],
+    buckets: &'a [Word],
+    chains: &'a [Word],
 }
 
 impl<'a> HashTable<'a> {
-    pub fn gnu(words: &'a [u32], [bucket_count, first_symbol, bloom_size, shift]: [u32; 4]) -> Option<Self> {
+    pub fn gnu(words: &'a [Word], [bucket_count, first_symbol, bloom_size, shift]: [u32; 4]) -> Option<Self> {
         if bucket_count == 0 {
             return Some(HashTable::Empty);
         }
         let (bloom, rest) = words.get(4..)?.split_at_checked(2 * bloom_size as usize)?;
         let (buckets, chains) = rest.split_at_checked(bucket_count as usize)?;
-        let table = Gnu { bloom: bloom.as_chunks().0, shift: shift % 32, first_symbol, buckets, chains };
+        let table = Gnu { bloom: bytemuck::cast_slice(bloom), shift: shift % 32, first_symbol, buckets, chains };
         bloom_size.is_power_of_two().then_some(HashTable::Gnu(table))
     }
 
-    pub fn sysv(words: &'a [u32], [bucket_count, chain_count, ..]: [u32; 4]) -> Option<Self> {
+    pub fn sysv(words: &'a [Word], [bucket_count, chain_count, ..]: [u32; 4]) -> Option<Self> {
         let (buckets, rest) = words.get(2..)?.split_at_checked(bucket_count as usize)?;
         let table = SysV { buckets, chains: rest.get(..chain_count as usize)? };
         Some(if buckets.is_empty() { HashTable::Empty } else { HashTable::SysV(table) })
@@ -77,7 +82,7 @@ impl<'a> HashTable<'a> {
 
     pub fn has_chain_longer_than(&self, limit: usize) -> bool {
         match self {
-            HashTable::Gnu(table) => table.buckets.iter().any(|&first| table.chain_from(first).len() > limit),
+            HashTable::Gnu(table) => table.buckets.iter().any(|first| table.chain_from(first.get()).len() > limit),
             HashTable::SysV(table) => {
                 (0..table.buckets.len() as u32).any(|it| table.candidates(it).nth(limit).is_some())
             }
@@ -98,8 +103,7 @@ impl<'a> HashTable<'a> {
 impl<'a> Gnu<'a> {
     #[inline]
     pub fn may_contain(&self, hash: u32) -> bool {
-        let [low, high] = self.bloom[(hash / 64) as usize & (self.bloom.len() - 1)];
-        let word = u64::from(low) | u64::from(high) << 32;
+        let word = self.bloom[(hash / 64) as usize & (self.bloom.len() - 1)].get();
         let (first_bit, second_bit) = (hash % 64, (hash >> self.shift) % 64);
         (word >> first_bit) & (word >> second_bit) & 1 != 0
     }
@@ -109,13 +113,13 @@ impl<'a> Gnu<'a> {
         let first = self.bucket(hash);
         let chain = self.chain_from(first);
         let indices = (0..).map(move |step| first.wrapping_add(step));
-        chain.iter().zip(indices).filter(move |(stored, _)| (*stored ^ hash) < 2).map(|(_, index)| index)
+        chain.iter().zip(indices).filter(move |(stored, _)| (stored.get() ^ hash) < 2).map(|(_, index)| index)
     }
 
     /// The symbol's word of `chains`, if it is in the table.
     #[inline]
     pub fn chain_entry(&self, symbol: u32) -> Option<u32> {
-        self.chains.get(symbol.checked_sub(self.first_symbol)? as usize).copied()
+        self.chains.get(symbol.checked_sub(self.first_symbol)? as usize).map(Word::get)
     }
 
     /// The hash of a symbol's name, without reading the name. The stored value lacks the lowest bit, which
@@ -134,8 +138,8 @@ impl<'a> Gnu<'a> {
     }
 
     /// The stored hashes of all symbols.
-    pub fn hashes(&self) -> &'a [u32] {
-        let last_bucket = self.buckets.iter().copied().max().unwrap_or(0);
+    pub fn hashes(&self) -> &'a [Word] {
+        let last_bucket = self.buckets.iter().map(Word::get).max().unwrap_or(0);
         match self.chain_from(last_bucket).len() {
             0 => &[],
             length => &self.chains[..(last_bucket - self.first_symbol) as usize + length],
@@ -143,21 +147,21 @@ impl<'a> Gnu<'a> {
     }
 
     fn bucket(&self, hash: u32) -> u32 {
-        self.buckets[(hash % self.buckets.len() as u32) as usize]
+        self.buckets[(hash % self.buckets.len() as u32) as usize].get()
     }
 
-    fn chain_from(&self, first: u32) -> &'a [u32] {
+    fn chain_from(&self, first: u32) -> &'a [Word] {
         let start = first.checked_sub(self.first_symbol).filter(|_| first != 0);
         let rest = start.and_then(|start| self.chains.get(start as usize..)).unwrap_or_default();
-        rest.iter().position(|stored| stored & 1 != 0).map_or(rest, |last| &rest[..=last])
+        rest.iter().position(|stored| stored.get() & 1 != 0).map_or(rest, |last| &rest[..=last])
     }
 }
 
 impl SysV<'_> {
     /// The symbols in the bucket for this hash.
     pub fn candidates(&self, hash: u32) -> impl Iterator<Item = u32> {
-        let first = self.buckets[hash as usize % self.buckets.len()];
-        let chain = core::iter::successors(Some(first), |&index| self.chains.get(index as usize).copied());
+        let first = self.buckets[hash as usize % self.buckets.len()].get();
+        let chain = core::iter::successors(Some(first), |&index| self.chains.get(index as usize).map(Word::get));
         // A damaged chain can be a circle.
         chain.take_while(|&index| index != 0).take(self.chains.len())
     }
@@ -175,8 +179,10 @@ mod tests {
 
     #[test]
     fn the_lowest_bit_of_a_hash_is_recovered_from_its_bucket() {
-        let words = [0, 0, 0, 0, !0, !0, 1, 3, 10, 12 | 1, 13];
-        let Some(HashTable::Gnu(table)) = HashTable::gnu(&words, [2, 1, 1, 6]) else { panic!("no table") };
+        let words = [0u32, 0, 0, 0, !0, !0, 1, 3, 10, 12 | 1, 13];
+        let Some(HashTable::Gnu(table)) = HashTable::gnu(bytemuck::cast_slice(&words), [2, 1, 1, 6]) else {
+            panic!("no table")
+        };
         assert_eq!([0, 1, 2, 3].map(|symbol| table.stored_hash(symbol)), [None, Some(10), Some(12), Some(13)]);
         assert_eq!(table.candidates(12).collect::<Vec<_>>(), [2]);
         assert_eq!(HashTable::Gnu(table).symbols(), 1..4);
@@ -184,7 +190,8 @@ mod tests {
 
     #[test]
     fn a_circular_chain_ends() {
-        let Some(HashTable::SysV(table)) = HashTable::sysv(&[1, 2, 1, 0, 1], [1, 2, 0, 0]) else { panic!("no table") };
+        let words = bytemuck::cast_slice(&[1u32, 2, 1, 0, 1]);
+        let Some(HashTable::SysV(table)) = HashTable::sysv(words, [1, 2, 0, 0]) else { panic!("no table") };
         assert_eq!(table.candidates(7).collect::<Vec<_>>(), [1, 1]);
     }
 }

@@ -44,7 +44,7 @@ pub enum Malformed {
         size: u64,
     },
     NoDynamicSection,
-    /// The part lies outside the file's segments, is misaligned, or contradicts itself.
+    /// The part lies outside the file's segments, or contradicts itself.
     Bad(Part),
     TooLarge(Part),
     RelocationType(u32),

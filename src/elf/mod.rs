@@ -8,15 +8,13 @@ pub mod hash;
 pub mod layout;
 mod malformed;
 pub mod notes;
+mod records;
 pub mod relocations;
 mod tables;
 pub mod versions;
 
-pub use goblin::elf64::dynamic::Dyn as DynamicEntry;
-pub use goblin::elf64::program_header::ProgramHeader;
-pub use goblin::elf64::reloc::Rela;
-pub use goblin::elf64::sym::Sym as Symbol;
 pub use malformed::{Malformed, Part};
+pub use records::{DynamicEntry, ProgramHeader, Rela, Symbol, Unaligned, records};
 pub use tables::Tables;
 
 pub use crate::span::{Span, read};
@@ -29,9 +27,4 @@ pub trait Contents {
     fn bytes(&self, span: Span) -> Option<&[u8]> {
         if span.is_empty() { Some(&[]) } else { self.bytes_from(span.start)?.get(..span.size as usize) }
     }
-}
-
-/// As many whole records as `bytes` holds, if it is aligned for them.
-pub fn records<T: plain::Plain>(bytes: &[u8]) -> Option<&[T]> {
-    if bytes.is_empty() { Some(&[]) } else { plain::slice_from_bytes(bytes).ok() }
 }

@@ -1,6 +1,6 @@
 //! Relocation records, and the packed form of rebases (DT_RELR).
 
-use super::Rela;
+use super::{Rela, Unaligned};
 pub use crate::arch::relocation::Kind;
 
 pub fn type_of(relocation: &Rela) -> u32 {
@@ -12,9 +12,9 @@ pub fn symbol_of(relocation: &Rela) -> u32 {
 }
 
 /// The places that a DT_RELR table lists. An even word is a place; an odd one is a bitmap of the next 63 words.
-pub fn packed_places(table: &[u64]) -> impl Iterator<Item = u64> {
+pub fn packed_places(table: &[Unaligned<u64>]) -> impl Iterator<Item = u64> {
     let mut next = 0u64;
-    table.iter().flat_map(move |&word| {
+    table.iter().map(Unaligned::get).flat_map(move |word| {
         let (first, mut bits, covered) = if word & 1 == 0 { (word, 1, 1) } else { (next, word >> 1, 63) };
         next = first.wrapping_add(8 * covered);
         core::iter::from_fn(move || {
@@ -29,7 +29,7 @@ pub fn packed_places(table: &[u64]) -> impl Iterator<Item = u64> {
 mod tests {
     #[test]
     fn bitmaps_continue_where_the_last_word_ended() {
-        let places: Vec<u64> = super::packed_places(&[0x1000, 0b1011, 0b11, 0x4000]).collect();
+        let places: Vec<u64> = super::packed_places(bytemuck::cast_slice(&[0x1000u64, 0b1011, 0b11, 0x4000])).collect();
         assert_eq!(places, [0x1000, 0x1008, 0x1018, 0x1008 + 63 * 8, 0x4000]);
     }
 }

@@ -1,8 +1,10 @@
 //! The tables that the dynamic section points to, as slices.
 
+use bytemuck::Pod;
+
 use super::dynamic::{DT_NULL, Dynamic};
 use super::hash::HashTable;
-use super::{Contents, DynamicEntry, Malformed, Part, Rela, Span, Symbol, records};
+use super::{Contents, DynamicEntry, Malformed, Part, Rela, Span, Symbol, Unaligned, records};
 use crate::text::until_nul;
 
 /// A table whose length the file does not state runs to the end of its segment.
@@ -12,26 +14,26 @@ pub struct Tables<'a> {
     pub symbols: &'a [Symbol],
     pub strings: &'a [u8],
     /// Empty in an object without symbol versions.
-    pub symbol_versions: &'a [u16],
+    symbol_versions: &'a [Unaligned<u16>],
     pub version_definitions: &'a [u8],
     pub version_needs: &'a [u8],
     pub relocations: &'a [Rela],
     pub plt_relocations: &'a [Rela],
-    pub packed_relocations: &'a [u64],
+    pub packed_relocations: &'a [Unaligned<u64>],
     entries: &'a [DynamicEntry],
 }
 
-fn sized<T: plain::Plain>(contents: &impl Contents, span: Span, part: Part) -> Result<&[T], Malformed> {
+fn sized<T: Pod>(contents: &impl Contents, span: Span, part: Part) -> Result<&[T], Malformed> {
     let whole_records = |bytes: &&[u8]| bytes.len().is_multiple_of(size_of::<T>());
-    contents.bytes(span).filter(whole_records).and_then(records).ok_or(Malformed::Bad(part))
+    contents.bytes(span).filter(whole_records).map(records).ok_or(Malformed::Bad(part))
 }
 
-fn open_ended<T: plain::Plain>(contents: &impl Contents, start: u64, part: Part) -> Result<&[T], Malformed> {
-    if start == 0 { Ok(&[]) } else { contents.bytes_from(start).and_then(records).ok_or(Malformed::Bad(part)) }
+fn open_ended<T: Pod>(contents: &impl Contents, start: u64, part: Part) -> Result<&[T], Malformed> {
+    if start == 0 { Ok(&[]) } else { contents.bytes_from(start).map(records).ok_or(Malformed::Bad(part)) }
 }
 
 impl<'a> Tables<'a> {
-    /// Checks bounds and alignment only, and reads none of the contents.
+    /// Checks bounds only, and reads none of the contents.
     pub fn new(contents: &'a impl Contents, section: Span, dynamic: &Dynamic) -> Result<Self, Malformed> {
         for array in [dynamic.preinit_array, dynamic.init_array, dynamic.fini_array] {
             sized::<u8>(contents, array, Part::Initializers)?;
@@ -53,7 +55,7 @@ impl<'a> Tables<'a> {
             relocations: sized(contents, dynamic.relocations, Part::Relocations)?,
             plt_relocations: sized(contents, dynamic.plt_relocations, Part::Relocations)?,
             packed_relocations: sized(contents, dynamic.packed_relocations, Part::Relocations)?,
-            entries: contents.bytes(section).and_then(records).ok_or(Malformed::Bad(Part::Dynamic))?,
+            entries: contents.bytes(section).map(records).ok_or(Malformed::Bad(Part::Dynamic))?,
         })
     }
 
@@ -79,6 +81,11 @@ impl<'a> Tables<'a> {
 
     pub fn symbol(&self, index: u32) -> Result<&'a Symbol, Malformed> {
         self.symbols.get(index as usize).ok_or(Malformed::Bad(Part::Symbols))
+    }
+
+    /// The symbol's entry of the version table; `None` in an object that has no such table.
+    pub fn version_index(&self, symbol: u32) -> Option<u16> {
+        self.symbol_versions.get(symbol as usize).map(Unaligned::get)
     }
 
     /// The symbol's name, or nothing if it has none that is valid.

@@ -1,10 +1,12 @@
 //! Taking over the objects that the kernel has mapped: the program, the loader and the vDSO.
 
+use alloc::vec::Vec;
+
 use goblin::elf64::program_header::{PT_LOAD, PT_PHDR};
 
 use super::{Mapping, Purpose};
 use crate::elf::layout::{Header, Layout};
-use crate::elf::{Malformed, Part, ProgramHeader, Span};
+use crate::elf::{Malformed, Part, ProgramHeader, Span, Unaligned};
 use crate::sys::pages::{Pages, page_start};
 use crate::sys::stack::InitialStack;
 
@@ -31,11 +33,12 @@ impl Mapping {
 
     pub fn adopt_program(stack: &InitialStack) -> Result<Mapping, Malformed> {
         let [address, count, entry] = stack.kernels_program();
-        if address == 0 || !address.is_multiple_of(8) {
+        if address == 0 {
             return Err(Malformed::Bad(Part::ProgramHeaders));
         }
         // SAFETY: the kernel says that the headers are here.
-        let headers = unsafe { core::slice::from_raw_parts(address as *const ProgramHeader, count as usize) };
+        let table = unsafe { core::slice::from_raw_parts(address as *const Unaligned<ProgramHeader>, count as usize) };
+        let headers: &[ProgramHeader] = &table.iter().map(Unaligned::get).collect::<Vec<_>>();
         let own = headers.iter().find(|header| header.p_type == PT_PHDR).map(|header| header.p_vaddr);
         // Without PT_PHDR, they can only be where link editors put them: in the file's first page.
         let first_page = headers.iter().find(|header| header.p_type == PT_LOAD && header.p_offset == 0);

@@ -11,7 +11,7 @@ use super::{Pool, Purpose};
 use crate::arch::PAGE;
 use crate::elf::layout::{Layout, Segment};
 use crate::elf::notes::gnu_note;
-use crate::elf::{Contents, ProgramHeader, Span, records};
+use crate::elf::{Contents, ProgramHeader, Span, Unaligned, records};
 use crate::sys::Errno;
 use crate::sys::pages::{Pages, Protection, READ_WRITE, page_end, page_start};
 
@@ -154,8 +154,8 @@ impl Mapping {
 
     pub fn build_id(&self) -> Option<&[u8]> {
         const NT_GNU_BUILD_ID: u32 = 3;
-        let headers: &[ProgramHeader] = records(self.bytes(self.layout.outline.headers)?)?;
-        headers.iter().filter(|header| header.p_type == PT_NOTE).find_map(|header| {
+        let headers: &[Unaligned<ProgramHeader>] = records(self.bytes(self.layout.outline.headers)?);
+        headers.iter().map(Unaligned::get).filter(|header| header.p_type == PT_NOTE).find_map(|header| {
             let notes = self.bytes(Span { start: header.p_vaddr, size: header.p_filesz })?;
             gnu_note(notes, if header.p_align == 8 { 8 } else { 4 }, NT_GNU_BUILD_ID)
         })

@@ -48,7 +48,7 @@ impl Mapped {
             self.pages.protect(self.pages_of(table), READ_WRITE)?;
             for &(index, address) in changes {
                 let value = symbols.add(index as usize).byte_add(offset_of!(Symbol, st_value)).cast::<u64>();
-                value.write_volatile(address.wrapping_sub(self.bias()));
+                value.write_unaligned(address.wrapping_sub(self.bias()));
             }
             self.pages.protect(self.pages_of(table), permissions)
         }

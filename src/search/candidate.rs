@@ -4,7 +4,7 @@ use rustix::fs::FileType;
 
 use super::Rule;
 use crate::elf::layout::{self, Layout};
-use crate::elf::{Malformed, Part, records};
+use crate::elf::{Malformed, ProgramHeader};
 use crate::error::{Cause, Error, Result};
 use crate::sys::Errno;
 use crate::sys::file::{File, FileSystem};
@@ -49,11 +49,12 @@ pub fn read_layout(file: &File) -> Result<Layout, Cause> {
     if needed > size {
         return Err(Malformed::Truncated { needed, size }.into());
     }
-    if let Some(headers) = start[..length].get(header.e_phoff as usize..needed as usize).and_then(records) {
+    if let Some(Ok(headers)) =
+        start[..length].get(header.e_phoff as usize..needed as usize).map(bytemuck::try_cast_slice)
+    {
         return Ok(Layout::parse(&header, headers, size)?);
     }
-    let mut words = try_zeros::<u64>(table_size / 8).ok_or(Cause::OutOfMemory)?;
-    let table = bytemuck::cast_slice_mut(&mut words);
-    file.read_at(table, header.e_phoff).map_err(Cause::CannotRead)?;
-    Ok(Layout::parse(&header, records(table).ok_or(Malformed::Bad(Part::ProgramHeaders))?, size)?)
+    let mut headers = try_zeros::<ProgramHeader>(header.e_phnum.into()).ok_or(Cause::OutOfMemory)?;
+    file.read_at(bytemuck::cast_slice_mut(&mut headers), header.e_phoff).map_err(Cause::CannotRead)?;
+    Ok(Layout::parse(&header, &headers, size)?)
 }

@@ -11,7 +11,7 @@ use goblin::elf64::program_header::*;
 pub use header::{Header, header};
 pub use segment::Segment;
 
-use super::{Malformed, Part, Span};
+use super::{Malformed, Part, ProgramHeader, Span};
 use crate::arch::{self, PAGE};
 use crate::limits;
 use crate::sys::pages::{page_end, page_start};

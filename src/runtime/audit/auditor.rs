@@ -53,7 +53,8 @@ bitflags::bitflags! {
     }
 }
 
-/// A binding as one auditor is shown it.
+/// A binding as one auditor is shown it. The layout keeps `symbol` aligned for C.
+#[repr(C)]
 pub struct Subject<'a> {
     /// The definition, with the bound address for its value.
     pub symbol: Symbol,

@@ -74,10 +74,11 @@ fn function_names<'a>(object: &'a Object, file: &'a [u8]) -> HashMap<u64, &'a [u
 
 fn full_symbol_table(file: &[u8]) -> Option<(&[Symbol], &[u8])> {
     let header = layout::header(file).ok()?;
-    let sections: &[SectionHeader] = records(file.get(header.e_shoff as usize..)?)?.get(..header.e_shnum.into())?;
+    let mut sections = vec![SectionHeader::default(); header.e_shnum.into()];
+    plain::copy_from_bytes(sections.as_mut_slice(), file.get(header.e_shoff as usize..)?).ok()?;
     let contents = |section: &SectionHeader| file.get(section.sh_offset as usize..)?.get(..section.sh_size as usize);
     let symbols = sections.iter().find(|section| section.sh_type == SHT_SYMTAB)?;
-    Some((records(contents(symbols)?)?, contents(sections.get(symbols.sh_link as usize)?)?))
+    Some((records(contents(symbols)?), contents(sections.get(symbols.sh_link as usize)?)?))
 }
 
 impl Row for Init {
