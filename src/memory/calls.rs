@@ -1,11 +1,12 @@
 //! Calling an object's code. Whoever asked for the object to be loaded has chosen to trust that code.
 
-use core::ffi::{CStr, c_int};
+use core::ffi::{CStr, c_char, c_int};
 use core::mem::transmute;
 
 use super::{Mapped, Purpose};
 use crate::elf::{Contents, Span, read};
 use crate::sys::stack::InitialStack;
+use crate::text::Text;
 
 /// What glibc passes to constructors.
 #[derive(Clone, Copy)]
@@ -40,6 +41,21 @@ impl Mapped {
             // SAFETY: the object names this address as its entry point, and the strings are static.
             unsafe { stack.start_over(entry, arguments, more_variables) }
         }
+    }
+
+    /// `getenv`, given the link-time address of libc's `environ`. That is null until libc has started.
+    #[cold]
+    pub fn environment_variable(&self, environ: u64, name: &[u8]) -> Option<Text> {
+        let span = Span { start: environ, size: 8 };
+        // A value from the file, which may not be relocated yet, is no pointer to follow.
+        let is_set_by_libc = self.purpose() == Purpose::Run && self.bytes(span).is_none();
+        let list =
+            read::<u64>(self.memory(span)?, 0).filter(|&list| list != 0 && is_set_by_libc)? as *const *const c_char;
+        // SAFETY: a program keeps `environ` a null-terminated list of strings, as `getenv` needs it.
+        let entries = (0..).map(|index| unsafe { *list.add(index) }).take_while(|entry| !entry.is_null());
+        // SAFETY: as above.
+        let mut entries = entries.map(|entry| unsafe { CStr::from_ptr(entry) }.to_bytes());
+        entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix(b"=")).map(<[u8]>::to_vec)
     }
 
     pub fn run_preinitializers(&self, arguments: Arguments) {

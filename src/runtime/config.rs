@@ -30,6 +30,8 @@ pub struct Config {
     pub mode: Mode,
     pub secure: bool,
     pub library_path: Setting,
+    /// `--library-path` has replaced the variable.
+    pub library_path_is_option: bool,
     pub preload: Preloads<'static>,
     /// LD_AUDIT, then `--audit`.
     pub audit: Vec<&'static [u8]>,

@@ -35,6 +35,8 @@ pub fn search_settings(config: &Config, stack: &InitialStack, cpu: &Cpu) -> Sett
     };
     let mut settings = Settings::new(FileSystem::OWN, hwcaps);
     settings.library_path = keep(config.library_path).unwrap_or_default();
+    settings.library_path_is_option = config.library_path_is_option;
+    settings.preload_variable = keep(config.preload.variable).unwrap_or_default();
     settings.inhibit_cache = config.inhibit_cache;
     settings.inhibit_rpath = keep(config.inhibit_rpath).filter(|_| !config.secure);
     settings.origin_path = keep(config.origin_path);

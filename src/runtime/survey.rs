@@ -8,11 +8,11 @@ use super::world::World;
 use crate::bind::{Binder, Check, Options, relocating};
 use crate::error::{Error, Result};
 use crate::graph::{
-    Finder, Graph, Missing, Precedence, Preloads, Unwatched, VersionFault, check_isa_level, check_versions,
+    Finder, Graph, Missing, Precedence, Preloads, Unwatched, VersionFault, Want, check_isa_level, check_versions,
 };
 use crate::memory::{Placer, Purpose};
 use crate::object::{Object, ObjectId};
-use crate::search::{Search, Settings};
+use crate::search::{Candidate, Search, Settings};
 use crate::text::Text;
 
 pub struct Survey {
@@ -51,6 +51,27 @@ impl Survey {
         Survey { world, load, added, missing, preloads, refused_preloads }
     }
 
+    /// What would come of it if the program opened `file` with dlopen. The result tells only of what that adds.
+    pub fn open(&self, file: Candidate, settings: &Settings) -> Result<Survey> {
+        let (mut world, watcher) = (self.world.clone(), &mut Unwatched);
+        let search = Search::new(settings);
+        let mut finder = Finder::new(&mut world.graph, search, Placer::default(), watcher, Purpose::Inspect);
+        let root = finder.adopt(Some(&file.path.clone()), file, ObjectId::PROGRAM, Want::Dlopen)?;
+        let fatal = finder.add_dependencies(None).err();
+        let Finder { added, mut missing, .. } = finder;
+        missing.extend(fatal.map(|error| Missing { error, position: added.len() }));
+        if world.graph[root].root.is_none() {
+            world.graph.make_root(root, Precedence::Global);
+        }
+        let load = Load::new(&mut world, root, &added, Options::default());
+        Ok(Survey { world, load, added, missing, preloads: Vec::new(), refused_preloads: Vec::new() })
+    }
+
+    /// The program, or the file that was opened.
+    pub fn root(&self) -> ObjectId {
+        self.load.root
+    }
+
     pub fn graph(&self) -> &Graph {
         &self.world.graph
     }
@@ -68,8 +89,8 @@ impl Survey {
     /// All that is wrong with versions and instruction sets, and the warnings that a launch would print.
     pub fn check(&self, settings: &Settings) -> (Vec<Error>, Vec<Text>) {
         let (graph, mut errors, mut warnings) = (self.graph(), Vec::new(), Vec::new());
-        let members = graph.members(ObjectId::PROGRAM).iter().map(|&id| graph.object(id));
-        for object in members.filter(|object| object.is_ours_to_link()) {
+        let is_new = graph.set_of(self.linked());
+        for object in graph.members(self.root()).iter().filter(|&&id| is_new.contains(id)).map(|&id| graph.object(id)) {
             let checked = check_versions(graph, object, |fault| match fault {
                 VersionFault::Missing(error) => errors.push(*error),
                 VersionFault::Warning(warning) => warnings.push(warning),

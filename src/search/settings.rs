@@ -57,6 +57,9 @@ pub struct Settings<'a> {
     pub hwcaps: Hwcaps<'a>,
     /// LD_LIBRARY_PATH, or `--library-path`.
     pub library_path: &'a [u8],
+    pub library_path_is_option: bool,
+    /// LD_PRELOAD as it was at launch, for an explanation to compare with.
+    pub preload_variable: &'a [u8],
     pub inhibit_cache: bool,
     /// The objects whose RPATH and RUNPATH are ignored.
     pub inhibit_rpath: Option<&'a [u8]>,
@@ -76,6 +79,8 @@ impl<'a> Settings<'a> {
             files,
             hwcaps,
             library_path: b"",
+            library_path_is_option: false,
+            preload_variable: b"",
             inhibit_cache: false,
             inhibit_rpath: None,
             origin_path: None,

@@ -94,17 +94,26 @@ impl AsFd for File {
 pub struct FileSystem {
     /// Paths, absolute symlinks included, resolve inside this folder.
     root: Option<OwnedFd>,
+    /// Absolute paths that begin like this are ours, not the root's.
+    bound: Option<Text>,
 }
 
 impl FileSystem {
-    pub const OWN: FileSystem = FileSystem { root: None };
+    pub const OWN: FileSystem = FileSystem { root: None, bound: None };
 
     pub fn inside(root: &[u8]) -> Result<FileSystem, Errno> {
-        Ok(FileSystem { root: Some(Self::OWN.open_with(root, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC)?) })
+        let root = Self::OWN.open_with(root, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC)?;
+        Ok(FileSystem { root: Some(root), bound: None })
+    }
+
+    /// Shows one of our own folders in the root at the same path, as a bind mount would.
+    pub fn binding(self, folder: &[u8]) -> FileSystem {
+        FileSystem { bound: Some(join_path(folder, b"")), ..self }
     }
 
     pub fn open_with(&self, path: &[u8], flags: OFlags) -> Result<OwnedFd, Errno> {
-        retry_on_intr(|| match &self.root {
+        let is_bound = || self.bound.as_ref().is_some_and(|folder| join_path(path, b"").starts_with(folder));
+        retry_on_intr(|| match self.root.as_ref().filter(|_| !is_bound()) {
             None => fs::openat(fs::CWD, path, flags, Mode::empty()),
             Some(root) => fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT),
         })

@@ -79,6 +79,7 @@ impl Target {
         hwcaps.platform.get_or_insert(std::env::consts::ARCH.as_bytes());
         let mut settings = Settings::new(files, hwcaps);
         let given = self.library_path.clone().map(|list| &*list.into_vec().leak());
+        settings.library_path_is_option = given.is_some();
         settings.library_path = given.or_else(|| self.variable("LD_LIBRARY_PATH")).unwrap_or_default();
         Ok(settings)
     }
