@@ -52,7 +52,7 @@ pub fn examine(files: &FileSystem, path: &[u8]) -> Verdict {
         _ => return unusable(text!["a device, pipe or socket"], "put a regular file there"),
     }
     match files.open(path) {
-        Ok(file) => examine_contents(&file, path),
+        Ok(file) => examine_contents(&file),
         Err(Errno::ACCESS) => {
             let (mode, owner) = (status.permissions.bits(), status.owner);
             let why = text![format_args!("not readable by you (mode {mode:04o}, owner {owner})")];
@@ -62,13 +62,13 @@ pub fn examine(files: &FileSystem, path: &[u8]) -> Verdict {
     }
 }
 
-fn examine_contents(file: &File, path: &[u8]) -> Verdict {
+fn examine_contents(file: &File) -> Verdict {
     let Err(cause) = read_layout(file) else { return Verdict::Usable(file.status.stamp) };
     let mut start = alloc::vec![0; 4096];
     let length = file.read_at(&mut start, 0).unwrap_or(0);
     start.truncate(length);
     match cause {
-        _ if !start.starts_with(ELFMAG) => recognise(&start, path),
+        _ if !start.starts_with(ELFMAG) => recognise(&start),
         _ if is_foreign(&start) => {
             let why = text!["built for another architecture: ", architecture(&start), ", not ", arch::NAME];
             Verdict::Unusable { why, advice: text!["install the build for ", arch::NAME] }
@@ -119,13 +119,12 @@ fn architecture(header: &[u8]) -> Text {
 }
 
 /// Tells by its first bytes what a file is that is not ELF.
-fn recognise(start: &[u8], path: &[u8]) -> Verdict {
+fn recognise(start: &[u8]) -> Verdict {
     let (why, advice) = match start {
         [] => ("an empty file", REINSTALL),
         [b'#', b'!', rest @ ..] => {
             let interpreter = items(rest, b"\r\n").next().unwrap_or_default().trim_ascii();
-            let command = text!["myld ", interpreter, " ", shell_word(path)];
-            let advice = text!["run it directly; myld and myldctl take its interpreter: ", command];
+            let advice = text!["name its interpreter in its place: ", interpreter];
             return Verdict::Unusable { why: text!["a script for ", interpreter], advice };
         }
         _ if start.starts_with(b"version https://git-lfs") => ("a Git LFS pointer", "fetch the file: `git lfs pull`"),

@@ -1,5 +1,6 @@
 //! `myld [OPTION...] PROGRAM [ARG...]`.
 
+use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use super::config::{Config, Mode};
@@ -11,6 +12,8 @@ use crate::trace::Topics;
 pub struct CommandLine {
     /// How many arguments come before the program, the loader's own name included.
     pub consumed: usize,
+    /// The words of the options, without a closing `--`.
+    pub options: Vec<&'static CStr>,
     pub program: Option<&'static CStr>,
     pub argv0: Option<&'static CStr>,
     pub wants_version: bool,
@@ -22,7 +25,14 @@ impl CommandLine {
         let (mut line, mut arguments) = (CommandLine::default(), arguments.enumerate().skip(1));
         while let Some((position, argument)) = arguments.next() {
             let unrecognized = || text!["unrecognized option '", argument.to_bytes(), "'"];
-            let mut value = || arguments.next().map(|(_, value)| value).ok_or_else(unrecognized);
+            if argument.to_bytes().starts_with(b"--") && argument != c"--" {
+                line.options.push(argument);
+            }
+            let mut value = || {
+                let (_, value) = arguments.next().ok_or_else(unrecognized)?;
+                line.options.push(value);
+                Ok::<_, Text>(value)
+            };
             match argument.to_bytes() {
                 b"--list" => config.select(Mode::List),
                 b"--verify" => config.select(Mode::Verify),
@@ -35,7 +45,9 @@ impl CommandLine {
                     config.debug |= Topics::CACHE;
                 }
                 b"--inhibit-cache" => config.inhibit_cache = true,
-                b"--library-path" => config.library_path = Some(value()?.to_bytes()),
+                b"--library-path" => {
+                    (config.library_path, config.library_path_is_option) = (Some(value()?.to_bytes()), true)
+                }
                 b"--inhibit-rpath" => config.inhibit_rpath = Some(value()?.to_bytes()),
                 b"--preload" => config.preload.option = Some(value()?.to_bytes()),
                 b"--audit" => config.audit.push(value()?.to_bytes()),
@@ -44,7 +56,7 @@ impl CommandLine {
                 b"--argv0" => line.argv0 = Some(value()?),
                 b"--own-exe" => config.own_exe = !config.secure,
                 b"--" => {
-                    (line.consumed, line.program) = (position + 1, value().ok());
+                    (line.consumed, line.program) = (position + 1, arguments.next().map(|(_, program)| program));
                     break;
                 }
                 option if option.starts_with(b"--") => return Err(unrecognized()),

@@ -10,7 +10,9 @@ use super::command_line::CommandLine;
 use super::config::{Config, Mode};
 use super::process::Process;
 use super::profiles::read_profile;
-use super::{abi, direct_plt, handover, init, list_diagnostics, listing, own_exe, program, startup, usage};
+use super::{
+    abi, direct_plt, handover, init, list_diagnostics, listing, own_exe, program, shell_command, startup, usage,
+};
 use crate::arch::{self, cpu::Cpu};
 use crate::cache::MemberHeader;
 use crate::elf::{Malformed, Part};
@@ -74,7 +76,7 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     let graph = first_objects(process, &stack, own, own_name, origin, &mut placer);
     let graph = graph.unwrap_or_else(|error| match process.config.mode {
         Mode::Verify => exit(1),
-        _ => process.fail(error.into(), &Graph::default()),
+        _ => process.fail(shell_command::start(&process.config, &stack, &line, error).into(), &Graph::default()),
     });
     if process.config.mode != Mode::Run {
         listing::list(process, graph, placer);

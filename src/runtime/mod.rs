@@ -33,6 +33,7 @@ mod recording;
 mod relaunch;
 mod sanitizers;
 mod search_settings;
+mod shell_command;
 mod slots;
 mod startup;
 mod survey;

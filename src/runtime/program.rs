@@ -77,7 +77,11 @@ pub fn find(process: &Process, path: &CStr, loader: &Object) -> Result<Candidate
         return Candidate::open(&process.settings.files, path);
     }
     Search::new(&process.settings).find(path, &requester, &mut |path, _| Some(path)).map_err(|mut error| {
-        error.notes = crate::text!["  myld does not search PATH: give the program's path, such as ./", path, "\n"];
+        error.notes = crate::text![
+            "  it is not in PATH either\n  fix: give its path, such as ./",
+            crate::explain::printable(path),
+            "\n"
+        ];
         error
     })
 }

@@ -179,9 +179,10 @@ fn with_raised_privileges_no_file_is_described() {
 #[test]
 fn the_program_itself_is_no_program() {
     let lab = build_app(Lab::new());
-    lab.write("script", "#!/bin/sh -e\ntrue\n");
+    lab.write("script", "#!/bin/sh\r\ntrue\r\n");
     lab.edit("app", |file| file[libc::EI_CLASS] = libc::ELFCLASS32);
-    for (file, what) in [("./script", "myld /bin/sh -e ./script$"), ("./lib", "a folder"), ("./app", "32-bit")] {
+    for (file, what) in [("./script", "it is the interpreter of ./script$"), ("./lib", "a folder"), ("./app", "32-bit")]
+    {
         lab.command(format!("{{loader}} {file}")).myld_only().uncached().check(|it| explains(it, &[what]));
     }
 }
@@ -189,16 +190,48 @@ fn the_program_itself_is_no_program() {
 #[test]
 fn a_suggested_command_can_be_pasted() {
     require!(host::testing_myld(), "myld as the loader under test");
-    let lab = Lab::new();
-    for name in ["a script", "it's", "$HOME", "line\nbreak"] {
-        lab.write(name, "#!/bin/sh\necho ran\n");
-        let line = format!("{{loader}} './{}'", name.replace('\'', r"'\''"));
-        lab.command(line).myld_only().uncached().check(|it| {
-            lab.write("pasted", captures("its interpreter: myld (.*)$", &it.stderr).concat());
+    let lab = build_app(Lab::new());
+    lab.tool("rm lib/libx.so");
+    for name in ["a folder", "it's", "$HOME", "line\nbreak"] {
+        lab.part("libx.so", "");
+        let folder = format!("'./{}'", name.replace('\'', r"'\''"));
+        lab.write("move", format!("mkdir {folder} && mv libx.so {folder}"));
+        lab.write("enter", format!("cd {folder} && exec ../app"));
+        lab.tool("sh move");
+        lab.command("sh enter").myld_only().uncached().check(|it| {
+            let word = captures("-Wl,-rpath,(.*), or add", &it.stderr).concat();
+            lab.write("pasted", format!("ls {}", word.replace("{dir}", ".")));
             it
         });
-        assert_eq!(lab.tool("bash pasted").said(), "ran");
+        assert_eq!(lab.tool("bash pasted").said(), "libx.so");
     }
+}
+
+#[test]
+fn a_name_is_looked_up_in_path_and_a_script_gets_its_interpreter() {
+    require!(host::testing_myld(), "myld as the loader under test");
+    let lab = Lab::new();
+    lab.compile("bin/show", "arguments.c");
+    lab.write("plain/show", "not executable");
+    lab.write("direct", "#! {dir}/bin/show  -a b \n".replace("{dir}", lab.dir().to_str().unwrap()));
+    lab.write("bin/tool", "#!/usr/bin/env show\n");
+    lab.write("split", "#!/usr/bin/env -S show -a b\n");
+    lab.write("nested", "#!./split\n");
+    lab.write("loop", "#!./loop\n");
+    lab.tool("chmod -x plain/show");
+    let launch = |words: &str| lab.command(format!("PATH=plain:bin {{loader}} {words}")).myld_only();
+    for (words, expected) in [
+        ("show x", "myld <show><x>"),
+        ("--argv0 other --library-path lib -- show --list", "myld <other><--list>"),
+        ("./direct x", "myld <{dir}/bin/show><-a b><./direct><x>"),
+        ("tool x", "myld <show><bin/tool><x>"),
+        ("./nested x", "myld <show><-a><b><./split><./nested><x>"),
+    ] {
+        launch(words).check(|it| it.exits(0).shows(&format!("^{expected}$")));
+    }
+    launch("./loop").uncached().check(|it| it.exits(127).shows("loop: cannot open shared object file"));
+    launch("absent").uncached().check(|it| explains(it, &[NOT_FOUND, "not in PATH either"]));
+    launch("--verify ./direct").uncached().check(|it| it.exits(1));
 }
 
 #[test]
