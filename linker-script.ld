@@ -39,20 +39,14 @@ SECTIONS
 
     /* Read-only once the launch is over: function tables, and all that libc calls through. */
     . = ALIGN(CONSTANT(MAXPAGESIZE));
-    .data.rel.ro : { __relro_start = .; *(.data.rel.ro .data.rel.ro.* .data.DW.ref.*) } :data :relro
+    .data.rel.ro : { *(.data.rel.ro .data.rel.ro.* .data.DW.ref.*) } :data :relro
     .dynamic     : { *(.dynamic) } :data :relro :dynamic
-    .got         : { *(.got .got.plt) . = ALIGN(CONSTANT(MAXPAGESIZE)); __relro_end = .; } :data :relro
+    .got         : { *(.got .got.plt) . = ALIGN(CONSTANT(MAXPAGESIZE)); } :data :relro
 
     /* Empty in a release build, and then the segment's one mapping of the file is all RELRO. */
     .data : { *(.data .data.*) } :data
     /* Every launch writes to the end of the first thread's area, to the variables, and to the start of the heap. */
-    .bss  : {
-        *(.bss.first_thread)
-        __written_start = . - . % CONSTANT(MAXPAGESIZE);
-        *(.bss.*_ZN* .bss..L* .bss.exports .bss)
-        __written_end = . + 2K;
-        *(.bss.*)
-    }
+    .bss  : { *(.bss.first_thread) *(.bss.*_ZN* .bss..L* .bss.exports .bss) *(.bss.*) }
 
     /DISCARD/ : { *(.interp) *(.note.gnu.property) *(.note.GNU-stack) }
 }

@@ -7,7 +7,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode as Permissions, OFlags, StatFs};
 
 use super::{Mode, Unusable};
 use crate::sys::Errno;
-use crate::sys::file::{File, READ, Status, names_in};
+use crate::sys::file::{File, READ, Status, names_in, status_of};
 use crate::sys::process::{clock, process_id};
 use crate::text;
 use crate::text::{Text, join_path, split_path};
@@ -68,7 +68,7 @@ impl Folder {
     /// Nothing in it may be used before `check_trust`, which costs two calls that a miss can do without.
     pub fn open(path: &[u8], user: u32) -> Result<Folder, Unusable> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        match fs::open(path, flags, Permissions::empty()) {
+        match fs::openat(fs::CWD, path, flags, Permissions::empty()) {
             Ok(descriptor) => Ok(Folder { descriptor, user }),
             Err(Errno::NOENT) => Err(Unusable::Absent),
             Err(errno) => Err(errno.into()),
@@ -109,8 +109,7 @@ impl Folder {
             self.open_own(b".")?;
         }
         let parent = fs::statat(&self.descriptor, c"..", AtFlags::empty())?;
-        let is_trusted =
-            self.is_private(&fs::fstat(&self.descriptor)?.into()) && [self.user, 0].contains(&parent.st_uid);
+        let is_trusted = self.is_private(&status_of(&self.descriptor)?) && [self.user, 0].contains(&parent.st_uid);
         if is_trusted { Ok(()) } else { Err(Unusable::Untrusted) }
     }
 

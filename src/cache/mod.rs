@@ -31,7 +31,7 @@ pub use entry::Entry;
 pub use folder::{Folder, LIMIT, Listed, Location};
 pub use key::Key;
 pub use member::{Member, MemberHeader};
-pub use record::{Recording, is_filtered};
+pub use record::Recording;
 pub use replay::{Placed, Program, Replay};
 
 use crate::sys::Errno;

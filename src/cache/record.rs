@@ -1,9 +1,5 @@
 //! Deciding whether a launch's files are fit to be recorded.
 
-use alloc::vec::Vec;
-
-use rustix::buffer::spare_capacity;
-
 use super::codec::Encoder;
 use super::collect::Collector;
 use super::folder::Folder;
@@ -14,17 +10,8 @@ use crate::graph::{Graph, Node};
 use crate::object::NamespaceId;
 use crate::search::{Attempt, Outcome, Settings};
 use crate::sys::Errno;
-use crate::sys::file::{FileSystem, READ, Stamp};
+use crate::sys::file::{FileSystem, Stamp};
 use crate::text::Text;
-
-/// Whether a seccomp filter may be in force, which could kill the process for a call that only recording makes.
-pub fn is_filtered() -> bool {
-    // The line comes after that of up to 65,536 groups. Pages that are not written cost nothing.
-    let mut status = Vec::new();
-    let file = status.try_reserve_exact(1 << 20).ok().and(FileSystem::OWN.open_with(b"/proc/self/status", READ).ok());
-    file.map(|file| rustix::io::read(file, spare_capacity(&mut status)));
-    !status.split(|&byte| byte == b'\n').any(|line| line == b"Seccomp:\t0")
-}
 
 /// A launch whose files have been found, and are fit to be recorded.
 pub struct Recording {

@@ -64,12 +64,12 @@ impl<'a> Replay<'a> {
         self.closure.facts
     }
 
-    /// Tells the pool what the launch will want of it.
-    pub fn foretell(&self, program: Program, pool: &mut Pool) {
+    /// A pool for the pages that the launch will write to.
+    pub fn pool(&self, program: Program) -> Pool {
         let mode = if self.entry.is_image() { Mode::Image } else { Mode::Closure };
         let fixed_up = self.unprepared(mode, program.is_mapped_by_kernel());
-        pool.foretell(fixed_up.iter().map(|member| (member.segments, member.header.densely_relocated)));
-        pool.feed_heap(self.heap_size() as u64);
+        let objects = fixed_up.iter().map(|it| (&it.header.outline, it.segments, it.header.densely_relocated));
+        Pool::new(objects, self.heap_size() as u64)
     }
 
     /// About what the rest of the launch allocates.

@@ -3,7 +3,8 @@
 use core::ffi::{CStr, c_char, c_int};
 use core::mem::transmute;
 
-use super::{Mapped, Purpose};
+use super::{Mapped, Mapping, Purpose};
+use crate::arch::VDSO_CLOCK_GETTIME;
 use crate::elf::{Contents, Span, read};
 use crate::sys::stack::InitialStack;
 use crate::text::Text;
@@ -85,6 +86,18 @@ impl Mapped {
         let count = if self.purpose() == Purpose::Run { array.size as usize / 8 } else { 0 };
         (0..count).filter_map(move |index| read(self.bytes(array)?, 8 * index)).filter(|&function| function != 0)
     }
+}
+
+/// Nanoseconds since 1970 as of the last tick. The vDSO reads that clock without a system call, on any clock source.
+pub fn coarse_time(stack: &InitialStack) -> Option<i64> {
+    let vdso = Mapped::parse(Mapping::adopt_vdso(stack)?.ok()?).ok()?;
+    let tables = vdso.tables();
+    let (_, function) = tables.hashed_symbols().find(|(_, it)| tables.string_is(it.st_name, VDSO_CLOCK_GETTIME))?;
+    let mut time = [0i64; 2];
+    let arguments = [libc::CLOCK_REALTIME_COARSE as u64, time.as_mut_ptr() as u64];
+    // SAFETY: clock_gettime takes a clock and a timespec, whose layout `time` has.
+    let status = unsafe { vdso.call(function.st_value, &arguments) }?;
+    (status as c_int == 0).then(|| time[0] * 1_000_000_000 + time[1])
 }
 
 fn run(function: u64, Arguments { count, values, environment }: Arguments) {

@@ -4,7 +4,7 @@
 use core::ops::Range;
 
 use super::pool::Pool;
-use super::segment::{dense_pages, protection, stored_pages};
+use super::segment::{dense_pages, poolable_pages, protection, stored_pages};
 use crate::elf::Span;
 use crate::elf::layout::{Layout, Segment};
 use crate::sys::Errno;
@@ -90,8 +90,10 @@ impl Plan<'_> {
         let first = self.layout.pages().start;
         let mut filling = Filling { bias: pages.range().start.wrapping_sub(first), pages, done: first };
         for segment in &self.layout.segments {
-            // A hole stays reserved, or another mapping would seem to belong to this object.
-            filling.until(page_start(segment.memory.start), Fill::NOTHING).map_err(MapError::Segment)?;
+            // A gap stays mapped from the file, so that crash reporters find the object in one piece.
+            let offset = page_start(self.layout.segments[0].offset).saturating_add(filling.done - first);
+            let gap = Fill::new(Source::File(self.file, offset), Protection::empty());
+            filling.until(page_start(segment.memory.start), gap).map_err(MapError::Segment)?;
             let protection = if self.purpose == Purpose::Run { protection(segment) } else { Protection::READ };
             if let (Data::Image(image), true) = (&mut self.data, segment.is_writable()) {
                 map_from_image(&mut filling, segment, self.layout.relro_pages(), image).map_err(MapError::Segment)?;
@@ -112,23 +114,23 @@ impl Plan<'_> {
         let (Some(dense), Data::Own(pool)) = (dense, &mut self.data) else {
             return filling.until(stored.end, from_file);
         };
-        let pooled = pool.take(dense.end - dense.start);
+        let poolable = poolable_pages(dense.clone(), &self.layout.outline);
+        let pooled = pool.take(poolable.clone());
         let populate = pooled.is_none() && dense == stored;
         // Even if all of it is replaced: this claims the addresses, and valgrind and profilers take note of it.
         filling.until(stored.end, Fill { populate, ..from_file })?;
-        let part = filling.absolute(dense.clone());
-        let is_private = match pooled {
-            Some(pooled) => {
-                let offset = offset + (dense.start - stored.start);
-                let in_file = self.file.status.stamp.size.saturating_sub(offset).min(dense.end - dense.start);
-                // SAFETY: the pool's pages are writable.
-                self.file.read_at(&mut unsafe { bytes(pooled.range()) }[..in_file as usize], offset)?;
-                filling.pages.move_in(part.start, pooled)?
+        if let Some(pooled) = pooled {
+            let (offset, size) = (offset + (poolable.start - stored.start), pooled.range().end - pooled.range().start);
+            let in_file = self.file.status.stamp.size.saturating_sub(offset).min(size);
+            // SAFETY: the pool's pages are readable and writable, and these are ours alone.
+            unsafe {
+                self.file.read_at(&mut bytes(pooled.range())[..in_file as usize], offset)?;
+                filling.pages.move_in(poolable.start.wrapping_add(filling.bias), pooled)?;
             }
-            None => populate,
-        };
-        if !is_private {
-            filling.pages.populate(part);
+            filling.pages.populate(filling.absolute(dense.start..poolable.start));
+            filling.pages.populate(filling.absolute(poolable.start + size..dense.end));
+        } else if !populate {
+            filling.pages.populate(filling.absolute(dense));
         }
         Ok(())
     }

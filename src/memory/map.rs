@@ -1,6 +1,7 @@
 //! Mapping a file's segments.
 
 use super::fill::{Data, MapError, Plan, Prepared, Purpose};
+use super::placement::best_alignment;
 use super::segment::stored_pages;
 use super::{Mapping, Placer, Pool};
 use crate::elf::layout::{Layout, Segment};
@@ -29,14 +30,15 @@ pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -
     } else {
         let mut linked_for = linked_address(&layout.segments).filter(|_| purpose == Purpose::Run);
         let try_next = |_| {
-            let start = linked_for.take().or_else(|| placer.propose(span.size, align, span.start % align))?;
+            let start = linked_for.take().or_else(|| placer.propose(span, align))?;
             Some(fill(Pages::starting_at(start), &mut placer.pool))
         };
         let is_taken = |filled: &Result<Pages, MapError>| filled.as_ref().is_err_and(|why| why.errno() == Errno::EXIST);
         match (0..MOST_PROPOSALS).map_while(try_next).find(|filled| !is_taken(filled)) {
             Some(Ok(pages)) => pages,
             _ => {
-                let room = Pages::aligned(span.size, (align, span.start % align), Fill::NOTHING);
+                let aligned = |align| Pages::aligned(span.size, (align, span.start % align), Fill::NOTHING);
+                let room = aligned(best_alignment(span.size, align)).or_else(|_| aligned(align));
                 fill(room.map_err(MapError::Segment)?, &mut placer.pool)?
             }
         }

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use goblin::elf64::program_header::PT_NOTE;
 
-use super::segment::{dense_pages, protection, stored_pages};
+use super::segment::{dense_pages, poolable_pages, protection, stored_pages};
 use super::{Pool, Purpose};
 use crate::arch::PAGE;
 use crate::elf::layout::{Layout, Segment};
@@ -130,15 +130,16 @@ impl Mapping {
 
     /// Makes the densely relocated pages private at once, in an object that we did not map ourselves.
     /// After an error they may be gone.
-    pub fn populated(self, dense: Span, pool: &mut Pool) -> Result<Mapping, Errno> {
+    pub fn populated(mut self, dense: Span, pool: &mut Pool) -> Result<Mapping, Errno> {
         let data = self.layout.segments.iter().filter(|segment| protection(segment) == READ_WRITE);
         for part in data.filter_map(|segment| dense_pages(dense, segment)).filter(|it| it.end - it.start > 2 * PAGE) {
-            let part = self.address(part.start)..self.address(part.end);
-            // SAFETY: the part and the pool's pages are both readable and writable, and nothing borrows `self`.
-            let exchange = |room| unsafe { self.pages.move_over(part.start, self.pages.copy_into(part.start, room)?) };
-            if !pool.take(part.end - part.start).map_or(Ok(false), exchange)? {
-                self.pages.populate(part);
+            let poolable = poolable_pages(part.clone(), &self.layout.outline);
+            if let Some(room) = pool.take(poolable.clone()) {
+                let start = self.address(poolable.start);
+                // SAFETY: the part and the pool's pages are both readable and writable.
+                unsafe { self.pages.copy_into(start, room).and_then(|copy| self.pages.move_in(start, copy)) }?;
             }
+            self.pages.populate(self.address(part.start)..self.address(part.end));
         }
         Ok(self)
     }

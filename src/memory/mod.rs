@@ -13,7 +13,7 @@ mod segment;
 mod surgery;
 mod writer;
 
-pub use calls::Arguments;
+pub use calls::{Arguments, coarse_time};
 pub use fill::{MapError, Prepared, Purpose};
 pub use map::{linked_address, map, map_prepared};
 pub use mapped::Mapped;

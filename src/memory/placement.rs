@@ -8,6 +8,7 @@ use siphasher::sip::SipHasher13;
 use super::pool::Pool;
 use crate::arch::plt::REACH;
 use crate::arch::{HUGE_PAGE, PAGE};
+use crate::elf::Span;
 use crate::sys::pages::page_start;
 
 /// How far below the loader the libraries start, at least and at most. Sanitizers accept all of this range.
@@ -28,6 +29,11 @@ fn room_near(program: Range<u64>) -> Range<u64> {
         Some(_) => program.end - REACH + PAGE..page_start(program.start),
         None => program.end + HEAP_ROOM..LOW_CEILING,
     }
+}
+
+/// The kernel can map a file in huge pages only where address and offset agree modulo their size.
+pub fn best_alignment(size: u64, required: u64) -> u64 {
+    if size >= HUGE_PAGE { required.max(HUGE_PAGE) } else { required }
 }
 
 /// Proposes descending addresses with random gaps. A proposal may be taken; where several are, the kernel chooses.
@@ -68,10 +74,14 @@ impl Placer {
         (self.floor, self.ceiling) = (room.start, lowest.unwrap_or_else(|| room.end - self.random_below(SLIDE)));
     }
 
-    /// A start for `size` bytes that is `phase` more than a multiple of `align`.
-    pub fn propose(&mut self, size: u64, align: u64, phase: u64) -> Option<u64> {
-        let highest = self.ceiling.checked_sub(size + self.random_below(GAP.max(align.min(HUGE_PAGE) * 16)))?;
-        self.ceiling = highest.checked_sub(highest.wrapping_sub(phase) % align)?;
+    /// A start for an object with these link-time pages, whose bias must be a multiple of `required`.
+    pub fn propose(&mut self, pages: Span, required: u64) -> Option<u64> {
+        let align = best_alignment(pages.size, required);
+        // The kernel follows a hint for a mapping this large only if there is room for one more huge page.
+        let headroom = if pages.size >= HUGE_PAGE { HUGE_PAGE } else { 0 };
+        let gap = self.random_below(GAP.max(required.min(HUGE_PAGE) * 16).max(4 * headroom));
+        let highest = self.ceiling.checked_sub(pages.size + headroom + gap)?;
+        self.ceiling = highest.checked_sub(highest.wrapping_sub(pages.start) % align)?;
         Some(self.ceiling).filter(|&start| start >= self.floor)
     }
 
@@ -89,7 +99,8 @@ mod tests {
     #[test]
     fn proposals_descend_with_varying_gaps_and_keep_their_phase() {
         let mut placer = Placer::below(0x7f00_0000_0000, &[7; 16], 0);
-        let starts: Vec<u64> = (0..50).map(|_| placer.propose(0x5000, 0x4000, 0x1000).unwrap()).collect();
+        let starts: Vec<u64> =
+            (0..50).map(|_| placer.propose(Span { start: 0x1000, size: 0x5000 }, 0x4000).unwrap()).collect();
         let steps: std::collections::HashSet<u64> = starts.windows(2).map(|pair| pair[0] - pair[1]).collect();
         assert!(starts.iter().all(|start| start % 0x4000 == 0x1000));
         assert!(steps.len() > 20 && steps.iter().all(|&step| step >= 0x5000));
@@ -100,7 +111,9 @@ mod tests {
         for program in [0x5555_5555_4000..0x5555_5560_0123, 0x40_0000..0x50_0000] {
             let mut placer = Placer::below(0x7f00_0000_0000, &[7; 16], 0);
             placer.move_near(program.clone(), &[]);
-            let starts: Vec<u64> = core::iter::from_fn(|| placer.propose(8 << 20, PAGE, 0)).collect();
+            let starts: Vec<u64> =
+                core::iter::from_fn(|| placer.propose(Span { start: 0, size: 4 << 20 }, PAGE)).collect();
+            assert!(starts.iter().all(|start| start % HUGE_PAGE == 0));
             let heap = program.end..program.end + HEAP_ROOM;
             assert!(starts.len() > 50);
             assert!(starts.iter().all(|start| start.abs_diff(program.end) < REACH && !heap.contains(start)));
@@ -109,6 +122,6 @@ mod tests {
 
     #[test]
     fn a_small_address_space_is_left_to_the_kernel() {
-        assert_eq!(Placer::below(0x400_0000, &[7; 16], 0).propose(PAGE, PAGE, 0), None);
+        assert_eq!(Placer::below(0x400_0000, &[7; 16], 0).propose(Span { start: 0, size: PAGE }, PAGE), None);
     }
 }

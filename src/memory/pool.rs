@@ -1,73 +1,50 @@
-//! Memory for data that relocation is about to write to, cut from huge pages.
+//! Memory for RELRO pages that relocation is about to write to, cut from huge pages.
 //!
 //! Copying a file's page on write costs several times as much as its share of a huge page. Few libraries have data
-//! enough to fill one, so the objects of a load share them: each part is read here and then moved into place.
+//! enough to fill one, so the objects of a launch share them: each part is read here and then moved into place.
 
-use super::segment::dense_pages;
+use core::ops::Range;
+
+use super::segment::{dense_pages, poolable_pages};
 use crate::arch::HUGE_PAGE;
 use crate::elf::Span;
-use crate::elf::layout::Segment;
+use crate::elf::layout::{Outline, Segment};
 use crate::sys::heap::HEAP;
-use crate::sys::pages::{Fill, Pages, READ_WRITE, Source, page_end};
+use crate::sys::pages::{Pages, page_end};
+use crate::sys::sandbox;
 
-/// Less does not repay the move, and is better left with its file's name in /proc/PID/maps.
+/// Less does not repay the move.
 const SMALLEST_PART: u64 = 32 << 10;
-/// Clearing a whole huge page is cheaper than copying this much on write.
-const WORTH_A_HUGE_PAGE: u64 = 640 << 10;
 
 #[derive(Default)]
 pub struct Pool {
     stock: Option<Pages>,
-    /// How many more bytes are known to be wanted.
-    foretold: u64,
-    /// How many have been so far.
-    wanted: u64,
 }
 
 impl Pool {
-    /// Names the objects to come, by their segments and the part that is densely relocated.
-    pub fn foretell<'a>(&mut self, objects: impl Iterator<Item = (&'a [Segment], Span)>) {
-        let parts = objects.flat_map(|(segments, dense)| segments.iter().filter_map(move |it| dense_pages(dense, it)));
-        let sizes = parts.map(|part| part.end - part.start).filter(|&size| size >= SMALLEST_PART);
-        self.foretold = sizes.fold(0, u64::saturating_add);
-    }
-
-    /// Readies the loader's heap for `size` more bytes, from here if that pays. Call it after `foretell`.
-    pub fn feed_heap(&mut self, size: u64) {
-        let size = size.min(HUGE_PAGE);
-        self.foretold = self.foretold.saturating_add(page_end(size));
-        if let Some(pages) = self.take(page_end(size)) {
+    /// A pool for these objects, each with the part that is densely relocated, and for `heap` bytes of the loader's.
+    ///
+    /// A huge page stays allocated while any of it is mapped, so the pool has only as many as it will use up.
+    pub fn new<'a>(objects: impl Iterator<Item = (&'a Outline, &'a [Segment], Span)>, heap: u64) -> Pool {
+        let (mut pool, heap) = (Pool::default(), page_end(heap.min(HUGE_PAGE)));
+        if sandbox::has_consent() {
+            let parts = objects.flat_map(|(outline, segments, dense)| {
+                segments.iter().filter_map(move |it| Some(poolable_pages(dense_pages(dense, it)?, outline)))
+            });
+            let sizes = parts.map(|part| part.end - part.start).filter(|&size| size >= SMALLEST_PART);
+            pool.stock = Pages::huge(sizes.fold(heap, u64::saturating_add) / HUGE_PAGE);
+        }
+        if let Some(pages) = pool.take(0..heap) {
             // SAFETY: the pool's pages are writable zeros.
-            unsafe { HEAP.go_on_in(pages) };
+            unsafe { HEAP.adopt_chunk(pages) };
         }
-        HEAP.expect(size as usize);
+        HEAP.reserve(heap as usize);
+        pool
     }
 
-    /// Writable zeros, or nothing where they would not be cheaper.
-    pub(super) fn take(&mut self, size: u64) -> Option<Pages> {
-        if size < SMALLEST_PART {
-            return None;
-        }
-        // A load that has wanted much is likely to want more.
-        let expected = size.max(if self.foretold > 0 { self.foretold } else { self.wanted / 4 });
-        (self.foretold, self.wanted) = (self.foretold.saturating_sub(size), self.wanted + size);
-        self.stock.as_mut().and_then(|stock| stock.split_off_front(size)).or_else(|| {
-            self.stock = Some(new_stock(expected)?);
-            self.stock.as_mut()?.split_off_front(size)
-        })
+    /// Writable zeros for as much of `part` as the pool has left, or nothing where they would not be cheaper.
+    pub(super) fn take(&mut self, part: Range<u64>) -> Option<Pages> {
+        let stock = self.stock.as_mut().filter(|_| part.end - part.start >= SMALLEST_PART)?;
+        Some(stock.split_off_front(part.end - part.start)).filter(|pages| !pages.range().is_empty())
     }
-}
-
-/// At least `size` bytes. A remainder that is not worth a huge page gets small ones.
-fn new_stock(size: u64) -> Option<Pages> {
-    let huge = size.checked_add(HUGE_PAGE - WORTH_A_HUGE_PAGE)? / HUGE_PAGE * HUGE_PAGE;
-    if huge == 0 {
-        return None;
-    }
-    let (zeros, room) = (Fill::new(Source::Zeros, READ_WRITE), size.checked_next_multiple_of(HUGE_PAGE)?);
-    // Since Linux 6.7 such a size comes aligned unasked.
-    let as_it_comes = Pages::anywhere(room, zeros).ok().filter(|it| it.range().start.is_multiple_of(HUGE_PAGE));
-    let stock = as_it_comes.or_else(|| Pages::aligned(room, (HUGE_PAGE, 0), zeros).ok())?;
-    stock.prefer_huge_pages(stock.range().start..stock.range().start + huge);
-    Some(stock)
 }

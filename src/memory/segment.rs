@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use crate::arch::PAGE;
 use crate::elf::Span;
-use crate::elf::layout::Segment;
+use crate::elf::layout::{Outline, Segment};
 use crate::sys::pages::{Protection, page_end, page_start};
 
 pub fn protection(segment: &Segment) -> Protection {
@@ -30,4 +30,13 @@ pub fn dense_pages(dense: Span, segment: &Segment) -> Option<Range<u64>> {
     } else {
         (start < end).then(|| start..if stored.end - end <= 2 * PAGE { stored.end } else { end })
     }
+}
+
+/// The dense pages that may become anonymous. Tracers and crash reporters find a library's writable data and its
+/// dynamic section by the file behind them, which leaves the RELRO pages on one side of that section.
+pub fn poolable_pages(dense: Range<u64>, outline: &Outline) -> Range<u64> {
+    let start = dense.start.max(page_start(outline.relro.start));
+    let end = dense.end.min(page_start(outline.relro.end())).max(start);
+    let dynamic = [page_start(outline.dynamic.start), page_end(outline.dynamic.end())].map(|at| at.clamp(start, end));
+    if dynamic[0] - start >= end - dynamic[1] { start..dynamic[0] } else { dynamic[1]..end }
 }

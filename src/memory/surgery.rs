@@ -25,7 +25,7 @@ impl Mapping {
             unsafe {
                 let copy = self.pages.copy_into(pages.start, room)?;
                 copy.protect(copy.range(), protection(segment))?;
-                self.pages.move_over(pages.start, copy)?.then_some(()).ok_or(Errno::PERM)?;
+                self.pages.move_over(pages.start, copy).map_err(|(errno, _)| errno)?;
             }
         }
         Ok(())

@@ -13,10 +13,11 @@ use crate::arch;
 use crate::cache::{self, Entry, Folder, Key, Location, Mode, Program, Replay, Unusable};
 use crate::error::Result;
 use crate::glibc::profile::BUILT_IN;
-use crate::memory::{Mapping, Placer};
+use crate::memory::{Mapping, Placer, coarse_time};
 use crate::object::ObjectId;
 use crate::sys::file::{File, FileSystem, Stamp};
 use crate::sys::process::clock;
+use crate::sys::sandbox;
 use crate::sys::stack::InitialStack;
 use crate::text;
 use crate::text::{Piece, Text};
@@ -144,7 +145,7 @@ impl Cache {
         Some(Cache {
             key: key(mode, &stamp, config, stack, profile_text, placement),
             build: own.build_id()?.to_vec(),
-            is_chosen: config.cache.is_some() || config.warm,
+            is_chosen: config.chooses_cache(),
             folder,
             user: stack.auxiliary(libc::AT_EUID)? as u32,
             program: (program_path, stamp),
@@ -175,7 +176,7 @@ impl Cache {
     pub fn map<'a>(&self, replay: Replay<'a>, stack: &InitialStack, placer: &mut Placer) -> Option<Hit<'a>> {
         let (path, stamp) = &self.program;
         let program = self.program_file.as_ref().map_or(Program::Kernel(stamp), |file| Program::Open(path, file));
-        replay.foretell(program, &mut placer.pool);
+        placer.pool = replay.pool(program);
         let mapped = trace::stage(Stage::Replay, None, || replay.map(program, program::first_library(stack), placer));
         let mapped = self.or_miss(mapped)?;
         let fell_back = mapped.mode != self.key.mode;
@@ -184,8 +185,9 @@ impl Cache {
     }
 
     /// Call this when the launch turns to searching, before it reads any file.
-    pub fn give_up(&mut self) -> Option<File> {
-        self.missed_at = clock(libc::CLOCK_REALTIME);
+    pub fn give_up(&mut self, stack: &InitialStack) -> Option<File> {
+        let by_system_call = || sandbox::allows_extra_calls().then(|| clock(libc::CLOCK_REALTIME));
+        self.missed_at = coarse_time(stack).or_else(by_system_call).unwrap_or(0);
         self.program_file.take()
     }
 }

@@ -120,6 +120,11 @@ impl Config {
         self.cache.map_or(Some(cache::Mode::Closure), cache::Mode::named)
     }
 
+    /// Whether the user has asked for the cache, which is consent to the system calls that make it faster.
+    pub fn chooses_cache(&self) -> bool {
+        self.warm || self.cache.and_then(cache::Mode::named).is_some()
+    }
+
     #[inline]
     pub fn wants_direct_plt(&self) -> bool {
         self.plt == Some(b"direct") && self.mode == Mode::Run && !self.bind_not

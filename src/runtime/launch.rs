@@ -25,6 +25,7 @@ use crate::search::Candidate;
 use crate::sys::file::File;
 use crate::sys::heap::HEAP;
 use crate::sys::process::{execute, exit, print, print_error};
+use crate::sys::sandbox;
 use crate::sys::stack::InitialStack;
 use crate::text;
 use crate::trace::{self, Event, Stage, Topics};
@@ -64,9 +65,9 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
 
     let mut placer = direct_plt::placer_for_launch(process, &stack, is_explicit);
     let mut hit = cache.as_ref().zip(replay).and_then(|(cache, replay)| cache.map(replay, &stack, &mut placer));
-    let file = cache.as_mut().filter(|_| hit.is_none()).and_then(Cache::give_up);
+    let file = cache.as_mut().filter(|_| hit.is_none()).and_then(|cache| cache.give_up(&stack));
     if hit.is_none() {
-        HEAP.expect(HEAP_OF_A_SEARCH);
+        HEAP.reserve(HEAP_OF_A_SEARCH);
     }
     let origin = match (line.program, hit.as_mut().and_then(|hit| hit.mapped.program.take())) {
         (None, _) => Origin::Kernel(hit.as_ref().map(|hit| hit.replay.program())),
@@ -137,6 +138,9 @@ fn begin(config: &Config, stack: &InitialStack) {
         if config.mode != Mode::Run {
             exit(REFUSED_IN_SECURE_MODE);
         }
+    }
+    if config.chooses_cache() {
+        sandbox::consent();
     }
     if config.show_auxv {
         print(&usage::auxiliary_vector(stack));

@@ -13,7 +13,7 @@ use crate::glibc::profile::BUILT_IN;
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId};
 use crate::search::Attempt;
-use crate::sys::heap;
+use crate::sys::{heap, sandbox};
 use crate::text;
 use crate::trace::{self, CacheOutcome, Stage};
 
@@ -56,7 +56,7 @@ impl Recording {
             Err(text!["the launch is audited"])
         } else if !cache.is_chosen && !pays(graph, load, attempts) {
             Err(text!["the launch is too small to gain by it"])
-        } else if !cache.is_chosen && cache::is_filtered() {
+        } else if !sandbox::allows_extra_calls() {
             Err(text!["a seccomp filter is in force, and MYLD_CACHE is not set"])
         } else if !heap::has_room(room_to_record(graph, load)) {
             Err(text!["memory is short"])

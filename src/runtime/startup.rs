@@ -23,6 +23,7 @@ use crate::memory::{Placer, Purpose};
 use crate::object::{NamespaceId, Object, ObjectId};
 use crate::search::Search;
 use crate::sys::process::{exit, print_error};
+use crate::sys::sandbox;
 use crate::trace::{self, Event, Stage, Statistics};
 use crate::{arch, text};
 
@@ -48,6 +49,7 @@ pub fn link(
     world.tls.add(ObjectId::PROGRAM, world.graph.program().layout().outline.tls);
     World::default().publish(&world::lock());
     if hit.is_none() && !process.config.warm && audit::is_requested(&process.config, world.graph.program()) {
+        sandbox::forbid_extra_calls();
         load_auditors::start(&process.config, &mut world);
     }
 
@@ -125,6 +127,7 @@ pub fn run(process: &Process, Linked { world, load, statistics, draft }: Linked,
 
     let (first, order) = (first.map(|id| Arc::clone(world.resident(id))), init::order(&world, ObjectId::PROGRAM));
     drop(world);
+    sandbox::forbid_extra_calls();
     audit::announce(NamespaceId::BASE, Activity::Consistent);
     first.inspect(|first| init::initialize(first, process.arguments));
     if !program.dynamic().preinit_array.is_empty() {

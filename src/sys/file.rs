@@ -5,8 +5,8 @@ use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use rustix::fs::{self, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat};
-use rustix::io::retry_on_intr;
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat};
+use rustix::io::{IoSlice, retry_on_intr};
 
 use super::Errno;
 use crate::text::{Text, join_path};
@@ -67,7 +67,7 @@ pub const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NON
 
 impl File {
     pub fn new(descriptor: OwnedFd) -> Result<File, Errno> {
-        Ok(File { status: fs::fstat(&descriptor)?.into(), descriptor })
+        Ok(File { status: status_of(&descriptor)?, descriptor })
     }
 
     /// Fills `buffer` as far as the file goes, and returns that length.
@@ -125,10 +125,9 @@ impl FileSystem {
 
     pub fn status(&self, path: &[u8]) -> Result<Status, Errno> {
         match self.root {
-            None => fs::stat(path),
-            Some(_) => fs::fstat(self.open_with(path, OFlags::PATH | OFlags::CLOEXEC)?),
+            None => fs::statat(fs::CWD, path, AtFlags::empty()).map(Status::from),
+            Some(_) => status_of(self.open_with(path, OFlags::PATH | OFlags::CLOEXEC)?),
         }
-        .map(Status::from)
     }
 
     pub fn link_target(&self, path: &[u8]) -> Option<Text> {
@@ -159,6 +158,11 @@ impl FileSystem {
     }
 }
 
+/// By newfstatat, which more seccomp filters allow than fstat.
+pub fn status_of(descriptor: impl AsFd) -> Result<Status, Errno> {
+    fs::statat(descriptor, c"", AtFlags::EMPTY_PATH).map(Status::from)
+}
+
 /// The names in a folder that is open for reading.
 pub fn names_in(folder: impl AsFd) -> Result<Vec<Text>, Errno> {
     let (mut buffer, mut names) = (Text::with_capacity(4096), Vec::new());
@@ -187,9 +191,10 @@ fn path_of(descriptor: BorrowedFd) -> Option<Text> {
     read_link(&text!["/proc/self/fd/", descriptor.as_raw_fd() as u64])
 }
 
+/// By writev, as glibc's loader prints.
 pub fn write_all(descriptor: impl AsFd, mut bytes: &[u8]) -> Result<(), Errno> {
     while !bytes.is_empty() {
-        match retry_on_intr(|| rustix::io::write(&descriptor, bytes))? {
+        match retry_on_intr(|| rustix::io::writev(&descriptor, &[IoSlice::new(bytes)]))? {
             0 => return Err(Errno::IO),
             count => bytes = &bytes[count..],
         }

@@ -14,6 +14,7 @@ use core::sync::atomic::{AtomicU64, AtomicUsize};
 use rustix::mm::{self, Advice, MapFlags};
 
 use super::pages::{Pages, READ_WRITE};
+use super::sandbox;
 use crate::arch::PAGE;
 
 const GRAIN: usize = 16;
@@ -51,7 +52,7 @@ pub struct Heap {
     free: [AtomicU64; CLASSES],
     /// The unused end of the newest chunk, and its length in grains. Zero stands for all of `first`.
     fresh: AtomicU64,
-    /// Where the pages that [`Heap::expect`] has asked for end.
+    /// Where the pages that [`Heap::reserve`] has asked for end.
     expected_end: AtomicUsize,
     first: Chunk,
 }
@@ -78,13 +79,13 @@ impl Heap {
     ///
     /// # Safety
     /// They must be writable zeros.
-    pub unsafe fn go_on_in(&self, pages: Pages) {
+    pub unsafe fn adopt_chunk(&self, pages: Pages) {
         let range = core::mem::ManuallyDrop::new(pages).range();
         self.fresh.swap(pack(range.start as usize, (range.end - range.start) / GRAIN as u64), AcqRel);
     }
 
     /// Asks at once for the pages of the next `size` bytes.
-    pub fn expect(&self, size: usize) {
+    pub fn reserve(&self, size: usize) {
         let (start, left) = self.unused(self.fresh.load(Acquire));
         let end = start + size.min(left as usize * GRAIN);
         self.expected_end.store(end, Relaxed);
@@ -185,7 +186,9 @@ fn populate_ahead(start: usize, size: usize, left: usize) {
 
 /// Asks for the whole pages in a range of the heap.
 pub(super) fn populate(range: Range<usize>) {
-    advise(range, Advice::LinuxPopulateWrite);
+    if sandbox::allows_prefaulting(range.len() as u64) {
+        advise(range, Advice::LinuxPopulateWrite);
+    }
 }
 
 pub(super) fn prefer_huge_pages(range: Range<usize>) {

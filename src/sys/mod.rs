@@ -8,6 +8,7 @@ pub mod lock;
 pub mod pages;
 pub mod process;
 pub mod record;
+pub mod sandbox;
 pub mod shared;
 pub mod spare_stack;
 pub mod stack;

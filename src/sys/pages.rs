@@ -6,9 +6,9 @@ use core::ops::Range;
 pub use rustix::mm::ProtFlags as Protection;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags};
 
-use super::Errno;
 use super::file::File;
-use crate::arch::{PAGE, syscall};
+use super::{Errno, sandbox};
+use crate::arch::{HUGE_PAGE, PAGE, syscall};
 
 pub const READ_WRITE: Protection = Protection::READ.union(Protection::WRITE);
 
@@ -32,7 +32,7 @@ pub enum Source<'a> {
 pub struct Fill<'a> {
     pub source: Source<'a>,
     pub protection: Protection,
-    /// Fault every page in now, which is cheaper than one by one.
+    /// Fault every page in now, which is cheaper than one by one, if the sandbox allows it.
     pub populate: bool,
 }
 
@@ -47,7 +47,9 @@ impl<'a> Fill<'a> {
     /// With `MapFlags::FIXED`, nothing may refer to the memory at `address`.
     unsafe fn map(self, address: u64, size: u64, mut flags: MapFlags) -> Result<u64, Errno> {
         flags |= MapFlags::PRIVATE;
-        flags.set(MapFlags::POPULATE, self.populate);
+        flags.set(MapFlags::POPULATE, self.populate && sandbox::allows_prefaulting(size));
+        // The kernel ignores it, but a seccomp filter may expect the flags that glibc's loader passes.
+        flags.set(MapFlags::DENYWRITE, matches!(self.source, Source::File(..)));
         let (address, size) = (address as *mut c_void, size as usize);
         // SAFETY: only FIXED can replace memory, and the caller vouches for that.
         let start = unsafe {
@@ -82,6 +84,17 @@ impl Pages {
         Ok(pages)
     }
 
+    /// `count` huge pages of writable zeros, or small ones where the kernel has none to give.
+    pub fn huge(count: u64) -> Option<Pages> {
+        let (zeros, size) = (Fill::new(Source::Zeros, READ_WRITE), count.checked_mul(HUGE_PAGE).filter(|&it| it > 0)?);
+        // Since Linux 6.7 such a size comes aligned unasked.
+        let as_it_comes = Pages::anywhere(size, zeros).ok().filter(|it| it.range.start.is_multiple_of(HUGE_PAGE));
+        let pages = as_it_comes.or_else(|| Pages::aligned(size, (HUGE_PAGE, 0), zeros).ok())?;
+        // Advice on a part would split the mapping, and before Linux 6.17 mremap cannot move a range across a split.
+        pages.advise(pages.range(), Advice::LinuxHugepage);
+        Some(pages)
+    }
+
     /// An empty range, for [`Pages::grow`] to extend.
     pub fn starting_at(start: u64) -> Pages {
         Pages { range: start..start, owned: true }
@@ -104,10 +117,9 @@ impl Pages {
 
     /// Maps the `size` bytes that follow the range. Fails with EEXIST if any of them is taken.
     pub fn grow(&mut self, size: u64, fill: Fill) -> Result<(), Errno> {
-        // SAFETY: FIXED_NOREPLACE never replaces.
-        let start = unsafe { fill.map(self.range.end, size, MapFlags::FIXED_NOREPLACE) }?;
+        // SAFETY: without FIXED the address is a hint, which the kernel follows only if the range is free.
+        let start = unsafe { fill.map(self.range.end, size, MapFlags::empty()) }?;
         if start != self.range.end {
-            // valgrind takes the address as a mere hint.
             drop(Pages { range: start..start + size, owned: true });
             return Err(Errno::EXIST);
         }
@@ -122,13 +134,20 @@ impl Pages {
         unsafe { fill.map(address as u64, size as u64, MapFlags::FIXED) }.map(drop)
     }
 
-    /// Moves `other`, with its contents and protection, over the part that begins at `start`.
+    /// Gives the part that begins at `start` the contents of `other`, by moving its pages if the kernel will.
+    /// After an error the part may be unmapped.
     ///
-    /// Returns false if the call is refused, as by a seccomp filter, which leaves the part as it was. After an error
-    /// the part may be unmapped.
-    pub fn move_in(&mut self, start: u64, other: Pages) -> Result<bool, Errno> {
+    /// # Safety
+    /// `other` must be readable and writable.
+    pub unsafe fn move_in(&mut self, start: u64, other: Pages) -> Result<(), Errno> {
         // SAFETY: `&mut self` shows that nothing borrows the part.
-        unsafe { self.move_over(start, other) }
+        let Err((_, other)) = (unsafe { self.move_over(start, other) }) else { return Ok(()) };
+        // Whether the failed call has unmapped the part depends on the kernel, so it is mapped afresh.
+        let (from, size) = other.inside(other.range())?;
+        self.replace(start..start + size as u64, Fill::new(Source::Zeros, READ_WRITE))?;
+        // SAFETY: the part has just been mapped writable, and two ranges that we own never overlap.
+        unsafe { (start as *mut c_void).copy_from_nonoverlapping(from, size) };
+        Ok(())
     }
 
     /// A writable copy of the part that begins at `start`, in `room`.
@@ -143,28 +162,29 @@ impl Pages {
         Ok(room)
     }
 
-    /// As [`Pages::move_in`].
+    /// Moves `other`, with its contents and protection, over the part that begins at `start`. A failure gives
+    /// `other` back, and may leave the part unmapped.
     ///
     /// # Safety
     /// Whatever borrows the part must find the same bytes and permissions in `other`, and not use it after an error.
-    pub unsafe fn move_over(&self, start: u64, other: Pages) -> Result<bool, Errno> {
-        let (from, size) = other.inside(other.range())?;
-        let (to, _) = self.inside(start..start + size as u64)?;
-        // SAFETY: both parts are ours, and the caller vouches for whatever refers to the old contents.
-        match unsafe { mm::mremap_fixed(from, size, size, MremapFlags::MAYMOVE, to) } {
-            Ok(_) => core::mem::forget(other),
-            // The kernel unmaps the target first, and only memory can run out after that.
-            Err(Errno::NOMEM) => return Err(Errno::NOMEM),
-            Err(_) => return Ok(false),
+    pub unsafe fn move_over(&self, start: u64, other: Pages) -> Result<(), (Errno, Pages)> {
+        let (from, size) = (other.range.start as *mut c_void, other.range.end - other.range.start);
+        let moved = self.inside(start..start + size).and_then(|(to, size)| {
+            // SAFETY: both parts are ours, and the caller vouches for whatever refers to the old contents.
+            unsafe { mm::mremap_fixed(from, size, size, MremapFlags::MAYMOVE, to) }
+        });
+        if let Err(errno) = moved {
+            return Err((errno, other));
         }
-        Ok(true)
+        core::mem::forget(other);
+        Ok(())
     }
 
-    /// Takes away the first `size` bytes, which must be whole pages, if there are that many.
-    pub fn split_off_front(&mut self, size: u64) -> Option<Pages> {
-        let front = self.range.start..self.range.start.checked_add(size).filter(|&end| end <= self.range.end)?;
+    /// Takes away the first `size` bytes, which must be whole pages, or as many as there are.
+    pub fn split_off_front(&mut self, size: u64) -> Pages {
+        let front = self.range.start..self.range.start.saturating_add(size).min(self.range.end);
         self.range.start = front.end;
-        Some(Pages { range: front, owned: self.owned })
+        Pages { range: front, owned: self.owned }
     }
 
     /// Gives back all but `part`, which lies inside.
@@ -184,11 +204,9 @@ impl Pages {
 
     /// Makes the private copies of a part now. Only a hint: kernels before 5.14 refuse it.
     pub fn populate(&self, part: Range<u64>) {
-        self.advise(part, Advice::LinuxPopulateWrite);
-    }
-
-    pub fn prefer_huge_pages(&self, part: Range<u64>) {
-        self.advise(part, Advice::LinuxHugepage);
+        if !part.is_empty() && sandbox::allows_prefaulting(part.end - part.start) {
+            self.advise(part, Advice::LinuxPopulateWrite);
+        }
     }
 
     fn advise(&self, part: Range<u64>, advice: Advice) {

@@ -6,19 +6,18 @@ use core::ptr::NonNull;
 
 use bytemuck::Zeroable;
 
-use super::heap;
+use super::{heap, sandbox};
 use crate::arch::HUGE_PAGE;
 
-/// Zeros that will all be written soon. The kernel is asked for their pages at once, and for huge ones.
+/// Zeros that will all be written soon, and freed whole. The kernel is asked for their pages at once.
 pub fn prefaulted(count: usize) -> Option<Vec<u32>> {
-    // More than for the pool, whose huge pages spare the kernel a copy of each small one too.
-    const WORTH_A_HUGE_PAGE: usize = HUGE_PAGE as usize / 4;
     let size = count * size_of::<u32>();
+    let is_huge = size >= HUGE_PAGE as usize / 4 && sandbox::has_consent();
     // An allocation of whole huge pages is a mapping that the kernel aligns for them.
-    let size = if size >= WORTH_A_HUGE_PAGE { size.next_multiple_of(HUGE_PAGE as usize) } else { size };
+    let size = if is_huge { size.next_multiple_of(HUGE_PAGE as usize) } else { size };
     let mut zeros = try_zeros(size / size_of::<u32>())?;
     let start = zeros.as_ptr() as usize;
-    if size >= WORTH_A_HUGE_PAGE {
+    if is_huge {
         heap::prefer_huge_pages(start..start + size);
     }
     heap::populate(start..start + size);

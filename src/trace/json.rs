@@ -17,7 +17,7 @@ pub fn append(path: &[u8], event: &Event) {
     meter::paused(|reading| {
         // Opened for each event, so that the program never finds a descriptor of ours.
         if let Some(line) = line(event, reading)
-            && let Ok(file) = fs::open(path, APPEND, FILE_MODE)
+            && let Ok(file) = fs::openat(fs::CWD, path, APPEND, FILE_MODE)
         {
             write(&file, &line);
         }

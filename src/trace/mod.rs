@@ -32,7 +32,7 @@ const FILE_MODE: Mode = Mode::from_bits_retain(0o666);
 pub fn start(mut topics: Topics, debug_output: Option<&[u8]>, trace_file: Option<&[u8]>) {
     if let Some(prefix) = debug_output.filter(|_| !topics.is_empty()) {
         let path = text![prefix, ".", u64::from(process_id())];
-        if let Ok(file) = fs::open(path, APPEND | OFlags::NOFOLLOW, FILE_MODE) {
+        if let Ok(file) = fs::openat(fs::CWD, path, APPEND | OFlags::NOFOLLOW, FILE_MODE) {
             DEBUG_OUTPUT.get_or_init(|| file);
         }
     }

@@ -126,20 +126,10 @@ fn densely_relocated_data_needs_neither_mremap_nor_huge_pages() {
     require!(host::can_trace(), "strace");
     let lab = Lab::new();
     build_dense(&lab);
-    for call in ["mremap", "madvise"] {
-        let refusing = format!("strace -o /dev/null -e inject={call}:error=EPERM");
+    for (call, error) in [("mremap", "EPERM"), ("mremap", "EFAULT"), ("mremap", "ENOMEM"), ("madvise", "EPERM")] {
+        let refusing = format!("strace -o /dev/null -e inject={call}:error={error}");
         lab.run("./app").through(&refusing).prints("r-- rw- r-- rw- r-- rw-");
     }
-}
-
-/// The kernel unmaps the target of a move first, so the load cannot go on with the file's pages.
-#[test]
-fn a_move_that_runs_out_of_memory_fails_the_load() {
-    require!(host::can_trace(), "strace");
-    let lab = Lab::new();
-    lab.program("app", "dense.c -DROWS=120000 -DREPORT=main");
-    let failing = lab.run("MYLD_CACHE=off ./app").through("strace -o /dev/null -e inject=mremap:error=ENOMEM");
-    failing.myld_only().fails(127, "./app: error while loading shared libraries: ./app: failed to map segment");
 }
 
 #[test]

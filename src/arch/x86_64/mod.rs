@@ -50,6 +50,7 @@ pub const LD_CACHE_FLAGS: u32 = 0x303;
 pub const ISA_NEEDED_PROPERTY: u32 = 0xc000_8002;
 pub const VDSO_SONAME: &[u8] = b"linux-vdso.so.1";
 pub const VDSO_VERSION: &[u8] = b"LINUX_2.6";
+pub const VDSO_CLOCK_GETTIME: &[u8] = b"__vdso_clock_gettime";
 pub const RSEQ_SIGNATURE: u32 = 0x5305_3053;
 
 /// Offsets from the thread pointer that compilers and libc agree on.

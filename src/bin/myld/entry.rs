@@ -2,27 +2,13 @@
 
 use core::arch::global_asm;
 
-use myld::arch::PAGE;
 use myld::memory::Mapping;
 use myld::runtime::{Start, launch};
 use myld::sys::process::die;
 use myld::sys::stack::InitialStack;
 
-/// The least that a launch uses.
-const STACK_OF_A_LAUNCH: u64 = 9 << 10;
-
 // Until the loader has relocated itself, no compiled code may run: any of it might use a stored address.
 global_asm!(
-    ".macro populate from, to",
-    "lea rdi, [\\from]",
-    "lea rsi, [\\to]",
-    "and rdi, -{page}",
-    "sub rsi, rdi",
-    "mov edx, {populate}",
-    "mov eax, {madvise}",
-    "syscall",
-    ".endm",
-    //
     ".globl _start",
     ".hidden _start",
     ".type _start, @function",
@@ -31,10 +17,6 @@ global_asm!(
     ".cfi_undefined rip",
     "endbr64",
     "xor ebp, ebp",
-    // Asking for the pages that every launch writes to is cheaper than a fault for each. It may fail.
-    "populate rip+__relro_start, rip+__relro_end",
-    "populate rip+__written_start, rip+__written_end",
-    "populate rsp-{stack}, rsp",
     "lea rsi, [rip + __own_header]",
     "lea rcx, [rip + __rebases_start]",
     "lea rdx, [rip + __rebases_end]",
@@ -53,10 +35,6 @@ global_asm!(
     ".cfi_endproc",
     ".size _start, . - _start",
     start = sym start,
-    stack = const STACK_OF_A_LAUNCH,
-    page = const PAGE,
-    madvise = const libc::SYS_madvise,
-    populate = const libc::MADV_POPULATE_WRITE,
 );
 
 /// # Safety

@@ -86,7 +86,7 @@ fn prepare(args: &Args, command: &mut Command) -> Result<()> {
 /// Under a seccomp filter, as in most containers, the loader records nothing unless it is asked to.
 fn default_cache_mode() -> Option<&'static str> {
     let is_unset = env::var_os("MYLD_CACHE").is_none_or(|mode| mode.is_empty());
-    (is_unset && myld::cache::is_filtered()).then_some("closure")
+    (is_unset && !myld::sys::sandbox::allows_extra_calls()).then_some("closure")
 }
 
 fn is_same_file(one: &Path, other: &Path) -> bool {

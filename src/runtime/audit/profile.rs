@@ -99,7 +99,8 @@ enum Trouble {
 fn map_file(path: &[u8], shape: &Shape) -> Result<Record<'static>, Trouble> {
     let failed = |action| move |errno| Trouble::Failed(action, errno);
     let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    let file = fs::open(path, flags, Mode::from_raw_mode(0o666)).and_then(File::new).map_err(failed("open"))?;
+    let file =
+        fs::openat(fs::CWD, path, flags, Mode::from_raw_mode(0o666)).and_then(File::new).map_err(failed("open"))?;
     let (header, size) = (shape.header(), shape.file_size());
     let mut found = [0; HEADER_SIZE];
     if file.status.kind == FileType::RegularFile && file.status.stamp.size == 0 {

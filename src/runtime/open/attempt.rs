@@ -22,7 +22,8 @@ use crate::runtime::{audit, close, direct_plt, platform};
 use crate::search::{Candidate, Search};
 use crate::sys::file::File;
 use crate::sys::process::duplicate;
-use crate::sys::{heap, spare_stack};
+use crate::sys::{heap, sandbox, spare_stack};
+use crate::tls::threads;
 use crate::trace::{self, Stage};
 use crate::{limits, text};
 
@@ -59,7 +60,11 @@ pub fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<O
     }
     let mut attempt = Attempt { opening, caller, namespace, waits_for_leaving, added: Vec::new() };
     lock.is_mapping.set(true);
+    if !threads::has_had_others() && !audit::is_audited(namespace) {
+        sandbox::ask_again();
+    }
     let opened = attempt.run_with_enough_stack(lock);
+    sandbox::forbid_extra_calls();
     lock.is_mapping.set(false);
     opened.inspect_err(|_| attempt.withdraw(lock))
 }
