@@ -56,6 +56,10 @@ pub enum Cause {
         name: Text,
         version: Option<Text>,
     },
+    /// The program gives a second address to a protected symbol of a library that forbids it.
+    ProtectedSymbol {
+        name: Text,
+    },
     /// A 32-bit relocation cannot reach its target.
     Overflow,
     StaticTlsFull,
@@ -146,6 +150,9 @@ impl Error {
     pub fn report(&self, program: &[u8]) -> Text {
         let occasion = match self.cause {
             Cause::UndefinedSymbol { .. } => "symbol lookup error: ",
+            Cause::ProtectedSymbol { ref name } => {
+                return text![program, ": ", name, ": ", self.first_line(), "\n", self.notes];
+            }
             Cause::IsaLevel => return text![self.first_line(), "\n", self.notes],
             Cause::MissingVersion { .. } => "",
             _ => "error while loading shared libraries: ",
@@ -203,6 +210,7 @@ impl Cause {
             Cause::TooManyFailedSearches => "beyond the limit of 250000 paths tried for libraries that are missing",
             Cause::OutOfMemory => "cannot create shared object descriptor",
             Cause::Token => "empty dynamic string token substitution",
+            Cause::ProtectedSymbol { .. } => "error due to GNU_PROPERTY_1_NEEDED_INDIRECT_EXTERN_ACCESS",
             Cause::Overflow => "a 32-bit relocation cannot reach its target; rebuild the object with -fPIC",
             Cause::StaticTlsFull => "cannot allocate memory in static TLS block",
             Cause::ExecutableStack(_) => "cannot enable executable stack as shared object requires",

@@ -24,6 +24,8 @@ pub mod object;
 
 pub mod error;
 
+pub mod warning;
+
 pub mod trace;
 
 pub mod search;

@@ -6,14 +6,14 @@ use alloc::vec::Vec;
 use super::scope::Scope;
 use super::shortcut;
 use super::translate::{Fixup, class_of, translate};
-use super::{Class, Definition, Request, Sink, UniqueSymbols, Word};
+use super::{Class, Definition, ProtectedConflict, Request, Sink, UniqueSymbols, Word};
 use crate::elf::relocations::{Kind, packed_places, symbol_of, type_of};
 use crate::elf::{Malformed, Rela};
 use crate::error::{Cause, Error, Result};
 use crate::graph::{Graph, SlotTarget};
 use crate::object::{Object, ObjectId};
-use crate::text::Text;
 use crate::trace::{self, Event, Statistics, Topics};
+use crate::warning::Warning;
 use crate::{arch, tls};
 
 #[derive(Clone, Copy, Default)]
@@ -69,8 +69,7 @@ pub struct Binder<'a> {
     /// Link editors sort relocations by symbol, so remembering one lookup is enough.
     last: Option<LastLookup<'a>>,
     pub statistics: Statistics,
-    /// For the user to see after the program's name.
-    pub warnings: Vec<Text>,
+    pub warnings: Vec<Warning>,
 }
 
 impl<'a> Binder<'a> {
@@ -173,7 +172,8 @@ impl<'a> Binder<'a> {
             let request = || Request::of(object, symbol_of(relocation), Class::Real).ok();
             let found = shortcut::own_definition(object, symbol_of(relocation), &self.scope)
                 .or_else(|| request().and_then(|request| request.resolve(self.scope.candidates(request.hash))))
-                .filter(|found| !found.is_absolute() && !found.is_thread_local())?;
+                .filter(|found| !found.is_absolute() && !found.is_thread_local())
+                .filter(|found| !warns_at_first_call(object, relocation, found))?;
             SlotTarget::new(found.object.id, found.symbol.st_value, found.is_indirect())
         };
         let is_useful = self.options.is_lazy_for(object) && !self.options.prefers_strong;
@@ -184,6 +184,7 @@ impl<'a> Binder<'a> {
     #[cold]
     fn bind_early(&mut self, object: &'a Object, relocation: &Rela, sink: &mut impl Sink<'a>) -> Result<()> {
         let found = self.look_up(object, symbol_of(relocation), Class::Real, |_| Ok(()))?;
+        let found = found.filter(|found| !warns_at_first_call(object, relocation, found));
         // An IFUNC's slot is written late, and a resolver may call through it before then.
         if found.is_none_or(|found| found.is_indirect()) {
             sink.word(relocation.r_offset, Word::RebaseInPlace).map_err(|fault| Error::of(object, fault))?;
@@ -201,6 +202,12 @@ impl<'a> Binder<'a> {
         if let Some(class) = class_of(kind) {
             found = self.look_up(object, symbol_of(relocation), class, |error| sink.undefined(error))?;
             sink.bound(relocation, found);
+            if let Some(conflict) =
+                found.and_then(|it| ProtectedConflict::of(object, symbol_of(relocation), class, &it))
+            {
+                self.warnings.push(conflict.warning);
+                conflict.refusal.map_or(Ok(()), |error| sink.undefined(error))?;
+            }
         }
         // A later library may need the module in static TLS, and it cannot move once a thread has used it.
         if let Some(found) = found.filter(|it| kind == Kind::TlsDescriptor && self.objects.contains(&it.object.id)) {
@@ -249,4 +256,9 @@ impl<'a> Binder<'a> {
         self.last = Some(LastLookup { index, class, found });
         Ok(found)
     }
+}
+
+/// Such a lazy slot is left to the lookup at its first call, which is when glibc warns.
+fn warns_at_first_call(user: &Object, relocation: &Rela, found: &Definition) -> bool {
+    ProtectedConflict::of(user, symbol_of(relocation), Class::Real, found).is_some()
 }

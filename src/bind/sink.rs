@@ -18,7 +18,7 @@ pub trait Sink<'a> {
     /// Precedes the fixup of each relocation that names a symbol.
     fn bound(&mut self, _relocation: &Rela, _definition: Option<Definition<'a>>) {}
 
-    /// Decides whether a missing symbol ends the load. If not, it counts as zero.
+    /// Decides whether a symbol that is missing or refused ends the load. If not, a missing one counts as zero.
     fn undefined(&mut self, error: Box<Error>) -> Result<()> {
         Err(error)
     }

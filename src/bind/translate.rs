@@ -8,8 +8,8 @@ use crate::elf::relocations::{Kind, symbol_of};
 use crate::elf::{Malformed, Part, Rela, Span};
 use crate::error::Cause;
 use crate::object::Object;
-use crate::text::Text;
-use crate::{text, tls};
+use crate::tls;
+use crate::warning::Warning;
 
 pub enum Fixup<'a> {
     Word(Word<'a>),
@@ -36,7 +36,7 @@ pub fn translate<'a>(
     kind: Kind,
     found: Option<Definition<'a>>,
     tls: &mut tls::Layout,
-    warnings: &mut Vec<Text>,
+    warnings: &mut Vec<Warning>,
 ) -> Result<Option<Fixup<'a>>, Cause> {
     let addend = relocation.r_addend as u64;
     let size = || found.map_or(0, |found| found.symbol.st_size).wrapping_add(addend);
@@ -96,11 +96,11 @@ fn copy<'a>(
     user: &Object,
     relocation: &Rela,
     original: Definition,
-    warnings: &mut Vec<Text>,
+    warnings: &mut Vec<Warning>,
 ) -> Result<Fixup<'a>, Cause> {
     let room = user.tables().symbol(symbol_of(relocation))?.st_size;
     if original.symbol.st_size > room {
-        warnings.push(text!["Symbol `", original.name(), "' has different size in shared object, consider re-linking"]);
+        warnings.push(Warning::CopySize { name: original.name().to_vec() });
     }
     let source = Span { start: original.symbol.st_value, size: room.min(original.symbol.st_size) };
     if !source.is_empty() && original.object.memory(source).is_none() {

@@ -38,6 +38,10 @@ impl Explainer<'_> {
                 text!["it needs a later level of the instruction set than this processor has"],
                 text!["use a build for an older processor"],
             ),
+            Cause::ProtectedSymbol { ref name } => (
+                text!["it needs `", name, "' to have one address, and the program gives it another"],
+                text!["compile the program with -fPIC, or with gcc's -mno-direct-extern-access"],
+            ),
             Cause::StaticTlsFull => (
                 text!["it has initial-exec thread-local variables, and the room that is kept for those is used up"],
                 text!["put it in LD_PRELOAD, or raise glibc.rtld.optional_static_tls in GLIBC_TUNABLES"],

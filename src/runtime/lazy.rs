@@ -25,7 +25,7 @@ fn try_bind_slot(user: &Resident, index: u64) -> Result<u64> {
     let relocation = slots::relocation(user, index)?;
     let (function, is_lasting) = match recorded_function(user, index) {
         Some(function) => (function, true),
-        None => match slots::look_up(user, relocation)? {
+        None => match slots::look_up_for_call(user, relocation)? {
             Some(found) => (audit::bind_lazily(user, &found, found.address()?), !found.is_leaving),
             None => (0, true),
         },

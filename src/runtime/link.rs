@@ -18,8 +18,8 @@ use crate::glibc::profile::Profile;
 use crate::graph::{Graph, VersionFault, check_isa_level, check_versions};
 use crate::object::{NamespaceId, ObjectId};
 use crate::text;
-use crate::text::Text;
 use crate::trace::{self, Event, Stage, Statistics, Topics};
+use crate::warning::Warning;
 
 /// Roughly. Growing the list to this size would leave a page of the heap behind.
 const LIBCS_LATE_FIXUPS: usize = 64;
@@ -46,8 +46,8 @@ pub struct Load {
     pub late: Vec<LateFixup>,
     /// Each user, with an unloadable object whose symbols it is bound to.
     pub bindings: Vec<(ObjectId, ObjectId)>,
-    /// For a launch to print after the program's name.
-    pub warnings: Vec<Text>,
+    /// For a launch to print.
+    pub warnings: Vec<Warning>,
 }
 
 impl Load {
@@ -99,7 +99,7 @@ impl Load {
         for object in graph.members(self.root).iter().filter(|&&id| is_new.contains(id)).map(|&id| graph.object(id)) {
             let checked = check_versions(graph, object, |fault| match fault {
                 VersionFault::Missing(error) => errors.push(*error),
-                VersionFault::Warning(warning) => self.warnings.push(warning),
+                VersionFault::Warning(warning) => self.warnings.push(Warning::Version(warning)),
             });
             errors.extend(
                 checked.and_then(|()| check_isa_level(object, process.settings.hwcaps.isa_levels)).err().map(|it| *it),
@@ -126,7 +126,9 @@ impl Load {
                         Some(collector) => binder.bind(object, &mut collector.begin(sink)).map(|()| Vec::new()),
                     }
                 })
-            })?;
+            });
+            self.warnings.append(&mut binder.warnings);
+            let providers = providers?;
             if let Some(collector) = &mut collector {
                 collector.end(object, graph, binder.slot_targets(object));
             }
@@ -138,7 +140,6 @@ impl Load {
                 providers.into_iter().filter(|&provider| provider != object.id && !graph[provider].is_permanent());
             self.bindings.extend(unloadable.map(|provider| (object.id, provider)));
         }
-        self.warnings.append(&mut binder.warnings);
         LOOKUPS.fetch_add(binder.statistics.lookups, Relaxed);
         REUSED_LOOKUPS.fetch_add(binder.statistics.reused_lookups, Relaxed);
         Ok(binder.statistics)

@@ -76,7 +76,12 @@ fn report(process: &Process, survey: &mut Survey) -> Result<i32> {
     if config.warn {
         let objects = survey.linked().to_vec();
         for bindings in survey.bind(&objects, process.bind_options(true)) {
-            bindings?.undefined.iter().for_each(|error| print_error(&text![error.cause, "\t(", error.file, ")\n"]));
+            let bindings = bindings?;
+            bindings.warnings.iter().for_each(|warning| print_error(&warning.line(&process.name)));
+            for error in bindings.undefined {
+                let Cause::UndefinedSymbol { .. } = error.cause else { return Err(error.into()) };
+                print_error(&text![error.cause, "\t(", error.file, ")\n"]);
+            }
         }
     }
     if config.verbose {

@@ -7,12 +7,12 @@ use super::found::{Found, keep_provider};
 use super::link::LOOKUPS;
 use super::process::process;
 use super::world::{self, Resident};
-use crate::bind::{Class, Request};
+use crate::bind::{Class, Definition, ProtectedConflict, Request};
 use crate::elf::relocations::symbol_of;
 use crate::elf::{Malformed, Part, Rela};
 use crate::error::{Error, Result};
 use crate::object::ObjectId;
-use crate::sys::process::die;
+use crate::sys::process::{die, print_error};
 
 /// The object whose PLT passed this handle. In an image, that is the object's number.
 pub fn user(handle: u64) -> Arc<Resident> {
@@ -30,6 +30,18 @@ pub fn relocation(user: &Resident, index: u64) -> Result<&Rela> {
 /// A call that cannot be bound has no caller to report to.
 pub fn fail(error: Error) -> ! {
     process().fail(alloc::vec![error], &world::current().graph)
+}
+
+/// As [`look_up`], with the complaints that binding at load time would have made.
+pub fn look_up_for_call(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
+    let Some(found) = look_up(user, relocation)? else { return Ok(None) };
+    let definition = Definition::at(&found.provider.object, found.index).ok();
+    let conflict = |it| ProtectedConflict::of(&user.object, symbol_of(relocation), Class::Real, &it);
+    if let Some(conflict) = definition.and_then(conflict) {
+        print_error(&conflict.warning.line(&process().name));
+        conflict.refusal.map_or(Ok(()), Err)?;
+    }
+    Ok(Some(found))
 }
 
 /// Returns `None` for a weak function that nothing defines.

@@ -16,6 +16,7 @@ use super::recording::{self, Recording};
 use super::watch::Watch;
 use super::world::{self, World};
 use super::{handover, init, load_auditors, own_exe, program};
+use crate::arch;
 use crate::cache::Draft;
 use crate::error::Error;
 use crate::graph::{Finder, Graph, Precedence};
@@ -25,7 +26,6 @@ use crate::search::Search;
 use crate::sys::process::{exit, print_error};
 use crate::sys::sandbox;
 use crate::trace::{self, Event, Stage, Statistics};
-use crate::{arch, text};
 
 /// A launch whose objects are all mapped and have their word fixups.
 pub struct Linked {
@@ -94,7 +94,7 @@ fn link_afresh(
         .filter(|_| checked.is_ok())
         .and_then(|cache| Recording::begin(cache, process, &world.graph, &load, &attempts?));
     let bound = checked.and_then(|()| load.bind(world, recording.as_mut().map(|it| it.collector())).map_err(Vec::from));
-    load.warnings.iter().for_each(|warning| print_error(&text![process.name, ": ", warning, "\n"]));
+    load.warnings.iter().for_each(|warning| print_error(&warning.line(&process.name)));
     let (loading_cycles, relocation_cycles) = (found.wrapping_sub(began), arch::cycles().wrapping_sub(found));
     let statistics = Statistics { loading_cycles, relocation_cycles, ..bound? };
 

@@ -14,6 +14,7 @@ use crate::memory::{Placer, Purpose};
 use crate::object::{Object, ObjectId};
 use crate::search::{Candidate, Search, Settings};
 use crate::text::Text;
+use crate::warning::Warning;
 
 pub struct Survey {
     world: World,
@@ -29,7 +30,9 @@ pub struct Survey {
 
 /// What binding one object came to.
 pub struct Bindings {
+    /// The symbols that are missing or refused.
     pub undefined: Vec<Error>,
+    pub warnings: Vec<Warning>,
     /// The objects whose symbols it uses. One may come again.
     pub providers: Vec<ObjectId>,
 }
@@ -118,6 +121,7 @@ fn bind_one<'a>(binder: &mut Binder<'a>, object: &'a Object) -> Result<Bindings>
     relocating(object, |writer| {
         let mut sink = Check { writer, undefined: Vec::new(), providers: Vec::new() };
         binder.bind(object, &mut sink)?;
-        Ok(Bindings { undefined: sink.undefined, providers: sink.providers })
+        let warnings = core::mem::take(&mut binder.warnings);
+        Ok(Bindings { undefined: sink.undefined, warnings, providers: sink.providers })
     })
 }

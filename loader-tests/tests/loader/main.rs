@@ -21,6 +21,7 @@ mod namespaces;
 mod order;
 mod own_exe;
 mod profile;
+mod protected;
 mod races;
 mod reports;
 mod robust;

@@ -25,6 +25,8 @@ pub enum Kind {
     UncheckedVersion,
     UnusedDependency,
     TextRelocations,
+    /// A COPY relocation or a canonical PLT entry that does not suit the library's symbol.
+    DirectAccess,
 }
 
 #[derive(Debug, Serialize)]

@@ -127,7 +127,9 @@ pub fn bind_eagerly(user: &Resident, options: Options) -> Result<()> {
 
 impl Binding {
     fn new(user: &Resident, slot: u64) -> Result<Binding> {
-        let Some(found) = slots::look_up(user, slots::relocation(user, slot)?)? else { return Ok(Binding::default()) };
+        let Some(found) = slots::look_up_for_call(user, slots::relocation(user, slot)?)? else {
+            return Ok(Binding::default());
+        };
         let (mut address, mut flags) = (found.address()?, Vec::new());
         if let Some(reference) = Reference::new(user, &found.provider, found.index) {
             address = reference.bind(address, Flags::empty(), |left| flags.push(AtomicU32::new(left.bits())));

@@ -14,6 +14,7 @@ use myld::error::{Cause, Error};
 use myld::explain::{self, Explainer, Notes, versions};
 use myld::memory::MapError;
 use myld::object::{Object, ObjectId, Role};
+use myld::runtime::Bindings;
 use myld::sys::Errno;
 use myld::text;
 use serde::Serialize;
@@ -87,6 +88,7 @@ fn check(path: &Path, args: &Args) -> Result<Report> {
         match bindings {
             Ok(bindings) => {
                 let is_file = id == ObjectId::PROGRAM;
+                report.check_direct_access(object, &bindings, explainer);
                 let undefined = report.group_undefined(object, &bindings.undefined, explainer);
                 let list = if is_file && args.allow_undefined { &mut report.warnings } else { &mut report.faults };
                 list.extend(undefined);
@@ -135,6 +137,13 @@ impl Report {
             let notes = Notes { facts: Vec::new(), advice: text!["compile all of it with -fPIC"] };
             self.warnings.push(Finding::new(Kind::TextRelocations, object.path(), message).explained(notes));
         }
+    }
+
+    fn check_direct_access(&mut self, user: &Object, bindings: &Bindings, explainer: &mut Explainer) {
+        let refused = bindings.undefined.iter().filter(|error| matches!(error.cause, Cause::ProtectedSymbol { .. }));
+        self.faults.extend(refused.map(|error| Finding::of(error, explainer)));
+        self.warnings
+            .extend(bindings.warnings.iter().map(|it| Finding::new(Kind::DirectAccess, user.path(), text![it])));
     }
 
     /// One finding for the symbols that have the same explanation. Those that a known fault accounts for join that.
