@@ -20,9 +20,11 @@ impl<'a> Opener<'a> {
         if core::mem::replace(&mut self.previous, folder) == folder && !self.folder.as_ref().is_some_and(is_open) {
             self.folder = FileSystem::OWN.open_with(folder, OFlags::PATH | OFlags::CLOEXEC).ok().map(|it| (folder, it));
         }
-        match self.folder.as_ref().filter(|known| is_open(known)) {
-            Some((_, folder)) => File::new(fs::openat(folder, name, READ, fs::Mode::empty())?),
-            None => FileSystem::OWN.open(path),
+        let folder = self.folder.as_ref().filter(|known| is_open(known));
+        match folder.map(|(_, folder)| fs::openat(folder, name, READ, fs::Mode::empty())) {
+            // The plain way waits for a lease.
+            None | Some(Err(Errno::AGAIN)) => FileSystem::OWN.open(path),
+            Some(opened) => File::new(opened?),
         }
     }
 }

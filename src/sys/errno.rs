@@ -5,7 +5,7 @@ use crate::text::{Piece, Text};
 
 /// Whether an error tells of the machine's state rather than a file's.
 pub fn is_transient(errno: Errno) -> bool {
-    [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::IO].contains(&errno)
+    [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::IO, Errno::AGAIN].contains(&errno)
 }
 
 impl Piece for Errno {

@@ -120,7 +120,13 @@ impl FileSystem {
     }
 
     pub fn open(&self, path: &[u8]) -> Result<File, Errno> {
-        File::new(self.open_with(path, READ)?)
+        File::new(match self.open_with(path, READ) {
+            // A lease is being broken, and only a blocking open waits for that.
+            Err(Errno::AGAIN) if self.status(path)?.kind == FileType::RegularFile => {
+                self.open_with(path, READ - OFlags::NONBLOCK)?
+            }
+            opened => opened?,
+        })
     }
 
     pub fn status(&self, path: &[u8]) -> Result<Status, Errno> {

@@ -260,3 +260,30 @@ fn after_a_chroot_the_default_folders_and_the_origin_are_still_known() {
     lab.program("app", "jailed.c");
     lab.run("./app beside").prints("x");
 }
+
+/// File servers hold leases. libthree.so is the one that a cached launch opens through its folder's descriptor.
+#[test]
+fn a_leased_library_is_waited_for() {
+    let lab = Lab::new();
+    lab.part("first/libone.so", "-DDEFINES=one");
+    lab.part("first/libtwo.so", "-DDEFINES=two");
+    lab.part("first/libthree.so", "");
+    lab.part("second/libthree.so", "");
+    lab.program("app", "caller.c first/libone.so first/libtwo.so first/libthree.so");
+    lab.driver("");
+    lab.compile("lease", "lease.c");
+    require!(lab.try_tool("./lease first/libthree.so cat first/libthree.so").status == 0, "file leases");
+    for command in ["./app", "./driver open:libthree.so call:libthree.so:who"] {
+        let line = format!("LD_LIBRARY_PATH={{dir}}/first:{{dir}}/second {command}");
+        lab.run(line).through("./lease first/libthree.so").prints("first/three");
+    }
+}
+
+#[test]
+fn a_named_pipe_does_not_hang_the_search() {
+    let lab = Lab::new();
+    lab.part("libx.so", "");
+    lab.program("app", "caller.c libx.so");
+    lab.tool("sh -c 'rm libx.so && mkfifo libx.so'");
+    lab.run("./app").myld_only().fails(127, "./app: error while loading shared libraries: ");
+}
