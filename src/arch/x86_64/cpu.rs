@@ -121,13 +121,14 @@ impl Cpu {
 
     /// Reads a processor that `cpuid(leaf, subleaf)` and `xcr0(leaf 1)` stand for.
     pub(crate) fn read_from(cpuid: impl Fn(u32, u32) -> Leaf, xcr0: impl Fn(Leaf) -> u32) -> Cpu {
-        let vendor = cpuid(0, 0);
-        let highest_extended = cpuid(EXTENDED, 0).eax;
-        let read_if = |matters: bool, leaf: u32, subleaf: u32| {
-            let highest = if leaf < EXTENDED { vendor.eax } else { highest_extended };
-            if matters && leaf <= highest { cpuid(leaf, subleaf) } else { Leaf::default() }
-        };
+        let (vendor, read_if) = leaf_reader(cpuid);
+        let mut cpu = Cpu::read_features(vendor, &read_if, xcr0);
+        cpu.read_caches(read_if);
+        cpu
+    }
 
+    /// All but the leaves that describe caches.
+    fn read_features(vendor: Leaf, read_if: impl Fn(bool, u32, u32) -> Leaf, xcr0: impl Fn(Leaf) -> u32) -> Cpu {
         let basic = read_if(true, 1, 0);
         let first = read_if(true, 7, 0);
         let second = read_if(first.eax >= 1, 7, 1);
@@ -146,7 +147,6 @@ impl Cpu {
             ..Cpu::default()
         };
         cpu.standard_area_size = read_if(cpu.xcr0 != 0 && !cpu.has_xsavec(), 0xd, 0).ebx;
-        cpu.read_caches(read_if);
         cpu
     }
 
@@ -170,11 +170,18 @@ impl Cpu {
         }
     }
 
-    /// Whether readings taken earlier in this boot hold for this process. An emulator shows another model or other
-    /// features. EBX is left out because it names the core that we happen to run on.
+    /// Whether readings taken earlier in this boot hold for this process. A virtual machine can move, and an emulator
+    /// can be given other flags.
     pub fn is_current(&self) -> bool {
-        let basic = cpuid(1, 0);
-        Leaf { ebx: self.basic.ebx, ..basic } == self.basic && xcr0_if_enabled(basic) == self.xcr0
+        let (vendor, read_if) = leaf_reader(cpuid);
+        self.has_features_of(Cpu::read_features(vendor, read_if, xcr0_if_enabled))
+    }
+
+    /// Leaves out what differs between the cores of one machine: their number in leaf 1, and their caches.
+    fn has_features_of(&self, other: Cpu) -> bool {
+        let Cpu { cache_descriptors, caches, topology, amd_level1, amd_level2_and_3, amd_level3, .. } = *self;
+        let basic = Leaf { ebx: self.basic.ebx, ..other.basic };
+        *self == Cpu { basic, cache_descriptors, caches, topology, amd_level1, amd_level2_and_3, amd_level3, ..other }
     }
 
     pub fn model(&self) -> Model {
@@ -222,6 +229,16 @@ impl Cpu {
     }
 }
 
+/// Leaf 0, and a function that reads a leaf and subleaf if it matters and the processor has it.
+fn leaf_reader(cpuid: impl Fn(u32, u32) -> Leaf) -> (Leaf, impl Fn(bool, u32, u32) -> Leaf) {
+    let (vendor, highest_extended) = (cpuid(0, 0), cpuid(EXTENDED, 0).eax);
+    let read_if = move |matters: bool, leaf: u32, subleaf: u32| {
+        let highest = if leaf < EXTENDED { vendor.eax } else { highest_extended };
+        if matters && leaf <= highest { cpuid(leaf, subleaf) } else { Leaf::default() }
+    };
+    (vendor, read_if)
+}
+
 fn has_bit(register: u32, bit: u32) -> bool {
     register >> bit & 1 == 1
 }
@@ -250,6 +267,36 @@ mod tests {
         assert!(cpu.is_current());
         assert!(!Cpu { xcr0: cpu.xcr0 ^ state::AVX, ..cpu }.is_current());
         assert!(!Cpu { basic: Leaf { eax: cpu.basic.eax ^ 0x10, ..cpu.basic }, ..cpu }.is_current());
+    }
+
+    #[test]
+    fn a_change_in_any_leaf_of_features_is_noticed() {
+        let leaves: [fn(&mut Cpu) -> &mut Leaf; 11] = [
+            |cpu| &mut cpu.vendor,
+            |cpu| &mut cpu.basic,
+            |cpu| &mut cpu.structured[0],
+            |cpu| &mut cpu.structured[1],
+            |cpu| &mut cpu.xsave,
+            |cpu| &mut cpu.trace,
+            |cpu| &mut cpu.key_locker,
+            |cpu| &mut cpu.avx10,
+            |cpu| &mut cpu.extended,
+            |cpu| &mut cpu.power,
+            |cpu| &mut cpu.capacity,
+        ];
+        for (number, leaf) in leaves.into_iter().enumerate() {
+            let mut cpu = Cpu::read();
+            leaf(&mut cpu).ecx ^= 1;
+            assert!(!cpu.is_current(), "leaf {number} of the list");
+        }
+    }
+
+    #[test]
+    fn another_core_is_the_same_processor() {
+        let mut cpu = Cpu::read();
+        cpu.basic.ebx ^= 1 << 24;
+        cpu.caches[0].ebx ^= 1;
+        assert!(cpu.is_current());
     }
 
     #[test]

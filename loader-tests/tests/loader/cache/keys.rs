@@ -130,6 +130,18 @@ fn another_boot() {
     only_file(&lab);
 }
 
+/// These features are all outside `cpuid`'s leaf 1, and the model stays the same.
+#[test]
+fn a_processor_that_loses_a_feature() {
+    let lab = with_app(lab!());
+    require!(lab.try_tool("sh -c 'command -v qemu-x86_64-static'").status == 0, "qemu-user-static");
+    let on = |cpu| watch(&lab, &format!("qemu-x86_64-static -cpu {cpu} {{loader}} ./app")).in_mode("closure");
+    on("max").records("x");
+    for cpu in ["max,-avx2", "max,-avx2,-abm", "max,-avx2,-abm,-xgetbv1"] {
+        on(cpu).rejects("processor", "x");
+    }
+}
+
 #[test]
 fn another_build_of_the_loader() {
     let lab = with_app(lab!());
