@@ -82,6 +82,23 @@ fn rewritten_by_patchelf() {
     }
 }
 
+/// LIEF packs the tables that it rebuilds behind the strings, with no padding.
+#[test]
+fn tables_at_odd_addresses() {
+    let lab = Lab::new();
+    for flags in ["-Wl,--hash-style=gnu,--default-symver", "-Wl,--hash-style=sysv,-z,pack-relative-relocs"] {
+        build_sample(&lab, &format!("room.c {flags}"), &format!("room.c {flags}"));
+        lab.edit("libsample.so", |file| elf::misalign_tables(file));
+        lab.edit("app", |file| elf::misalign_tables(file));
+        lab.run("./app").prints("constructor constructor sample ok");
+        lab.run("LD_BIND_NOW=1 ./app").prints("constructor constructor sample ok");
+    }
+    lab.library("libplugin.so", "room.c part.c -DLABEL=plugin");
+    lab.edit("libplugin.so", |file| elf::misalign_tables(file));
+    lab.driver("");
+    lab.run("./driver open:libplugin.so:lazy call:libplugin.so:who").prints("constructor plugin");
+}
+
 #[test]
 fn odd_bytes_in_paths() {
     let lab = Lab::new();
