@@ -1,9 +1,17 @@
+extern crate alloc;
+
+#[path = "src/glibc/profile/format/mod.rs"]
+#[expect(dead_code, unused_imports, reason = "only the parser is used here")]
+mod format;
+
 use std::path::PathBuf;
 use std::{env, fs};
 
+use format::{Profile, Source};
+
 fn main() {
     link_loader();
-    list_profiles();
+    parse_profiles();
 }
 
 /// These are here because `cargo install` reads no `.cargo/config.toml`.
@@ -23,8 +31,8 @@ fn link_loader() {
     }
 }
 
-/// Writes the array expression behind `BUILT_IN_TEXTS`: every file in profiles/, in the order of their names.
-fn list_profiles() {
+/// Writes two array expressions: every file in profiles/ as a `Profile`, and as text.
+fn parse_profiles() {
     println!("cargo::rerun-if-changed=profiles");
     let folder = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("set by Cargo")).join("profiles");
     let mut files: Vec<PathBuf> = fs::read_dir(folder)
@@ -35,7 +43,19 @@ fn list_profiles() {
     // The first profile also serves until libc is identified, so a new file must not take its place.
     files.sort_by_key(|path| (!path.ends_with("debian-12.profile"), path.clone()));
 
-    let entries: String = files.iter().map(|path| format!("seldom_read!({path:?}),\n")).collect();
-    let output = PathBuf::from(env::var_os("OUT_DIR").expect("set by Cargo")).join("profiles.rs");
-    fs::write(output, format!("[\n{entries}]\n")).expect("cannot write the list of profiles");
+    let (mut profiles, mut texts) = (String::new(), String::new());
+    for (index, path) in files.iter().enumerate() {
+        match Profile::parse(fs::read(path).expect("cannot read a profile").leak()) {
+            Ok(profile) => profiles += &format!("{:?},\n", Profile { source: Source::BuiltIn(index), ..profile }),
+            Err(error) => println!("cargo::error={}: {error}", path.display()),
+        }
+        texts += &format!("seldom_read!({path:?}),\n");
+    }
+    for (name, elements) in [("profiles.rs", profiles), ("profile_texts.rs", texts)] {
+        fs::write(output(name), format!("[\n{elements}]\n")).expect("cannot write the built-in profiles");
+    }
+}
+
+fn output(name: &str) -> PathBuf {
+    PathBuf::from(env::var_os("OUT_DIR").expect("set by Cargo")).join(name)
 }

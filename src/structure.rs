@@ -11,7 +11,7 @@ const UNSAFE: &[&str] = &[
     "memory",
     "tls/threads.rs",
     "glibc/calls.rs",
-    "glibc/profile/source.rs",
+    "glibc/profile/built_in.rs",
     "glibc/thread.rs",
     "runtime/abi",
     "runtime/audit/auditor.rs",

@@ -16,10 +16,6 @@ const NAME: usize = 8;
 const LD: usize = 16;
 const NEXT: usize = 24;
 const PREV: usize = 32;
-const REAL: usize = 40;
-const NS: usize = 48;
-const LIBNAME: usize = 56;
-const INFO: usize = 64;
 /// The one node of the list of names: a name, no successor, and a flag that keeps libc from freeing it.
 const NAME_NODE_SIZE: usize = 24;
 
@@ -44,9 +40,9 @@ impl LinkMap {
             (ADDR, object.bias()),
             (NAME, name),
             (LD, if outline.dynamic.is_empty() { 0 } else { dynamic }),
-            (REAL, link_map.address()),
-            (NS, object.namespace.0.into()),
-            (LIBNAME, map.address(names)),
+            (layout.real, link_map.address()),
+            (layout.ns, object.namespace.0.into()),
+            (layout.libname, map.address(names)),
             (names, name),
             (names + 16, 1),
             (layout.phdr, object.headers_address()),
@@ -75,8 +71,8 @@ impl LinkMap {
     fn describe_tables(&self, object: &Object) {
         let (map, layout) = (self.block.record(), self.layout);
         let dynamic = object.address(object.layout().outline.dynamic.start);
-        let standard_slots = (0..STANDARD_TAGS).map(|tag| (tag, INFO + 8 * tag as usize));
-        for (tag, slot) in standard_slots.chain([(DT_GNU_HASH, layout.phdr - 8)]) {
+        let standard_slots = (0..STANDARD_TAGS).map(|tag| (tag, layout.info + 8 * tag as usize));
+        for (tag, slot) in standard_slots.chain([(DT_GNU_HASH, layout.info_gnu_hash)]) {
             if let Some(position) = object.dynamic().position(tag) {
                 map.set(slot, dynamic + (position * size_of::<DynamicEntry>()) as u64);
             }

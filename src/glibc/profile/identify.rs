@@ -2,42 +2,8 @@
 
 use core::fmt;
 
-use super::{BUILT_IN, Profile};
-
-/// A release number such as `2.36`, cut to eight bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Version([u8; 8]);
-
-impl Version {
-    pub(super) const fn new(text: &[u8]) -> Self {
-        let mut bytes = [0; 8];
-        let mut index = 0;
-        while index < bytes.len() && index < text.len() && text[index] != 0 {
-            bytes[index] = text[index];
-            index += 1;
-        }
-        Self(bytes)
-    }
-
-    /// Whether this is glibc 2.`minor` or later.
-    pub fn is_at_least(self, minor: u32) -> bool {
-        let mut numbers = self.0.split(|byte| !byte.is_ascii_digit());
-        let mut next = || numbers.next().and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()).unwrap_or(0);
-        (next(), next()) >= (2, minor)
-    }
-
-    /// Whether dlclose runs the destructors of the object that it is called on first, even in a cycle.
-    pub fn closes_handle_first(self) -> bool {
-        !matches!(self.0, [b'2', b'.', b'3', b'5'..=b'8', ..])
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let length = self.0.iter().take_while(|&&byte| byte != 0).count();
-        self.0[..length].escape_ascii().fmt(f)
-    }
-}
+use super::built_in::BUILT_IN;
+use super::format::{Profile, Version};
 
 /// What libc publishes for debuggers. Both offsets lie near the end of their structs, so an insertion moves them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

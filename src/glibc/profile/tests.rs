@@ -7,6 +7,14 @@ fn parse(text: String) -> Result<&'static Profile, String> {
     Profile::parse(text.leak().as_bytes()).map(|profile| &*Box::leak(profile.into())).map_err(|why| why.to_string())
 }
 
+/// All that a profile says, apart from where its text is.
+fn contents(profile: &Profile) -> String {
+    let Profile { source: _, version, build_id, rseq_size, global, read_only, link_map, thread, cpu, tunables } =
+        profile;
+    let texts: (Vec<_>, Vec<_>) = (profile.preference_names().collect(), profile.described_tunables().collect());
+    format!("{:?}", (version, build_id, rseq_size, global, read_only, link_map, thread, cpu, tunables, texts))
+}
+
 /// `text` with `setting` in place of the line that has its key.
 fn replacing(text: &str, setting: &str) -> String {
     let key = setting.split(' ').next();
@@ -29,7 +37,29 @@ fn debian_12_comes_first() {
 #[test]
 fn spacing_and_comments_do_not_matter() {
     let text = format!("\n  # comment\n{}", DEBIAN_12.replace(' ', "   ").replace('\n', " \r\n  "));
-    assert_eq!(parse(text).unwrap().fingerprint(), BUILT_IN[0].fingerprint());
+    assert_eq!(contents(parse(text).unwrap()), contents(&BUILT_IN[0]));
+}
+
+#[test]
+fn tabs_separate_as_spaces_do() {
+    let profile = parse(DEBIAN_12.replace(' ', "\t")).unwrap();
+    assert_eq!((profile.name(), contents(profile)), ("debian-12", contents(&BUILT_IN[0])));
+}
+
+/// The file is profiles/debian-12.profile as release 0.1.0 had it, and must never be edited.
+#[test]
+fn a_file_of_the_released_format_loads() {
+    let released = parse(include_str!("released.profile").into()).unwrap();
+    assert_eq!((released.build_id, released.link_map.libname, released.link_map.info_gnu_hash), (None, 56, 696));
+    let today = parse(DEBIAN_12.replace("\nbuild_id", "\n#")).unwrap();
+    assert_eq!(contents(released), contents(today));
+}
+
+#[test]
+fn a_built_in_profile_is_what_its_text_says() {
+    for profile in BUILT_IN {
+        assert_eq!(contents(profile), contents(parse(profile.text().into()).unwrap()));
+    }
 }
 
 #[test]
@@ -37,7 +67,7 @@ fn a_bad_setting_is_named() {
     for (setting, problem) in [
         ("global.size 4616", "is out of range"),
         ("read_only.size 1288", "is out of range"),
-        ("link_map.size 1288", "is out of range"),
+        ("link_map.size 4104", "is out of range"),
         ("thread.size 2376", "is misaligned"),
         ("global.load_lock 4304", "lies outside its struct"),
         ("global.nns 8", "lies outside its struct"),
@@ -47,6 +77,8 @@ fn a_bad_setting_is_named() {
         ("link_map.type_bit 6567", "is misaligned"),
         ("link_map.contiguous_bit 9536", "lies outside its struct"),
         ("cpu.level1_icache_size 392", "lies outside its struct"),
+        ("link_map.info 1024", "lies outside its struct"),
+        ("build_id abc", "has a malformed value"),
         ("thread.tid seven", "has a malformed value"),
         ("thread.tid 720 724", "has a malformed value"),
         ("thread.typo 720", "is unknown, repeated or excluded by another key"),

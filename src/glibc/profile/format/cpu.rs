@@ -1,10 +1,11 @@
 //! The part of a profile that describes `struct cpu_features`.
 
-use super::text::{Problem, Settings};
+use super::text::{Problem, Result, Settings};
 
-pub(super) const PREFERRED_BITS: &str = "cpu.preferred_bits";
+pub const PREFERRED_BITS: &str = "cpu.preferred_bits";
 
 /// `struct cpu_features`, which lies inside `_rtld_global_ro`.
+#[derive(Debug)]
 pub struct CpuLayout {
     pub size: usize,
     /// The N of the release 2.N whose rules for each processor model this build follows, backports included.
@@ -23,7 +24,7 @@ pub struct CpuLayout {
     pub rep_stosb_threshold: usize,
     /// The first of the values that `sysconf` reports.
     pub level1_icache_size: usize,
-    pub(super) preferred_masks: [u32; Preference::COUNT],
+    pub(crate) preferred_masks: [u32; Preference::COUNT],
 }
 
 impl CpuLayout {
@@ -39,17 +40,15 @@ impl CpuLayout {
     }
 
     /// The setting names the bits from the lowest. One that we do not know stays clear.
-    pub(super) const fn preferred_masks(settings: &mut Settings) -> [u32; Preference::COUNT] {
-        let mut names = settings.value(PREFERRED_BITS);
+    pub(super) fn preferred_masks(settings: &mut Settings) -> Result<[u32; Preference::COUNT]> {
         let mut masks = [0; Preference::COUNT];
-        let mut bit = 0;
-        while !names.0.is_empty() && settings.require(bit < u32::BITS, PREFERRED_BITS, Problem::OutOfRange) {
-            if let Some(preference) = Preference::named(names.word().as_bytes()) {
+        for (bit, name) in (0..).zip(settings.value(PREFERRED_BITS)?.split_ascii_whitespace()) {
+            Problem::OutOfRange.unless(bit < u32::BITS, PREFERRED_BITS)?;
+            if let Some(preference) = Preference::named(name.as_bytes()) {
                 masks[preference as usize] = 1 << bit;
             }
-            bit += 1;
         }
-        masks
+        Ok(masks)
     }
 }
 
@@ -82,7 +81,7 @@ impl Preference {
     const COUNT: usize = Self::NoStosb as usize + 1;
 
     /// By glibc's name, as in `glibc.cpu.hwcaps`.
-    pub const fn named(name: &[u8]) -> Option<Self> {
+    pub fn named(name: &[u8]) -> Option<Self> {
         Some(match name {
             b"I586" => Self::I586,
             b"I686" => Self::I686,

@@ -1,0 +1,261 @@
+//! Turns a profile's text into a `Profile`, checking every offset against its struct.
+
+use super::build_id::BuildId;
+use super::cpu::CpuLayout;
+use super::layout::{Global, LinkMap, MAX_GLOBAL_SIZE, MAX_LINK_MAP_SIZE, MAX_READ_ONLY_SIZE, ReadOnly, Thread};
+use super::text::{Problem, Result, Settings};
+use super::tunable_table::TunableTable;
+use super::version::Version;
+
+const MAX_THREAD_SIZE: usize = 16384;
+const NAMESPACES: usize = 16;
+/// The members of `link_map` that <link.h> declares.
+const PUBLIC_LINK_MAP: usize = 40;
+/// The shortest `l_info` of any release.
+const INFO: Shape = words(77);
+/// `tcbhead_t`, as far as the psABI and compilers use it.
+const THREAD_HEADER: usize = 128;
+const RSEQ_AREA: Shape = Shape { size: 32, align: 32 };
+
+/// Every field of a parsed profile is aligned and lies inside its struct.
+#[derive(Debug)]
+pub struct Profile {
+    pub source: Source,
+    pub version: Version,
+    /// Of the libc that the profile was made from.
+    pub build_id: Option<BuildId>,
+    /// What the build's own loader stores in `__rseq_size` once the area is registered. Where `thread.rseq_area` is
+    /// `None`, it raises this to the kernel's AT_RSEQ_FEATURE_SIZE.
+    pub rseq_size: u32,
+    pub global: Global,
+    pub read_only: ReadOnly,
+    pub link_map: LinkMap,
+    pub thread: Thread,
+    pub cpu: CpuLayout,
+    pub tunables: TunableTable,
+}
+
+/// Where a profile's text is. A built-in one holds no pointer, or every launch would have to relocate them all.
+#[derive(Clone, Copy, Debug)]
+pub enum Source {
+    BuiltIn(usize),
+    Loaded(&'static str),
+}
+
+#[derive(Clone, Copy)]
+struct Shape {
+    size: usize,
+    align: usize,
+}
+
+const BYTE: Shape = Shape { size: 1, align: 1 };
+const SHORT: Shape = Shape { size: 2, align: 2 };
+const INT: Shape = Shape { size: 4, align: 4 };
+const WORD: Shape = words(1);
+const LIST: Shape = words(2);
+const MUTEX: Shape = words(5);
+
+const fn words(count: usize) -> Shape {
+    Shape { size: count * 8, align: 8 }
+}
+
+/// Reads the offsets of one struct's members, which must lie from `start` to `size`.
+struct Members<'a> {
+    settings: &'a mut Settings,
+    start: usize,
+    size: usize,
+}
+
+impl<'a> Members<'a> {
+    fn new(settings: &'a mut Settings, size_key: &'static str, start: usize, largest: Shape) -> Result<Self> {
+        let size = settings.number(size_key, start..=largest.size)?;
+        Problem::Misaligned.unless(size.is_multiple_of(largest.align), size_key)?;
+        Ok(Self { settings, start, size })
+    }
+
+    fn offset(&mut self, key: &'static str, shape: Shape) -> Result<usize> {
+        let offset = self.settings.number(key, 0..=u32::MAX as usize)?;
+        self.check(key, offset, shape)
+    }
+
+    fn check(&self, key: &'static str, offset: usize, shape: Shape) -> Result<usize> {
+        Problem::OutsideStruct.unless(self.start <= offset && offset + shape.size <= self.size, key)?;
+        Problem::Misaligned.unless(offset.is_multiple_of(shape.align), key)?;
+        Ok(offset)
+    }
+
+    fn optional(&mut self, key: &'static str, shape: Shape) -> Result<Option<usize>> {
+        self.settings.has(key).then(|| self.offset(key, shape)).transpose()
+    }
+
+    /// A member that no release has moved, so that its key may be left out.
+    fn usually(&mut self, usual: usize, key: &'static str, shape: Shape) -> Result<usize> {
+        self.optional(key, shape)?.map_or_else(|| self.check(key, usual, shape), Ok)
+    }
+
+    /// A member that a build has exactly when it lacks `rival`.
+    fn unless(&mut self, rival: Option<usize>, key: &'static str, shape: Shape) -> Result<Option<usize>> {
+        rival.is_none().then(|| self.offset(key, shape)).transpose()
+    }
+
+    /// A bit field, which must not straddle two bytes.
+    fn bits(&mut self, key: &'static str, width: usize) -> Result<usize> {
+        let bit = self.settings.number(key, 0..=u32::MAX as usize)?;
+        self.check(key, bit / 8, BYTE)?;
+        Problem::Misaligned.unless(bit % 8 + width <= 8, key).map(|()| bit)
+    }
+}
+
+impl Profile {
+    pub fn parse(text: &'static [u8]) -> Result<Profile> {
+        let text = str::from_utf8(text).map_err(|_| Problem::NotText.of(""))?;
+        let mut settings = Settings::new(text)?;
+        settings.value("name")?;
+        let version = Version::new(settings.value("version")?.as_bytes());
+        let parse_id = |digits| BuildId::parse(digits).ok_or(Problem::Malformed.of("build_id"));
+        let cpu = cpu(&mut settings)?;
+        let profile = Profile {
+            source: Source::Loaded(text),
+            version,
+            build_id: settings.value("build_id").ok().map(parse_id).transpose()?,
+            rseq_size: settings.number("rseq_size", 1..=RSEQ_AREA.size)? as u32,
+            global: global(&mut settings)?,
+            read_only: read_only(&mut settings, cpu.size)?,
+            link_map: link_map(&mut settings)?,
+            thread: thread(&mut settings)?,
+            cpu,
+            tunables: TunableTable::parse(text, &mut settings)?,
+        };
+        settings.finish().map(|()| profile)
+    }
+}
+
+fn global(settings: &mut Settings) -> Result<Global> {
+    let namespace_stride = settings.number("global.namespace_stride", LIST.size..=MAX_GLOBAL_SIZE / NAMESPACES)?;
+    Problem::Misaligned.unless(namespace_stride.is_multiple_of(WORD.align), "global.namespace_stride")?;
+    let mut members = Members::new(settings, "global.size", NAMESPACES * namespace_stride, words(MAX_GLOBAL_SIZE / 8))?;
+    let stack_prot_flags = members.optional("global.stack_prot_flags", INT)?;
+    Ok(Global {
+        size: members.size,
+        namespace_stride,
+        nns: members.offset("global.nns", WORD)?,
+        load_lock: members.offset("global.load_lock", MUTEX)?,
+        load_write_lock: members.offset("global.load_write_lock", MUTEX)?,
+        load_tls_lock: members.offset("global.load_tls_lock", MUTEX)?,
+        load_adds: members.offset("global.load_adds", WORD)?,
+        stack_flags: members.unless(stack_prot_flags, "global.stack_flags", INT)?,
+        stack_prot_flags,
+        tls_dtv_slotinfo_list: members.offset("global.tls_dtv_slotinfo_list", WORD)?,
+        stack_used: members.offset("global.stack_used", LIST)?,
+        stack_user: members.offset("global.stack_user", LIST)?,
+        stack_cache: members.offset("global.stack_cache", LIST)?,
+        stack_cache_lock: members.offset("global.stack_cache_lock", INT)?,
+        all_dirs: members.optional("global.all_dirs", WORD)?,
+        initial_dtv: members.optional("global.initial_dtv", WORD)?,
+    })
+}
+
+fn read_only(settings: &mut Settings, cpu_features_size: usize) -> Result<ReadOnly> {
+    let mut members = Members::new(settings, "read_only.size", 0, words(MAX_READ_ONLY_SIZE / 8))?;
+    Ok(ReadOnly {
+        size: members.size,
+        pagesize: members.offset("read_only.pagesize", WORD)?,
+        minsigstacksize: members.offset("read_only.minsigstacksize", WORD)?,
+        clktck: members.offset("read_only.clktck", INT)?,
+        fpu_control: members.offset("read_only.fpu_control", SHORT)?,
+        hwcap: members.offset("read_only.hwcap", WORD)?,
+        hwcap2: members.offset("read_only.hwcap2", WORD)?,
+        auxv: members.offset("read_only.auxv", WORD)?,
+        cpu_features: members.offset("read_only.cpu_features", words(cpu_features_size / 8))?,
+        tls_static_size: members.offset("read_only.tls_static_size", WORD)?,
+        tls_static_align: members.offset("read_only.tls_static_align", WORD)?,
+        init_all_dirs: members.optional("read_only.init_all_dirs", WORD)?,
+        sysinfo_dso: members.offset("read_only.sysinfo_dso", WORD)?,
+        sysinfo_map: members.offset("read_only.sysinfo_map", WORD)?,
+        vdso_clock_gettime: members.offset("read_only.vdso_clock_gettime", WORD)?,
+        vdso_gettimeofday: members.offset("read_only.vdso_gettimeofday", WORD)?,
+        vdso_time: members.offset("read_only.vdso_time", WORD)?,
+        vdso_getcpu: members.offset("read_only.vdso_getcpu", WORD)?,
+        vdso_clock_getres: members.offset("read_only.vdso_clock_getres", WORD)?,
+        vdso_getrandom: members.optional("read_only.vdso_getrandom", WORD)?,
+        lookup_symbol_x: members.offset("read_only.lookup_symbol_x", WORD)?,
+        tls_get_addr_soft: members.offset("read_only.tls_get_addr_soft", WORD)?,
+        libc_freeres: members.optional("read_only.libc_freeres", WORD)?,
+        find_object: members.optional("read_only.find_object", WORD)?,
+        readonly_area: members.optional("read_only.readonly_area", WORD)?,
+        dlfcn_hook: members.offset("read_only.dlfcn_hook", WORD)?,
+    })
+}
+
+fn link_map(settings: &mut Settings) -> Result<LinkMap> {
+    let mut members = Members::new(settings, "link_map.size", PUBLIC_LINK_MAP, words(MAX_LINK_MAP_SIZE / 8))?;
+    let phdr = members.offset("link_map.phdr", WORD)?;
+    Ok(LinkMap {
+        size: members.size,
+        real: members.usually(40, "link_map.real", WORD)?,
+        ns: members.usually(48, "link_map.ns", WORD)?,
+        libname: members.usually(56, "link_map.libname", WORD)?,
+        info: members.usually(64, "link_map.info", INFO)?,
+        info_gnu_hash: members.usually(phdr - WORD.size, "link_map.info_gnu_hash", WORD)?,
+        phdr,
+        entry: members.offset("link_map.entry", WORD)?,
+        phnum: members.offset("link_map.phnum", SHORT)?,
+        nbuckets: members.offset("link_map.nbuckets", INT)?,
+        gnu_buckets: members.offset("link_map.gnu_buckets", WORD)?,
+        gnu_chain_zero: members.offset("link_map.gnu_chain_zero", WORD)?,
+        type_bit: members.bits("link_map.type_bit", 2)?,
+        ld_readonly_bit: members.bits("link_map.ld_readonly_bit", 1)?,
+        contiguous_bit: members.bits("link_map.contiguous_bit", 1)?,
+        map_start: members.offset("link_map.map_start", WORD)?,
+        map_end: members.offset("link_map.map_end", WORD)?,
+        tls_offset: members.offset("link_map.tls_offset", WORD)?,
+        tls_modid: members.offset("link_map.tls_modid", WORD)?,
+        tls_dtor_count: members.offset("link_map.tls_dtor_count", WORD)?,
+    })
+}
+
+fn thread(settings: &mut Settings) -> Result<Thread> {
+    let mut members = Members::new(settings, "thread.size", THREAD_HEADER, Shape { size: MAX_THREAD_SIZE, align: 64 })?;
+    let stack_mode = members.optional("thread.stack_mode", INT)?;
+    Ok(Thread {
+        size: members.size,
+        list: members.offset("thread.list", LIST)?,
+        tid: members.offset("thread.tid", INT)?,
+        robust_prev: members.offset("thread.robust_prev", WORD)?,
+        robust_head: members.offset("thread.robust_head", words(3))?,
+        specific_1stblock: members.offset("thread.specific_1stblock", words(64))?,
+        specific: members.offset("thread.specific", words(32))?,
+        report_events: members.offset("thread.report_events", BYTE)?,
+        user_stack: members.unless(stack_mode, "thread.user_stack", BYTE)?,
+        stack_mode,
+        joinstate: members.optional("thread.joinstate", INT)?,
+        stackblock: members.offset("thread.stackblock", WORD)?,
+        stackblock_size: members.offset("thread.stackblock_size", WORD)?,
+        guardsize: members.offset("thread.guardsize", WORD)?,
+        rseq_area: members.optional("thread.rseq_area", RSEQ_AREA)?,
+    })
+}
+
+fn cpu(settings: &mut Settings) -> Result<CpuLayout> {
+    let leaves = settings.number("cpu.leaves", 1..=MAX_READ_ONLY_SIZE / CpuLayout::LEAF_SIZE)?;
+    let tuning = settings.number("cpu.tuning", 0..=u16::MAX.into())? as u16;
+    let preferred_masks = CpuLayout::preferred_masks(settings)?;
+    let mut members = Members::new(settings, "cpu.size", CpuLayout::HEADER_SIZE, words(MAX_READ_ONLY_SIZE / 8))?;
+    Ok(CpuLayout {
+        size: members.size,
+        leaves,
+        tuning,
+        preferred_masks,
+        features: members.offset("cpu.features", Shape { size: leaves * CpuLayout::LEAF_SIZE, align: INT.align })?,
+        preferred: members.offset("cpu.preferred", INT)?,
+        isa_1: members.offset("cpu.isa_1", INT)?,
+        data_cache_size: members.offset("cpu.data_cache_size", WORD)?,
+        shared_cache_size: members.offset("cpu.shared_cache_size", WORD)?,
+        non_temporal_threshold: members.offset("cpu.non_temporal_threshold", WORD)?,
+        memset_non_temporal_threshold: members.optional("cpu.memset_non_temporal_threshold", WORD)?,
+        rep_movsb_threshold: members.offset("cpu.rep_movsb_threshold", WORD)?,
+        rep_movsb_stop_threshold: members.offset("cpu.rep_movsb_stop_threshold", WORD)?,
+        rep_stosb_threshold: members.offset("cpu.rep_stosb_threshold", WORD)?,
+        level1_icache_size: members.offset("cpu.level1_icache_size", words(CpuLayout::SYSCONF_VALUES))?,
+    })
+}
