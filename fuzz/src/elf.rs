@@ -1,6 +1,6 @@
 //! An ELF file, through all that a load does short of running its code.
 
-use myld::bind::{Apply, Binder, Check, Options, Request, UniqueSymbols, relocating};
+use myld::bind::{Apply, Binder, Check, Options, PltPolicy, Request, UniqueSymbols, relocating};
 use myld::error::Result;
 use myld::graph::{Finder, Graph, Precedence, Unwatched, check_isa_level, check_versions};
 use myld::memory::{Placer, Purpose};
@@ -41,7 +41,7 @@ fn load(input: &[u8], purpose: Purpose) -> Option<()> {
     look_up_own_symbols(program);
     check_versions(&graph, program, drop).ok()?;
     check_isa_level(program, sandbox::HWCAPS.isa_levels).ok()?;
-    bind(&graph, Options { lazy: purpose == Purpose::Run, ..Options::default() }).ok()?;
+    bind(&graph, Options { plt: PltPolicy::new(purpose == Purpose::Run, false), ..Options::default() }).ok()?;
     if purpose == Purpose::Run {
         program.rebase_dynamic_section();
         program.protect_relro().ok()?;
@@ -62,7 +62,7 @@ fn look_up_own_symbols(object: &Object) {
 fn bind(graph: &Graph, options: Options) -> Result<()> {
     let (mut tls, mut unique) = (tls::Layout::default(), UniqueSymbols::default());
     let objects = graph.members(ObjectId::PROGRAM);
-    if options.lazy {
+    if options.plt.is_lazy() {
         // As in dlopen, where blocks must fit into what is left.
         tls.fix_size(4096);
     }

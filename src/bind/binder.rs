@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use super::scope::Scope;
 use super::shortcut;
 use super::translate::{Fixup, class_of, translate};
-use super::{Class, Definition, ProtectedConflict, Request, Sink, UniqueSymbols, Word};
+use super::{Class, Definition, Options, ProtectedConflict, Request, Sink, UniqueSymbols, Word};
 use crate::elf::relocations::{Kind, packed_places, symbol_of, type_of};
 use crate::elf::{Malformed, Rela};
 use crate::error::{Cause, Error, Result};
@@ -15,39 +15,6 @@ use crate::object::{Object, ObjectId};
 use crate::trace::{self, Event, Statistics, Topics};
 use crate::warning::Warning;
 use crate::{arch, tls};
-
-#[derive(Clone, Copy, Default)]
-pub struct Options {
-    /// Leave PLT slots for their first call, in objects that allow it.
-    pub lazy: bool,
-    pub prefers_strong: bool,
-    /// Lazy slots are never filled, so that every call enters the loader. Any object allows that.
-    pub intercepted: bool,
-    /// Bound at once all the same.
-    pub eager: Option<ObjectId>,
-    /// Of the lazy slots, bind at once those whose function exists already.
-    pub early: bool,
-}
-
-impl Options {
-    /// Whether the object's PLT gets a way into the loader.
-    pub fn connects_plt(self, object: &Object) -> bool {
-        let dynamic = object.dynamic();
-        let allows = self.intercepted || !dynamic.binds_now();
-        self.lazy && allows && !dynamic.plt_relocations.is_empty() && dynamic.got != 0
-    }
-
-    /// Whether its PLT will take that way.
-    pub fn is_lazy_for(self, object: &Object) -> bool {
-        self.connects_plt(object) && (self.intercepted || self.eager != Some(object.id))
-    }
-
-    /// Whether a slot of such a PLT can be left for its first call.
-    #[inline]
-    pub fn can_defer(self, object: &Object, place: u64) -> bool {
-        (place.is_multiple_of(8) && object.stays_writable(place)) || self.intercepted
-    }
-}
 
 const REBASES_AHEAD: usize = 128;
 
@@ -99,8 +66,11 @@ impl<'a> Binder<'a> {
 
     pub fn expected_lookups(graph: &Graph, objects: &[ObjectId], options: Options) -> usize {
         let lookups = |object: &Object| {
-            let slots =
-                if options.is_lazy_for(object) && !options.early { 0 } else { object.tables().plt_relocations.len() };
+            let slots = if options.is_lazy_for(object) && !options.plt.is_direct() {
+                0
+            } else {
+                object.tables().plt_relocations.len()
+            };
             slots + object.tables().relocations.len().saturating_sub(object.dynamic().rebase_count as usize)
         };
         objects.iter().map(|&id| lookups(graph.object(id))).sum()
@@ -109,7 +79,7 @@ impl<'a> Binder<'a> {
     pub fn bind(&mut self, object: &'a Object, sink: &mut impl Sink<'a>) -> Result<()> {
         let (tables, lazy) = (object.tables(), self.options.is_lazy_for(object));
         let malformed = |fault| Error::of(object, fault);
-        trace::emit(Event::Relocating { object, lazy: self.options.lazy && !object.dynamic().binds_now() });
+        trace::emit(Event::Relocating { object, lazy: self.options.plt.is_lazy() && !object.dynamic().binds_now() });
         self.last = None;
         packed_places(tables.packed_relocations)
             .try_for_each(|place| sink.word(place, Word::RebaseInPlace))
@@ -143,7 +113,7 @@ impl<'a> Binder<'a> {
             let kind = arch::relocation_kind(type_of(relocation));
             let kind = kind.ok_or_else(|| malformed(Malformed::RelocationType(type_of(relocation))))?;
             if kind == Kind::PltSlot && lazy && self.options.can_defer(object, place) {
-                if self.options.early {
+                if self.options.plt.is_direct() {
                     self.bind_early(object, relocation, sink)?;
                 } else {
                     sink.word(place, Word::RebaseInPlace).map_err(malformed)?;
@@ -169,7 +139,7 @@ impl<'a> Binder<'a> {
     #[inline(never)]
     pub fn slot_targets(&self, object: &'a Object) -> Vec<SlotTarget> {
         let target = |relocation: &Rela| {
-            let request = || Request::of(object, symbol_of(relocation), Class::Real).ok();
+            let request = || Request::of(object, symbol_of(relocation), Class::Plt).ok();
             let found = shortcut::own_definition(object, symbol_of(relocation), &self.scope)
                 .or_else(|| request().and_then(|request| request.resolve(self.scope.candidates(request.hash))))
                 .filter(|found| !found.is_absolute() && !found.is_thread_local())
@@ -183,7 +153,7 @@ impl<'a> Binder<'a> {
 
     #[cold]
     fn bind_early(&mut self, object: &'a Object, relocation: &Rela, sink: &mut impl Sink<'a>) -> Result<()> {
-        let found = self.look_up(object, symbol_of(relocation), Class::Real, |_| Ok(()))?;
+        let found = self.look_up(object, symbol_of(relocation), Class::Plt, |_| Ok(()))?;
         let found = found.filter(|found| !warns_at_first_call(object, relocation, found));
         // An IFUNC's slot is written late, and a resolver may call through it before then.
         if found.is_none_or(|found| found.is_indirect()) {
@@ -260,5 +230,5 @@ impl<'a> Binder<'a> {
 
 /// Such a lazy slot is left to the lookup at its first call, which is when glibc warns.
 fn warns_at_first_call(user: &Object, relocation: &Rela, found: &Definition) -> bool {
-    ProtectedConflict::of(user, symbol_of(relocation), Class::Real, found).is_some()
+    ProtectedConflict::of(user, symbol_of(relocation), Class::Plt, found).is_some()
 }

@@ -14,14 +14,14 @@ const SHN_ABS: u16 = 0xfff1;
 /// What a definition is wanted for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
-    /// An address that may be compared. The program's PLT entry stands for a function whose address it takes.
+    /// An address that may be compared. The program's canonical PLT entry counts as a function's definition.
     Address,
-    /// The thing itself: a call's target, or a thread-local variable.
-    Real,
-    /// The original of a variable that the program has a copy of.
-    Original,
-    /// dlsym's: as `Address`, and without a version it means the default one rather than the oldest.
-    Newest,
+    /// A PLT slot's target, or a thread-local variable: a canonical PLT entry will not do.
+    Plt,
+    /// The source of a COPY relocation, so never the program's own.
+    Copy,
+    /// As `Address`, but without a version it means the default one rather than the oldest.
+    Dlsym,
 }
 
 #[derive(Clone, Copy)]
@@ -106,7 +106,7 @@ impl<'a> Definition<'a> {
         let kind = st_type(self.symbol.st_info);
         matches!(kind, STT_NOTYPE | STT_OBJECT | STT_FUNC | STT_COMMON | STT_TLS | STT_GNU_IFUNC)
             && (self.symbol.st_value != 0 || self.is_absolute() || kind == STT_TLS)
-            && !(self.is_undefined() && (class == Class::Real || kind == STT_TLS))
+            && !(self.is_undefined() && (class == Class::Plt || kind == STT_TLS))
     }
 
     pub(super) fn is(&self, other: &Definition) -> bool {

@@ -39,7 +39,7 @@ impl<'a> Request<'a> {
             name: name.into(),
             hash: gnu_hash(name),
             version,
-            class: Class::Newest,
+            class: Class::Dlsym,
             reference: None,
             prefers_strong: false,
         }
@@ -100,7 +100,7 @@ impl<'a> Request<'a> {
         let found = self.first_in(scope.clone())?;
         if reference.is_protected() && !reference.is_undefined() && found.object.id != reference.object.id {
             // No other definition overrides a protected one, but the program's PLT entry may still be its address.
-            let real = Request { class: Class::Real, name: self.name.clone(), ..*self }.first_in(scope);
+            let real = Request { class: Class::Plt, name: self.name.clone(), ..*self }.first_in(scope);
             if real.is_some_and(|real| real.object.id != reference.object.id) {
                 return Some(reference);
             }
@@ -111,7 +111,7 @@ impl<'a> Request<'a> {
     pub fn first_in(&self, scope: impl Iterator<Item = &'a Object>) -> Option<Definition<'a>> {
         let (mut weak, traced) = (None, trace::enabled(Topics::SYMBOLS));
         for object in scope {
-            if self.class == Class::Original && object.role == Role::Program {
+            if self.class == Class::Copy && object.role == Role::Program {
                 continue;
             }
             if traced {
@@ -164,7 +164,7 @@ impl<'a> Request<'a> {
             }
             (Some(wanted), None) => !wanted.exact && !hidden,
             // Index 2 is the library's first version: what a user linked before there were versions got.
-            (None, _) if number < 2 || (number == 2 && self.class != Class::Newest) => true,
+            (None, _) if number < 2 || (number == 2 && self.class != Class::Dlsym) => true,
             (None, _) => return if hidden { Fit::No } else { Fit::IfAlone },
         };
         if fits { Fit::Exact } else { Fit::No }

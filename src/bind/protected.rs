@@ -29,11 +29,11 @@ impl ProtectedConflict {
         let has_canonical_entry = reference.is_undefined() && reference.symbol.st_value != 0;
         let names = || (found.name().to_vec(), found.object.path().to_vec());
         let warning = match class {
-            Class::Original => {
+            Class::Copy => {
                 let (name, library) = names();
                 Warning::ProtectedData { name, library }
             }
-            Class::Real if has_canonical_entry => {
+            Class::Plt if has_canonical_entry => {
                 let (name, library) = names();
                 Warning::ProtectedFunction { name, library }
             }

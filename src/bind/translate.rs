@@ -21,9 +21,9 @@ pub fn class_of(kind: Kind) -> Option<Class> {
     match kind {
         Kind::None | Kind::Relative | Kind::IndirectRelative => None,
         Kind::PltSlot | Kind::TlsModule | Kind::TlsBlockOffset | Kind::TlsThreadOffset | Kind::TlsDescriptor => {
-            Some(Class::Real)
+            Some(Class::Plt)
         }
-        Kind::Copy => Some(Class::Original),
+        Kind::Copy => Some(Class::Copy),
         _ => Some(Class::Address),
     }
 }

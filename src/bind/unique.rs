@@ -39,7 +39,7 @@ impl UniqueSymbols {
     /// Returns the definition to use in place of `found`, which is unique.
     pub fn unify<'a>(&mut self, graph: &'a Graph, request: &Request<'a>, found: Definition<'a>) -> Definition<'a> {
         // A copy is filled from the original, and from then on the copy is the one that counts.
-        let copy = request.reference.filter(|_| request.class == Class::Original);
+        let copy = request.reference.filter(|_| request.class == Class::Copy);
         let chosen = self.chosen(graph, request, &found).unwrap_or_else(|| {
             let chosen = copy.unwrap_or(found);
             self.insert(UniqueSymbol { hash: request.hash, object: chosen.object.id.0, index: chosen.index });

@@ -33,7 +33,7 @@ impl Relay {
         let mut users: Vec<&Object> =
             objects.filter(|it| it.role == Role::Library && options.connects_plt(it)).collect();
         // libc is the best, since every launch writes to its GOT anyway.
-        users.sort_by_key(|user| Some(user.id) != options.eager);
+        users.sort_by_key(|user| Some(user.id) != options.libc);
         let relay = users.iter().find_map(|user| Some((user.id, user.address(user.plt()?.to_resolver?))));
 
         let mut plan = Relay::default();

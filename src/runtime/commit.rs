@@ -99,7 +99,7 @@ fn prepare(world: &World, load: &Load, object: &Object) -> Result<()> {
     }
     // In an image, a library keeps its page clean with its number in the link map's place.
     if load.options.connects_plt(object) && (!object.is_prepared() || object.role == Role::Program) {
-        let trampoline = match load.options.intercepted {
+        let trampoline = match load.options.plt.is_intercepted() {
             true => interception::trampoline::<audit::Calls>(&process().cpu),
             false => lazy_trampoline::<FirstUse>,
         };
@@ -147,7 +147,7 @@ fn finish(world: &World, load: &Load) -> Result<()> {
             threads::REGISTRY.with(|registry| registry.install(Arc::clone(&graph[id].object), module));
         }
     }
-    if load.options.early {
+    if load.options.plt.is_direct() {
         direct_plt::rewrite(world, load)?;
     }
     for node in load.objects.iter().map(|&id| &graph[id]) {

@@ -69,7 +69,7 @@ impl Load {
             objects[..=position].rotate_right(1);
         }
         // Every launch calls through libc's few slots, and each lazy lookup would fault in every library's tables.
-        let options = Options { eager: libc_of(graph, namespace), ..options };
+        let options = Options { libc: libc_of(graph, namespace), ..options };
         let (late, bindings, warnings) = (Vec::new(), Vec::new(), Vec::new());
         Load { namespace, root, objects, libc: None, options, late, bindings, warnings }
     }

@@ -8,7 +8,7 @@ use super::placers::Placers;
 use super::profiles::{identify_system_libc, parse_profile};
 use super::search_settings::search_settings;
 use crate::arch::cpu::Cpu;
-use crate::bind::Options;
+use crate::bind::{Options, PltPolicy};
 use crate::error::{Cause, Error, Result};
 use crate::explain::{self, Occasion};
 use crate::glibc::cpu_features::{Features, wants_shadow_stacks};
@@ -126,8 +126,8 @@ impl Process {
     }
 
     pub fn bind_options(&self, lazy: bool) -> Options {
-        let (lazy, early) = (lazy && !self.config.bind_now, self.config.wants_direct_plt());
-        Options { lazy, early, prefers_strong: self.config.dynamic_weak, ..Options::default() }
+        let plt = PltPolicy::new(lazy && !self.config.bind_now, self.config.wants_direct_plt());
+        Options { plt, prefers_strong: self.config.dynamic_weak, ..Options::default() }
     }
 
     /// The profile of the libc that this system's programs get, for a process that has none of its own yet.

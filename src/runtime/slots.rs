@@ -36,7 +36,7 @@ pub fn fail(error: Error) -> ! {
 pub fn look_up_for_call(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
     let Some(found) = look_up(user, relocation)? else { return Ok(None) };
     let definition = Definition::at(&found.provider.object, found.index).ok();
-    let conflict = |it| ProtectedConflict::of(&user.object, symbol_of(relocation), Class::Real, &it);
+    let conflict = |it| ProtectedConflict::of(&user.object, symbol_of(relocation), Class::Plt, &it);
     if let Some(conflict) = definition.and_then(conflict) {
         print_error(&conflict.warning.line(&process().name));
         conflict.refusal.map_or(Ok(()), Err)?;
@@ -52,7 +52,7 @@ pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
     loop {
         let world = world::current();
         let mut request =
-            Request::of(object, symbol_of(relocation), Class::Real).map_err(|fault| Error::of(object, fault))?;
+            Request::of(object, symbol_of(relocation), Class::Plt).map_err(|fault| Error::of(object, fault))?;
         request.prefers_strong = process().config.dynamic_weak;
         let Some(definition) = request.resolve(world.visible_to(object.id)) else {
             return if request.is_weak() { Ok(None) } else { Err(request.undefined_in(object)) };

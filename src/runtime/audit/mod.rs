@@ -15,7 +15,7 @@ pub use profile::{PROFILE_FOLDER, count_call, start_profile};
 
 use super::config::Config;
 use super::world::{self, Mark, Marks, Resident};
-use crate::bind::Options;
+use crate::bind::{Options, PltPolicy};
 use crate::elf::dynamic::{DT_AUDIT, DT_DEPAUDIT};
 use crate::object::{NamespaceId, Object, ObjectId};
 use crate::search::Rule;
@@ -94,9 +94,9 @@ pub fn is_audited(namespace: NamespaceId) -> bool {
 /// Sends a load's PLT calls through the loader if anything wants to see them. A profile even overrides RTLD_NOW.
 pub fn bind_options(options: Options, namespace: NamespaceId) -> Options {
     let Some(auditing) = AUDITING.get().filter(|_| !is_auditors_own(namespace)) else { return options };
-    let is_profiling = auditing.profile.is_some();
-    let intercepted = is_profiling || auditors().iter().any(Auditor::sees_calls);
-    Options { lazy: options.lazy || is_profiling, intercepted, early: false, ..options }
+    let is_lazy = options.plt.is_lazy();
+    let is_intercepted = auditing.profile.is_some() || (is_lazy && auditors().iter().any(Auditor::sees_calls));
+    Options { plt: if is_intercepted { PltPolicy::Intercepted } else { PltPolicy::new(is_lazy, false) }, ..options }
 }
 
 /// A namespace is known by its first object, so nothing is said of an empty one.

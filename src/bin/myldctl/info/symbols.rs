@@ -107,7 +107,7 @@ pub fn exports(object: &Object, spelling: Spelling) -> Vec<Export> {
         protected: entry.is_protected(),
         symbol: Symbol::new(&entry, spelling),
     };
-    let mut exports: Vec<_> = hashed.filter(|it| it.defines(Class::Real) && !it.is_private()).map(export).collect();
+    let mut exports: Vec<_> = hashed.filter(|it| it.defines(Class::Plt) && !it.is_private()).map(export).collect();
     exports.sort_by_key(|export| export.offset);
     exports
 }
@@ -140,7 +140,7 @@ pub fn imports(graph: &Graph, spelling: Spelling) -> Vec<Import> {
     // No table states the number of symbols, and a hash table without exports does not imply it.
     let count = relocations().map(|it| symbol_of(it).saturating_add(1)).fold(tables.hash.symbols().end, u32::max);
     let import = |entry: Definition| {
-        let class = if entry.is_undefined() { Class::Real } else { Class::Original };
+        let class = if entry.is_undefined() { Class::Plt } else { Class::Copy };
         let request = Request::of(object, entry.index, class).ok();
         let provider = request.and_then(|request| request.resolve(graph.visible_to(object.id)));
         Import {

@@ -1,0 +1,69 @@
+//! How a load binds, and above all when it fills PLT slots.
+
+use crate::object::{Object, ObjectId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PltPolicy {
+    /// Every slot is bound at load time.
+    #[default]
+    Now,
+    /// Slots wait for their first call, in objects that allow it.
+    Lazy,
+    /// Slots are never filled, so that auditors see every call. This overrules an object's BIND_NOW.
+    Intercepted,
+    /// The PLT is to be rewritten into direct jumps, so slots are bound at load time. If `is_lazy`, one whose
+    /// function does not exist yet waits for its first call.
+    Direct { is_lazy: bool },
+}
+
+impl PltPolicy {
+    pub fn new(is_lazy: bool, is_direct: bool) -> PltPolicy {
+        match (is_lazy, is_direct) {
+            (_, true) => PltPolicy::Direct { is_lazy },
+            (true, false) => PltPolicy::Lazy,
+            (false, false) => PltPolicy::Now,
+        }
+    }
+
+    /// Whether any slot may be left unbound.
+    pub fn is_lazy(self) -> bool {
+        !matches!(self, PltPolicy::Now | PltPolicy::Direct { is_lazy: false })
+    }
+
+    pub fn is_intercepted(self) -> bool {
+        self == PltPolicy::Intercepted
+    }
+
+    pub fn is_direct(self) -> bool {
+        matches!(self, PltPolicy::Direct { .. })
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    pub plt: PltPolicy,
+    /// LD_DYNAMIC_WEAK: a later strong definition wins over an earlier weak one.
+    pub prefers_strong: bool,
+    /// Every launch calls through libc's slots, so they are bound at load time unless they are intercepted.
+    pub libc: Option<ObjectId>,
+}
+
+impl Options {
+    /// Whether the object's GOT[1] and GOT[2] are set up for lazy binding.
+    pub fn connects_plt(self, object: &Object) -> bool {
+        let dynamic = object.dynamic();
+        let allows = self.plt.is_intercepted() || !dynamic.binds_now();
+        self.plt.is_lazy() && allows && !dynamic.plt_relocations.is_empty() && dynamic.got != 0
+    }
+
+    /// Whether any of the object's slots may be left unbound.
+    pub fn is_lazy_for(self, object: &Object) -> bool {
+        self.connects_plt(object) && (self.plt.is_intercepted() || self.libc != Some(object.id))
+    }
+
+    /// Whether this slot of such an object can be left: filling it later takes one atomic store.
+    #[inline]
+    pub fn can_defer(self, object: &Object, place: u64) -> bool {
+        (place.is_multiple_of(8) && object.stays_writable(place)) || self.plt.is_intercepted()
+    }
+}
