@@ -40,12 +40,12 @@
     .text*._ZN4myld4bind6lookup7Request6within17h*
     .text*._ZN4myld5entry5start17h*
     .text*._ZN4myld5glibc10rendezvous10Rendezvous8announce17h*
-    .text*._ZN4myld5glibc12cpu_features12cache_leaves10parameters17h*
-    .text*._ZN4myld5glibc12cpu_features12cache_leaves11intel_cache17h*
-    .text*._ZN4myld5glibc12cpu_features5flags5Flags9isa_level17h*
-    .text*._ZN4myld5glibc12cpu_features6caches6Caches18shared_as_on_intel17h*
-    .text*._ZN4myld5glibc12cpu_features8Features3new17h*
-    .text*._ZN4myld5glibc12cpu_features8Features5write17h*
+    .text*._ZN4myld5glibc6x86_6412cpu_features12cache_leaves10parameters17h*
+    .text*._ZN4myld5glibc6x86_6412cpu_features12cache_leaves11intel_cache17h*
+    .text*._ZN4myld5glibc6x86_6412cpu_features5flags5Flags9isa_level17h*
+    .text*._ZN4myld5glibc6x86_6412cpu_features6caches6Caches18shared_as_on_intel17h*
+    .text*._ZN4myld5glibc6x86_6412cpu_features8Features3new17h*
+    .text*._ZN4myld5glibc6x86_6412cpu_features8Features5write17h*
     .text*._ZN4myld5glibc5mutex9HeldMutex4take17h*
     .text*._ZN4myld5glibc6thread10ThreadArea11start_first17h*
     .text*._ZN4myld5glibc8tunables8Tunables5parse17h*

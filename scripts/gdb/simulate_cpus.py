@@ -1,4 +1,4 @@
-"""Runs glibc's loader with --list-diagnostics on simulated processors, for the tests of src/glibc/cpu_features.
+"""Runs glibc's loader with --list-diagnostics on simulated processors, for the tests of cpu_features.
 
 SIMULATED_CPUS is a JSON list of [xcr0, rows], a row being [leaf, subleaf, eax, ebx, ecx, edx]. SIMULATED_VARIABLE is
 a NAME=value for the loader's environment. A form feed ends the output for each processor.

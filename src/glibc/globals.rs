@@ -8,7 +8,8 @@ use goblin::elf64::program_header::{PF_R, PF_W, PF_X};
 use super::cpu_features::Features;
 use super::link_map::LinkMap;
 use super::mutex::{self, HeldMutex};
-use super::profile::{MAX_READ_ONLY_SIZE, Profile};
+use super::processor;
+use super::profile::Profile;
 use super::variables::Exports;
 use crate::arch::{self, PAGE};
 use crate::bind::Request;
@@ -45,9 +46,6 @@ pub struct Globals {
     read_only: Record<'static>,
 }
 
-/// The x87 control word that a process starts with.
-const DEFAULT_FPU_CONTROL: u16 = 0x37f;
-
 impl Globals {
     pub fn new(
         exports: &Exports,
@@ -59,8 +57,8 @@ impl Globals {
         let (global, read_only) =
             (Record::of(&exports.changing.rtld_global), Record::of(&exports.fixed.rtld_global_ro));
         let globals = Globals { profile, global, read_only };
+        processor::describe_processor(exports, profile, features);
         globals.describe_machine(features, auxiliary);
-        exports.fixed.memset_threshold.store(features.memset_non_temporal_threshold(), Relaxed);
 
         let fields = &profile.read_only;
         read_only.set(fields.dlfcn_hook, hooks.dlfcn);
@@ -89,13 +87,9 @@ impl Globals {
 
     fn describe_machine(&self, features: &Features, auxiliary: &Auxiliary) {
         let (fields, read_only) = (&self.profile.read_only, self.read_only);
-        let mut bytes = [0; MAX_READ_ONLY_SIZE];
-        features.write(&mut bytes, self.profile);
-        read_only.fill(0, &bytes, 0);
         read_only.set(fields.pagesize, PAGE);
         read_only.set(fields.minsigstacksize, features.min_signal_stack_size(auxiliary.min_signal_stack));
         read_only.set_u32(fields.clktck, auxiliary.clock_ticks as u32);
-        read_only.set_u16(fields.fpu_control, DEFAULT_FPU_CONTROL);
         read_only.set(fields.hwcap, features.hwcap());
         read_only.set(fields.hwcap2, auxiliary.hwcap2);
         read_only.set(fields.auxv, auxiliary.address);
@@ -109,14 +103,7 @@ impl Globals {
         let fields = &self.profile.read_only;
         self.read_only.set(fields.sysinfo_dso, vdso.range().start);
         self.read_only.set(fields.sysinfo_map, link_map.address());
-        for (field, name) in [
-            (Some(fields.vdso_clock_gettime), "__vdso_clock_gettime"),
-            (Some(fields.vdso_gettimeofday), "__vdso_gettimeofday"),
-            (Some(fields.vdso_time), "__vdso_time"),
-            (Some(fields.vdso_getcpu), "__vdso_getcpu"),
-            (Some(fields.vdso_clock_getres), "__vdso_clock_getres"),
-            (fields.vdso_getrandom, "__vdso_getrandom"),
-        ] {
+        for (field, name) in processor::vdso_functions(self.profile) {
             let function = Request::named(name.as_bytes(), Some(arch::VDSO_VERSION)).within(vdso);
             self.read_only.set_if_present(field, function.map_or(0, |function| function.address()));
         }

@@ -1,7 +1,6 @@
 //! Everything that knows libc's private ABI.
 
 pub mod calls;
-pub mod cpu_features;
 pub mod globals;
 pub mod library;
 pub mod link_map;
@@ -12,3 +11,7 @@ mod rseq;
 pub mod thread;
 pub mod tunables;
 pub mod variables;
+mod x86_64;
+
+use x86_64 as processor;
+pub use x86_64::cpu_features;

@@ -5,10 +5,11 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::globals::{Auxiliary, Globals};
+use super::processor;
 use super::profile::{self, Profile};
 use super::rseq::RseqArea;
 use super::variables::Exports;
-use crate::arch::{self, syscall, tcb};
+use crate::arch::{self, syscall};
 use crate::sys::Errno;
 use crate::sys::process::check;
 use crate::sys::record::{Block, Record};
@@ -86,12 +87,9 @@ impl ThreadArea {
         let (thread, fields) = (self.allocate_first().ok_or(Errno::NOMEM)?, self.layout);
         let [stack_guard, pointer_guard]: [u64; 2] = bytemuck::cast(auxiliary.random);
         let user_stacks = globals.user_stacks();
+        // A zero byte first, so that a string that overflows cannot carry the guard.
+        processor::fill_tcb_header(thread, stack_guard & !0xff, pointer_guard);
         for (offset, value) in [
-            (tcb::SELF, thread.address(0)),
-            (tcb::THREAD, thread.address(0)),
-            // A zero byte first, so that a string that overflows cannot carry the guard.
-            (tcb::STACK_GUARD, stack_guard & !0xff),
-            (tcb::POINTER_GUARD, pointer_guard),
             (fields.list, user_stacks.address(0)),
             (fields.list + 8, user_stacks.address(0)),
             (fields.robust_prev, thread.address(fields.robust_head)),

@@ -1,6 +1,11 @@
 //! `cpu_features`: the description of the processor from which libc picks its string and maths functions.
 //!
-//! The aim is that libc picks what it would under its own loader, so the rules follow glibc's release by release.
+//! This reproduces the behaviour of glibc's x86 loader, so that libc picks the functions and thresholds that it would
+//! under its own. The rules on vendors and models are glibc's choices, not ours. They change between releases: a
+//! profile's `cpu.tuning` names the release to follow, and `since` lists the changes.
+//!
+//! `tests.rs` compares the result with `ld.so --list-diagnostics`, field by field, for each glibc that is installed:
+//! on this processor with several tunables, and on those of `processors.txt`, whose `cpuid` gdb answers.
 
 mod cache_leaves;
 mod caches;
@@ -17,9 +22,9 @@ use core::ops::RangeInclusive;
 use self::caches::Caches;
 use self::flags::*;
 use self::thresholds::{Machine, Thresholds};
-use super::profile::{CpuLayout, Preference, Profile};
-use super::tunables::Tunables;
 use crate::arch::cpu::{Cpu, Model, Vendor};
+use crate::glibc::profile::{CpuLayout, Preference, Profile};
+use crate::glibc::tunables::Tunables;
 
 /// The `tuning` of a profile from which each rule holds.
 mod since {

@@ -1,0 +1,44 @@
+//! The parts of libc's private ABI that only x86-64 has.
+
+pub mod cpu_features;
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use self::cpu_features::Features;
+use super::profile::{MAX_READ_ONLY_SIZE, Profile};
+use super::variables::Exports;
+use crate::arch::tcb;
+use crate::sys::record::Record;
+
+/// The x87 control word that a process starts with.
+const DEFAULT_FPU_CONTROL: u16 = 0x37f;
+
+/// Tells libc of the processor. This clears the rest of `_rtld_global_ro`, so it comes first.
+pub fn describe_processor(exports: &Exports, profile: &Profile, features: &Features) {
+    let (read_only, mut bytes) = (Record::of(&exports.fixed.rtld_global_ro), [0; MAX_READ_ONLY_SIZE]);
+    features.write(&mut bytes, profile);
+    read_only.fill(0, &bytes, 0);
+    read_only.set_u16(profile.read_only.fpu_control, DEFAULT_FPU_CONTROL);
+    exports.fixed.memset_threshold.store(features.memset_non_temporal_threshold(), Relaxed);
+}
+
+/// The vDSO's functions, each with the field of `_rtld_global_ro` that points to it.
+pub fn vdso_functions(profile: &Profile) -> [(Option<usize>, &'static str); 6] {
+    let fields = &profile.read_only;
+    [
+        (Some(fields.vdso_clock_gettime), "__vdso_clock_gettime"),
+        (Some(fields.vdso_gettimeofday), "__vdso_gettimeofday"),
+        (Some(fields.vdso_time), "__vdso_time"),
+        (Some(fields.vdso_getcpu), "__vdso_getcpu"),
+        (Some(fields.vdso_clock_getres), "__vdso_clock_getres"),
+        (fields.vdso_getrandom, "__vdso_getrandom"),
+    ]
+}
+
+/// Fills the first thread's `tcbhead_t`. libc copies the guards from there to each new thread.
+pub fn fill_tcb_header(thread: Record, stack_guard: u64, pointer_guard: u64) {
+    thread.set(tcb::SELF, thread.address(0));
+    thread.set(tcb::THREAD, thread.address(0));
+    thread.set(tcb::STACK_GUARD, stack_guard);
+    thread.set(tcb::POINTER_GUARD, pointer_guard);
+}
