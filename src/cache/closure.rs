@@ -21,7 +21,8 @@ pub struct Facts {
     pub cpu: Cpu,
     /// Zero if the program has no libc.
     pub libc: ObjectId,
-    pub profile: u32,
+    /// The runtime's reference to libc's profile.
+    pub profile: [u32; 12],
     pub libc_functions: [[u32; 2]; 2],
 }
 

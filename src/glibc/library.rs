@@ -1,6 +1,9 @@
 //! Recognising libc.so.6, before any of its code runs.
 
-use super::profile::{self, BUILT_IN, Profile, Unsupported};
+use core::cell::LazyCell;
+
+use super::profile::learned::{self, Reader};
+use super::profile::{self, BUILT_IN, BuildId, Evidence, OwnLoader, Profile, Unsupported};
 use crate::bind::{Class, Request};
 use crate::elf::{Contents, Span};
 use crate::error::{Cause, Error, Result};
@@ -10,14 +13,32 @@ use crate::text::Text;
 
 pub const SONAME: &[u8] = b"libc.so.6";
 
+/// Where profiles come from, besides the loader itself.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    /// Tried before the built-in ones.
+    pub extra: Option<&'static Profile>,
+    pub learned: Reader<'a>,
+    pub sets_tunables: bool,
+}
+
 /// Accepts a libc if a profile describes it and `loader` defines all that it imports.
-pub fn identify(libc: &Object, loader: Option<&Object>, extra: Option<&'static Profile>) -> Result<&'static Profile> {
+pub fn identify(libc: &Object, loader: Option<&Object>, sources: &Sources) -> Result<&'static Profile> {
     let unsupported = |details| Error::of(libc, Cause::UnsupportedLibc(details));
     let symbol_bytes = |name: &[u8]| {
         let symbol = Request::named(name, None).within(libc)?.symbol;
         libc.bytes(Span { start: symbol.st_value, size: symbol.st_size })
     };
-    let profile = profile::identify(&symbol_bytes, extra).map_err(|why| unsupported(describe(why, libc)))?;
+    let numbering = LazyCell::new(|| Some(OwnLoader::of(libc.path())?.numbering()));
+    let evidence = Evidence {
+        symbol_bytes: &symbol_bytes,
+        build_id: libc.build_id().map(BuildId::of),
+        numbering: &|| *numbering,
+        sets_tunables: sources.sets_tunables,
+    };
+    let profile = profile::identify(&evidence, sources.extra)
+        .or_else(|why| find_learned(libc, &evidence, &sources.learned, why))
+        .map_err(unsupported)?;
     let imports =
         (1..libc.tables().hash.first_symbol()).filter_map(|index| Request::of(libc, index, Class::Address).ok());
     let mut required = imports.filter(|import| import.reference.is_some_and(|it| it.is_undefined() && !it.is_weak()));
@@ -29,9 +50,25 @@ pub fn identify(libc: &Object, loader: Option<&Object>, extra: Option<&'static P
 
 #[cold]
 #[inline(never)]
-fn describe(why: Unsupported, libc: &Object) -> Text {
-    let newest = newest_version(libc).filter(|_| why == Unsupported::TooOld);
-    text![format_args!("{why}"), newest.map(|name| text![" (its versions end at ", name, ")"])]
+fn find_learned(
+    libc: &Object,
+    evidence: &Evidence,
+    reader: &Reader,
+    why: Unsupported,
+) -> Result<&'static Profile, Text> {
+    if why == Unsupported::TooOld {
+        let newest = newest_version(libc).map(|name| text![" (its versions end at ", name, ")"]);
+        return Err(text![format_args!("{why}"), newest]);
+    }
+    let find = |id| reader.find(&learned::file_name(id), |profile| profile.is_learned_from(evidence));
+    let faults = match libc.build_id().map(find) {
+        Some(Ok(found)) => return Ok(found.profile),
+        Some(Err(faults)) => {
+            faults.iter().flat_map(|(path, fault)| text![path, " is ignored: ", fault, "; "]).collect()
+        }
+        None => Text::new(),
+    };
+    Err(text![format_args!("{why}"), " (", faults, "run `myldctl learn --libc ", libc.path(), "`)"])
 }
 
 /// All that tells one old glibc from another without running it.

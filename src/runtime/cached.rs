@@ -12,7 +12,7 @@ use super::world::World;
 use crate::arch;
 use crate::cache::{self, Entry, Folder, Key, Location, Mode, Program, Replay, Unusable};
 use crate::error::Result;
-use crate::glibc::profile::BUILT_IN;
+use crate::glibc::profile::Profile;
 use crate::memory::{Mapping, Placer, coarse_time};
 use crate::object::ObjectId;
 use crate::sys::file::{File, FileSystem, Stamp};
@@ -43,6 +43,7 @@ pub struct Cache {
 pub struct Hit<'a> {
     pub replay: Replay<'a>,
     pub mapped: cache::Placed,
+    profile: Option<&'static Profile>,
 }
 
 pub fn report(outcome: CacheOutcome, mode: Mode, reason: &dyn Piece) {
@@ -173,7 +174,15 @@ impl Cache {
     }
 
     #[inline(never)]
-    pub fn map<'a>(&self, replay: Replay<'a>, stack: &InitialStack, placer: &mut Placer) -> Option<Hit<'a>> {
+    pub fn map<'a>(
+        &self,
+        replay: Replay<'a>,
+        process: &Process,
+        stack: &InitialStack,
+        placer: &mut Placer,
+    ) -> Option<Hit<'a>> {
+        let profile = process.profiles.resolve(&bytemuck::cast(replay.facts().profile));
+        let profile = self.or_miss(profile.map_err(Unusable::Changed))?;
         let (path, stamp) = &self.program;
         let program = self.program_file.as_ref().map_or(Program::Kernel(stamp), |file| Program::Open(path, file));
         placer.pool = replay.pool(program);
@@ -181,7 +190,7 @@ impl Cache {
         let mapped = self.or_miss(mapped)?;
         let fell_back = mapped.mode != self.key.mode;
         report(CacheOutcome::Hit, mapped.mode, &fell_back.then_some("the launch has no image that it can use"));
-        Some(Hit { replay, mapped })
+        Some(Hit { replay, mapped, profile })
     }
 
     /// Call this when the launch turns to searching, before it reads any file.
@@ -199,9 +208,7 @@ impl Hit<'_> {
         let late =
             trace::stage(Stage::Replay, None, || self.replay.link(self.mapped, &mut world.graph, &mut world.unique))?;
         let added: Vec<ObjectId> = world.graph.nodes().map(|node| node.object.id).collect();
-        let profile =
-            BUILT_IN.get(facts.profile as usize).or(process.extra_profile).filter(|_| facts.libc != ObjectId::PROGRAM);
-        let libc = profile.map(|profile| Libc {
+        let libc = self.profile.inspect(|profile| process.profiles.choose(profile)).map(|profile| Libc {
             object: facts.libc,
             profile,
             functions: bytemuck::cast(facts.libc_functions),

@@ -64,6 +64,7 @@ pub struct Config {
     pub cache: Setting,
     pub cache_folder: Setting,
     pub xdg_cache_home: Setting,
+    pub xdg_data_home: Setting,
     pub home: Setting,
 }
 
@@ -159,6 +160,7 @@ impl Config {
             b"MYLD_CACHE" => self.cache = setting,
             b"MYLD_CACHE_DIR" => self.cache_folder = setting,
             b"XDG_CACHE_HOME" => self.xdg_cache_home = setting,
+            b"XDG_DATA_HOME" => self.xdg_data_home = setting,
             b"HOME" => self.home = setting,
             _ => {}
         }

@@ -129,7 +129,8 @@ pub fn is_myld(loader: &Object) -> bool {
 }
 
 fn advice(family: Family, cause: &Cause, loader: Option<&Object>) -> Text {
-    let profile = "  for glibc 2.34 or later, set MYLD_PROFILE to a profile from myld's scripts/make-profile\n";
+    let profile =
+        "  `myldctl learn` makes a profile for glibc 2.34 or later; MYLD_PROFILE can name one from elsewhere\n";
     let hand_over = match loader {
         Some(loader) => text!["  without MYLD_STRICT=1, myld hands the launch over to ", loader.path(), "\n"],
         None => text!["  there is no other loader to hand the launch over to: install this libc's own\n"],

@@ -64,7 +64,8 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     }
 
     let mut placer = direct_plt::placer_for_launch(process, &stack, is_explicit);
-    let mut hit = cache.as_ref().zip(replay).and_then(|(cache, replay)| cache.map(replay, &stack, &mut placer));
+    let mut hit =
+        cache.as_ref().zip(replay).and_then(|(cache, replay)| cache.map(replay, process, &stack, &mut placer));
     let file = cache.as_mut().filter(|_| hit.is_none()).and_then(|cache| cache.give_up(&stack));
     if hit.is_none() {
         HEAP.reserve(HEAP_OF_A_SEARCH);

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use super::process::Process;
-use super::{audit, config, profiles, usage};
+use super::{audit, config, usage};
 use crate::arch;
 use crate::glibc::library;
 use crate::glibc::profile::Profile;
@@ -13,7 +13,7 @@ use crate::text;
 use crate::text::{Piece, Text, items};
 
 pub fn list(process: &Process, stack: &InitialStack) -> Text {
-    let identified = profiles::identify_system_libc(&process.settings, process.extra_profile);
+    let identified = process.profiles.of_system(&process.settings);
     let profile = identified.unwrap_or(library::default_profile());
     let (mut lines, features) = (Lines::default(), process.features(profile, &process.tunables(profile)));
     lines.search(process, features.hwcap());

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::config::Config;
 use super::placers::Placers;
-use super::profiles::{identify_system_libc, parse_profile};
+use super::profiles::Profiles;
 use super::search_settings::search_settings;
 use crate::arch::cpu::Cpu;
 use crate::bind::{Options, PltPolicy};
@@ -46,8 +46,7 @@ pub struct Process {
     pub exports: Exports,
     pub hooks: Hooks,
     pub rendezvous: Rendezvous,
-    /// MYLD_PROFILE.
-    pub extra_profile: Option<&'static Profile>,
+    pub profiles: Profiles,
     pub placers: Placers,
 }
 
@@ -83,7 +82,7 @@ impl Process {
         let process = PROCESS.get_or_init(|| Process {
             name: stack.arguments().next().map_or(&b"<program name unknown>"[..], |name| name.to_bytes()).to_vec(),
             settings: search_settings(&config, stack, &cpu),
-            extra_profile: profile_text.map(|text| parse_profile(&config, text)),
+            profiles: Profiles::new(&config, stack.auxiliary(libc::AT_EUID).unwrap_or(0) as u32, profile_text),
             arguments: Arguments { count, values, environment: stack.environment_address() },
             rendezvous: Rendezvous::new(exports, loader_base),
             placers: Placers::new(stack, loader_base),
@@ -118,7 +117,7 @@ impl Process {
 
     /// The profile of a libc that myld can run as this process asks. Any other is for its own loader.
     pub fn accept_libc(&self, libc: &Object, graph: &Graph) -> Result<&'static Profile> {
-        let profile = library::identify(libc, graph.loader.map(|id| graph.object(id)), self.extra_profile)?;
+        let profile = self.profiles.identify(libc, graph.loader.map(|id| graph.object(id)))?;
         if !self.config.tunables.is_empty() && wants_shadow_stacks(&self.cpu, profile, &self.tunables(profile)) {
             return Err(Error::of(libc, Cause::ShadowStacks));
         }
@@ -132,7 +131,7 @@ impl Process {
 
     /// The profile of the libc that this system's programs get, for a process that has none of its own yet.
     pub fn system_profile(&self) -> &'static Profile {
-        identify_system_libc(&self.settings, self.extra_profile).unwrap_or(library::default_profile())
+        self.profiles.of_system(&self.settings).unwrap_or(library::default_profile())
     }
 
     /// Prints each error with its explanation, and ends the process as glibc would.

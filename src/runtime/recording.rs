@@ -9,7 +9,6 @@ use super::{audit, program};
 use crate::arch::entry_points::lazy_trampoline;
 use crate::bind::{Binder, Target};
 use crate::cache::{self, Collector, Draft, Facts, Folder};
-use crate::glibc::profile::BUILT_IN;
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId};
 use crate::search::Attempt;
@@ -81,9 +80,7 @@ impl Recording {
         let facts = Facts {
             cpu: process.cpu,
             libc: libc.map_or(ObjectId::PROGRAM, |libc| libc.object),
-            profile: libc
-                .and_then(|libc| BUILT_IN.iter().position(|it| core::ptr::eq(it, libc.profile)))
-                .unwrap_or(usize::MAX) as u32,
+            profile: bytemuck::cast(process.profiles.reference(libc.map(|libc| world.graph.object(libc.object)))),
             libc_functions: bytemuck::cast(libc.map(|libc| libc.functions).unwrap_or_default()),
         };
         let write = || {

@@ -7,8 +7,9 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueHint;
 use myld::error::Cause;
-use myld::glibc::library;
+use myld::glibc::library::{self, Sources};
 use myld::glibc::profile::Profile;
+use myld::glibc::profile::learned::Reader;
 use myld::graph::map_object;
 use myld::memory::{Placer, Purpose};
 use myld::object::{Identity, NamespaceId, Object, Role};
@@ -60,10 +61,10 @@ impl Loader {
 
     /// The libc that the system's shell gets or, if that has none, the one that myldctl gets.
     pub fn judge_libc(&self) -> Result<Libc> {
-        let extra = extra_profile()?;
+        let sources = Sources { extra: extra_profile()?, learned: reader(), sets_tunables: true };
         let judge = |inspection: &Inspection| {
             let libc = &inspection.graph().find_name(NamespaceId::BASE, library::SONAME)?.object;
-            let support = library::identify(libc, Some(&self.object), extra).map_err(|error| match error.cause {
+            let support = library::identify(libc, Some(&self.object), &sources).map_err(|error| match error.cause {
                 Cause::UnsupportedLibc(why) => Name(why),
                 other => Name(text![other]),
             });
@@ -82,6 +83,13 @@ impl Loader {
             }
         }
     }
+}
+
+/// Where the loader would look for learned profiles.
+pub fn reader() -> Reader<'static> {
+    let variable = |name| env::var_os(name).map(|value| &*value.into_encoded_bytes().leak());
+    let user = nix::unistd::geteuid().as_raw();
+    Reader { user, secure: false, xdg_data_home: variable("XDG_DATA_HOME"), home: variable("HOME") }
 }
 
 pub fn extra_profile_path() -> Option<PathBuf> {

@@ -3,7 +3,7 @@
 use core::fmt;
 
 use super::built_in::BUILT_IN;
-use super::format::{Profile, Version};
+use super::format::{BuildId, Numbering, Profile, Source, Version};
 
 /// What libc publishes for debuggers. Both offsets lie near the end of their structs, so an insertion moves them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,17 +35,40 @@ impl fmt::Display for Fingerprint {
     }
 }
 
+/// What a libc shows of itself.
+pub struct Evidence<'a> {
+    /// The contents of a symbol that it defines.
+    pub symbol_bytes: &'a dyn Fn(&[u8]) -> Option<&'a [u8]>,
+    pub build_id: Option<BuildId>,
+    /// Reads its own loader's file, if that is there.
+    pub numbering: &'a dyn Fn() -> Option<Numbering>,
+    /// Whether the user sets a tunable. The numbering is then checked even for a build that a profile was made from.
+    pub sets_tunables: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unsupported {
     TooOld,
     Unknown(Fingerprint),
-    /// The profile has libc's fingerprint, but libc's code for `function` does not use the profile's `offset`.
-    ProbeFailed {
+    /// The profile has libc's fingerprint, and yet does not fit.
+    Resembles {
         fingerprint: Fingerprint,
         profile: &'static str,
+        mismatch: Mismatch,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mismatch {
+    OtherBuild,
+    /// libc's code for `function` does not use the profile's `offset`.
+    Offset {
         function: &'static str,
         offset: usize,
     },
+    /// libc obeys the table of dlfcn functions only while `_dl_init_all_dirs` is null.
+    ConditionalHook,
+    Tunables,
 }
 
 impl fmt::Display for Unsupported {
@@ -53,12 +76,20 @@ impl fmt::Display for Unsupported {
         match self {
             Self::TooOld => f.write_str("this libc is older than glibc 2.34"),
             Self::Unknown(fingerprint) => write!(f, "no profile describes {fingerprint}"),
-            Self::ProbeFailed { fingerprint, profile, function, offset } => {
-                write!(
-                    f,
-                    "{fingerprint} resembles the profile {profile}, but its {function} does not use offset {offset}"
-                )
+            Self::Resembles { fingerprint, profile, mismatch } => {
+                write!(f, "{fingerprint} resembles the profile {profile}, but {mismatch}")
             }
+        }
+    }
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::OtherBuild => f.write_str("has another build id"),
+            Self::Offset { function, offset } => write!(f, "its {function} does not use offset {offset}"),
+            Self::ConditionalHook => f.write_str("its dlclose depends on _dl_init_all_dirs"),
+            Self::Tunables => f.write_str("its tunables are numbered differently"),
         }
     }
 }
@@ -75,22 +106,42 @@ impl Profile {
         }
     }
 
+    /// Whether this was learned from that very libc, which leaves nothing to check.
+    pub fn is_learned_from(&self, libc: &Evidence) -> bool {
+        self.build_id.is_some()
+            && self.build_id == libc.build_id
+            && Fingerprint::of_libc(libc.symbol_bytes) == Some(self.fingerprint())
+    }
+
+    /// For a libc that has the profile's fingerprint.
+    fn check(&self, libc: &Evidence) -> Result<(), Mismatch> {
+        let is_own_build = self.build_id.is_some() && self.build_id == libc.build_id;
+        if self.build_id.is_some() && matches!(self.source, Source::Loaded(_)) {
+            return is_own_build.then_some(()).ok_or(Mismatch::OtherBuild);
+        }
+        self.probe(libc.symbol_bytes)?;
+        match (!is_own_build || libc.sets_tunables).then(libc.numbering).flatten() {
+            Some(numbering) if numbering != self.tunables.numbering => Err(Mismatch::Tunables),
+            _ => Ok(()),
+        }
+    }
+
     /// Checks that functions of libc hold our offsets as displacements. This sees into `_rtld_global_ro`, of which
     /// the fingerprint says nothing.
-    pub(super) fn probe<'a>(&self, symbol_bytes: &dyn Fn(&[u8]) -> Option<&'a [u8]>) -> Result<(), Unsupported> {
+    pub(super) fn probe<'a>(&self, symbol_bytes: &dyn Fn(&[u8]) -> Option<&'a [u8]>) -> Result<(), Mismatch> {
         let Self { global, read_only, link_map, .. } = self;
+        let code_of = |function: &str| symbol_bytes(function.as_bytes()).unwrap_or_default();
+        let uses = |code: &[u8], offset: usize| code.windows(4).any(|bytes| bytes == (offset as u32).to_le_bytes());
         let expect = |function: &'static str, offsets: &[usize]| {
-            let code = symbol_bytes(function.as_bytes()).unwrap_or_default();
-            let is_used = |offset: usize| code.windows(4).any(|bytes| bytes == (offset as u32).to_le_bytes());
-            offsets.iter().find(|&&offset| !is_used(offset)).map_or(Ok(()), |&offset| {
-                Err(Unsupported::ProbeFailed {
-                    fingerprint: self.fingerprint(),
-                    profile: self.name(),
-                    function,
-                    offset,
-                })
-            })
+            let code = code_of(function);
+            let unused = offsets.iter().find(|&&offset| !uses(code, offset));
+            unused.map_or(Ok(()), |&offset| Err(Mismatch::Offset { function, offset }))
         };
+        // Only the first builds of 2.34 and 2.35 do so.
+        let is_conditional = |offset| !self.version.is_at_least(36) && uses(code_of("dlclose"), offset);
+        if read_only.init_all_dirs.is_some_and(is_conditional) {
+            return Err(Mismatch::ConditionalHook);
+        }
         expect("__pthread_get_minstack", &[read_only.tls_static_size, read_only.tls_static_align])?;
         expect("dlclose", &[read_only.dlfcn_hook])?;
         expect("dlerror", &[read_only.dlfcn_hook])?;
@@ -104,20 +155,19 @@ impl Profile {
     }
 }
 
-/// The first profile, `extra` before the built-in ones, that has libc's fingerprint and passes the probes.
-///
-/// `symbol_bytes` gives the contents of a symbol that libc defines.
-pub fn identify<'a>(
-    symbol_bytes: &dyn Fn(&[u8]) -> Option<&'a [u8]>,
-    extra: Option<&'static Profile>,
-) -> Result<&'static Profile, Unsupported> {
-    let fingerprint = Fingerprint::of_libc(symbol_bytes).ok_or(Unsupported::TooOld)?;
-    let mut first_failure = None;
+/// The first profile that fits, `extra` before the built-in ones.
+pub fn identify(libc: &Evidence, extra: Option<&'static Profile>) -> Result<&'static Profile, Unsupported> {
+    let fingerprint = Fingerprint::of_libc(libc.symbol_bytes).ok_or(Unsupported::TooOld)?;
+    let mut closest = None;
     for profile in extra.into_iter().chain(BUILT_IN).filter(|profile| profile.fingerprint() == fingerprint) {
-        match profile.probe(symbol_bytes) {
+        match profile.check(libc) {
             Ok(()) => return Ok(profile),
-            Err(failure) => first_failure = first_failure.or(Some(failure)),
+            Err(mismatch) => closest = closest.or(Some((profile, mismatch))),
         }
     }
-    Err(first_failure.unwrap_or(Unsupported::Unknown(fingerprint)))
+    Err(closest.map_or(Unsupported::Unknown(fingerprint), |(profile, mismatch)| Unsupported::Resembles {
+        fingerprint,
+        profile: profile.name(),
+        mismatch,
+    }))
 }

@@ -1,11 +1,12 @@
 //! For tests: the host's glibc, and that of each root in the folder that `MYLD_TEST_ROOTS` names.
 
 use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::{env, fs};
 
-use super::{Profile, identify};
+use super::{Evidence, OwnLoader, Profile, Unsupported, identify};
 
 pub struct Glibc {
     pub root: PathBuf,
@@ -31,7 +32,14 @@ impl Glibc {
     }
 
     pub fn profile(&self) -> &'static Profile {
-        identify(&|name| self.symbol_bytes(name), None).unwrap_or_else(|why| panic!("{}: {why}", self.root.display()))
+        self.identify(None).unwrap_or_else(|why| panic!("{}: {why}", self.root.display()))
+    }
+
+    /// As a build whose id no profile has.
+    pub fn identify(&self, extra: Option<&'static Profile>) -> Result<&'static Profile, Unsupported> {
+        let symbol_bytes = &|name: &[u8]| self.symbol_bytes(name);
+        let numbering = &|| Some(OwnLoader::of(self.loader.as_os_str().as_bytes()).unwrap().numbering());
+        identify(&Evidence { symbol_bytes, build_id: None, numbering, sets_tunables: false }, extra)
     }
 
     /// Runs its own loader with nothing in the environment but these `NAME=value` pairs, in this order.

@@ -5,6 +5,8 @@ mod format;
 mod identify;
 #[cfg(test)]
 pub(crate) mod installed;
+pub mod learned;
+mod own_loader;
 #[cfg(test)]
 mod tests;
 
@@ -13,4 +15,5 @@ pub use format::{
     BuildId, CpuLayout, Global, LinkMap, MAX_GLOBAL_SIZE, MAX_LINK_MAP_SIZE, MAX_READ_ONLY_SIZE, Numbering, ParseError,
     Preference, Profile, ReadOnly, Thread, Tunable, TunableKind, TunableTable, Version,
 };
-pub use identify::{Fingerprint, Unsupported, identify};
+pub use identify::{Evidence, Fingerprint, Mismatch, Unsupported, identify};
+pub use own_loader::OwnLoader;

@@ -65,8 +65,8 @@ fn a_built_in_profile_is_what_its_text_says() {
 #[test]
 fn a_bad_setting_is_named() {
     for (setting, problem) in [
-        ("global.size 4616", "is out of range"),
-        ("read_only.size 1288", "is out of range"),
+        ("global.size 6152", "is out of range"),
+        ("read_only.size 1800", "is out of range"),
         ("link_map.size 4104", "is out of range"),
         ("thread.size 2376", "is misaligned"),
         ("global.load_lock 4304", "lies outside its struct"),
@@ -124,7 +124,8 @@ fn an_unsupported_libc_is_explained() {
     let host = Glibc::under("/".into());
     let identify_with = |symbol: &str, bytes: Option<&'static [u8]>| {
         let symbol_bytes = |name: &[u8]| if name == symbol.as_bytes() { bytes } else { host.symbol_bytes(name) };
-        identify(&symbol_bytes, None).err().unwrap().to_string()
+        let libc = Evidence { symbol_bytes: &symbol_bytes, build_id: None, numbering: &|| None, sets_tunables: false };
+        identify(&libc, None).err().unwrap().to_string()
     };
     assert_eq!(identify_with("__nptl_version", None), "this libc is older than glibc 2.34");
     assert!(identify_with("__nptl_version", Some(b"2.99\0")).starts_with("no profile describes glibc 2.99 (thread"));
@@ -134,9 +135,10 @@ fn an_unsupported_libc_is_explained() {
 #[test]
 fn an_extra_profile_wins_if_it_fits() {
     let host = Glibc::under("/".into());
-    let path = format!("{}/profiles/{}.profile", env!("CARGO_MANIFEST_DIR"), host.profile().name());
-    let extra = replacing(&std::fs::read_to_string(path).unwrap(), "name extra");
-    let chosen = |text| identify(&|name| host.symbol_bytes(name), Some(parse(text).unwrap())).unwrap().name();
+    let extra = replacing(&host.profile().text().replace("\nbuild_id", "\n#"), "name extra");
+    let chosen = |text| host.identify(Some(parse(text).unwrap())).unwrap().name();
+    assert_eq!(chosen(replacing(&extra, "build_id 0123")), host.profile().name());
+    assert_eq!(chosen(format!("tunable glibc.first int32 0 1 0\n{extra}")), host.profile().name());
     assert_eq!(chosen(replacing(&extra, "read_only.dlfcn_hook 328")), host.profile().name());
     assert_eq!(chosen(extra), "extra");
 }

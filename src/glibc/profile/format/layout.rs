@@ -1,7 +1,7 @@
 //! The offsets and sizes, in bytes, of what libc shares with its loader. `None` marks a field that a build lacks.
 
-pub const MAX_GLOBAL_SIZE: usize = 4608;
-pub const MAX_READ_ONLY_SIZE: usize = 1280;
+pub const MAX_GLOBAL_SIZE: usize = 6144;
+pub const MAX_READ_ONLY_SIZE: usize = 1792;
 pub const MAX_LINK_MAP_SIZE: usize = 4096;
 
 /// `_rtld_global`.
