@@ -1,13 +1,11 @@
 //! What the tests know about the machine and the checkout.
 
-use std::cell::Cell;
 use std::ffi::OsStr;
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-use std::{env, fs, io, thread};
+use std::{env, fs, thread};
 
 /// glibc's loader: the reference for every comparison.
 pub const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
@@ -92,12 +90,4 @@ fn succeeds(words: &[impl AsRef<OsStr>]) -> bool {
 /// `topic::test`, which the test runner makes the name of the test's thread.
 pub(crate) fn test_name() -> String {
     thread::current().name().expect("called outside a test's own thread").to_owned()
-}
-
-/// Writes one line for the test, past the test runner's capture, which would hide it.
-pub fn report_skip(need: &str) {
-    thread_local!(static REPORTED: Cell<bool> = const { Cell::new(false) });
-    if !REPORTED.replace(true) {
-        io::stderr().write_all(format!("skipped {}: needs {need}\n", test_name()).as_bytes()).unwrap();
-    }
 }

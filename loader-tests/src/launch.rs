@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::cache::let_files_age;
 use crate::lab::allow_absent;
-use crate::{CacheMode, Lab, Outcome, host};
+use crate::{CacheMode, Lab, Outcome, host, report_skip};
 
 /// myld promises that the third launch at the latest comes from the cache.
 const LAUNCHES_TO_A_HIT: usize = 3;
@@ -119,7 +119,7 @@ impl Launch<'_> {
     #[track_caller]
     pub fn agrees<T: PartialEq + Debug>(self, view: impl Fn(&Outcome) -> T) -> Vec<T> {
         if !self.compared && !host::testing_myld() {
-            host::report_skip("myld as the loader under test");
+            report_skip("myld as the loader under test");
             return Vec::new();
         }
         let mut views = Vec::new();

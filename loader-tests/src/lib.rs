@@ -16,6 +16,7 @@
 //! | `MYLD_TEST_LOADER` | The loader under test. Default: the release build of this checkout, built on demand |
 //! | `MYLD_TEST_CTL` | The myldctl under test, with the same default |
 //! | `MYLD_TEST_CACHE` | `off` (default), `closure` or `image`. In a cached mode every launch must become a hit |
+//! | `MYLD_TEST_MAY_SKIP` | A file with lines `TEST: needs WHAT`, where TEST may be `*`. Any other skip is a failure |
 //!
 //! A test's folder stays in `target/labs/TOPIC/TEST/work`, and a failed test prints every command that it ran.
 
@@ -27,18 +28,20 @@ mod lab;
 mod launch;
 mod outcome;
 mod process;
+mod skip;
 
 pub use cache::CacheMode;
 pub use lab::Lab;
 pub use launch::Launch;
 pub use outcome::{Outcome, captures};
+pub use skip::report_skip;
 
 /// Ends the test early, saying why, unless the machine has what it needs.
 #[macro_export]
 macro_rules! require {
     ($condition:expr, $need:expr) => {
         if !$condition {
-            return $crate::host::report_skip($need);
+            return $crate::report_skip($need);
         }
     };
 }

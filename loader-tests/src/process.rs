@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
-use crate::host;
+use crate::{host, report_skip};
 
 const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 const LIBRARY_FOLDERS: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64"];
@@ -36,7 +36,7 @@ fn skip_if_absent(word: &str) {
     let name = name.trim_start_matches("LD_PRELOAD=");
     let is_installed = || PATH.split(':').chain(LIBRARY_FOLDERS).any(|folder| Path::new(folder).join(name).exists());
     if OPTIONAL_TOOLS.split(' ').any(|tool| tool == name) && !is_installed() {
-        host::report_skip(name);
+        report_skip(name);
         std::process::exit(0);
     }
 }

@@ -28,6 +28,7 @@ mod robust;
 mod runtime;
 mod search;
 mod secure;
+mod skips;
 mod symbols;
 mod tls;
 mod tools;
