@@ -138,6 +138,24 @@ fn densely_relocated_data_is_whole_and_protected() {
     lab.run(format!("./driver {twice}")).prints(&["r-- rw-"; 4].join(" "));
 }
 
+/// Each size leaves another remainder in its last huge page, and a remainder may lie in a mapping of its own.
+#[test]
+fn relocated_data_of_about_one_and_two_huge_pages() {
+    const BYTES_IN_A_ROW: usize = 16;
+    let lab = Lab::new();
+    lab.driver("");
+    let sizes_in_kib = [700, 2000, 2100, 2600, 4000, 4200];
+    for kib in sizes_in_kib {
+        lab.library(&format!("lib{kib}.so"), &format!("dense.c -DROWS={} -DREPORT=who", kib * 1024 / BYTES_IN_A_ROW));
+        lab.program(&format!("needs{kib}"), &format!("caller.c lib{kib}.so"));
+    }
+    for kib in sizes_in_kib {
+        lab.run(format!("./needs{kib}")).prints("r-- rw-");
+    }
+    let steps = sizes_in_kib.map(|kib| format!("open:lib{kib}.so call:lib{kib}.so:who"));
+    lab.run(format!("./driver {}", steps.join(" "))).prints(&sizes_in_kib.map(|_| "r-- rw-").join(" "));
+}
+
 #[test]
 fn densely_relocated_data_needs_neither_mremap_nor_huge_pages() {
     require!(host::can_trace(), "strace");
