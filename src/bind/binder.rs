@@ -3,11 +3,11 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 
+use super::fast_path;
 use super::scope::Scope;
-use super::shortcut;
 use super::translate::{Fixup, class_of, translate};
 use super::{Class, Definition, Options, ProtectedConflict, Request, Sink, UniqueSymbols, Word};
-use crate::elf::relocations::{Kind, packed_places, symbol_of, type_of};
+use crate::elf::relocations::{Kind, addend_of, packed_places, symbol_of, type_of};
 use crate::elf::{Malformed, Rela};
 use crate::error::{Cause, Error, Result};
 use crate::graph::{Graph, SlotTarget};
@@ -85,7 +85,7 @@ impl<'a> Binder<'a> {
             .try_for_each(|place| sink.word(place, Word::RebaseInPlace))
             .map_err(malformed)?;
 
-        // Link editors put the rebases first, and most relocations are those.
+        // Link editors put the RELATIVE relocations first, and most relocations are those.
         let is_rebase = |relocation: &Rela| arch::relocation_kind(type_of(relocation)) == Some(Kind::Relative);
         let mut rest = tables.relocations;
         while let Some((relocation, after)) = rest.split_first().filter(|(first, _)| is_rebase(first)) {
@@ -107,25 +107,25 @@ impl<'a> Binder<'a> {
         sink: &mut impl Sink<'a>,
     ) -> Result<()> {
         let malformed = |fault| Error::of(object, fault);
-        let takes_shortcuts = !self.options.prefers_strong && !trace::enabled(Topics::SYMBOLS | Topics::BINDINGS);
+        let has_fast_path = !self.options.prefers_strong && !trace::enabled(Topics::SYMBOLS | Topics::BINDINGS);
         for (position, relocation) in relocations.iter().enumerate() {
-            let (place, addend) = (relocation.r_offset, relocation.r_addend as u64);
+            let place = relocation.r_offset;
             let kind = arch::relocation_kind(type_of(relocation));
             let kind = kind.ok_or_else(|| malformed(Malformed::RelocationType(type_of(relocation))))?;
             if kind == Kind::PltSlot && lazy && self.options.can_defer(object, place) {
                 if self.options.plt.is_direct() {
-                    self.bind_early(object, relocation, sink)?;
+                    self.bind_if_defined(object, relocation, sink)?;
                 } else {
                     sink.word(place, Word::RebaseInPlace).map_err(malformed)?;
                 }
                 continue;
             }
-            shortcut::prefetch(object, &relocations[position..], &self.scope);
-            let is_address = matches!(kind, Kind::Absolute | Kind::GotEntry | Kind::PltSlot) && takes_shortcuts;
-            if is_address && let Some(own) = shortcut::own_definition(object, symbol_of(relocation), &self.scope) {
+            fast_path::prefetch(object, &relocations[position..], &self.scope);
+            let is_address = matches!(kind, Kind::Absolute | Kind::GotEntry | Kind::PltSlot) && has_fast_path;
+            if is_address && let Some(own) = fast_path::own_definition(object, symbol_of(relocation), &self.scope) {
                 self.statistics.lookups += 1;
                 sink.bound(relocation, Some(own));
-                let target = own.symbol.st_value.wrapping_add(if kind == Kind::Absolute { addend } else { 0 });
+                let target = own.symbol.st_value.wrapping_add(addend_of(relocation, kind));
                 sink.word(place, Word::Rebase(target)).map_err(malformed)?;
             } else {
                 self.bind_one(object, relocation, kind, sink)?;
@@ -136,11 +136,10 @@ impl<'a> Binder<'a> {
 
     /// What each lazy slot will be bound to. Objects that come later only join the end of the scope, so for a
     /// launch's objects this stays true.
-    #[inline(never)]
     pub fn slot_targets(&self, object: &'a Object) -> Vec<SlotTarget> {
         let target = |relocation: &Rela| {
             let request = || Request::of(object, symbol_of(relocation), Class::Plt).ok();
-            let found = shortcut::own_definition(object, symbol_of(relocation), &self.scope)
+            let found = fast_path::own_definition(object, symbol_of(relocation), &self.scope)
                 .or_else(|| request().and_then(|request| request.resolve(self.scope.candidates(request.hash))))
                 .filter(|found| !found.is_absolute() && !found.is_thread_local())
                 .filter(|found| !warns_at_first_call(object, relocation, found))?;
@@ -151,8 +150,9 @@ impl<'a> Binder<'a> {
         slots.iter().map(|relocation| target(relocation).unwrap_or_default()).collect()
     }
 
+    /// Binds a lazy slot now if its function exists, and leaves it for its first call if not.
     #[cold]
-    fn bind_early(&mut self, object: &'a Object, relocation: &Rela, sink: &mut impl Sink<'a>) -> Result<()> {
+    fn bind_if_defined(&mut self, object: &'a Object, relocation: &Rela, sink: &mut impl Sink<'a>) -> Result<()> {
         let found = self.look_up(object, symbol_of(relocation), Class::Plt, |_| Ok(()))?;
         let found = found.filter(|found| !warns_at_first_call(object, relocation, found));
         // An IFUNC's slot is written late, and a resolver may call through it before then.
@@ -166,7 +166,6 @@ impl<'a> Binder<'a> {
         self.bind_one(object, relocation, Kind::PltSlot, sink)
     }
 
-    #[inline(never)]
     fn bind_one(&mut self, object: &'a Object, relocation: &Rela, kind: Kind, sink: &mut impl Sink<'a>) -> Result<()> {
         let mut found = None;
         if let Some(class) = class_of(kind) {

@@ -101,7 +101,7 @@ impl<'a> Definition<'a> {
         self.object.versions().ok()?.get(index)
     }
 
-    /// Whether it gives a name a value at all.
+    /// Whether it counts as a definition in a lookup of this class.
     pub fn defines(&self, class: Class) -> bool {
         let kind = st_type(self.symbol.st_info);
         matches!(kind, STT_NOTYPE | STT_OBJECT | STT_FUNC | STT_COMMON | STT_TLS | STT_GNU_IFUNC)

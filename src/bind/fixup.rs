@@ -1,4 +1,4 @@
-//! Fixups: what a relocation comes to, once its symbol is known. They hold no addresses, so a cache can keep them.
+//! Fixups: relocations whose symbols have been looked up. They hold no run-time addresses, so a cache can keep them.
 
 use crate::object::{Object, ObjectId};
 
@@ -45,7 +45,7 @@ pub enum Descriptor {
     Absent,
 }
 
-/// The rest. These are applied in order, after every object's words.
+/// COPY relocations, IFUNCs, TLS descriptors and 32-bit values. These are applied in order, after every object's words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Late {
     Copy { from: Target, size: u64 },

@@ -13,7 +13,7 @@ use crate::trace::{self, Event, Topics};
 
 /// A version that a reference asks for.
 #[derive(Clone, Copy)]
-pub struct Wanted<'a> {
+pub struct RequiredVersion<'a> {
     pub name: &'a [u8],
     pub hash: u32,
     /// A definition without a version will not do.
@@ -21,10 +21,10 @@ pub struct Wanted<'a> {
 }
 
 pub struct Request<'a> {
-    /// Most references in C++ are to the object's own definitions, and are settled without reading the name.
+    /// Most references in C++ are to the object's own definitions, and are bound without reading the name.
     name: OnceCell<&'a [u8]>,
     pub hash: u32,
-    pub version: Option<Wanted<'a>>,
+    pub version: Option<RequiredVersion<'a>>,
     pub class: Class,
     /// The symbol that a relocation names.
     pub reference: Option<Definition<'a>>,
@@ -34,7 +34,7 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub fn named(name: &'a [u8], version: Option<&'a [u8]>) -> Self {
-        let version = version.map(|name| Wanted { name, hash: sysv_hash(name), exact: true });
+        let version = version.map(|name| RequiredVersion { name, hash: sysv_hash(name), exact: true });
         Request {
             name: name.into(),
             hash: gnu_hash(name),
@@ -57,7 +57,7 @@ impl<'a> Request<'a> {
             None => tables.string(reference.symbol.st_name.into()).map(|name| (name.into(), gnu_hash(name)))?,
         };
         let wanted = |version: &Version| {
-            Ok(Wanted {
+            Ok(RequiredVersion {
                 name: version.name_in(tables).ok_or(Malformed::Bad(Part::Versions))?,
                 hash: version.hash,
                 exact: version.index & HIDDEN != 0,
@@ -126,7 +126,7 @@ impl<'a> Request<'a> {
         weak
     }
 
-    /// The object's own answer to this request.
+    /// The object's own definition, if it has one that matches.
     #[inline]
     pub fn within(&self, object: &'a Object) -> Option<Definition<'a>> {
         match &object.tables().hash {
@@ -136,7 +136,6 @@ impl<'a> Request<'a> {
         }
     }
 
-    #[inline(never)]
     fn choose(&self, object: &'a Object, candidates: impl Iterator<Item = u32>) -> Option<Definition<'a>> {
         let (mut fallback, mut fallbacks) = (None, 0);
         for candidate in candidates.filter_map(|index| Definition::at(object, index).ok()) {
@@ -148,7 +147,7 @@ impl<'a> Request<'a> {
             let fit = if is_reference { Fit::Exact } else { self.fit(&candidate) };
             match fit {
                 Fit::Exact => return Some(candidate).filter(|found| !found.is_private()),
-                Fit::IfAlone => (fallback, fallbacks) = (Some(candidate), fallbacks + 1),
+                Fit::IfOnlyVersion => (fallback, fallbacks) = (Some(candidate), fallbacks + 1),
                 Fit::No => {}
             }
         }
@@ -163,9 +162,9 @@ impl<'a> Request<'a> {
                 own.hash == wanted.hash && candidate.object.tables().string_is(own.name, wanted.name)
             }
             (Some(wanted), None) => !wanted.exact && !hidden,
-            // Index 2 is the library's first version: what a user linked before there were versions got.
+            // Index 2 is the library's first version: objects that were linked before it had versions get that.
             (None, _) if number < 2 || (number == 2 && self.class != Class::Dlsym) => true,
-            (None, _) => return if hidden { Fit::No } else { Fit::IfAlone },
+            (None, _) => return if hidden { Fit::No } else { Fit::IfOnlyVersion },
         };
         if fits { Fit::Exact } else { Fit::No }
     }
@@ -175,6 +174,6 @@ impl<'a> Request<'a> {
 enum Fit {
     Exact,
     /// It will do if the object has no other visible version of the name.
-    IfAlone,
+    IfOnlyVersion,
     No,
 }

@@ -4,12 +4,12 @@
 
 mod binder;
 mod definition;
+mod fast_path;
 mod fixup;
 mod lookup;
 mod options;
 mod protected;
 mod scope;
-mod shortcut;
 mod sink;
 mod translate;
 mod unique;
@@ -17,7 +17,7 @@ mod unique;
 pub use binder::Binder;
 pub use definition::{Class, Definition};
 pub use fixup::{Descriptor, Late, LateFixup, Target, Value, Width, Word};
-pub use lookup::{Request, Wanted};
+pub use lookup::{Request, RequiredVersion};
 pub use options::{Options, PltPolicy};
 pub use protected::ProtectedConflict;
 pub use sink::{Apply, Check, Sink, relocating};

@@ -1,4 +1,4 @@
-//! A scope made ready for many lookups.
+//! A lookup scope, with an index of its symbols where that is faster.
 //!
 //! Asking each object in turn costs objects times lookups. Where that is more than the scope has symbols, one
 //! index over all of them, built from the hashes that `.gnu.hash` stores, names the few objects worth asking.
@@ -35,9 +35,9 @@ fn spread(hash: u32, slot_count: usize) -> (usize, u32) {
 impl<'a> Scope<'a> {
     pub fn new(members: Vec<&'a Object>, expected_lookups: usize) -> Self {
         let symbols: usize = members.iter().map(|member| member.tables().hash.estimated_size()).sum();
-        let pays = expected_lookups * members.len() / 2 > symbols * PROBES_PER_SYMBOL;
-        // The trace of each step is to show what glibc's would.
-        let slots = if pays && !trace::enabled(Topics::SYMBOLS) { index(&members) } else { None };
+        let is_worth_indexing = expected_lookups * members.len() / 2 > symbols * PROBES_PER_SYMBOL;
+        // LD_DEBUG=symbols must show every object that glibc would ask.
+        let slots = if is_worth_indexing && !trace::enabled(Topics::SYMBOLS) { index(&members) } else { None };
         Scope { members, slots: slots.unwrap_or_default() }
     }
 
@@ -54,7 +54,6 @@ impl<'a> Scope<'a> {
 }
 
 /// Gives up if memory is short, or if hashes collide so often that the work would be quadratic.
-#[inline(never)]
 fn index<'a>(members: &[&'a Object]) -> Option<Vec<u32>> {
     let hashes = |member: &&'a Object| match &member.tables().hash {
         HashTable::Gnu(table) => Cow::Borrowed(table.hashes()),

@@ -1,10 +1,10 @@
-//! The fixup that each kind of relocation comes to, once its symbol has been looked up.
+//! The fixup for each kind of relocation, once its symbol has been looked up.
 
 use alloc::vec::Vec;
 
 use super::{Class, Definition, Descriptor, Late, Target, Value, Width, Word};
 use crate::arch::entry_points::DESCRIPTOR_OFFSET_BITS;
-use crate::elf::relocations::{Kind, symbol_of};
+use crate::elf::relocations::{Kind, addend_of, symbol_of};
 use crate::elf::{Malformed, Part, Rela, Span};
 use crate::error::Cause;
 use crate::object::Object;
@@ -16,7 +16,7 @@ pub enum Fixup<'a> {
     Late(Late),
 }
 
-/// What a relocation of this kind wants its symbol for, if it has one.
+/// The class of lookup that this kind of relocation makes, if it names a symbol.
 pub fn class_of(kind: Kind) -> Option<Class> {
     match kind {
         Kind::None | Kind::Relative | Kind::IndirectRelative => None,
@@ -38,14 +38,13 @@ pub fn translate<'a>(
     tls: &mut tls::Layout,
     warnings: &mut Vec<Warning>,
 ) -> Result<Option<Fixup<'a>>, Cause> {
-    let addend = relocation.r_addend as u64;
+    let addend = addend_of(relocation, kind);
     let size = || found.map_or(0, |found| found.symbol.st_size).wrapping_add(addend);
     Ok(match kind {
         Kind::None => None,
         Kind::Relative => Some(Fixup::Word(Word::Rebase(addend))),
         Kind::IndirectRelative => Some(indirect(user, addend, 0, Width::Full)?),
-        Kind::GotEntry | Kind::PltSlot => Some(address(user, found, 0, Width::Full)?),
-        Kind::Absolute => Some(address(user, found, addend, Width::Full)?),
+        Kind::Absolute | Kind::GotEntry | Kind::PltSlot => Some(address(user, found, addend, Width::Full)?),
         Kind::Absolute32 => Some(address(user, found, addend, Width::Unsigned32)?),
         Kind::PlaceRelative32 => Some(address(user, found, addend, Width::Relative32)?),
         Kind::Size => Some(constant(size(), Width::Full)),

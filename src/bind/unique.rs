@@ -31,8 +31,8 @@ impl UniqueSymbols {
         entries.filter(|entry| entry.hash == request.hash).find_map(|entry| {
             let chosen = Definition::at(&graph.get(ObjectId(entry.object))?.object, entry.index).ok()?;
             let is_found = chosen.object.id == found.object.id && chosen.index == found.index;
-            let is_namesake = || chosen.object.tables().string_is(chosen.symbol.st_name, request.name());
-            (is_found || (chosen.object.namespace == found.object.namespace && is_namesake())).then_some(chosen)
+            let has_same_name = || chosen.object.tables().string_is(chosen.symbol.st_name, request.name());
+            (is_found || (chosen.object.namespace == found.object.namespace && has_same_name())).then_some(chosen)
         })
     }
 

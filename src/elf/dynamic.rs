@@ -31,7 +31,7 @@ pub struct Dynamic {
     pub relocations: Span,
     pub plt_relocations: Span,
     pub packed_relocations: Span,
-    /// How many of `relocations` are said to be rebases. Only speed depends on it.
+    /// How many of `relocations` are said to be RELATIVE. Only speed depends on it.
     pub rebase_count: u64,
     pub got: u64,
     pub init: u64,
@@ -109,7 +109,7 @@ impl Dynamic {
             DT_RELAENT if differs(size_of::<Rela>()) => return Err(Malformed::Bad(Part::Relocations)),
             DT_RELRENT if differs(size_of::<u64>()) => return Err(Malformed::Bad(Part::Relocations)),
             DT_PLTREL if value != DT_RELA => return Err(Malformed::Bad(Part::Relocations)),
-            // The psABI has no relocations without addends; skipping them would leave the object half relocated.
+            // No 64-bit psABI that myld supports has DT_REL; skipping it would leave the object half relocated.
             DT_RELSZ if value != 0 => return Err(Malformed::Bad(Part::Relocations)),
             _ => {}
         }

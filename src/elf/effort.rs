@@ -9,7 +9,7 @@ use super::versions::Versions;
 use super::{Malformed, Part, Tables};
 use crate::limits;
 
-#[inline(never)]
+#[cold]
 pub fn check(tables: &Tables, versions: &Versions) -> Result<(), Malformed> {
     if tables.hash.has_chain_longer_than(limits::HASH_CHAIN) {
         return Err(Malformed::TooLarge(Part::HashTable));

@@ -1,6 +1,7 @@
-//! Relocation records, and the packed form of rebases (DT_RELR).
+//! Relocation records, and the packed form of RELATIVE ones (DT_RELR).
 
 use super::{Rela, Unaligned};
+use crate::arch;
 pub use crate::arch::relocation::Kind;
 
 pub fn type_of(relocation: &Rela) -> u32 {
@@ -9,6 +10,13 @@ pub fn type_of(relocation: &Rela) -> u32 {
 
 pub fn symbol_of(relocation: &Rela) -> u32 {
     (relocation.r_info >> 32) as u32
+}
+
+/// The addend as it counts in this kind of relocation.
+#[inline]
+pub fn addend_of(relocation: &Rela, kind: Kind) -> u64 {
+    let is_ignored = matches!(kind, Kind::GotEntry | Kind::PltSlot) && !arch::GOT_ENTRIES_HAVE_ADDENDS;
+    if is_ignored { 0 } else { relocation.r_addend as u64 }
 }
 
 /// The places that a DT_RELR table lists. An even word is a place; an odd one is a bitmap of the next 63 words.

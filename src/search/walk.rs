@@ -59,7 +59,7 @@ pub struct Search<'a> {
 }
 
 /// The state of the search for one name.
-struct Hunt<'a, 'r> {
+struct Query<'a, 'r> {
     name: &'a [u8],
     requester: &'a Requester<'a>,
     redirect: Redirect<'r>,
@@ -68,10 +68,10 @@ struct Hunt<'a, 'r> {
     paths_tried: usize,
 }
 
-impl<'a, 'r> Hunt<'a, 'r> {
+impl<'a, 'r> Query<'a, 'r> {
     fn new(name: &'a [u8], requester: &'a Requester<'a>, redirect: Redirect<'r>) -> Self {
         let errno = if split_path(name).1.len() > NAME_MAX { Errno::NAMETOOLONG } else { Errno::NOENT };
-        Hunt { name, requester, redirect, failure: Cause::CannotOpen(errno), paths_tried: 0 }
+        Query { name, requester, redirect, failure: Cause::CannotOpen(errno), paths_tried: 0 }
     }
 }
 
@@ -94,25 +94,25 @@ impl<'a> Search<'a> {
         if self.futile_paths > limits::FUTILE_PATHS {
             return Err(Error::new(name, Cause::TooManyFailedSearches));
         }
-        let mut hunt = Hunt::new(name, requester, redirect);
+        let mut query = Query::new(name, requester, redirect);
         let found = if name.contains(&b'/') {
             let path = self.settings.expand(name, requester.object);
-            path.map_or(Ok(None), |path| self.try_path(path, Rule::Given, &mut hunt))?
+            path.map_or(Ok(None), |path| self.try_path(path, Rule::Given, &mut query))?
         } else {
             self.emit(Event::SearchBegan { name, namespace: requester.namespace });
-            let found = requester.places(self.settings).find_map(|place| self.try_place(place, &mut hunt).transpose());
+            let found = requester.places(self.settings).find_map(|place| self.try_place(place, &mut query).transpose());
             self.emit(Event::SearchEnded);
             found.transpose()?
         };
         if found.is_none() {
-            self.futile_paths += hunt.paths_tried;
+            self.futile_paths += query.paths_tried;
         }
-        found.ok_or_else(|| Error::new(name, hunt.failure))
+        found.ok_or_else(|| Error::new(name, query.failure))
     }
 
     /// Looks in one place only. This is how an explanation finds the copies that a search did not get to.
     pub fn find_in(&mut self, name: &[u8], place: Place, requester: &Requester) -> Result<Option<Candidate>> {
-        self.try_place(place, &mut Hunt::new(name, requester, &mut |path, _| Some(path)))
+        self.try_place(place, &mut Query::new(name, requester, &mut |path, _| Some(path)))
     }
 
     pub fn ld_cache(&mut self) -> Option<LdCache<'_>> {
@@ -136,19 +136,18 @@ impl<'a> Search<'a> {
         view
     }
 
-    fn try_place(&mut self, place: Place, hunt: &mut Hunt) -> Result<Option<Candidate>> {
+    fn try_place(&mut self, place: Place, query: &mut Query) -> Result<Option<Candidate>> {
         let settings = self.settings;
         if place.rule == Rule::LdCache {
             self.emit(Event::SearchCache { path: ld_cache::PATH });
-            let path = self.ld_cache().and_then(|cache| cache.lookup(hunt.name, &settings.hwcaps)).map(<[u8]>::to_vec);
-            let allowed = |path: &Text| hunt.requester.uses_system_folders() || !settings.is_in_system_folder(path);
-            return path.filter(allowed).map_or(Ok(None), |path| self.try_path(path, place.rule, hunt));
+            let path = self.ld_cache().and_then(|cache| cache.lookup(query.name, &settings.hwcaps)).map(<[u8]>::to_vec);
+            let allowed = |path: &Text| query.requester.uses_system_folders() || !settings.is_in_system_folder(path);
+            return path.filter(allowed).map_or(Ok(None), |path| self.try_path(path, place.rule, query));
         }
-        self.try_folders(place, hunt)
+        self.try_folders(place, query)
     }
 
-    #[inline(never)]
-    fn try_folders(&mut self, place: Place, hunt: &mut Hunt) -> Result<Option<Candidate>> {
+    fn try_folders(&mut self, place: Place, query: &mut Query) -> Result<Option<Candidate>> {
         if place.is_too_long() {
             return Err(Error::new(place.owner.path(), Cause::SearchPathTooLong));
         }
@@ -156,8 +155,8 @@ impl<'a> Search<'a> {
             self.trace_folders(place);
         }
         for folder in place.folders(self.settings) {
-            for path in self.paths_in(&folder, hunt.name, place.rule) {
-                if let Some(candidate) = self.try_path(path, place.rule, hunt)? {
+            for path in self.paths_in(&folder, query.name, place.rule) {
+                if let Some(candidate) = self.try_path(path, place.rule, query)? {
                     return Ok(Some(candidate));
                 }
             }
@@ -166,7 +165,6 @@ impl<'a> Search<'a> {
     }
 
     #[cold]
-    #[inline(never)]
     fn trace_folders(&self, place: Place) {
         let folders = &place.distinct_folders(self.settings).collect::<Vec<_>>().join(&b':');
         self.emit(Event::SearchPath {
@@ -194,17 +192,17 @@ impl<'a> Search<'a> {
         !absent
     }
 
-    fn try_path(&mut self, path: Text, rule: Rule, hunt: &mut Hunt) -> Result<Option<Candidate>> {
+    fn try_path(&mut self, path: Text, rule: Rule, query: &mut Query) -> Result<Option<Candidate>> {
         if rule != Rule::Given {
             self.emit(Event::Trying { path: &path, rule: rule.name() });
         }
-        hunt.paths_tried += 1;
-        let Some(path) = (hunt.redirect)(path, rule) else { return Ok(None) };
+        query.paths_tried += 1;
+        let Some(path) = (query.redirect)(path, rule) else { return Ok(None) };
         let outcome = match self.settings.files.open(&path) {
             // Going on could pick a later copy, which a machine in better health would not.
-            Err(errno) if is_transient(errno) => return Err(Error::new(hunt.name, Cause::CannotOpen(errno))),
+            Err(errno) if is_transient(errno) => return Err(Error::new(query.name, Cause::CannotOpen(errno))),
             Err(errno) => Outcome::Unopened(errno),
-            Ok(file) if hunt.requester.setuid_only && !file.status.permissions.contains(Mode::SUID) => {
+            Ok(file) if query.requester.setuid_only && !file.status.permissions.contains(Mode::SUID) => {
                 Outcome::NotSetuid
             }
             Ok(file) => match read_layout(&file) {
@@ -219,8 +217,8 @@ impl<'a> Search<'a> {
             },
         };
         match outcome {
-            Outcome::Foreign(_, Malformed::OtherClass) => hunt.failure = Malformed::OtherClass.into(),
-            Outcome::Unopened(errno) if rule == Rule::Given => hunt.failure = Cause::CannotOpen(errno),
+            Outcome::Foreign(_, Malformed::OtherClass) => query.failure = Malformed::OtherClass.into(),
+            Outcome::Unopened(errno) if rule == Rule::Given => query.failure = Cause::CannotOpen(errno),
             _ => {}
         }
         self.note(&path, rule, outcome);

@@ -27,6 +27,8 @@ pub const FIXED_STACK_END: u64 = 0x7fff_ffff_f000;
 pub const LOW_ADDRESSES: core::ops::Range<u64> = 1 << 30..2 << 30;
 /// What an object without PT_GNU_STACK is taken to need.
 pub const DEFAULT_STACK_FLAGS: u32 = PF_R | PF_W | PF_X;
+/// Whether GLOB_DAT and JUMP_SLOT add their addend to the symbol's address.
+pub const GOT_ENTRIES_HAVE_ADDENDS: bool = false;
 
 pub const LOADER_SONAME: &[u8] = b"ld-linux-x86-64.so.2";
 pub const LOADER_PATH: &[u8] = b"/lib64/ld-linux-x86-64.so.2";

@@ -55,7 +55,6 @@ pub fn parameters(cpu: &Cpu, level: Level) -> Option<Leaf> {
 }
 
 /// Leaf 2 lists one-byte descriptors. Recent processors only refer to leaf 4, but hypervisors still fill it in.
-#[inline(never)]
 pub fn intel_cache(cpu: &Cpu, level: Level) -> Cache {
     const SEE_LEAF_4: u8 = 0xff;
     const NO_HIGHER_LEVEL: u8 = 0x40;

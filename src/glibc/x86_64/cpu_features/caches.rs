@@ -61,7 +61,6 @@ impl Caches {
         ]
     }
 
-    #[inline(never)]
     fn shared_as_on_intel(self, cpu: &Cpu, model: Model) -> Caches {
         let (level, last) = if self.third.exists() { (Level::Third, self.third) } else { (Level::Second, self.second) };
         if !cpu.has_many_threads() || !last.exists() {

@@ -1,5 +1,5 @@
-//! Most references in a library are to its own exports. This settles those from the stored hash alone, and leaves
-//! to the full lookup any that another object might have a say in.
+//! Most references in a library are to its own exports. This binds those from the stored hash alone, and leaves
+//! to the full lookup any that another object might interpose.
 
 use goblin::elf64::sym::{STB_GLOBAL, STB_WEAK, STT_FUNC, STT_OBJECT, st_bind, st_type};
 
@@ -11,17 +11,17 @@ use crate::elf::hash::HashTable;
 use crate::elf::relocations::symbol_of;
 use crate::object::Object;
 
-/// The symbol itself, if it is a plain function or variable and nothing earlier in the scope has its hash.
+/// The symbol itself, if it is a plain function or variable and no earlier object in the scope has its hash.
 #[inline]
 pub fn own_definition<'a>(object: &'a Object, index: u32, scope: &Scope<'a>) -> Option<Definition<'a>> {
     let HashTable::Gnu(table) = &object.tables().hash else { return None };
     let hash = table.chain_entry(index)?;
     let own = Definition::at(object, index).ok()?;
-    let is_plain = matches!(st_type(own.symbol.st_info), STT_FUNC | STT_OBJECT)
+    let is_ordinary = matches!(st_type(own.symbol.st_info), STT_FUNC | STT_OBJECT)
         && matches!(st_bind(own.symbol.st_info), STB_GLOBAL | STB_WEAK)
         && !(own.is_undefined() || own.is_absolute() || own.symbol.st_value == 0);
     let first = || scope.candidates(hash).find(|&member| member.id == object.id || may_define(member, hash));
-    (is_plain && first()?.id == object.id).then_some(own)
+    (is_ordinary && first()?.id == object.id).then_some(own)
 }
 
 /// A stored hash lacks its lowest bit, so this tries both.
@@ -36,7 +36,7 @@ fn may_define(object: &Object, hash: u32) -> bool {
     }
 }
 
-/// A lookup mostly waits for memory. This asks for the symbols of relocations to come, and then for what each needs.
+/// A lookup mostly waits for memory. This prefetches the symbols of later relocations, then their hashes and names.
 #[inline]
 pub fn prefetch(object: &Object, upcoming: &[Rela], scope: &Scope) {
     let tables = object.tables();
