@@ -11,6 +11,8 @@ mod options;
 mod protected;
 mod scope;
 mod sink;
+#[cfg(test)]
+mod tests;
 mod translate;
 mod unique;
 
