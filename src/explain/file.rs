@@ -14,6 +14,8 @@ use crate::{arch, text};
 
 pub const REINSTALL: &str = "the file is damaged: install or build it again";
 
+pub const OTHER_BUILD: &str = "install the build for ";
+
 pub enum Verdict {
     Absent,
     /// We cannot tell whether there is a file.
@@ -71,7 +73,7 @@ fn examine_contents(file: &File) -> Verdict {
         _ if !start.starts_with(ELFMAG) => recognise(&start),
         _ if is_foreign(&start) => {
             let why = text!["built for another architecture: ", architecture(&start), ", not ", arch::NAME];
-            Verdict::Unusable { why, advice: text!["install the build for ", arch::NAME] }
+            Verdict::Unusable { why, advice: text![OTHER_BUILD, arch::NAME] }
         }
         Cause::Malformed(Malformed::Type(ET_REL)) => {
             unusable(text!["an object file that has not been linked"], "link it; for a library, with `cc -shared`")

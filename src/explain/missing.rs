@@ -11,6 +11,7 @@ use crate::text;
 use crate::text::{Text, join_path, split_path};
 
 const MOST_FOLDERS: usize = 30;
+const MOST_PLACES: usize = 6;
 /// Where `make install` puts libraries. They are only found there through ld.so.cache.
 const LOCAL_FOLDERS: &[u8] = b"/usr/local/lib:/usr/local/lib64";
 
@@ -27,10 +28,19 @@ impl Explainer<'_> {
                 .tell(text!["a path is not searched for", is_relative.then_some(", and starts in the working folder")]);
             return;
         }
+        if self.tell_of_late_folder(name, &|_| true, notes)
+            || self.tell_of_late_preload(&|it| it.soname() == Some(name), notes)
+        {
+            return;
+        }
         let requester = self.graph.requester(object.id, object.namespace);
         for place in requester.places(self.settings) {
             let rejected = self.tell_rejected(&candidates, place.rule, &mut tried, notes);
             tried.extend(self.tell_absent(name, place, &candidates, &rejected, notes));
+        }
+        if tried.len() > MOST_PLACES {
+            let skipped = tried.len() - (MOST_PLACES - 1);
+            tried.splice(MOST_PLACES - 3..tried.len() - 2, [text!["and ", skipped, " more"]]);
         }
         if tried == self.last_tried {
             notes.tell(text!["tried the same places"]);
@@ -43,6 +53,8 @@ impl Explainer<'_> {
             self.tell_of_unsearched_folder(name, object, notes);
         }
         self.tell_of_other_versions(name, &requester, notes);
+        self.mention_late_path(notes);
+        notes.blame(text!["missing ", name]);
     }
 
     /// Adds a line for each file of one place that was passed over, and returns their paths.
@@ -58,7 +70,12 @@ impl Explainer<'_> {
                     text!["is ", why]
                 }
             };
-            lines.push(text![(rule != Rule::Given).then(|| text![self.name_rule(rule), ": "]), path, " ", why]);
+            lines.push(text![
+                (rule != Rule::Given).then(|| text![self.name_rule(rule), ": "]),
+                self.tidy(path),
+                " ",
+                why
+            ]);
             rejected.push(path.clone());
         }
         rejected
@@ -96,8 +113,8 @@ impl Explainer<'_> {
     fn name_folder(&self, folder: Text) -> Text {
         match self.settings.files.status(&folder) {
             _ if folder.is_empty() => text!["the working folder"],
-            Ok(_) => folder,
-            Err(_) => text![folder, " (no such folder)"],
+            Ok(_) => self.tidy(&folder),
+            Err(_) => text![self.tidy(&folder), " (no such folder)"],
         }
     }
 
@@ -110,9 +127,10 @@ impl Explainer<'_> {
             let Ok(Some(found)) = self.search.find_in(name, place, requester) else { continue };
             let why = match place.rule {
                 Rule::Runpath(_) => text!["a RUNPATH is not inherited by indirect dependencies"],
-                _ => text!["the RUNPATH of ", needer.path(), " turns off inherited RPATHs"],
+                _ => text!["the RUNPATH of ", self.path(needer), " turns off inherited RPATHs"],
             };
-            notes.tell(text![found.path, " is in the ", self.name_rule(place.rule), ", but ", why]);
+            notes.tell(text![self.tidy(&found.path), " is in the ", self.name_rule(place.rule), ", but ", why]);
+            notes.blame(text!["uninherited ", self.name_rule(place.rule)]);
             notes.advise(self.advise_folder(split_path(&found.path).0, needer));
             return true;
         }
@@ -133,7 +151,8 @@ impl Explainer<'_> {
             notes.tell(text![join_path(folder, name), " exists, but that folder is only reached through ld.so.cache"]);
             notes.advise(text!["make sure that /etc/ld.so.conf lists ", folder, ", and run ldconfig"]);
         } else if let Some(folder) = near.iter().map(Vec::as_slice).find(has_it) {
-            notes.tell(text![join_path(folder, name), " exists, but its folder is in no search path"]);
+            notes.tell(text![self.tidy(&join_path(folder, name)), " exists, but its folder is in no search path"]);
+            notes.blame(text!["unsearched ", self.tidy(folder)]);
             notes.advise(self.advise_folder(folder, needer));
         }
     }
@@ -141,7 +160,9 @@ impl Explainer<'_> {
     fn advise_folder(&self, folder: &[u8], needer: &Object) -> Text {
         let is_own =
             needer.origin(&self.settings.files).is_some_and(|own| join_path(own, b"") == join_path(folder, b""));
-        let entry = shell_word(if is_own { b"$ORIGIN" } else { folder });
-        text!["link ", needer.path(), " with -Wl,-rpath,", entry, ", or add ", folder, " to LD_LIBRARY_PATH"]
+        let folder = self.tidy(folder);
+        let entry = shell_word(if is_own { b"$ORIGIN" } else { &folder });
+        let or_else = text![", or add ", folder, " to ", self.library_path_name()];
+        text!["link ", self.path(needer), " with -Wl,-rpath,", entry, or_else]
     }
 }

@@ -7,28 +7,39 @@
 #![forbid(unsafe_code)]
 
 mod copies;
+mod cxx;
+mod exports;
 mod file;
+mod late;
+mod merge;
 mod missing;
 mod mounts;
+mod near;
 mod neighbours;
 mod notes;
+mod owner;
+mod paths;
+mod platform;
 mod refused;
 mod symbols;
 pub mod versions;
 
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
+pub use cxx::source_name;
+pub use exports::{exported, needed};
 pub use file::{Verdict, examine};
 pub use mounts::is_mounted_noexec;
 pub use notes::{Notes, enumerate, printable};
 
 use crate::error::{Cause, Error};
-use crate::graph::{Graph, Node};
+use crate::graph::{Graph, IdSet, Node};
 use crate::object::{Object, ObjectId};
 use crate::search::{Rule, Search, Settings};
 use crate::sys::Errno;
 use crate::text;
-use crate::text::Text;
+use crate::text::{Text, split_path};
 
 /// Who is to read the notes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,22 +52,21 @@ pub enum Occasion {
     Report,
 }
 
-/// Adds notes to the errors of one load. `graph` still holds all that the load had mapped.
+/// Leaves one error for each cause, with notes. `graph` still holds all that the load had mapped.
 #[cold]
-pub fn annotate(errors: &mut [Error], graph: &Graph, settings: &Settings, occasion: Occasion) {
+pub fn annotate(errors: &mut Vec<Error>, graph: &Graph, settings: &Settings, occasion: Occasion) {
     let mut explainer = Explainer::new(graph, settings, occasion);
-    let explain = |error: &Error| {
-        let mut notes = explainer.explain(error);
+    let mut blocks = explainer.blocks(core::mem::take(errors)).into_iter();
+    while let Some(merge::Block { mut error, mut notes, .. }) = blocks.next() {
         if error.alias.is_some() && !notes.facts.is_empty() && !settings.secure {
-            notes.facts.insert(0, text!["found at ", error.file]);
+            notes.facts.insert(0, text!["found at ", explainer.tidy(&error.file)]);
         }
-        notes
-    };
-    let all: Vec<Notes> = errors.iter().map(explain).collect();
-    for (index, error) in errors.iter_mut().enumerate().filter(|(_, error)| error.notes.is_empty()) {
         // Advice that serves several errors is given once, after the last of them.
-        let is_repeated = all[index + 1..].iter().any(|later| later.advice == all[index].advice);
-        error.notes = all[index].lines(!is_repeated);
+        let is_repeated = blocks.as_slice().iter().any(|later| later.notes.advice == notes.advice);
+        if error.notes.is_empty() {
+            error.notes = notes.lines(!is_repeated);
+        }
+        errors.push(error);
     }
 }
 
@@ -65,7 +75,13 @@ pub struct Explainer<'a> {
     settings: &'a Settings<'a>,
     search: Search<'a>,
     occasion: Occasion,
-    hidden: Option<Vec<copies::Hidden>>,
+    hidden: Vec<copies::Hidden>,
+    /// The objects whose searches `hidden` covers.
+    searched: IdSet,
+    /// By user and symbol.
+    near_misses: BTreeMap<(ObjectId, Text), Option<near::NearMiss>>,
+    /// For each symbol that was compared with all exports, its first word and the object with the most similar name.
+    namesakes: Vec<(Text, Option<ObjectId>)>,
     /// The places that the last missing library was not in.
     last_tried: Vec<Text>,
 }
@@ -74,7 +90,17 @@ impl<'a> Explainer<'a> {
     pub fn new(graph: &'a Graph, settings: &'a Settings<'a>, occasion: Occasion) -> Self {
         let mut search = Search::new(settings);
         search.is_traced = false;
-        Explainer { graph, settings, search, occasion, hidden: None, last_tried: Vec::new() }
+        Explainer {
+            graph,
+            settings,
+            search,
+            occasion,
+            hidden: Vec::new(),
+            searched: graph.empty_set(),
+            near_misses: BTreeMap::new(),
+            namesakes: Vec::new(),
+            last_tried: Vec::new(),
+        }
     }
 
     #[cold]
@@ -102,7 +128,11 @@ impl<'a> Explainer<'a> {
                 self.explain_version(&requester.object, version, *provider, &mut notes);
             }
             Cause::CannotOpen(Errno::MFILE) => notes.advise(text!["raise the limit on open files (ulimit -n)"]),
+            _ if needer == Some(requester.object.id) && self.tell_of_platform(&requester.object, &mut notes) => {}
             _ if error.is_not_found() => self.explain_missing(&error.file, requester, &mut notes),
+            Cause::StaticTlsFull
+                if self
+                    .tell_of_late_preload(&|it| exports::short_name(it) == split_path(&error.file).1, &mut notes) => {}
             _ => {
                 if let Some(needer) = needer {
                     self.tell_of_good_copy(&error.file, needer, &mut notes);
@@ -112,6 +142,9 @@ impl<'a> Explainer<'a> {
         }
         if self.occasion == Occasion::Dlopen && notes.advice.is_empty() && self.is_probe(error, needer) {
             return Notes::default();
+        }
+        if needer == Some(requester.object.id) && !notes.cause.starts_with(platform::CAUSE.as_bytes()) {
+            platform::hint(&error.file, &mut notes);
         }
         notes.advise(self.general_advice(error));
         notes
@@ -157,35 +190,73 @@ impl<'a> Explainer<'a> {
         core::iter::successors(first.and_then(|id| graph.get(id)), move |node| graph.get(node.loader?))
     }
 
+    /// The objects that `user` can bind to, in that order and each once.
+    fn others_in_scope(&self, user: &Object) -> Vec<&'a Object> {
+        let mut seen = self.graph.set_of(&[user.id]);
+        self.graph.visible_to(user.id).filter(|other| seen.insert(other.id)).collect()
+    }
+
+    /// `user`, what it needs, and so on down.
+    fn dependencies(&self, user: ObjectId) -> IdSet {
+        let (mut all, mut pending) = (self.graph.set_of(&[user]), alloc::vec![user]);
+        while let Some(id) = pending.pop() {
+            pending.extend(self.graph[id].needs.iter().filter(|&&needed| all.insert(needed)));
+        }
+        all
+    }
+
+    /// Of a long chain, only the ends.
     fn tell_chain(&self, first: Option<ObjectId>, notes: &mut Notes) {
-        const LONGEST: usize = 20;
-        for (depth, node) in self.lineage(first).enumerate().take(LONGEST) {
+        const LONGEST: usize = 4;
+        let length = self.lineage(first).count();
+        for (depth, node) in self.lineage(first).enumerate() {
             let is_opened = node.loader.is_none() && node.object.id != ObjectId::PROGRAM;
             let opened = is_opened.then_some(", which was opened with dlopen");
-            notes.tell(text![(depth > 0).then_some("  which is "), "needed by ", node.object.path(), opened]);
+            if depth < LONGEST - 1 || depth == length - 1 {
+                let skipped = (depth >= LONGEST).then(|| text![", through ", length - LONGEST, " more,"]);
+                let which = (depth > 0).then(|| text!["  which is", skipped, " "]);
+                notes.tell(text![which, "needed by ", self.path(&node.object), opened]);
+            }
         }
     }
 
     /// The rule, with the object whose list it is.
     pub fn name_rule(&self, rule: Rule) -> Text {
         let owner = rule.owner().and_then(|id| self.graph.get(id));
-        text![rule.name(), owner.map(|node| text![" of ", node.object.path()])]
+        let name = if rule == Rule::LibraryPath { self.library_path_name() } else { rule.name() };
+        text![name, owner.map(|node| text![" of ", self.path(&node.object)])]
+    }
+
+    fn library_path_name(&self) -> &'static str {
+        if self.settings.library_path_is_option { "--library-path" } else { Rule::LibraryPath.name() }
     }
 
     /// The object's path, and how it was found.
     fn introduce(&self, object: &Object) -> Text {
         let rule = Some(self.graph[object.id].rule).filter(|&rule| rule != Rule::Given);
-        text![object.path(), rule.map(|rule| text![" (from ", self.name_rule(rule), ")"])]
+        text![self.path(object), rule.map(|rule| text![" (from ", self.name_brief_rule(rule), ")"])]
+    }
+
+    /// As [`Explainer::name_rule`], but a long path is cut down to the file's name.
+    fn name_brief_rule(&self, rule: Rule) -> Text {
+        const LONGEST: usize = 40;
+        match rule.owner().and_then(|id| self.graph.get(id)) {
+            Some(owner) if owner.object.path().len() > LONGEST => {
+                text![rule.name(), " of ", exports::short_name(&owner.object)]
+            }
+            _ => self.name_rule(rule),
+        }
     }
 
     /// What to do when no cause has turned up.
     fn general_advice(&self, error: &Error) -> Text {
         let to_see_all = (self.occasion == Occasion::Launch).then_some("; `myldctl check` lists all that is missing");
         match error.cause {
-            Cause::UndefinedSymbol { .. } => {
-                text!["use the libraries that it was built against, or link it to the one with the symbol", to_see_all]
+            Cause::UndefinedSymbol { .. } => text![owner::NOT_LINKED, to_see_all],
+            _ if error.is_not_found() => {
+                let when = (self.occasion == Occasion::Dlopen).then_some(" before the program starts");
+                text!["install what is missing, or add its folder to ", self.library_path_name(), when]
             }
-            _ if error.is_not_found() => text!["install what is missing, or add its folder to LD_LIBRARY_PATH"],
             Cause::Malformed(_) | Cause::CannotRead(_) => text![file::REINSTALL],
             _ => Text::new(),
         }

@@ -26,6 +26,7 @@ impl Explainer<'_> {
             _ => false,
         });
         if !others.is_empty() {
+            others.iter_mut().for_each(|path| *path = self.tidy(path));
             notes.tell(text!["other versions are here: ", enumerate(&others, 4)]);
             notes.advise(if name.ends_with(b".so") {
                 text!["ask for it by its versioned name, or install the development package that has ", name]

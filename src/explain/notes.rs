@@ -11,6 +11,8 @@ pub struct Notes {
     pub facts: Vec<Text>,
     /// What to do; empty if we cannot tell.
     pub advice: Text,
+    /// Equal for all the failures that one change would mend, in whichever file; empty if we cannot tell.
+    pub cause: Text,
 }
 
 impl Notes {
@@ -24,6 +26,14 @@ impl Notes {
     pub fn advise(&mut self, advice: Text) {
         if self.advice.is_empty() {
             self.advice = advice;
+        }
+    }
+
+    /// The first cause stands too.
+    #[inline(never)]
+    pub fn blame(&mut self, cause: Text) {
+        if self.cause.is_empty() {
+            self.cause = cause;
         }
     }
 

@@ -1,5 +1,6 @@
 //! A file that was found and cannot be used.
 
+use super::file::OTHER_BUILD;
 use super::{Explainer, Notes, Verdict, examine, is_mounted_noexec};
 use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error};
@@ -51,6 +52,8 @@ impl Explainer<'_> {
                 Verdict::Absent | Verdict::Unreachable(_) | Verdict::Usable(_) => return,
             },
         };
+        // A build for another system has many such files.
+        notes.blame(if advice.starts_with(OTHER_BUILD.as_bytes()) { fact.clone() } else { self.tidy(&error.file) });
         notes.tell(fact);
         notes.advise(advice);
     }

@@ -3,8 +3,8 @@
 use alloc::vec::Vec;
 use core::cmp::Ordering;
 
-use crate::bind::{Definition, Request};
-use crate::elf::relocations::symbol_of;
+use super::exports::referenced;
+use crate::bind::Request;
 use crate::elf::versions::Version;
 use crate::elf::{Contents, Span};
 use crate::graph::Graph;
@@ -34,9 +34,8 @@ pub fn library_for<'a>(user: &'a Object, version: &[u8]) -> Option<&'a [u8]> {
 #[cold]
 pub fn symbols_needing<'a>(user: &'a Object, version: &[u8]) -> Vec<&'a [u8]> {
     let mut symbols = Vec::new();
-    for relocation in user.tables().relocations.iter().chain(user.tables().plt_relocations) {
-        if let Ok(symbol) = Definition::at(user, symbol_of(relocation))
-            && symbol.version().is_some_and(|it| it.file != 0 && name(user, it) == version)
+    for symbol in referenced(user) {
+        if symbol.version().is_some_and(|it| it.file != 0 && name(user, it) == version)
             && !symbols.contains(&symbol.name())
         {
             symbols.push(symbol.name());
@@ -80,7 +79,17 @@ pub fn glibc_present(graph: &Graph) -> Option<&[u8]> {
     let libc = &*graph.find_name(NamespaceId::BASE, b"libc.so.6")?.object;
     let stated = Request::named(b"__nptl_version", None).within(libc).map(|found| found.symbol);
     let stated = stated.and_then(|symbol| libc.bytes(Span { start: symbol.st_value, size: symbol.st_size }));
-    stated.map(until_nul).or_else(|| newest(defined(libc).filter_map(glibc_release)))
+    stated.map(until_nul).or_else(|| banner_release(libc)).or_else(|| newest(defined(libc).filter_map(glibc_release)))
+}
+
+/// Before 2.34 the release is only in the text that libc prints when it is run.
+fn banner_release(libc: &Object) -> Option<&[u8]> {
+    const BEFORE: &[u8] = b" release version ";
+    libc.layout().segments.iter().filter_map(|segment| libc.bytes(segment.stored())).find_map(|bytes| {
+        let rest = &bytes[bytes.windows(BEFORE.len()).position(|window| window == BEFORE)? + BEFORE.len()..];
+        let number = &rest[..rest.iter().take_while(|byte| byte.is_ascii_digit() || **byte == b'.').count()];
+        Some(number.strip_suffix(b".").unwrap_or(number)).filter(|number| !number.is_empty())
+    })
 }
 
 #[cfg(test)]

@@ -90,7 +90,7 @@ impl Finding {
         findings
     }
 
-    pub fn explained(self, Notes { facts, advice }: Notes) -> Finding {
+    pub fn explained(self, Notes { facts, advice, .. }: Notes) -> Finding {
         let fix = (!advice.is_empty()).then_some(Name(advice));
         Finding { explanation: facts.into_iter().map(Name).collect(), fix, ..self }
     }

@@ -147,7 +147,7 @@ impl fmt::Display for Unloadable {
 fn unloadable(error: &Error, files: &FileSystem) -> Unloadable {
     let mut notes = Notes::default();
     if let Verdict::Unusable { why, advice } = explain::examine(files, &error.file) {
-        notes = Notes { facts: vec![text!["it is ", why]], advice };
+        notes = Notes { facts: vec![text!["it is ", why]], advice, ..Notes::default() };
     }
     let message = match error.cause {
         Cause::CannotOpen(errno) => text![error.file, ": ", errno],

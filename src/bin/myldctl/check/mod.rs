@@ -134,7 +134,7 @@ impl Report {
         }
         if object.dynamic().has_text_relocations() {
             let message = text![object.path(), " has text relocations, so its code is patched and cannot be shared"];
-            let notes = Notes { facts: Vec::new(), advice: text!["compile all of it with -fPIC"] };
+            let notes = Notes { facts: Vec::new(), advice: text!["compile all of it with -fPIC"], ..Notes::default() };
             self.warnings.push(Finding::new(Kind::TextRelocations, object.path(), message).explained(notes));
         }
     }
@@ -208,7 +208,7 @@ fn unused_dependencies(inspection: &Inspection, used: &[ObjectId]) -> Vec<Findin
     let warning = |(name, _): (&[u8], Fate)| {
         let advice = text!["link with -Wl,--as-needed, unless it is there for its constructors or for others' sake"];
         Finding::new(Kind::UnusedDependency, name, text![name, " is unused: ", file.path(), " takes no symbol from it"])
-            .explained(Notes { facts: Vec::new(), advice })
+            .explained(Notes { facts: Vec::new(), advice, ..Notes::default() })
     };
     let mut warnings: Vec<Finding> = unused.map(warning).collect();
     // The advice is given once, after the last.

@@ -1,0 +1,138 @@
+//! A symbol that nothing has, under any name: which object should have had it?
+
+use alloc::vec::Vec;
+
+use goblin::elf64::sym::{STT_FUNC, st_type};
+
+use super::cxx::{self, Dialect};
+use super::exports::{self, exported, short_name};
+use super::notes::enumerate;
+use super::{Explainer, Notes};
+use crate::bind::Request;
+use crate::object::{Object, ObjectId};
+use crate::text;
+use crate::text::Text;
+
+/// Each is a pass over all exports. Further symbols go with an earlier one that has the same first word.
+const MOST_COMPARED: usize = 64;
+
+impl<'a> Explainer<'a> {
+    pub(super) fn tell_of_owner(&mut self, user: &Object, name: &[u8], notes: &mut Notes) {
+        let mut others = self.others_in_scope(user);
+        if cxx::is_of_runtime(name) && tell_of_runtime(user, name, &others, notes) {
+            return;
+        }
+        others.retain(|other| !exports::is_runtime(other));
+        let linked = self.dependencies(user.id);
+        let is_plugin = !self.graph[user.id].loaded_at_launch;
+        let is_host =
+            |other: &&Object| is_plugin && self.graph[other.id].loaded_at_launch && !linked.contains(other.id);
+        let libraries: Vec<&Object> = others.iter().copied().filter(|other| linked.contains(other.id)).collect();
+        let hosts: Vec<&Object> = others.iter().copied().filter(is_host).collect();
+
+        let namesake = self.namesake(name, hosts.iter().chain(&libraries).copied());
+        let last_resort = || {
+            let serving = hosts.iter().copied().find(|host| serves(host, user));
+            serving.or(hosts.iter().copied().find(|host| host.id == ObjectId::PROGRAM && exports_functions(host)))
+        };
+        let ours = short_name(user);
+        match namesake.or_else(|| libraries.is_empty().then(last_resort).flatten()) {
+            Some(host) if !linked.contains(host.id) => {
+                let program = self.path(self.graph.program());
+                let through = (host.id != ObjectId::PROGRAM).then(|| text![" (through ", self.path(host), ")"]);
+                notes.tell(text!["the host program ", program, through, " should provide it, and does not"]);
+                let or_else = namesake.is_none().then_some(", or was not linked to a library that it needs");
+                notes.tell(text!["so ", ours, " was built for another version of the host", or_else]);
+                notes.blame(text!["release of ", self.path(host)]);
+                let program = short_name(self.graph.program());
+                notes.advise(text!["use a build of ", ours, " for this version of ", program, ", or rebuild it"]);
+            }
+            Some(library) => {
+                notes.tell(text![self.introduce(library), " has names like it, but not this one"]);
+                notes.tell(text!["so ", ours, " was probably built for another version of ", short_name(library)]);
+                notes.blame(text!["release of ", self.path(library)]);
+                notes.advise(exports::matching_release(user, library));
+            }
+            None if libraries.is_empty() => notes.tell(text!["no loaded library has it"]),
+            None => {
+                let names: Vec<Text> = libraries.iter().map(|library| short_name(library).to_vec()).collect();
+                notes.tell(text!["no loaded library has it; ", ours, " is linked to ", enumerate(&names, 4)]);
+                let host =
+                    last_resort().map(|_| "; if the host program should provide it, use a build for this version");
+                notes.advise(text![NOT_LINKED, host]);
+            }
+        }
+    }
+
+    /// The object with the export that begins most like `name`, if that is by a whole word.
+    fn namesake(&mut self, name: &[u8], objects: impl Iterator<Item = &'a Object>) -> Option<&'a Object> {
+        let word = first_word(name)?;
+        if self.namesakes.len() >= MOST_COMPARED {
+            let known = self.namesakes.iter().rev().find(|(known, _)| known == word)?;
+            return objects.into_iter().find(|object| Some(object.id) == known.1);
+        }
+        let (mut best, wanted) = ((0, None), stem(name));
+        for object in objects {
+            for export in exported(object).filter(|export| first_word(export) == Some(word)) {
+                let common = stem(export).iter().zip(wanted).take_while(|(one, other)| one == other).count();
+                // Every Python module exports a `PyInit_`, and is no provider of `Py` names for that.
+                if common > best.0 && !export.starts_with(b"PyInit_") {
+                    best = (common, Some(object));
+                }
+            }
+        }
+        self.namesakes.push((word.to_vec(), best.1.map(|object| object.id)));
+        best.1
+    }
+}
+
+pub const NOT_LINKED: &str = "use the libraries that it was built against, or link it to the one with the symbol";
+
+/// A name without what its language puts before it.
+fn stem(name: &[u8]) -> &[u8] {
+    let is_noise = |byte: &&u8| **byte == b'_' || (name.starts_with(b"_Z") && !byte.is_ascii_digit());
+    &name[name.iter().take_while(is_noise).count()..]
+}
+
+/// The prefix that C libraries give their names, as `Py` in `_PyList_New`, or the outermost scope of a C++ name.
+fn first_word(name: &[u8]) -> Option<&[u8]> {
+    let name = cxx::identifiers(name).next().map(stem)?;
+    let ends = |pair: &[u8]| pair[1] == b'_' || (pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase());
+    let length = name.windows(2).position(ends).map_or(name.len(), |last| last + 1);
+    (length >= 2).then(|| &name[..length])
+}
+
+fn serves(host: &Object, user: &Object) -> bool {
+    let mut imports = exports::referenced(user).filter(|it| it.is_undefined() && it.version().is_none());
+    imports.any(|import| Request::named(import.name(), None).within(host).is_some())
+}
+
+/// A program does so for its plug-ins: any other exports at most some variables of libc.
+fn exports_functions(program: &Object) -> bool {
+    program.tables().hashed_symbols().any(|(_, symbol)| st_type(symbol.st_info) == STT_FUNC && symbol.st_shndx != 0)
+}
+
+/// Returns whether the C++ runtime that has `name` is not loaded.
+fn tell_of_runtime(user: &Object, name: &[u8], loaded: &[&Object], notes: &mut Notes) -> bool {
+    let (runtime, driver) = match Dialect::of(name) {
+        Dialect::Libcxx => ("libc++", "clang++ -stdlib=libc++"),
+        _ => ("libstdc++", "g++ rather than gcc"),
+    };
+    if loaded.iter().any(|object| object.soname().unwrap_or_default().starts_with(&text![runtime, ".so"])) {
+        return false;
+    }
+    notes.tell(text!["it is part of the C++ runtime ", runtime, ", which ", short_name(user), " is not linked to"]);
+    notes.blame(text!["not linked to ", runtime]);
+    notes.advise(text!["link ", short_name(user), " with ", driver]);
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_word_ends_at_an_underscore_or_a_capital() {
+        let words = ["_PyList_New", "SSL_read", "lua_call", "glBegin", "_ZN5arrow5Table4MakeEv", "x_y"];
+        let words = words.map(|name| super::first_word(name.as_bytes()).map(|word| str::from_utf8(word).unwrap()));
+        assert_eq!(words, [Some("Py"), Some("SSL"), Some("lua"), Some("gl"), Some("arrow"), None]);
+    }
+}
