@@ -65,6 +65,12 @@ pub mod tcb {
     pub const ALIGN: u64 = 64;
 }
 
+/// Other processors leave this to the kernel, so it is a function.
+#[inline]
+pub fn page_size() -> u64 {
+    PAGE
+}
+
 #[inline]
 pub fn relocation_kind(relocation_type: u32) -> Option<Kind> {
     const RELATIVE64: u32 = 38;

@@ -12,7 +12,7 @@ pub use header::{Header, header};
 pub use segment::Segment;
 
 use super::{Malformed, Part, ProgramHeader, Span};
-use crate::arch::{self, PAGE};
+use crate::arch::{self, page_size};
 use crate::limits;
 use crate::sys::pages::{page_end, page_start};
 
@@ -86,7 +86,7 @@ impl Layout {
             segment.memory.end() <= limits::ADDRESS
                 && segment.file_size <= segment.memory.size
                 && !segment.memory.is_empty()
-                && (segment.file_size == 0 || segment.offset % PAGE == segment.memory.start % PAGE)
+                && (segment.file_size == 0 || segment.offset % page_size() == segment.memory.start % page_size())
         };
         let apart = |pair: &[Segment]| page_end(pair[0].memory.end()) <= pair[1].memory.start;
         if self.segments.is_empty() {
@@ -96,7 +96,7 @@ impl Layout {
             return Err(Malformed::Bad(Part::Segment));
         }
         let Outline { tls, relro, align, .. } = self.outline;
-        if !align.is_power_of_two() || !(PAGE..limits::ADDRESS).contains(&align) {
+        if !align.is_power_of_two() || !(page_size()..limits::ADDRESS).contains(&align) {
             Err(Malformed::TooLarge(Part::Segment))
         } else if tls.size > limits::TLS_SIZE || tls.align > limits::TLS_ALIGN {
             Err(Malformed::TooLarge(Part::TlsSegment))
@@ -172,7 +172,7 @@ fn outline(header: &Header, headers: &[ProgramHeader]) -> Outline {
         entry: header.e_entry,
         kind: header.e_type,
         header_count: headers.len() as u16,
-        align: PAGE,
+        align: page_size(),
         stack_flags: arch::DEFAULT_STACK_FLAGS as u16,
         ..Outline::default()
     };
@@ -213,33 +213,39 @@ mod tests {
 
     #[test]
     fn a_shared_page_belongs_to_the_later_segment() {
-        let spans = parse(&[load(0x1800, 0x100, PF_R), load(0, 0x1400, PF_W)], 0x2000).unwrap();
-        assert_eq!(spans, [Span { start: 0, size: 0x1000 }, Span { start: 0x1000, size: 0x900 }]);
+        let page = page_size();
+        let spans = parse(&[load(page + 0x800, 0x100, PF_R), load(0, page + 0x400, PF_W)], 2 * page).unwrap();
+        assert_eq!(spans, [Span { start: 0, size: page }, Span { start: page, size: 0x900 }]);
     }
 
     #[test]
     fn zeros_that_share_a_page_keep_the_data_before_them() {
-        let zeros = ProgramHeader { p_filesz: 0, ..load(0x1400, 0x100, PF_W) };
-        let last = Layout::parse(&Header::default(), &[load(0x800, 0xa00, PF_W), zeros], 0x1200).unwrap().segments[1];
-        assert_eq!((last.offset, last.stored()), (0x1000, Span { start: 0x1000, size: 0x200 }));
+        let page = page_size();
+        let zeros = ProgramHeader { p_filesz: 0, ..load(page + 0x400, 0x100, PF_W) };
+        let last = Layout::parse(&Header::default(), &[load(page - 0x800, 0xa00, PF_W), zeros], page + 0x200)
+            .unwrap()
+            .segments[1];
+        assert_eq!((last.offset, last.stored()), (page, Span { start: page, size: 0x200 }));
     }
 
     /// Such a segment's last page can lie beyond the file's end, though its last byte does not.
     #[test]
     fn a_cached_segment_must_have_its_files_place_in_the_page() {
-        let mut layout = Layout::parse(&Header::default(), &[load(0xe1c, 0x264, PF_W)], 0x1738).unwrap();
-        layout.segments[0].offset = 0x141c;
+        let page = page_size();
+        let mut layout = Layout::parse(&Header::default(), &[load(page - 0x1e4, 0x264, PF_W)], page + 0x738).unwrap();
+        layout.segments[0].offset = page + 0x41c;
         assert_eq!(layout.check(), Err(Malformed::Bad(Part::Segment)));
     }
 
     #[test]
     fn relro_must_not_take_execution_from_code() {
+        let page = page_size();
         let with_relro = |start, flags| {
-            let relro = ProgramHeader { p_type: PT_GNU_RELRO, ..load(start, 0x2000 - start, PF_R) };
-            parse(&[load(0, 0x1000, PF_R | PF_X), load(0x1000, 0x2000, flags), relro], 0x3000).err()
+            let relro = ProgramHeader { p_type: PT_GNU_RELRO, ..load(start, 2 * page - start, PF_R) };
+            parse(&[load(0, page, PF_R | PF_X), load(page, 2 * page, flags), relro], 3 * page).err()
         };
-        assert_eq!([with_relro(0x1000, PF_W), with_relro(0x1000, PF_W | PF_X)], [None; 2]);
-        assert_eq!(with_relro(0xff8, PF_W), Some(Malformed::Bad(Part::Relro)));
+        assert_eq!([with_relro(page, PF_W), with_relro(page, PF_W | PF_X)], [None; 2]);
+        assert_eq!(with_relro(page - 8, PF_W), Some(Malformed::Bad(Part::Relro)));
     }
 
     #[test]

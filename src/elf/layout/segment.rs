@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use bytemuck::{Pod, Zeroable};
 use goblin::elf64::program_header::{PF_R, PF_W, PF_X, PT_LOAD};
 
-use crate::arch::PAGE;
+use crate::arch::page_size;
 use crate::elf::{Malformed, Part, ProgramHeader, Span};
 use crate::limits;
 use crate::sys::pages::page_start;
@@ -49,7 +49,7 @@ impl Segment {
             Err(Malformed::TooLarge(Part::Segment))
         } else if header.p_filesz > header.p_memsz {
             Err(Malformed::Bad(Part::Segment))
-        } else if header.p_vaddr % PAGE != header.p_offset % PAGE {
+        } else if header.p_vaddr % page_size() != header.p_offset % page_size() {
             Err(Malformed::MisalignedSegment)
         } else if needed > file_size && header.p_filesz > 0 {
             Err(Malformed::Truncated { needed, size: file_size })
@@ -60,7 +60,7 @@ impl Segment {
 
     /// A page that two segments share is mapped from the later one. Says so in both, so that none overlap.
     fn take_shared_page_from(&mut self, earlier: &mut Segment) {
-        let (page, lead) = (page_start(self.memory.start), self.memory.start % PAGE);
+        let (page, lead) = (page_start(self.memory.start), self.memory.start % page_size());
         if earlier.memory.end() <= page {
             return;
         }
