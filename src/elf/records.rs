@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 /// A number or a record in a table.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
-pub struct Unaligned<T: Copy>(T);
+pub struct Unaligned<T>(T);
 
 impl<T: Copy> Unaligned<T> {
     pub fn get(&self) -> T {
