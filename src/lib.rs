@@ -1,5 +1,8 @@
 //! The core of myld, a dynamic loader for x86-64 Linux.
 //!
+//! These modules are internal: they serve the two binaries, and any release may change them. What programs can rely
+//! on is `include/myld.h`, the exported symbols, the options, the variables and the JSON fields.
+//!
 //! Modules import only from those above them in this list; docs/architecture.md describes each.
 
 #![cfg_attr(not(test), no_std)]
@@ -9,6 +12,8 @@ extern crate alloc;
 pub mod text;
 
 pub mod span;
+
+pub mod persistent;
 
 pub mod limits;
 

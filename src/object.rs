@@ -15,7 +15,7 @@ use crate::sys::shared::Once;
 use crate::text::{Text, split_path, until_nul};
 
 /// An object's place in the graph. It is used again after the object is unloaded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct ObjectId(pub u32);
 
@@ -28,7 +28,7 @@ impl ObjectId {
 }
 
 /// The `Lmid_t` of dlmopen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NamespaceId(pub u8);
 
 impl NamespaceId {

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::sync::LazyLock;
 use std::time::Duration;
 use std::{fs, thread};
@@ -90,7 +91,7 @@ fn replay(contents: &[u8]) -> Option<()> {
     let mut mapped = replay.map(Program::Open(&path, &file), FIRST_LIBRARY, &mut Placer::default()).ok()?;
 
     let mut graph = Graph::default();
-    graph.insert(mapped.program.take()?, Rule::Given, None);
+    graph.insert(Arc::new(mapped.program.take()?), Rule::Given, None);
     [Role::Loader, Role::Vdso].into_iter().for_each(|role| insert_stand_in(&mut graph, role));
     let late = replay.link(mapped, &mut graph, &mut UniqueSymbols::default()).ok()?;
     assert!(late.iter().all(|fixup| graph.get(fixup.object).is_some()));
@@ -109,5 +110,5 @@ fn insert_stand_in(graph: &mut Graph, role: Role) {
     let (files, identity) = (&FileSystem::OWN, Identity::base(graph.next_id(), role));
     let file = Candidate::open(files, provider().as_os_str().as_encoded_bytes()).unwrap();
     let object = map_object(file, identity, files, Purpose::Run, &mut Placer::default()).unwrap();
-    graph.insert(object, Rule::Given, None);
+    graph.insert(Arc::new(object), Rule::Given, None);
 }

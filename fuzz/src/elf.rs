@@ -2,7 +2,7 @@
 
 use myld::bind::{Apply, Binder, Check, Options, PltPolicy, Request, UniqueSymbols, relocating};
 use myld::error::Result;
-use myld::graph::{Finder, Graph, Precedence, Unwatched, check_isa_level, check_versions};
+use myld::graph::{Finder, Goal, Graph, Policy, Precedence, Preloads, Unwatched, check_isa_level, check_versions};
 use myld::memory::{Placer, Purpose};
 use myld::object::{Object, ObjectId};
 use myld::search::Search;
@@ -32,9 +32,9 @@ fn load(input: &[u8], purpose: Purpose) -> Option<()> {
     let settings = sandbox::settings();
     let mut graph = sandbox::graph_of(input, purpose, &settings)?;
     let watcher = &mut Unwatched;
-    let mut finder = Finder::new(&mut graph, Search::new(&settings), Placer::default(), watcher, purpose);
-    finder.add_dependencies(Some(ObjectId::PROGRAM)).ok()?;
-    drop(finder);
+    let search = &mut Search::new(&settings);
+    Finder::new(&mut graph, search, Placer::default(), watcher, Policy::new(purpose))
+        .find(Goal::Program(Preloads::default()));
     graph.make_root(ObjectId::PROGRAM, Precedence::Global);
 
     let program = graph.program();

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::sync::LazyLock;
 
 use myld::graph::{Graph, map_object};
@@ -65,6 +66,6 @@ pub fn graph_of(contents: &[u8], purpose: Purpose, settings: &Settings) -> Optio
     let identity = Identity::base(ObjectId::PROGRAM, Role::Program);
     let program = map_object(candidate, identity, &settings.files, purpose, &mut Placer::default()).ok()?;
     let mut graph = Graph::default();
-    graph.insert(program, Rule::Given, None);
+    graph.insert(Arc::new(program), Rule::Given, None);
     Some(graph)
 }

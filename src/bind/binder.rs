@@ -10,7 +10,7 @@ use super::{Class, Definition, Options, ProtectedConflict, Request, Sink, Unique
 use crate::elf::relocations::{Kind, addend_of, packed_places, symbol_of, type_of};
 use crate::elf::{Malformed, Rela};
 use crate::error::{Cause, Error, Result};
-use crate::graph::{Graph, SlotTarget};
+use crate::graph::{Graph, IdSet, SlotTarget};
 use crate::object::{Object, ObjectId};
 use crate::trace::{self, Event, Statistics, Topics};
 use crate::warning::Warning;
@@ -47,7 +47,7 @@ impl<'a> Binder<'a> {
         unique: &'a mut UniqueSymbols,
         options: Options,
     ) -> Self {
-        let mut seen = graph.empty_set();
+        let mut seen = IdSet::default();
         let visible = objects.first().into_iter().flat_map(|&user| graph.visible_to(user));
         let members = visible.filter(|member| seen.insert(member.id)).collect();
         let scope = Scope::new(members, Self::expected_lookups(graph, objects, options));

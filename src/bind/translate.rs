@@ -126,14 +126,14 @@ fn thread_local<'a>(
     Ok(Some(match (kind, module.offset) {
         (Kind::TlsModule, _) => constant(module.id.into(), Width::Full),
         (Kind::TlsBlockOffset, _) => constant(offset, Width::Full),
-        (Kind::TlsDescriptor, Some(block)) => descriptor(Descriptor::Static, offset.wrapping_sub(block)),
+        (Kind::TlsDescriptor, Some(block)) => descriptor(Descriptor::Static, offset.wrapping_add_signed(block)),
         (Kind::TlsDescriptor, None) => {
             let argument = (u64::from(module.id) << DESCRIPTOR_OFFSET_BITS) | (offset % (1 << DESCRIPTOR_OFFSET_BITS));
             descriptor(Descriptor::Dynamic, argument)
         }
         _ => {
             let block = tls.require_static(found.object.id).ok_or(Cause::StaticTlsFull)?;
-            constant(offset.wrapping_sub(block), Width::Full)
+            constant(offset.wrapping_add_signed(block), Width::Full)
         }
     }))
 }

@@ -1,15 +1,13 @@
 //! STB_GNU_UNIQUE: the first definition that a namespace binds serves all later references, whatever their scope.
 
-use alloc::vec::Vec;
-
 use bytemuck::{Pod, Zeroable};
 
 use super::{Class, Definition, Request};
 use crate::graph::Graph;
 use crate::object::ObjectId;
-use crate::sys::{Table, hash_number};
+use crate::persistent::SortedSet;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(C)]
 pub struct UniqueSymbol {
     pub hash: u32,
@@ -19,16 +17,16 @@ pub struct UniqueSymbol {
 
 #[derive(Clone, Default)]
 pub struct UniqueSymbols {
-    table: Table<UniqueSymbol>,
+    table: SortedSet<UniqueSymbol>,
     /// These can no longer be unloaded.
-    providers: Vec<ObjectId>,
+    providers: SortedSet<ObjectId>,
 }
 
 impl UniqueSymbols {
     /// The definition that was chosen for the name of `found`, if there is one yet.
     pub fn chosen<'a>(&self, graph: &'a Graph, request: &Request, found: &Definition) -> Option<Definition<'a>> {
-        let entries = self.table.iter_hash(hash_number(request.hash.into()));
-        entries.filter(|entry| entry.hash == request.hash).find_map(|entry| {
+        let entries = self.table.from(UniqueSymbol { hash: request.hash, object: 0, index: 0 });
+        entries.take_while(|entry| entry.hash == request.hash).find_map(|entry| {
             let chosen = Definition::at(&graph.get(ObjectId(entry.object))?.object, entry.index).ok()?;
             let is_found = chosen.object.id == found.object.id && chosen.index == found.index;
             let has_same_name = || chosen.object.tables().string_is(chosen.symbol.st_name, request.name());
@@ -49,25 +47,23 @@ impl UniqueSymbols {
     }
 
     pub fn insert(&mut self, symbol: UniqueSymbol) {
-        self.table.insert_unique(hash_number(symbol.hash.into()), symbol, |entry| hash_number(entry.hash.into()));
-        if !self.is_provider(ObjectId(symbol.object)) {
-            self.providers.push(ObjectId(symbol.object));
-        }
+        self.table.insert(symbol);
+        self.providers.insert(ObjectId(symbol.object));
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &UniqueSymbol> {
+    pub fn iter(&self) -> impl Iterator<Item = UniqueSymbol> {
         self.table.iter()
     }
 
     pub fn is_provider(&self, object: ObjectId) -> bool {
-        self.providers.iter().rev().any(|&provider| provider == object)
+        self.providers.from(object).next() == Some(object)
     }
 
     /// For a load that is rolled back.
     pub fn forget(&mut self, object: ObjectId) {
         if self.is_provider(object) {
-            self.providers.retain(|&provider| provider != object);
-            self.table.retain(|entry| entry.object != object.0);
+            self.providers.remove(object);
+            self.table.clone().iter().filter(|it| it.object == object.0).for_each(|it| self.table.remove(it));
         }
     }
 }

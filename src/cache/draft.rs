@@ -75,7 +75,7 @@ impl Recording {
         let root = graph[ObjectId::PROGRAM].root.as_ref().ok_or(Unusable::Absent)?;
         closure.list(&root.members);
         closure.list(&root.order);
-        closure.list(&linked.unique.iter().copied().collect::<Vec<_>>());
+        closure.list(&linked.unique.iter().collect::<Vec<_>>());
         closure.list(&relay.floating.iter().map(StoredFixup::new).collect::<Vec<_>>());
         let late = [&self.collector.loose, linked.late].concat();
 

@@ -14,7 +14,7 @@ use super::{Mode, Unusable};
 use crate::bind::{LateFixup, UniqueSymbols};
 use crate::elf::{Malformed, Part, Span};
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Precedence, Root};
+use crate::graph::{Graph, Root};
 use crate::memory::{self, Placer, Pool, Prepared};
 use crate::object::{Object, ObjectId};
 use crate::sys::file::{File, Stamp, read_link};
@@ -223,7 +223,7 @@ impl<'a> Replay<'a> {
             node.slot_targets = member.slot_targets.to_vec();
         }
         let root = Root { members: closure.search_list.to_vec(), order: closure.order.to_vec() };
-        graph.install_root(ObjectId::PROGRAM, root, Precedence::Global);
+        graph.install_program(root);
     }
 
     fn late_fixups(&self, mode: Mode, graph: &Graph) -> Vec<LateFixup> {

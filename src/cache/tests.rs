@@ -27,7 +27,7 @@ fn two_objects() -> Graph {
     for role in [Role::Program, Role::Library] {
         let (file, identity) = (Candidate::open(files, b"/proc/self/exe"), Identity::base(graph.next_id(), role));
         let object = map_object(file.unwrap(), identity, files, Purpose::Run, &mut Placer::default());
-        graph.insert(object.unwrap(), Rule::Given, None);
+        graph.insert(object.unwrap().into(), Rule::Given, None);
     }
     graph
 }

@@ -96,7 +96,7 @@ impl<'a> Explainer<'a> {
             search,
             occasion,
             hidden: Vec::new(),
-            searched: graph.empty_set(),
+            searched: IdSet::default(),
             near_misses: BTreeMap::new(),
             namesakes: Vec::new(),
             last_tried: Vec::new(),
@@ -192,13 +192,13 @@ impl<'a> Explainer<'a> {
 
     /// The objects that `user` can bind to, in that order and each once.
     fn others_in_scope(&self, user: &Object) -> Vec<&'a Object> {
-        let mut seen = self.graph.set_of(&[user.id]);
+        let mut seen = IdSet::of(&[user.id]);
         self.graph.visible_to(user.id).filter(|other| seen.insert(other.id)).collect()
     }
 
     /// `user`, what it needs, and so on down.
     fn dependencies(&self, user: ObjectId) -> IdSet {
-        let (mut all, mut pending) = (self.graph.set_of(&[user]), alloc::vec![user]);
+        let (mut all, mut pending) = (IdSet::of(&[user]), alloc::vec![user]);
         while let Some(id) = pending.pop() {
             pending.extend(self.graph[id].needs.iter().filter(|&&needed| all.insert(needed)));
         }

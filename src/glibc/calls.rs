@@ -64,18 +64,29 @@ impl StreamList {
     }
 }
 
-/// Puts off a cancellation of the calling thread until `work` is done.
-pub fn without_cancellation<R>(libc: Option<&Object>, work: impl FnOnce() -> R) -> R {
-    let function = libc.and_then(|libc| Some((libc, find(libc, b"pthread_setcancelstate")?)));
-    let swap_state = |state: c_int| {
-        let ((libc, function), mut before) = (function?, 0);
-        // SAFETY: it takes a state, and room for the one before.
-        unsafe { libc.call(function, &[state as u64, &raw mut before as u64]) }.map(|_| before)
-    };
-    let before = swap_state(PTHREAD_CANCEL_DISABLE);
-    let result = work();
-    before.and_then(swap_state);
-    result
+/// libc's `pthread_setcancelstate`.
+pub struct CancelState {
+    libc: Arc<Object>,
+    function: u64,
+}
+
+impl CancelState {
+    pub fn of(libc: &Arc<Object>) -> Option<CancelState> {
+        Some(CancelState { function: find(libc, b"pthread_setcancelstate")?, libc: Arc::clone(libc) })
+    }
+
+    /// Puts off a cancellation of the calling thread until `work` is done.
+    pub fn disabled<R>(&self, work: impl FnOnce() -> R) -> R {
+        let swap_state = |state: c_int| {
+            let mut before = 0;
+            // SAFETY: it takes a state, and room for the one before.
+            unsafe { self.libc.call(self.function, &[state as u64, &raw mut before as u64]) }.map(|_| before)
+        };
+        let before = swap_state(PTHREAD_CANCEL_DISABLE);
+        let result = work();
+        before.and_then(swap_state);
+        result
+    }
 }
 
 /// `look_up` finds the definition that the program uses.

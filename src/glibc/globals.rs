@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use goblin::elf64::program_header::{PF_R, PF_W, PF_X};
 
 use super::cpu_features::Features;
+use super::descriptor;
 use super::link_map::LinkMap;
 use super::mutex::{self, HeldMutex};
 use super::processor;
@@ -134,12 +135,16 @@ impl Globals {
 
     /// Waits until no other thread is in `dl_iterate_phdr`.
     pub fn lock_lists(&self) -> Lists {
-        Lists { globals: *self, _held: HeldMutex::take(self.global.from(self.profile.global.load_write_lock)) }
+        Lists { globals: *self, _held: self.take(self.profile.global.load_write_lock) }
+    }
+
+    fn take(&self, mutex: usize) -> HeldMutex {
+        HeldMutex::take(self.global.from(mutex), descriptor::own_thread_id(&self.profile.thread))
     }
 
     /// Returns once libc has finished with any link map that it looked up before.
     pub fn wait_for_readers(&self) {
-        drop(HeldMutex::take(self.global.from(self.profile.global.load_lock)));
+        drop(self.take(self.profile.global.load_lock));
     }
 
     /// fork resets libc's other locks, but leaves this one held if another thread was in `dl_iterate_phdr`.
@@ -147,16 +152,32 @@ impl Globals {
         mutex::reset(self.global.from(self.profile.global.load_write_lock));
     }
 
-    /// Tells libthread_db which link map has each module id. Returns the table, which must be kept until the next call.
-    pub fn set_tls_modules(&self, highest_id: u32, modules: impl Iterator<Item = (u32, u64)>) -> Block {
+    /// Tells libthread_db which link map has a module id, if any does.
+    pub fn set_tls_module(&self, slot_info: &mut SlotInfo, module: u32, link_map: Option<&LinkMap>) {
         // A length and a null successor, then a generation and a link map for each id from zero.
-        let table = Block::new(16 * (highest_id as usize + 2));
-        table.record().set(0, u64::from(highest_id) + 1);
-        modules.for_each(|(id, link_map)| table.record().set(16 * id as usize + 24, link_map));
-        self.global.set(self.profile.global.tls_dtv_slotinfo_list, table.address());
-        table
+        let entry = 16 * (module as usize + 1);
+        let table = match slot_info.0.take() {
+            Some(table) if table.size() > entry => table,
+            outgrown => {
+                let table = Block::new(2 * entry + 256);
+                for offset in (0..outgrown.as_ref().map_or(0, Block::size)).step_by(8) {
+                    outgrown.iter().for_each(|old| table.record().set(offset, old.record().word(offset).load(Relaxed)));
+                }
+                table.record().set(0, table.size() as u64 / 16 - 1);
+                self.global.set(self.profile.global.tls_dtv_slotinfo_list, table.address());
+                table
+            }
+        };
+        // A dtv's generation is its capacity, so libthread_db reads no entry beyond that.
+        table.record().set(entry, module.into());
+        table.record().set(entry + 8, link_map.map_or(0, LinkMap::address));
+        slot_info.0 = Some(table);
     }
 }
+
+/// `_dl_tls_dtv_slotinfo_list`.
+#[derive(Default)]
+pub struct SlotInfo(Option<Block>);
 
 /// The lists of link maps that `dl_iterate_phdr` walks, with their lock held.
 pub struct Lists {
@@ -165,20 +186,23 @@ pub struct Lists {
 }
 
 impl Lists {
-    /// Replaces a namespace's list, and returns its head. `added` of the maps are new.
-    pub fn set<'a>(
-        &self,
-        namespace: NamespaceId,
-        maps: impl DoubleEndedIterator<Item = &'a LinkMap> + Clone,
-        added: usize,
-    ) -> u64 {
+    fn of(&self, namespace: NamespaceId) -> Record<'static> {
+        self.globals.global.from(namespace.index() * self.globals.profile.global.namespace_stride)
+    }
+
+    /// Makes the two neighbours. `None` stands for the list's start or its end.
+    pub fn link(&self, namespace: NamespaceId, previous: Option<&LinkMap>, next: Option<&LinkMap>) {
+        LinkMap::link(previous, next);
+        if previous.is_none() {
+            self.of(namespace).set(0, next.map_or(0, LinkMap::address));
+        }
+    }
+
+    /// Unwinders compare these counts to know when their caches are stale. `added` of the maps are new.
+    pub fn count(&self, namespace: NamespaceId, length: usize, added: usize) {
         let (global, fields) = (self.globals.global, &self.globals.profile.global);
-        let (list, count) = (global.from(namespace.index() * fields.namespace_stride), maps.clone().count());
-        let head = LinkMap::chain(maps);
-        list.set(0, head);
-        list.set_u32(8, count as u32);
+        self.of(namespace).set_u32(8, length as u32);
         global.word(fields.nns).fetch_max(namespace.index() as u64 + 1, Relaxed);
         global.word(fields.load_adds).fetch_add(added as u64, Relaxed);
-        head
     }
 }

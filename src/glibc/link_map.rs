@@ -1,6 +1,6 @@
 //! `struct link_map`: a mirror of an object for libc and debuggers. The loader itself never reads it back.
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::Ordering::Acquire;
 
 use super::profile::{self, Profile};
 use crate::elf::DynamicEntry;
@@ -92,7 +92,7 @@ impl LinkMap {
 
     pub fn set_tls(&self, module: &Module) {
         self.block.record().set(self.layout.tls_modid, module.id.into());
-        self.block.record().set(self.layout.tls_offset, module.offset.unwrap_or(0));
+        self.block.record().set(self.layout.tls_offset, module.offset.map_or(0, i64::unsigned_abs));
     }
 
     /// Whether some thread has yet to run a `thread_local` destructor of this object. libc keeps the count.
@@ -100,24 +100,9 @@ impl LinkMap {
         self.block.record().word(self.layout.tls_dtor_count).load(Acquire) != 0
     }
 
-    /// Makes the maps a doubly linked list, and returns its head, or zero. It stays walkable from the head throughout.
-    pub fn chain<'a>(maps: impl DoubleEndedIterator<Item = &'a LinkMap>) -> u64 {
-        let mut next: Option<&LinkMap> = None;
-        for map in maps.rev() {
-            map.set_if_changed(NEXT, next.map_or(0, LinkMap::address));
-            if let Some(next) = next {
-                next.set_if_changed(PREV, map.address());
-            }
-            next = Some(map);
-        }
-        let Some(head) = next else { return 0 };
-        head.set_if_changed(PREV, 0);
-        head.address()
-    }
-
-    fn set_if_changed(&self, offset: usize, value: u64) {
-        if self.block.record().word(offset).load(Relaxed) != value {
-            self.block.record().set(offset, value);
-        }
+    /// Makes the two neighbours in their list.
+    pub(super) fn link(previous: Option<&LinkMap>, next: Option<&LinkMap>) {
+        next.inspect(|next| next.block.record().set(PREV, previous.map_or(0, LinkMap::address)));
+        previous.inspect(|previous| previous.block.record().set(NEXT, next.map_or(0, LinkMap::address)));
     }
 }

@@ -1,6 +1,7 @@
 //! Everything that knows libc's private ABI.
 
 pub mod calls;
+pub mod descriptor;
 pub mod globals;
 pub mod library;
 pub mod link_map;

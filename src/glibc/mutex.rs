@@ -3,8 +3,7 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::sys::lock::{acquire, release};
-use crate::sys::process::thread_id;
+use crate::sys::futex::{acquire, release};
 use crate::sys::record::Record;
 
 // Inside a `pthread_mutex_t`, after its lock word.
@@ -19,15 +18,16 @@ pub fn make_recursive(mutex: Record) {
 
 /// Frees it, whoever holds it.
 pub fn reset(mutex: Record) {
-    mutex.fill(0, &[], KIND);
+    set_owner(mutex, 0, 0);
+    mutex.set_u32(0, 0);
 }
 
 /// Has no mutex to give back if the thread held it already.
 pub struct HeldMutex(Option<Record<'static>>);
 
 impl HeldMutex {
-    pub fn take(mutex: Record<'static>) -> HeldMutex {
-        let thread = thread_id();
+    /// `thread` is the kernel's id of the calling thread.
+    pub fn take(mutex: Record<'static>, thread: u32) -> HeldMutex {
         if mutex.field::<AtomicU32>(OWNER).load(Relaxed) == thread {
             return HeldMutex(None);
         }

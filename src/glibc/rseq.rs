@@ -1,5 +1,6 @@
 //! The size and place of each thread's area for restartable sequences.
 
+use super::descriptor;
 use super::globals::Auxiliary;
 use super::profile::Profile;
 use crate::tls;
@@ -23,12 +24,13 @@ impl RseqArea {
     pub fn place(profile: &Profile, kernel: Option<&Auxiliary>, tls: &mut tls::Layout) -> RseqArea {
         if let Some(offset) = profile.thread.rseq_area {
             let feature_size = kernel.map_or(0, |_| profile.rseq_size);
-            return RseqArea { offset: offset as isize, size: ORIGINAL_SIZE, feature_size };
+            let offset = descriptor::offset(&profile.thread) + offset as isize;
+            return RseqArea { offset, size: ORIGINAL_SIZE, feature_size };
         }
         let feature_size = kernel.map_or(0, |kernel| kernel.rseq_feature_size.max(profile.rseq_size));
         let size = feature_size.max(ORIGINAL_SIZE);
         let align = u64::from(kernel.map_or(0, |kernel| kernel.rseq_align).max(ORIGINAL_SIZE));
-        let below = tls.reserve(u64::from(size).next_multiple_of(align), align);
-        RseqArea { offset: -(below as isize), size, feature_size }
+        let offset = tls.reserve(u64::from(size).next_multiple_of(align), align);
+        RseqArea { offset: offset as isize, size, feature_size }
     }
 }

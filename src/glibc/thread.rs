@@ -1,26 +1,25 @@
-//! `struct pthread`. libc fills it in for the threads that it starts, and expects the loader to for the first.
+//! Each thread's area. libc sets up the threads that it starts, and expects the loader to set up the first.
 
-use core::ops::Range;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use super::descriptor::{self, Descriptor, STACK_MODE_USER};
 use super::globals::{Auxiliary, Globals};
 use super::processor;
 use super::profile::{self, Profile};
 use super::rseq::RseqArea;
 use super::variables::Exports;
-use crate::arch::{self, syscall};
-use crate::sys::Errno;
+use crate::arch::{self, TlsVariant, syscall};
 use crate::sys::process::check;
 use crate::sys::record::{Block, Record};
-use crate::tls::{self, threads};
+use crate::sys::{Errno, thread};
+use crate::tls::{self, Area, with_registry};
 
 const RSEQ_CPU_ID: usize = 4;
 const RSEQ_NOT_REGISTERED: u32 = -2i32 as u32;
 /// From a mutex's list link back to its lock word.
 const ROBUST_FUTEX_OFFSET: i64 = -32;
 const ROBUST_HEAD_SIZE: usize = 24;
-const STACK_MODE_USER: u32 = 2;
 const JOINABLE: u32 = 2;
 
 /// The first thread's area is the end of this, if it fits. Most of an area is spare room at its start, which in the
@@ -28,12 +27,12 @@ const JOINABLE: u32 = 2;
 #[unsafe(link_section = ".bss.first_thread")]
 static FIRST_AREA: [AtomicU64; (31 << 10) / 8] = [const { AtomicU64::new(0) }; _];
 
-/// The shape of each thread's static TLS and control block.
+/// The shape of each thread's static TLS and descriptor.
 #[derive(Clone, Copy)]
 pub struct ThreadArea {
     layout: &'static profile::Thread,
-    /// The bytes below the thread pointer.
-    pub below: usize,
+    pointer_offset: usize,
+    pub size: usize,
     pub align: usize,
     rseq: RseqArea,
 }
@@ -48,43 +47,70 @@ impl ThreadArea {
         spare: u64,
     ) -> ThreadArea {
         let rseq = RseqArea::place(profile, use_rseq.then_some(auxiliary), tls);
-        ThreadArea { layout: &profile.thread, below: tls.fix_size(spare) as usize, align: tls.align() as usize, rseq }
+        let (blocks, align, layout) = (tls.fix_size(spare) as usize, tls.align() as usize, &profile.thread);
+        let (below, above) = match arch::TLS_VARIANT {
+            TlsVariant::One { .. } => (layout.size.next_multiple_of(align), blocks),
+            TlsVariant::Two => (blocks, layout.size),
+        };
+        ThreadArea { layout, pointer_offset: below, size: below + above, align, rseq }
     }
 
-    pub fn size(&self) -> usize {
-        self.below + self.layout.size
+    /// # Safety
+    /// `pointer` must have this shape's room around it, for as long as the result is used.
+    pub unsafe fn around(&self, pointer: u64) -> Area<'static> {
+        // SAFETY: as the caller promises.
+        let memory = unsafe { Record::at(pointer - self.pointer_offset as u64, self.size) };
+        Area { memory, pointer_offset: self.pointer_offset }
     }
 
-    /// Makes an area of our own, attaches it, and returns its control block.
-    pub fn allocate(&self) -> Option<Record<'static>> {
-        let storage = Block::try_new(self.size(), self.align)?;
-        // SAFETY: the storage is new, and the registry keeps it for as long as the thread is attached.
+    pub fn descriptor<'a>(&self, area: Area<'a>) -> Descriptor<'a> {
+        Descriptor::in_area(area, self.layout)
+    }
+
+    /// The thread pointer that goes with the descriptor at this address.
+    pub fn pointer_of(&self, descriptor: u64) -> u64 {
+        descriptor.wrapping_sub(descriptor::offset(self.layout) as u64)
+    }
+
+    /// Makes an area of our own, and attaches it.
+    pub fn allocate(&self) -> Option<Area<'static>> {
+        let storage = Block::try_new(self.size, self.align)?;
+        // SAFETY: the storage is new, and the registry keeps it for as long as the area is attached.
         unsafe {
-            let area = Record::at(storage.address(), self.size());
-            threads::REGISTRY.with(|registry| registry.attach(area, self.below, Some(storage)))?;
-            Some(area.from(self.below))
+            let area = self.around(storage.address() + self.pointer_offset as u64);
+            tls::REGISTRY.with(|registry| registry.attach(area, Some(storage)))?.map(|()| area)
+        }
+    }
+
+    /// Readies an area of libc's for a thread, whether it is new or a finished thread's.
+    ///
+    /// # Safety
+    /// No thread may be running on the area, and it must stay until it is detached.
+    pub unsafe fn prepare(&self, area: Area<'static>) -> Option<()> {
+        let rseq = self.pointer_offset.wrapping_add_signed(self.rseq.offset);
+        // SAFETY: as the caller promises.
+        unsafe {
+            // The kernel refuses to register a dirty rseq area. libc clears one that is part of its descriptor.
+            if self.layout.rseq_area.is_none() {
+                area.memory.fill(rseq, &[], self.rseq.size as usize);
+            }
+            tls::REGISTRY.with(|registry| registry.attach(area, None))?
         }
     }
 
     /// Like [`ThreadArea::allocate`], for the first thread alone.
-    fn allocate_first(&self) -> Option<Record<'static>> {
-        let Some(area) = Record::of(&FIRST_AREA).last(self.size(), self.align) else { return self.allocate() };
-        assert!(threads::current_pointer().is_none());
-        // SAFETY: no thread has a thread pointer yet.
-        threads::REGISTRY.with(|registry| unsafe { registry.attach(area, self.below, None) })?;
-        Some(area.from(self.below))
-    }
-
-    /// The kernel refuses to register an rseq area that a reused stack has left dirty.
-    pub fn clear_rseq(&self, area: Record) {
-        if self.rseq.offset < 0 {
-            area.fill(self.below.wrapping_add_signed(self.rseq.offset), &[], self.rseq.size as usize);
-        }
+    fn allocate_first(&self) -> Option<Area<'static>> {
+        let Some(memory) = Record::of(&FIRST_AREA).last(self.size, self.align) else { return self.allocate() };
+        let area = Area { memory, pointer_offset: self.pointer_offset };
+        // SAFETY: `start_first` has seen that no thread has a thread pointer yet.
+        with_registry(|registry| unsafe { registry.attach(area, None) }).map(|()| area)
     }
 
     /// Makes the calling thread, the only one, a thread of libc's.
     pub fn start_first(&self, globals: &Globals, exports: &Exports, auxiliary: &Auxiliary) -> Result<(), Errno> {
-        let (thread, fields) = (self.allocate_first().ok_or(Errno::NOMEM)?, self.layout);
+        assert!(thread::lacks_pointer());
+        let area = self.allocate_first().ok_or(Errno::NOMEM)?;
+        let (thread, fields) = (self.descriptor(area).record, self.layout);
         let [stack_guard, pointer_guard]: [u64; 2] = bytemuck::cast(auxiliary.random);
         let user_stacks = globals.user_stacks();
         // A zero byte first, so that a string that overflows cannot carry the guard.
@@ -103,16 +129,17 @@ impl ThreadArea {
         user_stacks.set(0, thread.address(fields.list));
         user_stacks.set(8, thread.address(fields.list));
         exports.fixed.pointer_guard.store(pointer_guard, Relaxed);
-        thread.fill(fields.report_events, &[exports.changing.report_events.load(Relaxed) as u8], 0);
+        thread.set_u8(fields.report_events, exports.changing.report_events.load(Relaxed) as u8);
         if let Some(offset) = fields.user_stack {
-            thread.fill(offset, &[1], 0);
+            thread.set_u8(offset, 1);
         }
         for (offset, value) in [(fields.stack_mode, STACK_MODE_USER), (fields.joinstate, JOINABLE)] {
             if let Some(offset) = offset {
                 thread.set_u32(offset, value);
             }
         }
-        threads::start_first_thread(thread.address(0))?;
+        // SAFETY: the area is attached and never detached, and a process without thread pointers has one thread.
+        unsafe { thread::start_first(area.pointer()) }?;
 
         let cleared_at_exit = thread.address(fields.joinstate.unwrap_or(fields.tid)) as usize;
         // SAFETY: the kernel keeps these addresses, and the first thread's area is never freed.
@@ -121,42 +148,27 @@ impl ThreadArea {
             syscall(libc::SYS_set_tid_address, [cleared_at_exit, 0, 0, 0])
         };
         thread.set_u32(fields.tid, check(id)? as u32);
-        self.register_rseq(thread, exports);
+        self.register_rseq(area, exports);
         Ok(())
     }
 
-    fn register_rseq(&self, thread: Record, exports: &Exports) {
+    fn register_rseq(&self, area: Area, exports: &Exports) {
         let RseqArea { offset, size, feature_size } = self.rseq;
-        let address = thread.address(0).wrapping_add_signed(offset as i64);
-        let arguments = [address as usize, size as usize, 0, arch::RSEQ_SIGNATURE as usize];
+        let rseq = area.memory.from(area.pointer_offset.wrapping_add_signed(offset));
+        let arguments = [rseq.address(0) as usize, size as usize, 0, arch::RSEQ_SIGNATURE as usize];
         exports.fixed.rseq_offset.store(offset as u64, Relaxed);
         // SAFETY: the area lies in the first thread's, which is never freed.
         if feature_size != 0 && check(unsafe { syscall(libc::SYS_rseq, arguments) }).is_ok() {
             exports.fixed.rseq_size.store(feature_size, Relaxed);
         } else {
-            // SAFETY: as above.
-            unsafe { Record::at(address, size as usize) }.set_u32(RSEQ_CPU_ID, RSEQ_NOT_REGISTERED);
+            rseq.set_u32(RSEQ_CPU_ID, RSEQ_NOT_REGISTERED);
         }
-    }
-
-    /// Whether the stack is the program's own or the kernel's, rather than one that libc made.
-    pub fn has_user_stack(&self, thread: Record) -> bool {
-        let flag_is_set = |offset| thread.field::<AtomicU8>(offset).load(Relaxed) != 0;
-        let mode_is_user = |offset| thread.field::<AtomicU32>(offset).load(Relaxed) == STACK_MODE_USER;
-        self.layout.user_stack.is_some_and(flag_is_set) || self.layout.stack_mode.is_some_and(mode_is_user)
     }
 
     /// The room that the calling thread has left, unless it is on a stack that libc does not know.
     pub fn stack_left(&self) -> Option<u64> {
-        let stack = threads::REGISTRY.with(|registry| Some(self.stack(registry.own_control_block()?)))?;
+        let stack = tls::with_current(|blocks| self.descriptor(blocks.area()).stack())?;
         let here = &raw const stack as u64;
         stack.contains(&here).then(|| here - stack.start)
-    }
-
-    /// A thread's stack, less its guard. The first thread's counts from address zero.
-    pub fn stack(&self, thread: Record) -> Range<u64> {
-        let [start, size, guard] = [self.layout.stackblock, self.layout.stackblock_size, self.layout.guardsize]
-            .map(|offset| thread.word(offset).load(Relaxed));
-        start + guard..start + size
     }
 }

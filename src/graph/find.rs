@@ -4,6 +4,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use super::preload::{self, Preloads};
 use super::{Graph, Node, Precedence};
 use crate::elf::Malformed;
 use crate::elf::dynamic::{DF_1_NOOPEN, DF_1_PIE, DT_AUXILIARY, DT_FILTER, DT_NEEDED};
@@ -70,18 +71,68 @@ impl Missing {
     }
 }
 
-pub struct Finder<'a> {
-    pub graph: &'a mut Graph,
-    pub search: Search<'a>,
-    pub placer: Placer,
-    pub watcher: &'a mut dyn Watcher,
-    pub namespace: NamespaceId,
+/// What a load sets out to find.
+pub enum Goal<'a> {
+    /// The preloads, and all that they and the program need.
+    Program(Preloads<'a>),
+    /// A library and all that it needs.
+    Library { name: &'a [u8], requester: ObjectId, want: Want },
+    /// The same for a file that is open already. Unless it `is_named`, no later load finds it by its path.
+    File { candidate: Box<Candidate>, is_named: bool, requester: ObjectId, want: Want },
+}
+
+/// How the objects that are found join the graph.
+#[derive(Clone, Copy)]
+pub struct Policy {
     pub purpose: Purpose,
+    pub namespace: NamespaceId,
+    pub precedence: Precedence,
     /// Stop at an object that is leaving, rather than load a second copy beside it.
     pub waits_for_leaving: bool,
-    pub precedence: Precedence,
+    /// RTLD_NODELETE.
+    pub keeps_root: bool,
+}
+
+impl Policy {
+    /// As a launch has it.
+    pub fn new(purpose: Purpose) -> Policy {
+        let (namespace, precedence) = (NamespaceId::BASE, Precedence::Global);
+        Policy { purpose, namespace, precedence, waits_for_leaving: false, keeps_root: false }
+    }
+}
+
+/// What came of a search.
+#[derive(Default)]
+pub struct Discovery {
+    /// `None` if it is itself missing.
+    pub root: Option<ObjectId>,
+    /// The new libraries, in the order in which they were mapped.
     pub added: Vec<ObjectId>,
+    /// The files that could not be loaded, once for each object that needs them.
     pub missing: Vec<Missing>,
+    pub preloads: Vec<ObjectId>,
+    /// A line on each preload that was passed over.
+    pub refused_preloads: Vec<Text>,
+}
+
+impl Discovery {
+    /// Fails with one error for each file that is missing.
+    pub fn complete(&self) -> Result<(), Vec<Error>> {
+        match self.missing.last() {
+            None => Ok(()),
+            Some(Missing { error, .. }) if matches!(error.cause, Cause::Leaving(_)) => Err(error.clone().into()),
+            Some(_) => Err(Missing::distinct(&self.missing, limits::REPORTED_LIBRARIES)),
+        }
+    }
+}
+
+pub struct Finder<'a, 's> {
+    graph: &'a mut Graph,
+    search: &'a mut Search<'s>,
+    placer: Placer,
+    watcher: &'a mut dyn Watcher,
+    policy: Policy,
+    found: Discovery,
 }
 
 /// Maps a file and views its tables. The object is not inserted into any graph.
@@ -107,34 +158,58 @@ pub fn map_object(
     Ok(object)
 }
 
-impl<'a> Finder<'a> {
+impl<'a, 's> Finder<'a, 's> {
     pub fn new(
         graph: &'a mut Graph,
-        search: Search<'a>,
+        search: &'a mut Search<'s>,
         placer: Placer,
         watcher: &'a mut dyn Watcher,
-        purpose: Purpose,
+        policy: Policy,
     ) -> Self {
-        Finder {
-            graph,
-            search,
-            placer,
-            watcher,
-            namespace: NamespaceId::BASE,
-            purpose,
-            waits_for_leaving: false,
-            precedence: Precedence::Global,
-            added: Vec::new(),
-            missing: Vec::new(),
+        Finder { graph, search, placer, watcher, policy, found: Discovery::default() }
+    }
+
+    /// Maps the goal and what it needs, breadth first, and goes on past all that is missing.
+    pub fn find(mut self, goal: Goal) -> Discovery {
+        let finished = match goal {
+            Goal::Program(preloads) => trace::stage(Stage::Find, None, || {
+                self.add_preloads(preloads);
+                self.add_dependencies(ObjectId::PROGRAM)
+            }),
+            Goal::Library { name, requester, want } => {
+                self.require(name, requester, want).and_then(|root| self.add_dependencies(root))
+            }
+            Goal::File { candidate, is_named, requester, want } => {
+                let name = is_named.then(|| candidate.path.clone());
+                self.adopt(name.as_deref(), *candidate, requester, want).and_then(|root| self.add_dependencies(root))
+            }
+        };
+        finished.unwrap_or_else(|error| self.note_missing(error));
+        self.found
+    }
+
+    fn note_missing(&mut self, error: Box<Error>) {
+        self.found.missing.push(Missing { error, position: self.found.added.len() });
+    }
+
+    /// One that cannot be loaded is passed over.
+    fn add_preloads(&mut self, preloads: Preloads) {
+        let system_list = self.search.read_table(preload::SYSTEM_LIST, Rule::Given);
+        for (name, source) in preloads.names(system_list.as_ref(), self.search.settings.secure) {
+            match self.require(name, ObjectId::PROGRAM, Want::Preload) {
+                Ok(id) => self.graph.node_mut(ObjectId::PROGRAM).needs.push(id),
+                Err(error) => self.found.refused_preloads.push(preload::complaint(name, source, &error.cause)),
+            }
         }
+        self.found.preloads.clone_from(&self.found.added);
     }
 
     /// Returns the object of that name, which is searched for and mapped unless it is loaded already.
-    pub fn require(&mut self, name: &[u8], requester: ObjectId, want: Want) -> Result<ObjectId> {
+    fn require(&mut self, name: &[u8], requester: ObjectId, want: Want) -> Result<ObjectId> {
         let with_requester = |error: Box<Error>| error.requested_by(requester).asked_for_as(name);
         // The same text with a token in it means another file to each requester.
         let is_literal = !(name.contains(&b'$') && name.contains(&b'/'));
-        if let Some(id) = self.usable(self.graph.find_name(self.namespace, name))? {
+        if let Some(id) = self.usable(self.graph.find_name(self.policy.namespace, name))? {
             return Ok(id);
         }
         if split_path(name).1 == arch::LOADER_SONAME
@@ -151,14 +226,14 @@ impl<'a> Finder<'a> {
     }
 
     /// Like [`Finder::require`], for a file that is open already. Without a name, its path is not to find it either.
-    pub fn adopt(
+    fn adopt(
         &mut self,
         name: Option<&[u8]>,
         candidate: Candidate,
         requester: ObjectId,
         want: Want,
     ) -> Result<ObjectId> {
-        if let Some(id) = self.usable(self.graph.find_file(self.namespace, &candidate.file.status.stamp))? {
+        if let Some(id) = self.usable(self.graph.find_file(self.policy.namespace, &candidate.file.status.stamp))? {
             name.inspect(|name| self.graph.add_name(id, name));
             return Ok(id);
         }
@@ -177,7 +252,7 @@ impl<'a> Finder<'a> {
         for name in [is_named.then_some(name), object.soname(), is_named.then_some(&path)].into_iter().flatten() {
             self.graph.add_name(id, name);
         }
-        self.added.push(id);
+        self.found.added.push(id);
         self.watcher.mapped(self.graph, id);
         Ok(id)
     }
@@ -204,36 +279,30 @@ impl<'a> Finder<'a> {
         }
     }
 
-    #[inline(never)]
     fn map_library(&mut self, id: ObjectId, candidate: Candidate) -> Result<Arc<Object>> {
-        let identity = Identity { id, namespace: self.namespace, role: Role::Library };
-        let mut object = map_object(candidate, identity, &self.search.settings.files, self.purpose, &mut self.placer)?;
+        let identity = Identity { id, namespace: self.policy.namespace, role: Role::Library };
+        let mut object =
+            map_object(candidate, identity, &self.search.settings.files, self.policy.purpose, &mut self.placer)?;
         self.check_loadable(&object).map_err(|cause| Error::new(object.path(), cause))?;
-        object.is_symbolic &= self.precedence == Precedence::Global;
+        object.is_symbolic &= self.policy.precedence == Precedence::Global;
         Ok(Arc::new(object))
     }
 
-    /// Loads what `first` and each object added so far need, breadth first.
-    pub fn add_dependencies(&mut self, first: Option<ObjectId>) -> Result<()> {
-        if let Some(id) = first {
-            self.add_dependencies_of(id)?;
+    fn add_dependencies(&mut self, root: ObjectId) -> Result<()> {
+        self.found.root = Some(root);
+        if self.policy.keeps_root {
+            self.graph.node_mut(root).no_delete = true;
+        }
+        // The program is mapped before the search, but at a launch its needs are as new as any library's.
+        if root == ObjectId::PROGRAM && !self.graph[root].loaded_at_launch {
+            self.add_dependencies_of(root)?;
         }
         let mut done = 0;
-        while let Some(&id) = self.added.get(done) {
+        while let Some(&id) = self.found.added.get(done) {
             self.add_dependencies_of(id)?;
             done += 1;
         }
         Ok(())
-    }
-
-    /// Like [`Finder::add_dependencies`], but a missing library is an error too.
-    pub fn complete(&mut self, first: Option<ObjectId>) -> Result<(), Vec<Error>> {
-        match self.add_dependencies(first) {
-            Ok(()) => {}
-            Err(error) if matches!(error.cause, Cause::Leaving(_)) => return Err(error.into()),
-            Err(error) => self.missing.push(Missing { error, position: self.added.len() }),
-        }
-        if self.missing.is_empty() { Ok(()) } else { Err(Missing::distinct(&self.missing, limits::REPORTED_LIBRARIES)) }
     }
 
     fn add_dependencies_of(&mut self, id: ObjectId) -> Result<()> {
@@ -255,7 +324,7 @@ impl<'a> Finder<'a> {
                 }
                 Err(error) if tag == DT_AUXILIARY && error.cause.is_the_files_own() => {}
                 Err(error) if matches!(error.cause, Cause::Leaving(_) | Cause::TooManyObjects) => return Err(error),
-                Err(error) => self.missing.push(Missing { error, position: self.added.len() }),
+                Err(error) => self.note_missing(error),
             }
         }
         Ok(())
@@ -264,9 +333,9 @@ impl<'a> Finder<'a> {
     fn search_for(&mut self, name: &[u8], requester: ObjectId, want: Want) -> Result<Candidate> {
         let setuid_only =
             self.search.settings.secure && matches!(want, Want::Preload | Want::Auditor) && !name.contains(&b'/');
-        let requester = Requester { setuid_only, ..self.graph.requester(requester, self.namespace) };
+        let requester = Requester { setuid_only, ..self.graph.requester(requester, self.policy.namespace) };
         let by_dlopen = !matches!(want, Want::Needed | Want::Preload);
-        trace::emit(Event::Requested { name, namespace: self.namespace, by: requester.object, by_dlopen });
+        trace::emit(Event::Requested { name, namespace: self.policy.namespace, by: requester.object, by_dlopen });
         let vetoed = || Error::new(name, Cause::CannotOpen(Errno::NOENT));
         let name = self.watcher.redirect(name.to_vec(), requester.object, None).ok_or_else(vetoed)?;
         self.search.find(&name, &requester, &mut |path, rule| self.watcher.redirect(path, requester.object, Some(rule)))
@@ -274,7 +343,7 @@ impl<'a> Finder<'a> {
 
     fn usable(&self, node: Option<&Node>) -> Result<Option<ObjectId>> {
         match node {
-            Some(node) if node.leaving && self.waits_for_leaving => {
+            Some(node) if node.leaving && self.policy.waits_for_leaving => {
                 Err(Error::of(&node.object, Cause::Leaving(node.object.id)))
             }
             _ => Ok(node.filter(|node| !node.leaving).map(|node| node.object.id)),
@@ -282,21 +351,23 @@ impl<'a> Finder<'a> {
     }
 
     fn is_after_launch(&self) -> bool {
-        self.graph[ObjectId::PROGRAM].loaded_at_launch || self.namespace != NamespaceId::BASE
+        self.graph[ObjectId::PROGRAM].loaded_at_launch || self.policy.namespace != NamespaceId::BASE
     }
 
     /// myld stands in for glibc's loader by any path. It is mapped once, and each namespace gets a view of it.
     fn own_loader(&mut self, requester: ObjectId, want: Want) -> Option<ObjectId> {
         let original = self.graph.object(self.graph.loader?);
-        if let Some(node) = self.graph.find_name(self.namespace, arch::LOADER_SONAME).filter(|node| !node.leaving) {
+        if let Some(node) =
+            self.graph.find_name(self.policy.namespace, arch::LOADER_SONAME).filter(|node| !node.leaving)
+        {
             return Some(node.object.id);
         }
         let mapped = original.share().filter(|_| want != Want::OnlyIfLoaded)?;
-        let identity = Identity { id: self.graph.next_id(), namespace: self.namespace, role: Role::Loader };
+        let identity = Identity { id: self.graph.next_id(), namespace: self.policy.namespace, role: Role::Loader };
         let view = Object::new(identity, original.source.clone(), mapped);
-        let id = self.graph.insert(view, Rule::Given, (want == Want::Needed).then_some(requester));
+        let id = self.graph.insert(Arc::new(view), Rule::Given, (want == Want::Needed).then_some(requester));
         self.graph.add_name(id, arch::LOADER_SONAME);
-        self.added.push(id);
+        self.found.added.push(id);
         Some(id)
     }
 }

@@ -1,12 +1,13 @@
 //! Which objects are loaded, under which names, and who needs whom.
 //!
-//! A graph is a value that is cheap to clone, so a load edits a copy and a failed one just drops it.
+//! A graph is a value whose clones share all that they have in common. A load edits one, and a failed load drops it.
 
 #![forbid(unsafe_code)]
 
 mod check;
 mod find;
 mod id_set;
+mod list;
 mod names;
 mod order;
 mod preload;
@@ -19,15 +20,18 @@ use alloc::vec::Vec;
 use core::ops::Index;
 
 pub use check::{VersionFault, check_isa_level, check_versions};
-pub use find::{Finder, Missing, Unwatched, Want, Watcher, map_object};
+pub use find::{Discovery, Finder, Goal, Missing, Policy, Unwatched, Want, Watcher, map_object};
 pub use id_set::IdSet;
+pub use list::{List, Position};
 use names::Directory;
 pub use preload::Preloads;
+pub use remove::Bindings;
 pub use scopes::{Precedence, Root, ScopeRef};
 pub use slot_target::SlotTarget;
 
 use crate::elf::dynamic::{DF_1_NODELETE, DT_RPATH};
 use crate::object::{NamespaceId, Object, ObjectId, Role};
+use crate::persistent::{IndexMap, SortedSet};
 use crate::search::{Lineage, Requester, Rule};
 use crate::text::Text;
 
@@ -42,6 +46,8 @@ pub struct Node {
     rpath_ancestor: Option<ObjectId>,
     /// In the file's order, filtees included. For the program, the preloads come first.
     pub needs: Vec<ObjectId>,
+    /// How many `needs` name it. Not kept for objects that were loaded at launch, which stay in any case.
+    needed_by: usize,
     /// Those of `needs` that are searched before the object itself.
     pub filtees: Vec<ObjectId>,
     /// For each lazy PLT slot, what a lookup would end at, where a cache knows it.
@@ -50,6 +56,9 @@ pub struct Node {
     pub root: Option<Root>,
     /// The scopes of the object's own lookups. Empty until it has joined one.
     pub scopes: Vec<ScopeRef>,
+    /// In its namespace's list. The loader gets one when something needs it.
+    pub position: Option<Position>,
+    is_global: bool,
     pub loaded_at_launch: bool,
     pub no_delete: bool,
     /// Its destructors are running or about to; nothing new may come to rely on it.
@@ -60,20 +69,27 @@ impl Node {
     pub fn is_permanent(&self) -> bool {
         self.loaded_at_launch || self.no_delete
     }
+
+    /// Whether the load that brought it has got as far as giving it a scope.
+    fn has_joined(&self) -> bool {
+        !self.scopes.is_empty()
+    }
 }
 
 #[derive(Clone, Default)]
-pub struct Namespace {
-    /// As debuggers and `dl_iterate_phdr` list them.
-    pub objects: Vec<ObjectId>,
-    pub global: Vec<ObjectId>,
+struct Namespace {
+    list: List,
+    global: Arc<Vec<ObjectId>>,
     directory: Directory,
 }
 
 #[derive(Clone, Default)]
 pub struct Graph {
-    nodes: Vec<Option<Arc<Node>>>,
-    vacant: Vec<ObjectId>,
+    nodes: IndexMap<Arc<Node>>,
+    id_limit: usize,
+    vacant: SortedSet<ObjectId>,
+    /// Since the last [`Graph::take_inserted`].
+    inserted: Vec<ObjectId>,
     namespaces: Vec<Namespace>,
     /// myld itself, where it is the loader of these objects.
     pub loader: Option<ObjectId>,
@@ -83,22 +99,24 @@ pub struct Graph {
 impl Graph {
     /// The id that the next object inserted must have.
     pub fn next_id(&self) -> ObjectId {
-        self.vacant.last().copied().unwrap_or(ObjectId(self.nodes.len() as u32))
+        self.vacant.first().unwrap_or(ObjectId(self.id_limit as u32))
     }
 
     /// One more than the highest id.
     pub fn id_limit(&self) -> usize {
-        self.nodes.len()
+        self.id_limit
     }
 
+    #[inline]
     pub fn get(&self, id: ObjectId) -> Option<&Node> {
-        self.nodes.get(id.index())?.as_deref()
+        self.nodes.get(id.index()).map(Arc::as_ref)
     }
 
     pub fn node_mut(&mut self, id: ObjectId) -> &mut Node {
-        Arc::make_mut(self.nodes[id.index()].as_mut().expect("a live id"))
+        Arc::make_mut(self.nodes.slot(id.index()).as_mut().expect("a live id"))
     }
 
+    #[inline]
     pub fn object(&self, id: ObjectId) -> &Object {
         &self[id].object
     }
@@ -108,16 +126,12 @@ impl Graph {
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().filter_map(Option::as_deref)
-    }
-
-    pub fn namespace(&self, id: NamespaceId) -> &Namespace {
-        &self.namespaces[id.index()]
+        self.nodes.values().map(Arc::as_ref)
     }
 
     /// Every namespace that has been used, the empty ones too.
-    pub fn namespaces(&self) -> impl DoubleEndedIterator<Item = (NamespaceId, &Namespace)> {
-        self.namespaces.iter().enumerate().map(|(index, namespace)| (NamespaceId(index as u8), namespace))
+    pub fn namespaces(&self) -> impl DoubleEndedIterator<Item = NamespaceId> + use<> {
+        (0..self.namespaces.len() as u8).map(NamespaceId)
     }
 
     fn namespace_mut(&mut self, id: NamespaceId) -> &mut Namespace {
@@ -128,20 +142,12 @@ impl Graph {
     }
 
     /// Adds an object that no name finds yet.
-    pub fn insert(&mut self, object: impl Into<Arc<Object>>, rule: Rule, loader: Option<ObjectId>) -> ObjectId {
-        self.insert_shared(object.into(), rule, loader)
-    }
-
-    fn insert_shared(&mut self, object: Arc<Object>, rule: Rule, loader: Option<ObjectId>) -> ObjectId {
+    pub fn insert(&mut self, object: Arc<Object>, rule: Rule, loader: Option<ObjectId>) -> ObjectId {
         let (id, role) = (object.id, object.role);
         assert!(id == self.next_id());
         let namespace = self.namespace_mut(object.namespace);
         if let Some(stamp) = object.source.stamp.filter(|_| role == Role::Library) {
             namespace.directory.add_file(id, &stamp);
-        }
-        // The loader takes its place in the list when something needs it.
-        if role != Role::Loader {
-            namespace.objects.push(id);
         }
         let node = Node {
             rpath_ancestor: loader.and_then(|loader| self.nearest_with_rpath(loader)),
@@ -151,23 +157,34 @@ impl Graph {
             rule,
             loader,
             needs: Vec::new(),
+            needed_by: 0,
             filtees: Vec::new(),
             slot_targets: Vec::new(),
             root: None,
             scopes: Vec::new(),
+            position: None,
+            is_global: false,
             loaded_at_launch: false,
             leaving: false,
         };
-        if self.vacant.pop().is_none() {
-            self.nodes.push(None);
-        }
-        self.nodes[id.index()] = Some(Arc::new(node));
+        *self.nodes.slot(id.index()) = Some(Arc::new(node));
+        self.id_limit = self.id_limit.max(id.index() + 1);
+        self.vacant.remove(id);
+        self.inserted.push(id);
         match role {
             Role::Loader => self.loader = self.loader.or(Some(id)),
             Role::Vdso => self.vdso = Some(id),
             Role::Program | Role::Library => {}
         }
+        if role != Role::Loader {
+            self.move_to_end(id);
+        }
         id
+    }
+
+    /// The objects that have been inserted since the last call.
+    pub fn take_inserted(&mut self) -> Vec<ObjectId> {
+        core::mem::take(&mut self.inserted)
     }
 
     fn nearest_with_rpath(&self, id: ObjectId) -> Option<ObjectId> {
@@ -177,25 +194,13 @@ impl Graph {
     pub fn requester(&self, id: ObjectId, namespace: NamespaceId) -> Requester<'_> {
         Requester { object: self.object(id), lineage: self, program: self.program(), namespace, setuid_only: false }
     }
-
-    pub fn empty_set(&self) -> IdSet {
-        IdSet::new(self.id_limit())
-    }
-
-    pub fn set_of(&self, ids: &[ObjectId]) -> IdSet {
-        let mut set = self.empty_set();
-        for &id in ids {
-            set.insert(id);
-        }
-        set
-    }
 }
 
 impl Index<ObjectId> for Graph {
     type Output = Node;
 
+    #[inline]
     fn index(&self, id: ObjectId) -> &Node {
-        // Not `expect`, which would store each caller's location: a page more for every launch to relocate.
         self.get(id).unwrap_or_else(|| panic!("no object has this id"))
     }
 }

@@ -1,50 +1,55 @@
 //! Finding a loaded object by one of its names, or by its file.
 
-use core::cmp::min_by_key;
-
-use super::{Graph, IdSet, Node};
+use super::{Graph, Node};
 use crate::object::{NamespaceId, ObjectId};
+use crate::persistent::SortedSet;
 use crate::sys::file::Stamp;
-use crate::sys::{Table, hash_bytes, hash_number};
+use crate::sys::hash_bytes;
 
-#[derive(Clone, Copy)]
+/// In place of a position among the object's names.
+const BY_INODE: u32 = u32::MAX;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Entry {
     hash: u64,
     object: ObjectId,
-    /// The position among the object's names, which can be very many. An inode has one past all of them.
+    /// The position among the object's names, which can be very many.
     name: u32,
 }
 
 /// One namespace's names and inodes.
 #[derive(Clone, Default)]
-pub struct Directory(Table<Entry>);
+pub struct Directory(SortedSet<Entry>);
 
 fn hash_inode(stamp: &Stamp) -> u64 {
-    hash_number(stamp.inode ^ stamp.device.rotate_left(32))
+    stamp.inode ^ stamp.device.rotate_left(32)
 }
 
 impl Directory {
     pub fn add_file(&mut self, object: ObjectId, stamp: &Stamp) {
-        self.add(Entry { hash: hash_inode(stamp), object, name: u32::MAX });
+        self.0.insert(Entry { hash: hash_inode(stamp), object, name: BY_INODE });
     }
 
-    pub fn remove(&mut self, objects: &IdSet) {
-        self.0.retain(|entry| !objects.contains(entry.object));
+    pub fn remove(&mut self, node: &Node) {
+        let names = node.names.iter().map(|name| hash_bytes(name)).zip(0..);
+        for (hash, name) in names.chain(node.object.source.stamp.map(|stamp| (hash_inode(&stamp), BY_INODE))) {
+            self.0.remove(Entry { hash, object: node.object.id, name });
+        }
     }
 
-    fn add(&mut self, entry: Entry) {
-        self.0.insert_unique(entry.hash, entry, |entry| entry.hash);
+    fn with_hash(&self, hash: u64) -> impl Iterator<Item = Entry> {
+        self.0.from(Entry { hash, object: ObjectId(0), name: 0 }).take_while(move |entry| entry.hash == hash)
     }
 }
 
 impl Graph {
     pub fn add_name(&mut self, id: ObjectId, name: &[u8]) {
         let (hash, namespace) = (hash_bytes(name), self.object(id).namespace);
-        let mut entries = self.namespace(namespace).directory.0.iter_hash(hash);
-        if !entries.any(|entry| entry.object == id && self.is_name(entry, name)) {
+        let is_it = |entry: Entry| entry.object == id && self.is_name(entry, name);
+        if !self.namespaces[namespace.index()].directory.with_hash(hash).any(is_it) {
             let entry = Entry { hash, object: id, name: self[id].names.len() as u32 };
             self.node_mut(id).names.push(name.to_vec());
-            self.namespace_mut(namespace).directory.add(entry);
+            self.namespace_mut(namespace).directory.0.insert(entry);
         }
     }
 
@@ -53,21 +58,18 @@ impl Graph {
     }
 
     pub fn find_file(&self, namespace: NamespaceId, stamp: &Stamp) -> Option<&Node> {
-        let stamp_of = |entry: &Entry| self.object(entry.object).source.stamp;
-        self.find(namespace, hash_inode(stamp), |entry| stamp_of(entry).is_some_and(|own| own.is_same_file(stamp)))
+        let is_it = |entry: Entry| self.object(entry.object).source.stamp.is_some_and(|own| own.is_same_file(stamp));
+        self.find(namespace, hash_inode(stamp), is_it)
     }
 
-    fn is_name(&self, entry: &Entry, name: &[u8]) -> bool {
+    fn is_name(&self, entry: Entry, name: &[u8]) -> bool {
         self[entry.object].names.get(entry.name as usize).is_some_and(|known| known == name)
     }
 
     /// Of several matches, one that stays wins over one that is leaving, and then the first loaded.
-    fn find(&self, namespace: NamespaceId, hash: u64, matches: impl Fn(&Entry) -> bool) -> Option<&Node> {
-        let namespace = self.namespaces.get(namespace.index())?;
-        let found =
-            namespace.directory.0.iter_hash(hash).filter(|entry| matches(entry)).map(|entry| &self[entry.object]);
-        let position = |node: &Node| namespace.objects.iter().position(|&id| id == node.object.id);
-        // Not `Iterator::min_by_key`, which would scan for the position of a single match too.
-        found.reduce(|one, other| min_by_key(one, other, |node| (node.leaving, position(node))))
+    fn find(&self, namespace: NamespaceId, hash: u64, matches: impl Fn(Entry) -> bool) -> Option<&Node> {
+        let entries = self.namespaces.get(namespace.index())?.directory.with_hash(hash);
+        let found = entries.filter(|&entry| matches(entry)).map(|entry| &self[entry.object]);
+        found.min_by_key(|node| (node.leaving, node.position))
     }
 }

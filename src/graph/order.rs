@@ -3,13 +3,13 @@
 
 use alloc::vec::Vec;
 
-use super::Graph;
+use super::{Bindings, Graph, IdSet};
 use crate::object::ObjectId;
 
 impl Graph {
     /// `root` and all that it needs, breadth first, with each filtee just before its filter.
     pub fn search_list(&self, root: ObjectId) -> Vec<ObjectId> {
-        let (mut listed, mut expanded) = (self.empty_set(), self.empty_set());
+        let (mut listed, mut expanded) = (IdSet::default(), IdSet::default());
         let (mut list, mut position) = (alloc::vec![root], 0);
         listed.insert(root);
         while let Some(&id) = list.get(position) {
@@ -33,35 +33,42 @@ impl Graph {
 
     /// The members of a new root, each before those that it needs, and the root first even in a cycle.
     pub(super) fn initialization_order(&self, root: ObjectId, members: &[ObjectId]) -> Vec<ObjectId> {
-        let root_is_new = self[root].scopes.is_empty();
+        let root_is_new = !self[root].has_joined();
         let starts: Vec<ObjectId> =
             [root].into_iter().chain(members.iter().copied().filter(|&id| id != root)).collect();
         let mut edges = |id| if id == root && root_is_new { Vec::new() } else { self.static_edges(id).to_vec() };
         move_to_front(self.users_first(&starts, &mut edges), root)
     }
 
-    /// The order of destructors. An object also goes before those that it has only bound symbols to, which
-    /// `bound_to` lists from the oldest, unless what the files say they need demands otherwise.
-    /// `first` goes before all others, even in a cycle.
-    pub fn finalization_order(
-        &self,
-        objects: &[ObjectId],
-        first: ObjectId,
-        bound_to: impl Fn(ObjectId) -> Vec<ObjectId>,
-    ) -> Vec<ObjectId> {
-        let (mut objects, mut any_bound) = (objects.to_vec(), false);
-        if let Some(position) = objects.iter().position(|&id| id == first) {
-            objects.swap(0, position);
+    /// The order of destructors for objects of one namespace, which no other uses. An object also goes before those
+    /// that it has only bound symbols to, unless what the files say they need demands otherwise. `first` goes before
+    /// all others, even in a cycle.
+    pub fn finalization_order(&self, objects: &[ObjectId], first: ObjectId, bindings: &impl Bindings) -> Vec<ObjectId> {
+        let Some(&any) = objects.first() else { return Vec::new() };
+        let (is_going, list) = (IdSet::of(objects), self.list(self.object(any).namespace));
+        // `first` trades places with the head of the list. Other objects that stay cannot change the order.
+        let traders = list
+            .first()
+            .into_iter()
+            .chain([first])
+            .filter(|&id| self[id].object.namespace == self[any].object.namespace);
+        let mut starts: Vec<ObjectId> = objects.iter().copied().chain(traders).collect();
+        starts.sort_unstable_by_key(|&id| self[id].position);
+        starts.dedup();
+        if let Some(position) = starts.iter().position(|&id| id == first) {
+            starts.swap(0, position);
         }
-        let order = self.users_first(&objects, &mut |id| {
-            let needed = self.static_edges(id);
-            let extra = bound_to(id).into_iter().rev().filter(|other| !needed.contains(other));
-            let edges: Vec<ObjectId> = needed.iter().copied().chain(extra).collect();
-            any_bound |= edges.len() > needed.len();
-            edges
-        });
-        let order = if any_bound { self.users_first(&order, &mut |id| self.static_edges(id).to_vec()) } else { order };
-        move_to_front(order, first)
+        starts.retain(|&id| is_going.contains(id));
+
+        let needed = |id| self.static_edges(id).iter().copied();
+        let only_bound =
+            |id| bindings.bound_to(id).into_iter().rev().filter(move |it| !self.static_edges(id).contains(it));
+        let going = |edges: &mut dyn Iterator<Item = ObjectId>| edges.filter(|&id| is_going.contains(id)).collect();
+        let by_all = self.users_first(&starts, &mut |id| going(&mut needed(id).chain(only_bound(id))));
+        let by_need = self.users_first(&by_all, &mut |id| going(&mut needed(id)));
+        // glibc sorts a second time if any object of the namespace has such a binding.
+        let sorts_again = by_need != by_all && list.iter().any(|id| only_bound(id).next().is_some());
+        move_to_front(if sorts_again { by_need } else { by_all }, first)
     }
 
     fn static_edges(&self, id: ObjectId) -> &[ObjectId] {
@@ -70,7 +77,7 @@ impl Graph {
 
     /// Reverse postorder of a depth-first walk that starts from the last of `starts`. No edge leads to the program.
     fn users_first(&self, starts: &[ObjectId], edges: &mut dyn FnMut(ObjectId) -> Vec<ObjectId>) -> Vec<ObjectId> {
-        let (mut visited, mut order, mut path) = (self.empty_set(), Vec::with_capacity(starts.len()), Vec::new());
+        let (mut visited, mut order, mut path) = (IdSet::default(), Vec::with_capacity(starts.len()), Vec::new());
         for &start in starts.iter().rev() {
             if visited.insert(start) {
                 path.push((start, edges(start).into_iter()));

@@ -1,53 +1,97 @@
-//! Finding the objects that nothing uses, and taking them out.
+//! Finding the objects that nothing uses, and taking them out. Both look only at what those objects lead to.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::{Graph, Node, ScopeRef};
-use crate::object::{NamespaceId, ObjectId};
+use super::{Graph, IdSet, Node, ScopeRef};
+use crate::object::ObjectId;
+
+/// The uses that come from binding symbols, which go on while the program runs.
+pub trait Bindings {
+    /// The unloadable objects that `user` has been bound to, from the oldest.
+    fn bound_to(&self, user: ObjectId) -> Vec<ObjectId>;
+
+    /// How many of those lists have `provider`. It may count one before the list shows it.
+    fn bound_by(&self, provider: ObjectId) -> usize;
+}
 
 impl Graph {
-    /// The namespace's objects that no kept one leads to, by needing them or by `bound_to`.
+    /// Those of `suspects`, and of the objects that they lead to, which nothing else uses. In the list's order.
+    ///
+    /// An object whose users are all among these objects is unused, unless one of them is used from outside.
     pub fn unused(
         &self,
-        namespace: NamespaceId,
-        is_kept: impl Fn(&Node) -> bool,
-        bound_to: impl Fn(ObjectId) -> Vec<ObjectId>,
+        suspects: &[ObjectId],
+        mut is_held: impl FnMut(&Node) -> bool,
+        bindings: &impl Bindings,
     ) -> Vec<ObjectId> {
-        let objects = self.namespace(namespace).objects.iter().copied();
-        let mut used = self.empty_set();
-        let kept = |&id: &ObjectId| self[id].is_permanent() || is_kept(&self[id]);
-        let mut pending: Vec<ObjectId> = objects.clone().filter(kept).collect();
+        let uses_of = |id| [self[id].needs.clone(), bindings.bound_to(id)].concat();
+        let mut uses = Vec::new();
+        let may_go = |node: &Node| !node.is_permanent() && !is_held(node);
+        let mut reached = self.reach(suspects.to_vec(), may_go, |id| {
+            let used = uses_of(id);
+            uses.extend_from_slice(&used);
+            used
+        });
+        uses.sort_unstable();
+        let uses_inside = |id| uses.partition_point(|&used| used <= id) - uses.partition_point(|&used| used < id);
+        let is_used_from_outside = |&id: &ObjectId| self[id].needed_by + bindings.bound_by(id) > uses_inside(id);
+        let (is_reached, used) = (IdSet::of(&reached), reached.iter().copied().filter(is_used_from_outside).collect());
+        let stays = IdSet::of(&self.reach(used, |node| is_reached.contains(node.object.id), uses_of));
+        reached.retain(|&id| !stays.contains(id));
+        reached
+    }
+
+    /// The objects that `pending` leads to through those that `enters` accepts, in the list's order.
+    fn reach(
+        &self,
+        mut pending: Vec<ObjectId>,
+        mut enters: impl FnMut(&Node) -> bool,
+        mut edges: impl FnMut(ObjectId) -> Vec<ObjectId>,
+    ) -> Vec<ObjectId> {
+        let (mut seen, mut reached) = (IdSet::default(), Vec::new());
         while let Some(id) = pending.pop() {
-            if used.insert(id) {
-                pending.extend(self[id].needs.iter().copied().chain(bound_to(id)));
+            if seen.insert(id) && enters(&self[id]) {
+                reached.push(id);
+                pending.extend(edges(id));
             }
         }
-        objects.filter(|&id| !used.contains(id)).collect()
+        reached.sort_unstable_by_key(|&id| self[id].position);
+        reached
     }
 
     /// No object that stays may need one that goes.
-    pub fn remove(&mut self, namespace: NamespaceId, ids: &[ObjectId]) {
-        let gone = self.set_of(ids);
-        for &id in ids {
-            self.nodes[id.index()] = None;
-            self.vacant.push(id);
-        }
-        let space = self.namespace_mut(namespace);
-        space.objects.retain(|&id| !gone.contains(id));
-        space.global.retain(|&id| !gone.contains(id));
-        space.directory.remove(&gone);
+    pub fn remove(&mut self, ids: &[ObjectId]) {
+        let gone = IdSet::of(ids);
+        // Only what they lead to can have been loaded for one of them, or be in its scope.
+        let mut affected = self.reach(ids.to_vec(), |node| !node.loaded_at_launch, |id| self[id].needs.clone());
+        affected.retain(|&id| !gone.contains(id));
+        ids.iter().for_each(|&id| self.take_out(id, &gone));
 
         let is_gone = |id: &mut ObjectId| gone.contains(*id);
         let is_lost = |scope: &ScopeRef| matches!(*scope, ScopeRef::Local(root) if gone.contains(root));
-        for id in space.objects.clone() {
-            let node = &self[id];
-            if [node.loader, node.rpath_ancestor].into_iter().flatten().any(|other| gone.contains(other)) {
-                let node = self.node_mut(id);
-                node.loader.take_if(is_gone);
-                node.rpath_ancestor.take_if(is_gone);
-            }
-            if let Some(first_lost) = self[id].scopes.iter().position(is_lost) {
+        for id in affected {
+            let node = self.node_mut(id);
+            node.loader.take_if(is_gone);
+            node.rpath_ancestor.take_if(is_gone);
+            if let Some(first_lost) = node.scopes.iter().position(is_lost) {
                 self.replace_scope(id, first_lost, is_lost);
+            }
+        }
+    }
+
+    fn take_out(&mut self, id: ObjectId, gone: &IdSet) {
+        let Some(node) = self.nodes.slot(id.index()).take() else { return };
+        self.vacant.insert(id);
+        let namespace = self.namespace_mut(node.object.namespace);
+        namespace.list.remove(node.position, id);
+        namespace.directory.remove(&node);
+        if node.is_global {
+            Arc::make_mut(&mut namespace.global).retain(|&other| other != id);
+        }
+        for &needed in node.needs.iter().filter(|&&needed| node.has_joined() && !gone.contains(needed)) {
+            if !self[needed].loaded_at_launch {
+                self.node_mut(needed).needed_by -= 1;
             }
         }
     }

@@ -1,7 +1,8 @@
 //! Which objects each object's lookups search.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::{mem, slice};
+use core::slice;
 
 use super::{Graph, Node};
 use crate::object::{NamespaceId, Object, ObjectId};
@@ -15,8 +16,9 @@ pub enum ScopeRef {
 }
 
 /// Which scope the lookups of a root's members search first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Precedence {
+    #[default]
     Global,
     /// RTLD_DEEPBIND.
     Local,
@@ -36,7 +38,32 @@ impl Graph {
     /// Returns the members that dlopen loaded before. They gain the scope by [`Graph::share_scope`], once the
     /// others are fit to be bound to.
     pub fn make_root(&mut self, id: ObjectId, precedence: Precedence) -> Vec<ObjectId> {
-        self.install_root(id, self.root_at(id), precedence)
+        let root = self.root_at(id);
+        if id == ObjectId::PROGRAM {
+            self.install_program(root);
+            return Vec::new();
+        }
+        let (fresh, mut known): (Vec<_>, Vec<_>) = root.members.iter().partition(|&&member| !self[member].has_joined());
+        let scopes = match precedence {
+            Precedence::Global => [ScopeRef::Global, ScopeRef::Local(id)],
+            Precedence::Local => [ScopeRef::Local(id), ScopeRef::Global],
+        };
+        for &member in &fresh {
+            self.move_to_end(member);
+            self.node_mut(member).scopes = scopes.to_vec();
+            for needed in self[member].needs.clone() {
+                if !self[needed].loaded_at_launch {
+                    self.node_mut(needed).needed_by += 1;
+                }
+            }
+        }
+        self.node_mut(id).root = Some(root);
+        // A namespace's first load is its global scope.
+        if self.list(self.object(id).namespace).len() == fresh.len() {
+            self.make_global(id);
+        }
+        known.retain(|&member| !self[member].loaded_at_launch);
+        known
     }
 
     pub(super) fn root_at(&self, id: ObjectId) -> Root {
@@ -44,38 +71,19 @@ impl Graph {
         Root { order: self.initialization_order(id, &members), members }
     }
 
-    /// As [`Graph::make_root`], with lists that are known already.
-    pub fn install_root(&mut self, id: ObjectId, root: Root, precedence: Precedence) -> Vec<ObjectId> {
-        let (at_launch, namespace) = (id == ObjectId::PROGRAM, self.object(id).namespace);
-        let (fresh, mut known): (Vec<_>, Vec<_>) =
-            root.members.iter().partition(|&&member| self[member].scopes.is_empty());
-        let mut listed = mem::take(&mut self.namespace_mut(namespace).objects);
-        listed.retain(|&other| !self[other].scopes.is_empty());
-        listed.extend(&fresh);
-        if at_launch {
-            listed.retain(|&other| other != id && Some(other) != self.vdso);
-            listed.splice(..0, [id].into_iter().chain(self.vdso));
-            // Debuggers look for the loader in the list even if nothing needs it.
-            listed.extend(self.loader.filter(|loader| !fresh.contains(loader)));
+    /// As [`Graph::make_root`] for the program, with lists that are known already.
+    pub fn install_program(&mut self, root: Root) {
+        let first = [Some(ObjectId::PROGRAM), self.vdso];
+        let others = root.members.iter().copied().filter(|&id| !first.contains(&Some(id)));
+        // Debuggers look for the loader in the list even if nothing needs it.
+        let idle_loader = self.loader.filter(|loader| !root.members.contains(loader));
+        for id in first.into_iter().flatten().chain(others).chain(idle_loader) {
+            self.move_to_end(id);
+            let node = self.node_mut(id);
+            (node.loaded_at_launch, node.scopes) = (true, alloc::vec![ScopeRef::Global]);
         }
-        for &member in if at_launch { &listed } else { &fresh } {
-            let node = self.node_mut(member);
-            node.loaded_at_launch = at_launch;
-            node.scopes = match (at_launch, precedence) {
-                (true, _) => alloc::vec![ScopeRef::Global],
-                (false, Precedence::Global) => alloc::vec![ScopeRef::Global, ScopeRef::Local(id)],
-                (false, Precedence::Local) => alloc::vec![ScopeRef::Local(id), ScopeRef::Global],
-            };
-        }
-        let namespace = self.namespace_mut(namespace);
-        // A namespace's first load is its global scope.
-        if at_launch || listed.len() == fresh.len() {
-            namespace.global.clone_from(&root.members);
-        }
-        namespace.objects = listed;
-        self.node_mut(id).root = Some(root);
-        known.retain(|&member| !self[member].loaded_at_launch);
-        known
+        self.add_to_global(NamespaceId::BASE, &root.members);
+        self.node_mut(ObjectId::PROGRAM).root = Some(root);
     }
 
     pub fn share_scope(&mut self, root: ObjectId, members: &[ObjectId]) {
@@ -84,21 +92,25 @@ impl Graph {
         }
     }
 
-    /// The members of a root that RTLD_GLOBAL would add to the global scope.
-    pub fn not_global(&self, root: ObjectId) -> Vec<ObjectId> {
-        let mut seen = self.set_of(&self.namespace(self.object(root).namespace).global);
-        self.members(root).iter().copied().filter(|&member| seen.insert(member)).collect()
+    /// Whether RTLD_GLOBAL would add nothing to the global scope.
+    pub fn is_all_global(&self, root: ObjectId) -> bool {
+        root == ObjectId::PROGRAM || self.members(root).iter().all(|&member| self[member].is_global)
     }
 
     pub fn make_global(&mut self, root: ObjectId) {
-        let added = self.not_global(root);
-        self.namespace_mut(self.object(root).namespace).global.extend(added);
+        let added: Vec<ObjectId> = self.members(root).iter().copied().filter(|&id| !self[id].is_global).collect();
+        self.add_to_global(self.object(root).namespace, &added);
+    }
+
+    fn add_to_global(&mut self, namespace: NamespaceId, ids: &[ObjectId]) {
+        ids.iter().for_each(|&id| self.node_mut(id).is_global = true);
+        Arc::make_mut(&mut self.namespace_mut(namespace).global).extend(ids);
     }
 
     /// What a handle's lookups search. For the program that grows with RTLD_GLOBAL.
     pub fn members(&self, root: ObjectId) -> &[ObjectId] {
         if root == ObjectId::PROGRAM {
-            return &self.namespace(NamespaceId::BASE).global;
+            return &self.namespaces[NamespaceId::BASE.index()].global;
         }
         match &self[root].root {
             Some(root) => &root.members,
@@ -108,7 +120,7 @@ impl Graph {
 
     pub fn scope(&self, user: &Object, scope: ScopeRef) -> &[ObjectId] {
         match scope {
-            ScopeRef::Global => &self.namespace(user.namespace).global,
+            ScopeRef::Global => &self.namespaces[user.namespace.index()].global,
             ScopeRef::Local(root) => self.members(root),
         }
     }

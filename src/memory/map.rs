@@ -24,7 +24,7 @@ pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -
     let fill = |pages, pool: &mut Pool| Plan { file, layout: &layout, purpose, data: Data::Own(pool) }.fill(pages);
     let pages = if layout.has_fixed_address() && purpose == Purpose::Run {
         if placer.follows_program {
-            placer.move_near(span.start..span.end(), &[]);
+            placer.move_near(span.start..span.end(), |_| None);
         }
         fill(Pages::starting_at(span.start), &mut placer.pool)?
     } else {

@@ -66,11 +66,18 @@ impl Placer {
         self.ceiling = ceiling;
     }
 
+    /// Goes on below the libraries that earlier placers have put below `landmark`, to share their page tables.
+    /// `lowest_in` gives the first start of an object in a range.
+    pub fn move_after(&mut self, landmark: u64, lowest_in: impl Fn(Range<u64>) -> Option<u64>) {
+        let lowest = landmark.checked_sub(2 * FARTHEST).and_then(|bottom| lowest_in(bottom..landmark - NEAREST));
+        self.ceiling = lowest.filter(|&lowest| lowest > landmark - FARTHEST).unwrap_or(self.ceiling);
+    }
+
     /// Goes on within reach of `program`, below the objects that start there, for as long as there is room.
     #[cold]
-    pub fn move_near(&mut self, program: Range<u64>, starts: &[u64]) {
+    pub fn move_near(&mut self, program: Range<u64>, lowest_in: impl Fn(Range<u64>) -> Option<u64>) {
         let room = room_near(program);
-        let lowest = starts.iter().copied().filter(|start| room.contains(start)).min();
+        let lowest = lowest_in(room.clone());
         (self.floor, self.ceiling) = (room.start, lowest.unwrap_or_else(|| room.end - self.random_below(SLIDE)));
     }
 
@@ -110,7 +117,7 @@ mod tests {
     fn near_a_program_proposals_stay_in_reach_and_off_its_heap() {
         for program in [0x5555_5555_4000..0x5555_5560_0123, 0x40_0000..0x50_0000] {
             let mut placer = Placer::below(0x7f00_0000_0000, &[7; 16], 0);
-            placer.move_near(program.clone(), &[]);
+            placer.move_near(program.clone(), |_| None);
             let starts: Vec<u64> =
                 core::iter::from_fn(|| placer.propose(Span { start: 0, size: 4 << 20 }, PAGE)).collect();
             assert!(starts.iter().all(|start| start % HUGE_PAGE == 0));

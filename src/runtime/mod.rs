@@ -1,47 +1,19 @@
-//! The live process: the launch, dlopen and dlclose, constructors and destructors, and the entry points from C.
+//! The live process. Each folder imports only from those above it in this list.
+
+mod state;
+
+mod resolve;
+
+pub mod audit;
+
+mod load;
+
+mod dl;
 
 pub mod abi;
-pub mod audit;
-mod cached;
-mod cancellation;
-mod close;
-mod command_line;
-mod commit;
-mod config;
-mod direct_plt;
-mod dlsym;
-mod dynamic_tls;
-mod fork;
-mod found;
-mod handover;
-mod init;
-mod late;
-mod launch;
-mod lazy;
-mod link;
-mod list_diagnostics;
-mod listing;
-mod load_auditors;
-mod open;
-mod own_exe;
-mod placers;
-mod platform;
-mod process;
-mod profiles;
-mod program;
-mod recording;
-mod relaunch;
-mod sanitizers;
-mod search_settings;
-mod shell_command;
-mod slots;
-mod startup;
-mod survey;
-mod usage;
-mod watch;
-mod world;
 
-pub use handover::is_myld;
-pub use launch::{Start, launch};
-pub use search_settings::hwcaps;
-pub use survey::{Bindings, Survey};
+mod launch;
+
+pub use launch::{Start, is_myld, launch};
+pub use load::{Bindings, Survey};
+pub use state::hwcaps;

@@ -8,7 +8,6 @@ use crate::elf::{Malformed, ProgramHeader};
 use crate::error::{Cause, Error, Result};
 use crate::sys::Errno;
 use crate::sys::file::{File, FileSystem};
-use crate::sys::zeros::try_zeros;
 use crate::text::Text;
 
 pub struct Candidate {
@@ -54,7 +53,8 @@ pub fn read_layout(file: &File) -> Result<Layout, Cause> {
     {
         return Ok(Layout::parse(&header, headers, size)?);
     }
-    let mut headers = try_zeros::<ProgramHeader>(header.e_phnum.into()).ok_or(Cause::OutOfMemory)?;
+    let mut headers =
+        bytemuck::try_zeroed_vec::<ProgramHeader>(header.e_phnum.into()).map_err(|()| Cause::OutOfMemory)?;
     file.read_at(bytemuck::cast_slice_mut(&mut headers), header.e_phoff).map_err(Cause::CannotRead)?;
     Ok(Layout::parse(&header, &headers, size)?)
 }

@@ -1,96 +1,97 @@
-//! Locks on futexes.
+//! Locks that know their holder, so that a signal handler never waits for the thread that it has interrupted.
 
 use core::cell::UnsafeCell;
-use core::num::NonZeroUsize;
+use core::marker::PhantomData;
 use core::ops::Deref;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use rustix::thread::futex::{self, Flags};
+use super::{futex, thread};
 
-use super::process::SignalsBlocked;
+#[derive(Default)]
+struct RawLock {
+    /// The holder's key, or zero.
+    holder: AtomicUsize,
+    has_waiters: AtomicU32,
+}
 
-const FREE: u32 = 0;
-const HELD: u32 = 1;
-const CONTENDED: u32 = 2;
+impl RawLock {
+    fn is_held_here(&self) -> bool {
+        self.holder.load(Relaxed) == thread::key().get()
+    }
 
-/// Takes a lock word. libc's private mutexes use the same three values.
-pub fn acquire(word: &AtomicU32) {
-    if !try_acquire(word) {
-        while word.swap(CONTENDED, Acquire) != FREE {
-            sleep_while(word, CONTENDED);
+    fn acquire(&self) {
+        let try_acquire = || self.holder.compare_exchange(0, thread::key().get(), SeqCst, SeqCst).is_ok();
+        while !try_acquire() {
+            self.has_waiters.store(1, SeqCst);
+            if self.holder.load(SeqCst) != 0 {
+                futex::sleep_while(&self.has_waiters, 1);
+            }
+        }
+    }
+
+    fn release(&self) {
+        self.holder.store(0, SeqCst);
+        if self.has_waiters.load(SeqCst) != 0 {
+            self.has_waiters.store(0, SeqCst);
+            futex::wake_all(&self.has_waiters);
         }
     }
 }
 
-fn try_acquire(word: &AtomicU32) -> bool {
-    word.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
-}
-
-pub fn release(word: &AtomicU32) {
-    if word.swap(FREE, Release) == CONTENDED {
-        let _ = futex::wake(word, Flags::PRIVATE, 1);
-    }
-}
-
-/// May return early.
-pub fn sleep_while(word: &AtomicU32, value: u32) {
-    let _ = futex::wait(word, Flags::PRIVATE, value, None);
-}
-
-pub fn wake_all(word: &AtomicU32) {
-    let _ = futex::wake(word, Flags::PRIVATE, i32::MAX as u32);
-}
-
-/// A lock that signal handlers may take, because its holder cannot be interrupted by one.
 #[derive(Default)]
-pub struct SignalSafeLock<T> {
-    word: AtomicU32,
+pub struct Mutex<T> {
+    raw: RawLock,
     value: UnsafeCell<T>,
-    /// Set between `hold_for_fork` and `release_after_fork`.
-    forking: UnsafeCell<Option<SignalsBlocked>>,
+    /// The forks in signal handlers that found it held by their own thread.
+    nested_forks: AtomicU32,
 }
 
-// SAFETY: both cells are only reached while `word` is held.
-unsafe impl<T: Send> Sync for SignalSafeLock<T> {}
+// SAFETY: the value is only reached while `raw` is held.
+unsafe impl<T: Send> Sync for Mutex<T> {}
 
-impl<T> SignalSafeLock<T> {
-    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        let _blocked = SignalsBlocked::begin();
-        acquire(&self.word);
-        // SAFETY: we hold the lock.
+impl<T> Mutex<T> {
+    pub fn is_held_here(&self) -> bool {
+        self.raw.is_held_here()
+    }
+
+    /// Returns `None` in a signal handler whose own thread holds the lock.
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        if self.is_held_here() {
+            return None;
+        }
+        self.raw.acquire();
+        // SAFETY: we hold the lock, and no caller further up the stack does.
         let result = work(unsafe { &mut *self.value.get() });
-        release(&self.word);
-        result
+        self.raw.release();
+        Some(result)
     }
 
     pub fn hold_for_fork(&self) {
-        let blocked = SignalsBlocked::begin();
-        acquire(&self.word);
-        // SAFETY: we hold the lock.
-        unsafe { *self.forking.get() = Some(blocked) };
+        if self.is_held_here() {
+            self.nested_forks.fetch_add(1, Relaxed);
+        } else {
+            self.raw.acquire();
+        }
     }
 
     /// # Safety
     /// The calling thread must have called `hold_for_fork`, in this process or its parent.
     pub unsafe fn release_after_fork(&self) {
-        // SAFETY: the caller holds the lock.
-        let _blocked = unsafe { (*self.forking.get()).take() };
-        release(&self.word);
+        if self.nested_forks.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_err() {
+            self.raw.release();
+        }
     }
 }
-
-/// Names a thread. Unlike the kernel's id, it stays the same in the child of a fork.
-pub type ThreadKey = NonZeroUsize;
 
 /// A lock that its holder may take again.
 #[derive(Default)]
 pub struct ReentrantLock<T> {
-    word: AtomicU32,
-    /// Taken after `word`, and given up while the holder lets forks pass. A fork takes this one alone.
+    raw: RawLock,
+    /// Taken after `raw`, and given up while the holder lets forks pass. A fork takes this one alone.
     working: AtomicU32,
-    /// Set for as long as its thread may have `working`, or a fork in a signal handler would wait for itself.
-    holder: AtomicUsize,
+    /// How many guards the holder has besides its first.
+    nested_guards: AtomicU32,
     value: T,
 }
 
@@ -98,39 +99,43 @@ pub struct ReentrantLock<T> {
 unsafe impl<T: Send> Sync for ReentrantLock<T> {}
 
 impl<T> ReentrantLock<T> {
-    /// # Safety
-    /// `thread` must be the calling thread's key, and no other live thread's. Guards must end in reverse order.
-    pub unsafe fn lock(&self, thread: ThreadKey) -> Held<'_, T> {
-        let is_nested = self.is_held_by(thread);
-        if !is_nested {
-            acquire(&self.word);
-            self.holder.store(thread.get(), Relaxed);
-            compiler_fence(SeqCst);
-            acquire(&self.working);
+    pub fn lock(&self) -> Held<'_, T> {
+        let is_nested = self.raw.is_held_here();
+        if is_nested {
+            self.nested_guards.fetch_add(1, Relaxed);
+        } else {
+            self.acquire();
         }
-        Held { lock: self, thread, is_nested, _stays_on_its_thread: core::marker::PhantomData }
+        Held { lock: self, is_nested, _stays_on_its_thread: PhantomData }
     }
 
-    fn is_held_by(&self, thread: ThreadKey) -> bool {
-        self.holder.load(Relaxed) == thread.get()
+    fn acquire(&self) {
+        self.raw.acquire();
+        futex::acquire(&self.working);
+    }
+
+    fn release(&self) {
+        assert!(self.nested_guards.load(Relaxed) == 0, "a guard outlives the one that it is nested in");
+        futex::release(&self.working);
+        self.raw.release();
     }
 
     /// Keeps other threads from working under the lock. If one is at work, waits for it and returns false.
-    pub fn try_hold_for_fork(&self, thread: ThreadKey, before_waiting: impl FnOnce()) -> bool {
-        let is_held = self.is_held_by(thread) || try_acquire(&self.working);
+    pub fn try_hold_for_fork(&self, before_waiting: impl FnOnce()) -> bool {
+        let is_held = self.raw.is_held_here() || futex::try_acquire(&self.working);
         if !is_held {
             before_waiting();
-            acquire(&self.working);
-            release(&self.working);
+            futex::acquire(&self.working);
+            futex::release(&self.working);
         }
         is_held
     }
 
     /// # Safety
-    /// `try_hold_for_fork` must have succeeded for `thread`, which must be the calling thread's key.
-    pub unsafe fn release_after_fork(&self, thread: ThreadKey) {
-        if !self.is_held_by(thread) {
-            release(&self.working);
+    /// `try_hold_for_fork` must have succeeded on the calling thread.
+    pub unsafe fn release_after_fork(&self) {
+        if !self.raw.is_held_here() {
+            futex::release(&self.working);
         }
     }
 
@@ -138,29 +143,20 @@ impl<T> ReentrantLock<T> {
     ///
     /// # Safety
     /// As for `release_after_fork`, and no other thread may exist.
-    pub unsafe fn release_in_child(&self, thread: ThreadKey) -> bool {
+    pub unsafe fn release_in_child(&self) -> bool {
         // Even under its holder, another thread may have had this for a fork of its own.
-        self.working.store(FREE, Relaxed);
-        if self.is_held_by(thread) {
-            return false;
-        }
-        self.word.store(FREE, Relaxed);
-        self.holder.swap(0, Relaxed) != 0
+        self.working.store(0, Relaxed);
+        !self.raw.is_held_here() && self.raw.holder.swap(0, Relaxed) != 0
     }
 }
 
 pub struct Held<'a, T> {
     lock: &'a ReentrantLock<T>,
-    thread: ThreadKey,
     is_nested: bool,
-    _stays_on_its_thread: core::marker::PhantomData<*const ()>,
+    _stays_on_its_thread: PhantomData<*const ()>,
 }
 
 impl<T> Held<'_, T> {
-    pub fn thread(&self) -> ThreadKey {
-        self.thread
-    }
-
     /// Whether a caller further up the stack holds the lock too.
     pub fn is_nested(&self) -> bool {
         self.is_nested
@@ -168,10 +164,13 @@ impl<T> Held<'_, T> {
 
     /// Gives up this level of the lock while `work` runs.
     pub fn unlocked<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        self.leave();
+        if self.is_nested {
+            return work();
+        }
+        self.lock.release();
         let result = work();
-        // SAFETY: the guard never leaves the thread whose key it has.
-        core::mem::forget(unsafe { self.lock.lock(self.thread) });
+        assert!(!self.lock.raw.is_held_here(), "a guard outlives the work that took it");
+        self.lock.acquire();
         result
     }
 
@@ -180,18 +179,10 @@ impl<T> Held<'_, T> {
         if self.is_nested {
             return wait();
         }
-        release(&self.lock.working);
+        futex::release(&self.lock.working);
         let result = wait();
-        acquire(&self.lock.working);
+        futex::acquire(&self.lock.working);
         result
-    }
-
-    fn leave(&self) {
-        if !self.is_nested {
-            release(&self.lock.working);
-            self.lock.holder.store(0, Release);
-            release(&self.lock.word);
-        }
     }
 }
 
@@ -205,6 +196,51 @@ impl<T> Deref for Held<'_, T> {
 
 impl<T> Drop for Held<'_, T> {
     fn drop(&mut self) {
-        self.leave();
+        if self.is_nested {
+            self.lock.nested_guards.fetch_sub(1, Relaxed);
+        } else {
+            self.lock.release();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use core::cell::Cell;
+
+    use super::*;
+
+    fn on_four_threads(work: impl Fn() + Sync) {
+        std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| (0..5000).for_each(|_| work())))));
+    }
+
+    #[test]
+    fn a_mutex_admits_one_thread_and_refuses_its_own_holder() {
+        let mutex = Mutex::<u32>::default();
+        on_four_threads(|| {
+            let nested = mutex.with(|count| (*count += 1, mutex.with(|_| ())).1);
+            assert_eq!(nested, Some(None));
+        });
+        assert_eq!(mutex.with(|count| *count), Some(20_000));
+    }
+
+    #[test]
+    fn a_reentrant_lock_stays_held_until_its_outer_guard_ends() {
+        let lock = ReentrantLock::<Cell<u32>>::default();
+        on_four_threads(|| {
+            let outer = lock.lock();
+            let before = outer.get();
+            lock.lock().unlocked(std::thread::yield_now);
+            outer.set(before + 1);
+        });
+        assert_eq!(lock.lock().get(), 20_000);
+    }
+
+    #[test]
+    #[should_panic = "outlives"]
+    fn a_nested_guard_cannot_be_kept() {
+        let lock = ReentrantLock::<()>::default();
+        let (outer, _inner) = (lock.lock(), lock.lock());
+        drop(outer);
     }
 }

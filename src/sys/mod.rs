@@ -3,6 +3,7 @@
 pub mod errno;
 pub mod executable;
 pub mod file;
+pub mod futex;
 pub mod heap;
 pub mod lock;
 pub mod pages;
@@ -12,6 +13,7 @@ pub mod sandbox;
 pub mod shared;
 pub mod spare_stack;
 pub mod stack;
+pub mod thread;
 pub mod view;
 pub mod zeros;
 

@@ -91,10 +91,17 @@ impl<'a> Record<'a> {
         self.field::<AtomicU8>(bit / 8).fetch_or(1 << (bit % 8), Release);
     }
 
+    pub fn set_u8(self, offset: usize, value: u8) {
+        self.field::<AtomicU8>(offset).store(value, Release);
+    }
+
     /// Copies `bytes` to `offset`, followed by zeros up to `size` bytes in all.
-    pub fn fill(self, offset: usize, bytes: &[u8], size: usize) {
+    ///
+    /// # Safety
+    /// No other thread may use these bytes meanwhile.
+    pub unsafe fn fill(self, offset: usize, bytes: &[u8], size: usize) {
         let start = self.checked(offset, size.max(bytes.len())) as *mut u8;
-        // SAFETY: the range is in bounds and writable.
+        // SAFETY: the range is in bounds and writable, and the caller rules out a race.
         unsafe {
             start.copy_from(bytes.as_ptr(), bytes.len());
             start.add(bytes.len()).write_bytes(0, size.saturating_sub(bytes.len()));
@@ -123,6 +130,12 @@ impl Block {
         let layout = Layout::from_size_align(size.max(1), align).ok()?;
         // SAFETY: the size is not zero.
         Some(Block { start: NonNull::new(unsafe { alloc_zeroed(layout) })?, layout })
+    }
+
+    /// Copies `bytes` to `offset`, followed by zeros up to `size` bytes in all.
+    pub fn fill(&mut self, offset: usize, bytes: &[u8], size: usize) {
+        // SAFETY: `&mut self` shows that no other record of the block exists.
+        unsafe { self.record().fill(offset, bytes, size) }
     }
 
     pub fn new(size: usize) -> Block {

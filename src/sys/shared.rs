@@ -8,47 +8,24 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicIsize, AtomicPtr, AtomicUsize};
 
-use rustix::thread::{Timespec, nanosleep, sched_yield};
+use once_cell::race::OnceBox;
 
-/// A value that is set at most once. If threads race to set it, one wins.
-pub struct Once<T>(AtomicPtr<T>, PhantomData<Arc<T>>);
+use super::futex;
+
+/// A value that is set at most once. If threads race to set it, one wins and none waits.
+pub struct Once<T>(OnceBox<T>);
 
 impl<T> Once<T> {
     pub const fn empty() -> Self {
-        Once(AtomicPtr::new(null_mut()), PhantomData)
+        Once(OnceBox::new())
     }
 
     pub fn get(&self) -> Option<&T> {
-        // SAFETY: the pointer is null or a box that lives as long as `self`.
-        unsafe { self.0.load(SeqCst).as_ref() }
+        self.0.get()
     }
 
     pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
-        self.get().unwrap_or_else(|| self.offer(Box::new(make())).0)
-    }
-
-    /// Returns the value that is now set, and `value` again if it lost.
-    fn offer(&self, value: Box<T>) -> (&T, Option<Box<T>>) {
-        let ours = Box::into_raw(value);
-        // SAFETY: whichever box is stored lives as long as `self`; one that is not is still ours alone.
-        unsafe {
-            match self.0.compare_exchange(null_mut(), ours, SeqCst, SeqCst) {
-                Ok(_) => (&*ours, None),
-                Err(theirs) => (&*theirs, Some(Box::from_raw(ours))),
-            }
-        }
-    }
-
-    fn take(&mut self) -> Option<Box<T>> {
-        let value = core::mem::replace(self.0.get_mut(), null_mut());
-        // SAFETY: a stored pointer is a box, and `&mut self` shows that nothing borrows it.
-        (!value.is_null()).then(|| unsafe { Box::from_raw(value) })
-    }
-}
-
-impl<T> Drop for Once<T> {
-    fn drop(&mut self) {
-        self.take();
+        self.0.get_or_init(|| Box::new(make()))
     }
 }
 
@@ -70,40 +47,48 @@ impl<T: Default> Deref for Lazy<T> {
     }
 }
 
-/// A set that only grows, and keeps its order.
-pub struct GrowingSet<T>(Once<Link<T>>);
+/// A list that only grows, at its end.
+pub struct AppendList<T>(AtomicPtr<Link<T>>, PhantomData<Arc<T>>);
 
 struct Link<T> {
     value: T,
-    next: Once<Link<T>>,
+    next: AtomicPtr<Link<T>>,
 }
 
-impl<T: PartialEq> GrowingSet<T> {
+impl<T> AppendList<T> {
     pub const fn empty() -> Self {
-        GrowingSet(Once::empty())
+        AppendList(AtomicPtr::new(null_mut()), PhantomData)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        core::iter::successors(self.0.get(), |link| link.next.get()).map(|link| &link.value)
+        // A link is followed only once the value before it has been used, so that no value added by then is missed.
+        let mut next = &self.0;
+        core::iter::from_fn(move || {
+            // SAFETY: a pointer is null or a link that lives as long as the list.
+            let link = unsafe { next.load(SeqCst).as_ref() }?;
+            next = &link.next;
+            Some(&link.value)
+        })
     }
 
-    pub fn insert(&self, value: T) {
-        let (mut end, mut link) = (&self.0, Box::new(Link { value, next: Once::empty() }));
-        while let (present, Some(lost)) = end.offer(link) {
-            if present.value == lost.value {
-                return;
+    pub fn push(&self, value: T) -> &T {
+        let (mut end, link) = (&self.0, Box::into_raw(Box::new(Link { value, next: AtomicPtr::default() })));
+        // SAFETY: a link lives as long as the list, from the moment that it is stored in it.
+        unsafe {
+            while let Err(present) = end.compare_exchange(null_mut(), link, SeqCst, SeqCst) {
+                end = &(*present).next;
             }
-            (end, link) = (&present.next, lost);
+            &(*link).value
         }
     }
 }
 
-impl<T> Drop for GrowingSet<T> {
+impl<T> Drop for AppendList<T> {
     fn drop(&mut self) {
-        // One by one, since dropping the first link would recurse through all of them.
-        let mut rest = self.0.take();
-        while let Some(mut link) = rest {
-            rest = link.next.take();
+        let mut next = *self.0.get_mut();
+        while !next.is_null() {
+            // SAFETY: each link is a box that only this list owns.
+            next = *unsafe { Box::from_raw(next) }.next.get_mut();
         }
     }
 }
@@ -142,7 +127,11 @@ impl<T> Published<T> {
 
     pub fn publish(&self, value: Arc<T>) {
         let previous = self.current.swap(Arc::into_raw(value).cast_mut(), SeqCst);
-        let drained = |_| wait_for_zero(&self.arriving[self.turn.fetch_add(1, SeqCst) % 2]);
+        // The wait has a limit, since a signal handler may have jumped out of a reader for good.
+        let drained = |_| {
+            let arriving = &self.arriving[self.turn.fetch_add(1, SeqCst) % 2];
+            futex::wait_until(|| arriving.load(SeqCst) <= 0)
+        };
         if !previous.is_null() && (0..2).all(drained) {
             // SAFETY: this is the reference that `current` held, and no reader is still on its way to it.
             drop(unsafe { Arc::from_raw(previous) });
@@ -156,28 +145,30 @@ impl<T> Published<T> {
     }
 }
 
-/// Returns false after about a second: a signal handler, for one, may have jumped out of a reader for good.
-pub fn wait_for_zero(counter: &AtomicIsize) -> bool {
-    (0..1100).any(|round| {
-        let drained = counter.load(SeqCst) <= 0;
-        match round {
-            _ if drained => {}
-            ..100 => sched_yield(),
-            _ => drop(nanosleep(&Timespec { tv_sec: 0, tv_nsec: 1_000_000 })),
-        }
-        drained
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_growing_set_keeps_first_insertions_in_order() {
-        let set = GrowingSet::empty();
-        [3, 1, 3, 2, 1].into_iter().for_each(|value| set.insert(value));
-        assert_eq!(set.iter().copied().collect::<Vec<_>>(), [3, 1, 2]);
+    fn racing_threads_lose_nothing_that_they_append() {
+        let list = &AppendList::empty();
+        let append = move |thread| (0..200).for_each(|index| assert_eq!(list.push((thread, index)), &(thread, index)));
+        std::thread::scope(|scope| (0..4).for_each(|thread| drop(scope.spawn(move || append(thread)))));
+        assert!((0..4).all(|thread| list.iter().filter(|it| it.0 == thread).map(|it| it.1).eq(0..200)));
+    }
+
+    #[test]
+    fn readers_that_race_with_a_writer_see_whole_values_in_order() {
+        let published = &Published::empty();
+        published.publish(Arc::new(vec![0; 8]));
+        let read = move || {
+            let seen: Vec<Vec<u32>> = (0..2000).map(|_| published.get().unwrap().to_vec()).collect();
+            assert!(seen.is_sorted() && seen.iter().all(|value| *value == [value[0]; 8]));
+        };
+        std::thread::scope(|scope| {
+            (0..3).for_each(|_| drop(scope.spawn(read)));
+            (1..2000).for_each(|round| published.publish(Arc::new(vec![round; 8])));
+        });
     }
 
     #[test]

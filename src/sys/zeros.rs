@@ -1,10 +1,8 @@
-//! Vectors of zeros whose length comes from a file, so that asking for one may fail.
+//! Large tables of zeros.
 
-use alloc::alloc::{Layout, alloc_zeroed};
 use alloc::vec::Vec;
-use core::ptr::NonNull;
 
-use bytemuck::Zeroable;
+use bytemuck::allocation::try_zeroed_vec;
 
 use super::{heap, sandbox};
 use crate::arch::HUGE_PAGE;
@@ -15,7 +13,7 @@ pub fn prefaulted(count: usize) -> Option<Vec<u32>> {
     let is_huge = size >= HUGE_PAGE as usize / 4 && sandbox::has_consent();
     // An allocation of whole huge pages is a mapping that the kernel aligns for them.
     let size = if is_huge { size.next_multiple_of(HUGE_PAGE as usize) } else { size };
-    let mut zeros = try_zeros(size / size_of::<u32>())?;
+    let mut zeros = try_zeroed_vec(size / size_of::<u32>()).ok()?;
     let start = zeros.as_ptr() as usize;
     if is_huge {
         heap::prefer_huge_pages(start..start + size);
@@ -23,14 +21,4 @@ pub fn prefaulted(count: usize) -> Option<Vec<u32>> {
     heap::populate(start..start + size);
     zeros.truncate(count);
     Some(zeros)
-}
-
-/// Like `vec![0; count]`.
-pub fn try_zeros<T: Zeroable>(count: usize) -> Option<Vec<T>> {
-    let layout = Layout::array::<T>(count).ok()?;
-    if layout.size() == 0 {
-        return Some(Vec::new());
-    }
-    // SAFETY: the block has the layout of `count` values, and zeros are valid ones.
-    unsafe { Some(Vec::from_raw_parts(NonNull::new(alloc_zeroed(layout))?.as_ptr().cast(), count, count)) }
 }

@@ -1,6 +1,7 @@
 //! What the loader can report.
 
 use super::Topics;
+use crate::error::Error;
 use crate::object::{NamespaceId, Object};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -113,6 +114,14 @@ pub enum Event<'a> {
         count: u64,
     },
     Unloaded(&'a Object),
+    /// A launch or a dlopen of `file` has failed. The error has its notes.
+    Failed {
+        stage: Stage,
+        file: &'a [u8],
+        error: &'a Error,
+    },
+    /// dlsym has found nothing.
+    LookupFailed(&'a Error),
     /// The moment to count the object's private pages: before or after its constructors.
     Dirty {
         object: &'a Object,
@@ -150,6 +159,10 @@ impl Event<'_> {
             Lookup { .. } => Topics::SYMBOLS,
             Binding { .. } => Topics::BINDINGS,
             CallingPreinit(_) | CallingInit(_) | CallingFini(_) | TransferringControl(_) => Topics::CALLS,
+            // A launch prints its failure in any case.
+            Failed { stage: Stage::Launch, .. } => Topics::JSON,
+            Failed { .. } => Topics::CALLS.union(Topics::JSON),
+            LookupFailed(_) => Topics::CALLS,
             Statistics(_) | FinalStatistics(_) => Topics::STATISTICS,
             Cache { .. } => Topics::CACHE.union(Topics::JSON),
             Begin { .. } | End { .. } | Dirty { .. } => Topics::JSON,

@@ -1,6 +1,7 @@
 //! Events as LD_DEBUG lines. Tools parse these, so they have glibc's form.
 
 use super::{Event, Statistics};
+use crate::error::Cause;
 use crate::object::{NamespaceId, Object, Role};
 use crate::text;
 use crate::text::{Piece, Text};
@@ -68,6 +69,14 @@ fn body(event: &Event) -> Text {
         Event::Opened { object, count } => text!["opening file=", object, "; direct_opencount=", count, "\n"],
         Event::Closed { object, count } => text!["\nclosing file=", object.path(), "; direct_opencount=", count],
         Event::Unloaded(object) => text!["\nfile=", object, ";  destroying link map"],
+        Event::Failed { error, .. } | Event::LookupFailed(error) => {
+            let occasion = match error.cause {
+                Cause::UndefinedSymbol { .. } => "symbol lookup error",
+                Cause::MissingVersion { .. } => "version lookup error",
+                _ => "error while loading shared libraries",
+            };
+            text![error.file, ": error: ", occasion, ": ", error.cause, " (fatal)"]
+        }
         Event::Statistics(statistics) => launch_statistics(statistics),
         Event::FinalStatistics(statistics) => text![
             "\nruntime linker statistics:",

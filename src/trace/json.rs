@@ -54,6 +54,10 @@ fn line(event: &Event, Reading { ns, overhead_ns }: Reading) -> Option<Text> {
             let range = text![number("start", object.range().start), number("end", object.range().end)];
             (name, text![string("file", object.path()), number("namespace", object.namespace.0.into()), range])
         }
+        Event::Failed { stage, file, error } => {
+            let stage = string("stage", stage.name().as_bytes());
+            ("failed", text![stage, string("file", file), string("message", &error.message())])
+        }
         Event::Cache { outcome, mode, reason } => {
             let outcome = string("outcome", outcome.name().as_bytes());
             ("cache", text![outcome, string("mode", mode.as_bytes()), string("reason", reason)])

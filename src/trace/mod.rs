@@ -6,8 +6,8 @@ mod json;
 mod meter;
 mod topics;
 
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicU64};
 
 pub use event::{CacheOutcome, Event, Stage, Statistics};
 pub use json::json_text;
@@ -22,6 +22,8 @@ use crate::text;
 use crate::text::Text;
 
 static ENABLED: AtomicU32 = AtomicU32::new(0);
+static LOOKUPS: AtomicU64 = AtomicU64::new(0);
+static REUSED_LOOKUPS: AtomicU64 = AtomicU64::new(0);
 static DEBUG_OUTPUT: Once<OwnedFd> = Once::empty();
 static TRACE_PATH: Once<Text> = Once::empty();
 
@@ -54,6 +56,20 @@ pub fn emit(event: Event) {
     if enabled(event.topics()) {
         write(&event);
     }
+}
+
+/// Adds to the totals that LD_DEBUG=statistics shows at exit.
+#[inline]
+pub fn count_lookups(made: u64, reused: u64) {
+    if enabled(Topics::STATISTICS) {
+        LOOKUPS.fetch_add(made, Relaxed);
+        REUSED_LOOKUPS.fetch_add(reused, Relaxed);
+    }
+}
+
+pub fn emit_final_statistics() {
+    let (lookups, reused_lookups) = (LOOKUPS.load(Relaxed), REUSED_LOOKUPS.load(Relaxed));
+    emit(Event::FinalStatistics(&Statistics { lookups, reused_lookups, ..Statistics::default() }));
 }
 
 /// Runs `work` between two events, so that a trace shows how long it took.

@@ -129,7 +129,7 @@ pub unsafe extern "C" fn lazy_trampoline<H: Handlers>() {
 /// `__tls_get_addr`: rdi points at a module's id and an offset. Old compilers call it with a misaligned stack.
 ///
 /// # Safety
-/// The calling thread must have a table of blocks, in the form that `tls::threads` gives it.
+/// The calling thread must have a table of blocks, in the form that `tls::dtv` gives it.
 #[unsafe(naked)]
 pub unsafe extern "C" fn tls_get_addr<H: Handlers>() {
     naked_asm!(
@@ -142,8 +142,9 @@ pub unsafe extern "C" fn tls_get_addr<H: Handlers>() {
         "ja 2f",
         "lea rax, [rdi + rdi]",
         "mov rax, [rdx + 8 * rax]",
-        "cmp rax, -1",
-        "je 2f",
+        // Both 0 and -1 stand for no block.
+        "test rax, rax",
+        "jle 2f",
         "add rax, rsi",
         "ret",
         "2: push rbp",
@@ -204,8 +205,8 @@ pub unsafe extern "C" fn dynamic_descriptor<H: Handlers>() {
         "ja 3f",
         "lea rax, [rdi + rdi]",
         "mov rax, [r11 + 8 * rax]",
-        "cmp rax, -1",
-        "je 3f",
+        "test rax, rax",
+        "jle 3f",
         "add rax, rsi",
         "2: sub rax, fs:0",
         ".cfi_remember_state",

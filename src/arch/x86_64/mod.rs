@@ -15,6 +15,7 @@ use goblin::elf64::program_header::{PF_R, PF_W, PF_X};
 use goblin::elf64::reloc::*;
 
 use super::relocation::Kind;
+use super::tls::TlsVariant;
 pub use crate::pass_return_address;
 
 pub const NAME: &str = "x86-64";
@@ -54,6 +55,8 @@ pub const VDSO_SONAME: &[u8] = b"linux-vdso.so.1";
 pub const VDSO_VERSION: &[u8] = b"LINUX_2.6";
 pub const VDSO_CLOCK_GETTIME: &[u8] = b"__vdso_clock_gettime";
 pub const RSEQ_SIGNATURE: u32 = 0x5305_3053;
+
+pub const TLS_VARIANT: TlsVariant = TlsVariant::Two;
 
 /// Offsets from the thread pointer that compilers and libc agree on.
 pub mod tcb {

@@ -6,6 +6,7 @@ use myld::memory::Mapping;
 use myld::runtime::{Start, launch};
 use myld::sys::process::die;
 use myld::sys::stack::InitialStack;
+use myld::sys::thread;
 
 // Until the loader has relocated itself, no compiled code may run: any of it might use a stored address.
 global_asm!(
@@ -40,6 +41,8 @@ global_asm!(
 /// # Safety
 /// Only `_start` may call it.
 unsafe extern "C" fn start(stack: *mut u64, header: u64) -> Start {
+    // SAFETY: the kernel starts a process with one thread, and no other can start before libc does.
+    unsafe { thread::begin_without_pointer() };
     // SAFETY: `_start` passes the initial stack pointer, and the loader's own ELF header.
     let (stack, own) = unsafe { (InitialStack::new(stack), Mapping::adopt_at_header(header)) };
     launch(stack, own.unwrap_or_else(|_| die("the loader's own headers are damaged")), crate::exports::all())

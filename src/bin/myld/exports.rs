@@ -76,7 +76,7 @@ variables!(CHANGING: Changing {
 functions! {
     __tls_get_addr = tls_get_addr::<FirstUse>;
     _dl_allocate_tls = private::allocate_tls;
-    _dl_allocate_tls_init = private::reuse_tls;
+    _dl_allocate_tls_init = private::allocate_tls;
     _dl_deallocate_tls = private::deallocate_tls;
     _dl_get_tls_static_info = private::static_tls_info;
     __nptl_change_stack_perm = private::change_stack_permissions;

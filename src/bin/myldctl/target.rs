@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use clap::ValueHint;
@@ -57,7 +58,7 @@ impl Target {
         let (files, path) = self.locate(file, &settings.files);
         let mut graph = Graph::default();
         let program = map(files, &path, &graph, Role::Program).map_err(|error| unloadable(&error, files))?;
-        graph.insert(program, Rule::Given, None);
+        graph.insert(Arc::new(program), Rule::Given, None);
         if let Some(soname) = graph.program().soname().map(<[u8]>::to_vec) {
             graph.add_name(ObjectId::PROGRAM, &soname);
         }
@@ -126,7 +127,7 @@ fn add_interpreter(graph: &mut Graph, files: &FileSystem) -> myld::error::Result
         loader => loader?,
     };
     let soname = loader.soname().unwrap_or(path).to_vec();
-    let id = graph.insert(loader, Rule::Given, Some(ObjectId::PROGRAM));
+    let id = graph.insert(Arc::new(loader), Rule::Given, Some(ObjectId::PROGRAM));
     [path, &soname].into_iter().for_each(|name| graph.add_name(id, name));
     Ok(())
 }

@@ -4,6 +4,7 @@ mod fixups;
 mod lookup;
 
 use std::process::Command;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fs, process};
@@ -37,7 +38,7 @@ fn scope_of(objects: &[&str]) -> Graph {
         let file = Candidate::open(files, folder.join(format!("{number}.so")).as_os_str().as_encoded_bytes());
         let identity = Identity::base(graph.next_id(), if number == 0 { Role::Program } else { Role::Library });
         let object = map_object(file.unwrap(), identity, files, Purpose::Inspect, &mut Placer::default());
-        graph.insert(object.unwrap(), Rule::Given, None)
+        graph.insert(Arc::new(object.unwrap()), Rule::Given, None)
     };
     let ids: Vec<ObjectId> = (0..objects.len()).map(add).collect();
     graph.node_mut(ObjectId::PROGRAM).needs = ids[1..].to_vec();

@@ -17,7 +17,8 @@ const DEFAULT_FPU_CONTROL: u16 = 0x37f;
 pub fn describe_processor(exports: &Exports, profile: &Profile, features: &Features) {
     let (read_only, mut bytes) = (Record::of(&exports.fixed.rtld_global_ro), [0; MAX_READ_ONLY_SIZE]);
     features.write(&mut bytes, profile);
-    read_only.fill(0, &bytes, 0);
+    let words = bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
+    words.enumerate().for_each(|(index, word)| read_only.set(8 * index, word));
     read_only.set_u16(profile.read_only.fpu_control, DEFAULT_FPU_CONTROL);
     exports.fixed.memset_threshold.store(features.memset_non_temporal_threshold(), Relaxed);
 }

@@ -6,7 +6,7 @@ pub use super::dlerror::dlerror as error;
 use super::dlfcn;
 pub use super::dlfcn::dlclose as close;
 use crate::arch::pass_return_address;
-use crate::runtime::open::Destination;
+use crate::runtime::dl::open::Destination;
 use crate::text;
 
 pass_return_address! {

@@ -1,32 +1,51 @@
 //! Each thread's last failure in a dl function.
 
+use alloc::boxed::Box;
 use core::ffi::c_char;
+use core::mem;
 use core::ptr::null;
 
-use crate::error::Result;
 use crate::glibc::calls;
-use crate::runtime::world;
+use crate::runtime::dl::open::Failure;
+use crate::runtime::state::world;
 use crate::text;
-use crate::tls::threads::{LastError, with_last_error};
+use crate::text::Text;
+use crate::tls::{self, LastError};
+
+fn with_last_error<R>(work: impl FnOnce(&mut LastError) -> R) -> Option<R> {
+    tls::with_current(|blocks| blocks.with_last_error(work)).flatten()
+}
 
 /// Makes the result the thread's last: a success clears an earlier error.
-pub fn remember<T>(result: Result<T>) -> Option<T> {
-    with_last_error(|last| match &result {
-        Ok(_) => last.unread = false,
-        Err(error) => {
-            *last = LastError { message: text![error.message(), "\0"], errno: error.cause.errno(), unread: true }
+#[inline]
+pub fn remember<T>(result: Result<T, impl Into<Failure>>) -> Option<T> {
+    with_last_error(|last| last.unread = false);
+    result.map_err(|failure| remember_failure(failure.into())).ok()
+}
+
+#[cold]
+fn remember_failure(Failure { mut error, retry }: Failure) {
+    let errno = error.cause.errno();
+    let describe: Box<dyn FnOnce() -> Text + Send> = Box::new(move || {
+        if let Some(retry) = retry {
+            error.notes = retry.notes(&error);
         }
+        text![error.message(), "\0"]
     });
-    result.ok()
+    with_last_error(|last| (last.describe, last.errno, last.unread) = (Some(describe), errno, true));
 }
 
 pub extern "C" fn dlerror() -> *const c_char {
-    let unread =
-        with_last_error(|last| core::mem::take(&mut last.unread).then_some((last.message.as_ptr(), last.errno)));
-    let Some((message, errno)) = unread.flatten() else { return null() };
+    let unread = with_last_error(|last| mem::take(&mut last.unread).then(|| (last.describe.take(), last.errno)));
+    let Some((Some(describe), errno)) = unread.flatten() else { return null() };
+    let message = describe();
     if let Some(errno) = errno {
         let world = world::current();
         calls::set_errno(|name| world.at_launch(name), errno);
     }
-    message.cast()
+    let keep = |last: &mut LastError| {
+        last.message = message;
+        last.message.as_ptr().cast()
+    };
+    with_last_error(keep).unwrap_or(null())
 }

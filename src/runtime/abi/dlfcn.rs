@@ -7,9 +7,9 @@ use super::dlerror::{dlerror, remember};
 use super::{bytes, dlinfo};
 use crate::arch::pass_return_address;
 use crate::error::{Error, Misuse, Result};
-use crate::runtime::close;
-use crate::runtime::dlsym::{self, Handle};
-use crate::runtime::open::{Destination, Flags, Opening, open};
+use crate::runtime::dl::close;
+use crate::runtime::dl::dlsym::{self, Handle};
+use crate::runtime::dl::open::{Destination, Flags, Opening, open};
 
 /// glibc's `struct dlfcn_hook`.
 #[repr(C)]
@@ -54,7 +54,7 @@ pub fn open_checked(
     caller: u64,
 ) -> u64 {
     let opened = check_mode(name, mode, destination)
-        .map_err(|misuse| Error::new(b"", misuse))
+        .map_err(|misuse| Error::new(b"", misuse).into())
         .and_then(|flags| open(&Opening { name: name.unwrap_or_default(), descriptor, flags, destination, caller }));
     remember(opened).flatten().unwrap_or(0)
 }

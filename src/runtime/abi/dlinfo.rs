@@ -9,12 +9,12 @@ use super::dlerror::remember;
 use crate::bind::Definition;
 use crate::error::{Error, Misuse, Result};
 use crate::object::{Object, Role};
-use crate::runtime::process::process;
-use crate::runtime::world::{self, World};
+use crate::runtime::resolve::dynamic_tls::existing_block;
+use crate::runtime::state::process::process;
+use crate::runtime::state::world::{self, World};
 use crate::search::Rule;
 use crate::text;
 use crate::text::Text;
-use crate::tls::threads;
 
 const RTLD_DL_SYMENT: c_int = 1;
 const RTLD_DL_LINKMAP: c_int = 2;
@@ -74,7 +74,7 @@ unsafe fn answer(handle: u64, request: c_int, out: *mut u8) -> Result<c_int> {
         libc::RTLD_DI_LMID => object.namespace.0.into(),
         libc::RTLD_DI_LINKMAP => handle,
         libc::RTLD_DI_TLS_MODID => module.unwrap_or(0).into(),
-        libc::RTLD_DI_TLS_DATA => module.and_then(threads::current_block).unwrap_or(0),
+        libc::RTLD_DI_TLS_DATA => module.and_then(existing_block).unwrap_or(0),
         RTLD_DI_PHDR => object.headers_address(),
         libc::RTLD_DI_ORIGIN => {
             let settings = &process().settings;

@@ -12,7 +12,7 @@ pub mod private;
 
 use core::ffi::{CStr, c_char};
 
-pub use super::lazy::FirstUse;
+pub use super::load::lazy::FirstUse;
 use crate::glibc::globals::Hooks;
 
 pub(super) fn hooks() -> Hooks {

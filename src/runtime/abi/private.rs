@@ -5,74 +5,56 @@ use core::ffi::{c_char, c_int};
 use super::bytes;
 use crate::arch;
 use crate::bind::Request;
-use crate::runtime::platform::platform;
-use crate::runtime::world;
+use crate::runtime::resolve::dynamic_tls::existing_block;
+use crate::runtime::state::platform::platform;
+use crate::runtime::state::resident::Resident;
+use crate::runtime::state::world;
 use crate::sys::pages::make_stack_executable;
 use crate::sys::process::die;
-use crate::sys::record::Record;
-use crate::tls::threads::{self, REGISTRY};
+use crate::sys::thread;
+use crate::tls::with_registry;
 
-/// # Safety
-/// `pointer` must be a thread pointer with the room around it that `_dl_get_tls_static_info` states.
-unsafe fn area_of(pointer: u64) -> Record<'static> {
-    let shape = &platform().thread_area;
-    // SAFETY: as the caller promises; libc keeps the memory until it calls `deallocate_tls`.
-    unsafe { Record::at(pointer - shape.below as u64, shape.size()) }
-}
-
+/// libc also calls this when it is about to start a thread on the stack of one that has ended.
 pub unsafe extern "C" fn allocate_tls(pointer: u64) -> u64 {
     let shape = &platform().thread_area;
     if pointer == 0 {
-        return shape.allocate().map_or(0, |thread| thread.address(0));
+        return shape.allocate().map_or(0, |area| area.pointer());
     }
-    // SAFETY: libc passes such a pointer.
-    let area = unsafe { area_of(pointer) };
-    shape.clear_rseq(area);
-    // SAFETY: libc has yet to start the thread.
-    REGISTRY.with(|registry| unsafe { registry.attach(area, shape.below, None) }).map_or(0, |()| pointer)
-}
-
-/// libc is about to start a thread on the stack of one that has ended.
-pub unsafe extern "C" fn reuse_tls(pointer: u64) -> u64 {
-    // SAFETY: that thread has ended, and the next has not begun.
-    if REGISTRY.with(|registry| unsafe { registry.reset(pointer) }).is_none() {
-        return 0;
-    }
-    // SAFETY: it is attached, so it came from `allocate_tls`.
-    platform().thread_area.clear_rseq(unsafe { area_of(pointer) });
-    pointer
+    // SAFETY: libc has made the room that `static_tls_info` states, and has yet to start the thread. It keeps the
+    // memory until it calls `deallocate_tls`.
+    unsafe { shape.prepare(shape.around(pointer)) }.map_or(0, |()| pointer)
 }
 
 pub unsafe extern "C" fn deallocate_tls(pointer: u64) {
     // libc never frees the first thread's area, but a join of that thread reports it like any other's.
-    if !threads::is_first(pointer) {
+    if !thread::is_first(pointer) {
         // SAFETY: libc calls this for a thread that has ended, or never began.
-        REGISTRY.with(|registry| unsafe { registry.detach(pointer) });
+        with_registry(|registry| unsafe { registry.detach(pointer) });
     }
 }
 
 pub unsafe extern "C" fn static_tls_info(size: *mut usize, align: *mut usize) {
     let shape = &platform().thread_area;
     // SAFETY: the caller supplies both.
-    unsafe { (*size, *align) = (shape.size(), shape.align) };
+    unsafe { (*size, *align) = (shape.size, shape.align) };
 }
 
 /// For a thread that libc was creating while a dlopen made the stacks executable.
-pub unsafe extern "C" fn change_stack_permissions(pointer: u64) -> c_int {
+pub unsafe extern "C" fn change_stack_permissions(descriptor: u64) -> c_int {
     let shape = &platform().thread_area;
-    // SAFETY: libc passes a thread pointer.
-    let stack = shape.stack(unsafe { area_of(pointer) }.from(shape.below));
-    make_stack_executable(stack, false).err().map_or(0, |errno| errno.raw_os_error())
+    // SAFETY: libc passes the descriptor in a thread's area.
+    let area = unsafe { shape.around(shape.pointer_of(descriptor)) };
+    make_stack_executable(shape.descriptor(area).stack(), false).err().map_or(0, |errno| errno.raw_os_error())
 }
 
 pub extern "C" fn tls_get_addr_soft(handle: u64) -> u64 {
     let world = world::current();
     let module = world.with_handle(handle).and_then(|resident| world.tls.module(resident.object.id));
-    module.and_then(|module| threads::current_block(module.id)).unwrap_or(0)
+    module.and_then(|module| existing_block(module.id)).unwrap_or(0)
 }
 
 pub extern "C" fn find_link_map(address: u64) -> u64 {
-    world::current().at_address(address).map_or(0, |resident| resident.handle())
+    world::with_object_at(address, |resident| resident.handle()).unwrap_or(0)
 }
 
 /// The start of `struct dl_find_object`. Before glibc 2.42, `sframe` is reserved room and no flag is defined.
@@ -88,23 +70,25 @@ pub struct FoundObject {
 
 /// `_dl_find_object`.
 pub unsafe extern "C" fn find_object(address: u64, result: *mut FoundObject) -> c_int {
+    let Some(found) = world::with_object_at(address, describe) else { return -1 };
+    // SAFETY: the caller supplies the struct, which has been longer than this in every release.
+    unsafe { result.write(found) };
+    0
+}
+
+fn describe(resident: &Resident) -> FoundObject {
     const DLFO_FLAG_SFRAME: u64 = 1;
-    let world = world::current();
-    let Some(resident) = world.at_address(address) else { return -1 };
     let (object, outline) = (&*resident.object, &resident.object.layout().outline);
     let address_of = |table| if table == 0 { 0 } else { object.address(table) };
     let has_sframe = outline.sframe != 0 && platform().globals.profile.version.is_at_least(42);
-    let found = FoundObject {
+    FoundObject {
         flags: if has_sframe { DLFO_FLAG_SFRAME } else { 0 },
         map_start: object.range().start,
         map_end: object.range().end,
         link_map: resident.handle(),
         eh_frame: address_of(outline.eh_frame),
         sframe: if has_sframe { object.address(outline.sframe) } else { 0 },
-    };
-    // SAFETY: the caller supplies the struct, which has been longer than this in every release.
-    unsafe { result.write(found) };
-    0
+    }
 }
 
 /// For a fortified `%n`: 0 if the range is read-only, 1 if it is writable, and 2 if no object holds it.

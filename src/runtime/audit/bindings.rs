@@ -13,9 +13,10 @@ use crate::bind::{Definition, Options};
 use crate::elf::Symbol;
 use crate::elf::relocations::{Kind, type_of};
 use crate::error::{Error, Result};
-use crate::runtime::found::Found;
-use crate::runtime::slots;
-use crate::runtime::world::{self, Binding, Mark, Resident};
+use crate::runtime::resolve::found::Found;
+use crate::runtime::resolve::slots;
+use crate::runtime::state::resident::{Binding, Mark, Resident};
+use crate::runtime::state::world;
 use crate::sys::shared::Once;
 
 /// A reference from one object to a definition in another.
@@ -26,13 +27,13 @@ struct Reference<'a> {
 }
 
 /// One auditor, with its marks on both ends of a reference.
-struct Witness<'a> {
+struct Listener<'a> {
     auditor: &'static Auditor,
     user: &'a Mark,
     provider: &'a Mark,
 }
 
-impl Witness<'_> {
+impl Listener<'_> {
     /// Whether it has asked to see the user's bindings, and whether the provider's.
     fn interest(&self) -> (bool, bool) {
         let has = |mark: &Mark, interest| Interest::from_bits_retain(mark.interest.load(Relaxed)).contains(interest);
@@ -47,18 +48,18 @@ impl<'a> Reference<'a> {
         Some(Reference { user, provider, definition: Definition::at(&provider.object, index).ok()? })
     }
 
-    fn witnesses(&self) -> impl Iterator<Item = Witness<'a>> {
+    fn listeners(&self) -> impl Iterator<Item = Listener<'a>> {
         let marks = marks(self.user).by_auditor.iter().zip(&marks(self.provider).by_auditor);
-        auditors().iter().zip(marks).map(|(auditor, (user, provider))| Witness { auditor, user, provider })
+        auditors().iter().zip(marks).map(|(auditor, (user, provider))| Listener { auditor, user, provider })
     }
 
-    fn subject(&self, witness: &Witness<'a>, address: u64) -> Subject<'a> {
+    fn subject(&self, listener: &Listener<'a>, address: u64) -> Subject<'a> {
         Subject {
             symbol: Symbol { st_value: address, ..*self.definition.symbol },
             index: self.definition.index,
             name: Some(self.definition.name()).filter(|name| !name.is_empty()).unwrap_or(c"".to_bytes()),
-            user: &witness.user.cookie,
-            provider: &witness.provider.cookie,
+            user: &listener.user.cookie,
+            provider: &listener.provider.cookie,
         }
     }
 
@@ -66,8 +67,8 @@ impl<'a> Reference<'a> {
     #[cold]
     #[inline(never)]
     fn bind(&self, mut address: u64, mut given: Flags, mut keep: impl FnMut(Flags)) -> u64 {
-        for witness in self.witnesses() {
-            let (in_user, in_provider) = witness.interest();
+        for listener in self.listeners() {
+            let (in_user, in_provider) = listener.interest();
             // For dlsym, glibc takes an interest in either end as enough.
             let is_interested =
                 if given.contains(Flags::DLSYM) { in_user || in_provider } else { in_user && in_provider };
@@ -76,7 +77,7 @@ impl<'a> Reference<'a> {
                 continue;
             }
             let mut flags = given;
-            let chosen = witness.auditor.bind(self.subject(&witness, address), &mut flags);
+            let chosen = listener.auditor.bind(self.subject(&listener, address), &mut flags);
             if chosen != address {
                 address = chosen;
                 given |= Flags::REDIRECTED;
@@ -148,13 +149,13 @@ impl Binding {
     }
 
     /// Visits each auditor that has not set `muted`.
-    fn show(&self, user: &Resident, muted: Flags, mut visit: impl FnMut(&Reference, &Witness, &mut Flags)) {
+    fn show(&self, user: &Resident, muted: Flags, mut visit: impl FnMut(&Reference, &Listener, &mut Flags)) {
         let Some(provider) = self.provider.upgrade() else { return };
         let Some(reference) = Reference::new(user, &provider, self.index) else { return };
-        for (witness, kept) in reference.witnesses().zip(&self.flags) {
+        for (listener, kept) in reference.listeners().zip(&self.flags) {
             let mut flags = Flags::from_bits_retain(kept.load(Relaxed));
             if !flags.contains(muted) {
-                visit(&reference, &witness, &mut flags);
+                visit(&reference, &listener, &mut flags);
                 kept.fetch_or((flags & Flags::NO_CALLS).bits(), Relaxed);
             }
         }
@@ -169,12 +170,12 @@ impl Interceptor for Calls {
         let user = slots::user(call.handle);
         let binding = Binding::of(&user, call.slot).unwrap_or_else(|error| slots::fail(*error));
         let mut address = binding.address;
-        binding.show(&user, Flags::NO_ENTER, |reference, witness, flags| {
+        binding.show(&user, Flags::NO_ENTER, |reference, listener, flags| {
             if address != binding.address {
                 *flags |= Flags::REDIRECTED;
             }
-            let subject = reference.subject(witness, address);
-            let (chosen, stack_arguments) = call.edit_arguments(|it| witness.auditor.enter(subject, it, flags));
+            let subject = reference.subject(listener, address);
+            let (chosen, stack_arguments) = call.edit_arguments(|it| listener.auditor.enter(subject, it, flags));
             address = chosen;
             if let Some(size) = stack_arguments {
                 call.follow(size);
@@ -189,9 +190,9 @@ impl Interceptor for Calls {
         let Some(user) = world::current().with_handle(call.handle).map(Arc::clone) else { return };
         let bindings = marks(&user).bindings.get();
         let Some(binding) = bindings.and_then(|bindings| bindings.get(call.slot as usize)?.get()) else { return };
-        binding.show(&user, Flags::NO_EXIT, |reference, witness, _| {
-            let subject = reference.subject(witness, binding.address);
-            call.edit_results(|arguments, results| witness.auditor.exit(subject, arguments, results));
+        binding.show(&user, Flags::NO_EXIT, |reference, listener, _| {
+            let subject = reference.subject(listener, binding.address);
+            call.edit_results(|arguments, results| listener.auditor.exit(subject, arguments, results));
         });
     }
 }

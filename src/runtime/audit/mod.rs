@@ -13,8 +13,10 @@ pub use auditor::{Activity, Auditor, VERSION};
 pub use bindings::{Calls, bind_eagerly, bind_for_dlsym, bind_lazily};
 pub use profile::{PROFILE_FOLDER, count_call, start_profile};
 
-use super::config::Config;
-use super::world::{self, Mark, Marks, Resident};
+use super::state::config::Config;
+use super::state::lock::lock;
+use super::state::resident::{Mark, Marks, Resident};
+use super::state::world;
 use crate::bind::{Options, PltPolicy};
 use crate::elf::dynamic::{DT_AUDIT, DT_DEPAUDIT};
 use crate::object::{NamespaceId, Object, ObjectId};
@@ -31,6 +33,11 @@ struct Auditing {
     /// A bit for each namespace that is an auditor's own.
     namespaces: AtomicU16,
     profile: Option<profile::Profile>,
+}
+
+/// Whether the process is audited or profiled.
+pub fn is_active() -> bool {
+    AUDITING.get().is_some()
 }
 
 /// Whether the launch is to be audited or profiled.
@@ -102,8 +109,8 @@ pub fn bind_options(options: Options, namespace: NamespaceId) -> Options {
 /// A namespace is known by its first object, so nothing is said of an empty one.
 pub fn announce(namespace: NamespaceId, activity: Activity) {
     if is_audited(namespace) {
-        let (_serialized, world) = (world::lock(), world::current());
-        if let Some(&first) = world.graph.namespace(namespace).objects.first() {
+        let (_serialized, world) = (lock(), world::current());
+        if let Some(first) = world.graph.list(namespace).first() {
             audience(world.resident(first)).for_each(|(auditor, mark)| auditor.activity(&mark.cookie, activity));
         }
     }
@@ -124,7 +131,7 @@ pub fn opened(resident: &Resident) {
 
 pub fn closed(resident: &Resident) {
     if resident.marks.get().is_some_and(|marks| marks.is_open.swap(false, Relaxed)) {
-        let _serialized = world::lock();
+        let _serialized = lock();
         audience(resident).for_each(|(auditor, mark)| auditor.object_closed(&mark.cookie));
     }
 }

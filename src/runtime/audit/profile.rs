@@ -13,8 +13,9 @@ use rustix::fs::{self, FileType, Mode, OFlags};
 use super::{AUDITING, is_auditors_own};
 use crate::glibc::{calls, library};
 use crate::object::{NamespaceId, Object};
-use crate::runtime::process::process;
-use crate::runtime::world::{self, Lock};
+use crate::runtime::state::lock::Lock;
+use crate::runtime::state::process::process;
+use crate::runtime::state::world;
 use crate::sys::file::{File, write_all};
 use crate::sys::pages::{page_end, page_start};
 use crate::sys::process::print_error;
@@ -152,7 +153,8 @@ impl Counters {
 
     fn append(&self, arc: CallArc) -> Option<u32> {
         let number = self.used.fetch_update(Relaxed, Relaxed, |used| (used < self.limit).then(|| used + 1)).ok()?;
-        self.arcs.fill(number as usize * ARC_SIZE, bytemuck::bytes_of(&arc), ARC_SIZE);
+        let words: [u32; 4] = bytemuck::cast(arc);
+        words.into_iter().chain([0]).enumerate().for_each(|(at, word)| self.word(number, at).store(word, Relaxed));
         Some(number)
     }
 

@@ -1,0 +1,110 @@
+//! dlclose.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::cancellation::uncancelled;
+use crate::error::{Error, Misuse, Result};
+use crate::graph::{IdSet, Node};
+use crate::object::{NamespaceId, ObjectId};
+use crate::runtime::load::{init, unload};
+use crate::runtime::state::lock::{Lock, edit, lock};
+use crate::runtime::state::platform::platform;
+use crate::runtime::state::resident::Resident;
+use crate::runtime::state::world::{self, World};
+use crate::sys::thread;
+use crate::trace::{self, Event};
+
+pub fn close(handle: u64) -> Result<()> {
+    uncancelled(|| close_under_lock(handle))
+}
+
+fn close_under_lock(handle: u64) -> Result<()> {
+    let (mut lock, world) = (lock(), world::current());
+    let resident = world.with_handle(handle).ok_or_else(|| Error::new(b"", Misuse::NotOpen))?;
+    let (object, id, namespace) = (&*resident.object, resident.object.id, resident.object.namespace);
+    if !lock.can_change(namespace) {
+        return Err(Error::of(object, Misuse::DuringLoad));
+    }
+    let count = match resident.opens.load(Relaxed).checked_sub(1) {
+        Some(count) => count,
+        None if world.graph[id].no_delete || id == ObjectId::PROGRAM => return Ok(()),
+        None => return Err(Error::of(object, Misuse::NotOpen)),
+    };
+    resident.opens.store(count, Relaxed);
+    let (may_go, this_close) = (count == 0 && !world.graph[id].is_permanent(), (thread::key(), namespace));
+    if may_go {
+        edit(&lock.suspects, |suspects| suspects.push(id));
+    }
+    // A dlclose from a destructor leaves the work to the dlclose that ran it, so that destructors do not nest.
+    if !may_go || edit(&lock.unloading, |unloading| unloading.contains(&this_close)) {
+        trace::emit(Event::Closed { object, count });
+        return Ok(());
+    }
+    drop(world);
+    let mut first = if platform().globals.profile.version.closes_handle_first() { id } else { ObjectId::PROGRAM };
+    edit(&lock.unloading, |unloading| unloading.push(this_close));
+    while unload_unused(&mut lock, namespace, first) {
+        first = ObjectId::PROGRAM;
+    }
+    edit(&lock.unloading, |unloading| unloading.retain(|&other| other != this_close));
+    Ok(())
+}
+
+/// Returns whether there were any.
+fn unload_unused(lock: &mut Lock, namespace: NamespaceId, first: ObjectId) -> bool {
+    let leaving = mark_leaving(lock, namespace, first);
+    if leaving.is_empty() {
+        return false;
+    }
+    lock.unlocked(|| leaving.iter().for_each(|resident| init::finalize(resident)));
+    // The destructors that exit is running may still call into these.
+    if !lock.is_exiting.get() {
+        unload::remove(lock, namespace, &leaving.iter().map(|resident| resident.object.id).collect::<Vec<_>>());
+    }
+    leaving.iter().for_each(|resident| init::release(lock, resident));
+    true
+}
+
+/// Returns the objects that are to go, in the order of their destructors.
+fn mark_leaving(lock: &Lock, namespace: NamespaceId, first: ObjectId) -> Vec<Arc<Resident>> {
+    let mark = |ids: &[ObjectId], leaving| {
+        if !ids.is_empty() {
+            world::change(lock, |world| ids.iter().for_each(|&id| world.graph.node_mut(id).leaving = leaving));
+        }
+    };
+    let before = world::current();
+    let candidates = unused(lock, &before, &take_suspects(lock, &before, namespace));
+    // A lazy binding notes its provider and then looks for this mark; we mark and then look for its note.
+    mark(&candidates, true);
+    let still_unused = IdSet::of(&unused(lock, &before, &candidates));
+    let (going, staying): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|&id| still_unused.contains(id));
+    mark(&staying, false);
+
+    let order = if going.len() > 1 { before.graph.finalization_order(&going, first, &*before) } else { going };
+    let leaving: Vec<Arc<Resident>> = order.into_iter().map(|id| Arc::clone(before.resident(id))).collect();
+    leaving.iter().for_each(|resident| resident.set_busy_thread(Some(thread::key())));
+    leaving
+}
+
+fn take_suspects(lock: &Lock, world: &World, namespace: NamespaceId) -> Vec<ObjectId> {
+    edit(&lock.suspects, |suspects| {
+        suspects.retain(|&id| world.graph.get(id).is_some());
+        suspects.extract_if(.., |id| world.graph.object(*id).namespace == namespace).collect()
+    })
+}
+
+fn unused(lock: &Lock, world: &World, suspects: &[ObjectId]) -> Vec<ObjectId> {
+    let is_held = |node: &Node| {
+        let (id, resident) = (node.object.id, world.resident(node.object.id));
+        if node.leaving || resident.opens.load(Relaxed) > 0 || world.unique.is_provider(id) {
+            return true;
+        }
+        // These reasons end without a dlclose of the object, so each later one looks again.
+        let is_in_use = resident.busy_thread().is_some() || resident.link_map.is_owed_destructors();
+        edit(&lock.suspects, |suspects| suspects.extend(is_in_use.then_some(id)));
+        is_in_use
+    };
+    world.graph.unused(suspects, is_held, world)
+}

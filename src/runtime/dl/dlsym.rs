@@ -1,0 +1,93 @@
+//! dlsym and dlvsym.
+
+use crate::bind::{Definition, Request};
+use crate::error::{Error, Misuse, Result};
+use crate::object::Object;
+use crate::runtime::audit;
+use crate::runtime::load::init;
+use crate::runtime::resolve::found::{Found, keep_provider};
+use crate::runtime::state::lock::lock;
+use crate::runtime::state::process::process;
+use crate::runtime::state::world::{self, World};
+use crate::sys::process::die;
+use crate::sys::thread;
+use crate::trace::{self, Event};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Handle {
+    Default,
+    Next,
+    Object(u64),
+}
+
+pub fn find(handle: Handle, name: &[u8], version: Option<&[u8]>, caller: u64) -> Result<u64> {
+    trace::count_lookups(1, 0);
+    let (found, callers_thread) = loop {
+        let world = world::current();
+        let user = match handle {
+            Handle::Object(handle) => world.with_handle(handle).ok_or_else(|| Error::new(b"", Misuse::Handle))?,
+            Handle::Next => world.at_address(caller).ok_or_else(|| Error::new(b"", Misuse::NextOutsideObject))?,
+            Handle::Default => world.caller(caller),
+        };
+        let mut request = Request::named(name, version);
+        request.prefers_strong = process().config.dynamic_weak;
+        let Some(mut definition) = search(&world, handle, &user.object, &request) else {
+            let error = request.undefined_in(&user.object);
+            trace::emit(Event::LookupFailed(&error));
+            return Err(error);
+        };
+        if definition.is_unique() {
+            let Some(chosen) = world.unique.chosen(&world.graph, &request, &definition) else {
+                choose_unique(&definition, name);
+                continue;
+            };
+            definition = chosen;
+        }
+        if handle != Handle::Default || keep_provider(&world, user, definition.object) {
+            request.trace_binding(&user.object, &definition);
+            // Most lookups run no code and wait for no constructor, so they need no hold on the provider.
+            let is_plain = !definition.is_thread_local() && !definition.is_indirect() && !audit::is_active();
+            if is_plain && world.resident(definition.object.id).busy_thread().is_none() {
+                return Ok(definition.address());
+            }
+            break (Found::new(&world, &definition), world.caller(caller).busy_thread());
+        }
+    };
+    // Code that a constructor has already set running cannot wait for that constructor.
+    let must_wait_for = |thread| Some(thread) != callers_thread && thread != thread::key();
+    if found.provider.busy_thread().is_some_and(must_wait_for) {
+        init::wait_for(&mut lock(), &found.provider);
+    }
+    Ok(audit::bind_for_dlsym(caller, &found, found.address()?))
+}
+
+fn search<'a>(world: &'a World, handle: Handle, user: &Object, request: &Request<'a>) -> Option<Definition<'a>> {
+    let graph = &world.graph;
+    if handle == Handle::Default {
+        let own_first = user.is_symbolic.then(|| graph.object(user.id));
+        return request.first_in(own_first.into_iter().chain(world.visible_to(user.id)));
+    }
+    let first_needer = || core::iter::successors(Some(user.id), |&id| graph[id].loader).last().unwrap_or(user.id);
+    let root = if handle == Handle::Next { first_needer() } else { user.id };
+    // A link map from dladdr1 or dlinfo serves as a handle too, and need not be a root's.
+    let computed = (graph[root].root.is_none()).then(|| graph.search_list(root));
+    let members = computed.as_deref().unwrap_or(graph.members(root));
+    let skipped = if handle == Handle::Next { members.iter().position(|&id| id == user.id)? + 1 } else { 0 };
+    let nodes = members[skipped..].iter().map(|&id| &graph[id]);
+    request.first_in(nodes.filter(|node| world.is_usable(node) || graph[user.id].leaving).map(|node| &*node.object))
+}
+
+/// dlsym is the first to use this unique symbol.
+#[cold]
+fn choose_unique(definition: &Definition, name: &[u8]) {
+    let lock = lock();
+    if lock.has_draft() {
+        die("a signal handler looked up a unique symbol while objects were being mapped");
+    }
+    world::change(&lock, |World { graph, unique, .. }| {
+        let node = graph.get(definition.object.id).filter(|node| core::ptr::eq(&*node.object, definition.object));
+        if let Some(found) = node.and_then(|node| Definition::at(&node.object, definition.index).ok()) {
+            unique.unify(graph, &Request::named(name, None), found);
+        }
+    });
+}

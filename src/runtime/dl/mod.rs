@@ -1,0 +1,6 @@
+//! dlopen, dlclose and dlsym.
+
+mod cancellation;
+pub mod close;
+pub mod dlsym;
+pub mod open;

@@ -1,0 +1,127 @@
+//! One try at loading a library for dlopen.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+
+use super::failure::{self, Failure, Retry};
+use super::{Destination, Flags, Opened, Opening};
+use crate::bind::{Binder, LateFixup};
+use crate::error::{Cause, Error, Misuse, Result};
+use crate::glibc::library;
+use crate::graph::{Goal, Graph, Policy, Precedence, Want};
+use crate::limits;
+use crate::memory::Purpose;
+use crate::object::{NamespaceId, ObjectId};
+use crate::runtime::audit;
+use crate::runtime::load::{Load, Query, Source, Transaction, direct_plt};
+use crate::runtime::state::lock::Lock;
+use crate::runtime::state::platform::with_enough_stack;
+use crate::runtime::state::process::process;
+use crate::runtime::state::world::{self, World};
+use crate::search::{Candidate, Search};
+use crate::sys::file::File;
+use crate::sys::process::duplicate;
+use crate::sys::{heap, sandbox, thread};
+use crate::tls;
+
+const ROOM_PER_OBJECT: usize = 4096;
+
+pub fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<Opened, Failure> {
+    let current = world::current();
+    // Not `World::caller`: the first auditor is opened before the program is a resident.
+    let caller = current.at_address(opening.caller).map_or(ObjectId::PROGRAM, |caller| caller.object.id);
+    let namespace = destination(lock, &current, opening, caller)?;
+    let known = current.graph.find_name(namespace, opening.name).filter(|_| opening.descriptor.is_none());
+    let known = if opening.name.is_empty() { current.graph.get(ObjectId::PROGRAM) } else { known };
+    if let Some(node) = known.filter(|node| opening.name.is_empty() || node.root.is_some() && current.is_usable(node)) {
+        let root = Arc::clone(current.resident(node.object.id));
+        return Ok(Opened { root, is_new: false, has_mapped: false, initialize_first: None });
+    }
+    if !lock.can_change(namespace) {
+        return Err(Error::new(opening.name, Misuse::DuringLoad).into());
+    }
+    if let Some(libc) = current.graph.find_name(NamespaceId::BASE, library::SONAME) {
+        process().settings.learn_from_libc(libc.object.path());
+    }
+    drop(current);
+    if matches!(opening.destination, Destination::New | Destination::Auditor) {
+        audit::set_auditors_own(namespace, opening.destination == Destination::Auditor);
+    }
+    let precedence = if opening.flags.contains(Flags::DEEPBIND) { Precedence::Local } else { Precedence::Global };
+    let keeps_root = opening.flags.contains(Flags::NODELETE);
+    let policy = Policy { purpose: Purpose::Run, namespace, precedence, waits_for_leaving, keeps_root };
+    if !tls::has_had_other_threads() && !audit::is_active() {
+        sandbox::ask_again();
+    }
+    let opened = with_enough_stack(|| transact(lock, opening, caller, policy));
+    sandbox::forbid_extra_calls();
+    opened.unwrap_or_else(|| Err(Error::new(opening.name, Cause::OutOfMemory).into()))
+}
+
+fn destination(lock: &Lock, world: &World, opening: &Opening, caller: ObjectId) -> Result<NamespaceId> {
+    let has_objects = |index| world.graph.namespaces().nth(index).is_some_and(|id| !world.graph.list(id).is_empty());
+    let is_vacant = |&index: &usize| !has_objects(index) && lock.can_change(NamespaceId(index as u8));
+    let (index, misuse) = match opening.destination {
+        Destination::Callers => return Ok(world.graph.object(caller).namespace),
+        Destination::New | Destination::Auditor => ((1..limits::NAMESPACES).find(is_vacant), Misuse::NoMoreNamespaces),
+        Destination::Existing(index) => {
+            let is_open_to_all =
+                |&index: &usize| has_objects(index) && !audit::is_auditors_own(NamespaceId(index as u8));
+            (usize::try_from(index).ok().filter(is_open_to_all), Misuse::InvalidNamespace)
+        }
+    };
+    index.map(|index| NamespaceId(index as u8)).ok_or_else(|| Error::new(opening.name, misuse))
+}
+
+// Its frame is what a small stack has no room for.
+#[inline(never)]
+fn transact(lock: &Lock, opening: &Opening, caller: ObjectId, policy: Policy) -> Result<Opened, Failure> {
+    let (process, Opening { name, flags, .. }) = (process(), *opening);
+    require_room(name, 0)?;
+    let mut transaction = Transaction::begin(lock, world::draft);
+    let mut search = Search::new(&process.settings);
+    search.subfolders = lock.subfolders.take();
+    let options = audit::bind_options(process.bind_options(flags.contains(Flags::LAZY)), policy.namespace);
+    let linked = goal(opening, caller).map_err(Into::into).and_then(|goal| {
+        let placer = direct_plt::placer_for_dlopen(process, &transaction.draft);
+        let query = Query { goal, policy, search: &mut search, placer, options };
+        transaction
+            .link(Source::Search(query), |graph, load| require_room(name, room_to_bind(graph, load)).map(|()| None))
+    });
+    lock.subfolders.set(search.subfolders.lasting());
+    if let Err(errors) = linked {
+        let caller = transaction.draft.find_resident(caller).filter(|_| opening.descriptor.is_none());
+        let retry = caller.map(|caller| Retry { name: name.to_vec(), caller: Arc::downgrade(caller), policy, options });
+        return Err(failure::explain(errors, &transaction.draft.graph, retry));
+    }
+    let (load, world) = (transaction.commit()?, world::current());
+    let root = Arc::clone(world.resident(load.root));
+    // An old member that has become a root may be busy still, with another thread's constructors.
+    let is_new = load.makes_root && root.busy_thread().is_none();
+    if is_new {
+        root.set_busy_thread(Some(thread::key()));
+    }
+    let initialize_first = load.first_to_initialize(&world.graph);
+    Ok(Opened { root, is_new, has_mapped: load.adds_objects(), initialize_first })
+}
+
+fn goal<'a>(opening: &Opening<'a>, requester: ObjectId) -> Result<Goal<'a>> {
+    let want = match opening.destination {
+        Destination::Auditor => Want::Auditor,
+        _ if opening.flags.contains(Flags::NOLOAD) => Want::OnlyIfLoaded,
+        _ => Want::Dlopen,
+    };
+    let Some(descriptor) = opening.descriptor else { return Ok(Goal::Library { name: opening.name, requester, want }) };
+    let candidate = Box::new(Candidate::given(opening.name, duplicate(descriptor).and_then(File::new))?);
+    Ok(Goal::File { candidate, is_named: false, requester, want })
+}
+
+fn require_room(name: &[u8], size: usize) -> Result<()> {
+    if heap::has_room(size) { Ok(()) } else { Err(Error::new(name, Cause::OutOfMemory)) }
+}
+
+/// A link map and its like for each object, and for each lookup a late fixup in a list that doubles and is sorted.
+fn room_to_bind(graph: &Graph, load: &Load) -> usize {
+    let lookups = Binder::expected_lookups(graph, &load.objects, load.options);
+    load.objects.len() * ROOM_PER_OBJECT + lookups * 4 * size_of::<LateFixup>()
+}

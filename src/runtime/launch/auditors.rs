@@ -1,0 +1,66 @@
+//! Loading the auditors: each into a namespace of its own, before any of the program's libraries.
+
+use alloc::vec::Vec;
+
+use crate::elf::dynamic::{DT_AUDIT, DT_DEPAUDIT};
+use crate::error::Error;
+use crate::object::{NamespaceId, Object, ObjectId};
+use crate::runtime::audit::{self, Auditor, VERSION};
+use crate::runtime::dl::close;
+use crate::runtime::dl::dlsym::{self, Handle};
+use crate::runtime::dl::open::{Destination, Flags, Opening, open};
+use crate::runtime::load::link_maps::LockedList;
+use crate::runtime::state::config::Config;
+use crate::runtime::state::lock::{lock, while_half_loaded};
+use crate::runtime::state::world::{self, World};
+use crate::sys::process::print_error;
+use crate::text;
+use crate::text::items;
+
+/// `world` holds the program, and nothing that it needs yet.
+#[cold]
+#[inline(never)]
+pub fn start(config: &Config, world: World) -> World {
+    let program = world.graph[ObjectId::PROGRAM].object.clone();
+    let names = names(config, &program);
+    audit::expect_auditors(config, names.len());
+    world.publish(&lock());
+    while_half_loaded(NamespaceId::BASE, || audit::admit(names.into_iter().filter_map(load).collect()));
+    world::draft()
+}
+
+/// In secure mode an auditor cannot be named by its path.
+fn names<'a>(config: &Config, program: &'a Object) -> Vec<&'a [u8]> {
+    let stored = [DT_AUDIT, DT_DEPAUDIT].into_iter().flat_map(|tag| program.strings(&[tag]).unwrap_or_default());
+    let lists = config.audit.iter().copied().chain(stored.map(|(_, list)| list));
+    lists.flat_map(|list| items(list, b":")).filter(|name| !(config.secure && name.contains(&b'/'))).collect()
+}
+
+/// An auditor that cannot be used is passed over.
+fn load(name: &[u8]) -> Option<Auditor> {
+    let opening = Opening { name, descriptor: None, flags: Flags::LAZY, destination: Destination::Auditor, caller: 0 };
+    let handle = open(&opening).inspect_err(|failure| complain(name, &failure.error)).ok()??;
+    LockedList::wait_for(&lock(), NamespaceId::BASE, false).show(&world::current(), &[ObjectId::PROGRAM], 0);
+    let find = |name: &str| dlsym::find(Handle::Object(handle), name.as_bytes(), None, 0);
+    // SAFETY: the handle is only closed if the auditor is dropped.
+    let auditor = unsafe { Auditor::new(&find) }.inspect_err(|error| complain(name, error));
+    let auditor = auditor.ok().filter(|auditor| agrees(name, auditor));
+    if auditor.is_none() {
+        let _ = close::close(handle);
+    }
+    auditor
+}
+
+fn agrees(name: &[u8], auditor: &Auditor) -> bool {
+    let version = auditor.negotiate();
+    if version > VERSION {
+        let versions = text![format_args!("version {version} (maximum supported version {VERSION})")];
+        print_error(&text!["ERROR: audit interface '", name, "' requires ", versions, "; ignored.\n"]);
+    }
+    (1..=VERSION).contains(&version)
+}
+
+fn complain(name: &[u8], error: &Error) {
+    let why = error.cause.without_errno();
+    print_error(&text!["ERROR: ld.so: object '", name, "' cannot be loaded as audit interface: ", why, "; ignored.\n"]);
+}

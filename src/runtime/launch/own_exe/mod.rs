@@ -1,0 +1,158 @@
+//! `--own-exe`: the program finds itself at /proc/self/exe, although the kernel started the loader.
+//!
+//! With the capability, the kernel is told. Without it, libc's functions that take a path are detoured. Those that
+//! start a program are detoured either way, since a program that needs this option cannot start without its loader.
+
+mod detoured;
+
+use alloc::vec::Vec;
+use core::ffi::CStr;
+
+use super::program::LOADER;
+use super::relaunch::{self, lasting};
+use crate::arch::detours;
+use crate::elf::hash::{HashTable, gnu_hash};
+use crate::error::{Error, Result};
+use crate::graph::Graph;
+use crate::memory::MapError;
+use crate::object::Object;
+use crate::runtime::state::config::Config;
+use crate::sys::file::{FileSystem, read_link};
+use crate::sys::process::process_id;
+use crate::sys::shared::Once;
+use crate::sys::stack::InitialStack;
+use crate::sys::{Errno, executable};
+use crate::text;
+
+static OWN_EXE: Once<OwnExe> = Once::empty();
+
+struct OwnExe {
+    /// The program's resolved path.
+    path: &'static CStr,
+    /// The loader's path, then its options.
+    command: Vec<&'static CStr>,
+    kernel_knows: bool,
+    detours: Once<Detours>,
+}
+
+struct Detours {
+    list: Vec<Detour>,
+    /// libc's own execv and execve.
+    execute: [u64; 2],
+}
+
+#[derive(Clone, Copy)]
+struct Detour {
+    call: Call,
+    /// The position of the path among the arguments.
+    path: usize,
+    original: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Call {
+    /// Follows the link, so it only needs the program's path instead.
+    Follow,
+    /// A buffer and its size follow the path, and then, if `fortified`, the size that the compiler knows.
+    ReadLink { fortified: bool },
+    /// `argv` is the position of the new program's arguments.
+    Execute { argv: usize },
+    /// The new program's arguments follow the path one by one, and then perhaps its environment.
+    ExecuteList { with_environment: bool },
+}
+
+/// Each kind of call, the position of its path, and its names in libc.
+const FUNCTIONS: [(Call, usize, &str); 12] = [
+    (Call::Follow, 0, "open open64 __open __open64 __open_2 __open64_2 fopen fopen64 freopen freopen64 stat stat64"),
+    (Call::Follow, 0, "realpath __realpath_chk canonicalize_file_name"),
+    (Call::Follow, 1, "openat openat64 __openat_2 __openat64_2"),
+    (Call::ReadLink { fortified: false }, 0, "readlink"),
+    (Call::ReadLink { fortified: false }, 1, "readlinkat"),
+    (Call::ReadLink { fortified: true }, 0, "__readlink_chk"),
+    (Call::ReadLink { fortified: true }, 1, "__readlinkat_chk"),
+    (Call::Execute { argv: 1 }, 0, "execv execve execvp execvpe"),
+    (Call::Execute { argv: 2 }, 1, "execveat"),
+    (Call::Execute { argv: 4 }, 1, "posix_spawn posix_spawnp"),
+    (Call::ExecuteList { with_environment: false }, 0, "execl execlp"),
+    (Call::ExecuteList { with_environment: true }, 0, "execle"),
+];
+
+/// Call it once the stack describes the program, and before the loader's RELRO is protected.
+#[cold]
+#[inline(never)]
+pub fn begin(config: &Config, stack: &InitialStack, graph: &Graph) {
+    let (files, program, loader) = (&FileSystem::OWN, graph.program(), graph.object(LOADER));
+    let full = |path: &[u8]| lasting(&files.resolve(path).or_else(|| files.absolute(path)).unwrap_or(path.to_vec()));
+    let loader_path = read_link(b"/proc/self/exe").map_or_else(|| full(loader.path()), |path| lasting(&path));
+    let options = relaunch::options(config, stack).into_iter().flat_map(|option| option.words());
+    let command = [loader_path, c"--own-exe"].into_iter().chain(options).collect();
+    let kernel_knows = tell_kernel(program, loader, stack).is_ok();
+    OWN_EXE.get_or_init(|| OwnExe { path: full(program.path()), command, kernel_knows, detours: Once::empty() });
+}
+
+fn tell_kernel(program: &Object, loader: &Object, stack: &InitialStack) -> Result<(), Errno> {
+    let file = FileSystem::OWN.open(program.path())?;
+    match executable::replace(&file, stack) {
+        // We may, but not while the old executable is mapped.
+        // SAFETY: no code of the program has run, so there is one thread and no signal handler.
+        Err(Errno::BUSY) => unsafe { loader.detach_from_file() }.and_then(|()| executable::replace(&file, stack)),
+        result => result,
+    }
+}
+
+/// Points libc's symbols at the detours, so that every later lookup finds those, in the usual order.
+#[cold]
+#[inline(never)]
+pub fn detour(libc: &Object) -> Result<()> {
+    let (Some(own), HashTable::Gnu(table)) = (OWN_EXE.get(), &libc.tables().hash) else { return Ok(()) };
+    let is_needed = |call| !own.kernel_knows || matches!(call, Call::Execute { .. } | Call::ExecuteList { .. });
+    // One index for each version of the function.
+    let symbols = |name: &'static str| {
+        let found = table.candidates(gnu_hash(name.as_bytes())).map(|index| (index, libc.tables().symbol(index)));
+        let found = found.filter_map(|(index, symbol)| Some((index, symbol.ok()?)));
+        found.filter(move |(_, symbol)| libc.tables().string_is(symbol.st_name, name.as_bytes()))
+    };
+    let (mut list, mut changes) = (Vec::new(), Vec::new());
+    for (call, path, names) in FUNCTIONS.into_iter().filter(|&(call, ..)| is_needed(call)) {
+        for (index, symbol) in names.split(' ').flat_map(symbols) {
+            let Some(stub) = detours::stub::<OwnExe>(list.len()) else { break };
+            list.push(Detour { call, path, original: libc.address(symbol.st_value) });
+            changes.push((index, stub));
+        }
+    }
+    let original = |name| symbols(name).next().map_or(0, |(_, symbol)| libc.address(symbol.st_value));
+    own.detours.get_or_init(|| Detours { list, execute: ["execv", "execve"].map(original) });
+    // SAFETY: libc is not relocated yet, so none of its code runs, and no other thread has seen it.
+    unsafe { libc.move_symbols(&changes) }.map_err(|errno| Error::of(libc, MapError::Protection(errno)))
+}
+
+/// The detour with this number.
+fn find(number: usize) -> Option<(&'static OwnExe, Detour)> {
+    let own = OWN_EXE.get()?;
+    Some((own, *own.detours.get()?.list.get(number)?))
+}
+
+impl OwnExe {
+    /// Whether `path` is one of the kernel's links to this process's executable.
+    fn is_link(&self, path: &[u8]) -> bool {
+        let Some(task) = path.strip_prefix(b"/proc/").and_then(|rest| rest.strip_suffix(b"/exe")) else { return false };
+        task == b"self" || task == b"thread-self" || task == text![u64::from(process_id())]
+    }
+
+    /// libc's function that takes as a vector what an `ExecuteList` call has one by one.
+    fn vector_form(&self, with_environment: bool) -> Option<u64> {
+        Some(self.detours.get()?.execute[usize::from(with_environment)]).filter(|&address| address != 0)
+    }
+
+    fn loader_path(&self) -> &'static CStr {
+        self.command[0]
+    }
+
+    /// The null-terminated arguments with which the loader starts the program again, given the program's own.
+    fn restart_arguments(&self, mut arguments: impl Iterator<Item = u64>) -> Vec<u64> {
+        let address = |string: &CStr| string.as_ptr() as u64;
+        let name = arguments.next().unwrap_or(address(c""));
+        let command = self.command.iter().map(|word| address(word));
+        command.chain([address(c"--argv0"), name, address(self.path)]).chain(arguments).chain([0]).collect()
+    }
+}

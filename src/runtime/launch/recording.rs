@@ -1,0 +1,114 @@
+//! When a launch records itself. Whatever goes wrong here is only traced.
+
+use super::cached::{Cache, report};
+use super::program;
+use crate::arch::entry_points::lazy_trampoline;
+use crate::bind::{Binder, Target};
+use crate::cache::{self, Collector, Draft, Facts, Folder};
+use crate::graph::Graph;
+use crate::object::{Object, ObjectId};
+use crate::runtime::audit;
+use crate::runtime::load::Load;
+use crate::runtime::load::lazy::FirstUse;
+use crate::runtime::state::process::Process;
+use crate::runtime::state::world::World;
+use crate::sys::{heap, sandbox};
+use crate::text;
+use crate::trace::{self, CacheOutcome, Stage};
+
+/// Without MYLD_CACHE, a launch is recorded from this many libraries, paths tried, or lookups.
+const WORTH_LIBRARIES: usize = 3;
+const WORTH_ATTEMPTS: usize = 20;
+const WORTH_LOOKUPS: usize = 500;
+
+pub struct Recorder {
+    recording: cache::Recording,
+    cache: Cache,
+}
+
+fn pays(graph: &Graph, load: &Load) -> bool {
+    load.objects.len() > WORTH_LIBRARIES
+        || load.attempts.len() >= WORTH_ATTEMPTS
+        || Binder::expected_lookups(graph, &load.objects, load.options) >= WORTH_LOOKUPS
+}
+
+/// Far more than recording allocates, since an allocation cannot fail cleanly and the program needs room too.
+fn room_to_record(graph: &Graph, load: &Load) -> usize {
+    const MARGIN: usize = 8 << 20;
+    const PER_RELOCATION: usize = 192;
+    let room = |object: &Object| {
+        let data: usize = object.data_pages().map(|(_, bytes)| bytes.len()).sum();
+        data + (object.tables().relocations.len() + object.tables().plt_relocations.len()) * PER_RELOCATION
+    };
+    load.objects.iter().map(|&id| room(graph.object(id))).fold(MARGIN, usize::saturating_add)
+}
+
+fn trampoline(loader: &Object) -> Target {
+    Target { object: loader.id, offset: (lazy_trampoline::<FirstUse> as *const () as u64).wrapping_sub(loader.bias()) }
+}
+
+impl Recorder {
+    /// Decides, once the files are known, whether to record the launch.
+    #[inline(never)]
+    pub fn begin(cache: Cache, process: &Process, graph: &Graph, load: &Load) -> Option<Self> {
+        let begun = if audit::is_requested(&process.config, graph.program()) {
+            Err(text!["the launch is audited"])
+        } else if !cache.is_chosen && !pays(graph, load) {
+            Err(text!["the launch is too small to gain by it"])
+        } else if !sandbox::allows_extra_calls() {
+            Err(text!["a seccomp filter is in force, and MYLD_CACHE is not set"])
+        } else if !heap::has_room(room_to_record(graph, load)) {
+            Err(text!["memory is short"])
+        } else {
+            let search = (graph, &process.settings, load.attempts.as_slice());
+            let folder = || Folder::create(&cache.folder.path, cache.folder.creatable, cache.user);
+            cache::Recording::begin(&cache.key, cache.missed_at, cache.program, search, folder)
+                .map_err(|why| text![why])
+        };
+        let recording = begun.inspect_err(|reason| report(CacheOutcome::Skipped, cache.key.mode, reason)).ok()?;
+        Some(Recorder { recording, cache })
+    }
+
+    pub fn collector(&mut self) -> &mut Collector {
+        &mut self.recording.collector
+    }
+
+    /// A launch that has warned is not recorded, so that the next one warns too.
+    #[inline(never)]
+    pub fn draft(self, process: &Process, world: &World, load: &Load) -> Option<Draft> {
+        let (Recorder { recording, cache }, libc) = (self, load.libc);
+        let has_warned = !load.found.refused_preloads.is_empty() || !load.warnings.is_empty();
+        let facts = Facts {
+            cpu: process.cpu,
+            libc: libc.map_or(ObjectId::PROGRAM, |libc| libc.object),
+            profile: bytemuck::cast(process.profiles.reference(libc.map(|libc| world.graph.object(libc.object)))),
+            libc_functions: bytemuck::cast(libc.map(|libc| libc.functions).unwrap_or_default()),
+        };
+        let write = || {
+            let key = cache.key.complete(&cache.build)?;
+            let linked = cache::Linked {
+                graph: &world.graph,
+                unique: &world.unique,
+                late: &load.late,
+                options: load.options,
+                trampoline: trampoline(world.graph.object(program::LOADER)),
+            };
+            recording.draft(&key, &facts, linked)
+        };
+        let draft = if has_warned {
+            Err(text!["the launch prints a warning"])
+        } else {
+            trace::stage(Stage::Record, None, write).map_err(|why| text![why])
+        };
+        draft.inspect_err(|reason| report(CacheOutcome::Skipped, cache.key.mode, reason)).ok()
+    }
+}
+
+#[inline(never)]
+pub fn finish(draft: Draft, graph: &Graph) {
+    let mode = draft.mode();
+    match trace::stage(Stage::Record, None, || draft.finish(graph)) {
+        Ok(()) => report(CacheOutcome::Recorded, mode, &""),
+        Err(why) => report(CacheOutcome::Skipped, mode, &why),
+    }
+}

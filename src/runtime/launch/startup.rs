@@ -1,0 +1,125 @@
+//! From a mapped program to its entry point: its libraries, from the cache or afresh, and their constructors.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::cached::Cache;
+use super::handover::{self, Failed};
+use super::recording::{self, Recorder};
+use super::{auditors, own_exe, program};
+use crate::arch;
+use crate::cache::Draft;
+use crate::error::{Error, Result};
+use crate::glibc::rendezvous::State;
+use crate::graph::{Goal, Graph, Policy};
+use crate::memory::{Placer, Purpose};
+use crate::object::{NamespaceId, ObjectId};
+use crate::runtime::audit::{self, Activity};
+use crate::runtime::load::{Load, Query, Replayed, Source, Transaction, commit, init};
+use crate::runtime::state::lock::lock;
+use crate::runtime::state::process::Process;
+use crate::runtime::state::world::{self, World};
+use crate::search::Search;
+use crate::sys::process::{exit, print_error};
+use crate::sys::sandbox;
+use crate::trace::{self, Event, Stage, Statistics};
+
+/// How a launch comes by its libraries.
+pub enum Libraries<'a> {
+    Recorded(Replayed<'a>),
+    /// With the cache to record them in, if there is one.
+    ToFind(Placer, Option<Cache>),
+}
+
+/// Makes the program and its libraries the process's own. No code of theirs but IFUNC resolvers has run by the end.
+pub fn load(process: &Process, graph: Graph, libraries: Libraries) -> Result<Load, Box<Failed>> {
+    let mut world = World::new(graph);
+    let may_be_audited = matches!(libraries, Libraries::ToFind(..)) && !process.config.warm;
+    if may_be_audited && audit::is_requested(&process.config, world.graph.program()) {
+        sandbox::forbid_extra_calls();
+        world = auditors::start(&process.config, world);
+    }
+    let lock = lock();
+    let mut transaction = Transaction::begin(&lock, || world);
+    let linked = match libraries {
+        Libraries::Recorded(replayed) => transaction.link(Source::Recording(replayed), |_, _| Ok(None)).map(|()| None),
+        Libraries::ToFind(placer, cache) => link_afresh(process, &mut transaction, placer, cache),
+    };
+    let recorded = linked.map_err(|errors| Failed { graph: core::mem::take(&mut transaction.draft.graph), errors })?;
+    let graph = transaction.draft.graph.clone();
+    match transaction.commit().and_then(|load| protect_loader(process, &graph).map(|()| load)) {
+        Ok(load) => {
+            if let Some(draft) = recorded {
+                recording::finish(draft, &graph);
+            }
+            Ok(load)
+        }
+        Err(error) => {
+            drop(recorded);
+            process.fail(error.into(), &graph)
+        }
+    }
+}
+
+/// Returns the recording of the launch, if it is to have one.
+fn link_afresh(
+    process: &Process,
+    transaction: &mut Transaction,
+    placer: Placer,
+    cache: Option<Cache>,
+) -> Result<Option<Draft>, Vec<Error>> {
+    handover::refuse_musl(transaction.draft.graph.program())?;
+    let (mut search, mut recorder) = (Search::new(&process.settings), None);
+    search.log = cache.is_some().then(Vec::new);
+    let options = audit::bind_options(process.bind_options(true), NamespaceId::BASE);
+    let (goal, policy) = (Goal::Program(process.config.preload), Policy::new(Purpose::Run));
+    let (query, place) = (Query { goal, policy, search: &mut search, placer, options }, &mut recorder);
+    let linked = transaction.link(Source::Search(query), |graph, load| {
+        if let Some(libc) = load.libc.filter(|_| process.config.own_exe) {
+            own_exe::detour(graph.object(libc.object))?;
+        }
+        *place = cache.and_then(|cache| Recorder::begin(cache, process, graph, load));
+        Ok(Option::as_mut(place).map(Recorder::collector))
+    });
+    let Transaction { draft, load, .. } = transaction;
+    load.warnings.iter().for_each(|warning| print_error(&warning.line(&process.name)));
+    linked.map(|()| recorder.and_then(|recorder| recorder.draft(process, draft, load)))
+}
+
+fn protect_loader(process: &Process, graph: &Graph) -> Result<()> {
+    let loader = graph.object(program::LOADER);
+    commit::protect_relro(loader)?;
+    if process.config.seal {
+        loader.seal();
+    }
+    Ok(())
+}
+
+/// Runs the libraries' constructors, and returns the entry point.
+pub fn run(process: &Process, load: Load, began: u64) -> u64 {
+    if process.config.warm {
+        exit(0);
+    }
+    sandbox::forbid_extra_calls();
+    world::note_launch();
+    trace::emit(Event::Statistics(&Statistics { total_cycles: arch::cycles().wrapping_sub(began), ..load.statistics }));
+
+    let world = world::current();
+    let program = Arc::clone(&world.graph[ObjectId::PROGRAM].object);
+    let first = load.first_to_initialize(&world.graph).map(|id| Arc::clone(world.resident(id)));
+    let order = init::order(&world, ObjectId::PROGRAM);
+    drop((world, load));
+    // No lock is held, since an injector may stop here and call dlopen from a thread of its own.
+    process.rendezvous.announce(NamespaceId::BASE, State::Consistent);
+    audit::announce(NamespaceId::BASE, Activity::Consistent);
+    first.inspect(|first| init::initialize(first, process.arguments));
+    if !program.dynamic().preinit_array.is_empty() {
+        trace::emit(Event::CallingPreinit(&program));
+        program.run_preinitializers(process.arguments);
+    }
+    order.iter().for_each(|resident| init::initialize(resident, process.arguments));
+    trace::emit(Event::TransferringControl(&program));
+    trace::emit(Event::End { stage: Stage::Launch, file: Some(program.path()) });
+    program.address(program.layout().outline.entry)
+}

@@ -1,0 +1,97 @@
+//! MYLD_PLT=direct: libraries lie near the program, and bound PLT entries jump straight to their targets.
+
+use alloc::vec::Vec;
+
+use super::stages::Load;
+use crate::arch::plt;
+use crate::arch::relocation_kind;
+use crate::bind::{Late, Value};
+use crate::cache;
+use crate::elf::relocations::{Kind, type_of};
+use crate::elf::{Rela, Span, read};
+use crate::error::{Error, Result};
+use crate::memory::{MapError, Mapping, Placer};
+use crate::object::{Object, ObjectId, Role};
+use crate::runtime::state::config::Config;
+use crate::runtime::state::process::Process;
+use crate::runtime::state::world::World;
+use crate::sys::pages::can_execute_written_pages;
+use crate::sys::stack::InitialStack;
+
+/// An image keeps its addresses, so it cannot follow a program that the kernel places anew each time.
+fn can_follow_program(config: &Config, is_explicit: bool) -> bool {
+    is_explicit || config.cache_mode() != Some(cache::Mode::Image)
+}
+
+pub fn placer_for_launch(process: &Process, stack: &InitialStack, is_explicit: bool) -> Placer {
+    let mut placer = process.placers.next(|_| None);
+    if process.config.wants_direct_plt() && can_follow_program(&process.config, is_explicit) {
+        placer.follows_program = true;
+        if !is_explicit && let Ok(program) = Mapping::adopt_program(stack) {
+            placer.move_near(program.range(), |_| None);
+        }
+    }
+    placer
+}
+
+/// Goes on below the libraries that are loaded.
+pub fn placer_for_dlopen(process: &Process, world: &World) -> Placer {
+    let (graph, lowest_in) = (&world.graph, |range| world.lowest_in(range));
+    let mut placer = process.placers.next(lowest_in);
+    if process.config.wants_direct_plt() {
+        let (program, objects) = (graph.program(), || graph.nodes().map(|node| &*node.object));
+        let is_apart = !can_follow_program(&process.config, !program.is_mapped_by_kernel());
+        let anchor = objects().find(|object| is_apart && object.role == Role::Library).unwrap_or(program);
+        placer.move_near(anchor.range(), lowest_in);
+    }
+    placer
+}
+
+/// Rewrites the tables of a load whose slots are all written, and whose constructors have not begun.
+#[cold]
+#[inline(never)]
+pub fn rewrite(world: &World, load: &Load) -> Result<()> {
+    if !can_execute_written_pages() {
+        return Ok(());
+    }
+    let idle = load.objects.iter().filter(|&&id| !may_be_running(load, id));
+    idle.map(|&id| world.graph.object(id)).try_for_each(|object| rewrite_object(world, object))
+}
+
+/// The only code of a load that has run is its IFUNC resolvers. Under dlopen, one could have started a thread.
+fn may_be_running(load: &Load, id: ObjectId) -> bool {
+    let resolves = |late| matches!(late, Late::Store { value: Value::Resolved(resolver), .. } if resolver.object == id);
+    load.root != ObjectId::PROGRAM && load.late.iter().any(|fixup| resolves(fixup.late))
+}
+
+fn rewrite_object(world: &World, object: &Object) -> Result<()> {
+    let Some(table) = object.plt() else { return Ok(()) };
+    let slots = function_slots(object);
+    let patch = |jump: &plt::Jump| {
+        slots.binary_search(&jump.slot).ok()?;
+        let target: u64 = read(object.memory(Span { start: jump.slot, size: 8 })?, 0)?;
+        // A slot that is still lazy leads back into the table.
+        let is_bound = !table.span.contains(target.wrapping_sub(object.bias()));
+        let provider = world.at_address(target).filter(|_| is_bound)?.object.id;
+        let outlives_the_jump = provider == object.id || world.graph[provider].is_permanent();
+        Some((jump.place, plt::direct_jump(object.address(jump.place), target).filter(|_| outlives_the_jump)?))
+    };
+    let patches: Vec<_> = table.jumps.iter().filter_map(patch).collect();
+    object.patch_code(&patches).map_err(|errno| Error::of(object, MapError::Protection(errno)))
+}
+
+/// The words that only the loader writes, sorted. A jump through any other word goes through a variable.
+fn function_slots(object: &Object) -> Vec<u64> {
+    let tables = object.tables();
+    let kind = |relocation: &Rela| relocation_kind(type_of(relocation));
+    let others = tables.relocations.get(object.dynamic().rebase_count as usize..).unwrap_or_default();
+    let in_plt = tables.plt_relocations.iter();
+    let in_plt = in_plt.filter(|it| matches!(kind(it), Some(Kind::PltSlot | Kind::IndirectRelative)));
+    let in_got = others.iter().filter(|it| match kind(it) {
+        Some(Kind::IndirectRelative) => !object.stays_writable(it.r_offset),
+        other => other == Some(Kind::GotEntry),
+    });
+    let mut slots: Vec<u64> = in_plt.chain(in_got).map(|relocation| relocation.r_offset).collect();
+    slots.sort_unstable();
+    slots
+}

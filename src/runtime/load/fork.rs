@@ -1,0 +1,88 @@
+//! Keeping the loader whole across fork: no change is half published, and no lock is held by a thread that is lost.
+//!
+//! The handlers of a process that has had one thread only take no lock, since nothing can be lost.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::init;
+use crate::arch::pass_return_address;
+use crate::glibc::calls::StreamList;
+use crate::runtime::resolve::sanitizers;
+use crate::runtime::state::lock::{LOCK, lock};
+use crate::runtime::state::platform::platform;
+use crate::runtime::state::world;
+use crate::sys::thread;
+use crate::tls::{REGISTRY, has_had_other_threads};
+
+/// Ours are the first registered, so `prepare` runs last and the others first.
+pub fn handlers() -> [unsafe extern "C" fn(); 3] {
+    pass_return_address! { fn before() -> () => prepare }
+    pass_return_address! { fn in_parent() -> () => resume }
+    pass_return_address! { fn in_child() -> () => resume_in_child }
+    [before, in_parent, in_child]
+}
+
+/// Those of the libc which forks. Each namespace has its own.
+fn streams_of(caller: u64) -> StreamList {
+    StreamList(world::current().at_address(caller).map(|libc| Arc::clone(&libc.object)))
+}
+
+extern "C" fn prepare(_: u64, _: u64, caller: u64) {
+    if !has_had_other_threads() {
+        return;
+    }
+    // `fork` takes this lock after the handlers. It can be held for long by a thread that waits for a stream, whose own
+    // holder may need the loader. So it is taken before the loader's locks.
+    let streams = streams_of(caller);
+    streams.lock();
+    // The thread that is waited for may run an IFUNC resolver that opens a stream.
+    while !LOCK.try_hold_for_fork(|| streams.unlock()) {
+        streams.lock();
+    }
+    REGISTRY.hold_for_fork();
+    sanitizers::before_fork();
+}
+
+extern "C" fn resume(_: u64, _: u64, caller: u64) {
+    if !has_had_other_threads() {
+        return;
+    }
+    // SAFETY: libc calls this after `prepare`, on the same thread.
+    unsafe {
+        LOCK.release_after_fork();
+        REGISTRY.release_after_fork();
+    }
+    streams_of(caller).unlock();
+}
+
+extern "C" fn resume_in_child(_: u64, _: u64, caller: u64) {
+    platform().globals.reset_in_child();
+    if !has_had_other_threads() {
+        return;
+    }
+    sanitizers::reset_in_child();
+    // SAFETY: as in `resume`, and the child of a fork has one thread.
+    let has_lost_a_change = unsafe {
+        world::forget_readers();
+        let had_holder = LOCK.release_in_child();
+        REGISTRY.release_after_fork();
+        had_holder
+    };
+    streams_of(caller).reset_in_child();
+    let (lock, platform) = (lock(), platform());
+    if has_lost_a_change {
+        lock.forget_draft();
+    }
+    init::forget_other_threads(&lock);
+    // libc keeps the stacks that it made for reuse. Those that the program supplied are the program's again.
+    let is_lost = |&pointer: &u64| Some(pointer) != thread::pointer() && !thread::is_first(pointer);
+    REGISTRY.with(|registry| {
+        let on_user_stacks = registry.areas().filter(|&area| platform.thread_area.descriptor(area).has_user_stack());
+        let lost: Vec<u64> = on_user_stacks.map(|area| area.pointer()).filter(is_lost).collect();
+        for pointer in lost {
+            // SAFETY: the fork has left that thread behind.
+            unsafe { registry.detach(pointer) };
+        }
+    });
+}

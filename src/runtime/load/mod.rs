@@ -1,0 +1,19 @@
+//! Bringing objects into the process and taking them out, for a launch and for dlopen alike.
+
+pub mod commit;
+pub mod direct_plt;
+pub mod fork;
+pub mod init;
+mod late;
+pub mod lazy;
+pub mod link_maps;
+mod modules;
+mod stages;
+mod survey;
+mod transaction;
+pub mod unload;
+mod watch;
+
+pub use stages::{Libc, Load, Query, Replayed};
+pub use survey::{Bindings, Survey};
+pub use transaction::{Source, Transaction};

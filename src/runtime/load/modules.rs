@@ -1,0 +1,53 @@
+//! Making the TLS modules of a load usable in every thread, and taking them away again.
+
+use alloc::sync::Arc;
+
+use crate::error::{Cause, Error, Result};
+use crate::object::ObjectId;
+use crate::runtime::state::lock::{Lock, edit};
+use crate::runtime::state::platform::platform;
+use crate::runtime::state::resident::Resident;
+use crate::runtime::state::world::{self, World};
+use crate::tls::{Template, with_registry};
+
+/// Installs the modules of the `new` objects, and moves the old ones that those need in static TLS.
+pub fn install(lock: &Lock, draft: &World, new: &[ObjectId]) -> Result<()> {
+    for id in draft.tls.in_spare_room() {
+        let (resident, Some(module)) = (draft.resident(id), draft.tls.module(id)) else { continue };
+        let dynamic = resident.tls.get().filter(|template| template.static_offset().is_none());
+        let Some((template, offset)) = dynamic.zip(module.offset) else { continue };
+        // SAFETY: the layout has given this place to this module alone, which is not static yet.
+        if !with_registry(|registry| unsafe { registry.make_static(template, offset) }) {
+            return Err(Error::of(&resident.object, Cause::StaticTlsFull));
+        }
+        resident.link_map.set_tls(module);
+        // Threads may use the place from now on, so it stays taken even if the load fails.
+        let mut published = world::draft();
+        published.tls.set_static(id, offset);
+        published.publish(lock);
+    }
+    for (resident, module) in new.iter().filter_map(|&id| Some((draft.resident(id), draft.tls.module(id)?))) {
+        resident.tls.get_or_init(|| Arc::new(Template::new(Arc::clone(&resident.object), module)));
+        resident.link_map.set_tls(module);
+        edit(&lock.slot_info, |table| platform().globals.set_tls_module(table, module.id, Some(&resident.link_map)));
+        initialize_static(resident);
+    }
+    Ok(())
+}
+
+/// Gives a new object's static block, if it has one, its initial values in every thread.
+pub(super) fn initialize_static(resident: &Resident) {
+    if let Some((template, offset)) = resident.tls.get().and_then(|it| Some((it, it.static_offset()?))) {
+        // SAFETY: the layout has given this place to this module alone, and its constructors have yet to run.
+        with_registry(|registry| unsafe { registry.make_static(template, offset) });
+    }
+}
+
+/// For an object that has left the published world.
+pub(super) fn uninstall(lock: &Lock, resident: &Resident) {
+    if let Some(template) = resident.tls.get() {
+        // SAFETY: the program has closed the object, or was never given it.
+        with_registry(|registry| unsafe { registry.uninstall(template) });
+        edit(&lock.slot_info, |table| platform().globals.set_tls_module(table, template.id, None));
+    }
+}

@@ -1,0 +1,104 @@
+//! A load of the running process, from its first stage to its last. It either happens or leaves no trace.
+
+use alloc::vec::Vec;
+use core::mem;
+
+use super::stages::{Load, Query, Replayed};
+use super::watch::Watch;
+use super::{commit, unload};
+use crate::arch;
+use crate::cache::Collector;
+use crate::error::{Error, Result};
+use crate::glibc::rendezvous::State;
+use crate::graph::{Goal, Graph};
+use crate::runtime::audit;
+use crate::runtime::state::lock::{Drafting, Lock};
+use crate::runtime::state::process::process;
+use crate::runtime::state::world::{self, World};
+use crate::sys::process::print_error;
+use crate::trace::{self, Stage, Topics};
+
+/// Where a load learns which objects it has, and how they are bound.
+pub enum Source<'a, 's> {
+    Search(Query<'a, 's>),
+    Recording(Replayed<'a>),
+}
+
+/// Owns a draft of the world. Dropped before it has committed, it takes back all that the process has seen of it.
+pub struct Transaction<'a> {
+    lock: &'a Lock,
+    drafting: Option<Drafting<'a>>,
+    pub draft: World,
+    pub load: Load,
+}
+
+/// The program may have forbidden reading the processor's clock.
+fn cycles() -> u64 {
+    if trace::enabled(Topics::STATISTICS) { arch::cycles() } else { 0 }
+}
+
+impl<'a> Transaction<'a> {
+    pub fn begin(lock: &'a Lock, draft: impl FnOnce() -> World) -> Self {
+        Transaction { lock, drafting: Some(lock.begin_draft()), draft: draft(), load: Load::default() }
+    }
+
+    /// Finds, checks and binds. `before_binding` sees the objects once they are known to fit together, and may ask
+    /// to be shown their fixups. A recording has been through these stages, so it is only applied.
+    pub fn link<'c>(
+        &mut self,
+        source: Source,
+        before_binding: impl FnOnce(&Graph, &Load) -> Result<Option<&'c mut Collector>>,
+    ) -> Result<(), Vec<Error>> {
+        let (Transaction { draft, load, .. }, began) = (self, cycles());
+        let query = match source {
+            Source::Search(query) => query,
+            Source::Recording(replayed) => {
+                *load = Load::replay(draft, replayed)?;
+                return Ok(());
+            }
+        };
+        let mut watch = Watch::new(query.policy.namespace, matches!(query.goal, Goal::Program(_)));
+        *load = Load::find(draft, query, &mut watch);
+        load.found.refused_preloads.iter().for_each(|complaint| print_error(complaint));
+        load.found.complete()?;
+        load.join(draft);
+        let found = cycles();
+        load.identify_libc(process(), &draft.graph)?;
+        load.check(&process().settings, &draft.graph)?;
+        let collector = before_binding(&draft.graph, load)?;
+        load.bind(draft, collector)?;
+        load.statistics.loading_cycles = found.wrapping_sub(began);
+        load.statistics.relocation_cycles = cycles().wrapping_sub(found);
+        Ok(())
+    }
+
+    /// Publishes the draft, and finishes its objects up to their constructors.
+    pub fn commit(mut self) -> Result<Load> {
+        let (lock, load) = (self.lock, &self.load);
+        trace::stage(Stage::Commit, None, || {
+            let world = commit::publish(lock, mem::take(&mut self.draft), load)?;
+            self.drafting = None;
+            let finished = commit::finish(&world, load);
+            // A launch announces that itself, once it has given up the lock.
+            if load.adds_objects() && !load.is_launch() {
+                process().rendezvous.announce(load.namespace, State::Consistent);
+            }
+            finished.map(|()| audit::start_profile(lock, load.namespace))
+        })?;
+        if !load.shared.is_empty() {
+            world::change(lock, |world| world.graph.share_scope(load.root, &load.shared));
+        }
+        Ok(mem::take(&mut self.load))
+    }
+}
+
+impl Drop for Transaction<'_> {
+    /// Most failures come before anything is published. A failed launch is not taken back: the process ends.
+    fn drop(&mut self) {
+        self.drafting = None;
+        let (load, is_published) = (&self.load, |&id| world::current().graph.get(id).is_some());
+        if !load.is_launch() && load.found.added.first().is_some_and(is_published) {
+            unload::remove(self.lock, load.namespace, &load.found.added);
+        }
+    }
+}

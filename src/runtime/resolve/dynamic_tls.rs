@@ -1,0 +1,24 @@
+//! The calling thread's block of a module's thread-local storage, made at its first use.
+
+use alloc::sync::Arc;
+
+use super::sanitizers;
+use crate::runtime::state::world;
+use crate::sys::process::die;
+use crate::tls;
+
+/// The block, if the thread has used the module.
+pub fn existing_block(module: u32) -> Option<u64> {
+    tls::with_current(|blocks| blocks.get(module)).flatten()
+}
+
+pub fn block(module: u32) -> u64 {
+    existing_block(module).unwrap_or_else(|| {
+        let world = world::current();
+        let resident = world.tls.object_of(module).and_then(|id| world.find_resident(id));
+        let template = resident.and_then(|resident| resident.tls.get()).map(Arc::as_ref);
+        let template = template.unwrap_or_else(|| die("thread-local data of an object that is not loaded was used"));
+        let made = tls::with_current(|blocks| blocks.get_or_make(template, || sanitizers::room_for(&world, template)));
+        made.flatten().unwrap_or_else(|| die("cannot allocate memory for thread-local data"))
+    })
+}

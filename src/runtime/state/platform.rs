@@ -1,0 +1,115 @@
+//! What can only be set up once the process's libc is known: its globals, and the first thread.
+
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::process::{Process, process};
+use crate::arch::{self, PAGE};
+use crate::glibc::globals::Globals;
+use crate::glibc::profile::Profile;
+use crate::glibc::thread::ThreadArea;
+use crate::glibc::tunables::Tunables;
+use crate::sys::Errno;
+use crate::sys::pages::{make_stack_executable, page_start};
+use crate::sys::process::{die, print_error};
+use crate::sys::shared::Once;
+use crate::sys::spare_stack;
+use crate::{text, tls};
+
+/// Static TLS for libraries that come later. It is taken from every thread's stack, and much more would leave
+/// too little of the smallest legal one.
+const SPARE_TLS: u64 = 8192 + 64;
+const OPTIONAL_TLS: &str = "glibc.rtld.optional_static_tls";
+/// What glibc's tunables for the spare room are by default; a user who raises them gets that much more.
+const DEFAULT_OPTIONAL_TLS: u64 = 512;
+const DEFAULT_NAMESPACES: u64 = 4;
+const TLS_PER_NAMESPACE: u64 = 288;
+/// The tunable that overrules what files say of executable stacks, and its two values that do.
+const EXECUTABLE_STACKS: &str = "glibc.rtld.execstack";
+const NEVER: u64 = 0;
+const ALWAYS: u64 = 2;
+
+static PLATFORM: Once<Platform> = Once::empty();
+
+pub struct Platform {
+    pub globals: Globals,
+    pub tunables: Tunables,
+    pub thread_area: ThreadArea,
+    stacks_are_executable: AtomicBool,
+}
+
+pub fn if_started() -> Option<&'static Platform> {
+    PLATFORM.get()
+}
+
+pub fn platform() -> &'static Platform {
+    if_started().unwrap_or_else(|| {
+        // Where there has been no launch at all, this ends the process with a better reason.
+        process();
+        die("called before libc was set up")
+    })
+}
+
+/// libc loads libraries from threads with the smallest stack, as in `pthread_exit`. Other threads stay on their own
+/// stacks, where the signal handlers of garbage collectors expect them. Returns `None` if no stack can be had.
+pub fn with_enough_stack<R>(mut work: impl FnMut() -> R) -> Option<R> {
+    // A load takes about 9 KiB, and a signal may arrive at its deepest.
+    const ENOUGH: u64 = 16 << 10;
+    if if_started().and_then(|platform| platform.thread_area.stack_left()).is_none_or(|left| left >= ENOUGH) {
+        return Some(work());
+    }
+    let mut result = None;
+    spare_stack::run(&mut || result = Some(work())).ok().and(result)
+}
+
+impl Platform {
+    /// Fixes the size of static TLS, and gives the calling thread, the only one, its thread pointer.
+    pub fn start(
+        process: &Process,
+        profile: &'static Profile,
+        auditors: usize,
+        tls: &mut tls::Layout,
+    ) -> Result<&'static Platform, Errno> {
+        let tunables = process.tunables(profile);
+        tunables.warnings().iter().for_each(|warning| print_error(&text![format_args!("{warning}\n")]));
+        arch::entry_points::configure(process.cpu.save_area());
+        let features = process.features(profile, &tunables);
+        let globals = Globals::new(&process.exports, profile, &features, &process.auxiliary, &process.hooks);
+
+        let more = |name, default| {
+            tunables.number(name).map_or(0, |value: u64| value.saturating_sub(default).min(crate::limits::TLS_SIZE))
+        };
+        // With auditors this happens at the first one's load, so the others and the program's libc are yet to come.
+        let namespaces = more("glibc.rtld.nns", DEFAULT_NAMESPACES) + auditors as u64;
+        let spare = SPARE_TLS + more(OPTIONAL_TLS, DEFAULT_OPTIONAL_TLS) + namespaces * TLS_PER_NAMESPACE;
+        tls.optional_room = tunables.number(OPTIONAL_TLS).unwrap_or(DEFAULT_OPTIONAL_TLS);
+        let use_rseq = tunables.number("glibc.pthread.rseq") != Some(0);
+        let thread_area = ThreadArea::new(profile, &process.auxiliary, use_rseq, tls, spare);
+        globals.set_static_tls(thread_area.size as u64, thread_area.align as u64);
+        thread_area.start_first(&globals, &process.exports, &process.auxiliary)?;
+        let platform = Platform { globals, tunables, thread_area, stacks_are_executable: AtomicBool::new(false) };
+        if platform.tunables.number(EXECUTABLE_STACKS) == Some(ALWAYS) {
+            platform.make_stacks_executable(process)?;
+        }
+        Ok(PLATFORM.get_or_init(|| platform))
+    }
+
+    /// For the first stack, those of the threads that exist, and those to come.
+    pub fn make_stacks_executable(&self, process: &Process) -> Result<(), Errno> {
+        if self.stacks_are_executable.load(Relaxed) {
+            return Ok(());
+        }
+        if self.tunables.number(EXECUTABLE_STACKS) == Some(NEVER) {
+            return Err(Errno::INVAL);
+        }
+        let top = page_start(process.exports.fixed.stack_end.load(Relaxed));
+        make_stack_executable(top..top + PAGE, true)?;
+        self.globals.set_stack_permissions(true);
+        tls::with_registry(|registry| {
+            let threads = registry.areas().map(|area| self.thread_area.descriptor(area));
+            threads.filter(|it| !it.has_user_stack()).try_for_each(|it| make_stack_executable(it.stack(), false))
+        })?;
+        self.stacks_are_executable.store(true, Relaxed);
+        Ok(())
+    }
+}

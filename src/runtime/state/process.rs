@@ -1,0 +1,145 @@
+//! The facts about the process that are fixed at launch.
+
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::config::Config;
+use super::placers::Placers;
+use super::profiles::Profiles;
+use super::search_settings::search_settings;
+use crate::arch::cpu::Cpu;
+use crate::bind::{Options, PltPolicy};
+use crate::error::{Cause, Error, Result};
+use crate::explain::{self, Occasion};
+use crate::glibc::cpu_features::{Features, wants_shadow_stacks};
+use crate::glibc::globals::{Auxiliary, Hooks};
+use crate::glibc::library;
+use crate::glibc::profile::Profile;
+use crate::glibc::rendezvous::Rendezvous;
+use crate::glibc::tunables::Tunables;
+use crate::glibc::variables::Exports;
+use crate::graph::Graph;
+use crate::memory::Arguments;
+use crate::object::Object;
+use crate::search::Settings;
+use crate::sys::process::{die, exit, print_error};
+use crate::sys::shared::Once;
+use crate::sys::stack::InitialStack;
+use crate::text::Text;
+use crate::trace::{self, Event, Stage};
+
+const AT_RSEQ_FEATURE_SIZE: u64 = 27;
+const AT_RSEQ_ALIGN: u64 = 28;
+
+const NOT_LAUNCHED: &str =
+    "loaded as a library, as by a static program's dlopen, iconv or NSS; those need glibc's loader";
+
+static PROCESS: Once<Process> = Once::empty();
+
+pub struct Process {
+    pub config: Config,
+    /// What messages call the program.
+    pub name: Text,
+    pub settings: Settings<'static>,
+    pub cpu: Cpu,
+    pub auxiliary: Auxiliary,
+    pub arguments: Arguments,
+    pub exports: Exports,
+    pub hooks: Hooks,
+    pub rendezvous: Rendezvous,
+    pub profiles: Profiles,
+    pub placers: Placers,
+}
+
+pub fn process() -> &'static Process {
+    PROCESS.get().unwrap_or_else(|| die(NOT_LAUNCHED))
+}
+
+impl Process {
+    /// `stack` must have its final arguments and environment.
+    #[inline(never)]
+    pub fn establish(
+        config: Config,
+        stack: &InitialStack,
+        exports: Exports,
+        hooks: Hooks,
+        loader_base: u64,
+        cpu: Cpu,
+        profile_text: Option<&'static [u8]>,
+    ) -> &'static Process {
+        exports.fixed.stack_end.store(stack.address(), Relaxed);
+        exports.fixed.argv.store(stack.arguments_address(), Relaxed);
+        exports.fixed.enable_secure.store(config.secure.into(), Relaxed);
+        let auxiliary = Auxiliary {
+            address: stack.auxiliary_address(),
+            clock_ticks: stack.auxiliary(libc::AT_CLKTCK).unwrap_or(0),
+            hwcap2: stack.auxiliary(libc::AT_HWCAP2).unwrap_or(0),
+            min_signal_stack: stack.auxiliary(libc::AT_MINSIGSTKSZ),
+            rseq_feature_size: stack.auxiliary(AT_RSEQ_FEATURE_SIZE).unwrap_or(0) as u32,
+            rseq_align: stack.auxiliary(AT_RSEQ_ALIGN).unwrap_or(0) as u32,
+            random: stack.random_bytes(),
+        };
+        let (count, values) = (stack.argument_count() as _, stack.arguments_address());
+        let process = PROCESS.get_or_init(|| Process {
+            name: stack.arguments().next().map_or(&b"<program name unknown>"[..], |name| name.to_bytes()).to_vec(),
+            settings: search_settings(&config, stack, &cpu),
+            profiles: Profiles::new(&config, stack.auxiliary(libc::AT_EUID).unwrap_or(0) as u32, profile_text),
+            arguments: Arguments { count, values, environment: stack.environment_address() },
+            rendezvous: Rendezvous::new(exports, loader_base),
+            placers: Placers::new(stack, loader_base),
+            hooks,
+            config,
+            cpu,
+            auxiliary,
+            exports,
+        });
+        if process.prefers_low_addresses() {
+            process.placers.prefer_low_addresses();
+        }
+        process
+    }
+
+    /// LD_PREFER_MAP_32BIT_EXEC. Libraries are placed before libc is known, so the system's decides whether it exists.
+    fn prefers_low_addresses(&self) -> bool {
+        let mentions = |setting: &&[u8]| setting.windows(5).any(|word| word.eq_ignore_ascii_case(b"32bit"));
+        self.config.tunables.iter().any(mentions)
+            && self.tunables(self.system_profile()).number("glibc.cpu.prefer_map_32bit_exec") == Some(1)
+    }
+
+    pub fn tunables(&self, profile: &'static Profile) -> Tunables {
+        Tunables::parse(profile, self.config.tunables.iter().copied(), self.config.secure)
+    }
+
+    pub fn features(&self, profile: &'static Profile, tunables: &Tunables) -> Features {
+        let mut features = Features::new(&self.cpu, profile, tunables);
+        features.note_hwcap2(self.auxiliary.hwcap2);
+        features
+    }
+
+    /// The profile of a libc that myld can run as this process asks. Any other is for its own loader.
+    pub fn accept_libc(&self, libc: &Object, graph: &Graph) -> Result<&'static Profile> {
+        let profile = self.profiles.identify(libc, graph.loader.map(|id| graph.object(id)))?;
+        if !self.config.tunables.is_empty() && wants_shadow_stacks(&self.cpu, profile, &self.tunables(profile)) {
+            return Err(Error::of(libc, Cause::ShadowStacks));
+        }
+        Ok(profile)
+    }
+
+    pub fn bind_options(&self, lazy: bool) -> Options {
+        let plt = PltPolicy::new(lazy && !self.config.bind_now, self.config.wants_direct_plt());
+        Options { plt, prefers_strong: self.config.dynamic_weak, ..Options::default() }
+    }
+
+    /// The profile of the libc that this system's programs get, for a process that has none of its own yet.
+    pub fn system_profile(&self) -> &'static Profile {
+        self.profiles.of_system(&self.settings).unwrap_or(library::default_profile())
+    }
+
+    /// Prints each error with its explanation, and ends the process as glibc would.
+    pub fn fail(&self, mut errors: Vec<Error>, graph: &Graph) -> ! {
+        explain::annotate(&mut errors, graph, &self.settings, Occasion::Launch);
+        errors.iter().for_each(|error| trace::emit(Event::Failed { stage: Stage::Launch, file: &self.name, error }));
+        print_error(&errors.iter().flat_map(|error| error.report(&self.name)).collect::<Text>());
+        exit(errors.first().map_or(crate::sys::process::FAILURE, Error::exit_status))
+    }
+}

@@ -1,0 +1,134 @@
+//! An object as part of the running process. Unlike a world, it changes in place.
+
+use alloc::boxed::Box;
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+
+use crate::glibc::link_map::LinkMap;
+use crate::glibc::profile::Profile;
+use crate::object::{Object, ObjectId};
+use crate::sys::shared::{AppendList, Once};
+use crate::sys::thread::ThreadKey;
+use crate::tls::Template;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Phase {
+    Loaded,
+    /// Its constructors have at least begun.
+    Initialized,
+    Finalized,
+}
+
+pub struct Resident {
+    pub link_map: LinkMap,
+    pub object: Arc<Object>,
+    /// dlopen calls that have not been closed.
+    pub opens: AtomicU64,
+    /// It is a root whose members have all finished their constructors.
+    pub has_ready_members: AtomicBool,
+    pub tls: Once<Arc<Template>>,
+    pub marks: Once<Marks>,
+    /// The thread that is opening, initialising or unloading it, or zero.
+    busy: AtomicUsize,
+    phase: AtomicU8,
+    /// Tells it from later objects with the same id.
+    serial: u64,
+    /// The unloadable objects whose symbols it has been bound to.
+    bound_to: AppendList<(ObjectId, u64)>,
+    /// How often such lists have this object.
+    bound_by: AtomicUsize,
+}
+
+impl Resident {
+    pub(super) fn new(object: &Arc<Object>, by_dlopen: bool, profile: &'static Profile) -> Resident {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        Resident {
+            link_map: LinkMap::new(object, by_dlopen, profile),
+            object: Arc::clone(object),
+            opens: AtomicU64::new(0),
+            has_ready_members: AtomicBool::new(false),
+            tls: Once::empty(),
+            marks: Once::empty(),
+            busy: AtomicUsize::new(0),
+            phase: AtomicU8::new(Phase::Loaded as u8),
+            serial: SERIAL.fetch_add(1, Relaxed),
+            bound_to: AppendList::empty(),
+            bound_by: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn handle(&self) -> u64 {
+        self.link_map.address()
+    }
+
+    pub fn busy_thread(&self) -> Option<ThreadKey> {
+        ThreadKey::new(self.busy.load(SeqCst))
+    }
+
+    pub fn set_busy_thread(&self, thread: Option<ThreadKey>) {
+        self.busy.store(thread.map_or(0, ThreadKey::get), SeqCst);
+    }
+
+    pub fn is_in(&self, phase: Phase) -> bool {
+        self.phase.load(SeqCst) == phase as u8
+    }
+
+    /// Returns whether it was in phase `from`.
+    pub fn advance(&self, from: Phase, to: Phase) -> bool {
+        self.phase.compare_exchange(from as u8, to as u8, SeqCst, SeqCst).is_ok()
+    }
+
+    /// Keeps `provider` loaded for as long as this object is.
+    pub fn bind_to(&self, provider: &Resident) {
+        let entry = (provider.object.id, provider.serial);
+        // Threads that race may both add it, and then both count it. It is counted first, so never too seldom.
+        if !self.bound_to.iter().any(|&known| known == entry) {
+            provider.bound_by.fetch_add(1, SeqCst);
+            self.bound_to.push(entry);
+        }
+    }
+
+    /// Takes back one [`Resident::bind_to`] of a user that has been unloaded.
+    pub fn unbind(&self) {
+        self.bound_by.fetch_sub(1, SeqCst);
+    }
+
+    /// The providers that are still loaded, from the oldest.
+    pub(super) fn bound_to<'a>(&self, loaded: impl Fn(ObjectId) -> Option<&'a Resident>) -> Vec<ObjectId> {
+        let is_loaded = |&&(id, serial): &&(ObjectId, u64)| loaded(id).is_some_and(|it| it.serial == serial);
+        self.bound_to.iter().filter(is_loaded).map(|&(id, _)| id).collect()
+    }
+
+    pub(super) fn bound_by(&self) -> usize {
+        self.bound_by.load(SeqCst)
+    }
+}
+
+/// What the auditors keep about one object.
+pub struct Marks {
+    pub by_auditor: Box<[Mark]>,
+    /// It has had its `la_objopen`, and not yet its `la_objclose`.
+    pub is_open: AtomicBool,
+    /// By PLT slot, for calls that are intercepted.
+    pub bindings: Once<Box<[Once<Binding>]>>,
+}
+
+pub struct Mark {
+    pub cookie: AtomicU64,
+    /// `LA_FLG_*` bits.
+    pub interest: AtomicU32,
+}
+
+/// What an intercepted PLT slot stands for. The slot itself keeps leading to the loader.
+#[derive(Default)]
+pub struct Binding {
+    /// Weak, because objects call each other. The user keeps its provider loaded in any case.
+    pub provider: Weak<Resident>,
+    pub index: u32,
+    pub address: u64,
+    /// Each auditor's `LA_SYMB_*` bits.
+    pub flags: Vec<AtomicU32>,
+}

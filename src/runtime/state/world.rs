@@ -1,0 +1,188 @@
+//! What is loaded right now.
+//!
+//! A [`World`] never changes once it is published. Lookups take the current one without a lock, so they work in
+//! signal handlers. A change holds the lock, edits a copy and publishes that. Copies share all that they have in
+//! common, and an object is unmapped when the last world that has it is dropped.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use super::lock::Lock;
+use super::resident::Resident;
+use crate::bind::{Definition, Request, UniqueSymbols};
+use crate::glibc::profile::Profile;
+use crate::graph::{Bindings, Graph, Node};
+use crate::object::{NamespaceId, Object, ObjectId, Role};
+use crate::persistent::{IndexMap, SortedSet};
+use crate::sys::process::die;
+use crate::sys::shared::{Once, Published};
+use crate::sys::thread;
+use crate::tls;
+
+static CURRENT: Published<World> = Published::empty();
+/// The world at the end of the launch. It is read without counting readers, for which threads would contend.
+static LAUNCHED: Once<Arc<World>> = Once::empty();
+
+/// Do not keep it while the program's code runs: that would keep closed objects mapped.
+#[inline]
+pub fn current() -> Arc<World> {
+    CURRENT.get().unwrap_or_else(|| die("called before the launch"))
+}
+
+/// Keeps the current world for [`with_object_at`], unless it has an object that may be unloaded.
+pub fn note_launch() {
+    let world = current();
+    if world.graph.nodes().all(|node| node.loaded_at_launch) {
+        LAUNCHED.get_or_init(|| world);
+    }
+}
+
+pub fn with_object_at<R>(address: u64, work: impl FnOnce(&Resident) -> R) -> Option<R> {
+    match LAUNCHED.get().and_then(|world| world.at_address(address)) {
+        Some(resident) => Some(work(resident)),
+        None => current().at_address(address).map(|resident| work(resident)),
+    }
+}
+
+/// # Safety
+/// No other thread may exist, as in the child of a fork.
+pub unsafe fn forget_readers() {
+    // SAFETY: as the caller promises.
+    unsafe { CURRENT.forget_readers() }
+}
+
+/// A copy of the current world, to edit.
+pub fn draft() -> World {
+    World::clone(&current())
+}
+
+/// Publishes an edited copy of the current world.
+pub fn change(lock: &Lock, edit: impl FnOnce(&mut World)) {
+    let _drafting = lock.begin_draft();
+    let mut world = draft();
+    edit(&mut world);
+    world.publish(lock);
+}
+
+#[derive(Clone, Default)]
+pub struct World {
+    pub graph: Graph,
+    pub tls: tls::Layout,
+    pub unique: UniqueSymbols,
+    residents: IndexMap<Arc<Resident>>,
+    /// By first address.
+    by_address: SortedSet<(u64, ObjectId)>,
+    /// By the link map's address.
+    by_handle: SortedSet<(u64, ObjectId)>,
+}
+
+impl World {
+    /// `graph` holds the program and its loader.
+    pub fn new(graph: Graph) -> World {
+        let mut world = World { graph, ..World::default() };
+        // The program's block must be the nearest to the thread pointer, where its code expects it.
+        world.tls.add(ObjectId::PROGRAM, world.graph.program().layout().outline.tls);
+        world
+    }
+
+    pub fn publish(self, _: &Lock) -> Arc<World> {
+        let world = Arc::new(self);
+        CURRENT.publish(Arc::clone(&world));
+        world
+    }
+
+    pub fn resident(&self, id: ObjectId) -> &Arc<Resident> {
+        self.find_resident(id).expect("a resident's id")
+    }
+
+    pub fn find_resident(&self, id: ObjectId) -> Option<&Arc<Resident>> {
+        self.residents.get(id.index())
+    }
+
+    pub fn residents(&self) -> impl Iterator<Item = &Arc<Resident>> {
+        self.residents.values()
+    }
+
+    pub fn at_address(&self, address: u64) -> Option<&Arc<Resident>> {
+        // A program can have holes, and other objects in them.
+        let nearest = self.by_address.around(|&(start, _)| start <= address).0.map(|(_, id)| id);
+        let holds = |object: &Object| {
+            if object.role == Role::Program { object.contains(address) } else { object.range().contains(&address) }
+        };
+        let candidates = nearest.into_iter().chain([ObjectId::PROGRAM]);
+        candidates.filter_map(|id| self.find_resident(id)).find(|resident| holds(&resident.object))
+    }
+
+    /// The first address in `range` at which an object starts.
+    pub fn lowest_in(&self, range: Range<u64>) -> Option<u64> {
+        let (start, _) = self.by_address.around(|&(start, _)| start < range.start).1?;
+        range.contains(&start).then_some(start)
+    }
+
+    /// The object that a call came from. Code that was made at run time counts as the program's.
+    pub fn caller(&self, address: u64) -> &Arc<Resident> {
+        self.at_address(address).unwrap_or_else(|| self.resident(ObjectId::PROGRAM))
+    }
+
+    pub fn with_handle(&self, handle: u64) -> Option<&Arc<Resident>> {
+        let (found, id) = self.by_handle.around(|&(other, _)| other < handle).1?;
+        self.find_resident(id).filter(|_| found == handle)
+    }
+
+    /// A definition in an object that was loaded at launch.
+    pub fn at_launch<'a>(&'a self, name: &'a [u8]) -> Option<Definition<'a>> {
+        let members = self.graph[ObjectId::PROGRAM].root.iter().flat_map(|root| &root.members);
+        let request = Request::named(name, None);
+        members.copied().find_map(|id| request.within(self.graph.object(id)))
+    }
+
+    /// Whether the calling thread may use the object. One that is leaving is still there for all that its
+    /// destructors call.
+    pub fn is_usable(&self, node: &Node) -> bool {
+        !node.leaving || self.resident(node.object.id).busy_thread() == Some(thread::key())
+    }
+
+    /// The objects that the calling thread's lookups for `user` search, in order.
+    pub fn visible_to(&self, user: ObjectId) -> impl Iterator<Item = &Object> + Clone {
+        let is_visible = move |node: &&Node| self.is_usable(node) || self.graph[user].leaving;
+        self.graph.in_scope(user).filter(is_visible).map(|node| &*node.object)
+    }
+
+    /// Makes a resident of each object that is none yet, and returns those.
+    pub fn create_link_maps(&mut self, profile: &'static Profile) -> Vec<ObjectId> {
+        let (created, is_launched) = (self.graph.take_inserted(), self.graph[ObjectId::PROGRAM].loaded_at_launch);
+        for node @ Node { object, .. } in created.iter().map(|&id| &self.graph[id]) {
+            let by_dlopen = object.namespace != NamespaceId::BASE || is_launched && !node.loaded_at_launch;
+            let resident = Resident::new(object, by_dlopen, profile);
+            self.by_handle.insert((resident.handle(), object.id));
+            if !object.is_a_view() {
+                self.by_address.insert((object.range().start, object.id));
+            }
+            *self.residents.slot(object.id.index()) = Some(Arc::new(resident));
+        }
+        created
+    }
+
+    pub fn remove(&mut self, ids: &[ObjectId]) {
+        self.graph.remove(ids);
+        for &id in ids {
+            if let Some(resident) = self.residents.slot(id.index()).take() {
+                self.by_address.remove((resident.object.range().start, id));
+                self.by_handle.remove((resident.handle(), id));
+            }
+            self.tls.remove(id);
+            self.unique.forget(id);
+        }
+    }
+}
+
+impl Bindings for World {
+    fn bound_to(&self, user: ObjectId) -> Vec<ObjectId> {
+        self.resident(user).bound_to(|id| self.find_resident(id).map(Arc::as_ref))
+    }
+
+    fn bound_by(&self, provider: ObjectId) -> usize {
+        self.resident(provider).bound_by()
+    }
+}

@@ -1,0 +1,201 @@
+//! One thread's blocks. The thread makes them with no lock and no system call, so a signal handler can too.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::cell::RefCell;
+use core::ptr::null_mut;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{Acquire, SeqCst};
+
+use super::Template;
+use super::dtv::{self, Dtv};
+use crate::arch::tcb;
+use crate::sys::record::{Block, Record};
+use crate::sys::shared::AppendList;
+use crate::sys::{Errno, thread};
+use crate::text::Text;
+
+const SPARE_ENTRIES: u32 = 14;
+const GROUP: u32 = 64;
+
+/// A thread's last failure in a dl function.
+#[derive(Default)]
+pub struct LastError {
+    /// Works out the message, if dlerror ever asks.
+    pub describe: Option<Box<dyn FnOnce() -> Text + Send>>,
+    /// What dlerror returned last, with a terminating NUL.
+    pub message: Text,
+    pub errno: Option<Errno>,
+    pub unread: bool,
+}
+
+/// A thread's static TLS and libc's descriptor of it.
+#[derive(Clone, Copy)]
+pub struct Area<'a> {
+    pub memory: Record<'a>,
+    /// Where in it the thread pointer points.
+    pub pointer_offset: usize,
+}
+
+impl Area<'_> {
+    pub fn pointer(&self) -> u64 {
+        self.memory.address(self.pointer_offset)
+    }
+}
+
+/// The memory of a dynamic block.
+pub struct Room {
+    pub block: Block,
+    /// A leak checker scans it, and must be told before it is freed.
+    pub is_watched: bool,
+}
+
+/// Owns the dynamic blocks of neighbouring modules. The dtv cannot, since libc wipes it when it reuses a stack.
+struct Group {
+    number: u32,
+    rooms: [AtomicPtr<Room>; GROUP as usize],
+}
+
+pub struct ThreadBlocks {
+    area: Area<'static>,
+    /// A signal may have interrupted a reader of an outgrown one, so those stay too.
+    dtvs: AppendList<Dtv>,
+    groups: AppendList<Group>,
+    last_error: RefCell<LastError>,
+}
+
+// SAFETY: `last_error` is only reached by the thread whose blocks these are, and all else is atomic.
+unsafe impl Sync for ThreadBlocks {}
+
+/// A thread's own view of its blocks.
+pub struct OwnBlocks<'a>(&'a ThreadBlocks, core::marker::PhantomData<*const ()>);
+
+/// Returns `None` before the first thread is set up.
+#[inline]
+pub fn with_current<R>(work: impl FnOnce(OwnBlocks) -> R) -> Option<R> {
+    // SAFETY: a thread's control block leads to a dtv, and that to its owner. All live as long as the thread.
+    let blocks = unsafe {
+        let dtv = Record::at(thread::pointer()? + tcb::DTV as u64, 8).word(0).load(Acquire);
+        &*(Record::at(dtv.wrapping_add_signed(dtv::OWNER), 8).word(0).load(Acquire) as *const ThreadBlocks)
+    };
+    Some(work(OwnBlocks(blocks, core::marker::PhantomData)))
+}
+
+impl ThreadBlocks {
+    /// # Safety
+    /// No thread may be running on the area. The result must be kept for as long as one does.
+    pub(super) unsafe fn new(area: Area<'static>, highest_module: u32) -> Option<Arc<ThreadBlocks>> {
+        let (dtvs, groups) = (AppendList::empty(), AppendList::empty());
+        let blocks = Arc::new(ThreadBlocks { area, dtvs, groups, last_error: RefCell::default() });
+        blocks.install_dtv(highest_module + SPARE_ENTRIES, None)?;
+        Some(blocks)
+    }
+
+    pub(super) fn area(&self) -> Area<'_> {
+        self.area
+    }
+
+    fn install_dtv(&self, capacity: u32, older: Option<&Dtv>) -> Option<&Dtv> {
+        // It is listed before it is filled, so that an unloading thread clears its entry here too.
+        let dtv = self.dtvs.push(Dtv::new(capacity, &raw const *self as u64)?);
+        older.inspect(|older| dtv.copy_from(older));
+        self.area.memory.set(self.area.pointer_offset + tcb::DTV, dtv.address());
+        Some(dtv)
+    }
+
+    fn dtv(&self) -> Option<&Dtv> {
+        let address = self.area.memory.word(self.area.pointer_offset + tcb::DTV).load(Acquire);
+        self.dtvs.iter().find(|dtv| dtv.address() == address)
+    }
+
+    fn room(&self, module: u32) -> Option<&AtomicPtr<Room>> {
+        let group = self.groups.iter().find(|group| group.number == module / GROUP)?;
+        Some(&group.rooms[(module % GROUP) as usize])
+    }
+
+    /// Gives a block in static TLS its initial values.
+    ///
+    /// # Safety
+    /// The thread must not be using the module.
+    pub(super) unsafe fn initialize_static(&self, template: &Template, offset: i64) {
+        let ((image, size), start) =
+            (template.contents(), self.area.pointer_offset.wrapping_add_signed(offset as isize));
+        // SAFETY: as the caller promises.
+        unsafe { self.area.memory.fill(start, image, size) };
+    }
+
+    pub(super) fn list_static(&self, module: u32, offset: i64) {
+        self.dtv().inspect(|dtv| dtv.set(module, self.area.pointer().wrapping_add_signed(offset)));
+    }
+
+    /// # Safety
+    /// The thread must not be using the module.
+    pub(super) unsafe fn release(&self, module: u32) -> Option<Box<Room>> {
+        self.dtvs.iter().for_each(|dtv| dtv.clear(module));
+        // SAFETY: as the caller promises.
+        unsafe { take(self.room(module)?) }
+    }
+
+    /// # Safety
+    /// The thread must have ended.
+    pub(super) unsafe fn release_all(&self) -> impl Iterator<Item = Box<Room>> {
+        // SAFETY: as the caller promises.
+        self.groups.iter().flat_map(|group| &group.rooms).filter_map(|room| unsafe { take(room) })
+    }
+}
+
+/// # Safety
+/// Nothing else may be using the pointer.
+unsafe fn take(room: &AtomicPtr<Room>) -> Option<Box<Room>> {
+    // SAFETY: a pointer that is not null is a box, which only this place owns.
+    (!room.load(SeqCst).is_null()).then(|| unsafe { Box::from_raw(room.swap(null_mut(), SeqCst)) })
+}
+
+impl<'a> OwnBlocks<'a> {
+    pub fn area(&self) -> Area<'a> {
+        self.0.area
+    }
+
+    /// Returns `None` in a signal handler that has interrupted another use of it.
+    pub fn with_last_error<R>(&self, work: impl FnOnce(&mut LastError) -> R) -> Option<R> {
+        Some(work(&mut *self.0.last_error.try_borrow_mut().ok()?))
+    }
+
+    /// The block of a module, if the thread has used it.
+    pub fn get(&self, module: u32) -> Option<u64> {
+        self.0.dtv()?.get(module)
+    }
+
+    /// The block of a module. A dynamic one that is still to be made goes into the room that is `offered`, if any.
+    /// Returns `None` when memory is short.
+    pub fn get_or_make(&self, template: &Template, offered: impl FnOnce() -> Option<Room>) -> Option<u64> {
+        let block = match template.claim() {
+            Some(offset) => self.0.area.pointer().wrapping_add_signed(offset),
+            None => self.dynamic_block(template, offered)? + template.lead() as u64,
+        };
+        let mut dtv = self.0.dtv()?;
+        if dtv.capacity() < template.id {
+            dtv = self.0.install_dtv((template.id + SPARE_ENTRIES).max(2 * dtv.capacity()), Some(dtv))?;
+        }
+        dtv.set(template.id, block);
+        Some(block)
+    }
+
+    fn dynamic_block(&self, template: &Template, offered: impl FnOnce() -> Option<Room>) -> Option<u64> {
+        // If a signal handler adds the same group meanwhile, the first one counts.
+        let place = self.0.room(template.id).or_else(|| {
+            self.0.groups.push(Group { number: template.id / GROUP, rooms: [const { AtomicPtr::new(null_mut()) }; _] });
+            self.0.room(template.id)
+        })?;
+        if place.load(SeqCst).is_null() {
+            let (size, align) = template.shape();
+            let mut room =
+                offered().or_else(|| Some(Room { block: Block::try_new(size, align)?, is_watched: false }))?;
+            room.block.fill(template.lead(), template.contents().0, 0);
+            // If a signal handler has made the block meanwhile, this one is leaked: a leak checker may be watching it.
+            let _ = place.compare_exchange(null_mut(), Box::into_raw(Box::new(room)), SeqCst, SeqCst);
+        }
+        // SAFETY: the room stays until the module is unloaded or this thread has ended.
+        unsafe { place.load(SeqCst).as_ref() }.map(|room| room.block.address())
+    }
+}

@@ -1,0 +1,72 @@
+//! The dynamic thread vector, in glibc's form: 16-byte entries, indexed by module id.
+//!
+//! Unloading clears a module's entry in every thread at once, so no access has to compare generations.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::SeqCst;
+
+use crate::sys::record::Block;
+
+const ENTRY: usize = 16;
+/// libthread_db takes only this for no block. We take zero too, so that a long vector's pages can stay untouched.
+const UNALLOCATED: u64 = u64::MAX;
+const MARKED_ENTRIES: u32 = 128;
+
+/// From the address that the control block holds, to the spare word of entry -1.
+pub const OWNER: i64 = -8;
+
+pub struct Dtv(Block);
+
+impl Dtv {
+    pub fn new(capacity: u32, owner: u64) -> Option<Dtv> {
+        let dtv = Dtv(Block::try_new((capacity as usize + 2) * ENTRY, ENTRY)?);
+        let record = dtv.0.record();
+        record.set(0, capacity.into());
+        record.set(8, owner);
+        // libthread_db reads no entry whose module is of a later generation than this. A module's is its id.
+        record.set(ENTRY, capacity.into());
+        (1..=capacity.min(MARKED_ENTRIES)).for_each(|module| record.set(Dtv::offset(module), UNALLOCATED));
+        Some(dtv)
+    }
+
+    /// Of entry 0.
+    pub fn address(&self) -> u64 {
+        self.0.address() + ENTRY as u64
+    }
+
+    pub fn capacity(&self) -> u32 {
+        (self.0.size() / ENTRY - 2) as u32
+    }
+
+    fn offset(module: u32) -> usize {
+        (module as usize + 1) * ENTRY
+    }
+
+    fn entry(&self, module: u32) -> Option<&AtomicU64> {
+        (1..=self.capacity()).contains(&module).then(|| self.0.record().word(Dtv::offset(module)))
+    }
+
+    pub fn get(&self, module: u32) -> Option<u64> {
+        Some(self.entry(module)?.load(SeqCst)).filter(|&block| block as i64 > 0)
+    }
+
+    pub fn set(&self, module: u32, block: u64) {
+        self.entry(module).inspect(|entry| entry.store(block, SeqCst));
+    }
+
+    pub fn clear(&self, module: u32) {
+        if self.get(module).is_some() {
+            self.set(module, UNALLOCATED);
+        }
+    }
+
+    /// A module may be unloaded meanwhile, by a thread that clears its entry in `older` and then here.
+    pub fn copy_from(&self, older: &Dtv) {
+        for (module, block) in (1..=older.capacity()).filter_map(|module| Some((module, older.get(module)?))) {
+            self.set(module, block);
+            if older.get(module) != Some(block) {
+                self.clear(module);
+            }
+        }
+    }
+}
