@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,6 +20,8 @@ PATH = "/usr/bin:/bin"
 # myld records no file that changed within the last second.
 SETTLING_SECONDS = 1.1
 LAUNCHES_TO_A_HIT = 3
+# The mode in which MYLD_CACHE is not set.
+DEFAULT = "default"
 
 Key = TypeVar("Key")
 
@@ -32,6 +34,8 @@ class BenchError(Exception):
 class Launch:
     words: list[str]
     variables: dict[str, str] = field(default_factory=dict)
+    # DEFAULT or a value of MYLD_CACHE, and None under the system's loader.
+    mode: str | None = None
     # myld is in the system loader's place.
     as_interpreter: bool = False
     # It finds the cache empty, every time.
@@ -58,10 +62,10 @@ class Bench(ExitStack):
         self.stopwatches: dict[bool, subprocess.Popen[str]] = {}
 
     def explicit(self, launch: Launch, mode: str) -> Launch:
-        return replace(launch.setting(MYLD_CACHE=mode), words=[self.loader, *launch.words])
+        return replace(launch, mode=mode, words=[self.loader, *launch.words])
 
     def interpreted(self, launch: Launch, mode: str) -> Launch:
-        return replace(launch.setting(MYLD_CACHE=mode), as_interpreter=True)
+        return replace(launch, mode=mode, as_interpreter=True)
 
     def compile(self, output: str, source: str, *flags: str) -> str:
         path = self.scratch / output
@@ -75,6 +79,8 @@ class Bench(ExitStack):
         if launch.is_first:
             shutil.rmtree(cache, ignore_errors=True)
         environment = {"PATH": PATH, "HOME": str(self.scratch), "MYLD_STRICT": "1", "MYLD_CACHE_DIR": str(cache)}
+        if launch.mode and launch.mode != DEFAULT:
+            environment["MYLD_CACHE"] = launch.mode
         stopwatch = self.stopwatch(launch.as_interpreter)
         assert stopwatch.stdin and stopwatch.stdout
         print(json.dumps([launch.words, environment | launch.variables, output]), file=stopwatch.stdin, flush=True)
@@ -98,11 +104,15 @@ class Bench(ExitStack):
 
     def warm_up(self, launch: Launch) -> bytes:
         """Returns the output, once a trace has shown that myld serves the launch in the mode asked for."""
-        mode = launch.variables.get("MYLD_CACHE")
+        mode = launch.mode
         if mode is None:
             return self.output(launch)
         wanted = {"event": "cache", "outcome": "recorded" if launch.is_first else "hit", "mode": mode}
-        if mode == "off":
+        if mode == DEFAULT:
+            # myld decides whether the launch is worth recording.
+            for _ in range(LAUNCHES_TO_A_HIT):
+                self.output(launch)
+        if mode in [DEFAULT, "off"]:
             wanted = {"event": "begin", "stage": "launch"}
         trace = self.scratch / "trace"
         for _ in range(LAUNCHES_TO_A_HIT):
@@ -112,17 +122,34 @@ class Bench(ExitStack):
                 return output
         raise BenchError(f"{launch} never traced {wanted}; LD_DEBUG=cache says why")
 
-    def race(self, launches: Mapping[Key, Launch], least_rounds: int = 9) -> dict[Key, float]:
-        """Each launch's median milliseconds. All must print the same."""
+    def race(self, launches: Mapping[Key, Launch], least_rounds: int = 9, pause: float = 0) -> dict[Key, float]:
+        """Each launch's median milliseconds, after `pause` idle seconds. All must print the same."""
+
+        def time_after_pause(launch: Launch) -> float:
+            if pause:
+                time.sleep(pause)
+            return self.milliseconds(launch)
+
         if len({self.warm_up(launch) for launch in launches.values()}) != 1:
             raise BenchError(f"the outputs of {next(iter(launches.values())).words} differ")
-        times: dict[Key, list[float]] = {key: [] for key in launches}
+        return self.take_turns(launches, time_after_pause, least_rounds)
+
+    def poll(self, launches: Mapping[Key, Launch], least_rounds: int) -> dict[Key, float]:
+        """The median of the number that each launch prints."""
+        for launch in launches.values():
+            self.warm_up(launch)
+        return self.take_turns(launches, lambda launch: float(self.output(launch)), least_rounds)
+
+    def take_turns(
+        self, launches: Mapping[Key, Launch], measure: Callable[[Launch], float], least_rounds: int
+    ) -> dict[Key, float]:
+        figures: dict[Key, list[float]] = {key: [] for key in launches}
         # A launch leaves the processor's caches to the next, so none may always follow the same one.
         order, shuffler, rounds = list(launches), random.Random(0), 0
         deadline = time.monotonic() + self.seconds
         while rounds < least_rounds or time.monotonic() < deadline:
             shuffler.shuffle(order)
             for key in order:
-                times[key].append(self.milliseconds(launches[key]))
+                figures[key].append(measure(launches[key]))
             rounds += 1
-        return {key: statistics.median(values) for key, values in times.items()}
+        return {key: statistics.median(values) for key, values in figures.items()}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import geometric_mean
 
 from . import chart
-from .harness import Bench, Launch, native
+from .harness import DEFAULT, Bench, BenchError, Launch, native
 from .tables import Section, Target, against, amount, times
 
 PROGRAMS = {
@@ -20,6 +20,9 @@ SMALL_PROGRAMS = {"true": "true", "ls": "ls /"}
 MODES = ["off", "closure", "image"]
 SYSTEM, AS_INTERPRETER = "glibc", ", PT_INTERP"
 WAYS = ["", AS_INTERPRETER]
+COPIES = 200
+# After two seconds, a virtual machine may give its free memory back to its host.
+PAUSE_SECONDS, PAUSED_ROUNDS = 2.5, 5
 
 # By program, and then by SYSTEM or by mode and way.
 Figures = dict[str, dict[str, float]]
@@ -29,6 +32,11 @@ def contenders(bench: Bench, launch: Launch) -> dict[str, Launch]:
     explicit = {mode: bench.explicit(launch, mode) for mode in MODES}
     interpreted = {mode + AS_INTERPRETER: bench.interpreted(launch, mode) for mode in MODES}
     return {SYSTEM: launch} | explicit | interpreted
+
+
+def as_installed(bench: Bench, launch: Launch) -> dict[str, Launch]:
+    """Fewer contenders, for the parts that are slow: myld only as the PT_INTERP."""
+    return {SYSTEM: launch} | {mode: bench.interpreted(launch, mode) for mode in [DEFAULT, "closure", "image"]}
 
 
 def until_loaded(bench: Bench, line: str, probe: str = "stop") -> Launch:
@@ -45,7 +53,7 @@ def mean_gain(figures: Figures, column: str) -> float:
 
 
 def rows(figures: Figures, unit: str) -> list[list[str]]:
-    ours = [mode + way for way in WAYS for mode in MODES]
+    ours = [column for column in next(iter(figures.values())) if column != SYSTEM]
     body = [
         [program, amount(row[SYSTEM]), *(against(row[SYSTEM], row[column]) for column in ours)]
         for program, row in figures.items()
@@ -84,6 +92,18 @@ def small(bench: Bench) -> Section:
     return Section(rows(figures, "ms"), targets)
 
 
+def apart(bench: Bench) -> Section:
+    launches = {name: as_installed(bench, until_loaded(bench, PROGRAMS[name])) for name in ["curl", "clang", "ffmpeg"]}
+    looped = {f"{name}, in a loop": bench.race(it) for name, it in launches.items()}
+    paused = {f"{name}, apart": bench.race(it, PAUSED_ROUNDS, PAUSE_SECONDS) for name, it in launches.items()}
+    worst = min(gain(paused, name, DEFAULT) for name in paused)
+    targets = [
+        Target("Mean, default, apart", mean_gain(paused, DEFAULT), 2.3),
+        Target("The worst, default, apart", worst, 1),
+    ]
+    return Section(rows(looped, "ms") + rows(paused, "ms")[1:], targets)
+
+
 def memory(bench: Bench) -> Section:
     def mebibytes(launch: Launch) -> float:
         bench.warm_up(launch)
@@ -95,6 +115,29 @@ def memory(bench: Bench) -> Section:
     figures = {name: weigh(line) for name, line in PROGRAMS.items()}
     targets = [Target(f"{name}, image", gain(figures, name, "image"), 4) for name in ["clang", "ffmpeg"]]
     return Section(rows(figures, "MiB"), targets)
+
+
+def idle(bench: Bench) -> Section:
+    starter = bench.compile("copies", "copies.c", "-static")
+
+    def mebibytes(launch: Launch) -> float:
+        bench.warm_up(replace(launch, words=[starter, "1", *launch.words]))
+        kibibytes = float(bench.output(replace(launch, words=[starter, str(COPIES), *launch.words])))
+        if kibibytes <= 0:
+            raise BenchError("other programs freed memory meanwhile; the machine must be idle")
+        return kibibytes * COPIES / 1024
+
+    def weigh(line: str) -> dict[str, float]:
+        return {key: mebibytes(it) for key, it in as_installed(bench, until_loaded(bench, line, "idle")).items()}
+
+    figures = {name: weigh(line) for name, line in ({"true": "true"} | PROGRAMS).items()}
+    worst = min(gain(figures, name, DEFAULT) for name in figures)
+    targets = [
+        Target("Mean, default", mean_gain(figures, DEFAULT), 0.9),
+        Target("The worst, default", worst, 0.8),
+        Target("Mean, image", mean_gain(figures, "image"), 2),
+    ]
+    return Section(rows(figures, f"MiB for {COPIES}"), targets)
 
 
 def record(bench: Bench) -> Section:

@@ -3,6 +3,7 @@
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from .harness import SETTLING_SECONDS, Bench, Launch, native
@@ -97,7 +98,7 @@ def build(bench: Bench) -> Section:
     make = native("make --always-make --silent -j2 -C", str(folder))
     under_myld = Launch([bench.myldctl, "run", "--", *make.words])
     modes = ["closure", "image"]
-    medians = bench.race({SYSTEM: make} | {mode: under_myld.setting(MYLD_CACHE=mode) for mode in modes}, 3)
+    medians = bench.race({SYSTEM: make} | {mode: replace(under_myld, mode=mode) for mode in modes}, 3)
     seconds = {name: median / 1000 for name, median in medians.items()}
     row = [f"{UNITS} files", amount(seconds[SYSTEM]), *(against(seconds[SYSTEM], seconds[mode]) for mode in modes)]
     target = Target("The build, closure", seconds[SYSTEM] / seconds["closure"], 1.25)
