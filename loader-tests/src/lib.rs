@@ -16,6 +16,7 @@
 //! | `MYLD_TEST_LOADER` | The loader under test. Default: the release build of this checkout, built on demand |
 //! | `MYLD_TEST_CTL` | The myldctl under test, with the same default |
 //! | `MYLD_TEST_CACHE` | `off` (default), `closure` or `image`. In a cached mode every launch must become a hit |
+//! | `MYLD_TEST_SECONDS` | How long a command may take before it counts as hung. Default: 60 |
 //! | `MYLD_TEST_MAY_SKIP` | A file with lines `TEST: needs WHAT`, where TEST may be `*`. Any other skip is a failure |
 //!
 //! A test's folder stays in `target/labs/TOPIC/TEST/work`, and a failed test prints every command that it ran.

@@ -1,5 +1,6 @@
 //! The one place where the harness starts a process, be it a compiler, a tool or a fixture.
 
+use std::env;
 use std::ffi::OsStr;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -14,7 +15,7 @@ const LIBRARY_FOLDERS: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64"];
 const OPTIONAL_TOOLS: &str = "clang clang++ dot dpkg gdb git ld.gold ld.lld ld.mold libjemalloc.so.2 ltrace make man \
                               musl-gcc patchelf perf perl python3 setpriv strace valgrind";
 
-const TIME_LIMIT: &str = "60s";
+const DEFAULT_SECONDS: &str = "60";
 
 /// How `timeout` reports that the limit was reached.
 pub(crate) const TIMED_OUT: i32 = 124;
@@ -24,8 +25,9 @@ pub(crate) fn command(words: &[impl AsRef<OsStr>]) -> Command {
     if host::root_under_test().is_some() {
         words.iter().for_each(|word| skip_if_absent(&word.as_ref().to_string_lossy()));
     }
+    let seconds = env::var_os("MYLD_TEST_SECONDS").unwrap_or_else(|| DEFAULT_SECONDS.into());
     let mut command = Command::new("timeout");
-    command.args(["--kill-after=5s", TIME_LIMIT]).args(words).stdin(Stdio::null());
+    command.arg("--kill-after=5s").arg(seconds).args(words).stdin(Stdio::null());
     command.env_clear().env("PATH", PATH).env("MYLD_STRICT", "1");
     command
 }
