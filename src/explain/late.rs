@@ -14,11 +14,14 @@ const READ_ONCE: &str = "the loader reads it only at launch";
 impl Explainer<'_> {
     /// A variable's value now, if that is not `at_launch`.
     fn changed(&self, name: &str, at_launch: &[u8]) -> Option<Text> {
+        if self.occasion == Occasion::Report {
+            return None;
+        }
         let mut scope =
             self.graph.get(ObjectId::PROGRAM).into_iter().flat_map(|_| self.graph.members(ObjectId::PROGRAM));
         let environ = scope.find_map(|&id| Request::named(b"__environ", None).within(self.graph.object(id)))?;
         let now = environ.object.environment_variable(environ.symbol.st_value, name.as_bytes())?;
-        (self.occasion != Occasion::Report && now != at_launch).then_some(now)
+        (now != at_launch).then_some(now)
     }
 
     /// Tells of a library called `name` that `would_do`, and that a late setting names. Returns whether there is one.

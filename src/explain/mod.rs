@@ -28,10 +28,11 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 pub use cxx::source_name;
-pub use exports::{exported, needed};
+pub use exports::needed;
 pub use file::{Verdict, examine};
 pub use mounts::is_mounted_noexec;
-pub use notes::{Notes, enumerate, printable};
+pub use notes::{Notes, enumerate, printable, shell_word};
+pub use refused::explain_alone;
 
 use crate::error::{Cause, Error};
 use crate::graph::{Graph, IdSet, Node};
@@ -80,8 +81,8 @@ pub struct Explainer<'a> {
     searched: IdSet,
     /// By user and symbol.
     near_misses: BTreeMap<(ObjectId, Text), Option<near::NearMiss>>,
-    /// For each symbol that was compared with all exports, its first word and the object with the most similar name.
-    namesakes: Vec<(Text, Option<ObjectId>)>,
+    /// By user and the first word of a symbol: the object with the most similar names.
+    namesakes: BTreeMap<(ObjectId, Text), Option<ObjectId>>,
     /// The places that the last missing library was not in.
     last_tried: Vec<Text>,
 }
@@ -98,7 +99,7 @@ impl<'a> Explainer<'a> {
             hidden: Vec::new(),
             searched: IdSet::default(),
             near_misses: BTreeMap::new(),
-            namesakes: Vec::new(),
+            namesakes: BTreeMap::new(),
             last_tried: Vec::new(),
         }
     }
@@ -197,7 +198,7 @@ impl<'a> Explainer<'a> {
     }
 
     /// `user`, what it needs, and so on down.
-    fn dependencies(&self, user: ObjectId) -> IdSet {
+    pub fn dependencies(&self, user: ObjectId) -> IdSet {
         let (mut all, mut pending) = (IdSet::of(&[user]), alloc::vec![user]);
         while let Some(id) = pending.pop() {
             pending.extend(self.graph[id].needs.iter().filter(|&&needed| all.insert(needed)));

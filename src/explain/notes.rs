@@ -16,6 +16,10 @@ pub struct Notes {
 }
 
 impl Notes {
+    pub fn advising(advice: Text) -> Notes {
+        Notes { advice, ..Notes::default() }
+    }
+
     #[inline(never)]
     pub fn tell(&mut self, fact: Text) {
         self.facts.push(fact);

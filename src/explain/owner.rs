@@ -13,8 +13,8 @@ use crate::object::{Object, ObjectId};
 use crate::text;
 use crate::text::Text;
 
-/// Each is a pass over all exports. Further symbols go with an earlier one that has the same first word.
-const MOST_COMPARED: usize = 64;
+/// Each is a pass over all exports. So a symbol goes with an earlier one that has the same first word.
+const MOST_WORDS: usize = 64;
 
 impl<'a> Explainer<'a> {
     pub(super) fn tell_of_owner(&mut self, user: &Object, name: &[u8], notes: &mut Notes) {
@@ -30,7 +30,7 @@ impl<'a> Explainer<'a> {
         let libraries: Vec<&Object> = others.iter().copied().filter(|other| linked.contains(other.id)).collect();
         let hosts: Vec<&Object> = others.iter().copied().filter(is_host).collect();
 
-        let namesake = self.namesake(name, hosts.iter().chain(&libraries).copied());
+        let namesake = self.namesake(user, name, hosts.iter().chain(&libraries).copied());
         let last_resort = || {
             let serving = hosts.iter().copied().find(|host| serves(host, user));
             serving.or(hosts.iter().copied().find(|host| host.id == ObjectId::PROGRAM && exports_functions(host)))
@@ -65,11 +65,18 @@ impl<'a> Explainer<'a> {
     }
 
     /// The object with the export that begins most like `name`, if that is by a whole word.
-    fn namesake(&mut self, name: &[u8], objects: impl Iterator<Item = &'a Object>) -> Option<&'a Object> {
+    fn namesake(
+        &mut self,
+        user: &Object,
+        name: &[u8],
+        objects: impl Iterator<Item = &'a Object>,
+    ) -> Option<&'a Object> {
         let word = first_word(name)?;
-        if self.namesakes.len() >= MOST_COMPARED {
-            let known = self.namesakes.iter().rev().find(|(known, _)| known == word)?;
-            return objects.into_iter().find(|object| Some(object.id) == known.1);
+        if let Some(known) = self.namesakes.get(&(user.id, word.to_vec())) {
+            return known.map(|id| self.graph.object(id));
+        }
+        if self.namesakes.len() >= MOST_WORDS {
+            return None;
         }
         let (mut best, wanted) = ((0, None), stem(name));
         for object in objects {
@@ -81,7 +88,7 @@ impl<'a> Explainer<'a> {
                 }
             }
         }
-        self.namesakes.push((word.to_vec(), best.1.map(|object| object.id)));
+        self.namesakes.insert((user.id, word.to_vec()), best.1.map(|object| object.id));
         best.1
     }
 }

@@ -44,7 +44,7 @@ fn evidence(needer: &Object) -> Option<(&'static str, &[u8])> {
 
 impl Explainer<'_> {
     /// `needer` cannot have a library. Returns whether that is because it was not built for this system.
-    pub(super) fn tell_of_platform(&self, needer: &Object, notes: &mut Notes) -> bool {
+    pub fn tell_of_platform(&self, needer: &Object, notes: &mut Notes) -> bool {
         let is_missing = |it: &(&str, &[u8])| self.graph.find_name(needer.namespace, it.1).is_none();
         let Some((platform, name)) = evidence(needer).filter(is_missing) else { return false };
         notes.tell(text![short_name(needer), " was built for ", platform, ", not for glibc: it asks for ", name]);

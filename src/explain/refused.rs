@@ -6,7 +6,8 @@ use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error};
 use crate::memory::MapError;
 use crate::sys::Errno;
-use crate::text::split_path;
+use crate::sys::file::FileSystem;
+use crate::text::{Text, split_path};
 use crate::{limits, text};
 
 impl Explainer<'_> {
@@ -52,9 +53,22 @@ impl Explainer<'_> {
                 Verdict::Absent | Verdict::Unreachable(_) | Verdict::Usable(_) => return,
             },
         };
-        // A build for another system has many such files.
-        notes.blame(if advice.starts_with(OTHER_BUILD.as_bytes()) { fact.clone() } else { self.tidy(&error.file) });
-        notes.tell(fact);
-        notes.advise(advice);
+        tell(&self.tidy(&error.file), fact, advice, notes);
     }
+}
+
+/// For a file that is in no graph.
+pub fn explain_alone(error: &Error, files: &FileSystem) -> Notes {
+    let mut notes = Notes::default();
+    if let Verdict::Unusable { why, advice } = examine(files, &error.file) {
+        tell(&error.file, text!["it is ", why], advice, &mut notes);
+    }
+    notes
+}
+
+fn tell(path: &[u8], fact: Text, advice: Text, notes: &mut Notes) {
+    // A build for another system has many such files.
+    notes.blame(if advice.starts_with(OTHER_BUILD.as_bytes()) { fact.clone() } else { text!["unusable ", path] });
+    notes.tell(fact);
+    notes.advise(advice);
 }

@@ -3,14 +3,16 @@
 use std::io::{self, Write};
 
 use myld::error::{Cause, Error};
-use myld::explain::{Explainer, Notes};
+use myld::explain::{Explainer, Notes, enumerate, source_name};
 use myld::limits::REPORTED_LIBRARIES;
 use myld::text;
 use myld::text::Text;
 use serde::Serialize;
 
 use crate::inspect::Inspection;
-use crate::output::{FAULT, Name, STRONG, WARNING, paint};
+use crate::output::{FAULT, Name, STRONG, paint};
+
+const MOST_SYMBOLS: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -25,11 +27,15 @@ pub enum Kind {
     UncheckedVersion,
     UnusedDependency,
     TextRelocations,
+    /// Plug-ins need different copies of one library.
+    SonameConflict,
+    /// They are a host's, and none was named.
+    UncheckedSymbols,
     /// A COPY relocation or a canonical PLT entry that does not suit the library's symbol.
     DirectAccess,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub kind: Kind,
     /// The file or the library's name that it is about.
@@ -39,9 +45,13 @@ pub struct Finding {
     pub symbols: Vec<Symbol>,
     pub explanation: Vec<Name>,
     pub fix: Option<Name>,
+    /// The file that cannot be loaded as it is.
+    pub file: Name,
+    /// Equal for all the findings that one change would mend.
+    pub cause: Name,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Symbol {
     pub name: Name,
     pub demangled: Name,
@@ -52,31 +62,46 @@ impl Symbol {
     pub fn new(name: &[u8], version: Option<&[u8]>) -> Symbol {
         Symbol { name: Name::of(name), demangled: Name::demangled(name), version: version.map(Name::of) }
     }
+
+    /// As `demangled`, but with `std::string` and its like.
+    pub fn as_in_source(&self) -> Name {
+        let short = self.demangled.0.windows(5).any(|it| it == b"std::").then(|| source_name(&self.name.0));
+        short.filter(|it| *it != self.name.0).map_or_else(|| self.demangled.clone(), Name)
+    }
 }
 
 impl Finding {
     pub fn new(kind: Kind, subject: &[u8], message: Text) -> Finding {
         let (subject, message) = (Name::of(subject), Name(message));
-        Finding { kind, subject, message, symbols: Vec::new(), explanation: Vec::new(), fix: None }
+        let (file, cause) = (subject.clone(), message.clone());
+        Finding { kind, subject, message, symbols: Vec::new(), explanation: Vec::new(), fix: None, file, cause }
     }
 
-    pub fn of(error: &Error, explainer: &mut Explainer) -> Finding {
-        Finding::unexplained(error).explained(explainer.explain(error))
+    pub fn of(error: &Error, inspection: &Inspection, explainer: &mut Explainer) -> Finding {
+        Finding::unexplained(error, inspection, explainer).explained(explainer.explain(error))
     }
 
-    fn unexplained(error: &Error) -> Finding {
-        let (kind, message) = match error.cause {
-            Cause::MissingVersion { .. } => (Kind::MissingVersion, error.headline()),
-            _ if error.is_not_found() => (Kind::MissingLibrary, text![error.file, ": not found"]),
-            _ => (Kind::Unloadable, error.headline()),
+    fn unexplained(error: &Error, inspection: &Inspection, explainer: &Explainer) -> Finding {
+        let requester = error.requester.and_then(|id| inspection.graph().get(id));
+        let file = requester.map_or_else(|| error.file.clone(), |node| explainer.path(&node.object));
+        let path = explainer.tidy(&error.file);
+        let (kind, message) = match &error.cause {
+            Cause::MissingVersion { version, provider, .. } => {
+                let cause =
+                    Cause::MissingVersion { version: version.clone(), provider: *provider, required_by: file.clone() };
+                (Kind::MissingVersion, text![path, ": ", cause])
+            }
+            _ if error.is_not_found() => (Kind::MissingLibrary, text![path, ": not found"]),
+            _ => (Kind::Unloadable, Error::new(&path, error.cause.clone()).headline()),
         };
-        Finding::new(kind, &error.file, message)
+        Finding { file: Name(file), ..Finding::new(kind, &error.file, message) }
     }
 
     /// One for the interpreter and for each library that cannot be loaded.
     pub fn of_files(inspection: &Inspection, explainer: &mut Explainer) -> Vec<Finding> {
         let interpreter = inspection.interpreter_fault.iter().map(|error| {
             let mut notes = explainer.explain(error);
+            explainer.tell_of_platform(inspection.file(), &mut notes);
             notes.tell(text!["the kernel refuses to start a program without its interpreter"]);
             notes.advise(text!["install the C library that it was built for, or use `patchelf --set-interpreter`"]);
             Finding::new(Kind::MissingInterpreter, &error.file, text!["interpreter ", error.headline()])
@@ -85,34 +110,36 @@ impl Finding {
         let mut findings: Vec<Finding> = interpreter.collect();
         // Each explanation is a search of its own.
         let errors = inspection.survey.unloadable();
-        findings.extend(errors.iter().take(REPORTED_LIBRARIES).map(|error| Finding::of(error, explainer)));
-        findings.extend(errors.iter().skip(REPORTED_LIBRARIES).map(Finding::unexplained));
+        findings.extend(errors.iter().take(REPORTED_LIBRARIES).map(|error| Finding::of(error, inspection, explainer)));
+        findings
+            .extend(errors.iter().skip(REPORTED_LIBRARIES).map(|it| Finding::unexplained(it, inspection, explainer)));
         findings
     }
 
-    pub fn explained(self, Notes { facts, advice, .. }: Notes) -> Finding {
+    pub fn explained(self, Notes { facts, advice, cause }: Notes) -> Finding {
         let fix = (!advice.is_empty()).then_some(Name(advice));
-        Finding { explanation: facts.into_iter().map(Name).collect(), fix, ..self }
+        let cause = if cause.is_empty() { self.cause } else { Name(cause) };
+        Finding { explanation: facts.into_iter().map(Name).collect(), fix, cause, ..self }
     }
 
     pub fn write_as_fault(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{} {}", paint(FAULT, "error:"), self.message)?;
-        self.write_details(out)
+        self.write_details(out, false)
     }
 
-    pub fn write_as_warning(&self, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(out, "{} {}", paint(WARNING, "warning:"), self.message)?;
-        self.write_details(out)
-    }
-
-    fn write_details(&self, out: &mut dyn Write) -> io::Result<()> {
-        if self.kind == Kind::MissingSymbols {
-            for Symbol { demangled, version, .. } in &self.symbols {
-                writeln!(out, "    {demangled}{}", version.as_ref().map_or(String::new(), |it| format!("@{it}")))?;
+    pub fn write_details(&self, out: &mut dyn Write, all: bool) -> io::Result<()> {
+        if matches!(self.kind, Kind::MissingSymbols | Kind::UncheckedSymbols) {
+            let shown = if all || self.symbols.len() <= MOST_SYMBOLS { self.symbols.len() } else { MOST_SYMBOLS - 1 };
+            for symbol in &self.symbols[..shown] {
+                let version = symbol.version.as_ref().map_or(String::new(), |it| format!("@{it}"));
+                writeln!(out, "    {}{version}", symbol.as_in_source())?;
+            }
+            if shown < self.symbols.len() {
+                writeln!(out, "    and {} more, which --all lists", self.symbols.len() - shown)?;
             }
         } else if !self.symbols.is_empty() {
-            let names: Vec<Text> = self.symbols.iter().map(|symbol| symbol.demangled.0.clone()).collect();
-            writeln!(out, "  wanted for {}", Name(myld::explain::enumerate(&names, 4)))?;
+            let names: Vec<Text> = self.symbols.iter().map(|symbol| symbol.as_in_source().0).collect();
+            writeln!(out, "  wanted for {}", Name(enumerate(&names, if all { usize::MAX } else { 3 })))?;
         }
         self.explanation.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
         self.fix.iter().try_for_each(|fix| writeln!(out, "  {} {fix}", paint(STRONG, "fix:")))

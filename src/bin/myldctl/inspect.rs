@@ -1,11 +1,12 @@
 //! A file with all that it needs, mapped read-only, and the questions that every report asks of it.
 
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use myld::elf::dynamic::{DT_AUXILIARY, DT_FILTER, DT_NEEDED};
 use myld::error::Error;
 use myld::explain::{Explainer, Occasion};
-use myld::graph::Graph;
+use myld::graph::{Graph, IdSet};
 use myld::object::{Object, ObjectId, Role};
 use myld::runtime::Survey;
 use myld::search::Settings;
@@ -15,8 +16,8 @@ use myld::text::{Text, split_path};
 use crate::output::Name;
 
 pub struct Inspection {
-    pub settings: Settings<'static>,
-    /// The file is its graph's program, even if it is a library.
+    pub settings: Rc<Settings<'static>>,
+    /// Without a host, the file is its graph's program, even if it is a library.
     pub survey: Survey,
     /// Why the program's interpreter cannot be loaded.
     pub interpreter_fault: Option<Box<Error>>,
@@ -32,7 +33,7 @@ pub enum Fate<'a> {
 }
 
 impl Inspection {
-    pub fn new(settings: Settings<'static>, survey: Survey, interpreter_fault: Option<Box<Error>>) -> Inspection {
+    pub fn new(settings: Rc<Settings<'static>>, survey: Survey, interpreter_fault: Option<Box<Error>>) -> Inspection {
         let mut failures = HashMap::new();
         for (position, error) in survey.missing.iter().map(|missing| &missing.error).enumerate() {
             // An error names the file that the search ended at, if there was one.
@@ -47,18 +48,26 @@ impl Inspection {
         self.survey.graph()
     }
 
+    pub fn file(&self) -> &Object {
+        self.graph().object(self.survey.root())
+    }
+
     pub fn explainer(&self) -> Explainer<'_> {
         Explainer::new(self.graph(), &self.settings, Occasion::Report)
     }
 
     /// The file and all that it loads, in the order in which symbols are looked up.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.graph().members(ObjectId::PROGRAM).iter().map(|&id| self.graph().object(id))
+        self.graph().members(self.survey.root()).iter().map(|&id| self.graph().object(id))
     }
 
-    /// Those of them that a launch binds.
+    /// Those of them that are bound when the file is loaded.
     pub fn objects_to_bind(&self) -> Vec<ObjectId> {
-        self.objects().filter(|object| object.is_ours_to_link()).map(|object| object.id).collect()
+        let linked = IdSet::of(self.survey.linked());
+        self.objects()
+            .filter(|object| object.is_ours_to_link() && linked.contains(object.id))
+            .map(|object| object.id)
+            .collect()
     }
 
     /// The names that an object asks for, in its order. The program's preloads come first.

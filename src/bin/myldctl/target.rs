@@ -4,13 +4,14 @@ use std::ffi::OsString;
 use std::fmt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use clap::ValueHint;
 use myld::arch::{self, cpu::Cpu};
 use myld::error::{Cause, Error};
-use myld::explain::{self, Notes, Verdict};
+use myld::explain;
 use myld::graph::{Graph, Preloads, map_object};
 use myld::memory::{Placer, Purpose};
 use myld::object::{Identity, Object, ObjectId, Role};
@@ -54,10 +55,20 @@ pub struct Target {
 
 impl Target {
     pub fn inspect(&self, file: &Path) -> Result<Inspection> {
-        let settings = self.settings()?;
+        let settings = Rc::new(self.settings(None)?);
         let (files, path) = self.locate(file, &settings.files);
+        Ok(self.launch(Rc::clone(&settings), files, &path)?)
+    }
+
+    /// `path` is in `files`, and its libraries are where `settings` has them.
+    pub fn launch(
+        &self,
+        settings: Rc<Settings<'static>>,
+        files: &FileSystem,
+        path: &[u8],
+    ) -> Result<Inspection, Unloadable> {
         let mut graph = Graph::default();
-        let program = map(files, &path, &graph, Role::Program).map_err(|error| unloadable(&error, files))?;
+        let program = map(files, path, &graph, Role::Program).map_err(|error| Unloadable::new(&error, files))?;
         graph.insert(Arc::new(program), Rule::Given, None);
         if let Some(soname) = graph.program().soname().map(<[u8]>::to_vec) {
             graph.add_name(ObjectId::PROGRAM, &soname);
@@ -65,15 +76,17 @@ impl Target {
         let interpreter_fault = add_interpreter(&mut graph, &settings.files).err();
         let preloads = Preloads { variable: self.variable("LD_PRELOAD"), option: None };
         let survey = Survey::take(graph, &settings, Placer::default(), preloads);
-        log::debug!("{}: {} libraries, {} missing", Name::of_path(file), survey.added.len(), survey.missing.len());
+        log::debug!("{}: {} libraries, {} missing", Name::of(path), survey.added.len(), survey.missing.len());
         Ok(Inspection::new(settings, survey, interpreter_fault))
     }
 
-    fn settings(&self) -> Result<Settings<'static>> {
+    /// `shown` is a folder of ours that is to be seen in the root too.
+    pub fn settings(&self, shown: Option<&[u8]>) -> Result<Settings<'static>> {
         let files = self.root.as_deref().map_or(Ok(FileSystem::OWN), |root| {
             FileSystem::inside(root.as_os_str().as_bytes())
                 .map_err(|errno| anyhow!("--root {}: {}", Name::of_path(root), Name(text![errno])))
         })?;
+        let files = if let Some(folder) = shown { files.binding(folder) } else { files };
         let assignment = |name| Some(&*text![name, "=", self.variable(name)?].leak());
         let tunables: Vec<_> = ["GLIBC_TUNABLES", "LD_HWCAP_MASK"].into_iter().filter_map(assignment).collect();
         let mut hwcaps = runtime::hwcaps(&Cpu::read(), &tunables, false);
@@ -91,7 +104,7 @@ impl Target {
     }
 
     /// The file system that has `file`, and its path there. A name that is no file may be a command.
-    fn locate<'a>(&self, file: &Path, inside: &'a FileSystem) -> (&'a FileSystem, Vec<u8>) {
+    pub fn locate<'a>(&self, file: &Path, inside: &'a FileSystem) -> (&'a FileSystem, Vec<u8>) {
         static OUTSIDE: FileSystem = FileSystem::OWN;
         let given = file.as_os_str().as_bytes().to_vec();
         match self.path_in_root(file).or_else(|| self.as_command(file)) {
@@ -134,7 +147,7 @@ fn add_interpreter(graph: &mut Graph, files: &FileSystem) -> myld::error::Result
 
 /// The file itself is at fault, so there is nothing to report on.
 #[derive(Debug)]
-pub struct Unloadable(pub Finding);
+pub struct Unloadable(pub Box<Finding>);
 
 impl std::error::Error for Unloadable {}
 
@@ -145,14 +158,13 @@ impl fmt::Display for Unloadable {
     }
 }
 
-fn unloadable(error: &Error, files: &FileSystem) -> Unloadable {
-    let mut notes = Notes::default();
-    if let Verdict::Unusable { why, advice } = explain::examine(files, &error.file) {
-        notes = Notes { facts: vec![text!["it is ", why]], advice, ..Notes::default() };
+impl Unloadable {
+    pub fn new(error: &Error, files: &FileSystem) -> Unloadable {
+        let message = match error.cause {
+            Cause::CannotOpen(errno) => text![error.file, ": ", errno],
+            _ => error.headline(),
+        };
+        let notes = explain::explain_alone(error, files);
+        Unloadable(Box::new(Finding::new(Kind::Unloadable, &error.file, message).explained(notes)))
     }
-    let message = match error.cause {
-        Cause::CannotOpen(errno) => text![error.file, ": ", errno],
-        _ => error.headline(),
-    };
-    Unloadable(Finding::new(Kind::Unloadable, &error.file, message).explained(notes))
 }

@@ -1,10 +1,10 @@
 //! The oldest glibc that will do for a file.
 
 use myld::explain::versions;
-use myld::object::{Object, Role};
+use myld::graph::Graph;
+use myld::object::Object;
 use serde::Serialize;
 
-use crate::inspect::Inspection;
 use crate::output::Name;
 
 #[derive(Default, Serialize)]
@@ -13,24 +13,32 @@ pub struct Glibc {
     needed: Option<Name>,
     /// The same with these copies of its libraries, and the one that asks for most.
     needed_with_libraries: Option<Name>,
-    needed_by: Option<Name>,
+    pub needed_by: Option<Name>,
     present: Option<Name>,
 }
 
 impl Glibc {
-    pub fn of(inspection: &Inspection) -> Glibc {
-        let graph = inspection.graph();
+    /// The first of `objects` is the file, and the others are its libraries.
+    pub fn of(graph: &Graph, objects: &[&Object]) -> Glibc {
+        let file = objects[0];
         // glibc's own libraries come with whichever release is installed.
         let is_glibcs = |object: &Object| versions::library_for(object, b"GLIBC_PRIVATE").is_some();
-        let others = inspection.objects().filter(|&object| object.role == Role::Program || !is_glibcs(object));
+        let others = objects.iter().filter(|object| object.id == file.id || !is_glibcs(object));
         let needs = others.filter_map(|object| Some((versions::glibc_needed(object)?, object)));
         let most = needs.reduce(|most, next| if versions::compare(next.0, most.0).is_gt() { next } else { most });
         Glibc {
-            needed: versions::glibc_needed(graph.program()).map(Name::of),
+            needed: versions::glibc_needed(file).map(Name::of),
             needed_with_libraries: most.map(|(release, _)| Name::of(release)),
             needed_by: most.map(|(_, object)| Name::of(object.path())),
             present: versions::glibc_present(graph).map(Name::of),
         }
+    }
+
+    /// Of the files themselves: the system's libraries come with the system's glibc.
+    pub fn summary_of_all<'a>(all: impl Iterator<Item = &'a Glibc> + Clone) -> Option<String> {
+        let most = versions::newest(all.clone().filter_map(|it| Some(it.needed.as_ref()?.0.as_slice())))?;
+        let present = all.filter_map(|it| it.present.as_ref()).next().map_or("none".into(), Name::to_string);
+        Some(format!("needs glibc {} or later; found {present}", Name::of(most)))
     }
 
     pub fn summary(&self) -> Option<String> {

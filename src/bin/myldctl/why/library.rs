@@ -53,7 +53,7 @@ pub fn answers(inspection: &Inspection, wanted: &[u8], uses: &[Use]) -> Vec<Answ
     let missing = missing.iter().filter(|error| matches(&error.file)).map(|error| Answer {
         name: Name::of(split_path(&error.file).1),
         needed_by: needers(inspection, |fate| matches!(fate, Fate::Failed(it) if it.file == error.file), |_| 0),
-        fault: Some(Finding::of(error, &mut inspection.explainer())),
+        fault: Some(Finding::of(error, inspection, &mut inspection.explainer())),
         ..Answer::default()
     });
     loaded.chain(missing).collect()

@@ -1,0 +1,178 @@
+//! `myldctl check` on plug-ins, folders, virtual environments and zip files.
+
+use loader_tests::{Lab, Outcome, host};
+use serde_json::Value;
+
+fn check(lab: &Lab, arguments: &str) -> Outcome {
+    lab.try_tool(format!("env TMPDIR={{dir}}/tmp {} check {arguments}", host::myldctl().display()))
+}
+
+fn report_on(outcome: &Outcome, name: &str) -> Value {
+    let reports: Vec<Value> = serde_json::from_str(&outcome.stdout).unwrap();
+    reports.into_iter().find(|it| it["file"].as_str().unwrap().ends_with(name)).unwrap()
+}
+
+/// `./python` exports `PyOld`. The module in `site/pkg` needs that and `site/libs/libmid.so`, which finds
+/// `libleaf.so` only through the module's RPATH.
+fn lab_with_package() -> Lab {
+    let lab = Lab::new();
+    lab.driver("part.c -DLABEL=python -DDEFINES=PyOld -rdynamic");
+    lab.tool("sh -c 'mkdir tmp && cp driver python'");
+    lab.part("site/libs/libleaf.so", "-DDEFINES=leaf");
+    let mid = "-shared -fPIC part.c -DLABEL=mid -DCALLS=leaf -Wl,-soname,libmid.so site/libs/libleaf.so";
+    lab.compile("site/libs/libmid.so", mid);
+    module(&lab, "ext", "PyOld");
+    lab.write("site/pkg/__init__.py", "");
+    lab.write("site/libs/libscript.so", "INPUT(libleaf.so)");
+    lab
+}
+
+fn module(lab: &Lab, name: &str, calls: &str) {
+    let links = "site/libs/libmid.so -Wl,--disable-new-dtags,-rpath,$ORIGIN/../libs";
+    lab.part(&format!("site/pkg/{name}.so"), &format!("-DDEFINES=PyInit_{name} -DCALLS={calls} {links}"));
+}
+
+/// Each of `entries` is Python for the arguments of `writestr`.
+fn zip(lab: &Lab, name: &str, entries: &[&str]) {
+    let start = "import zipfile as z\ndef of(path): return open(path, 'rb').read()\n\
+        def link(name): it = z.ZipInfo(name); it.external_attr = 0o120777 << 16; return it\n";
+    let writes: String = entries.iter().map(|entry| format!("    out.writestr({entry})\n")).collect();
+    lab.write("pack.py", format!("{start}with z.ZipFile('{name}', 'w', z.ZIP_DEFLATED) as out:\n{writes}"));
+    lab.tool("python3 pack.py");
+}
+
+const PACKAGE: [&str; 3] = [
+    "'pkg/ext.so', of('site/pkg/ext.so')",
+    "'libs/libmid.so', of('site/libs/libmid.so')",
+    "'x-1.data/platlib/libs/libleaf.so', of('site/libs/libleaf.so')",
+];
+
+#[test]
+fn a_library_is_judged_as_its_neighbours_load_it() {
+    let lab = lab_with_package();
+    lab.run("./driver open:./site/pkg/ext.so").prints("");
+    check(&lab, "--host ./python site").exits(0).shows(r"\Asite: ok, 3 files; needs glibc .*\n\z");
+    let library = report_on(&check(&lab, "--host ./python --json site"), "libmid.so");
+    assert_eq!((&library["loaded_by"], &library["host"]), (&"site/pkg/ext.so".into(), &"./python".into()));
+    check(&lab, "site/libs/libmid.so").exits(1);
+}
+
+#[test]
+fn a_host_decides_what_is_undefined() {
+    let lab = lab_with_package();
+    module(&lab, "newer", "PyNew");
+    check(&lab, "--host ./python site/pkg/ext.so").exits(0);
+    check(&lab, "--host ./python site")
+        .exits(1)
+        .shows(r"^error: site/pkg/newer.so: 1 undefined symbol\n    PyNew\n  the host program ./python should")
+        .shows("^site: 1 fault in 1 of 4 files");
+    check(&lab, "site").exits(0).shows("from Python, which were not checked").shows("--host python3");
+    check(&lab, "--host ./absent site").exits(2).complains("myldctl: --host: ./absent: No such file");
+}
+
+#[test]
+fn a_virtual_environment_is_checked_against_its_own_python() {
+    let lab = lab_with_package();
+    module(&lab, "newer", "PyNew");
+    lab.write("site/pyvenv.cfg", "");
+    lab.tool("sh -c 'mkdir site/bin && ln -s ../../python site/bin/python && ln -s libs site/lib64'");
+    check(&lab, "site").exits(1).shows("host program site/bin/python").shows("1 fault in 1 of 5 files");
+    lab.tool("rm python");
+    check(&lab, "site").exits(1).shows("site/bin/python: No such file").shows("symbolic link");
+}
+
+#[test]
+fn one_cause_is_one_block_however_many_files_it_touches() {
+    let lab = lab_with_package();
+    (0..30).for_each(|number| drop(lab.tool(format!("cp site/pkg/ext.so site/pkg/copy{number}.so"))));
+    lab.write("site/libs/libleaf.so", "");
+    let outcome = check(&lab, "--host ./python site");
+    outcome.exits(1).shows("it is an empty file").shows("also affects .* and 29 more").shows("1 fault in 33 of 33");
+    assert!(outcome.stdout.lines().count() <= 15);
+    lab.tool("rm site/libs/libleaf.so");
+    check(&lab, "--host ./python site").exits(1).shows("also undefined: leaf$").shows("1 fault in 32 of 32");
+}
+
+#[test]
+fn a_near_miss_is_a_fault_of_a_plugin_and_its_library_is_not_unused() {
+    let lab = Lab::new();
+    lab.part("libcore.so", "-DDEFINES=_Z5scalel");
+    lab.part("ext.so", "-DCALLS=_Z5scalei libcore.so");
+    check(&lab, "--allow-undefined ext.so").exits(1).shows(r"other parameters: scale\(long\)").lacks("unused");
+}
+
+#[test]
+fn different_copies_of_a_library_are_tried_in_both_orders() {
+    let lab = lab_with_package();
+    lab.part("two/a/libbase.so", "");
+    lab.tool("cp -r two/a two/b");
+    lab.part("two/a/first.so", "-DDEFINES=first -DCALLS=who two/a/libbase.so");
+    lab.part("two/b/second.so", "-DDEFINES=second -DCALLS=who two/b/libbase.so");
+    check(&lab, "--host ./python two").exits(0).lacks("warning");
+
+    lab.write("more.c", "void added(void) {}");
+    lab.part("two/b/libbase.so", "more.c");
+    lab.part("two/b/second.so", "-DDEFINES=second -DCALLS=added two/b/libbase.so");
+    for arguments in ["--host ./python two", "two", "two/a/first.so two/b/second.so"] {
+        check(&lab, arguments)
+            .exits(0)
+            .shows("^warning: plug-ins need different copies of libbase.so")
+            .shows("second.so fails after first.so: that copy lacks added\n  fix: load or import second.so first");
+    }
+    lab.run("./driver open:two/a/first.so open:two/b/second.so").prints("refused");
+    lab.run("./driver open:two/b/second.so open:two/a/first.so").prints("");
+}
+
+#[test]
+fn a_sound_folder_takes_at_most_twenty_lines() {
+    let lab = lab_with_package();
+    lab.library("patched.so", "../reports/text_relocation.c -Wl,-z,notext");
+    (0..30).for_each(|number| drop(lab.tool(format!("cp patched.so site/patched{number}.so"))));
+    let outcome = check(&lab, "--host ./python site");
+    outcome.exits(0).shows("^and 21 more warnings, which --all shows\nsite: ok, 33 files");
+    assert!(outcome.stdout.lines().count() <= 20);
+    check(&lab, "--all --host ./python site").shows("patched29.so has text").shows("^site/pkg/ext.so: ok");
+}
+
+#[test]
+fn a_wheel_is_checked_as_installed_and_called_by_its_name() {
+    let lab = lab_with_package();
+    zip(&lab, "x.whl", &PACKAGE);
+    check(&lab, "--host ./python x.whl").exits(0).shows(r"\Ax.whl: ok, 3 files");
+    zip(&lab, "x.whl", &PACKAGE[..2]);
+    check(&lab, "x.whl").exits(1).shows("needed by x.whl/libs/libmid.so").lacks("myld-check");
+    assert_eq!(report_on(&check(&lab, "--json x.whl"), "ext.so")["file"], "x.whl/pkg/ext.so");
+    let linked = ["'libs/real', of('site/libs/libleaf.so')", "link('libs/libleaf.so'), 'real'"];
+    zip(&lab, "x.zip", &[&PACKAGE[..2], &linked].concat());
+    check(&lab, "--host ./python x.zip").exits(0);
+    assert_eq!(lab.tool("ls -A tmp").stdout, "");
+}
+
+#[test]
+fn a_zip_file_stays_in_its_folder_and_within_its_limit() {
+    let lab = lab_with_package();
+    for name in ["'../../escaped.so'", &format!("'{}/escaped.so'", lab.dir().display())] {
+        zip(&lab, "x.zip", &[&format!("{name}, of('python')")]);
+        check(&lab, "x.zip").exits(1).shows("leads out of its folder");
+    }
+    zip(&lab, "x.zip", &["link('up'), '../..'", "'up/escaped.so', of('site/libs/libleaf.so')"]);
+    check(&lab, "x.zip").exits(0).shows("ok, 1 file");
+    zip(&lab, "x.zip", &["'big.so', of('site/libs/libleaf.so') + bytes(3 << 20)"]);
+    check(&lab, "--unpack-limit 2 x.zip").exits(1).shows("more than 2 MiB");
+    check(&lab, "--unpack-limit 4 x.zip").exits(0);
+    lab.edit("x.zip", |file| file.truncate(100));
+    check(&lab, "x.zip").exits(1).shows("x.zip: cannot be unpacked");
+    assert_eq!(lab.tool("find . -name escaped.so -o -path './tmp/*'").stdout, "");
+}
+
+#[test]
+fn a_folder_keeps_its_own_libraries_in_a_root_whose_release_is_read_from_its_banner() {
+    let lab = lab_with_package();
+    lab.write("libc.c", r#"const char banner[] = "Some C Library stable release version 2.31.\n"; int f;"#);
+    lab.write("libc.map", "GLIBC_2.2.5 { f; }; GLIBC_2.30 { };");
+    lab.library("root/lib64/libc.so.6", "libc.c -nostdlib -Wl,--version-script=libc.map");
+    lab.write("user.c", "extern int f; int *use = &f;");
+    lab.library("own/libb.so", "user.c -nostdlib root/lib64/libc.so.6");
+    lab.library("own/liba.so", "user.c -nostdlib own/libb.so root/lib64/libc.so.6");
+    check(&lab, "--root root own").exits(0).shows("^own: ok, 2 files; needs glibc 2.2.5 or later; found 2.31$");
+}

@@ -1,0 +1,147 @@
+//! Plug-ins that need different copies of one library. A process loads only the first, so their order matters.
+
+use std::collections::BTreeMap;
+
+use myld::explain::Notes;
+use myld::object::Role;
+use myld::sys::file::Stamp;
+use myld::text;
+use myld::text::{Text, split_path};
+
+use super::report::{Report, Rules};
+use super::site::{Entry, Site, is_program};
+use crate::finding::{Finding, Kind};
+use crate::inspect::Inspection;
+
+/// How many copies of one library are tried against each other, and with how many users of each.
+const MOST_COPIES: usize = 4;
+const MOST_USERS: usize = 8;
+
+/// By the name that the plug-ins ask for.
+#[derive(Default)]
+pub struct Copies<'a>(BTreeMap<Text, Vec<Copy<'a>>>);
+
+struct Copy<'a> {
+    path: Text,
+    stamp: Stamp,
+    build_id: Option<Text>,
+    users: Vec<User<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct User<'a> {
+    site: &'a Site<'a>,
+    entry: &'a Entry,
+    /// The position of its report.
+    report: usize,
+}
+
+impl<'a> Copies<'a> {
+    pub fn note(&mut self, site: &'a Site<'a>, entry: &'a Entry, report: usize, inspection: &Inspection) {
+        if is_program(inspection.file()) {
+            return;
+        }
+        let (graph, explainer) = (inspection.graph(), inspection.explainer());
+        for node in inspection.survey.added.iter().filter(|&&id| id != inspection.file().id).map(|&id| &graph[id]) {
+            let (Some(name), Some(stamp), Role::Library) =
+                (node.names.first(), node.object.source.stamp, node.object.role)
+            else {
+                continue;
+            };
+            let (copies, user) = (self.0.entry(name.clone()).or_default(), User { site, entry, report });
+            let copy = || Copy {
+                path: explainer.path(&node.object),
+                stamp,
+                build_id: node.object.build_id().map(<[u8]>::to_vec),
+                users: vec![user],
+            };
+            match copies.iter_mut().find(|known| known.stamp == stamp) {
+                Some(known) => known.users.push(user),
+                None => copies.push(copy()),
+            }
+        }
+    }
+
+    pub fn warn(&self, reports: &mut [Report]) {
+        for (name, all) in &self.0 {
+            let mut copies: Vec<&Copy> = Vec::new();
+            for copy in all {
+                if copies.len() < MOST_COPIES && !copies.iter().any(|known| known.is_same_build(copy)) {
+                    copies.push(copy);
+                }
+            }
+            if copies.len() > 1 {
+                let warning = describe(name, &copies, reports);
+                for user in copies.iter().flat_map(|copy| &copy.users) {
+                    let report = &mut reports[user.report];
+                    report.warnings.insert(0, Finding { file: report.file.clone(), ..warning.clone() });
+                }
+            }
+        }
+    }
+}
+
+impl Copy<'_> {
+    /// Tools that bundle a library rewrite its RPATH, and leave its build id.
+    fn is_same_build(&self, other: &Copy) -> bool {
+        match (&self.build_id, &other.build_id) {
+            (Some(one), Some(other)) => one == other,
+            _ => self.stamp.size == other.stamp.size && self.has_same_bytes(other).unwrap_or(false),
+        }
+    }
+
+    fn has_same_bytes(&self, other: &Copy) -> Option<bool> {
+        const CHUNK: usize = 1 << 20;
+        let open = |copy: &Copy| copy.users[0].site.settings.files.open(&copy.path).ok();
+        let (files, mut chunks) = ([open(self)?, open(other)?], [vec![0; CHUNK], vec![0; CHUNK]]);
+        for offset in (0..self.stamp.size).step_by(CHUNK) {
+            for (file, chunk) in files.iter().zip(&mut chunks) {
+                file.read_at(chunk, offset).ok()?;
+            }
+            if chunks[0] != chunks[1] {
+                return Some(false);
+            }
+        }
+        Some(true)
+    }
+
+    /// One of `self`'s users that loads by itself, and not after a user of `earlier`.
+    fn broken_by(&self, earlier: &Copy, reports: &[Report]) -> Option<(&Entry, Finding)> {
+        let first = earlier.users[0].site.inspect(earlier.users[0].entry).ok()?;
+        self.users.iter().filter(|user| reports[user.report].ok).take(MOST_USERS).find_map(|user| {
+            let mut second = user.site.open_in(&first, user.entry).ok()?;
+            let report =
+                Report::of(&mut second, Rules { assumes_python: user.site.host.is_none(), ..Rules::default() });
+            let is_about_it = |fault: &Finding| fault.cause.0.ends_with(&earlier.path);
+            Some((user.entry, report.faults.into_iter().find(is_about_it)?))
+        })
+    }
+}
+
+fn describe(name: &[u8], copies: &[&Copy], reports: &[Report]) -> Finding {
+    let (mut notes, short) = (Notes::default(), |entry: &Entry| split_path(&entry.path).1.to_vec());
+    for copy in copies {
+        let more = (copy.users.len() > 1).then(|| text![" and ", copy.users.len() - 1, " more"]);
+        notes.tell(text![copy.path, " for ", short(copy.users[0].entry), more]);
+    }
+    // The copies that will not do for the users of another.
+    let mut harmful = Vec::new();
+    for (at, earlier) in copies.iter().enumerate() {
+        let mut others = copies.iter().filter(|later| later.stamp != earlier.stamp);
+        if let Some((victim, fault)) = others.find_map(|later| later.broken_by(earlier, reports)) {
+            let lacking = fault.symbols.first().map(|symbol| text![": that copy lacks ", symbol.as_in_source().0]);
+            notes.tell(text![short(victim), " fails after ", short(earlier.users[0].entry), lacking]);
+            harmful.push(at);
+        }
+    }
+    notes.advise(match (0..copies.len()).find(|at| !harmful.contains(at)) {
+        _ if harmful.is_empty() => text!["any order binds, but the code may differ: use builds with the same ", name],
+        Some(at) => {
+            text!["load or import ", short(copies[at].users[0].entry), " first, or use builds with the same ", name]
+        }
+        None => text!["no order works: use builds with the same ", name, ", or separate processes"],
+    });
+    notes.blame(text!["copies of ", name]);
+    let message = text!["plug-ins need different copies of ", name, ", and all get the first: import order matters"];
+    Finding::new(Kind::SonameConflict, name, message).explained(notes)
+}

@@ -1,0 +1,130 @@
+//! What an argument stands for: one file, or the binaries of a folder or a zip file.
+
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use myld::explain::shell_word;
+use myld::text;
+use myld::text::{Text, join_path};
+use rustix::fs::FileType;
+
+use super::archive::{self, Unpacked};
+use super::folder;
+use super::report::{Report, Rules};
+use super::site::{Entry, Site};
+use crate::finding::{Finding, Kind};
+use crate::output::Name;
+use crate::target::{Target, Unloadable};
+
+pub struct Input<'a> {
+    pub name: Name,
+    pub site: Rc<Site<'a>>,
+    pub entries: Vec<Entry>,
+    /// Where the entries lie, unless the user has named the only one.
+    pub folder: Option<Text>,
+    /// What is wrong with the zip file or the virtual environment as a whole.
+    pub fault: Option<Finding>,
+    unpacked: Option<Unpacked>,
+}
+
+pub fn open_all<'a>(files: &[PathBuf], target: &'a Target, host: Option<&Path>, limit: u64) -> Result<Vec<Input<'a>>> {
+    let site = |shown: Option<&[u8]>| -> Result<Site<'a>> {
+        let mut site = Site { target, settings: Rc::new(target.settings(shown)?), host: None };
+        site.host = host.map(|host| site.inspect(&site.locate(host))).transpose().context("--host")?;
+        Ok(site)
+    };
+    let common = Rc::new(site(None)?);
+    let open = |file: &PathBuf| {
+        let (name, entry) = (Name::of_path(file), common.locate(file));
+        let is_folder = common.files_of(&entry).status(&entry.path).is_ok_and(|it| it.kind == FileType::Directory);
+        if is_folder {
+            let folder = common.files_of(&entry).resolve(&entry.path).unwrap_or(entry.path);
+            Input::of_folder(name, site(entry.is_outside.then_some(&folder))?, folder)
+        } else if archive::is_zip(file) {
+            let unpacked = Unpacked::new()?;
+            let folder = unpacked.folder.clone().into_os_string().into_vec();
+            Input::of_zip(file, site(Some(&folder))?, unpacked, limit)
+        } else {
+            let site = Rc::clone(&common);
+            Ok(Input { name, site, entries: vec![entry], folder: None, fault: None, unpacked: None })
+        }
+    };
+    files.iter().map(open).collect()
+}
+
+impl<'a> Input<'a> {
+    fn of_folder(name: Name, mut site: Site<'a>, folder: Text) -> Result<Input<'a>> {
+        let (paths, mut fault) = (folder::binaries(&site.settings.files, &folder)?, None);
+        let entry = |path| Entry { path, is_outside: false };
+        if site.host.is_none() && site.settings.files.status(&join_path(&folder, b"pyvenv.cfg")).is_ok() {
+            match site.inspect(&entry(join_path(&folder, b"bin/python"))) {
+                Ok(python) => site.host = Some(python),
+                Err(Unloadable(finding)) => fault = Some(*finding),
+            }
+        }
+        let entries = paths.into_iter().map(entry).collect();
+        Ok(Input { name, site: Rc::new(site), entries, folder: Some(folder), fault, unpacked: None })
+    }
+
+    fn of_zip(file: &Path, site: Site<'a>, unpacked: Unpacked, limit: u64) -> Result<Input<'a>> {
+        let (name, folder) = (Name::of_path(file), unpacked.folder.as_os_str().as_bytes().to_vec());
+        let (paths, fault) = match unpacked.fill(file, limit) {
+            Ok(()) => (folder::all_files(&site.settings.files, &folder)?, None),
+            Err(error) => {
+                let message = text![name.0, ": cannot be unpacked: ", format_args!("{error:#}")];
+                (Vec::new(), Some(Finding::new(Kind::Unloadable, &name.0, message)))
+            }
+        };
+        let entries = paths.into_iter().map(|path| Entry { path, is_outside: false }).collect();
+        Ok(Input { name, site: Rc::new(site), entries, folder: Some(folder), fault, unpacked: Some(unpacked) })
+    }
+
+    pub fn rules(&self, allow_undefined: bool) -> Rules {
+        Rules {
+            allow_undefined,
+            assumes_python: self.folder.is_some() && self.site.host.is_none(),
+            is_in_place: self.site.target.root.is_none() && self.unpacked.is_none(),
+        }
+    }
+
+    /// A report on the host, if it would not even start.
+    pub fn faults_of_host(&self) -> Option<Report> {
+        let host = self.site.host.as_ref()?;
+        let (settings, path) = (Rc::clone(&host.settings), host.file().path());
+        let mut again = self.site.target.launch(settings, &host.settings.files, path).ok()?;
+        Some(Report::of(&mut again, self.rules(false))).filter(|report| !report.ok)
+    }
+
+    /// Calls the folder what the user called it, and a zip file's temporary folder by the file's name.
+    pub fn rename(&self, reports: &mut [Report]) {
+        let Some(folder) = self.folder.as_deref().filter(|&folder| folder != b"/") else { return };
+        let name = self.name.0.strip_suffix(b"/").unwrap_or(&self.name.0);
+        let is_zip = self.unpacked.is_some();
+        // Inside a root, a path has its own meaning.
+        if !is_zip && self.site.target.root.is_some() {
+            return;
+        }
+        for report in reports {
+            report.names().for_each(|text| replace(text, folder, name));
+            // A command needs the whole path, if that lasts.
+            let fixes = report.findings().filter_map(|finding| finding.fix.as_mut()).filter(|_| is_zip);
+            fixes.for_each(|fix| replace(fix, folder, &shell_word(name)));
+        }
+    }
+}
+
+/// Replaces `folder` where a path begins with it.
+fn replace(Name(text): &mut Name, folder: &[u8], name: &[u8]) {
+    let (mut at, is_boundary) = (0, |byte: Option<&u8>| byte.is_none_or(|byte| b" ,:=()'".contains(byte)));
+    while at < text.len() {
+        let after = text.get(at + folder.len());
+        let starts_path = text[at..].starts_with(folder) && is_boundary(text[..at].last());
+        if starts_path && (after == Some(&b'/') || is_boundary(after)) {
+            text.splice(at..at + folder.len(), name.iter().copied());
+            at += name.len();
+        }
+        at += 1;
+    }
+}
