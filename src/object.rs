@@ -132,12 +132,12 @@ impl Object {
 
     /// The string of a dynamic entry with a standard tag.
     pub fn string(&self, tag: u64) -> Option<&[u8]> {
-        self.tables().string(self.tables().entry(self.dynamic().position(tag)?)?.d_val).ok()
+        self.tables().string(self.dynamic_entry(self.dynamic().position(tag)?)?.d_val).ok()
     }
 
     /// The tag and string of each dynamic entry with one of these tags, in the file's order.
     pub fn strings(&self, tags: &[u64]) -> Result<Vec<(u64, &[u8])>, Malformed> {
-        let entries = self.tables().entries().filter(|entry| tags.contains(&{ entry.d_tag }));
+        let entries = self.dynamic_entries().filter(|entry| tags.contains(&{ entry.d_tag }));
         entries.map(|entry| Ok((entry.d_tag, self.tables().string(entry.d_val)?))).collect()
     }
 
@@ -190,7 +190,11 @@ impl Object {
             return Err(Malformed::Bad(Part::Initializers));
         }
         let versions = self.versions()?;
-        if self.purpose() == Purpose::Inspect { effort::check(self.tables(), versions) } else { Ok(()) }
+        if self.purpose() == Purpose::Inspect {
+            effort::check(self.tables(), self.dynamic_entries(), versions)
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -9,8 +9,7 @@ const UNSAFE: &[&str] = &[
     "arch",
     "sys",
     "memory",
-    "tls/blocks.rs",
-    "tls/registry.rs",
+    "tls",
     "glibc/calls.rs",
     "glibc/profile/built_in.rs",
     "glibc/thread.rs",
@@ -18,6 +17,7 @@ const UNSAFE: &[&str] = &[
     "runtime/audit/auditor.rs",
     "runtime/launch/auditors.rs",
     "runtime/launch/own_exe",
+    "runtime/load/direct_plt.rs",
     "runtime/load/fork.rs",
     "runtime/load/late.rs",
     "runtime/load/modules.rs",
@@ -25,8 +25,6 @@ const UNSAFE: &[&str] = &[
     "runtime/state/world.rs",
     "bin/myld/entry.rs",
     "bin/myld/exports.rs",
-    "bin/myld/main.rs",
-    "bin/myld/string.rs",
 ];
 
 /// A module or an item, by its path from the folder src/.
@@ -143,6 +141,51 @@ fn unsafe_code_stays_in_its_modules() {
     let has_assembly = |code: &str| code.contains("asm!") || code.contains("#[unsafe(");
     let marked = sources().into_iter().filter(|(_, code)| has_unsafe(code) || has_assembly(code));
     let files: Vec<PathBuf> = marked.map(|(path, _)| path).collect();
-    let strays: Vec<_> = files.iter().filter(|path| !UNSAFE.iter().any(|allowed| path.starts_with(allowed))).collect();
-    assert!(!files.is_empty() && strays.is_empty(), "{strays:#?}");
+    let unlisted: Vec<_> =
+        files.iter().filter(|path| !UNSAFE.iter().any(|allowed| path.starts_with(allowed))).collect();
+    assert!(!files.is_empty() && unlisted.is_empty(), "{unlisted:#?}");
+}
+
+/// Each is a trace of one processor: its name, its instructions and registers, or the size of its addresses.
+const PROCESSOR_FACTS: &[&str] = &[
+    "x86",
+    "X86",
+    "aarch64",
+    "AARCH64",
+    "cpuid",
+    "asm!",
+    "core::arch::",
+    "target_arch",
+    "<< 47",
+    "<< 43",
+    "0x7fff_ffff_f",
+    "0x7f00_",
+    "0xfff;",
+    "0xfff)",
+];
+
+/// One names every machine, one is for tests alone, and one uses only the assembler's directives.
+const MAY_NAME_PROCESSORS: &[&str] = &["explain/file.rs", "glibc/profile/installed.rs", "bin/myld/exports.rs"];
+
+#[test]
+fn only_the_processors_folders_know_the_processor() {
+    let is_a_processors =
+        |path: &Path| path.iter().any(|part| ["arch", "x86_64", "aarch64"].contains(&part.to_str().unwrap()));
+    let is_test = |path: &Path| path.ends_with("tests.rs") || path.iter().any(|part| part == "tests");
+    let mut found = Vec::new();
+    for (path, code) in sources().into_iter().filter(|(path, _)| !is_a_processors(path) && !is_test(path)) {
+        if MAY_NAME_PROCESSORS.iter().any(|allowed| path.ends_with(allowed)) {
+            continue;
+        }
+        let product = code.split("\nmod tests {").next().unwrap();
+        // Choosing the processor's folder is the one thing that the others may do.
+        for line in product.lines().filter(|line| !line.contains("mod x86_64") && !line.contains("use x86_64")) {
+            let has_page_constant = line.contains("const ") && line.contains("PAGE") && line.contains("4096");
+            let has_variant = line.contains("TlsVariant::") && !product.contains("TLS_VARIANT");
+            if PROCESSOR_FACTS.iter().any(|fact| line.contains(fact)) || has_page_constant || has_variant {
+                found.push(format!("{}: {}", path.display(), line.trim()));
+            }
+        }
+    }
+    assert!(found.is_empty(), "{found:#?}");
 }

@@ -91,7 +91,7 @@ fn replay(contents: &[u8]) -> Option<()> {
     let mut mapped = replay.map(Program::Open(&path, &file), FIRST_LIBRARY, &mut Placer::default()).ok()?;
 
     let mut graph = Graph::default();
-    graph.insert(Arc::new(mapped.program.take()?), Rule::Given, None);
+    graph.insert(mapped.program.take()?, Rule::Given, None);
     [Role::Loader, Role::Vdso].into_iter().for_each(|role| insert_stand_in(&mut graph, role));
     let late = replay.link(mapped, &mut graph, &mut UniqueSymbols::default()).ok()?;
     assert!(late.iter().all(|fixup| graph.get(fixup.object).is_some()));
@@ -103,7 +103,7 @@ fn names_only_our_files(closure: &Closure) -> bool {
     let entry = Entry::read(sandbox::file_with(&RECORDED[0])).unwrap();
     let original = entry.closure().unwrap();
     closure.members.iter().all(|member| original.members.iter().any(|known| known.path == member.path))
-        && closure.witnesses.iter().all(|witness| original.witnesses.contains(witness))
+        && closure.path_checks.iter().all(|check| original.path_checks.contains(check))
 }
 
 fn insert_stand_in(graph: &mut Graph, role: Role) {

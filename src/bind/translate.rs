@@ -102,7 +102,7 @@ fn copy<'a>(
         warnings.push(Warning::CopySize { name: original.name().to_vec() });
     }
     let source = Span { start: original.symbol.st_value, size: room.min(original.symbol.st_size) };
-    if !source.is_empty() && original.object.memory(source).is_none() {
+    if !source.is_empty() && !original.object.holds(source) {
         return Err(Malformed::Bad(Part::Symbols).into());
     }
     Ok(Fixup::Late(Late::Copy { from: Target { object: original.object.id, offset: source.start }, size: source.size }))

@@ -5,34 +5,25 @@
 
 #![forbid(unsafe_code)]
 
-mod chain;
-mod closure;
 mod codec;
-mod collect;
-mod draft;
-mod entry;
 mod folder;
-mod key;
-mod member;
-mod notary;
-mod opener;
+mod format;
+mod image;
 mod record;
-mod relay;
 mod replay;
-mod stored;
 #[cfg(test)]
 mod tests;
-mod witness;
+mod validate;
 
-pub use closure::{Closure, Facts};
-pub use collect::Collector;
-pub use draft::{Draft, Linked};
-pub use entry::Entry;
 pub use folder::{Folder, LIMIT, Listed, Location};
-pub use key::Key;
-pub use member::{Member, MemberHeader};
+pub use format::closure::{Closure, Facts};
+pub use format::entry::Entry;
+pub use format::member::{Member, MemberHeader};
 pub use record::Recording;
+pub use record::collect::Collector;
+pub use record::draft::{Draft, Relocated};
 pub use replay::{Placed, Program, Replay};
+pub use validate::key::Key;
 
 use crate::sys::Errno;
 use crate::text;

@@ -2,16 +2,15 @@
 
 use bytemuck::Zeroable;
 
-use super::chain;
-use super::closure::{Closure, Facts};
 use super::codec::Encoder;
-use super::collect::Collector;
-use super::member::{Member, MemberHeader, encode_rule};
-use super::stored::StoredFixup;
-use super::witness::Witness;
-use crate::arch::PAGE;
+use super::format::closure::{Closure, Facts};
+use super::format::member::{Member, MemberHeader, encode_rule};
+use super::format::stored::StoredFixup;
+use super::record::collect::Collector;
+use super::validate::paths::PathCheck;
 use crate::bind::{Apply, Descriptor, Late, LateFixup, Sink, Target, UniqueSymbol, Value, Width, Word};
 use crate::graph::{Graph, map_object};
+use crate::memory::BLOCK;
 use crate::memory::{Placer, Purpose};
 use crate::object::{Identity, Object, ObjectId, Role};
 use crate::search::{Candidate, Rule};
@@ -35,7 +34,7 @@ fn two_objects() -> Graph {
 /// The start of the first whole page of data.
 fn data(object: &Object) -> u64 {
     let segment = object.layout().segments.iter().find(|segment| segment.is_writable()).unwrap();
-    assert!(segment.file_size > 4 * PAGE);
+    assert!(segment.file_size > 4 * BLOCK);
     page_end(segment.memory.start)
 }
 
@@ -52,7 +51,7 @@ fn collect(graph: &Graph, fixups: &Fixups) -> Collector {
 }
 
 fn apply(graph: &Graph, chains: &[u8]) -> Option<()> {
-    let mut applier = chain::Applier::new(graph.id_limit());
+    let mut applier = super::replay::apply::Applier::new(graph.id_limit());
     applier.apply(chains, graph.object(USER))?;
     applier.finish(graph)
 }
@@ -61,15 +60,14 @@ fn apply(graph: &Graph, chains: &[u8]) -> Option<()> {
 fn assert_replays(fixups: &Fixups) -> Collector {
     let (elsewhere, graph) = (two_objects(), two_objects());
     let (recorded, object) = (collect(&elsewhere, fixups), graph.object(USER));
-    let memory = || object.data_pages().next().map(|(start, bytes)| bytes[(data(object) - start) as usize..].to_vec());
-    let memory = || memory().unwrap()[..3 * PAGE as usize].to_vec();
+    let memory = || (0..3 * BLOCK).map(|offset| object.read(data(object) + offset).unwrap()).collect::<Vec<u8>>();
     let original = memory();
     collect(&graph, fixups);
     let expected = memory();
     object.writer().write_bytes(data(object), &original).unwrap();
 
     apply(&graph, &recorded.chains.0).unwrap();
-    for fixup in &recorded.loose {
+    for fixup in &recorded.unchained {
         let base = match fixup.late {
             Late::Store { value: Value::Zero, addend, .. } => addend,
             Late::Store { value: Value::Address(target), addend, .. } => graph.object(target.object).address(addend),
@@ -98,21 +96,21 @@ fn random_fixups_replay_at_other_addresses() {
                 };
                 random.is_multiple_of(seed + 1).then_some((8 * index, word))
             };
-            (0..3 * PAGE / 8).filter_map(fixup).collect()
+            (0..3 * BLOCK / 8).filter_map(fixup).collect()
         });
     }
 }
 
 #[test]
 fn a_run_of_rebases_takes_less_than_three_bits_for_each() {
-    let recorded = assert_replays(&|_| (0..3 * PAGE).step_by(8).map(|place| (place, Word::RebaseInPlace)).collect());
-    assert!(8 * recorded.chains.0.len() < 3 * (3 * PAGE as usize / 8));
+    let recorded = assert_replays(&|_| (0..3 * BLOCK).step_by(8).map(|place| (place, Word::RebaseInPlace)).collect());
+    assert!(8 * recorded.chains.0.len() < 3 * (3 * BLOCK as usize / 8));
 }
 
 #[test]
 fn a_link_spans_a_whole_page() {
-    let places = [0, PAGE - 8, PAGE, 3 * PAGE - 8];
-    assert!(assert_replays(&move |_| places.map(|place| (place, Word::Rebase(place))).to_vec()).loose.is_empty());
+    let places = [0, BLOCK - 8, BLOCK, 3 * BLOCK - 8];
+    assert!(assert_replays(&move |_| places.map(|place| (place, Word::Rebase(place))).to_vec()).unchained.is_empty());
 }
 
 #[test]
@@ -126,17 +124,17 @@ fn the_last_fixup_of_a_word_counts() {
 #[test]
 fn what_no_chain_can_hold_is_kept_apart() {
     let recorded = assert_replays(&|graph| {
-        let unaligned = [(3, Word::Rebase(1)), (PAGE - 4, Word::Bind(graph.program(), 2))];
+        let unaligned = [(3, Word::Rebase(1)), (BLOCK - 4, Word::Bind(graph.program(), 2))];
         [unaligned, [(16, Word::Rebase(1 << 32)), (24, Word::Constant(1 << 31))]].concat()
     });
-    assert_eq!(recorded.loose.len(), 4);
+    assert_eq!(recorded.unchained.len(), 4);
 }
 
 #[test]
-fn only_binds_to_what_the_kernel_may_place_are_floating() {
+fn only_binds_to_what_the_kernel_may_place_are_per_launch() {
     let recorded =
         assert_replays(&|graph| vec![(0, Word::Bind(graph.object(USER), 1)), (8, Word::Bind(graph.program(), 2))]);
-    assert_eq!(recorded.floating.iter().map(|fixup| fixup.place % PAGE).collect::<Vec<_>>(), [8]);
+    assert_eq!(recorded.per_launch.iter().map(|fixup| fixup.place % BLOCK).collect::<Vec<_>>(), [8]);
 }
 
 #[test]
@@ -154,16 +152,16 @@ fn damaged_chains_are_refused() {
     assert!(is_refused(start, &[bind, 2, 0, 0]), "no such object");
     assert!(is_refused(start, &[rebase, 1, 0]), "half a target");
     assert!(is_refused(start, &[next_word, 1]), "no next link");
-    assert!(is_refused(start + PAGE - 8, &[in_place, 1]), "a window beyond the page");
-    assert!(is_refused(start + PAGE - 8, &[bind | next_word, 1, 0, 0, bind, 1, 0, 0]), "a link beyond the page");
+    assert!(is_refused(start + BLOCK - 8, &[in_place, 1]), "a window beyond the page");
+    assert!(is_refused(start + BLOCK - 8, &[bind | next_word, 1, 0, 0, bind, 1, 0, 0]), "a link beyond the page");
     assert!(is_refused(0, &[in_place, 1]) && is_refused(u64::MAX, &[in_place, 1]), "not in writable memory");
 }
 
-const WITNESSES: [Witness; 4] = [
-    Witness::Same { path: b"/etc/ld.so.cache", stamp: STAMP },
-    Witness::Unopened { path: b"/absent", errno: libc::ENOENT },
-    Witness::IsFolder { path: b"/lib", expected: true },
-    Witness::Lacks { folder: b"/opt", stamp: STAMP, names: b"liba.so\0libb.so\0" },
+const PATH_CHECKS: [PathCheck; 4] = [
+    PathCheck::Same { path: b"/etc/ld.so.cache", stamp: STAMP },
+    PathCheck::Unopened { path: b"/absent", errno: libc::ENOENT },
+    PathCheck::IsFolder { path: b"/lib", expected: true },
+    PathCheck::Lacks { folder: b"/opt", stamp: STAMP, names: b"liba.so\0libb.so\0" },
 ];
 const STAMP: Stamp = Stamp { device: 1, inode: 2, size: 3, modified: 4, changed: 5 };
 const LIBRARY: ObjectId = ObjectId(3);
@@ -192,8 +190,8 @@ fn encode(numbers: Numbers) -> Vec<u8> {
     let mut out = Encoder::default();
     out.list(b"key");
     out.value(&Facts::zeroed());
-    out.count(WITNESSES.len());
-    WITNESSES.iter().for_each(|witness| witness.encode(&mut out));
+    out.count(PATH_CHECKS.len());
+    PATH_CHECKS.iter().for_each(|check| check.encode(&mut out));
     out.count(2);
     for (id, loader) in [(ObjectId::PROGRAM, ObjectId::PROGRAM), (numbers.library, numbers.its_loader)] {
         let header = &MemberHeader { id, loader, rule: encode_rule(Rule::Runpath(loader)), ..Zeroable::zeroed() };
@@ -224,7 +222,7 @@ fn encode(numbers: Numbers) -> Vec<u8> {
 fn a_closure_decodes_to_what_was_encoded() {
     let bytes = encode(SOUND);
     let closure = Closure::decode(&bytes).unwrap();
-    assert_eq!((closure.key, closure.witnesses.as_slice(), closure.id_limit()), (&b"key"[..], &WITNESSES[..], 4));
+    assert_eq!((closure.key, closure.path_checks.as_slice(), closure.id_limit()), (&b"key"[..], &PATH_CHECKS[..], 4));
     assert_eq!((closure.members[1].path, closure.members[1].rule()), (&b"/path"[..], Rule::Runpath(ObjectId::PROGRAM)));
     assert_eq!((closure.members[0].needs, closure.late[0].fixup().place), (&[LIBRARY][..], 8));
 }

@@ -73,6 +73,27 @@ impl Dynamic {
         Ok(dynamic)
     }
 
+    /// Where a table of unknown length must end: at the next thing that the dynamic `section` knows of.
+    pub fn room_from(&self, start: u64, section: Span) -> Span {
+        let sized = self.sized_tables().into_iter().chain([section]).filter(|it| !it.is_empty()).map(|it| it.start);
+        let next = sized.chain(self.open_ended_tables()).chain([self.got]).filter(|&other| other > start).min();
+        Span { start, size: if start == 0 { 0 } else { next.unwrap_or(u64::MAX) - start } }
+    }
+
+    /// The places of all tables that are only read.
+    pub fn tables(&self, section: Span) -> impl Iterator<Item = Span> {
+        self.open_ended_tables().map(move |start| self.room_from(start, section)).chain(self.sized_tables())
+    }
+
+    fn sized_tables(&self) -> [Span; 4] {
+        [self.strings, self.relocations, self.plt_relocations, self.packed_relocations]
+    }
+
+    fn open_ended_tables(&self) -> impl Iterator<Item = u64> + use<> {
+        let versions = [self.symbol_versions, self.version_definitions, self.version_needs];
+        [self.gnu_hash, self.sysv_hash, self.symbols].into_iter().chain(versions).filter(|&start| start != 0)
+    }
+
     fn note(&mut self, tag: u64, value: u64) -> Result<(), Malformed> {
         let differs = |expected: usize| value != expected as u64;
         match tag {

@@ -6,11 +6,15 @@
 use super::dynamic::{DT_AUXILIARY, DT_FILTER, DT_NEEDED};
 use super::relocations::symbol_of;
 use super::versions::Versions;
-use super::{Malformed, Part, Tables};
+use super::{DynamicEntry, Malformed, Part, Tables};
 use crate::limits;
 
 #[cold]
-pub fn check(tables: &Tables, versions: &Versions) -> Result<(), Malformed> {
+pub fn check(
+    tables: &Tables,
+    entries: impl Iterator<Item = DynamicEntry>,
+    versions: &Versions,
+) -> Result<(), Malformed> {
     if tables.hash.has_chain_longer_than(limits::HASH_CHAIN) {
         return Err(Malformed::TooLarge(Part::HashTable));
     }
@@ -20,14 +24,18 @@ pub fn check(tables: &Tables, versions: &Versions) -> Result<(), Malformed> {
     }
     let length = |offset: u64| tables.string(offset).map_or(tables.strings.len(), <[u8]>::len);
     let mut excesses =
-        uses_of_strings(tables, versions).map(|offset| length(offset).saturating_sub(limits::USUAL_NAME));
+        uses_of_strings(tables, entries, versions).map(|offset| length(offset).saturating_sub(limits::USUAL_NAME));
     let left = excesses.try_fold(limits::LONG_NAME_USES * tables.strings.len(), usize::checked_sub);
     left.map(drop).ok_or(Malformed::TooLarge(Part::Strings))
 }
 
 /// The offset of each string that a load would read, as often as it would.
-fn uses_of_strings<'a>(tables: &'a Tables, versions: &'a Versions) -> impl Iterator<Item = u64> {
-    let libraries = tables.entries().filter(|entry| [DT_NEEDED, DT_FILTER, DT_AUXILIARY].contains(&{ entry.d_tag }));
+fn uses_of_strings<'a>(
+    tables: &'a Tables,
+    entries: impl Iterator<Item = DynamicEntry>,
+    versions: &'a Versions,
+) -> impl Iterator<Item = u64> {
+    let libraries = entries.filter(|entry| [DT_NEEDED, DT_FILTER, DT_AUXILIARY].contains(&{ entry.d_tag }));
     let referenced = [tables.relocations, tables.plt_relocations].into_iter().flat_map(|relocations| {
         relocations.chunk_by(|one, next| one.r_info == next.r_info).map(|run| symbol_of(&run[0]))
     });

@@ -2,12 +2,13 @@
 
 use bytemuck::Pod;
 
-use super::dynamic::{DT_NULL, Dynamic};
+use super::dynamic::Dynamic;
 use super::hash::HashTable;
-use super::{Contents, DynamicEntry, Malformed, Part, Rela, Span, Symbol, Unaligned, records};
+use super::layout::Layout;
+use super::{Contents, Malformed, Part, Rela, Span, Symbol, Unaligned, records};
 use crate::text::until_nul;
 
-/// A table whose length the file does not state runs to the end of its segment.
+/// A table whose length the file does not state runs as far as it can.
 #[derive(Clone, Copy, Default)]
 pub struct Tables<'a> {
     pub hash: HashTable<'a>,
@@ -20,7 +21,6 @@ pub struct Tables<'a> {
     pub relocations: &'a [Rela],
     pub plt_relocations: &'a [Rela],
     pub packed_relocations: &'a [Unaligned<u64>],
-    entries: &'a [DynamicEntry],
 }
 
 fn sized<T: Pod>(contents: &impl Contents, span: Span, part: Part) -> Result<&[T], Malformed> {
@@ -28,43 +28,33 @@ fn sized<T: Pod>(contents: &impl Contents, span: Span, part: Part) -> Result<&[T
     contents.bytes(span).filter(whole_records).map(records).ok_or(Malformed::Bad(part))
 }
 
-fn open_ended<T: Pod>(contents: &impl Contents, start: u64, part: Part) -> Result<&[T], Malformed> {
-    if start == 0 { Ok(&[]) } else { contents.bytes_from(start).map(records).ok_or(Malformed::Bad(part)) }
-}
-
 impl<'a> Tables<'a> {
     /// Checks bounds only, and reads none of the contents.
-    pub fn new(contents: &'a impl Contents, section: Span, dynamic: &Dynamic) -> Result<Self, Malformed> {
-        for array in [dynamic.preinit_array, dynamic.init_array, dynamic.fini_array] {
-            sized::<u8>(contents, array, Part::Initializers)?;
-        }
+    pub fn new(contents: &'a impl Contents, layout: &Layout, dynamic: &Dynamic) -> Result<Self, Malformed> {
+        let open_ended = |start: u64, part: Part| -> Result<&'a [u8], Malformed> {
+            let rest = if start == 0 { &[] } else { contents.bytes_from(start).ok_or(Malformed::Bad(part))? };
+            // Code may follow, and be patched.
+            let room = layout.is_code(start).then(|| dynamic.room_from(start, layout.outline.dynamic).size as usize);
+            Ok(room.and_then(|room| rest.get(..room)).unwrap_or(rest))
+        };
         let hash = match (dynamic.gnu_hash, dynamic.sysv_hash) {
             (0, 0) => Some(HashTable::Empty),
-            (0, sysv) => HashTable::sysv(open_ended(contents, sysv, Part::HashTable)?, dynamic.hash_header),
-            (gnu, _) => HashTable::gnu(open_ended(contents, gnu, Part::HashTable)?, dynamic.hash_header),
+            (0, sysv) => HashTable::sysv(records(open_ended(sysv, Part::HashTable)?), dynamic.hash_header),
+            (gnu, _) => HashTable::gnu(records(open_ended(gnu, Part::HashTable)?), dynamic.hash_header),
         };
-        let symbols = open_ended(contents, dynamic.symbols, Part::Symbols)?;
+        let symbols: &[Symbol] = records(open_ended(dynamic.symbols, Part::Symbols)?);
         let fits = |hash: &HashTable| !matches!(hash, HashTable::Gnu(it) if it.first_symbol as usize > symbols.len());
         Ok(Tables {
             hash: hash.filter(fits).ok_or(Malformed::Bad(Part::HashTable))?,
             symbols,
             strings: contents.bytes(dynamic.strings).ok_or(Malformed::Bad(Part::Strings))?,
-            symbol_versions: open_ended(contents, dynamic.symbol_versions, Part::Versions)?,
-            version_definitions: open_ended(contents, dynamic.version_definitions, Part::Versions)?,
-            version_needs: open_ended(contents, dynamic.version_needs, Part::Versions)?,
+            symbol_versions: records(open_ended(dynamic.symbol_versions, Part::Versions)?),
+            version_definitions: open_ended(dynamic.version_definitions, Part::Versions)?,
+            version_needs: open_ended(dynamic.version_needs, Part::Versions)?,
             relocations: sized(contents, dynamic.relocations, Part::Relocations)?,
             plt_relocations: sized(contents, dynamic.plt_relocations, Part::Relocations)?,
             packed_relocations: sized(contents, dynamic.packed_relocations, Part::Relocations)?,
-            entries: contents.bytes(section).map(records).ok_or(Malformed::Bad(Part::Dynamic))?,
         })
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = &'a DynamicEntry> + use<'a> {
-        self.entries.iter().take_while(|entry| entry.d_tag != DT_NULL)
-    }
-
-    pub fn entry(&self, position: usize) -> Option<&'a DynamicEntry> {
-        self.entries.get(position)
     }
 
     pub fn string(&self, offset: u64) -> Result<&'a [u8], Malformed> {

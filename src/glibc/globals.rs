@@ -12,7 +12,7 @@ use super::mutex::{self, HeldMutex};
 use super::processor;
 use super::profile::Profile;
 use super::variables::Exports;
-use crate::arch::{self, PAGE};
+use crate::arch::{self, page_size};
 use crate::bind::Request;
 use crate::object::{NamespaceId, Object};
 use crate::sys::record::{Block, Record};
@@ -88,7 +88,7 @@ impl Globals {
 
     fn describe_machine(&self, features: &Features, auxiliary: &Auxiliary) {
         let (fields, read_only) = (&self.profile.read_only, self.read_only);
-        read_only.set(fields.pagesize, PAGE);
+        read_only.set(fields.pagesize, page_size());
         read_only.set(fields.minsigstacksize, features.min_signal_stack_size(auxiliary.min_signal_stack));
         read_only.set_u32(fields.clktck, auxiliary.clock_ticks as u32);
         read_only.set(fields.hwcap, features.hwcap());

@@ -5,7 +5,7 @@ use core::mem::transmute;
 
 use super::{Mapped, Mapping, Purpose};
 use crate::arch::VDSO_CLOCK_GETTIME;
-use crate::elf::{Contents, Span, read};
+use crate::elf::Span;
 use crate::sys::stack::InitialStack;
 use crate::text::Text;
 
@@ -49,9 +49,8 @@ impl Mapped {
     pub fn environment_variable(&self, environ: u64, name: &[u8]) -> Option<Text> {
         let span = Span { start: environ, size: 8 };
         // A value from the file, which may not be relocated yet, is no pointer to follow.
-        let is_set_by_libc = self.purpose() == Purpose::Run && self.bytes(span).is_none();
-        let list =
-            read::<u64>(self.memory(span)?, 0).filter(|&list| list != 0 && is_set_by_libc)? as *const *const c_char;
+        let is_set_by_libc = self.purpose() == Purpose::Run && !self.stores(span);
+        let list = self.read::<u64>(environ).filter(|&list| list != 0 && is_set_by_libc)? as *const *const c_char;
         // SAFETY: a program keeps `environ` a null-terminated list of strings, as `getenv` needs it.
         let entries = (0..).map(|index| unsafe { *list.add(index) }).take_while(|entry| !entry.is_null());
         // SAFETY: as above.
@@ -84,7 +83,7 @@ impl Mapped {
     /// Reads each entry only when its turn comes, since an earlier function may change a later entry.
     fn functions(&self, array: Span) -> impl DoubleEndedIterator<Item = u64> {
         let count = if self.purpose() == Purpose::Run { array.size as usize / 8 } else { 0 };
-        (0..count).filter_map(move |index| read(self.bytes(array)?, 8 * index)).filter(|&function| function != 0)
+        (0..count).filter_map(move |index| self.read(array.start + 8 * index as u64)).filter(|&function| function != 0)
     }
 }
 

@@ -1,8 +1,8 @@
 //! A mapping together with views of its dynamic tables.
 
 use super::Mapping;
-use crate::elf::dynamic::Dynamic;
-use crate::elf::{Contents, Malformed, Part, Tables};
+use crate::elf::dynamic::{DT_NULL, Dynamic};
+use crate::elf::{DynamicEntry, Malformed, Part, Tables};
 
 pub struct Mapped {
     /// Borrows from `mapping`, whose pages never move.
@@ -12,16 +12,23 @@ pub struct Mapped {
 }
 
 impl Mapped {
-    pub fn parse(mapping: Mapping) -> Result<Mapped, Malformed> {
-        let dynamic = Dynamic::parse(&mapping, mapping.layout().outline.dynamic)?;
+    pub fn parse(mut mapping: Mapping) -> Result<Mapped, Malformed> {
+        let section = mapping.layout().outline.dynamic;
+        let dynamic = Dynamic::parse(&mapping.exclusive(), section)?;
         Mapped::new(mapping, dynamic)
     }
 
-    /// Touches none of the object's pages.
-    pub fn new(mapping: Mapping, dynamic: Dynamic) -> Result<Mapped, Malformed> {
+    /// Touches none of the pages of an object that is laid out as link editors do it.
+    pub fn new(mut mapping: Mapping, dynamic: Dynamic) -> Result<Mapped, Malformed> {
+        mapping.freeze(&dynamic);
         let outline = &mapping.layout().outline;
-        mapping.bytes(outline.tls.image).ok_or(Malformed::Bad(Part::TlsSegment))?;
-        let tables = Tables::new(&mapping, outline.dynamic, &dynamic)?;
+        let arrays = [dynamic.preinit_array, dynamic.init_array, dynamic.fini_array].map(|it| (it, Part::Initializers));
+        for (span, part) in
+            [(outline.tls.image, Part::TlsSegment), (outline.dynamic, Part::Dynamic)].into_iter().chain(arrays)
+        {
+            mapping.stores(span).then_some(()).ok_or(Malformed::Bad(part))?;
+        }
+        let tables = Tables::new(&mapping, mapping.layout(), &dynamic)?;
         // SAFETY: the slices point into the pages, which live as long as `self`; `tables()` lends them no longer.
         let tables = unsafe { core::mem::transmute::<Tables<'_>, Tables<'static>>(tables) };
         Ok(Mapped { tables, dynamic, mapping })
@@ -32,11 +39,21 @@ impl Mapped {
         // SAFETY: the same pages and layout, which are permanent.
         let mapping =
             unsafe { Mapping::new(self.pages.share()?, self.layout().clone(), self.purpose()) }.prepared(true);
-        Some(Mapped { mapping, ..*self })
+        Mapped::new(mapping, self.dynamic).ok()
     }
 
     pub fn tables(&self) -> &Tables<'_> {
         &self.tables
+    }
+
+    /// An entry of the dynamic section as it is now. The loader and debuggers write there, so it is not lent.
+    pub fn dynamic_entry(&self, position: usize) -> Option<DynamicEntry> {
+        let (section, offset) = (self.layout().outline.dynamic, (position * size_of::<DynamicEntry>()) as u64);
+        self.read(section.start + offset).filter(|_| offset + size_of::<DynamicEntry>() as u64 <= section.size)
+    }
+
+    pub fn dynamic_entries(&self) -> impl Iterator<Item = DynamicEntry> {
+        (0..).map_while(|position| self.dynamic_entry(position)).take_while(|entry| entry.d_tag != DT_NULL)
     }
 
     pub fn dynamic(&self) -> &Dynamic {

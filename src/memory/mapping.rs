@@ -1,19 +1,25 @@
-//! A mapped object: its bytes by link-time address, and the tables inside them.
+//! A mapped object: where its segments lie, and their protection.
 
+use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use goblin::elf64::program_header::PT_NOTE;
-
-use super::segment::{dense_pages, poolable_pages, protection, stored_pages};
+use super::segment::{dense_pages, poolable_pages, protection};
 use super::{Pool, Purpose};
-use crate::arch::PAGE;
+use crate::arch::page_size;
+use crate::elf::Span;
 use crate::elf::layout::{Layout, Segment};
-use crate::elf::notes::gnu_note;
-use crate::elf::{Contents, ProgramHeader, Span, Unaligned, records};
 use crate::sys::Errno;
 use crate::sys::pages::{Pages, Protection, READ_WRITE, page_end, page_start};
+
+/// What a mapping lends of the segments that are written to.
+#[derive(Clone, Default)]
+pub struct Frozen {
+    pub spans: Vec<Span>,
+    /// With text relocations, every segment is written to.
+    pub has_text_relocations: bool,
+}
 
 pub struct Mapping {
     pub(super) pages: Pages,
@@ -23,6 +29,7 @@ pub struct Mapping {
     relro_protected: AtomicBool,
     pub(super) dynamic_is_rebased: AtomicBool,
     is_prepared: bool,
+    pub(super) frozen: Frozen,
 }
 
 impl Mapping {
@@ -39,6 +46,7 @@ impl Mapping {
             relro_protected: false.into(),
             dynamic_is_rebased: false.into(),
             is_prepared: false,
+            frozen: Frozen::default(),
         }
     }
 
@@ -91,14 +99,6 @@ impl Mapping {
         }
     }
 
-    /// Like [`Contents::bytes`], but the part that starts as zeros can be read too.
-    pub fn memory(&self, span: Span) -> Option<&[u8]> {
-        let segment = self.layout.segment_at(span.start).filter(|segment| segment.is_readable())?;
-        // SAFETY: the span lies in a segment that is mapped readable.
-        (span.end() <= segment.memory.end())
-            .then(|| unsafe { core::slice::from_raw_parts(self.address(span.start) as *const u8, span.size as usize) })
-    }
-
     pub(super) fn pages_of(&self, span: Span) -> Range<u64> {
         self.address(page_start(span.start))..self.address(page_end(span.end()))
     }
@@ -132,7 +132,9 @@ impl Mapping {
     /// After an error they may be gone.
     pub fn populated(mut self, dense: Span, pool: &mut Pool) -> Result<Mapping, Errno> {
         let data = self.layout.segments.iter().filter(|segment| protection(segment) == READ_WRITE);
-        for part in data.filter_map(|segment| dense_pages(dense, segment)).filter(|it| it.end - it.start > 2 * PAGE) {
+        for part in
+            data.filter_map(|segment| dense_pages(dense, segment)).filter(|it| it.end - it.start > 2 * page_size())
+        {
             let poolable = poolable_pages(part.clone(), &self.layout.outline);
             if let Some(room) = pool.take(poolable.clone()) {
                 let start = self.address(poolable.start);
@@ -144,36 +146,11 @@ impl Mapping {
         Ok(self)
     }
 
-    /// The whole pages that each writable segment has from its file, with the link-time address of the first.
-    pub fn data_pages(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        self.layout.segments.iter().filter(|segment| segment.is_writable()).map(stored_pages).map(|pages| {
-            let (start, size) = (self.address(pages.start) as *const u8, (pages.end - pages.start) as usize);
-            // SAFETY: a writable segment is readable, it is mapped in whole pages, and no other shares them.
-            (pages.start, unsafe { core::slice::from_raw_parts(start, size) })
-        })
-    }
-
-    pub fn build_id(&self) -> Option<&[u8]> {
-        const NT_GNU_BUILD_ID: u32 = 3;
-        let headers: &[Unaligned<ProgramHeader>] = records(self.bytes(self.layout.outline.headers)?);
-        headers.iter().map(Unaligned::get).filter(|header| header.p_type == PT_NOTE).find_map(|header| {
-            let notes = self.bytes(Span { start: header.p_vaddr, size: header.p_filesz })?;
-            gnu_note(notes, if header.p_align == 8 { 8 } else { 4 }, NT_GNU_BUILD_ID)
-        })
-    }
-
     /// Makes the mappings of code and RELRO unchangeable, where the kernel can.
     pub fn seal(&self) {
         let code = self.layout.segments.iter().filter(|segment| !segment.is_writable()).map(|segment| segment.memory);
         for span in code.chain([self.protected()]).filter(|span| !span.is_empty()) {
             let _ = self.pages.seal(self.pages_of(span));
         }
-    }
-}
-
-impl Contents for Mapping {
-    fn bytes_from(&self, address: u64) -> Option<&[u8]> {
-        let size = self.layout.segment_at(address)?.stored().end().checked_sub(address)?;
-        self.memory(Span { start: address, size })
     }
 }

@@ -1,16 +1,17 @@
 //! Objects in the address space. This is the one place that writes into an object, or calls into it.
 
+mod access;
 mod adopt;
 mod calls;
 mod fill;
 mod map;
 mod mapped;
 mod mapping;
+mod patch;
 mod placement;
 mod plt;
 mod pool;
 mod segment;
-mod surgery;
 mod writer;
 
 pub use calls::{Arguments, coarse_time};
@@ -20,4 +21,4 @@ pub use mapped::Mapped;
 pub use mapping::Mapping;
 pub use placement::Placer;
 pub use pool::Pool;
-pub use writer::Writer;
+pub use writer::{BLOCK, Block, Writer};

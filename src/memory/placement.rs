@@ -7,7 +7,7 @@ use siphasher::sip::SipHasher13;
 
 use super::pool::Pool;
 use crate::arch::plt::REACH;
-use crate::arch::{HUGE_PAGE, PAGE};
+use crate::arch::{huge_page_size, page_size};
 use crate::elf::Span;
 use crate::sys::pages::page_start;
 
@@ -26,14 +26,14 @@ const LOW_CEILING: u64 = REACH - (1 << 20);
 /// Addresses from which direct jumps reach each other and the program, and that its heap will not want soon.
 fn room_near(program: Range<u64>) -> Range<u64> {
     match program.start.checked_sub(REACH) {
-        Some(_) => program.end - REACH + PAGE..page_start(program.start),
+        Some(_) => program.end - REACH + page_size()..page_start(program.start),
         None => program.end + HEAP_ROOM..LOW_CEILING,
     }
 }
 
 /// The kernel can map a file in huge pages only where address and offset agree modulo their size.
 pub fn best_alignment(size: u64, required: u64) -> u64 {
-    if size >= HUGE_PAGE { required.max(HUGE_PAGE) } else { required }
+    if size >= huge_page_size() { required.max(huge_page_size()) } else { required }
 }
 
 /// Proposes descending addresses with random gaps. A proposal may be taken; where several are, the kernel chooses.
@@ -85,8 +85,8 @@ impl Placer {
     pub fn propose(&mut self, pages: Span, required: u64) -> Option<u64> {
         let align = best_alignment(pages.size, required);
         // The kernel follows a hint for a mapping this large only if there is room for one more huge page.
-        let headroom = if pages.size >= HUGE_PAGE { HUGE_PAGE } else { 0 };
-        let gap = self.random_below(GAP.max(required.min(HUGE_PAGE) * 16).max(4 * headroom));
+        let headroom = if pages.size >= huge_page_size() { huge_page_size() } else { 0 };
+        let gap = self.random_below(GAP.max(required.min(huge_page_size()) * 16).max(4 * headroom));
         let highest = self.ceiling.checked_sub(pages.size + headroom + gap)?;
         self.ceiling = highest.checked_sub(highest.wrapping_sub(pages.start) % align)?;
         Some(self.ceiling).filter(|&start| start >= self.floor)
@@ -95,7 +95,7 @@ impl Placer {
     /// A random number of whole pages.
     pub fn random_below(&mut self, limit: u64) -> u64 {
         self.random.write_u8(0);
-        self.random.finish() % (limit / PAGE) * PAGE
+        self.random.finish() % (limit / page_size()) * page_size()
     }
 }
 
@@ -119,8 +119,8 @@ mod tests {
             let mut placer = Placer::below(0x7f00_0000_0000, &[7; 16], 0);
             placer.move_near(program.clone(), |_| None);
             let starts: Vec<u64> =
-                core::iter::from_fn(|| placer.propose(Span { start: 0, size: 4 << 20 }, PAGE)).collect();
-            assert!(starts.iter().all(|start| start % HUGE_PAGE == 0));
+                core::iter::from_fn(|| placer.propose(Span { start: 0, size: 4 << 20 }, page_size())).collect();
+            assert!(starts.iter().all(|start| start % huge_page_size() == 0));
             let heap = program.end..program.end + HEAP_ROOM;
             assert!(starts.len() > 50);
             assert!(starts.iter().all(|start| start.abs_diff(program.end) < REACH && !heap.contains(start)));
@@ -129,6 +129,9 @@ mod tests {
 
     #[test]
     fn a_small_address_space_is_left_to_the_kernel() {
-        assert_eq!(Placer::below(0x400_0000, &[7; 16], 0).propose(Span { start: 0, size: PAGE }, PAGE), None);
+        assert_eq!(
+            Placer::below(0x400_0000, &[7; 16], 0).propose(Span { start: 0, size: page_size() }, page_size()),
+            None
+        );
     }
 }

@@ -6,7 +6,7 @@
 use core::ops::Range;
 
 use super::segment::{dense_pages, poolable_pages};
-use crate::arch::HUGE_PAGE;
+use crate::arch::huge_page_size;
 use crate::elf::Span;
 use crate::elf::layout::{Outline, Segment};
 use crate::sys::heap::HEAP;
@@ -15,6 +15,7 @@ use crate::sys::sandbox;
 
 /// Less does not repay the move.
 const SMALLEST_PART: u64 = 32 << 10;
+const LARGEST_HEAP: u64 = 2 << 20;
 
 #[derive(Default)]
 pub struct Pool {
@@ -26,13 +27,13 @@ impl Pool {
     ///
     /// A huge page stays allocated while any of it is mapped, so the pool has only as many as it will use up.
     pub fn new<'a>(objects: impl Iterator<Item = (&'a Outline, &'a [Segment], Span)>, heap: u64) -> Pool {
-        let (mut pool, heap) = (Pool::default(), page_end(heap.min(HUGE_PAGE)));
+        let (mut pool, heap) = (Pool::default(), page_end(heap.min(LARGEST_HEAP)));
         if sandbox::has_consent() {
             let parts = objects.flat_map(|(outline, segments, dense)| {
                 segments.iter().filter_map(move |it| Some(poolable_pages(dense_pages(dense, it)?, outline)))
             });
             let sizes = parts.map(|part| part.end - part.start).filter(|&size| size >= SMALLEST_PART);
-            pool.stock = Pages::huge(sizes.fold(heap, u64::saturating_add) / HUGE_PAGE);
+            pool.stock = Pages::huge(sizes.fold(heap, u64::saturating_add) / huge_page_size());
         }
         if let Some(pages) = pool.take(0..heap) {
             // SAFETY: the pool's pages are writable zeros.

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use crate::arch::PAGE;
+use crate::arch::page_size;
 use crate::elf::Span;
 use crate::elf::layout::{Outline, Segment};
 use crate::sys::pages::{Protection, page_end, page_start};
@@ -25,10 +25,10 @@ pub fn stored_pages(segment: &Segment) -> Range<u64> {
 pub fn dense_pages(dense: Span, segment: &Segment) -> Option<Range<u64>> {
     let stored = stored_pages(segment);
     let (start, end) = (page_start(dense.start).max(stored.start), page_end(dense.end().min(stored.end)));
-    if stored.end - stored.start <= 2 * PAGE {
+    if stored.end - stored.start <= 2 * page_size() {
         Some(stored)
     } else {
-        (start < end).then(|| start..if stored.end - end <= 2 * PAGE { stored.end } else { end })
+        (start < end).then(|| start..if stored.end - end <= 2 * page_size() { stored.end } else { end })
     }
 }
 

@@ -1,17 +1,19 @@
 //! Writing into a mapped object, inside its writable segments and nowhere else.
 
-use core::cell::Cell;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::segment::protection;
 use super::{Mapped, Mapping, Purpose};
-use crate::arch::PAGE;
 use crate::elf::dynamic::*;
 use crate::elf::layout::Segment;
-use crate::elf::{DynamicEntry, Malformed, Span};
+use crate::elf::{DynamicEntry, Malformed, Span, Unaligned};
 use crate::sys::Errno;
-use crate::sys::pages::{READ_WRITE, page_start};
+use crate::sys::pages::READ_WRITE;
+
+/// The bytes that [`Writer::block`] checks at once. No page is smaller.
+pub const BLOCK: u64 = 4096;
+pub type Block = [AtomicU64; BLOCK as usize / 8];
 
 pub struct Writer<'a> {
     mapping: &'a Mapping,
@@ -25,10 +27,17 @@ impl Mapping {
         Writer { mapping: self, recent: Span::default(), text_is_writable: false }
     }
 
-    /// Runs `work` with the read-only segments writable, and meanwhile not executable.
+    /// Whether the block that holds `place` has bytes that are lent, so that only its other words can be written.
+    pub fn shares_block_with_tables(&self, place: u64) -> bool {
+        let start = place - place % BLOCK;
+        self.frozen.spans.iter().any(|span| span.start < start.saturating_add(BLOCK) && start < span.end())
+    }
+
+    /// Runs `work` with the read-only segments writable, and meanwhile not executable. The object must declare text
+    /// relocations.
     #[cold]
-    #[inline(never)]
     pub fn with_writable_text<R>(&self, work: impl FnOnce(&mut Writer) -> R) -> Result<R, Errno> {
+        self.frozen.has_text_relocations.then_some(()).ok_or(Errno::INVAL)?;
         let text = || self.layout().segments.iter().filter(|segment| !segment.is_writable());
         let set = |segment: &Segment, protection| match self.purpose() {
             Purpose::Inspect => Ok(()),
@@ -43,7 +52,10 @@ impl Mapping {
 
     /// Overwrites instructions of one segment, in ascending order. Only their pages become private, and meanwhile
     /// they are not executable.
-    pub fn patch_code<const N: usize>(&self, patches: &[(u64, [u8; N])]) -> Result<(), Errno> {
+    ///
+    /// # Safety
+    /// None of the object's code may be running, and no view of the patched bytes may be in use.
+    pub unsafe fn patch_code<const N: usize>(&self, patches: &[(u64, [u8; N])]) -> Result<(), Errno> {
         let (Some(&(start, _)), Some(&(last, _))) = (patches.first(), patches.last()) else { return Ok(()) };
         let span = Span { start, size: last.checked_sub(start).ok_or(Errno::INVAL)? + N as u64 };
         let fits = |segment: &&Segment| self.purpose() == Purpose::Run && span.end() <= segment.memory.end();
@@ -96,10 +108,12 @@ impl Writer<'_> {
     fn writable_around(&self, place: u64) -> Option<Span> {
         let segment = self.mapping.layout().segment_at(place)?;
         let (mut start, mut end) = (segment.memory.start, segment.memory.end());
-        match self.mapping.protected() {
-            protected if protected.is_empty() => {}
-            protected if place < protected.start => end = end.min(protected.start),
-            protected => start = start.max(protected.end()),
+        for refused in self.mapping.frozen.spans.iter().copied().chain([self.mapping.protected()]) {
+            match refused {
+                _ if refused.is_empty() => {}
+                _ if place < refused.start => end = end.min(refused.start),
+                _ => start = start.max(refused.end()),
+            }
         }
         (segment.is_writable() || self.text_is_writable).then(|| Span { start, size: end.saturating_sub(start) })
     }
@@ -112,14 +126,17 @@ impl Writer<'_> {
 
     #[inline]
     pub fn write(&mut self, place: u64, value: u64) -> Result<(), Malformed> {
-        self.update(place, |_| value)
+        let word = self.pointer(place, 8)?.cast::<Unaligned<u64>>();
+        // SAFETY: `pointer` checked that these bytes are writable, and not lent.
+        unsafe { word.write_volatile(bytemuck::cast(value)) };
+        Ok(())
     }
 
     #[inline]
     pub fn update(&mut self, place: u64, update: impl FnOnce(u64) -> u64) -> Result<(), Malformed> {
-        let word = self.pointer(place, 8)?.cast::<u64>();
-        // SAFETY: `pointer` checked that these bytes are writable.
-        unsafe { word.write_unaligned(update(word.read_unaligned())) };
+        let word = self.pointer(place, 8)?.cast::<Unaligned<u64>>();
+        // SAFETY: `pointer` checked that these bytes are writable, and not lent.
+        unsafe { word.write_volatile(bytemuck::cast(update(word.read_volatile().get()))) };
         Ok(())
     }
 
@@ -127,29 +144,37 @@ impl Writer<'_> {
     #[inline]
     pub fn read(&mut self, place: u64) -> Result<u64, Malformed> {
         // SAFETY: `pointer` checked that these bytes are writable, and so readable.
-        self.pointer(place, 8).map(|word| unsafe { word.cast::<u64>().read_unaligned() })
+        self.pointer(place, 8).map(|word| unsafe { word.cast::<Unaligned<u64>>().read_volatile() }.get())
     }
 
-    /// All the words of the page that holds `place`.
+    /// All the words of the block that holds `place`.
     #[inline]
-    pub fn page(&mut self, place: u64) -> Result<&[Cell<u64>; PAGE as usize / 8], Malformed> {
-        // The page may begin before its segment does.
-        let first = self
-            .mapping
-            .layout()
-            .segments
-            .iter()
-            .map(|segment| segment.memory.start)
-            .find(|&start| page_start(start) == page_start(place));
-        let byte = self.pointer(first.unwrap_or(page_start(place)), 1)?;
-        // SAFETY: permissions go by whole pages, and segments share none.
-        Ok(unsafe { &*byte.map_addr(|address| page_start(address as u64) as usize).cast() })
+    pub fn block(&mut self, place: u64) -> Result<&Block, Malformed> {
+        let start = place - place % BLOCK;
+        // The block may begin before its segment does.
+        let mut segments = self.mapping.layout().segments.iter().map(|segment| segment.memory.start);
+        self.pointer(segments.find(|&first| first - first % BLOCK == start).unwrap_or(start), 1)?;
+        if self.mapping.shares_block_with_tables(place) {
+            return Err(Malformed::RelocationPlace(place));
+        }
+        // SAFETY: permissions go by whole pages, segments share none, and nothing in the block is lent.
+        Ok(unsafe { &*(self.mapping.address(start) as *const Block) })
     }
 
     pub fn write_bytes(&mut self, place: u64, bytes: &[u8]) -> Result<(), Malformed> {
         let start = self.pointer(place, bytes.len() as u64)?;
-        // SAFETY: `pointer` checked that these bytes are writable. They may overlap the source.
-        unsafe { start.copy_from(bytes.as_ptr(), bytes.len()) };
+        // SAFETY: `pointer` checked that these bytes are writable, and not lent.
+        bytes.iter().enumerate().for_each(|(offset, &byte)| unsafe { start.add(offset).write_volatile(byte) });
+        Ok(())
+    }
+
+    /// For a COPY relocation.
+    pub fn copy(&mut self, place: u64, source: &Mapping, span: Span) -> Result<(), Malformed> {
+        let copy = self.pointer(place, span.size)?;
+        let original =
+            source.holds(span).then(|| source.address(span.start)).ok_or(Malformed::RelocationPlace(place))?;
+        // SAFETY: the copy is writable and not lent, and the original is readable.
+        unsafe { copy_volatile(copy, original as *const u8, span.size as usize) };
         Ok(())
     }
 
@@ -162,5 +187,17 @@ impl Writer<'_> {
         // SAFETY: the word is writable and aligned.
         unsafe { AtomicU64::from_ptr(word) }.store(value, Release);
         Ok(())
+    }
+}
+
+/// # Safety
+/// `size` bytes must be readable at `from`, and writable at `to`.
+unsafe fn copy_volatile(to: *mut u8, from: *const u8, size: usize) {
+    let (words, tail) = (0..size / 8, size - size % 8..size);
+    let (to_words, from_words) = (to.cast::<Unaligned<u64>>(), from.cast::<Unaligned<u64>>());
+    // SAFETY: as the caller promises.
+    unsafe {
+        words.for_each(|at| to_words.add(at).write_volatile(from_words.add(at).read_volatile()));
+        tail.for_each(|at| to.add(at).write_volatile(from.add(at).read_volatile()));
     }
 }

@@ -15,7 +15,7 @@ use rustix::mm::{self, Advice, MapFlags};
 
 use super::pages::{Pages, READ_WRITE};
 use super::sandbox;
-use crate::arch::PAGE;
+use crate::arch::{ADDRESS_BITS, page_size};
 
 const GRAIN: usize = 16;
 const LARGEST_CLASS: usize = 128 << 10;
@@ -33,13 +33,15 @@ const fn class_of(size: usize) -> (usize, usize) {
     (4 * shift + step, ((step + 1) << shift) * GRAIN)
 }
 
-/// An address and a 21-bit number in one word, so that one compare-and-swap covers both.
+const PACKED_ADDRESS_BITS: u32 = ADDRESS_BITS - GRAIN.ilog2();
+
+/// An address and a number of about 20 bits in one word, so that one compare-and-swap covers both.
 const fn pack(address: usize, number: u64) -> u64 {
-    (address / GRAIN) as u64 | number << 43
+    (address / GRAIN) as u64 | number << PACKED_ADDRESS_BITS
 }
 
 const fn unpack(word: u64) -> (usize, u64) {
-    ((word & ((1 << 43) - 1)) as usize * GRAIN, word >> 43)
+    ((word & ((1 << PACKED_ADDRESS_BITS) - 1)) as usize * GRAIN, word >> PACKED_ADDRESS_BITS)
 }
 
 /// The loader's binary makes this its global allocator.
@@ -196,8 +198,8 @@ pub(super) fn prefer_huge_pages(range: Range<usize>) {
 }
 
 fn advise(range: Range<usize>, advice: Advice) {
-    let first = range.start.next_multiple_of(PAGE as usize);
-    let size = range.end.saturating_sub(first) & !(PAGE as usize - 1);
+    let first = range.start.next_multiple_of(page_size() as usize);
+    let size = range.end.saturating_sub(first) & !(page_size() as usize - 1);
     // SAFETY: neither kind of advice changes the pages' contents.
     let _ = unsafe { mm::madvise(first as *mut _, size, advice) };
 }

@@ -8,16 +8,16 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags};
 
 use super::file::File;
 use super::{Errno, sandbox};
-use crate::arch::{HUGE_PAGE, PAGE, syscall};
+use crate::arch::{huge_page_size, page_size, syscall};
 
 pub const READ_WRITE: Protection = Protection::READ.union(Protection::WRITE);
 
-pub const fn page_start(address: u64) -> u64 {
-    address & !(PAGE - 1)
+pub fn page_start(address: u64) -> u64 {
+    address & !(page_size() - 1)
 }
 
-pub const fn page_end(address: u64) -> u64 {
-    page_start(address + (PAGE - 1))
+pub fn page_end(address: u64) -> u64 {
+    page_start(address + (page_size() - 1))
 }
 
 /// What fills a range.
@@ -78,7 +78,7 @@ impl Pages {
 
     /// As [`Pages::anywhere`], with a start that is `phase` more than a multiple of `align`.
     pub fn aligned(size: u64, (align, phase): (u64, u64), fill: Fill) -> Result<Pages, Errno> {
-        let mut pages = Pages::anywhere(size.saturating_add(align - PAGE), fill)?;
+        let mut pages = Pages::anywhere(size.saturating_add(align - page_size()), fill)?;
         let start = pages.range.start + phase.wrapping_sub(pages.range.start) % align;
         pages.shrink_to(start..start + page_end(size));
         Ok(pages)
@@ -86,10 +86,12 @@ impl Pages {
 
     /// `count` huge pages of writable zeros, or small ones where the kernel has none to give.
     pub fn huge(count: u64) -> Option<Pages> {
-        let (zeros, size) = (Fill::new(Source::Zeros, READ_WRITE), count.checked_mul(HUGE_PAGE).filter(|&it| it > 0)?);
+        let (zeros, size) =
+            (Fill::new(Source::Zeros, READ_WRITE), count.checked_mul(huge_page_size()).filter(|&it| it > 0)?);
         // Since Linux 6.7 such a size comes aligned unasked.
-        let as_it_comes = Pages::anywhere(size, zeros).ok().filter(|it| it.range.start.is_multiple_of(HUGE_PAGE));
-        let pages = as_it_comes.or_else(|| Pages::aligned(size, (HUGE_PAGE, 0), zeros).ok())?;
+        let as_it_comes =
+            Pages::anywhere(size, zeros).ok().filter(|it| it.range.start.is_multiple_of(huge_page_size()));
+        let pages = as_it_comes.or_else(|| Pages::aligned(size, (huge_page_size(), 0), zeros).ok())?;
         // Advice on a part would split the mapping, and before Linux 6.17 mremap cannot move a range across a split.
         pages.advise(pages.range(), Advice::LinuxHugepage);
         Some(pages)
@@ -241,7 +243,7 @@ impl Drop for Pages {
 
 /// Whether a page may become executable after it was writable. PR_SET_MDWE, seccomp and SELinux can forbid that.
 pub fn can_execute_written_pages() -> bool {
-    Pages::anywhere(PAGE, Fill::new(Source::Zeros, READ_WRITE)).is_ok_and(|scratch| {
+    Pages::anywhere(page_size(), Fill::new(Source::Zeros, READ_WRITE)).is_ok_and(|scratch| {
         // SAFETY: nothing reads or writes the page.
         unsafe { scratch.protect(scratch.range(), Protection::READ | Protection::EXEC) }.is_ok()
     })

@@ -2,7 +2,7 @@
 
 use super::Errno;
 use super::pages::{Fill, Pages, READ_WRITE, Source};
-use crate::arch::{PAGE, call_on_stack, valgrind};
+use crate::arch::{call_on_stack, page_size, valgrind};
 
 const SIZE: u64 = 256 << 10;
 
@@ -13,8 +13,8 @@ pub fn run(mut work: &mut dyn FnMut()) -> Result<(), Errno> {
     extern "C" fn enter(work: &mut &mut dyn FnMut()) {
         work();
     }
-    let mut stack = Pages::anywhere(PAGE + SIZE, Fill::NOTHING)?;
-    let above_guard = stack.range().start + PAGE..stack.range().end;
+    let mut stack = Pages::anywhere(page_size() + SIZE, Fill::NOTHING)?;
+    let above_guard = stack.range().start + page_size()..stack.range().end;
     stack.replace(above_guard.clone(), Fill::new(Source::Zeros, READ_WRITE))?;
     // SAFETY: the pages are ours alone, writable and above a guard, and they outlive the call.
     valgrind::with_stack(above_guard, || unsafe { call_on_stack(&mut work, enter, stack.range().end) });

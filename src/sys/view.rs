@@ -6,7 +6,7 @@ use super::Errno;
 use super::file::File;
 use super::pages::{Fill, Pages, Protection, READ_WRITE, Source};
 use super::record::Record;
-use crate::arch::PAGE;
+use crate::arch::page_size;
 
 /// The start of a file, mapped read-only.
 pub struct FileView {
@@ -22,7 +22,7 @@ impl FileView {
     pub fn prefix(file: &File, size: u64, populate: bool) -> Result<FileView, Errno> {
         let size = size.min(file.status.stamp.size);
         let fill = Fill { source: Source::File(file, 0), protection: Protection::READ, populate };
-        let pages = if size == 0 { Pages::starting_at(PAGE) } else { Pages::anywhere(size, fill)? };
+        let pages = if size == 0 { Pages::starting_at(page_size()) } else { Pages::anywhere(size, fill)? };
         Ok(FileView { pages, size: size as usize })
     }
 

@@ -118,10 +118,12 @@ impl ThreadBlocks {
     /// # Safety
     /// The thread must not be using the module.
     pub(super) unsafe fn initialize_static(&self, template: &Template, offset: i64) {
-        let ((image, size), start) =
-            (template.contents(), self.area.pointer_offset.wrapping_add_signed(offset as isize));
-        // SAFETY: as the caller promises.
-        unsafe { self.area.memory.fill(start, image, size) };
+        // SAFETY: as the caller promises. An object is relocated before the registry knows its template, and again
+        // initialised if a late fixup has changed that.
+        unsafe {
+            let (image, size) = template.contents();
+            self.area.memory.fill(self.area.pointer_offset.wrapping_add_signed(offset as isize), image, size);
+        }
     }
 
     pub(super) fn list_static(&self, module: u32, offset: i64) {
@@ -191,7 +193,8 @@ impl<'a> OwnBlocks<'a> {
             let (size, align) = template.shape();
             let mut room =
                 offered().or_else(|| Some(Room { block: Block::try_new(size, align)?, is_watched: false }))?;
-            room.block.fill(template.lead(), template.contents().0, 0);
+            // SAFETY: the object's code is running, so it is relocated.
+            room.block.fill(template.lead(), unsafe { template.contents() }.0, 0);
             // If a signal handler has made the block meanwhile, this one is leaked: a leak checker may be watching it.
             let _ = place.compare_exchange(null_mut(), Box::into_raw(Box::new(room)), SeqCst, SeqCst);
         }

@@ -5,7 +5,6 @@ use core::sync::atomic::AtomicI64;
 use core::sync::atomic::Ordering::SeqCst;
 
 use super::Module;
-use crate::elf::Contents;
 use crate::elf::layout::TlsSegment;
 use crate::object::Object;
 
@@ -53,8 +52,12 @@ impl Template {
     }
 
     /// The initial values, and the size that zeros fill them up to.
-    pub(super) fn contents(&self) -> (&[u8], usize) {
-        (self.object.bytes(self.segment.image).unwrap_or_default(), self.segment.size as usize)
+    ///
+    /// # Safety
+    /// The object must not be relocated while the result is used.
+    pub(super) unsafe fn contents(&self) -> (&[u8], usize) {
+        // SAFETY: only relocation writes to the initial values.
+        (unsafe { self.object.view(self.segment.image) }.unwrap_or_default(), self.segment.size as usize)
     }
 
     /// How far into a dynamic block the variables start.

@@ -4,7 +4,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::arch::PAGE;
+use crate::arch::page_size;
 use crate::sys::file::FileSystem;
 use crate::sys::process::clock;
 
@@ -32,7 +32,7 @@ pub fn private_pages(range: Range<u64>) -> Option<u64> {
     const EXCLUSIVE: u64 = 1 << 56;
     const BATCH: usize = 256;
     let pagemap = FileSystem::OWN.open(b"/proc/self/pagemap").ok()?;
-    let (pages, mut batch) = (range.start / PAGE..range.end.div_ceil(PAGE), [0u64; BATCH]);
+    let (pages, mut batch) = (range.start / page_size()..range.end.div_ceil(page_size()), [0u64; BATCH]);
     let count_from = |first: u64| {
         let entries = &mut batch[..BATCH.min((pages.end - first) as usize)];
         pagemap.read_at(bytemuck::cast_slice_mut(entries), first * 8).ok()?;

@@ -6,6 +6,8 @@ pub mod entry_points;
 pub mod interception;
 pub mod plt;
 pub mod slide;
+mod string;
+mod stub;
 pub mod valgrind;
 
 use core::arch::x86_64::*;
@@ -20,8 +22,8 @@ pub use crate::pass_return_address;
 
 pub const NAME: &str = "x86-64";
 pub const MACHINE: u16 = goblin::elf64::header::EM_X86_64;
-pub const PAGE: u64 = 4096;
-pub const HUGE_PAGE: u64 = 2 << 20;
+/// How many bits an address has, unless the program asks the kernel for more.
+pub const ADDRESS_BITS: u32 = 47;
 /// Where the first stack ends when address randomisation is off.
 pub const FIXED_STACK_END: u64 = 0x7fff_ffff_f000;
 /// The addresses that the kernel uses for MAP_32BIT.
@@ -71,7 +73,13 @@ pub mod tcb {
 /// Other processors leave this to the kernel, so it is a function.
 #[inline]
 pub fn page_size() -> u64 {
-    PAGE
+    4096
+}
+
+/// What one entry of the page tables' second level maps.
+#[inline(always)]
+pub fn huge_page_size() -> u64 {
+    2 << 20
 }
 
 #[inline]

@@ -1,9 +1,7 @@
 //! Adding an object's bias to many words at once. In a large C++ library, this is most of what a cached launch computes.
 
 use core::arch::x86_64::*;
-use core::cell::Cell;
-
-use super::PAGE;
+use core::sync::atomic::AtomicU64;
 
 /// The words that one mask covers.
 pub const WINDOW: usize = 16;
@@ -19,11 +17,11 @@ impl Slide {
 
     /// Adds the bias to the words whose bits are set in `mask`, without a branch. The caller is taken to go on upwards.
     #[inline(always)]
-    pub fn add_to_marked(&self, words: &[Cell<u64>; WINDOW], mask: u16) {
+    pub fn add_to_marked(&self, words: &[AtomicU64; WINDOW], mask: u16) {
         /// Beyond the page, where the processor's own prefetching stops.
-        const AHEAD: usize = PAGE as usize;
+        const AHEAD: usize = 4096;
         let pairs = words.as_ptr().cast_mut().cast::<__m128i>();
-        // SAFETY: every x86-64 processor has SSE2, the cells allow writing, and a prefetch accepts any address.
+        // SAFETY: every x86-64 processor has SSE2, atomics allow writing, and a prefetch accepts any address.
         unsafe {
             _mm_prefetch::<_MM_HINT_T0>(pairs.wrapping_byte_add(AHEAD).cast());
             _mm_prefetch::<_MM_HINT_T0>(pairs.wrapping_byte_add(AHEAD + 64).cast());
@@ -43,9 +41,10 @@ mod tests {
     fn exactly_the_marked_words_gain_the_bias() {
         let slide = Slide::by(u64::MAX - 4);
         for mask in 0..=u16::MAX {
-            let words = [const { Cell::new(12) }; WINDOW];
+            let words = [const { AtomicU64::new(12) }; WINDOW];
             slide.add_to_marked(&words, mask);
-            assert!((0..WINDOW).all(|word| words[word].get() == if mask >> word & 1 == 1 { 7 } else { 12 }));
+            assert!((0..WINDOW).all(|word| words[word].load(core::sync::atomic::Ordering::Relaxed)
+                == if mask >> word & 1 == 1 { 7 } else { 12 }));
         }
     }
 }

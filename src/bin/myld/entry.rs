@@ -1,42 +1,12 @@
 //! The entry stub.
 
-use core::arch::global_asm;
-
 use myld::memory::Mapping;
 use myld::runtime::{Start, launch};
 use myld::sys::process::die;
 use myld::sys::stack::InitialStack;
 use myld::sys::thread;
 
-// Until the loader has relocated itself, no compiled code may run: any of it might use a stored address.
-global_asm!(
-    ".globl _start",
-    ".hidden _start",
-    ".type _start, @function",
-    "_start:",
-    ".cfi_startproc",
-    ".cfi_undefined rip",
-    "endbr64",
-    "xor ebp, ebp",
-    "lea rsi, [rip + __own_header]",
-    "lea rcx, [rip + __rebases_start]",
-    "lea rdx, [rip + __rebases_end]",
-    "2: mov rdi, [rcx]",
-    "mov rax, [rcx + 16]",
-    "add rax, rsi",
-    "mov [rsi + rdi], rax",
-    "add rcx, 24",
-    "cmp rcx, rdx",
-    "jb 2b",
-    // The kernel's stack pointer is aligned for a call. `Start` comes back in rax and rdx, and rdx is where the
-    // psABI wants the finaliser.
-    "mov rdi, rsp",
-    "call {start}",
-    "jmp rax",
-    ".cfi_endproc",
-    ".size _start, . - _start",
-    start = sym start,
-);
+myld::entry_stub!(start);
 
 /// # Safety
 /// Only `_start` may call it.

@@ -46,8 +46,7 @@ macro_rules! functions {
             concat!(".type ", stringify!($name), ", @function"),
             concat!(stringify!($name), ":"),
             ".cfi_startproc",
-            "endbr64",
-            "jmp {target}",
+            myld::jump_to_target!(),
             ".cfi_endproc",
             concat!(".size ", stringify!($name), ", . - ", stringify!($name)),
             target = sym $target,
@@ -83,7 +82,6 @@ functions! {
     _dl_find_dso_for_object = private::find_link_map;
     __tunable_get_val = private::tunable_value;
     __tunable_is_initialized = private::tunable_is_set;
-    _dl_x86_get_cpu_features = private::cpu_features;
     _dl_debug_state = private::nothing;
     _dl_audit_preinit = audit::before_main;
     _dl_mcount = audit::count_call;
@@ -105,3 +103,5 @@ functions! {
     myld_close = api::close;
     myld_error = api::error;
 }
+
+myld::processor_functions!(functions, private);

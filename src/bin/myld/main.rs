@@ -6,7 +6,6 @@
 
 mod entry;
 mod exports;
-mod string;
 
 use core::fmt::Write;
 
@@ -33,9 +32,5 @@ fn panic(panic: &core::panic::PanicInfo) -> ! {
     exit(FAILURE)
 }
 
-// The precompiled `alloc` names these. Panics abort, and no frame of ours has anything for an exception to clean up.
-core::arch::global_asm!(
-    ".globl rust_eh_personality, _Unwind_Resume",
-    ".hidden rust_eh_personality, _Unwind_Resume",
-    "rust_eh_personality: _Unwind_Resume: ud2",
-);
+myld::string_functions!();
+myld::unwinding_stubs!();

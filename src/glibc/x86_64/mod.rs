@@ -43,3 +43,11 @@ pub fn fill_tcb_header(thread: Record, stack_guard: u64, pointer_guard: u64) {
     thread.set(tcb::STACK_GUARD, stack_guard);
     thread.set(tcb::POINTER_GUARD, pointer_guard);
 }
+
+/// Has the macro `$functions` export the functions that only this processor's loader has.
+#[macro_export]
+macro_rules! processor_functions {
+    ($functions:ident, $private:ident) => {
+        $functions! { _dl_x86_get_cpu_features = $private::cpu_features; }
+    };
+}

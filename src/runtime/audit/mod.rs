@@ -42,7 +42,7 @@ pub fn is_active() -> bool {
 
 /// Whether the launch is to be audited or profiled.
 pub fn is_requested(config: &Config, program: &Object) -> bool {
-    let names_auditors = || program.tables().entries().any(|entry| matches!(entry.d_tag, DT_AUDIT | DT_DEPAUDIT));
+    let names_auditors = || program.dynamic_entries().any(|entry| matches!(entry.d_tag, DT_AUDIT | DT_DEPAUDIT));
     !config.audit.is_empty() || config.profile.is_some() || names_auditors()
 }
 

@@ -48,7 +48,7 @@ struct ForeignLibc {
 /// musl's loader is its libc, so a search for that must not even begin.
 pub fn refuse_musl(program: &Object) -> Result<()> {
     let is_musl = |name: &[u8]| name == b"libc.so" || name.starts_with(b"libc.musl-");
-    let mut needed = program.tables().entries().filter(|entry| entry.d_tag == DT_NEEDED);
+    let mut needed = program.dynamic_entries().filter(|entry| entry.d_tag == DT_NEEDED);
     if musl_interpreter(program).is_some() || needed.any(|it| program.tables().string(it.d_val).is_ok_and(is_musl)) {
         return Err(Error::of(program, Cause::UnsupportedLibc(text!["the program is linked with musl"])));
     }

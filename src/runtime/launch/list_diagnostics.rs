@@ -59,7 +59,7 @@ impl Lines {
         self.number("dl_hwcap2", process.auxiliary.hwcap2);
         self.string("dl_hwcaps_subdirs", &levels.join(&b':'));
         self.number("dl_hwcaps_subdirs_active", active.map(|(index, _)| 1 << index).sum());
-        self.number("dl_pagesize", arch::PAGE);
+        self.number("dl_pagesize", arch::page_size());
         self.string("dl_platform", settings.hwcaps.platform.unwrap_or_default());
         self.string("dl_profile_output", process.config.profile_output.unwrap_or(audit::PROFILE_FOLDER));
         self.string("dso.ld", arch::LOADER_SONAME);

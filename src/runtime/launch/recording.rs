@@ -37,7 +37,7 @@ fn room_to_record(graph: &Graph, load: &Load) -> usize {
     const MARGIN: usize = 8 << 20;
     const PER_RELOCATION: usize = 192;
     let room = |object: &Object| {
-        let data: usize = object.data_pages().map(|(_, bytes)| bytes.len()).sum();
+        let data: usize = object.data_pages().map(|pages| pages.size as usize).sum();
         data + (object.tables().relocations.len() + object.tables().plt_relocations.len()) * PER_RELOCATION
     };
     load.objects.iter().map(|&id| room(graph.object(id))).fold(MARGIN, usize::saturating_add)
@@ -86,14 +86,14 @@ impl Recorder {
         };
         let write = || {
             let key = cache.key.complete(&cache.build)?;
-            let linked = cache::Linked {
+            let relocated = cache::Relocated {
                 graph: &world.graph,
                 unique: &world.unique,
                 late: &load.late,
                 options: load.options,
                 trampoline: trampoline(world.graph.object(program::LOADER)),
             };
-            recording.draft(&key, &facts, linked)
+            recording.draft(&key, &facts, relocated)
         };
         let draft = if has_warned {
             Err(text!["the launch prints a warning"])

@@ -7,8 +7,8 @@ use crate::arch::plt;
 use crate::arch::relocation_kind;
 use crate::bind::{Late, Value};
 use crate::cache;
+use crate::elf::Rela;
 use crate::elf::relocations::{Kind, type_of};
-use crate::elf::{Rela, Span, read};
 use crate::error::{Error, Result};
 use crate::memory::{MapError, Mapping, Placer};
 use crate::object::{Object, ObjectId, Role};
@@ -69,7 +69,7 @@ fn rewrite_object(world: &World, object: &Object) -> Result<()> {
     let slots = function_slots(object);
     let patch = |jump: &plt::Jump| {
         slots.binary_search(&jump.slot).ok()?;
-        let target: u64 = read(object.memory(Span { start: jump.slot, size: 8 })?, 0)?;
+        let target: u64 = object.read(jump.slot)?;
         // A slot that is still lazy leads back into the table.
         let is_bound = !table.span.contains(target.wrapping_sub(object.bias()));
         let provider = world.at_address(target).filter(|_| is_bound)?.object.id;
@@ -77,7 +77,8 @@ fn rewrite_object(world: &World, object: &Object) -> Result<()> {
         Some((jump.place, plt::direct_jump(object.address(jump.place), target).filter(|_| outlives_the_jump)?))
     };
     let patches: Vec<_> = table.jumps.iter().filter_map(patch).collect();
-    object.patch_code(&patches).map_err(|errno| Error::of(object, MapError::Protection(errno)))
+    // SAFETY: `rewrite` has passed over the objects that may be running, and no table's view reaches into a PLT.
+    unsafe { object.patch_code(&patches) }.map_err(|errno| Error::of(object, MapError::Protection(errno)))
 }
 
 /// The words that only the loader writes, sorted. A jump through any other word goes through a variable.

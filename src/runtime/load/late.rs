@@ -7,7 +7,7 @@ use crate::elf::{Malformed, Part, Span};
 use crate::error::{Cause, Error, Result};
 use crate::glibc::rendezvous::PUBLIC_SIZE;
 use crate::graph::Graph;
-use crate::memory::MapError;
+use crate::memory::{MapError, Writer};
 use crate::object::{Object, Role};
 use crate::runtime::state::process::process;
 use crate::sys::record::Record;
@@ -15,15 +15,16 @@ use crate::sys::record::Record;
 pub fn apply(graph: &Graph, &LateFixup { object, place, late, present }: &LateFixup) -> Result<()> {
     let object = graph.object(object);
     let bad = || Error::of(object, Malformed::Bad(Part::Relocations));
-    let write = |bytes: &[u8]| {
+    let change = |change: &dyn Fn(&mut Writer) -> Result<(), Malformed>| {
         object.reopen_relro(place).map_err(|errno| Error::of(object, MapError::Protection(errno)))?;
-        relocating(object, |writer| writer.write_bytes(place, bytes).map_err(|fault| Error::of(object, fault)))
+        relocating(object, |writer| change(writer).map_err(|fault| Error::of(object, fault)))
     };
+    let write = |bytes: &[u8]| change(&|writer| writer.write_bytes(place, bytes));
     match late {
         Late::Copy { from: Target { object: source, offset }, size } => {
-            let original = graph.object(source).memory(Span { start: offset, size }).ok_or_else(bad)?;
-            write(original)?;
-            note_debugger_copy(object, place, original);
+            let source = graph.object(source);
+            change(&|writer| writer.copy(place, source, Span { start: offset, size }))?;
+            note_debugger_copy(object, place, Span { start: source.address(offset), size });
             Ok(())
         }
         Late::Descriptor { kind, argument } => write(bytemuck::bytes_of(&[descriptor_function(kind), argument])),
@@ -39,7 +40,7 @@ pub fn apply(graph: &Graph, &LateFixup { object, place, late, present }: &LateFi
             let overflow = |_| Error::of(object, Cause::Overflow);
             match width {
                 Width::Full if value == present && present != 0 => Ok(()),
-                Width::Full => write(&value.to_ne_bytes()),
+                Width::Full => change(&|writer| writer.write(place, value)),
                 Width::Unsigned32 => write(&u32::try_from(value).map_err(overflow)?.to_ne_bytes()),
                 Width::Relative32 => write(
                     &i32::try_from(value.wrapping_sub(object.address(place)) as i64).map_err(overflow)?.to_ne_bytes(),
@@ -58,9 +59,9 @@ fn descriptor_function(kind: Descriptor) -> u64 {
     function as usize as u64
 }
 
-fn note_debugger_copy(object: &Object, place: u64, original: &[u8]) {
+fn note_debugger_copy(object: &Object, place: u64, original: Span) {
     let rendezvous = &process().rendezvous;
-    let is_whole_copy = original.as_ptr() as u64 == rendezvous.address() && original.len() >= PUBLIC_SIZE;
+    let is_whole_copy = original.start == rendezvous.address() && original.size >= PUBLIC_SIZE as u64;
     if is_whole_copy && place.is_multiple_of(8) && object.stays_writable(place) && object.role == Role::Program {
         // SAFETY: these bytes of the program were just written, stay writable, and the program is never unloaded.
         rendezvous.keep_copy(unsafe { Record::at(object.address(place), PUBLIC_SIZE) });

@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicIsize;
 use core::sync::atomic::Ordering::SeqCst;
 
-use crate::arch::PAGE;
+use crate::arch::page_size;
 use crate::object::{Object, ObjectId};
 use crate::runtime::state::world::World;
 use crate::sys::futex;
@@ -88,7 +88,7 @@ fn tell(Function { object, address }: &Function, block: &Block) {
 
 fn fresh_pages(map: &Function, size: usize, align: usize) -> Option<Block> {
     let size = page_end(size.max(1) as u64);
-    let block = Block::try_new(size as usize, align.max(PAGE as usize))?;
+    let block = Block::try_new(size as usize, align.max(page_size() as usize))?;
     let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
     let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED) as u64;
     // SAFETY: this maps zeros over whole pages that we own, and that hold only zeros.

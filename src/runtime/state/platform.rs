@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::process::{Process, process};
-use crate::arch::{self, PAGE};
+use crate::arch::{self, page_size};
 use crate::glibc::globals::Globals;
 use crate::glibc::profile::Profile;
 use crate::glibc::thread::ThreadArea;
@@ -103,7 +103,7 @@ impl Platform {
             return Err(Errno::INVAL);
         }
         let top = page_start(process.exports.fixed.stack_end.load(Relaxed));
-        make_stack_executable(top..top + PAGE, true)?;
+        make_stack_executable(top..top + page_size(), true)?;
         self.globals.set_stack_permissions(true);
         tls::with_registry(|registry| {
             let threads = registry.areas().map(|area| self.thread_area.descriptor(area));

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use myld::arch;
 use myld::bind::{Definition, Late, Options, Sink, Value, Word};
 use myld::elf::relocations::{Kind, symbol_of, type_of};
-use myld::elf::{Malformed, Rela, Span, read};
+use myld::elf::{Malformed, Rela};
 use myld::error::{Error, Result};
 use myld::object::Object;
 use myld::runtime::Survey;
@@ -60,7 +60,7 @@ impl Listing<'_> {
 
 impl<'a> Sink<'a> for Listing<'a> {
     fn word(&mut self, place: u64, word: Word<'a>) -> Result<(), Malformed> {
-        let stored = || self.object.memory(Span { start: place, size: 8 }).and_then(|bytes| read(bytes, 0));
+        let stored = || self.object.read(place);
         let target = match word {
             Word::RebaseInPlace => stored().ok_or(Malformed::RelocationPlace(place))?,
             Word::Rebase(target) | Word::Bind(_, target) | Word::Constant(target) => target,

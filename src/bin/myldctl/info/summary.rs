@@ -29,7 +29,7 @@ pub struct Summary {
 impl Summary {
     pub fn new(object: &Object, fixups: &[Fixup], [imports, exports, inits]: [usize; 3]) -> Summary {
         let rebases = fixups.iter().filter(|fixup| fixup.kind == "rebase").count();
-        let pages: HashSet<u64> = fixups.iter().map(|fixup| fixup.place / myld::arch::PAGE).collect();
+        let pages: HashSet<u64> = fixups.iter().map(|fixup| fixup.place / myld::arch::page_size()).collect();
         Summary {
             soname: object.soname().map(Name::of),
             interpreter: object.interpreter().map(Name::of),

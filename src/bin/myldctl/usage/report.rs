@@ -13,8 +13,6 @@ use super::timeline::{CacheEvent, Cost, Timeline};
 use super::{ms, short_name};
 use crate::output::{FAINT, Name, STRONG, WARNING, count, paint};
 
-const KIB_PER_PAGE: u64 = myld::arch::PAGE / 1024;
-
 #[derive(Serialize)]
 pub struct Report {
     program: String,
@@ -183,8 +181,10 @@ fn libraries(timeline: &Timeline) -> Vec<Library> {
     }
     for (file, pages) in &timeline.dirty {
         let library = by_file.entry(file).or_default();
-        library.dirty_kib = pages.before_constructors.max(pages.after_constructors).saturating_mul(KIB_PER_PAGE);
-        library.init_dirty_kib = library.dirty_kib - pages.before_constructors.saturating_mul(KIB_PER_PAGE);
+        library.dirty_kib =
+            pages.before_constructors.max(pages.after_constructors).saturating_mul(myld::arch::page_size() / 1024);
+        library.init_dirty_kib =
+            library.dirty_kib - pages.before_constructors.saturating_mul(myld::arch::page_size() / 1024);
     }
     let mut libraries: Vec<_> = by_file.into_iter().map(|(file, it)| Library { file: file.to_owned(), ..it }).collect();
     libraries.sort_by_key(|library| Reverse(library.ns));

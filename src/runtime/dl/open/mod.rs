@@ -9,7 +9,6 @@ use core::sync::atomic::Ordering::Relaxed;
 pub use failure::Failure;
 
 use super::cancellation::uncancelled;
-use crate::elf::{Span, read};
 use crate::error::{Cause, Error, Misuse, Result};
 use crate::memory::Arguments;
 use crate::object::ObjectId;
@@ -147,7 +146,7 @@ fn initialize(lock: &mut Lock, root: &Resident, first: Option<ObjectId>) {
 fn current_arguments(world: &World) -> Arguments {
     static ENVIRON: Once<(ObjectId, u64)> = Once::empty();
     let find = || world.at_launch(b"__environ").map(|it| ENVIRON.get_or_init(|| (it.object.id, it.symbol.st_value)));
-    let read_it = |&(id, start): &(ObjectId, u64)| read(world.graph.object(id).memory(Span { start, size: 8 })?, 0);
+    let read_it = |&(id, start): &(ObjectId, u64)| world.graph.object(id).read(start);
     let at_launch = process().arguments;
     Arguments {
         environment: ENVIRON.get().or_else(find).and_then(read_it).unwrap_or(at_launch.environment),

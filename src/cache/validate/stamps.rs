@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use rustix::fs;
 
-use super::Unusable;
+use crate::cache::Unusable;
 use crate::sys::Errno;
 use crate::sys::file::Stamp;
 
@@ -22,16 +22,16 @@ const OVERLAY: u32 = 0x794c_7630;
 pub const LOCAL: [u32; 8] =
     [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x0102_1994, 0x2fc1_2fc1, 0xca45_1a4e, OVERLAY];
 
-pub struct Notary {
+pub struct StampCheck {
     /// Before any of the files was opened.
     now: i64,
     /// Each with its kind of file system.
     devices: Vec<(u64, u32)>,
 }
 
-impl Notary {
-    pub fn new(now: i64) -> Notary {
-        Notary { now, devices: Vec::new() }
+impl StampCheck {
+    pub fn new(now: i64) -> StampCheck {
+        StampCheck { now, devices: Vec::new() }
     }
 
     fn file_system(&mut self, path: &[u8], stamp: &Stamp) -> Result<u32, Errno> {
@@ -44,13 +44,13 @@ impl Notary {
     }
 
     /// Whether a new entry is sure to change the folder's stamp. An overlay shows that of its top layer alone.
-    pub fn vouches_for_entries(&mut self, folder: &[u8], stamp: &Stamp) -> bool {
+    pub fn proves_entries(&mut self, folder: &[u8], stamp: &Stamp) -> bool {
         self.file_system(folder, stamp).is_ok_and(|kind| kind != OVERLAY && LOCAL.contains(&kind))
-            && self.vouch(folder, stamp).is_ok()
+            && self.check(folder, stamp).is_ok()
     }
 
     /// Succeeds if any further change to the file will change its stamp.
-    pub fn vouch(&mut self, path: &[u8], stamp: &Stamp) -> Result<(), Unusable> {
+    pub fn check(&mut self, path: &[u8], stamp: &Stamp) -> Result<(), Unusable> {
         let kind = self.file_system(path, stamp)?;
         let in_whole_seconds = stamp.changed % SECOND == 0;
         // Such times under an overlay come from an image.

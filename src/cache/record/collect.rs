@@ -2,17 +2,19 @@
 
 use alloc::vec::Vec;
 
-use super::chain::{BIND, CONSTANT, Chains, IN_PLACE, REBASE};
-use super::codec::Encoder;
-use crate::arch::PAGE;
+use crate::arch::page_size;
 use crate::arch::slide::WINDOW;
 use crate::bind::{Apply, Late, LateFixup, Sink, Target, Value, Width, Word};
-use crate::elf::{Malformed, Span, read};
+use crate::cache::codec::Encoder;
+use crate::cache::format::chain::{BIND, CONSTANT, Chains, IN_PLACE, REBASE};
+use crate::cache::image::can_move;
+use crate::elf::{Malformed, Span};
 use crate::graph::{Graph, SlotTarget};
-use crate::object::{Object, ObjectId, Role};
+use crate::memory::BLOCK;
+use crate::object::{Object, ObjectId};
 use crate::sys::pages::{page_end, page_start};
 
-const WORDS_PER_PAGE: usize = PAGE as usize / 8;
+const WORDS_PER_BLOCK: usize = BLOCK as usize / 8;
 
 /// Notes which words an uncached launch fixes up and how, and afterwards reads their targets back from memory.
 #[derive(Default)]
@@ -21,14 +23,14 @@ pub struct Collector {
     marks: Vec<u16>,
     start: u64,
     /// The words that no chain can hold, with their marks.
-    strays: Vec<(u64, u16)>,
+    left_over: Vec<(u64, u16)>,
     /// The chains of the objects so far, and by its number where each one's are.
     pub chains: Encoder,
     pub objects: Vec<Chained>,
-    /// The strays, as fixups.
-    pub loose: Vec<LateFixup>,
+    /// Those words, and those whose targets are too large for a chain, as fixups.
+    pub unchained: Vec<LateFixup>,
     /// The binds in the chains whose targets an image cannot place.
-    pub floating: Vec<LateFixup>,
+    pub per_launch: Vec<LateFixup>,
 }
 
 #[derive(Clone, Default)]
@@ -39,22 +41,17 @@ pub struct Chained {
     pub slot_targets: Vec<SlotTarget>,
 }
 
-/// Whether the kernel may choose the object's address, which an image then cannot know.
-pub fn can_move(object: &Object) -> bool {
-    object.role != Role::Library && !object.layout().has_fixed_address()
-}
-
 /// All of these pages if they fill at least half of their range, or else their longest stretch with no wide gap.
 fn dense_part(starts: &[u64]) -> Span {
-    const WIDEST_GAP: u64 = 4 * PAGE;
+    let widest_gap = 4 * page_size();
     let range_of = |starts: &[u64]| match starts {
         [] => Span::default(),
         &[first @ last] | &[first, .., last] => Span { start: first, size: page_end(last + 1) - first },
     };
-    if range_of(starts).size <= 2 * PAGE * starts.len() as u64 {
+    if range_of(starts).size <= 2 * page_size() * starts.len() as u64 {
         return range_of(starts);
     }
-    let stretches = starts.chunk_by(|one, next| next - one <= WIDEST_GAP);
+    let stretches = starts.chunk_by(|one, next| next - one <= widest_gap);
     range_of(stretches.max_by_key(|stretch| stretch.len()).unwrap_or_default())
 }
 
@@ -76,7 +73,7 @@ impl<'a> Sink<'a> for Collecting<'_, '_, '_> {
     fn word(&mut self, place: u64, word: Word<'a>) -> Result<(), Malformed> {
         let stored = self.apply.writer.read(place)?;
         self.apply.word(place, word)?;
-        let Collector { marks, start, strays, .. } = &mut *self.collector;
+        let Collector { marks, start, left_over, .. } = &mut *self.collector;
         let slot = marks.get_mut((place.wrapping_sub(*start) / 8) as usize).filter(|_| place.is_multiple_of(8));
         let is_untouched = slot.as_ref().is_some_and(|slot| **slot == NO_MARK);
         let new = match word {
@@ -88,7 +85,7 @@ impl<'a> Sink<'a> for Collecting<'_, '_, '_> {
         };
         match slot {
             Some(slot) => *slot = new,
-            None => strays.push((place, new)),
+            None => left_over.push((place, new)),
         }
         Ok(())
     }
@@ -117,12 +114,17 @@ impl Collector {
     pub fn end(&mut self, object: &Object, graph: &Graph, slot_targets: Vec<SlotTarget>) {
         let mut chains = Chains::default();
         let marks = core::mem::take(&mut self.marks);
-        for (page, marks) in (self.start..).step_by(PAGE as usize).zip(marks.as_chunks::<WORDS_PER_PAGE>().0) {
-            self.chain_page(&mut chains, page, marks, object, graph);
+        for (block, marks) in (self.start..).step_by(BLOCK as usize).zip(marks.as_chunks::<WORDS_PER_BLOCK>().0) {
+            if object.shares_block_with_tables(block) {
+                let words = (block..).step_by(8).zip(marks.iter().copied());
+                self.left_over.extend(words.filter(|&(_, mark)| mark != NO_MARK));
+            } else {
+                self.chain_block(&mut chains, block, marks, object, graph);
+            }
         }
         self.marks = marks;
-        for (place, mark) in core::mem::take(&mut self.strays) {
-            self.loose.push(as_fixup(object, place, target_of(object, graph, place, mark)));
+        for (place, mark) in core::mem::take(&mut self.left_over) {
+            self.unchained.push(as_fixup(object, place, target_of(object, graph, place, mark)));
         }
         let start = self.chains.0.len() as u64;
         self.chains.list(&chains.starts);
@@ -137,16 +139,16 @@ impl Collector {
         };
     }
 
-    fn chain_page(&mut self, chains: &mut Chains, page: u64, marks: &[u16], object: &Object, graph: &Graph) {
+    fn chain_block(&mut self, chains: &mut Chains, block: u64, marks: &[u16], object: &Object, graph: &Graph) {
         chains.end_chain();
-        for (place, window) in (page..).step_by(8 * WINDOW).zip(marks.as_chunks::<WINDOW>().0) {
+        for (place, window) in (block..).step_by(8 * WINDOW).zip(marks.as_chunks::<WINDOW>().0) {
             let mask = window.iter().rfold(0, |mask, &word| mask << 1 | u16::from(word == mark(IN_PLACE)));
             if mask != 0 {
                 chains.push(place, IN_PLACE, &[mask]);
             }
         }
         chains.end_chain();
-        for (place, &word) in (page..).step_by(8).zip(marks).filter(|&(_, &word)| word > mark(IN_PLACE)) {
+        for (place, &word) in (block..).step_by(8).zip(marks).filter(|&(_, &word)| word > mark(IN_PLACE)) {
             self.push_with_target(chains, object, graph, place, word);
         }
     }
@@ -158,7 +160,7 @@ impl Collector {
             Some(provider) => (if provider == object.id { REBASE } else { BIND }, u32::try_from(target).is_ok()),
         };
         if !fits {
-            return self.loose.push(as_fixup(object, place, (provider, target)));
+            return self.unchained.push(as_fixup(object, place, (provider, target)));
         }
         chains.push(
             place,
@@ -166,14 +168,14 @@ impl Collector {
             &[provider.map_or(0, |provider| provider.0 as u16), target as u16, (target >> 16) as u16],
         );
         if kind == BIND && provider.is_some_and(|provider| can_move(graph.object(provider))) {
-            self.floating.push(as_fixup(object, place, (provider, target)));
+            self.per_launch.push(as_fixup(object, place, (provider, target)));
         }
     }
 }
 
 /// The object that a fixed-up word points into, if any, and the rest of its value.
 fn target_of(object: &Object, graph: &Graph, place: u64, word_mark: u16) -> (Option<ObjectId>, u64) {
-    let value: u64 = object.memory(Span { start: place, size: 8 }).and_then(|bytes| read(bytes, 0)).unwrap_or(0);
+    let value: u64 = object.read(place).unwrap_or(0);
     let provider = match word_mark.checked_sub(mark(BIND)) {
         _ if word_mark == CONSTANT_MARK => return (None, value),
         Some(number) => graph.object(ObjectId(number.into())),

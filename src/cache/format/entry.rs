@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Closure, Member, Unusable};
+use crate::cache::{Closure, Member, Unusable};
 use crate::elf::read;
 use crate::sys::file::{File, Stamp};
 use crate::sys::hash_bytes;

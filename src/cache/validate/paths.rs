@@ -4,9 +4,9 @@ use alloc::vec::Vec;
 
 use rustix::fs::{self, FileType};
 
-use super::Unusable;
-use super::codec::{Decoder, Encoder, join_strings, strings};
-use super::notary::Notary;
+use super::stamps::StampCheck;
+use crate::cache::Unusable;
+use crate::cache::codec::{Decoder, Encoder, join_strings, strings};
 use crate::search::{Attempt, Outcome};
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, Stamp};
@@ -15,7 +15,7 @@ use crate::text::{join_path, split_path};
 const FILES: FileSystem = FileSystem::OWN;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Witness<'a> {
+pub enum PathCheck<'a> {
     /// A file that was read, or rejected for its contents.
     Same {
         path: &'a [u8],
@@ -38,18 +38,20 @@ pub enum Witness<'a> {
     },
 }
 
-impl<'a> Witness<'a> {
+impl<'a> PathCheck<'a> {
     pub fn check(&self) -> Result<(), Unusable> {
         let changed = |path: &[u8]| Unusable::Changed(path.to_vec());
         let is_same = |path, stamp| FILES.status(path).is_ok_and(|status| status.stamp == stamp);
         let (path, holds) = match *self {
-            Witness::Same { path, stamp } => (path, is_same(path, stamp)),
-            Witness::Unopened { path, errno } => (path, FILES.open(path).is_err_and(|now| now.raw_os_error() == errno)),
-            Witness::IsFolder { path, expected } => (path, is_folder(path) == Ok(expected)),
-            Witness::Lacks { folder, stamp, .. } if stamp != Stamp::default() && is_same(folder, stamp) => {
+            PathCheck::Same { path, stamp } => (path, is_same(path, stamp)),
+            PathCheck::Unopened { path, errno } => {
+                (path, FILES.open(path).is_err_and(|now| now.raw_os_error() == errno))
+            }
+            PathCheck::IsFolder { path, expected } => (path, is_folder(path) == Ok(expected)),
+            PathCheck::Lacks { folder, stamp, .. } if stamp != Stamp::default() && is_same(folder, stamp) => {
                 return Ok(());
             }
-            Witness::Lacks { folder, names, .. } => {
+            PathCheck::Lacks { folder, names, .. } => {
                 let appeared = strings(names).map(|name| join_path(folder, name)).find(|path| !is_absent(path));
                 return appeared.map_or(Ok(()), |path| Err(changed(&path)));
             }
@@ -59,17 +61,17 @@ impl<'a> Witness<'a> {
 
     pub fn encode(&self, out: &mut Encoder) {
         let (kind, path, number) = match *self {
-            Witness::Same { path, .. } => (0, path, 0),
-            Witness::Unopened { path, errno } => (1, path, errno),
-            Witness::IsFolder { path, expected } => (2, path, expected.into()),
-            Witness::Lacks { folder, .. } => (3, folder, 0),
+            PathCheck::Same { path, .. } => (0, path, 0),
+            PathCheck::Unopened { path, errno } => (1, path, errno),
+            PathCheck::IsFolder { path, expected } => (2, path, expected.into()),
+            PathCheck::Lacks { folder, .. } => (3, folder, 0),
         };
         out.value::<[i32; 2]>(&[kind, number]);
         out.list(path);
-        if let Witness::Same { stamp, .. } | Witness::Lacks { stamp, .. } = self {
+        if let PathCheck::Same { stamp, .. } | PathCheck::Lacks { stamp, .. } = self {
             out.value(stamp);
         }
-        if let Witness::Lacks { names, .. } = self {
+        if let PathCheck::Lacks { names, .. } = self {
             out.list(names);
         }
     }
@@ -77,10 +79,10 @@ impl<'a> Witness<'a> {
     pub fn decode(input: &mut Decoder<'a>) -> Option<Self> {
         let (&[kind, number], path) = (input.value::<[i32; 2]>()?, input.list()?);
         Some(match kind {
-            0 => Witness::Same { path, stamp: *input.value()? },
-            1 => Witness::Unopened { path, errno: number },
-            2 => Witness::IsFolder { path, expected: number != 0 },
-            3 => Witness::Lacks { folder: path, stamp: *input.value()?, names: input.list()? },
+            0 => PathCheck::Same { path, stamp: *input.value()? },
+            1 => PathCheck::Unopened { path, errno: number },
+            2 => PathCheck::IsFolder { path, expected: number != 0 },
+            3 => PathCheck::Lacks { folder: path, stamp: *input.value()?, names: input.list()? },
             _ => return None,
         })
     }
@@ -98,26 +100,26 @@ fn is_folder(path: &[u8]) -> Result<bool, Errno> {
     }
 }
 
-/// Encodes the witnesses of these attempts and returns their number.
-pub(super) fn gather<'a>(
+/// Encodes the path_checks of these attempts and returns their number.
+pub fn gather<'a>(
     attempts: impl Iterator<Item = &'a Attempt>,
-    notary: &mut Notary,
+    stamps: &mut StampCheck,
     out: &mut Encoder,
 ) -> Result<usize, Unusable> {
     let (mut count, mut missing) = (0, Vec::new());
-    let mut add = |witness: Witness| {
+    let mut add = |check: PathCheck| {
         count += 1;
-        witness.encode(out);
+        check.encode(out);
     };
     for attempt in attempts {
         let path = attempt.path.as_slice();
         match attempt.outcome {
             Outcome::Final(stamp) | Outcome::Foreign(stamp, _) | Outcome::Table(stamp) => {
-                notary.vouch(path, &stamp)?;
-                add(Witness::Same { path, stamp });
+                stamps.check(path, &stamp)?;
+                add(PathCheck::Same { path, stamp });
             }
             Outcome::Unopened(Errno::NOENT) | Outcome::NoFolder => missing.push((split_path(path), attempt)),
-            Outcome::Unopened(errno) => add(Witness::Unopened { path, errno: errno.raw_os_error() }),
+            Outcome::Unopened(errno) => add(PathCheck::Unopened { path, errno: errno.raw_os_error() }),
             Outcome::NotSetuid => return Err(Unusable::Untrusted),
         }
     }
@@ -128,19 +130,19 @@ pub(super) fn gather<'a>(
         // The stamp comes first, so that it is outdated by any entry that appears after we looked.
         let stamp = match FILES.status(folder) {
             Err(errno @ Errno::NOENT) => {
-                add(Witness::Unopened { path: folder, errno: errno.raw_os_error() });
+                add(PathCheck::Unopened { path: folder, errno: errno.raw_os_error() });
                 continue;
             }
             status => status.ok().map(|it| it.stamp),
         };
-        let stamp = stamp.filter(|stamp| group.len() > 1 && notary.vouches_for_entries(folder, stamp));
+        let stamp = stamp.filter(|stamp| group.len() > 1 && stamps.proves_entries(folder, stamp));
         let (absent, present): (Vec<_>, Vec<_>) = group.iter().partition(|(_, attempt)| is_absent(&attempt.path));
         let names = &join_strings(absent.iter().map(|&&((_, name), _)| name));
-        add(Witness::Lacks { folder, stamp: stamp.unwrap_or_default(), names });
+        add(PathCheck::Lacks { folder, stamp: stamp.unwrap_or_default(), names });
         for &(_, Attempt { path, outcome, .. }) in present {
             add(match outcome {
-                Outcome::NoFolder => Witness::IsFolder { path, expected: false },
-                _ => Witness::Unopened { path, errno: Errno::NOENT.raw_os_error() },
+                Outcome::NoFolder => PathCheck::IsFolder { path, expected: false },
+                _ => PathCheck::Unopened { path, errno: Errno::NOENT.raw_os_error() },
             });
         }
     }

@@ -1,17 +1,21 @@
 //! Deciding whether a launch's files are fit to be recorded.
 
-use super::codec::Encoder;
-use super::collect::Collector;
-use super::folder::Folder;
-use super::notary::{LOCAL, Notary};
-use super::witness::{self, Witness};
-use super::{Key, Mode, Unusable};
-use crate::graph::{Graph, Node};
+pub mod collect;
+pub mod draft;
+
+use crate::cache::codec::Encoder;
+use crate::cache::folder::Folder;
+use crate::cache::format::member::members;
+use crate::cache::validate::paths::{self, PathCheck};
+use crate::cache::validate::stamps::{LOCAL, StampCheck};
+use crate::cache::{Key, Mode, Unusable};
+use crate::graph::Graph;
 use crate::object::NamespaceId;
 use crate::search::{Attempt, Outcome, Settings};
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, Stamp};
 use crate::text::Text;
+use collect::Collector;
 
 /// A launch whose files have been found, and are fit to be recorded.
 pub struct Recording {
@@ -22,12 +26,8 @@ pub struct Recording {
     /// Its resolved path and its stamp.
     pub(super) program: (Text, Stamp),
     /// Their number, and their encoding.
-    pub(super) witnesses: (usize, Encoder),
+    pub(super) path_checks: (usize, Encoder),
     pub collector: Collector,
-}
-
-pub(super) fn members(graph: &Graph) -> impl Iterator<Item = &Node> {
-    graph.nodes().filter(|node| node.object.is_ours_to_link())
 }
 
 /// Under valgrind, /proc/self/exe opens the program but has the status of valgrind's own file.
@@ -45,10 +45,10 @@ impl Recording {
         (graph, settings, attempts): (&Graph, &Settings, &[Attempt]),
         folder: impl FnOnce() -> Result<Folder, Unusable>,
     ) -> Result<Recording, Unusable> {
-        let (mut notary, program) = (Notary::new(now), identify(program)?);
-        notary.vouch(&program.0, &program.1)?;
+        let (mut stamps, program) = (StampCheck::new(now), identify(program)?);
+        stamps.check(&program.0, &program.1)?;
         for source in members(graph).skip(1).map(|node| &node.object.source) {
-            notary.vouch(source.path.as_bytes(), &source.stamp.unwrap_or_default())?;
+            stamps.check(source.path.as_bytes(), &source.stamp.unwrap_or_default())?;
         }
         // A launch opens each member by its path in any case.
         let is_member = |attempt: &Attempt| {
@@ -58,12 +58,12 @@ impl Recording {
                     && node.object.source.stamp.map(Outcome::Final) == Some(attempt.outcome)
             })
         };
-        let mut witnesses = Encoder::default();
+        let mut path_checks = Encoder::default();
         let others =
             attempts.iter().filter(|attempt| !matches!(attempt.outcome, Outcome::Final(_)) || !is_member(attempt));
-        let mut count = witness::gather(others, &mut notary, &mut witnesses)?;
+        let mut count = paths::gather(others, &mut stamps, &mut path_checks)?;
         if let Some(expected) = settings.multiarch_if_asked() {
-            Witness::IsFolder { path: Settings::MULTIARCH_MARK, expected }.encode(&mut witnesses);
+            PathCheck::IsFolder { path: Settings::MULTIARCH_MARK, expected }.encode(&mut path_checks);
             count += 1;
         }
         Ok(Recording {
@@ -72,7 +72,7 @@ impl Recording {
             mode: key.mode,
             now,
             program,
-            witnesses: (count, witnesses),
+            path_checks: (count, path_checks),
             collector: Collector::default(),
         })
     }

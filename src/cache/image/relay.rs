@@ -6,9 +6,9 @@
 
 use alloc::vec::Vec;
 
-use super::record::members;
 use crate::arch::plt::{GOT_HANDLE, GOT_RESOLVER};
 use crate::bind::{Late, LateFixup, Options, Target, Value, Width};
+use crate::cache::format::member::members;
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId, Role};
 
@@ -24,7 +24,7 @@ pub struct Patch {
 pub struct Relay {
     pub patches: Vec<Patch>,
     /// What each launch writes.
-    pub floating: Vec<LateFixup>,
+    pub per_launch: Vec<LateFixup>,
 }
 
 impl Relay {
@@ -39,13 +39,13 @@ impl Relay {
         let mut plan = Relay::default();
         for user in users {
             let [handle, resolver] = [GOT_HANDLE, GOT_RESOLVER].map(|word| user.dynamic().got.wrapping_add(word));
-            // The object's number stands in for its link map, whose address differs in each launch too.
+            // GOT[1] holds the object id, not the link map, whose address differs in each launch too.
             plan.patches.push(Patch { object: user.id, place: handle, value: user.id.0.into() });
             match relay.filter(|&(relay, _)| relay != user.id) {
                 Some((_, jump)) => plan.patches.push(Patch { object: user.id, place: resolver, value: jump }),
                 None => {
                     let store = Late::Store { value: Value::Address(trampoline), addend: 0, width: Width::Full };
-                    plan.floating.push(LateFixup::new(user.id, resolver, store));
+                    plan.per_launch.push(LateFixup::new(user.id, resolver, store));
                 }
             }
         }

@@ -5,21 +5,21 @@ use alloc::vec::Vec;
 use rustix::fs::{self, Timespec, Timestamps};
 use rustix::process::{Resource, getrlimit};
 
-use super::closure::Facts;
-use super::codec::{Encoder, join_strings};
-use super::collect::{Chained, can_move};
-use super::entry::{Header, checksum_of_pages};
-use super::folder::{LIMIT, Unfinished};
-use super::member::{Member, MemberHeader, encode_headers, encode_rule};
-use super::notary::SECOND;
-use super::record::{Recording, members};
-use super::relay::{Patch, Relay};
-use super::stored::StoredFixup;
-use super::{Mode, Unusable};
-use crate::bind::{Late, LateFixup, Options, Target, UniqueSymbols, Width};
-use crate::elf::read;
+use super::Recording;
+use super::collect::Chained;
+use crate::bind::{LateFixup, Options, Target, UniqueSymbols};
+use crate::cache::codec::{Encoder, join_strings};
+use crate::cache::folder::{LIMIT, Unfinished};
+use crate::cache::format::closure::Facts;
+use crate::cache::format::entry::{Header, checksum_of_pages};
+use crate::cache::format::member::{Member, MemberHeader, encode_headers, encode_rule, members};
+use crate::cache::format::stored::StoredFixup;
+use crate::cache::image::relay::Relay;
+use crate::cache::image::{PageOffsets, pages_size};
+use crate::cache::validate::stamps::SECOND;
+use crate::cache::{Mode, Unusable};
 use crate::graph::Graph;
-use crate::object::{Object, ObjectId};
+use crate::object::ObjectId;
 use crate::sys::file::{File, Stamp};
 use crate::sys::pages::page_end;
 use crate::sys::{Errno, hash_bytes};
@@ -28,7 +28,7 @@ const LARGEST_FILE: u64 = LIMIT / 4;
 
 /// A launch whose word fixups are applied, and none of whose code has run.
 #[derive(Clone, Copy)]
-pub struct Linked<'a> {
+pub struct Relocated<'a> {
     pub graph: &'a Graph,
     pub unique: &'a UniqueSymbols,
     pub late: &'a [LateFixup],
@@ -43,18 +43,14 @@ pub struct Draft {
     chains_size: u64,
     closure: Encoder,
     late: Vec<LateFixup>,
-    /// For an image: where in the file each object's pages start, by its number.
-    pages: Option<Vec<u64>>,
-}
-
-fn pages_size(object: &Object) -> u64 {
-    object.data_pages().map(|(_, bytes)| bytes.len() as u64).sum()
+    /// Only an image has them.
+    pages: Option<PageOffsets>,
 }
 
 impl Recording {
     /// Where an image cannot work, the file gets a closure alone.
-    pub fn draft(mut self, key: &[u8], facts: &Facts, linked: Linked) -> Result<Draft, Unusable> {
-        let graph = linked.graph;
+    pub fn draft(mut self, key: &[u8], facts: &Facts, relocated: Relocated) -> Result<Draft, Unusable> {
+        let graph = relocated.graph;
         let all_pages: u64 = members(graph).map(|node| pages_size(&node.object)).sum();
         let is_image = self.mode == Mode::Image
             && all_pages < LARGEST_FILE / 2
@@ -62,22 +58,22 @@ impl Recording {
             && self.can_hold_image()?;
         let mut relay = Relay::default();
         if is_image {
-            relay = Relay::plan(graph, linked.options, linked.trampoline);
-            relay.floating.append(&mut self.collector.floating);
+            relay = Relay::plan(graph, relocated.options, relocated.trampoline);
+            relay.per_launch.append(&mut self.collector.per_launch);
         }
 
-        let mut closure = Encoder(Vec::with_capacity(1024 * graph.id_limit() + 64 * linked.late.len()));
+        let mut closure = Encoder(Vec::with_capacity(1024 * graph.id_limit() + 64 * relocated.late.len()));
         closure.list(key);
         closure.value(facts);
-        closure.count(self.witnesses.0);
-        closure.0.extend_from_slice(&self.witnesses.1.0);
+        closure.count(self.path_checks.0);
+        closure.0.extend_from_slice(&self.path_checks.1.0);
         let starts = self.encode_members(graph, &mut closure);
         let root = graph[ObjectId::PROGRAM].root.as_ref().ok_or(Unusable::Absent)?;
         closure.list(&root.members);
         closure.list(&root.order);
-        closure.list(&linked.unique.iter().collect::<Vec<_>>());
-        closure.list(&relay.floating.iter().map(StoredFixup::new).collect::<Vec<_>>());
-        let late = [&self.collector.loose, linked.late].concat();
+        closure.list(&relocated.unique.iter().collect::<Vec<_>>());
+        closure.list(&relay.per_launch.iter().map(StoredFixup::new).collect::<Vec<_>>());
+        let late = [&self.collector.unchained, relocated.late].concat();
 
         let chains = &self.collector.chains.0;
         let late_list = size_of::<u64>() + late.len() * size_of::<StoredFixup>();
@@ -90,10 +86,9 @@ impl Recording {
         self.folder.make_room(size, self.now)?;
         let file = self.folder.begin_file(self.name)?;
         file.write_at(chains, Header::SIZE as u64)?;
-        let pages = is_image.then(|| starts.into_iter().map(|start| page_end(end) + start).collect());
-        let draft = Draft { file, chains_size: chains.len() as u64, closure, late, pages };
-        draft.write_pages(graph, &relay.patches)?;
-        Ok(draft)
+        let pages = is_image.then(|| PageOffsets(starts.into_iter().map(|start| page_end(end) + start).collect()));
+        pages.iter().try_for_each(|pages| pages.write_pages(&file, graph, &relay.patches))?;
+        Ok(Draft { file, chains_size: chains.len() as u64, closure, late, pages })
     }
 
     /// Returns where each object's pages start among an image's, by its number.
@@ -144,58 +139,10 @@ impl Draft {
         if self.pages.is_some() { Mode::Image } else { Mode::Closure }
     }
 
-    /// The pages are taken now, since resolvers may change them in ways that the next launch must not inherit.
-    fn write_pages(&self, graph: &Graph, patches: &[Patch]) -> Result<(), Errno> {
-        let Some(starts) = &self.pages else { return Ok(()) };
-        for object in members(graph).map(|node| &*node.object) {
-            object.rebase_dynamic_section();
-            let mut offset = starts[object.id.index()];
-            for (_, bytes) in object.data_pages() {
-                self.file.write_at(bytes, offset)?;
-                offset += bytes.len() as u64;
-            }
-        }
-        patches.iter().try_for_each(|&Patch { object, place, value }| {
-            let (offset, _) = self.stored_word(graph.object(object), place).ok_or(Errno::INVAL)?;
-            self.file.write_at(&value.to_ne_bytes(), offset)
-        })
-    }
-
-    /// If this is an image that has the word: its offset in the file, and what memory has there now.
-    fn stored_word(&self, object: &Object, place: u64) -> Option<(u64, u64)> {
-        let mut offset = self.pages.as_ref()?[object.id.index()];
-        for (start, bytes) in object.data_pages() {
-            if let Some(word) = place.checked_sub(start).and_then(|at| read(bytes, at as usize)) {
-                return Some((offset + (place - start), word));
-            }
-            offset += bytes.len() as u64;
-        }
-        None
-    }
-
-    /// Gives an image the results of late fixups, so that a launch which arrives at the same can leave the pages clean.
-    ///
-    /// A resolver may call through a word before that word's turn comes, so each must hold in every launch. libc's
-    /// resolver for `time`, for one, answers with an address in the vDSO.
-    fn store_results(&self, graph: &Graph, late: &mut [LateFixup]) -> Result<(), Errno> {
-        // A resolver may have opened a library by now.
-        let recorded = members(graph).filter(|node| node.loaded_at_launch).map(|node| &*node.object);
-        let staying: Vec<&Object> = recorded.filter(|object| !can_move(object)).collect();
-        for fixup in late.iter_mut().filter(|fixup| matches!(fixup.late, Late::Store { width: Width::Full, .. })) {
-            if let Some((offset, result)) = self.stored_word(graph.object(fixup.object), fixup.place)
-                && staying.iter().any(|object| object.contains(result))
-            {
-                self.file.write_at(&result.to_ne_bytes(), offset)?;
-                fixup.present = result;
-            }
-        }
-        Ok(())
-    }
-
-    /// Call this once the late fixups are applied.
+    /// Call this once the late fixups are applied, with the graph that was recorded.
     pub fn finish(mut self, graph: &Graph) -> Result<(), Unusable> {
         let mut late = core::mem::take(&mut self.late);
-        self.store_results(graph, &mut late)?;
+        self.pages.iter().try_for_each(|pages| pages.store_results(&self.file, graph, &mut late))?;
         self.closure.list(&late.iter().map(StoredFixup::new).collect::<Vec<_>>());
         self.file.write_at(&self.closure.0, Header::SIZE as u64 + self.chains_size)?;
         let mut header = Header::new(self.chains_size, &self.closure.0);

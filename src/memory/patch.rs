@@ -40,7 +40,7 @@ impl Mapped {
     pub unsafe fn move_symbols(&self, changes: &[(u32, u64)]) -> Result<(), Errno> {
         let count = changes.iter().map(|&(index, _)| u64::from(index) + 1).max().unwrap_or(0);
         let table = Span { start: self.dynamic().symbols, size: count * size_of::<Symbol>() as u64 };
-        let segment = self.layout().segment_at(table.start).filter(|_| self.memory(table).is_some());
+        let segment = self.layout().segment_at(table.start).filter(|_| self.holds(table));
         let permissions = protection(segment.ok_or(Errno::INVAL)?);
         let symbols = self.address(table.start) as *mut Symbol;
         // SAFETY: the table lies in one segment and holds each index. It is writable meanwhile.

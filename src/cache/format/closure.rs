@@ -4,13 +4,13 @@ use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Unusable;
-use super::codec::Decoder;
 use super::member::Member;
 use super::stored::StoredFixup;
-use super::witness::Witness;
 use crate::arch::cpu::Cpu;
 use crate::bind::UniqueSymbol;
+use crate::cache::Unusable;
+use crate::cache::codec::Decoder;
+use crate::cache::validate::paths::PathCheck;
 use crate::object::ObjectId;
 use crate::sys::file::FileSystem;
 
@@ -29,14 +29,14 @@ pub struct Facts {
 pub struct Closure<'a> {
     pub key: &'a [u8],
     pub facts: &'a Facts,
-    pub witnesses: Vec<Witness<'a>>,
+    pub path_checks: Vec<PathCheck<'a>>,
     /// The program, then the libraries in the order of their numbers. The loader and the vDSO come between.
     pub members: Vec<Member<'a>>,
     pub search_list: &'a [ObjectId],
     pub order: &'a [ObjectId],
     pub unique: &'a [UniqueSymbol],
     /// Binds that an image's pages do not settle, though the chains do.
-    pub floating: &'a [StoredFixup],
+    pub per_launch: &'a [StoredFixup],
     pub late: &'a [StoredFixup],
 }
 
@@ -47,12 +47,12 @@ impl<'a> Closure<'a> {
         let closure = Closure {
             key: input.list()?,
             facts: input.value()?,
-            witnesses: input.each(Witness::decode)?,
+            path_checks: input.each(PathCheck::decode)?,
             members: input.each(Member::decode)?,
             search_list: input.list()?,
             order: input.list()?,
             unique: input.list()?,
-            floating: input.list()?,
+            per_launch: input.list()?,
             late: input.list()?,
         };
         closure.is_consistent().then_some(closure)
@@ -73,7 +73,7 @@ impl<'a> Closure<'a> {
 
     /// Checks, without mapping anything, all that a launch would.
     pub fn check_files(&self) -> Result<(), Unusable> {
-        self.witnesses.iter().try_for_each(|witness| witness.check())?;
+        self.path_checks.iter().try_for_each(|check| check.check())?;
         let is_same = |member: &Member| {
             FileSystem::OWN.status(member.path).is_ok_and(|status| status.stamp == member.header.stamp)
         };
@@ -96,6 +96,6 @@ impl<'a> Closure<'a> {
             && self.members.iter().all(is_sound)
             && self.search_list.iter().chain(self.order).chain([&self.facts.libc]).all(exists)
             && self.unique.iter().all(|symbol| exists(&ObjectId(symbol.object)))
-            && self.floating.iter().chain(self.late).all(|fixup| fixup.is_valid(limit))
+            && self.per_launch.iter().chain(self.late).all(|fixup| fixup.is_valid(limit))
     }
 }

@@ -5,12 +5,12 @@ use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Unusable;
-use super::codec::{Decoder, Encoder};
+use crate::cache::Unusable;
+use crate::cache::codec::{Decoder, Encoder};
 use crate::elf::dynamic::Dynamic;
 use crate::elf::layout::{Layout, Outline, Segment};
 use crate::elf::{ProgramHeader, Span};
-use crate::graph::SlotTarget;
+use crate::graph::{Graph, Node, SlotTarget};
 use crate::memory::{self, MapError, Mapped, Placer, Prepared, Purpose};
 use crate::object::{Identity, Object, ObjectId, Role, Source};
 use crate::search::Rule;
@@ -116,6 +116,11 @@ impl<'a> Member<'a> {
         };
         (layout.check().is_ok() && layout.segments.iter().all(in_file)).then_some(layout)
     }
+}
+
+/// The objects of a launch that a closure has.
+pub fn members(graph: &Graph) -> impl Iterator<Item = &Node> {
+    graph.nodes().filter(|node| node.object.is_ours_to_link())
 }
 
 fn all_rules(owner: ObjectId) -> [Rule; 6] {

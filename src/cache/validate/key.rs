@@ -1,7 +1,7 @@
 //! All that can change a launch's result, apart from the files.
 
-use super::Mode;
-use super::codec::Encoder;
+use crate::cache::Mode;
+use crate::cache::codec::Encoder;
 use crate::sys::file::{FileSystem, READ, Stamp};
 use crate::sys::{Errno, hash_bytes};
 use crate::text::Text;

@@ -1,17 +1,18 @@
 //! A cached launch: check the recording, map what it lists, and fix that up.
 
+pub mod apply;
+mod opener;
+
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::chain::Applier;
-use super::closure::{Closure, Facts};
-use super::codec::strings;
-use super::entry::Entry;
-use super::member::{Member, MemberHeader};
-use super::opener::Opener;
-use super::stored::StoredFixup;
-use super::{Mode, Unusable};
 use crate::bind::{LateFixup, UniqueSymbols};
+use crate::cache::codec::strings;
+use crate::cache::format::closure::{Closure, Facts};
+use crate::cache::format::entry::Entry;
+use crate::cache::format::member::{Member, MemberHeader};
+use crate::cache::format::stored::StoredFixup;
+use crate::cache::{Mode, Unusable};
 use crate::elf::{Malformed, Part, Span};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Root};
@@ -20,6 +21,8 @@ use crate::object::{Object, ObjectId};
 use crate::sys::file::{File, Stamp, read_link};
 use crate::text::split_path;
 use crate::trace::{self, Event, Stage};
+use apply::Applier;
+use opener::Opener;
 
 /// How the program comes to be mapped.
 #[derive(Clone, Copy)]
@@ -76,7 +79,7 @@ impl<'a> Replay<'a> {
     fn heap_size(&self) -> usize {
         const PER_OBJECT: usize = 3500;
         let slot_targets: usize = self.closure.members.iter().map(|member| size_of_val(member.slot_targets)).sum();
-        let late = (self.closure.floating.len() + self.closure.late.len()) * size_of::<LateFixup>();
+        let late = (self.closure.per_launch.len() + self.closure.late.len()) * size_of::<LateFixup>();
         self.closure.id_limit() * PER_OBJECT + slot_targets + late
     }
 
@@ -100,7 +103,7 @@ impl<'a> Replay<'a> {
         if libraries.first().is_some_and(|first| first.header.id != first_library) {
             return Err(Unusable::Foreign);
         }
-        self.closure.witnesses.iter().try_for_each(|witness| witness.check())?;
+        self.closure.path_checks.iter().try_for_each(|check| check.check())?;
         if self.entry.is_image() {
             match self.map_members(program, Mode::Image, placer) {
                 Err(Unusable::Occupied) => {}
@@ -169,11 +172,11 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn floating(&self, by_kernel: bool) -> impl Iterator<Item = LateFixup> {
+    fn per_launch(&self, by_kernel: bool) -> impl Iterator<Item = LateFixup> {
         // The kernel's program gets its own words from its chains, and ours lies where the image expects it.
         let is_program = |number: u16| ObjectId(number.into()) == ObjectId::PROGRAM;
         let applies = move |it: &&StoredFixup| !is_program(if by_kernel { it.object } else { it.target });
-        self.closure.floating.iter().filter(applies).map(|stored| stored.fixup())
+        self.closure.per_launch.iter().filter(applies).map(|stored| stored.fixup())
     }
 
     /// For each object of an image, whether its RELRO is sure to be written to.
@@ -185,7 +188,7 @@ impl<'a> Replay<'a> {
         // Debuggers find the loader through the program's DT_DEBUG.
         written[ObjectId::PROGRAM.index()] = true;
         let late = self.closure.late.iter().filter(|stored| stored.present == 0).map(|stored| stored.fixup());
-        for LateFixup { object, place, .. } in self.floating(by_kernel).chain(late) {
+        for LateFixup { object, place, .. } in self.per_launch(by_kernel).chain(late) {
             written[object.index()] |= relro[object.index()].contains(place);
         }
         written
@@ -227,9 +230,9 @@ impl<'a> Replay<'a> {
     }
 
     fn late_fixups(&self, mode: Mode, graph: &Graph) -> Vec<LateFixup> {
-        let mut late = Vec::with_capacity(self.closure.floating.len() + self.closure.late.len());
+        let mut late = Vec::with_capacity(self.closure.per_launch.len() + self.closure.late.len());
         if mode == Mode::Image {
-            late.extend(self.floating(graph.program().is_mapped_by_kernel()));
+            late.extend(self.per_launch(graph.program().is_mapped_by_kernel()));
         }
         late.extend(self.closure.late.iter().map(|stored| {
             let fixup = stored.fixup();
