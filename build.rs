@@ -5,6 +5,7 @@ extern crate alloc;
 mod format;
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::{env, fs};
 
 use format::{Profile, Source};
@@ -12,6 +13,7 @@ use format::{Profile, Source};
 fn main() {
     link_loader();
     parse_profiles();
+    compile_probe();
 }
 
 /// These are here because `cargo install` reads no `.cargo/config.toml`.
@@ -54,6 +56,23 @@ fn parse_profiles() {
     for (name, elements) in [("profiles.rs", profiles), ("profile_texts.rs", texts)] {
         fs::write(output(name), format!("[\n{elements}]\n")).expect("cannot write the built-in profiles");
     }
+}
+
+/// Builds the program and the library that `myldctl learn` carries, since its users need not have a compiler.
+fn compile_probe() {
+    const FOLDER: &str = "src/bin/myldctl/learn/probe";
+    println!("cargo::rerun-if-changed={FOLDER}");
+    let compiler = cc::Build::new().get_compiler();
+    let compile = |name: &str, options: &str, sources: &[&str]| {
+        // Not with the user's CFLAGS: sanitizers and fortified functions would need more than the oldest libc has.
+        let mut command = Command::new(compiler.path());
+        command.args(["-O1", "-Wall", "-Wextra", "-U_FORTIFY_SOURCE", "-fno-builtin", "-fno-stack-protector", "-s"]);
+        command.arg("-Wl,-z,now,--hash-style=gnu").args(options.split(' ')).arg("-o").arg(output(name));
+        command.args(sources.iter().map(|source| format!("{FOLDER}/{source}.c")));
+        assert!(command.status().expect("cannot run the C compiler").success(), "cannot compile {name}");
+    };
+    compile("probe", "-fPIE -pie -fvisibility=hidden -rdynamic", &["main", "observe", "experiment", "self_test"]);
+    compile("probe-plugin.so", "-fPIC -shared -nostdlib", &["plugin"]);
 }
 
 fn output(name: &str) -> PathBuf {

@@ -1,7 +1,7 @@
-# Written by scripts/make-profile; see docs/profiles.md.
+# From the debug information of this build; see docs/profiles.md.
 name debian-12
 version 2.36
-build_id 93ac61ec5a8eb1396f9fbd350e3169a558528a40
+made_from 93ac61ec5a8eb1396f9fbd350e3169a558528a40
 rseq_size 20
 
 global.size 4336

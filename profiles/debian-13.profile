@@ -1,6 +1,7 @@
-# Written by scripts/make-profile; see docs/profiles.md.
+# From the debug information of this build; see docs/profiles.md.
 name debian-13
 version 2.41
+made_from 93f70d1a8ae34f8e63c223f1500327fbd717f871
 rseq_size 20
 
 global.size 2888

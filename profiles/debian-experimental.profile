@@ -1,6 +1,7 @@
-# Written by scripts/make-profile; see docs/profiles.md.
+# From the debug information of this build; see docs/profiles.md.
 name debian-experimental
 version 2.44
+made_from f6a1e45272636c5dc02a7dc753506059e992a564
 rseq_size 20
 
 global.size 2136

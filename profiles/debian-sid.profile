@@ -1,6 +1,7 @@
-# Written by scripts/make-profile; see docs/profiles.md.
+# From the debug information of this build; see docs/profiles.md.
 name debian-sid
 version 2.43
+made_from a226e0f150be89099d375c6b865b1dba794648ae
 rseq_size 20
 
 global.size 2120

@@ -1,6 +1,7 @@
-# Written by scripts/make-profile; see docs/profiles.md.
+# From the debug information of this build; see docs/profiles.md.
 name el10
 version 2.39
+made_from a0fecbb478ee32896bfb8b799a0e09a376f95939
 rseq_size 20
 
 global.size 4352

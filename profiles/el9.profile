@@ -1,6 +1,7 @@
-# Written by scripts/make-profile; see docs/profiles.md.
+# From the debug information of this build; see docs/profiles.md.
 name el9
 version 2.34
+made_from fc46bc419367003d0e4e399cbe22aade4a1ee7be
 rseq_size 20
 
 global.size 4176

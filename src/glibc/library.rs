@@ -25,13 +25,9 @@ pub struct Sources<'a> {
 /// Accepts a libc if a profile describes it and `loader` defines all that it imports.
 pub fn identify(libc: &Object, loader: Option<&Object>, sources: &Sources) -> Result<&'static Profile> {
     let unsupported = |details| Error::of(libc, Cause::UnsupportedLibc(details));
-    let symbol_bytes = |name: &[u8]| {
-        let symbol = Request::named(name, None).within(libc)?.symbol;
-        libc.bytes(Span { start: symbol.st_value, size: symbol.st_size })
-    };
     let numbering = LazyCell::new(|| Some(OwnLoader::of(libc.path())?.numbering()));
     let evidence = Evidence {
-        symbol_bytes: &symbol_bytes,
+        symbol_bytes: &|name| symbol_bytes(libc, name),
         build_id: libc.build_id().map(BuildId::of),
         numbering: &|| *numbering,
         sets_tunables: sources.sets_tunables,
@@ -46,6 +42,12 @@ pub fn identify(libc: &Object, loader: Option<&Object>, sources: &Sources) -> Re
         Some(import) => Err(unsupported(text!["it needs ", import.name(), " from its loader"])),
         None => Ok(profile),
     }
+}
+
+/// The contents of a symbol that `libc` defines.
+pub fn symbol_bytes<'a>(libc: &'a Object, name: &[u8]) -> Option<&'a [u8]> {
+    let symbol = Request::named(name, None).within(libc)?.symbol;
+    libc.bytes(Span { start: symbol.st_value, size: symbol.st_size })
 }
 
 #[cold]

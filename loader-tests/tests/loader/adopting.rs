@@ -7,11 +7,11 @@ use serde_json::Value;
 use crate::handover::install_strange_glibc;
 
 /// Prints the loader of a grandchild.
-const SHOW_LOADER: &str =
+pub const SHOW_LOADER: &str =
     "sh -c 'MYLD_TRACE=/dev/stdout /bin/true | grep event >/dev/null && echo myld || echo native'";
 
 /// A lab with `./myldctl` and, beside it, `./myld`.
-fn install() -> Lab {
+pub fn install() -> Lab {
     let lab = Lab::public();
     lab.tool(format!("install '{}' myld", host::loader().display()));
     lab.tool(format!("install '{}' myldctl", host::myldctl().display()));
@@ -96,13 +96,14 @@ fn only_a_myld_is_mounted() {
 }
 
 #[test]
-fn an_unsupported_libc_runs_natively_after_one_warning() {
+fn a_libc_that_cannot_be_learned_runs_natively_after_one_warning() {
     require!(host::testing_myld(), "myld as the loader under test");
     let lab = install();
     install_strange_glibc(&lab);
+    lab.tool("rm strange/ld-linux-x86-64.so.2");
     let outcome = lab.tool(format!("env LD_PRELOAD=strange/libc.so.6 ./myldctl run -- {SHOW_LOADER}"));
     assert_eq!(outcome.said(), "native");
-    outcome.shows(r"\Amyldctl: warning: .*glibc 2\.99.*without myld\n\z");
+    outcome.shows(r"\Amyldctl: warning: .*glibc 2\.99.*is not beside it.*without myld\n\z");
 }
 
 #[test]
@@ -115,12 +116,12 @@ fn doctor_tells_whether_the_libc_is_supported() {
 
     install_strange_glibc(&lab);
     let strange = "env LD_PRELOAD=strange/libc.so.6";
-    lab.try_tool(format!("{strange} ./myldctl doctor")).exits(1).shows(r"glibc 2\.99").shows("unsupported");
+    lab.try_tool(format!("{strange} ./myldctl doctor"))
+        .exits(1)
+        .shows(r"glibc 2\.99")
+        .shows("unsupported.*\n.*myldctl learn");
 
-    let name = report["libc"]["profile"].as_str().unwrap();
-    let profile = std::fs::read_to_string(host::checkout().join(format!("profiles/{name}.profile"))).unwrap();
-    let version = format!("version 2.{}", host::glibc_release());
-    lab.write("mine.profile", profile.replace(&version, "version 2.99").replace(&format!("name {name}"), "name mine"));
+    lab.tool(format!("{strange} ./myldctl learn --output mine.profile"));
     lab.tool(format!("{strange} MYLD_PROFILE=mine.profile ./myldctl doctor")).shows("by the profile mine$");
     assert_eq!(lab.tool(format!("{strange} MYLD_PROFILE=mine.profile ./myld /bin/echo loaded")).said(), "loaded");
 }

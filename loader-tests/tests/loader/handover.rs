@@ -5,10 +5,15 @@ use loader_tests::{Lab, Outcome, captures, host, require};
 
 const LOADER: &str = "strange/ld-linux-x86-64.so.2";
 
+/// Copies the system's libc and its loader into `folder`.
+pub fn install_own_glibc(lab: &Lab, folder: &str) {
+    let libc = lab.tool("gcc -print-file-name=libc.so.6").said();
+    lab.tool(format!("install -D -t {folder} {libc} {}", host::SYSTEM_LOADER));
+}
+
 /// Puts the system's libc, with a release number that no profile has, and its loader into `strange`.
 pub fn install_strange_glibc(lab: &Lab) {
-    let libc = lab.tool("gcc -print-file-name=libc.so.6").said();
-    lab.tool(format!("install -D -t strange {libc} {}", host::SYSTEM_LOADER));
+    install_own_glibc(lab, "strange");
     // libc's constants are linked at their file offsets.
     let symbols = lab.tool("sh -c 'nm -D strange/libc.so.6 | grep __nptl_version'").stdout;
     let at = usize::from_str_radix(&captures(r"^(\w+) ", &symbols)[0], 16).unwrap();
@@ -22,7 +27,7 @@ fn build_app(lab: Lab, flags: &str) -> Lab {
 }
 
 fn handed_over<'a>(outcome: &'a Outcome, loader: &str) -> &'a Outcome {
-    let why = r"no profile describes glibc 2\.99 \(thread size \d+, .*\)";
+    let why = r"no profile describes glibc 2\.99 \(thread size \d+, .*\) \(run `myldctl learn --libc \S+/strange/libc.so.6`\)";
     outcome.exits(0).shows(&format!(r"\Amyld: {{dir}}/strange/libc.so.6: {why}; handing over to {loader}\n\z"))
 }
 

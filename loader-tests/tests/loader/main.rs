@@ -16,6 +16,7 @@ mod install;
 mod introspection;
 mod launch;
 mod lazy;
+mod learn;
 mod listing;
 mod mapping;
 mod namespaces;

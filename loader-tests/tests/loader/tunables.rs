@@ -2,7 +2,11 @@
 
 use std::fs;
 
+use bstr::ByteSlice;
 use loader_tests::{Lab, captures, host, require};
+
+use crate::handover::install_own_glibc;
+use crate::learn::{change_build_id, myldctl};
 
 #[test]
 fn malloc_follows_tunables_and_their_aliases() {
@@ -20,6 +24,35 @@ fn malloc_follows_tunables_and_their_aliases() {
     ];
     for (variables, expected) in cases {
         lab.run(format!("{variables} ./app")).prints(expected);
+    }
+}
+
+/// Two names change places in a copy of the loader, which makes each stand for the other's number in libc.
+#[test]
+fn renumbered_tunables_are_noticed_and_can_be_learned() {
+    require!(host::testing_myld(), "myld as the loader under test");
+    let lab = Lab::new();
+    lab.program("app", "malloc.c -O0 -Wno-maybe-uninitialized");
+    install_own_glibc(&lab, "other");
+    lab.edit("other/libc.so.6", change_build_id);
+    let launch = |settings: &str| lab.run(format!("LD_LIBRARY_PATH=other {settings} ./app")).myld_only().uncached();
+    let doctor = lab.tool(myldctl("doctor"));
+    require!(!doctor.stdout.contains("by the profile learned"), "a libc with a built-in profile");
+    launch("").prints("fill=00 mmapped=0");
+
+    lab.edit("other/ld-linux-x86-64.so.2", swap_tunables);
+    launch("").check(|it| it.exits(127).shows("but its tunables are numbered differently .*myldctl learn"));
+    let setting = "GLIBC_TUNABLES=glibc.malloc.top_pad=0x55";
+    launch(&format!("MYLD_STRICT= {setting}")).prints("fill=aa mmapped=0");
+    lab.tool(myldctl("learn --libc other/libc.so.6 --output other.profile"));
+    launch(&format!("MYLD_PROFILE=other.profile {setting}")).prints("fill=aa mmapped=0");
+}
+
+fn swap_tunables(loader: &mut Vec<u8>) {
+    let names = ["glibc.malloc.perturb", "glibc.malloc.top_pad"];
+    let places = names.map(|name| loader.rfind_iter(format!("{name}\0\0\0\0").as_bytes()).next().unwrap());
+    for (at, name) in places.into_iter().zip(names.into_iter().rev()) {
+        loader[at..][..name.len()].copy_from_slice(name.as_bytes());
     }
 }
 

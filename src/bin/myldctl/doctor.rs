@@ -68,7 +68,7 @@ fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         Some(profile) => line("", format_args!("{}, by the profile {profile}", paint(GOOD, "supported")))?,
         None => {
             line("", format_args!("{}: myld hands its programs over to its own loader", paint(FAULT, "unsupported")))?;
-            line("", format_args!("for glibc 2.34 or later, set MYLD_PROFILE to a profile from scripts/make-profile"))?;
+            line("", format_args!("for glibc 2.34 or later, `myldctl learn` makes a profile"))?;
         }
     }
     line("cache", format_args!("{}", report.cache))

@@ -7,6 +7,7 @@ mod doctor;
 mod finding;
 mod info;
 mod inspect;
+mod learn;
 mod manual;
 mod output;
 mod run;
@@ -51,6 +52,7 @@ enum Command {
     Run(run::Args),
     Cache(cache::Args),
     Doctor(doctor::Args),
+    Learn(learn::Args),
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
 }
@@ -66,6 +68,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Cache(args) => cache::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Learn(args) => learn::run(args),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),
     };

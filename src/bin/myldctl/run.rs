@@ -13,6 +13,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow};
 use clap::ValueHint;
+use myld::glibc::profile::Source;
 use nix::fcntl::{OFlag, open};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
@@ -22,6 +23,7 @@ use rustix::fs::CWD;
 use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
+use crate::learn;
 use crate::output::{self, Name};
 use crate::system::{self, LoaderChoice};
 
@@ -64,19 +66,27 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn prepare(args: &Args, command: &mut Command) -> Result<()> {
     let loader = args.loader.find()?;
     let libc = loader.judge_libc()?;
-    if let Err(why) = libc.support {
-        log::warn!("{}: {why}; running the command without myld", libc.path);
-        return Ok(());
-    }
     access(&loader.path, AccessFlags::X_OK)
         .with_context(|| format!("cannot execute {}", Name::of_path(&loader.path)))?;
+    let mut profile = system::extra_profile_path();
+    let is_built_in = libc.support.as_ref().is_ok_and(|profile| matches!(profile.source, Source::BuiltIn(_)));
+    if libc.support.is_err() || !is_built_in && profile.is_none() {
+        match (learn::provide(Path::new(OsStr::from_bytes(&libc.path.0)), &loader), libc.support) {
+            (Ok(learned), _) => profile = profile.or((!learned.is_always_found).then_some(learned.path)),
+            (Err(error), Err(why)) => {
+                log::warn!("{}: {why}; {error:#}; running the command without myld", libc.path);
+                return Ok(());
+            }
+            (Err(error), Ok(_)) => return Err(error),
+        }
+    }
     let place = Path::new(OsStr::from_bytes(myld::arch::LOADER_PATH));
     if !is_same_file(&loader.path, place) {
         let covered = enter_namespaces().and_then(|()| cover(place, &loader.path));
         covered.map_err(|error| anyhow!("{error:#}\n{ALTERNATIVE}"))?;
     }
     command.envs(args.cache.as_deref().or(default_cache_mode()).map(|mode| ("MYLD_CACHE", mode)));
-    if let Some(profile) = system::extra_profile_path() {
+    if let Some(profile) = profile {
         // The command's descendants will be in other folders.
         command.env("MYLD_PROFILE", std::path::absolute(profile)?);
     }

@@ -51,12 +51,24 @@ impl LoaderChoice {
 impl Loader {
     /// Fails unless the file is a myld.
     pub fn open(path: &Path) -> Result<Loader> {
-        let (files, identity) = (&FileSystem::OWN, Identity::apart(Role::Loader));
-        let object = Candidate::open(files, path.as_os_str().as_bytes())
-            .and_then(|file| map_object(file, identity, files, Purpose::Inspect, &mut Placer::default()))
-            .map_err(|error| anyhow!("{}", Name(error.headline())))?;
+        let object = map_file(path, Role::Loader)?;
         ensure!(runtime::is_myld(&object), "{} is not myld", Name::of_path(path));
         Ok(Loader { path: path.canonicalize()?, object })
+    }
+
+    fn identify(&self, libc: &Object, sources: &Sources) -> Result<&'static Profile, Name> {
+        library::identify(libc, Some(&self.object), sources).map_err(|error| match error.cause {
+            Cause::UnsupportedLibc(why) => Name(why),
+            other => Name(text![other]),
+        })
+    }
+
+    /// Fails unless the loader would run `libc` by this profile, if MYLD_PROFILE named it.
+    pub fn check_that_it_picks(&self, profile: &'static Profile, libc: &Object) -> Result<()> {
+        let sources = Sources { extra: Some(profile), learned: reader(), sets_tunables: true };
+        let picked = self.identify(libc, &sources).map_err(|why| anyhow!("{why}"))?;
+        ensure!(std::ptr::eq(picked, profile), "its code does not bear out the profile");
+        Ok(())
     }
 
     /// The libc that the system's shell gets or, if that has none, the one that myldctl gets.
@@ -64,10 +76,7 @@ impl Loader {
         let sources = Sources { extra: extra_profile()?, learned: reader(), sets_tunables: true };
         let judge = |inspection: &Inspection| {
             let libc = &inspection.graph().find_name(NamespaceId::BASE, library::SONAME)?.object;
-            let support = library::identify(libc, Some(&self.object), &sources).map_err(|error| match error.cause {
-                Cause::UnsupportedLibc(why) => Name(why),
-                other => Name(text![other]),
-            });
+            let support = self.identify(libc, &sources);
             Some(Libc { path: Name::of(libc.path()), support })
         };
         let inspect = |program: &str| Target::default().inspect(&fs::canonicalize(program)?);
@@ -83,6 +92,14 @@ impl Loader {
             }
         }
     }
+}
+
+/// Maps a file by itself, to be read.
+pub fn map_file(path: &Path, role: Role) -> Result<Object> {
+    let (files, identity) = (&FileSystem::OWN, Identity::apart(role));
+    Candidate::open(files, path.as_os_str().as_bytes())
+        .and_then(|file| map_object(file, identity, files, Purpose::Inspect, &mut Placer::default()))
+        .map_err(|error| anyhow!("{}", Name(error.headline())))
 }
 
 /// Where the loader would look for learned profiles.

@@ -3,7 +3,7 @@
 use core::fmt;
 
 use super::built_in::BUILT_IN;
-use super::format::{BuildId, Numbering, Profile, Source, Version};
+use super::format::{BuildId, Numbering, Profile, Version};
 
 /// What libc publishes for debuggers. Both offsets lie near the end of their structs, so an insertion moves them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +108,7 @@ impl Profile {
 
     /// Whether this was learned from that very libc, which leaves nothing to check.
     pub fn is_learned_from(&self, libc: &Evidence) -> bool {
-        self.build_id.is_some()
+        self.is_tied
             && self.build_id == libc.build_id
             && Fingerprint::of_libc(libc.symbol_bytes) == Some(self.fingerprint())
     }
@@ -116,7 +116,7 @@ impl Profile {
     /// For a libc that has the profile's fingerprint.
     fn check(&self, libc: &Evidence) -> Result<(), Mismatch> {
         let is_own_build = self.build_id.is_some() && self.build_id == libc.build_id;
-        if self.build_id.is_some() && matches!(self.source, Source::Loaded(_)) {
+        if self.is_tied {
             return is_own_build.then_some(()).ok_or(Mismatch::OtherBuild);
         }
         self.probe(libc.symbol_bytes)?;

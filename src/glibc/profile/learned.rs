@@ -65,7 +65,7 @@ pub fn read_text(file: &File) -> Result<Text, Errno> {
 
 impl Reader<'_> {
     /// The first file of this name that `fits`, or else what is wrong with each that is there.
-    pub fn find(&self, name: &[u8], fits: impl Fn(&Profile) -> bool) -> Result<Found, Vec<(Text, Fault)>> {
+    pub fn find(&self, name: &[u8], fits: impl Fn(&'static Profile) -> bool) -> Result<Found, Vec<(Text, Fault)>> {
         let (mut seen, mut faults) = (Vec::new(), Vec::new());
         let users = [Self::chosen_folder, Self::account_folder].into_iter().filter(|_| !self.secure);
         for folder in [self.system_folder()].into_iter().chain(users.filter_map(|folder| folder(self))) {

@@ -13,7 +13,7 @@ mod tests;
 pub use built_in::BUILT_IN;
 pub use format::{
     BuildId, CpuLayout, Global, LinkMap, MAX_GLOBAL_SIZE, MAX_LINK_MAP_SIZE, MAX_READ_ONLY_SIZE, Numbering, ParseError,
-    Preference, Profile, ReadOnly, Thread, Tunable, TunableKind, TunableTable, Version,
+    Preference, Profile, ReadOnly, Source, Thread, Tunable, TunableKind, TunableTable, Version,
 };
 pub use identify::{Evidence, Fingerprint, Mismatch, Unsupported, identify};
 pub use own_loader::OwnLoader;

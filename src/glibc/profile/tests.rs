@@ -9,10 +9,21 @@ fn parse(text: String) -> Result<&'static Profile, String> {
 
 /// All that a profile says, apart from where its text is.
 fn contents(profile: &Profile) -> String {
-    let Profile { source: _, version, build_id, rseq_size, global, read_only, link_map, thread, cpu, tunables } =
-        profile;
+    let Profile {
+        source: _,
+        version,
+        build_id,
+        is_tied,
+        rseq_size,
+        global,
+        read_only,
+        link_map,
+        thread,
+        cpu,
+        tunables,
+    } = profile;
     let texts: (Vec<_>, Vec<_>) = (profile.preference_names().collect(), profile.described_tunables().collect());
-    format!("{:?}", (version, build_id, rseq_size, global, read_only, link_map, thread, cpu, tunables, texts))
+    format!("{:?}", (version, build_id, is_tied, rseq_size, global, read_only, link_map, thread, cpu, tunables, texts))
 }
 
 /// `text` with `setting` in place of the line that has its key.
@@ -51,7 +62,7 @@ fn tabs_separate_as_spaces_do() {
 fn a_file_of_the_released_format_loads() {
     let released = parse(include_str!("released.profile").into()).unwrap();
     assert_eq!((released.build_id, released.link_map.libname, released.link_map.info_gnu_hash), (None, 56, 696));
-    let today = parse(DEBIAN_12.replace("\nbuild_id", "\n#")).unwrap();
+    let today = parse(DEBIAN_12.replace("\nmade_from", "\n#")).unwrap();
     assert_eq!(contents(released), contents(today));
 }
 
@@ -78,7 +89,7 @@ fn a_bad_setting_is_named() {
         ("link_map.contiguous_bit 9536", "lies outside its struct"),
         ("cpu.level1_icache_size 392", "lies outside its struct"),
         ("link_map.info 1024", "lies outside its struct"),
-        ("build_id abc", "has a malformed value"),
+        ("made_from abc", "has a malformed value"),
         ("thread.tid seven", "has a malformed value"),
         ("thread.tid 720 724", "has a malformed value"),
         ("thread.typo 720", "is unknown, repeated or excluded by another key"),
@@ -135,7 +146,7 @@ fn an_unsupported_libc_is_explained() {
 #[test]
 fn an_extra_profile_wins_if_it_fits() {
     let host = Glibc::under("/".into());
-    let extra = replacing(&host.profile().text().replace("\nbuild_id", "\n#"), "name extra");
+    let extra = replacing(&host.profile().text().replace("\nmade_from", "\n#"), "name extra");
     let chosen = |text| host.identify(Some(parse(text).unwrap())).unwrap().name();
     assert_eq!(chosen(replacing(&extra, "build_id 0123")), host.profile().name());
     assert_eq!(chosen(format!("tunable glibc.first int32 0 1 0\n{extra}")), host.profile().name());

@@ -24,6 +24,8 @@ pub struct Profile {
     pub version: Version,
     /// Of the libc that the profile was made from.
     pub build_id: Option<BuildId>,
+    /// Whether it fits no other build than that.
+    pub is_tied: bool,
     /// What the build's own loader stores in `__rseq_size` once the area is registered. Where `thread.rseq_area` is
     /// `None`, it raises this to the kernel's AT_RSEQ_FEATURE_SIZE.
     pub rseq_size: u32,
@@ -112,12 +114,15 @@ impl Profile {
         let mut settings = Settings::new(text)?;
         settings.value("name")?;
         let version = Version::new(settings.value("version")?.as_bytes());
-        let parse_id = |digits| BuildId::parse(digits).ok_or(Problem::Malformed.of("build_id"));
+        let is_tied = settings.has("build_id");
+        let id_key = if is_tied { "build_id" } else { "made_from" };
+        let parse_id = |digits| BuildId::parse(digits).ok_or(Problem::Malformed.of(id_key));
         let cpu = cpu(&mut settings)?;
         let profile = Profile {
             source: Source::Loaded(text),
             version,
-            build_id: settings.value("build_id").ok().map(parse_id).transpose()?,
+            build_id: settings.value(id_key).ok().map(parse_id).transpose()?,
+            is_tied,
             rseq_size: settings.number("rseq_size", 1..=RSEQ_AREA.size)? as u32,
             global: global(&mut settings)?,
             read_only: read_only(&mut settings, cpu.size)?,

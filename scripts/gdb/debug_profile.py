@@ -1,4 +1,7 @@
-"""The part of scripts/make-profile that runs inside gdb. docs/profiles.md describes the output."""
+"""Prints a profile from the debug information of a glibc: what the tests compare `myldctl learn` with.
+
+Run it as `PROFILE_ROOT=ROOT gdb --batch --nx --command THIS`. It runs the loader under ROOT.
+"""
 
 import os
 import re
@@ -33,7 +36,7 @@ SECTIONS = {
     "link_map": (
         "link_map",
         "l_",
-        """phdr entry phnum nbuckets gnu_buckets gnu_chain_zero type_bit ld_readonly_bit contiguous_bit
+        """real ns libname info phdr entry phnum nbuckets gnu_buckets gnu_chain_zero type_bit ld_readonly_bit contiguous_bit
         map_start map_end tls_offset tls_modid tls_dtor_count""",
     ),
     "thread": (
@@ -150,7 +153,7 @@ def check_against_libc(sections: dict[str, Settings]) -> None:
             raise ProfileError(f"{LIBC} and {LOADER} disagree on {section}.{key}: they are different builds")
 
 
-def describe(name: str, root: Path) -> Iterator[str]:
+def describe(root: Path) -> Iterator[str]:
     folder = library_folder(root)
     run(f"set debug-file-directory {root / 'usr/lib/debug'}")
     run(f"file '{folder / LIBC}'")
@@ -165,6 +168,8 @@ def describe(name: str, root: Path) -> Iterator[str]:
     # The first releases with the hook table obey it only while _dl_init_all_dirs is null.
     if f"{sections['read_only']['init_all_dirs']:#x}(" in dlclose:
         del sections["read_only"]["init_all_dirs"]
+    info_size = number("sizeof ((struct link_map *) 0)->l_info")
+    sections["link_map"]["info_gnu_hash"] = int(sections["link_map"]["info"]) + info_size - 8
     sections["global"]["namespace_stride"] = number("sizeof (struct link_namespaces)")
     diagnostics = subprocess.check_output([folder / LOADER, "--list-diagnostics"], env={}, text=True)
     sections["cpu"] |= {
@@ -173,8 +178,7 @@ def describe(name: str, root: Path) -> Iterator[str]:
         "preferred_bits": " ".join(re.findall(r"\.preferred\.(\w+)=", diagnostics)),
     }
 
-    yield "# Written by scripts/make-profile; see docs/profiles.md."
-    yield f"name {name}"
+    yield "name debug-information"
     yield f"version {version}"
     yield f"rseq_size {rseq_size(folder, sections['thread'])}"
     for section, settings in sections.items():
@@ -191,14 +195,11 @@ def describe(name: str, root: Path) -> Iterator[str]:
 def main() -> None:
     run("set confirm off")
     run("set suppress-cli-notifications on")
-    file = Path(os.environ["PROFILE_FILE"])
     try:
-        lines = list(describe(os.environ["PROFILE_NAME"], Path(os.environ["PROFILE_ROOT"])))
-        file.write_text("\n".join(lines) + "\n")
+        print("\n".join(describe(Path(os.environ["PROFILE_ROOT"]))))
     except (ProfileError, gdb.error, OSError, subprocess.CalledProcessError) as error:
-        print(f"make-profile: {error}", file=sys.stderr)
+        print(error, file=sys.stderr)
         run("quit 1")
-    print(f"wrote {file}")
 
 
 main()

@@ -1,0 +1,100 @@
+//! `myldctl learn`: a profile from a stripped libc and its own loader.
+//!
+//! The C program in probe/ runs under that loader and dumps its structures. One module for each structure finds the
+//! fields in those dumps, and `self_test` then compares myld with that loader. Only `x86_64` knows the processor.
+
+mod draft;
+mod global;
+mod link_map;
+mod probe;
+mod read_only;
+mod report;
+mod scratch;
+mod self_test;
+mod store;
+mod subject;
+mod thread;
+mod tunables;
+mod x86_64;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::ValueHint;
+use myld::glibc::profile::learned::Folder;
+
+use self::subject::Subject;
+use crate::output::{self, Name};
+use crate::system::{self, Loader, LoaderChoice};
+
+const NAME: &str = "learned";
+
+/// Make a profile, so that myld can load a libc that it does not know. Runs the code of that libc and of its loader
+///
+/// The profile is kept only if a self-test then behaves under myld as it does under libc's own loader. It is stored
+/// where myld finds it: in /etc/myld/profiles for root, and otherwise in $XDG_DATA_HOME/myld/profiles.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  myldctl learn\n  myldctl learn --libc /srv/root/usr/lib64/libc.so.6 --output root.profile"
+)]
+pub struct Args {
+    /// A libc.so.6 that you trust, with its own loader beside it [default: the system's]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    libc: Option<PathBuf>,
+    /// Write the profile to this file, for MYLD_PROFILE, and store it nowhere else
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    loader: LoaderChoice,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let myld = args.loader.find()?;
+    let libc = args.libc.map_or_else(|| myld.judge_libc().map(|libc| OsStr::from_bytes(&libc.path.0).into()), Ok)?;
+    let subject = Subject::open(&libc)?;
+    let Some(path) = args.output else {
+        let (folder, name) = (store::usual_folder(&system::reader())?, subject.file_name()?);
+        let path = store::save(&folder, &name, &subject.learn(NAME, &myld)?)?;
+        output::print(|out| writeln!(out, "learned {}; stored {}", Name::of_path(&libc), Name::of_path(&path)))?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let is_one_word = |stem: &&str| !stem.is_empty() && stem.bytes().all(|byte| byte.is_ascii_graphic());
+    let name = path.file_stem().and_then(OsStr::to_str).filter(is_one_word).unwrap_or(NAME);
+    fs::write(&path, subject.learn(name, &myld)?).with_context(|| format!("cannot write {}", Name::of_path(&path)))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A learned profile that a command is about to need.
+pub struct Provided {
+    pub path: PathBuf,
+    /// Whether the loader finds it whatever a process does to its environment.
+    pub is_always_found: bool,
+}
+
+/// The stored profile of a libc that no built-in one fits. It is learned if there is none yet.
+pub fn provide(libc: &Path, myld: &Loader) -> Result<Provided> {
+    let (subject, reader) = (Subject::open(libc)?, system::reader());
+    let (name, temporary) = (subject.file_name()?, store::temporary_folder(&reader)?);
+    let fits = |profile: &'static _| myld.check_that_it_picks(profile, subject.object()).is_ok();
+    let provided = |folder: Folder| Provided {
+        path: store::path_in(&folder, &name),
+        is_always_found: folder == reader.system_folder() || Some(&folder) == reader.account_folder().as_ref(),
+    };
+    if let Ok(found) = reader.find(&name, fits) {
+        return Ok(provided(found.folder));
+    }
+    if temporary.read(&name).ok().flatten().is_some_and(fits) {
+        return Ok(provided(temporary));
+    }
+    let text = subject.learn(NAME, myld)?;
+    let save = |folder: Folder| store::save(&folder, &name, &text).map(|_| provided(folder));
+    let saved = store::usual_folder(&reader).and_then(save).or_else(|error| {
+        log::warn!("{error:#}; using a temporary folder");
+        save(temporary)
+    });
+    saved.inspect(|it| log::info!("learned {}; stored {}", Name::of_path(libc), Name::of_path(&it.path)))
+}

@@ -1,0 +1,71 @@
+//! Putting a profile where the loader finds it.
+
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use myld::glibc::profile::learned::{Folder, Reader};
+use myld::text;
+
+use crate::output::Name;
+
+/// Root's serves every user.
+pub fn usual_folder(reader: &Reader) -> Result<Folder> {
+    let own = || reader.chosen_folder().or_else(|| reader.account_folder());
+    let folder = if reader.user == 0 { Some(reader.system_folder()) } else { own() };
+    folder.context("neither XDG_DATA_HOME nor HOME is an absolute path")
+}
+
+/// For a user who cannot write to the usual folder. The loader does not look there by itself.
+pub fn temporary_folder(reader: &Reader) -> Result<Folder> {
+    let path = std::path::absolute(std::env::temp_dir().join(format!("myld-profiles-{}", reader.user)))?;
+    Ok(Folder { path: path.into_os_string().into_encoded_bytes(), owner: reader.user })
+}
+
+pub fn path_in(folder: &Folder, name: &[u8]) -> PathBuf {
+    Path::new(OsStr::from_bytes(&folder.path)).join(OsStr::from_bytes(name))
+}
+
+/// A launch that reads the file meanwhile gets all of it or none.
+pub fn save(folder: &Folder, name: &[u8], text: &str) -> Result<PathBuf> {
+    let path = path_in(folder, name);
+    let write = || {
+        create(Path::new(OsStr::from_bytes(&folder.path)), folder.owner)?;
+        let (file, draft) = nix::unistd::mkstemp(&path_in(folder, b".draft-XXXXXX"))?;
+        let mut file = File::from(file);
+        let written = (file.write_all(text.as_bytes()))
+            .and_then(|()| file.set_permissions(Permissions::from_mode(0o644)))
+            .and_then(|()| file.sync_all())
+            .and_then(|()| fs::rename(&draft, &path));
+        written.inspect_err(|_| _ = fs::remove_file(&draft))?;
+        let fault = match folder.read(name) {
+            Ok(Some(_)) => return Ok(()),
+            Ok(None) => text!["its folder is a symbolic link"],
+            Err(fault) => text![fault],
+        };
+        fs::remove_file(&path)?;
+        bail!("the loader would ignore it: {}", Name(fault))
+    };
+    write().with_context(|| format!("cannot store {}", Name::of_path(&path)))?;
+    Ok(path)
+}
+
+/// Makes the missing folders, but not inside one that is another user's, as HOME is under `sudo -E`.
+fn create(path: &Path, owner: u32) -> Result<()> {
+    let missing: Vec<&Path> = path.ancestors().take_while(|folder| !folder.exists()).collect();
+    if let Some(parent) = missing.last().and_then(|folder| folder.parent()) {
+        let parents_owner = fs::metadata(parent)?.uid();
+        ensure!([owner, 0].contains(&parents_owner), "{} is another user's", Name::of_path(parent));
+    }
+    // The XDG specification keeps a user's folders private. Everyone reads root's, whatever the umask.
+    let mode = if owner == 0 { 0o755 } else { 0o700 };
+    for folder in missing.into_iter().rev() {
+        DirBuilder::new().recursive(true).mode(mode).create(folder)?;
+        fs::set_permissions(folder, Permissions::from_mode(mode))?;
+    }
+    Ok(())
+}
