@@ -121,9 +121,15 @@ impl Profile {
         }
         self.probe(libc.symbol_bytes)?;
         match (!is_own_build || libc.sets_tunables).then(libc.numbering).flatten() {
-            Some(numbering) if numbering != self.tunables.numbering => Err(Mismatch::Tunables),
+            Some(numbering) if !self.begins_with(numbering) => Err(Mismatch::Tunables),
             _ => Ok(()),
         }
+    }
+
+    /// Further tunables after libc's own do no harm.
+    fn begins_with(&self, numbering: Numbering) -> bool {
+        numbering == self.tunables.numbering
+            || numbering == Numbering::of(self.described_tunables().take(numbering.count).map(|it| it.name.as_bytes()))
     }
 
     /// Checks that functions of libc hold our offsets as displacements. This sees into `_rtld_global_ro`, of which

@@ -46,8 +46,6 @@ impl OwnLoader {
     }
 
     pub fn numbering(&self) -> Numbering {
-        let mut numbering = Numbering::default();
-        self.tunables().for_each(|(_, name)| numbering.push(name));
-        numbering
+        Numbering::of(self.tunables().map(|(_, name)| name))
     }
 }

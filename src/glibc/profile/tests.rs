@@ -151,5 +151,6 @@ fn an_extra_profile_wins_if_it_fits() {
     assert_eq!(chosen(replacing(&extra, "build_id 0123")), host.profile().name());
     assert_eq!(chosen(format!("tunable glibc.first int32 0 1 0\n{extra}")), host.profile().name());
     assert_eq!(chosen(replacing(&extra, "read_only.dlfcn_hook 328")), host.profile().name());
+    assert_eq!(chosen(format!("{extra}\ntunable glibc.last int32 0 1 0")), "extra");
     assert_eq!(chosen(extra), "extra");
 }

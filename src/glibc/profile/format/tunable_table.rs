@@ -12,18 +12,27 @@ pub struct TunableTable {
     /// Whether the build's own loader rejects a malformed setting with a warning, or takes what it can from it.
     pub is_strict: bool,
     pub numbering: Numbering,
-    pub(crate) count: usize,
     pub(crate) defaults: [u64; MAX_TUNABLES],
     pub(crate) int32_ids: u64,
 }
 
-/// A hash of the tunables' names, in the order of their ids.
+/// Stands for the tunables' names, in the order of their ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Numbering(pub u64);
+pub struct Numbering {
+    pub count: usize,
+    pub hash: u64,
+}
 
 impl Numbering {
-    pub fn push(&mut self, name: &[u8]) {
-        self.0 = xxhash_rust::xxh3::xxh3_64_with_seed(name, self.0);
+    fn push(&mut self, name: &[u8]) {
+        self.hash = xxhash_rust::xxh3::xxh3_64_with_seed(name, self.hash);
+        self.count += 1;
+    }
+
+    pub fn of<'a>(names: impl Iterator<Item = &'a [u8]>) -> Numbering {
+        let mut numbering = Numbering::default();
+        names.for_each(|name| numbering.push(name));
+        numbering
     }
 }
 
@@ -76,23 +85,22 @@ impl Tunable {
 impl TunableTable {
     pub(super) fn parse(text: &'static str, settings: &mut Settings) -> Result<Self, ParseError> {
         let is_strict = settings.number("strict_tunables", 0..=1)? == 1;
-        let mut table = Self { is_strict, numbering: Numbering::default(), count: 0, defaults: [0; _], int32_ids: 0 };
+        let mut table = Self { is_strict, numbering: Numbering::default(), defaults: [0; _], int32_ids: 0 };
         for tunable in tunables_in(text) {
-            let Tunable { name, kind, default, .. } = tunable?;
-            *table.defaults.get_mut(table.count).ok_or(Problem::TooMany.of(name))? = default;
-            table.int32_ids |= u64::from(kind == TunableKind::Int32) << table.count;
+            let (id, Tunable { name, kind, default, .. }) = (table.numbering.count, tunable?);
+            *table.defaults.get_mut(id).ok_or(Problem::TooMany.of(name))? = default;
+            table.int32_ids |= u64::from(kind == TunableKind::Int32) << id;
             table.numbering.push(name.as_bytes());
-            table.count += 1;
         }
-        Problem::Missing.unless(table.count > 0, TUNABLE_KEY).map(|()| table)
+        Problem::Missing.unless(table.numbering.count > 0, TUNABLE_KEY).map(|()| table)
     }
 
     pub fn default(&self, id: usize) -> Option<u64> {
-        self.defaults[..self.count].get(id).copied()
+        self.defaults[..self.numbering.count].get(id).copied()
     }
 
     pub fn is_int32(&self, id: usize) -> bool {
-        id < self.count && self.int32_ids >> id & 1 == 1
+        id < self.numbering.count && self.int32_ids >> id & 1 == 1
     }
 }
 
