@@ -67,7 +67,9 @@ fn assert_refused(outcome: Outcome, why: &str) {
 /// The host, and each root in the folder that MYLD_TEST_ROOTS names.
 fn roots() -> Vec<PathBuf> {
     let others = env::var_os("MYLD_TEST_ROOTS").into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
-    ["/".into()].into_iter().chain(others.map(|entry| entry.unwrap().path()).filter(|root| root.is_dir())).collect()
+    // Debian 11's glibc is too old for a profile.
+    let others = others.map(|entry| entry.unwrap().path()).filter(|root| root.is_dir() && !root.ends_with("debian-11"));
+    ["/".into()].into_iter().chain(others).collect()
 }
 
 /// The lines that describe the build, rather than the file.

@@ -134,7 +134,7 @@ impl Profile {
 
     /// Checks that functions of libc hold our offsets as displacements. This sees into `_rtld_global_ro`, of which
     /// the fingerprint says nothing.
-    pub(super) fn probe<'a>(&self, symbol_bytes: &dyn Fn(&[u8]) -> Option<&'a [u8]>) -> Result<(), Mismatch> {
+    fn probe<'a>(&self, symbol_bytes: &dyn Fn(&[u8]) -> Option<&'a [u8]>) -> Result<(), Mismatch> {
         let Self { global, read_only, link_map, .. } = self;
         let code_of = |function: &str| symbol_bytes(function.as_bytes()).unwrap_or_default();
         let uses = |code: &[u8], offset: usize| code.windows(4).any(|bytes| bytes == (offset as u32).to_le_bytes());

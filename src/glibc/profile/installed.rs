@@ -18,7 +18,9 @@ impl Glibc {
     pub fn all() -> Vec<Glibc> {
         let roots = env::var_os("MYLD_TEST_ROOTS").into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
         let roots = roots.map(|entry| entry.unwrap().path()).filter(|root| root.is_dir());
-        [PathBuf::from("/")].into_iter().chain(roots).map(Glibc::under).collect()
+        // The first is too old for a profile, and the second is made so that none fits it.
+        let has_profile = |root: &PathBuf| !["debian-11", "debian-12-patched"].iter().any(|name| root.ends_with(name));
+        [PathBuf::from("/")].into_iter().chain(roots.filter(has_profile)).map(Glibc::under).collect()
     }
 
     pub fn under(root: PathBuf) -> Glibc {

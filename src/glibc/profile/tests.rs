@@ -122,10 +122,8 @@ fn a_truncated_file_is_refused() {
 fn each_libc_fits_one_profile() {
     for glibc in Glibc::all() {
         let own = glibc.profile();
-        for other in BUILT_IN.iter().filter(|other| other.name() != own.name()) {
-            assert_ne!(other.fingerprint(), own.fingerprint());
-            let has_same_offsets = other.read_only.size == own.read_only.size;
-            assert!(has_same_offsets || other.probe(&|name| glibc.symbol_bytes(name)).is_err(), "{}", other.name());
+        for other in BUILT_IN {
+            assert_eq!(glibc.identify(Some(other)).unwrap().name(), own.name());
         }
     }
 }
