@@ -25,6 +25,10 @@ pub struct Error {
     pub requester: Option<ObjectId>,
     /// Whole lines that explain the failure.
     pub notes: Text,
+    /// The lines that dlerror leaves out, because programs compare its text when they probe for a library.
+    pub withheld: Text,
+    /// Equal for all the failures that one change would mend; empty if we cannot tell.
+    pub culprit: Text,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,7 +101,9 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub fn new(file: &[u8], cause: impl Into<Cause>) -> Box<Error> {
-        Box::new(Error { file: file.to_vec(), alias: None, cause: cause.into(), requester: None, notes: Text::new() })
+        let [notes, withheld, culprit] = [const { Text::new() }; 3];
+        let (file, cause) = (file.to_vec(), cause.into());
+        Box::new(Error { file, alias: None, cause, requester: None, notes, withheld, culprit })
     }
 
     /// A fault of `object` itself.
@@ -144,6 +150,13 @@ impl Error {
     pub fn message(&self) -> Text {
         let notes = self.notes.strip_suffix(b"\n");
         text![self.first_line(), notes.map(|_| "\n"), notes]
+    }
+
+    /// The same with all that is known, for a trace.
+    pub fn whole_message(&self) -> Text {
+        let mut message = text![self.first_line(), "\n", self.withheld, self.notes];
+        message.pop();
+        message
     }
 
     /// What a failed launch of `program` prints.

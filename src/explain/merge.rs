@@ -30,7 +30,8 @@ impl Explainer<'_> {
             let notes = if known.is_some() { Notes::default() } else { self.explain(&error) };
             let same_cause = |block: &Block| !notes.cause.is_empty() && block.notes.cause == notes.cause;
             let is_alike = |at: &usize| {
-                error.is_not_found() && blocks[*at].error.is_not_found() && blocks[*at].notes.advice == notes.advice
+                let Block { error: earlier, notes: told, .. } = &blocks[*at];
+                error.is_not_found() && earlier.is_not_found() && told.advice == notes.advice
             };
             let last_alike = || (0..blocks.len()).filter(is_alike).nth(MOST_ALIKE - 1);
             match known.or_else(|| blocks.iter().position(same_cause)).or_else(last_alike) {

@@ -63,10 +63,13 @@ pub fn annotate(errors: &mut Vec<Error>, graph: &Graph, settings: &Settings, occ
             notes.facts.insert(0, text!["found at ", explainer.tidy(&error.file)]);
         }
         // Advice that serves several errors is given once, after the last of them.
-        let is_repeated = blocks.as_slice().iter().any(|later| later.notes.advice == notes.advice);
-        if error.notes.is_empty() {
+        let is_repeated = blocks.as_slice().iter().any(|it| !it.notes.is_withheld && it.notes.advice == notes.advice);
+        if notes.is_withheld {
+            error.withheld = notes.lines(true);
+        } else if error.notes.is_empty() {
             error.notes = notes.lines(!is_repeated);
         }
+        error.culprit = notes.cause;
         errors.push(error);
     }
 }
@@ -83,6 +86,8 @@ pub struct Explainer<'a> {
     near_misses: BTreeMap<(ObjectId, Text), Option<near::NearMiss>>,
     /// By user and the first word of a symbol: the object with the most similar names.
     namesakes: BTreeMap<(ObjectId, Text), Option<ObjectId>>,
+    /// Mapped when it is first asked for.
+    libm: Option<Option<Object>>,
     /// The places that the last missing library was not in.
     last_tried: Vec<Text>,
 }
@@ -100,6 +105,7 @@ impl<'a> Explainer<'a> {
             searched: IdSet::default(),
             near_misses: BTreeMap::new(),
             namesakes: BTreeMap::new(),
+            libm: None,
             last_tried: Vec::new(),
         }
     }
@@ -141,9 +147,8 @@ impl<'a> Explainer<'a> {
                 self.explain_file(error, &mut notes);
             }
         }
-        if self.occasion == Occasion::Dlopen && notes.advice.is_empty() && self.is_probe(error, needer) {
-            return Notes::default();
-        }
+        notes.is_withheld =
+            self.occasion == Occasion::Dlopen && notes.advice.is_empty() && self.is_probe(error, needer);
         if needer == Some(requester.object.id) && !notes.cause.starts_with(platform::CAUSE.as_bytes()) {
             platform::hint(&error.file, &mut notes);
         }

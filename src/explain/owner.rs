@@ -15,6 +15,7 @@ use crate::text::Text;
 
 /// Each is a pass over all exports. So a symbol goes with an earlier one that has the same first word.
 const MOST_WORDS: usize = 64;
+const LIBM: &str = "libm.so.6";
 
 impl<'a> Explainer<'a> {
     pub(super) fn tell_of_owner(&mut self, user: &Object, name: &[u8], notes: &mut Notes) {
@@ -22,12 +23,18 @@ impl<'a> Explainer<'a> {
         if cxx::is_of_runtime(name) && tell_of_runtime(user, name, &others, notes) {
             return;
         }
+        if self.is_in_libm(user, name) {
+            notes.tell(text!["it is in ", LIBM, ", which ", short_name(user), " is not linked to"]);
+            notes.blame(text!["not linked to ", LIBM]);
+            return notes.advise(text!["link ", short_name(user), " with -lm"]);
+        }
         others.retain(|other| !exports::is_runtime(other));
         let linked = self.dependencies(user.id);
         let is_plugin = !self.graph[user.id].loaded_at_launch;
         let is_host =
             |other: &&Object| is_plugin && self.graph[other.id].loaded_at_launch && !linked.contains(other.id);
-        let libraries: Vec<&Object> = others.iter().copied().filter(|other| linked.contains(other.id)).collect();
+        let libraries: Vec<&Object> =
+            others.iter().copied().filter(|other| self.graph[user.id].needs.contains(&other.id)).collect();
         let hosts: Vec<&Object> = others.iter().copied().filter(is_host).collect();
 
         let namesake = self.namesake(user, name, hosts.iter().chain(&libraries).copied());
@@ -64,6 +71,14 @@ impl<'a> Explainer<'a> {
         }
     }
 
+    /// Whether the libm that `user` would get has a symbol. Many files rely on their host to have loaded that.
+    pub fn is_in_libm(&mut self, user: &Object, name: &[u8]) -> bool {
+        if self.libm.is_none() {
+            self.libm = Some(self.candidates(LIBM.as_bytes(), user.id).iter().find_map(|(path, _)| self.inspect(path)));
+        }
+        self.libm.iter().flatten().any(|libm| Request::named(name, None).within(libm).is_some())
+    }
+
     /// The object with the export that begins most like `name`, if that is by a whole word.
     fn namesake(
         &mut self,
@@ -80,12 +95,20 @@ impl<'a> Explainer<'a> {
         }
         let (mut best, wanted) = ((0, None), stem(name));
         for object in objects {
-            for export in exported(object).filter(|export| first_word(export) == Some(word)) {
-                let common = stem(export).iter().zip(wanted).take_while(|(one, other)| one == other).count();
-                // Every Python module exports a `PyInit_`, and is no provider of `Py` names for that.
-                if common > best.0 && !export.starts_with(b"PyInit_") {
-                    best = (common, Some(object));
+            let (mut longest, mut alike, mut all) = (0, 0, 0);
+            // Every Python module exports a `PyInit_`, and is no provider of `Py` names for that.
+            for export in exported(object).filter(|it| !it.starts_with(b"PyInit_") && first_word(it).is_some()) {
+                all += 1;
+                if first_word(export) == Some(word) {
+                    alike += 1;
+                    longest =
+                        longest.max(stem(export).iter().zip(wanted).take_while(|(one, other)| one == other).count());
                 }
+            }
+            // Many a library has some `get_` or other. Its own prefix is on a good share of its names.
+            let is_own_prefix = alike * 10 >= all || alike >= 50 || !self.graph[user.id].needs.contains(&object.id);
+            if is_own_prefix && longest > best.0 {
+                best = (longest, Some(object));
             }
         }
         self.namesakes.insert((user.id, word.to_vec()), best.1.map(|object| object.id));

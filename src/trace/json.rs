@@ -56,7 +56,8 @@ fn line(event: &Event, Reading { ns, overhead_ns }: Reading) -> Option<Text> {
         }
         Event::Failed { stage, file, error } => {
             let stage = string("stage", stage.name().as_bytes());
-            ("failed", text![stage, string("file", file), string("message", &error.message())])
+            let (message, cause) = (string("message", &error.whole_message()), string("cause", &error.culprit));
+            ("failed", text![stage, string("file", file), message, cause])
         }
         Event::Cache { outcome, mode, reason } => {
             let outcome = string("outcome", outcome.name().as_bytes());

@@ -84,11 +84,13 @@ fn a_function_of_libc_is_no_near_miss() {
 }
 
 #[test]
-fn a_symbol_of_the_host_or_of_the_cxx_runtime() {
+fn a_symbol_of_the_host_or_of_a_runtime_library() {
     let lab = lab_with_host();
     lab.part("libother.so", "");
     library(&lab, "ext.so", "void host_newer(void); void *use = host_newer;", "libother.so");
     assert_tells(&lab, "./ext.so", &["host program ./host should provide it", "another version of the host$"]);
+    library(&lab, "ext.so", "double cbrt(double); void *use = cbrt;", "");
+    assert_tells(&lab, "./ext.so", &["it is in libm.so.6", "link ext.so with -lm$"]);
     library(&lab, "ext.so", "void _Znwm(void); void *use = _Znwm;", "");
     assert_tells(&lab, "./ext.so", &[r"operator new\(unsigned long\)", r"link ext.so with g\+\+"]);
 }

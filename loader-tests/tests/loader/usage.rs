@@ -1,6 +1,6 @@
 //! `myldctl usage`, and the MYLD_TRACE events that it is built on.
 
-use loader_tests::{Lab, host};
+use loader_tests::{Lab, host, require};
 use serde_json::Value;
 
 fn usage(arguments: &str) -> String {
@@ -126,4 +126,37 @@ fn advice_follows_from_where_the_time_went() {
     lab.tool(usage("--from trace")).shows("closure rejected: stale\n.*closure miss$").shows(
         r"60.00 ms  Put off .* liba.so's constructors.*\n +21.00 ms  Set MYLD_CACHE=closure.*\n +20.00 ms  Shorten .* /slow",
     );
+}
+
+fn why(arguments: &str) -> String {
+    usage(arguments).replacen(" usage ", " why --failures ", 1)
+}
+
+#[test]
+fn swallowed_failures_are_explained_in_full_and_dlerror_stays_as_it_was() {
+    let lab = lab_with_a_plugin();
+    lab.part("gone/libgone.so", "");
+    ["one.so", "two.so"].iter().for_each(|name| lab.part(name, "gone/libgone.so"));
+    let command = "-- ./driver open:libabsent.so open:libabsent.so open:./one.so open:./two.so open:libplugin.so";
+    for line in [why(command), usage(command)] {
+        let outcome = lab.tool(line);
+        outcome
+            .shows("^failed: dlopen of libabsent.so in ./driver, 2 times\n  libabsent.so: cannot open.*\n    tried:$")
+            .shows("^failed: dlopen of ./one.so in ./driver\n  libgone.so: cannot open")
+            .shows("^  for the same cause: ./two.so$")
+            .lacks("failed: .*libplugin|only when it is needed");
+        assert!(outcome.stderr.contains("No such file or directory\nrefused\nlibabsent.so: cannot"));
+    }
+    let report = json(lab.tool(why(&format!("--json {command}"))).stdout);
+    assert_eq!(with_file(&report["failures"], "libabsent.so")["times"], 2);
+    lab.try_tool(why("-- sh -c 'exit 3'")).exits(3).shows("^no load failed; the command ended with status 3$");
+}
+
+#[test]
+fn failures_are_followed_into_the_programs_that_a_command_starts() {
+    require!(host::can_unshare_mounts(), "mount namespaces");
+    let lab = Lab::new();
+    lab.part("gone/libgone.so", "");
+    lab.compile("app", "caller.c gone/libgone.so");
+    lab.tool(why("-- sh -c './app 2>/dev/null; true'")).shows("^failed: launch of ./app\n  libgone.so: cannot open");
 }

@@ -116,7 +116,7 @@ impl Finding {
         findings
     }
 
-    pub fn explained(self, Notes { facts, advice, cause }: Notes) -> Finding {
+    pub fn explained(self, Notes { facts, advice, cause, .. }: Notes) -> Finding {
         let fix = (!advice.is_empty()).then_some(Name(advice));
         let cause = if cause.is_empty() { self.cause } else { Name(cause) };
         Finding { explanation: facts.into_iter().map(Name).collect(), fix, cause, ..self }

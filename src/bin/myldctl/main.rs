@@ -4,6 +4,7 @@ mod cache;
 mod check;
 mod commands;
 mod doctor;
+mod failures;
 mod finding;
 mod info;
 mod inspect;
@@ -13,6 +14,7 @@ mod output;
 mod run;
 mod system;
 mod target;
+mod traced;
 mod tree;
 mod usage;
 mod why;
@@ -29,6 +31,8 @@ Examples:
   myldctl tree /usr/bin/curl            what it loads, and the rule that finds each library
   myldctl why /usr/bin/curl libz.so.1   who needs a library
   myldctl why /usr/bin/curl malloc      who uses a symbol, and who provides it
+  myldctl why --failures -- ./app       every load that fails in a command, and why
+  myldctl check .venv                   whether every extension module will import
   myldctl check ./app --root /srv/old   whether it will load in another root
   myldctl info libshape.so --exports    what it offers to others
   myldctl usage -- curl --version       where the time of a launch goes

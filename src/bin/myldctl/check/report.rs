@@ -188,6 +188,11 @@ impl Checker<'_> {
                 None => unexplained.push((symbol, error)),
             }
         }
+        // Python always brings libm.
+        let is_python_module = !assumed.is_empty();
+        let of_libm =
+            unexplained.extract_if(.., |it| is_python_module && self.explainer.is_in_libm(user, &it.0.name.0));
+        assumed.extend(of_libm.map(|(symbol, _)| symbol));
         unexplained.sort_by(|one, other| one.0.cmp(&other.0));
         let names: Vec<&[u8]> = unexplained.iter().map(|(symbol, _)| symbol.name.0.as_slice()).collect();
         self.explainer.expect_undefined(user, &names);

@@ -18,7 +18,7 @@ pub fn for_launch(timeline: &Timeline, report: &Report) -> Vec<Advice> {
     if timeline.spans_of(Stage::Commit).next().is_none() {
         return Vec::new();
     }
-    let candidates = [cache(timeline, report), search(timeline), binding(report), constructors(report), dlopen(report)];
+    let candidates = [cache(timeline, report), search(timeline), binding(report), constructors(timeline, report)];
     let mut advice: Vec<_> = candidates.into_iter().flatten().collect();
     advice.retain(|advice| advice.ns > report.loading.ns / 100 * LEAST_PERCENT);
     advice.sort_by_key(|advice| Reverse(advice.ns));
@@ -63,15 +63,12 @@ fn binding(report: &Report) -> Option<Advice> {
     Some(Advice { ns: library.bind_ns, change })
 }
 
-fn constructors(report: &Report) -> Option<Advice> {
+/// What dlopen loads is what the user asked for, so there is nothing of it to put off.
+fn constructors(timeline: &Timeline, report: &Report) -> Option<Advice> {
     let library = report.libraries.iter().max_by_key(|library| library.init_ns)?;
+    let span = timeline.spans_of(Stage::Init).find(|span| span.file.as_ref() == Some(&library.file))?;
+    let verb = if timeline.spans[span.outermost].stage == Stage::Launch { "Put off" } else { "Shorten" };
     let name = short_name(&library.file);
-    let change = format!("Put off the work of {name}'s constructors; `myldctl info --inits` lists them.");
+    let change = format!("{verb} the work of {name}'s constructors; `myldctl info --inits` lists them.");
     Some(Advice { ns: library.init_ns, change })
-}
-
-fn dlopen(report: &Report) -> Option<Advice> {
-    let slowest = report.dlopens.iter().find(|dlopen| !dlopen.file.is_empty())?;
-    let change = format!("Open {} only when it is needed: dlopen is never cached.", short_name(&slowest.file));
-    Some(Advice { ns: slowest.cost.ns, change })
 }

@@ -2,7 +2,6 @@
 
 mod advice;
 mod chrome;
-mod command;
 mod report;
 mod stage;
 mod svg;
@@ -21,6 +20,7 @@ use self::report::Report;
 use self::timeline::Timeline;
 use crate::output::{Format, Name};
 use crate::system::LoaderChoice;
+use crate::{failures, traced};
 
 const EXAMPLES: &str = "\
 The command runs once, under myld. Its output goes to standard error, and its exit status is passed on.
@@ -58,12 +58,13 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let (events, run) = match &args.from {
         Some(file) => (fs::read(file).with_context(|| format!("cannot read {}", Name::of_path(file)))?, None),
-        None => command::trace(&args.loader.find()?.path, &args.command).map(|(events, run)| (events, Some(run)))?,
+        None => traced::trace(&args.loader.find()?.path, &args.command).map(|(events, run)| (events, Some(run)))?,
     };
     let timeline = Timeline::parse(&events);
     let why = if run.is_some() { "the program is static, or cannot be started" } else { "the trace has no load in it" };
     ensure!(timeline.spans.iter().any(|span| span.stage != Stage::Launch), "nothing to report: {why}");
     let mut report = Report::new(&timeline, run.as_ref());
+    report.failures = failures::in_trace(&events);
     report.advice = advice::for_launch(&timeline, &report);
     args.format.print(&report, |out, report| report.write(out, args.top))?;
     save(args.trace.as_deref(), || chrome::trace(&timeline).to_string())?;

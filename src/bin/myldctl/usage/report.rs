@@ -7,11 +7,12 @@ use std::io::{self, Write};
 use myld::trace::Stage;
 use serde::Serialize;
 
-use super::command::Run;
 use super::stage::{ByName, meaning};
 use super::timeline::{CacheEvent, Cost, Timeline};
 use super::{ms, short_name};
+use crate::failures::{self, Failure};
 use crate::output::{FAINT, Name, STRONG, WARNING, count, paint};
+use crate::traced::Run;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -29,6 +30,7 @@ pub struct Report {
     pub libraries: Vec<Library>,
     pub dlopens: Vec<Dlopen>,
     pub advice: Vec<Advice>,
+    pub failures: Vec<Failure>,
 }
 
 #[derive(Serialize)]
@@ -89,6 +91,7 @@ impl Report {
             libraries,
             dlopens: dlopens(timeline),
             advice: Vec::new(),
+            failures: Vec::new(),
         }
     }
 
@@ -121,6 +124,10 @@ impl Report {
         self.write_stages(out)?;
         self.write_libraries(out, top)?;
         self.write_dlopens(out, top)?;
+        if !self.failures.is_empty() {
+            writeln!(out, "\n{}", paint(STRONG, "Loads that failed"))?;
+            failures::write(out, &self.failures)?;
+        }
         if !self.advice.is_empty() {
             writeln!(out, "\n{}", paint(STRONG, "What would help most"))?;
         }

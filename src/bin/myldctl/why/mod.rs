@@ -1,6 +1,7 @@
 //! `myldctl why`: who needs a library or uses a symbol, and why they get the one they get.
 
 mod library;
+mod run;
 mod symbol;
 
 use std::ffi::OsString;
@@ -8,6 +9,8 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
+use anyhow::bail;
+use clap::ValueHint;
 use myld::bind::{Definition, Late, Options, Sink, Word};
 use myld::elf::relocations::{Kind, symbol_of, type_of};
 use myld::elf::{Malformed, Rela};
@@ -17,24 +20,36 @@ use serde::Serialize;
 
 use crate::inspect::Inspection;
 use crate::output::{Format, Name};
-use crate::target::Subject;
+use crate::system::LoaderChoice;
+use crate::target::Target;
+
+const USAGE: &str = "myldctl why [OPTIONS] <FILE> <NAME>\n       myldctl why --failures [OPTIONS] -- <COMMAND>...";
 
 const EXAMPLES: &str = "\
-Exits with 1 if there is no such library or symbol.
+Exits with 1 if there is no such library or symbol. With --failures, the command's output goes to standard error, and its
+exit status is passed on.
 
 Examples:
   myldctl why /usr/bin/curl libz.so.1
   myldctl why /usr/bin/curl malloc
-  myldctl why /usr/bin/gdb 'operator new'";
+  myldctl why /usr/bin/gdb 'operator new'
+  myldctl why --failures -- python3 -c 'import cv2'";
 
-/// Tell who needs a library or uses a symbol, and which one they get
+/// Tell who needs a library or uses a symbol, and which one they get; or why loads fail in a command
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, override_usage = USAGE)]
 pub struct Args {
+    /// FILE is a program or library, or a command in PATH. NAME is a library's, with or without its version, or a
+    /// symbol: as it is stored, or as C++ or Rust source has it. With --failures: the command and its arguments
+    #[arg(required = true, value_name = "FILE NAME", value_hint = ValueHint::FilePath)]
+    words: Vec<OsString>,
+    /// Run a command, and explain every load that fails in it, also those that the program passes over
+    #[arg(long, conflicts_with_all = ["root", "library_path", "all"])]
+    failures: bool,
     #[command(flatten)]
-    subject: Subject,
-    /// A library's name, with or without its version, or a symbol: as it is stored, or as C++ or Rust source has it
-    name: OsString,
+    loader: LoaderChoice,
+    #[command(flatten)]
+    target: Target,
     /// List every user of a symbol, not just the first ten
     #[arg(long)]
     all: bool,
@@ -59,8 +74,12 @@ struct Use {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut inspection = args.subject.inspect()?;
-    let (name, uses) = (args.name.as_bytes(), all_uses(&mut inspection));
+    if args.failures {
+        return run::explain_failures(&args.loader.find()?.path, &args.words, args.format);
+    }
+    let [file, name] = args.words.as_slice() else { bail!("why takes a FILE and a NAME, or --failures and a command") };
+    let mut inspection = args.target.inspect(file.as_ref())?;
+    let (name, uses) = (name.as_bytes(), all_uses(&mut inspection));
     let libraries = library::answers(&inspection, name, &uses);
     let report = Report { libraries, symbols: symbol::answers(&inspection, name, &uses) };
     let is_empty = report.libraries.is_empty() && report.symbols.is_empty();

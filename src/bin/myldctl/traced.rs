@@ -29,7 +29,28 @@ pub struct Run {
 /// Returns the trace.
 pub fn trace(loader: &Path, words: &[OsString]) -> Result<(Vec<u8>, Run)> {
     let mut command = Command::new(loader);
-    command.args(loader_arguments(words)?).stdout(io::stderr());
+    command.args(loader_arguments(words)?);
+    record(&mut command)
+}
+
+/// The same through `myldctl run`, which covers all that the command starts. Without namespaces, it covers only itself.
+pub fn with_descendants(loader: &Path, words: &[OsString]) -> Result<(Vec<u8>, Run)> {
+    locate(words.first().context("no command")?)?;
+    let myldctl = std::env::current_exe().context("cannot find myldctl itself")?;
+    let run = || {
+        let mut command = Command::new(&myldctl);
+        command.args(["run", "--loader"]).arg(loader).arg("--");
+        command
+    };
+    if run().arg(&myldctl).arg("--version").output().is_ok_and(|tried| tried.status.success()) {
+        return record(run().args(words));
+    }
+    log::warn!("`myldctl run` does not work here, so the programs that the command starts are not covered");
+    trace(loader, words)
+}
+
+fn record(command: &mut Command) -> Result<(Vec<u8>, Run)> {
+    command.stdout(io::stderr());
     let (file, path) =
         mkstemp(&std::env::temp_dir().join("myld-trace-XXXXXX")).context("cannot make a temporary file")?;
     drop(file);
@@ -48,7 +69,7 @@ fn wait_for(command: &mut Command) -> io::Result<Run> {
     Ok(Run { ns: began.elapsed().as_nanos() as u64, status: status as u8 })
 }
 
-/// The loader neither searches PATH nor reads scripts, so this does what a shell and the kernel would.
+/// The loader would find a command or an interpreter too, but only after a first launch that is not to be measured.
 fn loader_arguments(words: &[OsString]) -> Result<Vec<OsString>> {
     let (name, arguments) = words.split_first().context("no command")?;
     let file = locate(name)?;
