@@ -35,7 +35,9 @@ const NOT_FOUND: u8 = 127;
 const ALTERNATIVE: &str = "Where namespaces are forbidden, start one program with `myld PROGRAM`, make myld a \
     program's interpreter with `patchelf --set-interpreter`, or build it into the container's image with dpkg-divert.";
 
-/// Run a command, and all that it starts, with myld as the system's loader. No file is changed
+/// Run a command, and all that it starts, with myld as the system's loader. No file of the system is replaced
+///
+/// If no profile fits the system's libc, it first does what `myldctl learn` does.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  myldctl run -- make -j8")]
 pub struct Args {
