@@ -11,6 +11,7 @@ const UNSAFE: &[&str] = &[
     "memory",
     "tls",
     "glibc/calls.rs",
+    "glibc/link_map.rs",
     "glibc/profile/built_in.rs",
     "glibc/thread.rs",
     "runtime/abi",

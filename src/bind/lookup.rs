@@ -108,31 +108,41 @@ impl<'a> Request<'a> {
         Some(found)
     }
 
-    pub fn first_in(&self, scope: impl Iterator<Item = &'a Object>) -> Option<Definition<'a>> {
+    pub fn first_in(&self, mut scope: impl Iterator<Item = &'a Object>) -> Option<Definition<'a>> {
         let (mut weak, traced) = (None, trace::enabled(Topics::SYMBOLS));
-        for object in scope {
+        let strong = scope.find_map(|object| {
             if self.class == Class::Copy && object.role == Role::Program {
-                continue;
+                return None;
             }
             if traced {
                 trace::emit(Event::Lookup { name: self.name(), object });
             }
-            match self.within(object) {
-                Some(found) if self.prefers_strong && found.is_weak() => weak = weak.or(Some(found)),
-                Some(found) => return Some(found),
-                None => {}
+            let found = self.within(object)?;
+            if self.prefers_strong && found.is_weak() {
+                weak = weak.or(Some(found));
+                return None;
             }
-        }
-        weak
+            Some(found)
+        });
+        strong.or(weak)
     }
 
     /// The object's own definition, if it has one that matches.
-    #[inline]
+    #[inline(always)]
     pub fn within(&self, object: &'a Object) -> Option<Definition<'a>> {
         match &object.tables().hash {
-            HashTable::Gnu(table) if table.may_contain(self.hash) => self.choose(object, table.candidates(self.hash)),
+            HashTable::Gnu(table) if !table.may_contain(self.hash) => None,
+            _ => self.among_candidates(object),
+        }
+    }
+
+    // Out of line, so that the loop over the objects which the Bloom filter rules out stays small.
+    #[inline(never)]
+    fn among_candidates(&self, object: &'a Object) -> Option<Definition<'a>> {
+        match &object.tables().hash {
+            HashTable::Gnu(table) => self.choose(object, table.candidates(self.hash)),
             HashTable::SysV(table) => self.choose(object, table.candidates(sysv_hash(self.name()))),
-            _ => None,
+            HashTable::Empty => None,
         }
     }
 

@@ -25,7 +25,7 @@ pub struct UniqueSymbols {
 impl UniqueSymbols {
     /// The definition that was chosen for the name of `found`, if there is one yet.
     pub fn chosen<'a>(&self, graph: &'a Graph, request: &Request, found: &Definition) -> Option<Definition<'a>> {
-        let entries = self.table.from(UniqueSymbol { hash: request.hash, object: 0, index: 0 });
+        let entries = self.table.after(|entry| entry.hash < request.hash);
         entries.take_while(|entry| entry.hash == request.hash).find_map(|entry| {
             let chosen = Definition::at(&graph.get(ObjectId(entry.object))?.object, entry.index).ok()?;
             let is_found = chosen.object.id == found.object.id && chosen.index == found.index;
@@ -56,7 +56,7 @@ impl UniqueSymbols {
     }
 
     pub fn is_provider(&self, object: ObjectId) -> bool {
-        self.providers.from(object).next() == Some(object)
+        self.providers.last_where(|&provider| provider <= object) == Some(object)
     }
 
     /// For a load that is rolled back.

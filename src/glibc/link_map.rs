@@ -1,4 +1,4 @@
-//! `struct link_map`: a mirror of an object for libc and debuggers. The loader itself never reads it back.
+//! `struct link_map`: a mirror of an object for libc and debuggers. The loader keeps its own facts elsewhere.
 
 use core::sync::atomic::Ordering::Acquire;
 
@@ -7,7 +7,7 @@ use crate::elf::DynamicEntry;
 use crate::elf::dynamic::{DT_GNU_HASH, STANDARD_TAGS};
 use crate::elf::hash::HashTable;
 use crate::object::{Object, Role};
-use crate::sys::record::Block;
+use crate::sys::record::{Block, Record};
 use crate::tls::Module;
 
 // These are the same in every build.
@@ -93,6 +93,15 @@ impl LinkMap {
     pub fn set_tls(&self, module: &Module) {
         self.block.record().set(self.layout.tls_modid, module.id.into());
         self.block.record().set(self.layout.tls_offset, module.offset.map_or(0, i64::unsigned_abs));
+    }
+
+    /// What [`LinkMap::set_tls`] has stored, or zero.
+    ///
+    /// # Safety
+    /// `address` must be a link map's.
+    pub unsafe fn tls_module_at(address: u64, profile: &Profile) -> u32 {
+        // SAFETY: as the caller promises.
+        unsafe { Record::at(address, profile.link_map.size) }.word(profile.link_map.tls_modid).load(Acquire) as u32
     }
 
     /// Whether some thread has yet to run a `thread_local` destructor of this object. libc keeps the count.

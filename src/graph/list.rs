@@ -33,11 +33,11 @@ impl List {
     }
 
     pub fn from(&self, position: Position) -> impl Iterator<Item = ObjectId> + Clone {
-        self.entries.from((position, ObjectId(0))).map(|(_, id)| id)
+        self.entries.after(move |entry| entry.0 < position).map(|(_, id)| id)
     }
 
     pub fn before(&self, position: Position) -> Option<ObjectId> {
-        self.entries.around(|entry| entry.0 < position).0.map(|(_, id)| id)
+        self.entries.last_where(|entry| entry.0 < position).map(|(_, id)| id)
     }
 
     pub(super) fn remove(&mut self, position: Option<Position>, id: ObjectId) {

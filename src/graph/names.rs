@@ -38,7 +38,7 @@ impl Directory {
     }
 
     fn with_hash(&self, hash: u64) -> impl Iterator<Item = Entry> {
-        self.0.from(Entry { hash, object: ObjectId(0), name: 0 }).take_while(move |entry| entry.hash == hash)
+        self.0.after(move |entry| entry.hash < hash).take_while(move |entry| entry.hash == hash)
     }
 }
 

@@ -7,9 +7,9 @@ use super::pool::Pool;
 use super::segment::{dense_pages, poolable_pages, protection, stored_pages};
 use crate::elf::Span;
 use crate::elf::layout::{Layout, Segment};
-use crate::sys::Errno;
 use crate::sys::file::File;
 use crate::sys::pages::{Fill, Pages, Protection, READ_WRITE, Source, page_end, page_start};
+use crate::sys::{Errno, sandbox};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -116,21 +116,22 @@ impl Plan<'_> {
         };
         let poolable = poolable_pages(dense.clone(), &self.layout.outline);
         let pooled = pool.take(poolable.clone());
-        let populate = pooled.is_none() && dense == stored;
+        let populate = pooled.is_none() && dense == stored && sandbox::allows_prefaulting(dense.end - dense.start);
         // Even if all of it is replaced: this claims the addresses, and valgrind and profilers take note of it.
         filling.until(stored.end, Fill { populate, ..from_file })?;
         if let Some(pooled) = pooled {
             let (offset, size) = (offset + (poolable.start - stored.start), pooled.range().end - pooled.range().start);
             let in_file = self.file.status.stamp.size.saturating_sub(offset).min(size);
-            // SAFETY: the pool's pages are readable and writable, and these are ours alone.
+            // SAFETY: the pool's pages and the segment's are readable and writable, and ours alone.
             unsafe {
                 self.file.read_at(&mut bytes(pooled.range())[..in_file as usize], offset)?;
                 filling.pages.move_in(poolable.start.wrapping_add(filling.bias), pooled)?;
+                filling.pages.populate(filling.absolute(dense.start..poolable.start));
+                filling.pages.populate(filling.absolute(poolable.start + size..dense.end));
             }
-            filling.pages.populate(filling.absolute(dense.start..poolable.start));
-            filling.pages.populate(filling.absolute(poolable.start + size..dense.end));
         } else if !populate {
-            filling.pages.populate(filling.absolute(dense));
+            // SAFETY: the segment has just been mapped writable.
+            unsafe { filling.pages.populate(filling.absolute(dense)) };
         }
         Ok(())
     }

@@ -141,7 +141,8 @@ impl Mapping {
                 // SAFETY: the part and the pool's pages are both readable and writable.
                 unsafe { self.pages.copy_into(start, room).and_then(|copy| self.pages.move_in(start, copy)) }?;
             }
-            self.pages.populate(self.address(part.start)..self.address(part.end));
+            // SAFETY: the segment is writable, and nothing borrows `self`.
+            unsafe { self.pages.populate(self.address(part.start)..self.address(part.end)) };
         }
         Ok(self)
     }

@@ -63,7 +63,8 @@ impl Mapping {
         // SAFETY: the pages stay readable, and none of the object's code runs until they are executable again.
         let set = |protection| unsafe { self.pages.protect(self.pages_of(span), protection) };
         set(READ_WRITE)?;
-        self.pages.populate(self.pages_of(span));
+        // SAFETY: the pages are writable now, and this changes none of their bytes.
+        unsafe { self.pages.populate(self.pages_of(span)) };
         // This writer accepts the span, and no other read-only place.
         let mut writer = Writer { recent: span, ..self.writer() };
         let written = patches.iter().try_for_each(|(place, bytes)| writer.write_bytes(*place, bytes));

@@ -2,7 +2,6 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::iter::successors;
 
 const FANOUT: usize = 24;
 
@@ -23,41 +22,50 @@ impl<T> Default for SortedSet<T> {
 }
 
 impl<T: Ord + Copy> SortedSet<T> {
-    /// The elements on each side of a boundary: the last that `is_before` it, and the first that is not.
+    /// The last element that `is_before` a boundary, and the rest of the leaf that has the next one.
     #[inline]
-    pub fn around(&self, is_before: impl Fn(&T) -> bool) -> (Option<T>, Option<T>) {
+    fn split(&self, is_before: impl Fn(&T) -> bool) -> (Option<&T>, &[T]) {
         let (mut tree, mut before) = (self.0.as_deref(), None);
         loop {
             match tree {
-                None => return (before, None),
+                None => return (before, &[]),
                 Some(Tree::Leaf(elements)) => {
                     let (left, right) = elements.split_at(elements.partition_point(&is_before));
-                    return (left.last().copied().or(before), right.first().copied());
+                    return (left.last().or(before), right);
                 }
                 Some(Tree::Branch(children)) => {
                     let (left, right) = children.split_at(children.partition_point(|child| is_before(&child.0)));
-                    (before, tree) = (left.last().map(|child| child.0).or(before), right.first().map(|it| &*it.1));
+                    (before, tree) = (left.last().map(|child| &child.0).or(before), right.first().map(|it| &*it.1));
                 }
             }
         }
     }
 
-    /// In order, from the first that is not less than `start`.
-    pub fn from(&self, start: T) -> impl Iterator<Item = T> + Clone {
-        // Each step is taken only when it is asked for, since most callers stop at the first.
-        let mut last = None;
+    /// The last element that `is_before` a boundary.
+    #[inline]
+    pub fn last_where(&self, is_before: impl Fn(&T) -> bool) -> Option<T> {
+        self.split(is_before).0.copied()
+    }
+
+    /// In order, from the first element that `is_before` does not hold for.
+    #[inline]
+    pub fn after(&self, is_before: impl Fn(&T) -> bool) -> impl Iterator<Item = T> + Clone {
+        let (mut leaf, mut last) = (self.split(is_before).1, None);
         core::iter::from_fn(move || {
-            last = Some(self.around(|&it| last.map_or(it < start, |last| it <= last)).1?);
-            last
+            if leaf.is_empty() {
+                leaf = last.map(|last| self.split(|it| it <= last).1)?;
+            }
+            last = leaf.split_off_first();
+            last.copied()
         })
     }
 
     pub fn first(&self) -> Option<T> {
-        self.around(|_| false).1
+        self.iter().next()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = T> + Clone {
-        successors(self.first(), |last| self.around(|it| it <= last).1)
+        self.after(|_| false)
     }
 
     pub fn insert(&mut self, element: T) {
@@ -144,12 +152,12 @@ mod tests {
             }
             let probe = (seed >> 20) % 1500;
             let expected = (model.range(..probe).next_back().copied(), model.range(probe..).next().copied());
-            assert_eq!(set.around(|&it| it < probe), expected);
+            assert_eq!((set.last_where(|&it| it < probe), set.after(|&it| it < probe).next()), expected);
             snapshots.extend((round % 1000 == 999).then(|| (set.clone(), model.clone())));
         }
         assert!(snapshots.iter().any(|(_, model)| model.is_empty()));
         for (set, model) in snapshots {
-            assert!(set.iter().eq(model.iter().copied()) && set.from(700).eq(model.range(700..).copied()));
+            assert!(set.iter().eq(model.iter().copied()) && set.after(|&it| it < 700).eq(model.range(700..).copied()));
         }
     }
 }

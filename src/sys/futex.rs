@@ -1,9 +1,11 @@
 //! Waiting on a word of memory. It is the only kind of waiting that glibc's loader does, so sandboxes allow it.
 
-use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicU32, compiler_fence};
 
 use rustix::thread::futex::{self, Flags, Timespec};
+
+use super::thread;
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
@@ -19,11 +21,18 @@ pub fn acquire(word: &AtomicU32) {
 }
 
 pub fn try_acquire(word: &AtomicU32) -> bool {
+    if thread::is_alone() && word.load(Acquire) == FREE {
+        word.store(HELD, Relaxed);
+        compiler_fence(SeqCst);
+        return true;
+    }
     word.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
 }
 
 pub fn release(word: &AtomicU32) {
-    if word.swap(FREE, Release) == CONTENDED {
+    if thread::is_alone() {
+        word.store(FREE, Release);
+    } else if word.swap(FREE, Release) == CONTENDED {
         let _ = futex::wake(word, Flags::PRIVATE, 1);
     }
 }

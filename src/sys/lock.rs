@@ -3,8 +3,8 @@
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::ops::Deref;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicUsize};
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 
 use super::{futex, thread};
 
@@ -20,7 +20,12 @@ impl RawLock {
         self.holder.load(Relaxed) == thread::key().get()
     }
 
+    /// The calling thread must not hold it.
     fn acquire(&self) {
+        if thread::is_alone() {
+            self.holder.store(thread::key().get(), Relaxed);
+            return compiler_fence(SeqCst);
+        }
         let try_acquire = || self.holder.compare_exchange(0, thread::key().get(), SeqCst, SeqCst).is_ok();
         while !try_acquire() {
             self.has_waiters.store(1, SeqCst);
@@ -31,6 +36,9 @@ impl RawLock {
     }
 
     fn release(&self) {
+        if thread::is_alone() {
+            return self.holder.store(0, Release);
+        }
         self.holder.store(0, SeqCst);
         if self.has_waiters.load(SeqCst) != 0 {
             self.has_waiters.store(0, SeqCst);

@@ -2,6 +2,8 @@
 
 use core::ffi::c_void;
 use core::ops::Range;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 pub use rustix::mm::ProtFlags as Protection;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags};
@@ -32,7 +34,7 @@ pub enum Source<'a> {
 pub struct Fill<'a> {
     pub source: Source<'a>,
     pub protection: Protection,
-    /// Fault every page in now, which is cheaper than one by one, if the sandbox allows it.
+    /// Fault every page in now, which is cheaper than one by one. Ask the sandbox first.
     pub populate: bool,
 }
 
@@ -47,7 +49,7 @@ impl<'a> Fill<'a> {
     /// With `MapFlags::FIXED`, nothing may refer to the memory at `address`.
     unsafe fn map(self, address: u64, size: u64, mut flags: MapFlags) -> Result<u64, Errno> {
         flags |= MapFlags::PRIVATE;
-        flags.set(MapFlags::POPULATE, self.populate && sandbox::allows_prefaulting(size));
+        flags.set(MapFlags::POPULATE, self.populate);
         // The kernel ignores it, but a seccomp filter may expect the flags that glibc's loader passes.
         flags.set(MapFlags::DENYWRITE, matches!(self.source, Source::File(..)));
         let (address, size) = (address as *mut c_void, size as usize);
@@ -204,18 +206,28 @@ impl Pages {
         unsafe { mm::mprotect(address, size, MprotectFlags::from_bits_retain(protection.bits())) }
     }
 
-    /// Makes the private copies of a part now. Only a hint: kernels before 5.14 refuse it.
-    pub fn populate(&self, part: Range<u64>) {
-        if !part.is_empty() && sandbox::allows_prefaulting(part.end - part.start) {
-            self.advise(part, Advice::LinuxPopulateWrite);
+    /// Makes the private copies of a part now.
+    ///
+    /// # Safety
+    /// The part must be writable, and nothing may refer to it.
+    pub unsafe fn populate(&self, part: Range<u64>) {
+        let Ok((start, size)) = self.inside(part.clone()) else { return };
+        // Kernels before 5.14 refuse the advice.
+        if size == 0 || sandbox::allows_prefaulting(size as u64) && self.advise(part, Advice::LinuxPopulateWrite) {
+            return;
+        }
+        // A page that is read before it is written costs two faults. This exchange changes nothing, and costs one.
+        for offset in (0..size).step_by(page_size() as usize) {
+            // SAFETY: the word is writable and aligned, and the caller vouches that it is not borrowed.
+            let _ =
+                unsafe { AtomicU64::from_ptr(start.byte_add(offset).cast()) }.compare_exchange(1, 1, Relaxed, Relaxed);
         }
     }
 
-    fn advise(&self, part: Range<u64>, advice: Advice) {
-        if let Ok((address, size)) = self.inside(part) {
-            // SAFETY: neither kind of advice changes the contents.
-            let _ = unsafe { mm::madvise(address, size, advice) };
-        }
+    /// Returns whether the kernel took the advice.
+    fn advise(&self, part: Range<u64>, advice: Advice) -> bool {
+        // SAFETY: neither kind of advice changes the contents.
+        self.inside(part).is_ok_and(|(address, size)| unsafe { mm::madvise(address, size, advice) }.is_ok())
     }
 
     /// Forbids any later change to a part's mapping. Kernels before 6.10 refuse it.

@@ -154,6 +154,18 @@ impl Block {
         Record { address: self.address(), size: self.size(), _memory: PhantomData }
     }
 
+    pub fn into_raw(self) -> (u64, Layout) {
+        let block = core::mem::ManuallyDrop::new(self);
+        (block.address(), block.layout)
+    }
+
+    /// # Safety
+    /// The two must come from one call of [`Block::into_raw`], and be used once.
+    pub unsafe fn from_raw(address: u64, layout: Layout) -> Block {
+        // SAFETY: a block's address is not null.
+        Block { start: unsafe { NonNull::new_unchecked(address as *mut u8) }, layout }
+    }
+
     pub fn leak(self) -> Record<'static> {
         let block = core::mem::ManuallyDrop::new(self);
         Record { address: block.address(), size: block.size(), _memory: PhantomData }

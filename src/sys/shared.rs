@@ -5,12 +5,12 @@ use alloc::sync::Arc;
 use core::marker::PhantomData;
 use core::ops::Deref;
 use core::ptr::null_mut;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicIsize, AtomicPtr, AtomicUsize};
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicUsize, compiler_fence};
 
 use once_cell::race::OnceBox;
 
-use super::futex;
+use super::{futex, thread};
 
 /// A value that is set at most once. If threads race to set it, one wins and none waits.
 pub struct Once<T>(OnceBox<T>);
@@ -96,33 +96,58 @@ impl<T> Drop for AppendList<T> {
 /// A value that is replaced as a whole, by one pointer swap.
 pub struct Published<T> {
     current: AtomicPtr<T>,
-    /// Readers between loading `current` and counting their reference. New readers use the counter that
+    /// Readers that use `current` without a reference of their own. New readers use the counter that
     /// `turn` names, so that the other one drains however busy they are.
     arriving: [AtomicIsize; 2],
     turn: AtomicUsize,
+    /// The same for [`Published::read`] in a process with one thread.
+    is_read_alone: AtomicBool,
     _owns: PhantomData<Arc<T>>,
 }
 
 impl<T> Published<T> {
     pub const fn empty() -> Self {
         let arriving = [const { AtomicIsize::new(0) }; 2];
-        Published { current: AtomicPtr::new(null_mut()), arriving, turn: AtomicUsize::new(0), _owns: PhantomData }
+        let (turn, is_read_alone) = (AtomicUsize::new(0), AtomicBool::new(false));
+        Published { current: AtomicPtr::new(null_mut()), arriving, turn, is_read_alone, _owns: PhantomData }
     }
 
     pub fn get(&self) -> Option<Arc<T>> {
+        self.counted(|current| {
+            // SAFETY: the pointer comes from an `Arc`, which `publish` keeps meanwhile.
+            (!current.is_null()).then(|| unsafe {
+                Arc::increment_strong_count(current);
+                Arc::from_raw(current)
+            })
+        })
+    }
+
+    /// Lends the value for a short while, during which `publish` waits.
+    #[inline]
+    pub fn read<R>(&self, work: impl FnOnce(Option<&T>) -> R) -> R {
+        if !thread::is_alone() {
+            // SAFETY: `publish` keeps the value meanwhile.
+            return self.counted(|current| work(unsafe { current.as_ref() }));
+        }
+        let is_nested = self.is_read_alone.load(Relaxed);
+        self.is_read_alone.store(true, Relaxed);
+        compiler_fence(SeqCst);
+        // SAFETY: `publish` frees nothing while the flag is set, and a thread that starts meanwhile sees it set.
+        let result = work(unsafe { self.current.load(SeqCst).as_ref() });
+        self.is_read_alone.store(is_nested, Release);
+        result
+    }
+
+    #[inline]
+    fn counted<R>(&self, work: impl FnOnce(*const T) -> R) -> R {
         let arriving = &self.arriving[self.turn.load(Relaxed) % 2];
         arriving.fetch_add(1, SeqCst);
-        let current = self.current.load(SeqCst);
-        // SAFETY: `publish` keeps its reference to the value until we are no longer counted as arriving.
-        let value = (!current.is_null()).then(|| unsafe {
-            Arc::increment_strong_count(current);
-            Arc::from_raw(current)
-        });
+        let result = work(self.current.load(SeqCst));
         if arriving.fetch_sub(1, SeqCst) <= 0 {
             // A signal handler has forked meanwhile, and the child has forgotten this reader too.
             arriving.fetch_add(1, SeqCst);
         }
-        value
+        result
     }
 
     pub fn publish(&self, value: Arc<T>) {
@@ -132,7 +157,7 @@ impl<T> Published<T> {
             let arriving = &self.arriving[self.turn.fetch_add(1, SeqCst) % 2];
             futex::wait_until(|| arriving.load(SeqCst) <= 0)
         };
-        if !previous.is_null() && (0..2).all(drained) {
+        if !previous.is_null() && !self.is_read_alone.load(SeqCst) && (0..2).all(drained) {
             // SAFETY: this is the reference that `current` held, and no reader is still on its way to it.
             drop(unsafe { Arc::from_raw(previous) });
         }
@@ -161,8 +186,12 @@ mod tests {
     fn readers_that_race_with_a_writer_see_whole_values_in_order() {
         let published = &Published::empty();
         published.publish(Arc::new(vec![0; 8]));
+        let copy = move |round: u32| match round % 2 {
+            0 => published.get().unwrap().to_vec(),
+            _ => published.read(|value| value.unwrap().to_vec()),
+        };
         let read = move || {
-            let seen: Vec<Vec<u32>> = (0..2000).map(|_| published.get().unwrap().to_vec()).collect();
+            let seen: Vec<Vec<u32>> = (0..2000).map(copy).collect();
             assert!(seen.is_sorted() && seen.iter().all(|value| *value == [value[0]; 8]));
         };
         std::thread::scope(|scope| {

@@ -13,13 +13,27 @@ pub type ThreadKey = NonZeroUsize;
 
 /// Set from the loader's entry until it has made the first thread's control block.
 static LACKS_POINTER: AtomicBool = AtomicBool::new(false);
+static IS_ALONE: AtomicBool = AtomicBool::new(false);
 /// Zero unless myld has given the first thread its pointer. In myldctl and in tests, libc's loader has.
 static FIRST: AtomicU64 = AtomicU64::new(0);
 
 /// # Safety
-/// The process must have one thread until [`start_first`] is called.
+/// The process must have one thread until [`start_first`] and then [`expect_others`] are called.
 pub unsafe fn begin_without_pointer() {
     LACKS_POINTER.store(true, Relaxed);
+    IS_ALONE.store(true, Relaxed);
+}
+
+/// Call it before a second thread starts.
+pub fn expect_others() {
+    IS_ALONE.store(false, Relaxed);
+}
+
+/// Whether the process has only ever had one thread. Then only signal handlers can interfere with it, and a
+/// handler that undoes its own changes before it returns needs no atomic instruction to be kept out.
+#[inline]
+pub fn is_alone() -> bool {
+    IS_ALONE.load(Relaxed)
 }
 
 pub fn lacks_pointer() -> bool {

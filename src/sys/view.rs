@@ -21,6 +21,7 @@ impl FileView {
 
     pub fn prefix(file: &File, size: u64, populate: bool) -> Result<FileView, Errno> {
         let size = size.min(file.status.stamp.size);
+        let populate = populate && super::sandbox::allows_prefaulting(size);
         let fill = Fill { source: Source::File(file, 0), protection: Protection::READ, populate };
         let pages = if size == 0 { Pages::starting_at(page_size()) } else { Pages::anywhere(size, fill)? };
         Ok(FileView { pages, size: size as usize })

@@ -3,12 +3,11 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::cell::RefCell;
-use core::ptr::null_mut;
-use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::{Acquire, SeqCst};
+use core::sync::atomic::Ordering::Acquire;
 
 use super::Template;
 use super::dtv::{self, Dtv};
+use super::room::{Room, Slot};
 use crate::arch::tcb;
 use crate::sys::record::{Block, Record};
 use crate::sys::shared::AppendList;
@@ -16,7 +15,7 @@ use crate::sys::{Errno, thread};
 use crate::text::Text;
 
 const SPARE_ENTRIES: u32 = 14;
-const GROUP: u32 = 64;
+const GROUP: u32 = 32;
 
 /// A thread's last failure in a dl function.
 #[derive(Default)]
@@ -43,17 +42,10 @@ impl Area<'_> {
     }
 }
 
-/// The memory of a dynamic block.
-pub struct Room {
-    pub block: Block,
-    /// A leak checker scans it, and must be told before it is freed.
-    pub is_watched: bool,
-}
-
 /// Owns the dynamic blocks of neighbouring modules. The dtv cannot, since libc wipes it when it reuses a stack.
 struct Group {
     number: u32,
-    rooms: [AtomicPtr<Room>; GROUP as usize],
+    slots: [Slot; GROUP as usize],
 }
 
 pub struct ThreadBlocks {
@@ -108,9 +100,9 @@ impl ThreadBlocks {
         self.dtvs.iter().find(|dtv| dtv.address() == address)
     }
 
-    fn room(&self, module: u32) -> Option<&AtomicPtr<Room>> {
+    fn slot(&self, module: u32) -> Option<&Slot> {
         let group = self.groups.iter().find(|group| group.number == module / GROUP)?;
-        Some(&group.rooms[(module % GROUP) as usize])
+        Some(&group.slots[(module % GROUP) as usize])
     }
 
     /// Gives a block in static TLS its initial values.
@@ -132,25 +124,18 @@ impl ThreadBlocks {
 
     /// # Safety
     /// The thread must not be using the module.
-    pub(super) unsafe fn release(&self, module: u32) -> Option<Box<Room>> {
+    pub(super) unsafe fn release(&self, module: u32) -> Option<Room> {
         self.dtvs.iter().for_each(|dtv| dtv.clear(module));
         // SAFETY: as the caller promises.
-        unsafe { take(self.room(module)?) }
+        unsafe { self.slot(module)?.take() }
     }
 
     /// # Safety
     /// The thread must have ended.
-    pub(super) unsafe fn release_all(&self) -> impl Iterator<Item = Box<Room>> {
+    pub(super) unsafe fn release_all(&self) -> impl Iterator<Item = Room> {
         // SAFETY: as the caller promises.
-        self.groups.iter().flat_map(|group| &group.rooms).filter_map(|room| unsafe { take(room) })
+        self.groups.iter().flat_map(|group| &group.slots).filter_map(|slot| unsafe { slot.take() })
     }
-}
-
-/// # Safety
-/// Nothing else may be using the pointer.
-unsafe fn take(room: &AtomicPtr<Room>) -> Option<Box<Room>> {
-    // SAFETY: a pointer that is not null is a box, which only this place owns.
-    (!room.load(SeqCst).is_null()).then(|| unsafe { Box::from_raw(room.swap(null_mut(), SeqCst)) })
 }
 
 impl<'a> OwnBlocks<'a> {
@@ -185,20 +170,17 @@ impl<'a> OwnBlocks<'a> {
 
     fn dynamic_block(&self, template: &Template, offered: impl FnOnce() -> Option<Room>) -> Option<u64> {
         // If a signal handler adds the same group meanwhile, the first one counts.
-        let place = self.0.room(template.id).or_else(|| {
-            self.0.groups.push(Group { number: template.id / GROUP, rooms: [const { AtomicPtr::new(null_mut()) }; _] });
-            self.0.room(template.id)
+        let slot = self.0.slot(template.id).or_else(|| {
+            self.0.groups.push(Group { number: template.id / GROUP, slots: Default::default() });
+            self.0.slot(template.id)
         })?;
-        if place.load(SeqCst).is_null() {
+        slot.address().or_else(|| {
             let (size, align) = template.shape();
             let mut room =
                 offered().or_else(|| Some(Room { block: Block::try_new(size, align)?, is_watched: false }))?;
             // SAFETY: the object's code is running, so it is relocated.
             room.block.fill(template.lead(), unsafe { template.contents() }.0, 0);
-            // If a signal handler has made the block meanwhile, this one is leaked: a leak checker may be watching it.
-            let _ = place.compare_exchange(null_mut(), Box::into_raw(Box::new(room)), SeqCst, SeqCst);
-        }
-        // SAFETY: the room stays until the module is unloaded or this thread has ended.
-        unsafe { place.load(SeqCst).as_ref() }.map(|room| room.block.address())
+            slot.offer(room)
+        })
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! Unloading clears a module's entry in every thread at once, so no access has to compare generations.
 
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::Ordering::{Release, SeqCst};
+use core::sync::atomic::{AtomicU64, fence};
 
 use crate::sys::record::Block;
 
@@ -51,22 +51,23 @@ impl Dtv {
     }
 
     pub fn set(&self, module: u32, block: u64) {
-        self.entry(module).inspect(|entry| entry.store(block, SeqCst));
+        self.entry(module).inspect(|entry| entry.store(block, Release));
     }
 
     pub fn clear(&self, module: u32) {
         if self.get(module).is_some() {
             self.set(module, UNALLOCATED);
+            fence(SeqCst);
         }
     }
 
     /// A module may be unloaded meanwhile, by a thread that clears its entry in `older` and then here.
     pub fn copy_from(&self, older: &Dtv) {
-        for (module, block) in (1..=older.capacity()).filter_map(|module| Some((module, older.get(module)?))) {
+        let modules = 1..=older.capacity();
+        for (module, block) in modules.clone().filter_map(|module| Some((module, older.get(module)?))) {
             self.set(module, block);
-            if older.get(module) != Some(block) {
-                self.clear(module);
-            }
         }
+        fence(SeqCst);
+        modules.filter(|&module| self.get(module) != older.get(module)).for_each(|module| self.clear(module));
     }
 }

@@ -4,9 +4,11 @@ mod blocks;
 mod dtv;
 mod layout;
 mod registry;
+mod room;
 mod template;
 
-pub use blocks::{Area, LastError, Room, with_current};
+pub use blocks::{Area, LastError, with_current};
 pub use layout::{Layout, Module};
-pub use registry::{REGISTRY, Registry, has_had_other_threads, with_registry};
+pub use registry::{REGISTRY, Registry, with_registry};
+pub use room::Room;
 pub use template::Template;

@@ -1,13 +1,11 @@
 //! All threads and all static modules, so that each new one of either kind meets those of the other.
 
-use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
 
 use super::Template;
-use super::blocks::{Area, Room, ThreadBlocks};
+use super::blocks::{Area, ThreadBlocks};
+use super::room::Room;
 use crate::sys::lock::Mutex;
 use crate::sys::process::die;
 use crate::sys::record::Block;
@@ -15,12 +13,6 @@ use crate::sys::shared::Lazy;
 use crate::sys::{Table, hash_number, thread};
 
 pub static REGISTRY: Lazy<Mutex<Registry>> = Lazy::unmade();
-
-static HAS_HAD_OTHER_THREADS: AtomicBool = AtomicBool::new(false);
-
-pub fn has_had_other_threads() -> bool {
-    HAS_HAD_OTHER_THREADS.load(Relaxed)
-}
 
 /// For callers that have made sure that their thread does not hold the registry already.
 pub fn with_registry<R>(work: impl FnOnce(&mut Registry) -> R) -> R {
@@ -41,8 +33,8 @@ pub struct Registry {
     retired: Vec<Block>,
 }
 
-fn retire(retired: &mut Vec<Block>, rooms: impl Iterator<Item = Box<Room>>) {
-    for Room { mut block, .. } in rooms.filter(|room| room.is_watched).map(|room| *room) {
+fn retire(retired: &mut Vec<Block>, rooms: impl Iterator<Item = Room>) {
+    for Room { mut block, .. } in rooms.filter(|room| room.is_watched) {
         // Its pointers must hide no leak.
         block.fill(0, &[], block.size());
         retired.push(block);
@@ -55,7 +47,9 @@ impl Registry {
     /// # Safety
     /// No thread may be running on the area.
     pub unsafe fn attach(&mut self, area: Area<'static>, storage: Option<Block>) -> Option<()> {
-        HAS_HAD_OTHER_THREADS.store(thread::pointer().is_some(), Relaxed);
+        if thread::pointer().is_some() {
+            thread::expect_others();
+        }
         // Those that were loaded later may have high ids, and get their entries when they are used.
         let highest_module = self.static_modules.len() as u32;
         // SAFETY: as the caller promises, and the table keeps the blocks until the area is detached.

@@ -5,6 +5,7 @@ use core::ffi::{c_char, c_int};
 use super::bytes;
 use crate::arch;
 use crate::bind::Request;
+use crate::glibc::link_map::LinkMap;
 use crate::runtime::resolve::dynamic_tls::existing_block;
 use crate::runtime::state::platform::platform;
 use crate::runtime::state::resident::Resident;
@@ -47,10 +48,9 @@ pub unsafe extern "C" fn change_stack_permissions(descriptor: u64) -> c_int {
     make_stack_executable(shape.descriptor(area).stack(), false).err().map_or(0, |errno| errno.raw_os_error())
 }
 
-pub extern "C" fn tls_get_addr_soft(handle: u64) -> u64 {
-    let world = world::current();
-    let module = world.with_handle(handle).and_then(|resident| world.tls.module(resident.object.id));
-    module.and_then(|module| existing_block(module.id)).unwrap_or(0)
+pub unsafe extern "C" fn tls_get_addr_soft(link_map: u64) -> u64 {
+    // SAFETY: libc passes a link map that is in a list.
+    existing_block(unsafe { LinkMap::tls_module_at(link_map, platform().globals.profile) }).unwrap_or(0)
 }
 
 pub extern "C" fn find_link_map(address: u64) -> u64 {

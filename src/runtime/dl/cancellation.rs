@@ -6,7 +6,7 @@ use crate::glibc::library;
 use crate::object::NamespaceId;
 use crate::runtime::state::world;
 use crate::sys::shared::Once;
-use crate::tls;
+use crate::sys::thread;
 
 static CANCEL_STATE: Once<CancelState> = Once::empty();
 
@@ -16,7 +16,7 @@ pub fn uncancelled<R>(work: impl FnOnce() -> R) -> R {
         let found = CancelState::of(&world::current().graph.find_name(NamespaceId::BASE, library::SONAME)?.object)?;
         Some(CANCEL_STATE.get_or_init(|| found))
     };
-    match tls::has_had_other_threads().then(|| CANCEL_STATE.get().or_else(find)).flatten() {
+    match (!thread::is_alone()).then(|| CANCEL_STATE.get().or_else(find)).flatten() {
         Some(state) => state.disabled(work),
         None => work(),
     }

@@ -1,5 +1,7 @@
 //! dlsym and dlvsym.
 
+use alloc::sync::Arc;
+
 use crate::bind::{Definition, Request};
 use crate::error::{Error, Misuse, Result};
 use crate::object::Object;
@@ -10,7 +12,7 @@ use crate::runtime::state::lock::lock;
 use crate::runtime::state::process::process;
 use crate::runtime::state::world::{self, World};
 use crate::sys::process::die;
-use crate::sys::thread;
+use crate::sys::thread::{self, ThreadKey};
 use crate::trace::{self, Event};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,37 +22,25 @@ pub enum Handle {
     Object(u64),
 }
 
+/// How far a lookup gets while the world is only lent.
+enum Step {
+    /// Most lookups run no code and wait for no constructor.
+    Address(u64),
+    /// With the thread that is busy with the caller's object.
+    Found(Found, Option<ThreadKey>),
+    /// dlsym is the first to use this unique symbol.
+    FirstUnique(Found),
+    LostToDlclose,
+}
+
 pub fn find(handle: Handle, name: &[u8], version: Option<&[u8]>, caller: u64) -> Result<u64> {
     trace::count_lookups(1, 0);
     let (found, callers_thread) = loop {
-        let world = world::current();
-        let user = match handle {
-            Handle::Object(handle) => world.with_handle(handle).ok_or_else(|| Error::new(b"", Misuse::Handle))?,
-            Handle::Next => world.at_address(caller).ok_or_else(|| Error::new(b"", Misuse::NextOutsideObject))?,
-            Handle::Default => world.caller(caller),
-        };
-        let mut request = Request::named(name, version);
-        request.prefers_strong = process().config.dynamic_weak;
-        let Some(mut definition) = search(&world, handle, &user.object, &request) else {
-            let error = request.undefined_in(&user.object);
-            trace::emit(Event::LookupFailed(&error));
-            return Err(error);
-        };
-        if definition.is_unique() {
-            let Some(chosen) = world.unique.chosen(&world.graph, &request, &definition) else {
-                choose_unique(&definition, name);
-                continue;
-            };
-            definition = chosen;
-        }
-        if handle != Handle::Default || keep_provider(&world, user, definition.object) {
-            request.trace_binding(&user.object, &definition);
-            // Most lookups run no code and wait for no constructor, so they need no hold on the provider.
-            let is_plain = !definition.is_thread_local() && !definition.is_indirect() && !audit::is_active();
-            if is_plain && world.resident(definition.object.id).busy_thread().is_none() {
-                return Ok(definition.address());
-            }
-            break (Found::new(&world, &definition), world.caller(caller).busy_thread());
+        match world::read(|world| look_up(world, handle, Request::named(name, version), caller))? {
+            Step::Address(address) => return Ok(address),
+            Step::Found(found, callers_thread) => break (found, callers_thread),
+            Step::FirstUnique(found) => choose_unique(&found, name),
+            Step::LostToDlclose => {}
         }
     };
     // Code that a constructor has already set running cannot wait for that constructor.
@@ -59,6 +49,35 @@ pub fn find(handle: Handle, name: &[u8], version: Option<&[u8]>, caller: u64) ->
         init::wait_for(&mut lock(), &found.provider);
     }
     Ok(audit::bind_for_dlsym(caller, &found, found.address()?))
+}
+
+fn look_up<'a>(world: &'a World, handle: Handle, mut request: Request<'a>, caller: u64) -> Result<Step> {
+    let user = match handle {
+        Handle::Object(handle) => world.with_handle(handle).ok_or_else(|| Error::new(b"", Misuse::Handle))?,
+        Handle::Next => world.at_address(caller).ok_or_else(|| Error::new(b"", Misuse::NextOutsideObject))?,
+        Handle::Default => world.caller(caller),
+    };
+    request.prefers_strong = process().config.dynamic_weak;
+    let Some(mut definition) = search(world, handle, &user.object, &request) else {
+        let error = request.undefined_in(&user.object);
+        trace::emit(Event::LookupFailed(&error));
+        return Err(error);
+    };
+    if definition.is_unique() {
+        let Some(chosen) = world.unique.chosen(&world.graph, &request, &definition) else {
+            return Ok(Step::FirstUnique(Found::new(world, &definition)));
+        };
+        definition = chosen;
+    }
+    if handle == Handle::Default && !keep_provider(world, user, definition.object) {
+        return Ok(Step::LostToDlclose);
+    }
+    request.trace_binding(&user.object, &definition);
+    let is_plain = !definition.is_thread_local() && !definition.is_indirect() && !audit::is_active();
+    if is_plain && world.resident(definition.object.id).busy_thread().is_none() {
+        return Ok(Step::Address(definition.address()));
+    }
+    Ok(Step::Found(Found::new(world, &definition), world.caller(caller).busy_thread()))
 }
 
 fn search<'a>(world: &'a World, handle: Handle, user: &Object, request: &Request<'a>) -> Option<Definition<'a>> {
@@ -77,16 +96,15 @@ fn search<'a>(world: &'a World, handle: Handle, user: &Object, request: &Request
     request.first_in(nodes.filter(|node| world.is_usable(node) || graph[user.id].leaving).map(|node| &*node.object))
 }
 
-/// dlsym is the first to use this unique symbol.
 #[cold]
-fn choose_unique(definition: &Definition, name: &[u8]) {
+fn choose_unique(Found { provider, index, .. }: &Found, name: &[u8]) {
     let lock = lock();
     if lock.has_draft() {
         die("a signal handler looked up a unique symbol while objects were being mapped");
     }
     world::change(&lock, |World { graph, unique, .. }| {
-        let node = graph.get(definition.object.id).filter(|node| core::ptr::eq(&*node.object, definition.object));
-        if let Some(found) = node.and_then(|node| Definition::at(&node.object, definition.index).ok()) {
+        let node = graph.get(provider.object.id).filter(|node| Arc::ptr_eq(&node.object, &provider.object));
+        if let Some(found) = node.and_then(|node| Definition::at(&node.object, *index).ok()) {
             unique.unify(graph, &Request::named(name, None), found);
         }
     });

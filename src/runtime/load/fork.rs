@@ -13,7 +13,7 @@ use crate::runtime::state::lock::{LOCK, lock};
 use crate::runtime::state::platform::platform;
 use crate::runtime::state::world;
 use crate::sys::thread;
-use crate::tls::{REGISTRY, has_had_other_threads};
+use crate::tls::REGISTRY;
 
 /// Ours are the first registered, so `prepare` runs last and the others first.
 pub fn handlers() -> [unsafe extern "C" fn(); 3] {
@@ -29,7 +29,7 @@ fn streams_of(caller: u64) -> StreamList {
 }
 
 extern "C" fn prepare(_: u64, _: u64, caller: u64) {
-    if !has_had_other_threads() {
+    if thread::is_alone() {
         return;
     }
     // `fork` takes this lock after the handlers. It can be held for long by a thread that waits for a stream, whose own
@@ -45,7 +45,7 @@ extern "C" fn prepare(_: u64, _: u64, caller: u64) {
 }
 
 extern "C" fn resume(_: u64, _: u64, caller: u64) {
-    if !has_had_other_threads() {
+    if thread::is_alone() {
         return;
     }
     // SAFETY: libc calls this after `prepare`, on the same thread.
@@ -58,7 +58,7 @@ extern "C" fn resume(_: u64, _: u64, caller: u64) {
 
 extern "C" fn resume_in_child(_: u64, _: u64, caller: u64) {
     platform().globals.reset_in_child();
-    if !has_had_other_threads() {
+    if thread::is_alone() {
         return;
     }
     sanitizers::reset_in_child();

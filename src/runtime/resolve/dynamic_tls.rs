@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 
 use super::sanitizers;
-use crate::runtime::state::world;
+use crate::runtime::state::world::{self, World};
 use crate::sys::process::die;
 use crate::tls;
 
@@ -14,11 +14,18 @@ pub fn existing_block(module: u32) -> Option<u64> {
 
 pub fn block(module: u32) -> u64 {
     existing_block(module).unwrap_or_else(|| {
-        let world = world::current();
-        let resident = world.tls.object_of(module).and_then(|id| world.find_resident(id));
-        let template = resident.and_then(|resident| resident.tls.get()).map(Arc::as_ref);
-        let template = template.unwrap_or_else(|| die("thread-local data of an object that is not loaded was used"));
-        let made = tls::with_current(|blocks| blocks.get_or_make(template, || sanitizers::room_for(&world, template)));
-        made.flatten().unwrap_or_else(|| die("cannot allocate memory for thread-local data"))
+        // A sanitizer's code is the program's, and must not run while the world is only lent.
+        let made = match sanitizers::is_present() {
+            true => make(&world::current(), module),
+            false => world::read(|world| make(world, module)),
+        };
+        made.unwrap_or_else(|| die("cannot allocate memory for thread-local data"))
     })
+}
+
+fn make(world: &World, module: u32) -> Option<u64> {
+    let resident = world.tls.object_of(module).and_then(|id| world.find_resident(id));
+    let template = resident.and_then(|resident| resident.tls.get()).map(Arc::as_ref);
+    let template = template.unwrap_or_else(|| die("thread-local data of an object that is not loaded was used"));
+    tls::with_current(|blocks| blocks.get_or_make(template, || sanitizers::room_for(template)))?
 }

@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use crate::arch::page_size;
 use crate::object::{Object, ObjectId};
-use crate::runtime::state::world::World;
+use crate::runtime::state::world::{self, World};
 use crate::sys::futex;
 use crate::sys::pages::page_end;
 use crate::sys::process::SignalsBlocked;
@@ -48,12 +48,17 @@ impl Sanitizer {
     }
 }
 
-/// Under a sanitizer, memory for a module's block that it has been told of.
-pub fn room_for(world: &World, template: &Template) -> Option<Room> {
+pub fn is_present() -> bool {
     // Auditors run before the program's libraries are known.
-    world.graph[ObjectId::PROGRAM].root.as_ref()?;
-    let sanitizer = SANITIZER.get_or_init(|| Sanitizer::find(world)).as_ref()?;
-    let (size, align) = template.shape();
+    let find = |world: &World| {
+        world.graph[ObjectId::PROGRAM].root.as_ref().map(|_| SANITIZER.get_or_init(|| Sanitizer::find(world)))
+    };
+    SANITIZER.get().or_else(|| world::read(find)).is_some_and(Option::is_some)
+}
+
+/// Under a sanitizer, memory for a module's block that it has been told of.
+pub fn room_for(template: &Template) -> Option<Room> {
+    let (sanitizer, (size, align)) = (SANITIZER.get()?.as_ref()?, template.shape());
     Some(match sanitizer {
         Sanitizer::Leak { register, unregister } => {
             let block = Block::try_new(size, align)?;

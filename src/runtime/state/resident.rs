@@ -25,7 +25,7 @@ pub enum Phase {
 pub struct Resident {
     pub link_map: LinkMap,
     pub object: Arc<Object>,
-    /// dlopen calls that have not been closed.
+    /// dlopen calls that have not been closed. It changes only under the lock.
     pub opens: AtomicU64,
     /// It is a root whose members have all finished their constructors.
     pub has_ready_members: AtomicBool,

@@ -30,6 +30,12 @@ pub fn current() -> Arc<World> {
     CURRENT.get().unwrap_or_else(|| die("called before the launch"))
 }
 
+/// Cheaper than [`current`], for work that is short and runs none of the program's code.
+#[inline]
+pub fn read<R>(work: impl FnOnce(&World) -> R) -> R {
+    CURRENT.read(|world| work(world.unwrap_or_else(|| die("called before the launch"))))
+}
+
 /// Keeps the current world for [`with_object_at`], unless it has an object that may be unloaded.
 pub fn note_launch() {
     let world = current();
@@ -41,7 +47,7 @@ pub fn note_launch() {
 pub fn with_object_at<R>(address: u64, work: impl FnOnce(&Resident) -> R) -> Option<R> {
     match LAUNCHED.get().and_then(|world| world.at_address(address)) {
         Some(resident) => Some(work(resident)),
-        None => current().at_address(address).map(|resident| work(resident)),
+        None => read(|world| world.at_address(address).map(|resident| work(resident))),
     }
 }
 
@@ -106,17 +112,15 @@ impl World {
 
     pub fn at_address(&self, address: u64) -> Option<&Arc<Resident>> {
         // A program can have holes, and other objects in them.
-        let nearest = self.by_address.around(|&(start, _)| start <= address).0.map(|(_, id)| id);
-        let holds = |object: &Object| {
-            if object.role == Role::Program { object.contains(address) } else { object.range().contains(&address) }
-        };
-        let candidates = nearest.into_iter().chain([ObjectId::PROGRAM]);
-        candidates.filter_map(|id| self.find_resident(id)).find(|resident| holds(&resident.object))
+        let nearest = self.by_address.last_where(|&(start, _)| start <= address);
+        let nearest = nearest.and_then(|(_, id)| self.find_resident(id));
+        let library = nearest.filter(|it| it.object.role != Role::Program && it.object.range().contains(&address));
+        library.or_else(|| self.find_resident(ObjectId::PROGRAM).filter(|program| program.object.contains(address)))
     }
 
     /// The first address in `range` at which an object starts.
     pub fn lowest_in(&self, range: Range<u64>) -> Option<u64> {
-        let (start, _) = self.by_address.around(|&(start, _)| start < range.start).1?;
+        let (start, _) = self.by_address.after(|&(start, _)| start < range.start).next()?;
         range.contains(&start).then_some(start)
     }
 
@@ -126,7 +130,7 @@ impl World {
     }
 
     pub fn with_handle(&self, handle: u64) -> Option<&Arc<Resident>> {
-        let (found, id) = self.by_handle.around(|&(other, _)| other < handle).1?;
+        let (found, id) = self.by_handle.last_where(|&(other, _)| other <= handle)?;
         self.find_resident(id).filter(|_| found == handle)
     }
 

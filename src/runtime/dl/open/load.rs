@@ -17,45 +17,52 @@ use crate::runtime::load::{Load, Query, Source, Transaction, direct_plt};
 use crate::runtime::state::lock::Lock;
 use crate::runtime::state::platform::with_enough_stack;
 use crate::runtime::state::process::process;
+use crate::runtime::state::resident::Resident;
 use crate::runtime::state::world::{self, World};
 use crate::search::{Candidate, Search};
 use crate::sys::file::File;
 use crate::sys::process::duplicate;
 use crate::sys::{heap, sandbox, thread};
-use crate::tls;
 
 const ROOM_PER_OBJECT: usize = 4096;
 
 pub fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<Opened, Failure> {
-    let current = world::current();
-    // Not `World::caller`: the first auditor is opened before the program is a resident.
-    let caller = current.at_address(opening.caller).map_or(ObjectId::PROGRAM, |caller| caller.object.id);
-    let namespace = destination(lock, &current, opening, caller)?;
-    let known = current.graph.find_name(namespace, opening.name).filter(|_| opening.descriptor.is_none());
-    let known = if opening.name.is_empty() { current.graph.get(ObjectId::PROGRAM) } else { known };
-    if let Some(node) = known.filter(|node| opening.name.is_empty() || node.root.is_some() && current.is_usable(node)) {
-        let root = Arc::clone(current.resident(node.object.id));
+    let (caller, namespace, known) = world::read(|world| -> Result<_> {
+        // Not `World::caller`: the first auditor is opened before the program is a resident.
+        let caller = world.at_address(opening.caller).map_or(ObjectId::PROGRAM, |caller| caller.object.id);
+        let namespace = destination(lock, world, opening, caller)?;
+        Ok((caller, namespace, open_root(world, opening, namespace).map(Arc::clone)))
+    })?;
+    if let Some(root) = known {
         return Ok(Opened { root, is_new: false, has_mapped: false, initialize_first: None });
     }
     if !lock.can_change(namespace) {
         return Err(Error::new(opening.name, Misuse::DuringLoad).into());
     }
-    if let Some(libc) = current.graph.find_name(NamespaceId::BASE, library::SONAME) {
+    if let Some(libc) = world::current().graph.find_name(NamespaceId::BASE, library::SONAME) {
         process().settings.learn_from_libc(libc.object.path());
     }
-    drop(current);
     if matches!(opening.destination, Destination::New | Destination::Auditor) {
         audit::set_auditors_own(namespace, opening.destination == Destination::Auditor);
     }
     let precedence = if opening.flags.contains(Flags::DEEPBIND) { Precedence::Local } else { Precedence::Global };
     let keeps_root = opening.flags.contains(Flags::NODELETE);
     let policy = Policy { purpose: Purpose::Run, namespace, precedence, waits_for_leaving, keeps_root };
-    if !tls::has_had_other_threads() && !audit::is_active() {
+    if thread::is_alone() && !audit::is_active() {
         sandbox::ask_again();
     }
     let opened = with_enough_stack(|| transact(lock, opening, caller, policy));
     sandbox::forbid_extra_calls();
     opened.unwrap_or_else(|| Err(Error::new(opening.name, Cause::OutOfMemory).into()))
+}
+
+/// The object that the name stands for, if dlopen has nothing to add to it.
+fn open_root<'a>(world: &'a World, opening: &Opening, namespace: NamespaceId) -> Option<&'a Arc<Resident>> {
+    if opening.name.is_empty() {
+        return Some(world.resident(ObjectId::PROGRAM));
+    }
+    let node = world.graph.find_name(namespace, opening.name).filter(|_| opening.descriptor.is_none())?;
+    (node.root.is_some() && world.is_usable(node)).then(|| world.resident(node.object.id))
 }
 
 fn destination(lock: &Lock, world: &World, opening: &Opening, caller: ObjectId) -> Result<NamespaceId> {

@@ -91,7 +91,8 @@ fn open_under_lock(opening: &Opening) -> Result<Option<u64>, Failure> {
 /// The steps that cannot fail. Returns the handle.
 fn finish(lock: &mut Lock, opened: Opened, flags: Flags) -> u64 {
     let Opened { root, is_new, has_mapped, initialize_first } = opened;
-    let (id, count) = (root.object.id, root.opens.fetch_add(1, Relaxed) + 1);
+    let (id, count) = (root.object.id, root.opens.load(Relaxed) + 1);
+    root.opens.store(count, Relaxed);
     if flags.contains(Flags::NODELETE) && !world::current().graph[id].is_permanent() {
         world::change(lock, |world| world.graph.node_mut(id).no_delete = true);
     }
