@@ -24,16 +24,23 @@ pub enum Class {
     Dlsym,
 }
 
+/// It is two words, so that lookups pass it in registers.
 #[derive(Clone, Copy)]
 pub struct Definition<'a> {
     pub object: &'a Object,
     pub symbol: &'a Symbol,
-    pub index: u32,
 }
 
 impl<'a> Definition<'a> {
     pub fn at(object: &'a Object, index: u32) -> Result<Self, Malformed> {
-        Ok(Definition { object, symbol: object.tables().symbol(index)?, index })
+        Ok(Definition { object, symbol: object.tables().symbol(index)? })
+    }
+
+    /// Its position in the symbol table.
+    #[inline]
+    pub fn index(&self) -> u32 {
+        let distance = (&raw const *self.symbol).addr().wrapping_sub(self.object.tables().symbols.as_ptr().addr());
+        (distance / size_of::<Symbol>()) as u32
     }
 
     /// The exported symbol that covers an address; of several, the one that starts last.
@@ -45,7 +52,7 @@ impl<'a> Definition<'a> {
                 && it.defines(Class::Address)
                 && !(it.is_absolute() || it.is_thread_local() || it.is_private())
         };
-        let symbols = object.tables().hashed_symbols().map(|(index, symbol)| Definition { object, symbol, index });
+        let symbols = object.tables().hashed_symbols().map(|(_, symbol)| Definition { object, symbol });
         symbols.filter(covers).min_by_key(|it| Reverse(it.symbol.st_value))
     }
 
@@ -93,7 +100,7 @@ impl<'a> Definition<'a> {
 
     /// The entry of the symbol version table; `None` in an object that has no such table.
     pub fn version_index(&self) -> Option<u16> {
-        self.object.tables().version_index(self.index)
+        self.object.tables().version_index(self.index())
     }
 
     pub fn version(&self) -> Option<&'a Version> {

@@ -28,7 +28,7 @@ impl UniqueSymbols {
         let entries = self.table.after(|entry| entry.hash < request.hash);
         entries.take_while(|entry| entry.hash == request.hash).find_map(|entry| {
             let chosen = Definition::at(&graph.get(ObjectId(entry.object))?.object, entry.index).ok()?;
-            let is_found = chosen.object.id == found.object.id && chosen.index == found.index;
+            let is_found = chosen.object.id == found.object.id && chosen.index() == found.index();
             let has_same_name = || chosen.object.tables().string_is(chosen.symbol.st_name, request.name());
             (is_found || (chosen.object.namespace == found.object.namespace && has_same_name())).then_some(chosen)
         })
@@ -40,7 +40,7 @@ impl UniqueSymbols {
         let copy = request.reference.filter(|_| request.class == Class::Copy);
         let chosen = self.chosen(graph, request, &found).unwrap_or_else(|| {
             let chosen = copy.unwrap_or(found);
-            self.insert(UniqueSymbol { hash: request.hash, object: chosen.object.id.0, index: chosen.index });
+            self.insert(UniqueSymbol { hash: request.hash, object: chosen.object.id.0, index: chosen.index() });
             chosen
         });
         if copy.is_some() { found } else { chosen }

@@ -12,7 +12,7 @@ const RUNTIME: &str = "libc.so libm.so libmvec.so libdl.so librt.so libpthread.s
     libgcc_s.so libstdc++.so libc++.so libc++abi.so libunwind.so";
 
 pub fn exported(object: &Object) -> impl Iterator<Item = &[u8]> {
-    let all = object.tables().hashed_symbols().map(move |(index, symbol)| Definition { object, symbol, index });
+    let all = object.tables().hashed_symbols().map(move |(_, symbol)| Definition { object, symbol });
     all.filter(|it| !it.is_undefined() && !it.is_private()).map(|it| it.name())
 }
 

@@ -14,6 +14,8 @@ mod preload;
 mod remove;
 mod scopes;
 mod slot_target;
+#[cfg(test)]
+mod tests;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;

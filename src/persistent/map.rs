@@ -1,18 +1,18 @@
 //! A map from small numbers, as a radix tree.
 
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 
 const FANOUT: usize = 16;
 
 type Level<T> = Option<Arc<[T; FANOUT]>>;
 
 #[derive(Clone)]
-pub struct IndexMap<T>(Arc<Vec<Level<Level<Option<T>>>>>);
+pub struct IndexMap<T>(Arc<[Level<Level<Option<T>>>]>);
 
 impl<T> Default for IndexMap<T> {
     fn default() -> Self {
-        IndexMap(Arc::default())
+        // `Arc::default` would give the loader a writable page of its file.
+        IndexMap(Arc::new([]))
     }
 }
 
@@ -29,11 +29,11 @@ impl<T: Clone> IndexMap<T> {
 
     /// The place of a value, which no clone shares.
     pub fn slot(&mut self, index: usize) -> &mut Option<T> {
-        let (branches, position) = (Arc::make_mut(&mut self.0), index / FANOUT / FANOUT);
-        if branches.len() <= position {
-            branches.resize(position + 1, None);
+        let position = index / FANOUT / FANOUT;
+        if self.0.len() <= position {
+            self.0 = (0..=position).map(|at| self.0.get(at).cloned().flatten()).collect();
         }
-        &mut own(&mut own(&mut branches[position])[index / FANOUT % FANOUT])[index % FANOUT]
+        &mut own(&mut own(&mut Arc::make_mut(&mut self.0)[position])[index / FANOUT % FANOUT])[index % FANOUT]
     }
 
     /// In the order of their indices.

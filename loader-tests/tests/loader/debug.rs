@@ -118,3 +118,19 @@ fn output_goes_to_a_file_named_after_the_process() {
                   grep -c \"^ *$!:.find library=lib[ab]\" log.$!; rm log.$!";
     lab.command(format!("sh -c '{script}'")).uncached().check(|it| it.exits(0).shows("^2$").lacks("find library"));
 }
+
+#[test]
+fn a_dlopen_that_fails_shows_although_the_program_says_nothing() {
+    let lab = Lab::new();
+    lab.part("libbroken.so", "-DCALLS=absent");
+    lab.driver("");
+    let steps = "./driver open:./libbroken.so open:libnowhere.so";
+    lab.run(format!("LD_DEBUG=libs {steps}")).uncached().agrees(|it| lines(&it.stderr, ".*symbol lookup error.*"));
+    let not_found = r"^ *\d+:\tlibnowhere.so: error: .*cannot open shared object file.* \(fatal\)$";
+    lab.run(format!("LD_DEBUG=files {steps}")).uncached().myld_only().check(|it| it.shows(not_found));
+
+    lab.command(format!("MYLD_TRACE={{dir}}/trace {steps}")).once().exits(0);
+    let trace = String::from_utf8(lab.read("trace")).unwrap();
+    let failed = captures(r#"^\{"event":"failed","stage":"dlopen","file":"([^"]+)","message":"[^"]+""#, &trace);
+    assert_eq!(failed, ["./libbroken.so", "libnowhere.so"]);
+}

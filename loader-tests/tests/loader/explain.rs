@@ -227,7 +227,7 @@ fn a_name_is_looked_up_in_path_and_a_script_gets_its_interpreter() {
         ("tool x", "myld <show><bin/tool><x>"),
         ("./nested x", "myld <show><-a><b><./split><./nested><x>"),
     ] {
-        launch(words).check(|it| it.exits(0).shows(&format!("^{expected}$")));
+        launch(words).uncached().check(|it| it.exits(0).shows(&format!("^{expected}$")));
     }
     launch("./loop").uncached().check(|it| it.exits(127).shows("loop: cannot open shared object file"));
     launch("absent").uncached().check(|it| explains(it, &[NOT_FOUND, "not in PATH either"]));
@@ -284,8 +284,20 @@ fn an_explanation_makes_only_the_system_calls_of_glibcs_loader() {
     lab.tool("ln -s nowhere dangling.so");
     lab.program("app", "confined.c");
     let files = "./libmid.so ./dangling.so ./libneedy.so ./noexec/libx.so";
-    let launch = lab.command(format!("sh -c 'mount -o remount,bind,noexec noexec && exec ./app {files}'"));
+    let launch = lab.command(format!("sh -c 'mount -o remount,bind,noexec noexec && MYLD_TRACE= exec ./app {files}'"));
     launch.mount("{dir}/noexec", "{dir}/noexec").myld_only().uncached().check(|it| {
         it.exits(0).shows("other versions are here: .*libleaf.so.3$").shows("link to nowhere").shows("mounted noexec")
     });
+}
+
+#[test]
+fn dlerror_looks_for_the_explanation_when_it_is_asked_and_keeps_to_what_happened() {
+    let lab = Lab::new();
+    lab.part("gone/libleaf.so.1", "");
+    lab.part("libmid.so", "gone/libleaf.so.1");
+    lab.program("app", "asks_later.c");
+    let meanwhile = |command: &str| lab.command(format!("./app ./libmid.so '{command}'")).once();
+    meanwhile("cp gone/libleaf.so.1 libleaf.so.2").exits(0).shows("other versions are here: .*libleaf.so.2$");
+    let mended = meanwhile("cp gone/libleaf.so.1 .");
+    assert_eq!(mended.exits(0).stdout, format!("libleaf.so.1: {NOT_FOUND}\n"));
 }

@@ -29,6 +29,7 @@ mod races;
 mod reports;
 mod robust;
 mod runtime;
+mod sandbox;
 mod search;
 mod secure;
 mod skips;

@@ -251,3 +251,18 @@ fn a_library_that_is_linked_for_an_address_gets_it_if_it_is_free() {
     run("./app").prints("there");
     run("./driver open:liba.so open:libb.so call:liba.so:who call:libb.so:who").prints("there elsewhere");
 }
+
+#[test]
+fn a_library_of_two_mib_lies_where_huge_pages_can_map_it() {
+    let lab = Lab::new();
+    let report = "Dl_info own; dladdr(large, &own); say(\"%lx\", (uintptr_t)own.dli_fbase % (2 << 20));";
+    lab.write(
+        "large.c",
+        format!("#include \"fixture.h\"\nconst char large[3 << 20] = {{1}};\nvoid who(void) {{ {report} }}"),
+    );
+    lab.library("liblarge.so", "large.c");
+    lab.program("app", "caller.c liblarge.so");
+    lab.driver("");
+    lab.run("./app").myld_only().prints("0");
+    lab.run("./driver open:liblarge.so call:liblarge.so:who").myld_only().prints("0");
+}

@@ -1,6 +1,6 @@
 //! Debuggers, checkers and profilers, on programs whose PT_INTERP is the loader.
 
-use loader_tests::{Lab, host, require};
+use loader_tests::{Lab, captures, host, require};
 
 const GDB: &str = "gdb -nx -batch -iex 'set debuginfod enabled off'";
 
@@ -131,4 +131,45 @@ fn ltrace_sees_library_calls() {
     let lab = build_host("gcc", "");
     lab.command("ltrace -e dlopen -x harmless ./app harmless main")
         .check(|it| it.exits(0).shows(r#"dlopen\("#).shows(r"harmless@libplugin.so\("));
+}
+
+fn build_rendezvous() -> Lab {
+    let lab = Lab::new();
+    lab.part("libinner.so", "");
+    lab.part("libouter.so", "libinner.so");
+    lab.part("libagent.so", "-DNOISY");
+    lab.program("app", "rendezvous.c -g");
+    lab
+}
+
+#[test]
+fn each_stop_for_debuggers_shows_the_link_maps_that_glibcs_does() {
+    require!(host::can_trace(), "ptrace");
+    let (lab, script) = (build_rendezvous(), host::checkout().join("loader-tests/fixtures/tools/stops.gdb"));
+    lab.command(format!("{GDB} -x {} ./app", script.display())).without_image().agrees(|it| {
+        let stops = captures(r"^(state \d:.*)$", &it.shows("^done$").stdout);
+        assert_eq!(stops.len(), 6);
+        stops
+    });
+}
+
+#[test]
+fn an_injector_can_open_a_library_from_a_new_thread_at_the_launchs_last_stop() {
+    require!(host::can_trace(), "ptrace");
+    let steps = "-ex starti -ex 'break _dl_debug_state' -ex continue -ex continue -ex delete -ex 'jump *inject'";
+    let lab = build_rendezvous();
+    lab.command(format!("{GDB} {steps} ./app")).without_image().check(|it| it.shows(r"^\+agent$").shows("^done$"));
+}
+
+/// Crash reporters find modules by those names, and the kernel finds a USDT probe's semaphore by its file.
+#[test]
+fn gaps_the_dynamic_section_and_data_stay_mapped_from_the_file() {
+    let lab = Lab::new();
+    lab.write("data.c", "void *const table[400000] = {[0 ... 399999] = (void *)table};\nint data = 1;");
+    lab.library("libdata.so", "data.c -Wl,-z,max-page-size=0x20000");
+    lab.program("app", "maps.c libdata.so");
+    for mode in ["off", "closure"] {
+        let line = format!("MYLD_CACHE={mode} MYLD_CACHE_DIR={{dir}}/cache ./app");
+        (0..3).for_each(|_| assert_eq!(lab.command(&line).once().exits(0).said(), "whole"));
+    }
 }

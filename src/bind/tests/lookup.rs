@@ -111,7 +111,7 @@ fn the_fast_path_leaves_what_may_be_interposed_to_the_full_lookup() {
     let library = graph.object(ObjectId(1));
     for expected_lookups in [0, 1 << 20] {
         let scope = &Scope::new(vec![graph.program(), library], expected_lookups);
-        let is_bound = |name| fast_path::own_definition(library, symbol(library, name).index, scope).is_some();
+        let is_bound = |name| fast_path::own_definition(library, symbol(library, name).index(), scope).is_some();
         assert_eq!([is_bound("f"), is_bound("g")], [false, true]);
     }
 }

@@ -55,5 +55,5 @@ fn symbol<'a>(object: &'a Object, name: &str) -> Definition<'a> {
 /// The lookup that a relocation in object number `user` makes.
 fn request<'a>(graph: &'a Graph, user: u32, name: &str, class: Class) -> Request<'a> {
     let user = graph.object(ObjectId(user));
-    Request::of(user, symbol(user, name).index, class).unwrap()
+    Request::of(user, symbol(user, name).index(), class).unwrap()
 }

@@ -56,7 +56,7 @@ impl<'a> Reference<'a> {
     fn subject(&self, listener: &Listener<'a>, address: u64) -> Subject<'a> {
         Subject {
             symbol: Symbol { st_value: address, ..*self.definition.symbol },
-            index: self.definition.index,
+            index: self.definition.index(),
             name: Some(self.definition.name()).filter(|name| !name.is_empty()).unwrap_or(c"".to_bytes()),
             user: &listener.user.cookie,
             provider: &listener.provider.cookie,

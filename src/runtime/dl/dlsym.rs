@@ -83,8 +83,10 @@ fn look_up<'a>(world: &'a World, handle: Handle, mut request: Request<'a>, calle
 fn search<'a>(world: &'a World, handle: Handle, user: &Object, request: &Request<'a>) -> Option<Definition<'a>> {
     let graph = &world.graph;
     if handle == Handle::Default {
-        let own_first = user.is_symbolic.then(|| graph.object(user.id));
-        return request.first_in(own_first.into_iter().chain(world.visible_to(user.id)));
+        if user.is_symbolic {
+            return request.first_in([graph.object(user.id)].into_iter().chain(world.visible_to(user.id)));
+        }
+        return request.first_in(world.visible_to(user.id));
     }
     let first_needer = || core::iter::successors(Some(user.id), |&id| graph[id].loader).last().unwrap_or(user.id);
     let root = if handle == Handle::Next { first_needer() } else { user.id };

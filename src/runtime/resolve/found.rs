@@ -24,7 +24,7 @@ impl Found {
         let id = definition.object.id;
         Found {
             provider: Arc::clone(world.resident(id)),
-            index: definition.index,
+            index: definition.index(),
             is_leaving: world.graph[id].leaving,
             tls_module: world.tls.module(id).map(|it| it.id),
         }

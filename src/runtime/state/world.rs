@@ -143,13 +143,14 @@ impl World {
 
     /// Whether the calling thread may use the object. One that is leaving is still there for all that its
     /// destructors call.
+    #[inline]
     pub fn is_usable(&self, node: &Node) -> bool {
         !node.leaving || self.resident(node.object.id).busy_thread() == Some(thread::key())
     }
 
     /// The objects that the calling thread's lookups for `user` search, in order.
     pub fn visible_to(&self, user: ObjectId) -> impl Iterator<Item = &Object> + Clone {
-        let is_visible = move |node: &&Node| self.is_usable(node) || self.graph[user].leaving;
+        let is_visible = move |node: &&Node| !node.leaving || self.is_usable(node) || self.graph[user].leaving;
         self.graph.in_scope(user).filter(is_visible).map(|node| &*node.object)
     }
 

@@ -78,7 +78,7 @@ impl<'a> Sink<'a> for Listing<'a> {
     }
 
     fn bound(&mut self, relocation: &Rela, definition: Option<Definition<'a>>) {
-        let reference = Definition::at(self.object, symbol_of(relocation)).ok().filter(|it| it.index != 0);
+        let reference = Definition::at(self.object, symbol_of(relocation)).ok().filter(|it| it.index() != 0);
         let (kind, addend) = match arch::relocation_kind(type_of(relocation)) {
             Some(Kind::Copy) => ("copy", 0),
             Some(Kind::Size | Kind::Size32) => ("size", 0),

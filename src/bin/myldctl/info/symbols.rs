@@ -98,7 +98,7 @@ pub struct Export {
 
 /// By address.
 pub fn exports(object: &Object, spelling: Spelling) -> Vec<Export> {
-    let hashed = object.tables().hashed_symbols().map(|(index, symbol)| Definition { object, symbol, index });
+    let hashed = object.tables().hashed_symbols().map(|(_, symbol)| Definition { object, symbol });
     let export = |entry: Definition| Export {
         offset: entry.symbol.st_value,
         size: entry.symbol.st_size,
@@ -141,7 +141,7 @@ pub fn imports(graph: &Graph, spelling: Spelling) -> Vec<Import> {
     let count = relocations().map(|it| symbol_of(it).saturating_add(1)).fold(tables.hash.symbols().end, u32::max);
     let import = |entry: Definition| {
         let class = if entry.is_undefined() { Class::Plt } else { Class::Copy };
-        let request = Request::of(object, entry.index, class).ok();
+        let request = Request::of(object, entry.index(), class).ok();
         let provider = request.and_then(|request| request.resolve(graph.visible_to(object.id)));
         Import {
             symbol: Symbol::new(&entry, spelling),
@@ -151,7 +151,7 @@ pub fn imports(graph: &Graph, spelling: Spelling) -> Vec<Import> {
         }
     };
     let entries = (1..count).map_while(|index| Definition::at(object, index).ok());
-    let foreign = entries.filter(|it| !it.is_private() && (it.is_undefined() || copies.contains(&it.index)));
+    let foreign = entries.filter(|it| !it.is_private() && (it.is_undefined() || copies.contains(&it.index())));
     let mut imports: Vec<_> = foreign.map(import).collect();
     imports.sort_by(|one, other| (&one.library, &one.symbol.symbol).cmp(&(&other.library, &other.symbol.symbol)));
     imports

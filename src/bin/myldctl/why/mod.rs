@@ -134,7 +134,7 @@ impl<'a> Sink<'a> for Recorder {
         self.uses.push(Use {
             user: self.user,
             index: symbol_of(relocation),
-            definition: definition.map(|found| (found.object.id, found.index)),
+            definition: definition.map(|found| (found.object.id, found.index())),
             is_copy: myld::arch::relocation_kind(type_of(relocation)) == Some(Kind::Copy),
         });
     }

@@ -90,7 +90,7 @@ fn mentions<'a>(
 ) -> BTreeMap<&'a [u8], Mentions<'a>> {
     let mut found = BTreeMap::<_, Mentions>::new();
     for object in inspection.objects() {
-        let all = object.tables().hashed_symbols().map(|(index, symbol)| Definition { object, symbol, index });
+        let all = object.tables().hashed_symbols().map(|(_, symbol)| Definition { object, symbol });
         for definition in all.filter(|it| it.defines(Class::Address) && !it.is_private() && matches(it.name())) {
             found.entry(definition.name()).or_default().definitions.push(definition);
         }
@@ -135,16 +135,17 @@ impl<'a> Mentions<'a> {
     }
 
     fn uses_of(&self, definition: &Definition) -> impl Iterator<Item = &(Use, Definition<'a>)> {
-        let key = Some((definition.object.id, definition.index));
+        let key = Some((definition.object.id, definition.index()));
         self.uses.iter().filter(move |(used, _)| used.definition == key)
     }
 
     /// Whether a lookup that ends at `first`, by one of its users or by dlsym, would otherwise have taken `later`.
     fn overrides(&self, first: &Definition<'a>, later: &Definition<'a>) -> bool {
         let takes = |request: &Request<'a>, it: &Definition<'a>| {
-            request.within(it.object).is_some_and(|found| found.index == it.index)
+            request.within(it.object).is_some_and(|found| found.index() == it.index())
         };
-        let by_users = self.uses_of(first).filter_map(|(_, it)| Request::of(it.object, it.index, Class::Address).ok());
+        let by_users =
+            self.uses_of(first).filter_map(|(_, it)| Request::of(it.object, it.index(), Class::Address).ok());
         let mut requests = by_users.chain([Request::named(first.name(), None)]);
         first.object.id != later.object.id
             && !first.is_undefined()
