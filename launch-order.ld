@@ -6,130 +6,154 @@
     .text*._RNvMs_NtNtCs*5alloc3ffi5c_strNtB4_7CString19__from_vec_unchecked
     .text*._RNvNtNtNtCs*4core9core_arch3x865xsave7__xgetbv
     .text*._RNvXs_NvMs_NtNtCs*5alloc3ffi5c_strNtB9_7CString3newRShNtB4_11SpecNewImpl13spec_new_impl
+    .text*._ZN104_$LT$core..iter..adapters..copied..Copied$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN104_$LT$core..iter..adapters..copied..Copied$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$9size_hint17h*
+    .text*._ZN104_$LT$core..iter..sources..from_fn..FromFn$LT$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$9size_hint17h*
+    .text*._ZN108_$LT$core..iter..adapters..filter..Filter$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
     .text*._ZN110_$LT$core..iter..adapters..enumerate..Enumerate$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$3nth17h*
-    .text*._ZN4core3ptr165drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$core..result..Result$LT$myld..elf..versions..Versions$C$myld..elf..malformed..Malformed$GT$$GT$$GT$$GT$17h*
+    .text*._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter17h*
+    .text*._ZN116_$LT$core..iter..adapters..flatten..FlattenCompat$LT$I$C$U$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold7flatten28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4core3ops8function5impls79_$LT$impl$u20$core..ops..function..FnMut$LT$A$GT$$u20$for$u20$$RF$mut$u20$F$GT$8call_mut17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..graph..Graph$GT$17h*
-    .text*._ZN4core3ptr46drop_in_place$LT$myld..runtime..link..Load$GT$17h*
-    .text*._ZN4core3ptr48drop_in_place$LT$myld..runtime..world..World$GT$17h*
+    .text*._ZN4core3ptr49drop_in_place$LT$myld..graph..find..Discovery$GT$17h*
+    .text*._ZN4core3ptr54drop_in_place$LT$myld..runtime..load..stages..Load$GT$17h*
+    .text*._ZN4core3ptr55drop_in_place$LT$myld..runtime..state..world..World$GT$17h*
     .text*._ZN4core5slice4sort6shared9smallsort25insertion_sort_shift_left17h*
+    .text*._ZN4myld10persistent3map17IndexMap$LT$T$GT$4slot17h*
+    .text*._ZN4myld10persistent3set13Tree$LT$T$GT$6insert17h*
+    .text*._ZN4myld10persistent3set13Tree$LT$T$GT$6remove17h*
+    .text*._ZN4myld10persistent3set18SortedSet$LT$T$GT$5after28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld10persistent3set18SortedSet$LT$T$GT$6insert17h*
     .text*._ZN4myld3elf6layout6Layout17can_protect_relro17h*
     .text*._ZN4myld3elf6layout6Layout5check17h*
     .text*._ZN4myld3elf6layout6Layout5parse17h*
-    .text*._ZN4myld3elf6tables10open_ended17h*
     .text*._ZN4myld3elf6tables5sized17h*
-    .text*._ZN4myld3elf8Contents5bytes17h*
+    .text*._ZN4myld3elf7dynamic7Dynamic9room_from17h*
     .text*._ZN4myld3sys10hash_bytes17h*
+    .text*._ZN4myld3sys4file10FileSystem4open17h*
     .text*._ZN4myld3sys4file10FileSystem9open_with17h*
-    .text*._ZN4myld3sys4file4File3new17h*
+    .text*._ZN4myld3sys4file9status_of17h*
     .text*._ZN4myld3sys4heap4Heap12take_aligned17h*
     .text*._ZN4myld3sys4heap4Heap4take17h*
-    .text*._ZN4myld3sys6shared13Once$LT$T$GT$11get_or_init17h*
+    .text*._ZN4myld3tls6blocks12ThreadBlocks11install_dtv17h*
+    .text*._ZN4myld3tls6blocks12ThreadBlocks11list_static17h*
     .text*._ZN4myld3tls6layout6Layout3add17h*
-    .text*._ZN4myld3tls7threads6Thread17initialize_static17h*
-    .text*._ZN4myld3tls7threads6Thread9make_room17h*
-    .text*._ZN4myld3tls7threads8Registry5reset17h*
-    .text*._ZN4myld3tls7threads8Registry6attach17h*
-    .text*._ZN4myld3tls7threads8Registry6detach17h*
-    .text*._ZN4myld3tls7threads8Registry7install17h*
+    .text*._ZN4myld3tls8registry8Registry11make_static17h*
+    .text*._ZN4myld3tls8registry8Registry4take17h*
+    .text*._ZN4myld3tls8registry8Registry6attach17h*
     .text*._ZN4myld4arch6x86_6412entry_points15call_preserving17h*
     .text*._ZN4myld4arch6x86_6412entry_points15lazy_trampoline17h*
     .text*._ZN4myld4arch6x86_643cpu3Cpu5model17h*
-    .text*._ZN4myld4bind4sink10relocating17h*
+    .text*._ZN4myld4bind6lookup7Request16among_candidates17h*
     .text*._ZN4myld4bind6lookup7Request3fit17h*
-    .text*._ZN4myld4bind6lookup7Request6choose17h*
-    .text*._ZN4myld4bind6lookup7Request6within17h*
     .text*._ZN4myld5entry5start17h*
     .text*._ZN4myld5glibc10rendezvous10Rendezvous8announce17h*
-    .text*._ZN4myld5glibc6x86_6412cpu_features12cache_leaves10parameters17h*
-    .text*._ZN4myld5glibc6x86_6412cpu_features12cache_leaves11intel_cache17h*
     .text*._ZN4myld5glibc6x86_6412cpu_features5flags5Flags9isa_level17h*
-    .text*._ZN4myld5glibc6x86_6412cpu_features6caches6Caches18shared_as_on_intel17h*
     .text*._ZN4myld5glibc6x86_6412cpu_features8Features3new17h*
     .text*._ZN4myld5glibc6x86_6412cpu_features8Features5write17h*
-    .text*._ZN4myld5glibc5mutex9HeldMutex4take17h*
-    .text*._ZN4myld5glibc6thread10ThreadArea11start_first17h*
+    .text*._ZN4myld5glibc7globals5Lists5count17h*
+    .text*._ZN4myld5glibc7globals7Globals14set_tls_module17h*
+    .text*._ZN4myld5glibc7globals7Globals4take17h*
+    .text*._ZN4myld5glibc8link_map7LinkMap7set_tls17h*
     .text*._ZN4myld5glibc8tunables8Tunables5parse17h*
-    .text*._ZN4myld5graph5Graph13insert_shared17h*
+    .text*._ZN4myld5graph4list36_$LT$impl$u20$myld..graph..Graph$GT$11move_to_end17h*
+    .text*._ZN4myld5graph4list4List4from17h*
+    .text*._ZN4myld5graph4list4List6before17h*
+    .text*._ZN4myld5graph5Graph13namespace_mut17h*
+    .text*._ZN4myld5graph5Graph6insert17h*
     .text*._ZN4myld5graph5Graph8node_mut17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$8add_name17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$9find_name17h*
-    .text*._ZN4myld5graph5names9Directory3add17h*
+    .text*._ZN4myld5graph5names9Directory9with_hash17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11users_first17h*
+    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$18finalization_order17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$18finalization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$12install_root17h*
+    .text*._ZN4myld5graph6id_set5IdSet6insert17h*
+    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$15install_program17h*
     .text*._ZN4myld6memory3map3map17h*
     .text*._ZN4myld6memory4fill4Plan4fill17h*
-    .text*._ZN4myld6memory4pool4Pool4take17h*
+    .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$10adopt_vdso17h*
     .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$13adopt_program17h*
     .text*._ZN4myld6memory5calls46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$14run_finalizers17h*
+    .text*._ZN4myld6memory6access48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$8build_id17h*
+    .text*._ZN4myld6memory6access80_$LT$impl$u20$myld..elf..Contents$u20$for$u20$myld..memory..mapping..Mapping$GT$10bytes_from17h*
     .text*._ZN4myld6memory6mapped6Mapped3new17h*
     .text*._ZN4myld6memory6mapped6Mapped5parse17h*
     .text*._ZN4myld6memory6writer46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$22rebase_dynamic_section17h*
     .text*._ZN4myld6memory6writer6Writer15writable_around17h*
+    .text*._ZN4myld6memory6writer6Writer4copy17h*
     .text*._ZN4myld6memory9placement6Placer12random_below17h*
     .text*._ZN4myld6memory9placement6Placer5below17h*
     .text*._ZN4myld6object6Object11interpreter17h*
     .text*._ZN4myld6object6Object6string17h*
-    .text*._ZN4myld6object6Object8versions17h*
     .text*._ZN4myld6object6Source6kernel17h*
     .text*._ZN4myld7runtime3abi7private13tunable_value17h*
     .text*._ZN4myld7runtime3abi7private7nothing17h*
-    .text*._ZN4myld7runtime4init10initialize17h*
-    .text*._ZN4myld7runtime4init12finalize_all17h*
-    .text*._ZN4myld7runtime4init18finalization_order17h*
-    .text*._ZN4myld7runtime4init5order17h*
-    .text*._ZN4myld7runtime4init8wait_for17h*
-    .text*._ZN4myld7runtime4link4Load19first_to_initialize17h*
-    .text*._ZN4myld7runtime4link4Load3new17h*
+    .text*._ZN4myld7runtime4load11transaction11Transaction6commit17h*
+    .text*._ZN4myld7runtime4load4init10initialize17h*
+    .text*._ZN4myld7runtime4load4init12finalize_all17h*
+    .text*._ZN4myld7runtime4load4init5order17h*
+    .text*._ZN4myld7runtime4load4init8wait_for17h*
+    .text*._ZN4myld7runtime4load4late5apply28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime4load6stages4Load19first_to_initialize17h*
+    .text*._ZN4myld7runtime4load6stages4Load4plan17h*
+    .text*._ZN4myld7runtime4load7modules17initialize_static17h*
+    .text*._ZN4myld7runtime4load9link_maps10LockedList4link17h*
+    .text*._ZN4myld7runtime4load9link_maps10LockedList4show17h*
+    .text*._ZN4myld7runtime4load9link_maps10LockedList8wait_for17h*
+    .text*._ZN4myld7runtime4load9link_maps6create17h*
     .text*._ZN4myld7runtime5audit11before_main17h*
     .text*._ZN4myld7runtime5audit6closed17h*
     .text*._ZN4myld7runtime5audit8announce17h*
-    .text*._ZN4myld7runtime5slots4user17h*
-    .text*._ZN4myld7runtime5world4lock4lock17h*
-    .text*._ZN4myld7runtime5world5World6settle17h*
-    .text*._ZN4myld7runtime5world5World7publish17h*
-    .text*._ZN4myld7runtime5world5World8bound_to17h*
-    .text*._ZN4myld7runtime6commit10lock_lists17h*
-    .text*._ZN4myld7runtime6commit11update_list17h*
-    .text*._ZN4myld7runtime6commit18update_tls_modules17h*
-    .text*._ZN4myld7runtime6commit6commit17h*
-    .text*._ZN4myld7runtime6commit9introduce17h*
+    .text*._ZN4myld7runtime5state4lock4lock17h*
+    .text*._ZN4myld7runtime5state5world5World11with_handle17h*
+    .text*._ZN4myld7runtime5state5world5World3new17h*
+    .text*._ZN4myld7runtime5state5world5World7publish17h*
+    .text*._ZN4myld7runtime5state7process7Process9establish17h*
     .text*._ZN4myld7runtime6launch13first_objects17h*
     .text*._ZN4myld7runtime6launch14become_program17h*
     .text*._ZN4myld7runtime6launch17read_command_line17h*
     .text*._ZN4myld7runtime6launch5begin17h*
-    .text*._ZN4myld7runtime7process7Process9establish17h*
-    .text*._ZN4myld7runtime7program11from_kernel17h*
-    .text*._ZN4myld7runtime7program5adopt17h*
-    .text*._ZN4myld7runtime7startup3run17h*
-    .text*._ZN4myld7runtime7startup4link17h*
+    .text*._ZN4myld7runtime6launch6launch17h*
+    .text*._ZN4myld7runtime6launch7program11from_kernel17h*
+    .text*._ZN4myld7runtime6launch7program5adopt17h*
+    .text*._ZN4myld7runtime7resolve5slots4user17h*
+    .text*._ZN57_$LT$myld..graph..Graph$u20$as$u20$core..clone..Clone$GT$5clone17h*
+    .text*._ZN5alloc4sync16Arc$LT$T$C$A$GT$8make_mut17h*
     .text*._ZN5alloc4sync16Arc$LT$T$C$A$GT$9drop_slow17h*
     .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
-    .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
     .text*._ZN71_$LT$myld..glibc..mutex..HeldMutex$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
-    .text*._ZN92_$LT$myld..runtime..lazy..FirstUse$u20$as$u20$myld..arch..x86_64..entry_points..Handlers$GT$9bind_slot17h*
+    .text*._ZN84_$LT$myld..runtime..state..world..World$u20$as$u20$myld..graph..remove..Bindings$GT$8bound_to17h*
+    .text*._ZN87_$LT$myld..runtime..load..transaction..Transaction$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
+    .text*._ZN98_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter..SpecFromIter$LT$T$C$I$GT$$GT$9from_iter17h*
+    .text*._ZN98_$LT$myld..runtime..load..lazy..FirstUse$u20$as$u20$myld..arch..x86_64..entry_points..Handlers$GT$9bind_slot17h*
     .text*._ZN9hashbrown3raw13RawTableInner17find_insert_index17h*
     .text*._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14reserve_rehash17h*
+    .text*._ZN9once_cell4race8once_box16OnceBox$LT$T$GT$4init17h*
 )
 
 /* A small launch without the cache. */
 *(
+    .text*._RNvNtNtCs*4core3str8converts9from_utf8
     .text*._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-    .text*._ZN108_$LT$core..iter..adapters..filter..Filter$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-    .text*._ZN116_$LT$core..iter..adapters..flatten..FlattenCompat$LT$I$C$U$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold7flatten28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4core3ptr157drop_in_place$LT$core..result..Result$LT$core..option..Option$LT$myld..search..candidate..Candidate$GT$$C$alloc..boxed..Box$LT$myld..error..Error$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Cause$GT$17h*
-    .text*._ZN4core3ptr46drop_in_place$LT$myld..graph..find..Finder$GT$17h*
-    .text*._ZN4core3ptr47drop_in_place$LT$myld..bind..binder..Binder$GT$17h*
     .text*._ZN4core3ptr47drop_in_place$LT$myld..search..walk..Search$GT$17h*
     .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
+    .text*._ZN4core3ptr91drop_in_place$LT$core..option..Option$LT$myld..runtime..launch..recording..Recorder$GT$$GT$17h*
     .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
+    .text*._ZN4core4iter6traits8iterator8Iterator8find_map5check28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4core5slice4sort6stable14driftsort_main17h*
+    .text*._ZN4core5slice4sort6stable5drift4sort17h*
     .text*._ZN4myld3elf5notes8property17h*
     .text*._ZN4myld3tls6layout6Layout14require_static17h*
     .text*._ZN4myld4bind6binder6Binder10bind_table17h*
+    .text*._ZN4myld4bind6binder6Binder16expected_lookups17h*
     .text*._ZN4myld4bind6binder6Binder3new17h*
     .text*._ZN4myld4bind6binder6Binder8bind_one17h*
     .text*._ZN4myld4bind6lookup7Request13trace_binding17h*
@@ -137,24 +161,26 @@
     .text*._ZN4myld4bind6lookup7Request7resolve17h*
     .text*._ZN4myld4bind6lookup7Request8first_in17h*
     .text*._ZN4myld4bind9fast_path14own_definition28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld4bind9protected17ProtectedConflict2of17h*
     .text*._ZN4myld4bind9translate9translate17h*
+    .text*._ZN4myld5glibc5calls4find17h*
+    .text*._ZN4myld5glibc7library12symbol_bytes17h*
     .text*._ZN4myld5glibc7library8identify17h*
     .text*._ZN4myld5glibc7library8identify28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5glibc7profile8identify47_$LT$impl$u20$myld..glibc..profile..Profile$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5glibc7profile8identify8identify17h*
+    .text*._ZN4myld5glibc7profile6format7version7Version11is_at_least17h*
+    .text*._ZN4myld5glibc7profile6format7version7Version3new17h*
+    .text*._ZN4myld5glibc7profile8identify62_$LT$impl$u20$myld..glibc..profile..format..parse..Profile$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph4find10map_object17h*
     .text*._ZN4myld5graph4find6Finder10search_for28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5graph4find6Finder11map_library17h*
+    .text*._ZN4myld5graph4find6Finder16add_dependencies17h*
     .text*._ZN4myld5graph4find6Finder19add_dependencies_of17h*
     .text*._ZN4myld5graph4find6Finder5adopt17h*
     .text*._ZN4myld5graph4find6Finder7require17h*
-    .text*._ZN4myld5graph4find6Finder8complete17h*
-    .text*._ZN4myld5graph5check15check_isa_level17h*
+    .text*._ZN4myld5graph4find9Discovery8complete17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11search_list17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$20initialization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$5scope17h*
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$7root_at17h*
-    .text*._ZN4myld5graph7preload43_$LT$impl$u20$myld..graph..find..Finder$GT$12add_preloads17h*
     .text*._ZN4myld6object6Object5check17h*
     .text*._ZN4myld6object6Object7strings17h*
     .text*._ZN4myld6search4walk6Search10read_table17h*
@@ -169,97 +195,102 @@
     .text*._ZN4myld6search8ld_cache7compare17h*
     .text*._ZN4myld6search9candidate11read_layout17h*
     .text*._ZN4myld6search9candidate9Candidate5given17h*
-    .text*._ZN4myld7runtime4link4Load13identify_libc17h*
-    .text*._ZN4myld7runtime4link4Load4bind17h*
-    .text*._ZN4myld7runtime4link4Load4bind28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld7runtime4link4Load5check17h*
-    .text*._ZN4myld7runtime5found13keep_provider17h*
-    .text*._ZN4myld7runtime5found5Found7address17h*
-    .text*._ZN4myld7runtime5slots7look_up17h*
-    .text*._ZN4myld7runtime5watch5Watch8catch_up17h*
-    .text*._ZN4myld7runtime7program3map17h*
-    .text*._ZN4myld7runtime7startup11link_afresh17h*
-    .text*._ZN4myld7runtime8handover11refuse_musl17h*
+    .text*._ZN4myld7runtime4load6stages4Load13identify_libc17h*
+    .text*._ZN4myld7runtime4load6stages4Load4bind17h*
+    .text*._ZN4myld7runtime4load6stages4Load4bind28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime4load6stages4Load4find17h*
+    .text*._ZN4myld7runtime4load6stages4Load4join17h*
+    .text*._ZN4myld7runtime4load6stages4Load5check17h*
+    .text*._ZN4myld7runtime4load6stages4Load6faults17h*
+    .text*._ZN4myld7runtime5state5world5World10visible_to28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime5state7process7Process11accept_libc17h*
+    .text*._ZN4myld7runtime6launch7program3map17h*
+    .text*._ZN4myld7runtime6launch8handover11refuse_musl17h*
+    .text*._ZN4myld7runtime7resolve5found13keep_provider17h*
+    .text*._ZN4myld7runtime7resolve5found5Found3new17h*
+    .text*._ZN4myld7runtime7resolve5found5Found7address17h*
+    .text*._ZN4myld7runtime7resolve5slots16look_up_for_call17h*
+    .text*._ZN4myld7runtime7resolve5slots7look_up17h*
     .text*._ZN66_$LT$myld..bind..sink..Apply$u20$as$u20$myld..bind..sink..Sink$GT$4late17h*
     .text*._ZN68_$LT$myld..graph..Graph$u20$as$u20$myld..search..places..Lineage$GT$14rpath_ancestor17h*
-    .text*._ZN74_$LT$myld..runtime..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$12after_search17h*
-    .text*._ZN74_$LT$myld..runtime..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$13before_search17h*
-    .text*._ZN74_$LT$myld..runtime..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$6mapped17h*
-    .text*._ZN74_$LT$myld..runtime..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$8redirect17h*
+    .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$12after_search17h*
+    .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$13before_search17h*
+    .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$6mapped17h*
+    .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$8redirect17h*
 )
 
 /* A small one from a closure. */
 *(
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
     .text*._ZN11xxhash_rust4xxh320xxh3_64_long_default17h*
+    .text*._ZN11xxhash_rust4xxh323hash_long_internal_loop17h*
     .text*._ZN4myld3sys4file10FileSystem6status17h*
-    .text*._ZN4myld5cache3key3Key8complete17h*
-    .text*._ZN4myld5cache3key3Key9file_name17h*
-    .text*._ZN4myld5cache5chain7Applier13store_targets17h*
     .text*._ZN4myld5cache5codec7Decoder4list17h*
     .text*._ZN4myld5cache5codec7Encoder6padded17h*
     .text*._ZN4myld5cache6folder12is_same_path17h*
     .text*._ZN4myld5cache6folder6Folder11check_trust17h*
     .text*._ZN4myld5cache6folder6Folder4open17h*
-    .text*._ZN4myld5cache6member6Member3map17h*
-    .text*._ZN4myld5cache6member6Member6decode17h*
+    .text*._ZN4myld5cache6format6member6Member3map17h*
+    .text*._ZN4myld5cache6format6member6Member6decode17h*
+    .text*._ZN4myld5cache6format6stored11StoredFixup5fixup17h*
+    .text*._ZN4myld5cache6format7closure7Closure13is_consistent17h*
+    .text*._ZN4myld5cache6replay5apply7Applier13store_targets17h*
     .text*._ZN4myld5cache6replay6Replay11map_members17h*
     .text*._ZN4myld5cache6replay6Replay5apply17h*
-    .text*._ZN4myld5cache6stored11StoredFixup5fixup17h*
-    .text*._ZN4myld5cache7closure7Closure13is_consistent17h*
-    .text*._ZN4myld7runtime6cached3Hit4link17h*
-    .text*._ZN4myld7runtime6cached5Cache10read_entry17h*
-    .text*._ZN4myld7runtime6cached5Cache3map17h*
-    .text*._ZN4myld7runtime6cached5Cache3new17h*
-    .text*._ZN4myld7runtime6cached5Cache6replay17h*
+    .text*._ZN4myld5cache8validate3key3Key8complete17h*
+    .text*._ZN4myld5cache8validate3key3Key9file_name17h*
+    .text*._ZN4myld7runtime6launch6cached5Cache10read_entry17h*
+    .text*._ZN4myld7runtime6launch6cached5Cache3map17h*
+    .text*._ZN4myld7runtime6launch6cached5Cache3new17h*
+    .text*._ZN4myld7runtime6launch6cached5Cache6replay17h*
+    .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
+    .text*._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
     .text*._ZN6rustix4path3arg10with_c_str17h*
 )
 
 /* Large ones from the cache. */
 *(
     .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
-    .text*._ZN4core3ptr64drop_in_place$LT$alloc..boxed..Box$LT$myld..error..Error$GT$$GT$17h*
-    .text*._ZN4core5slice4sort6shared9smallsort12sort4_stable17h*
-    .text*._ZN4core5slice4sort6shared9smallsort12sort8_stable17h*
+    .text*._ZN4core3ptr120drop_in_place$LT$alloc..vec..Vec$LT$alloc..borrow..Cow$LT$$u5b$myld..elf..records..Unaligned$LT$u32$GT$$u5d$$GT$$GT$$GT$17h*
+    .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Error$GT$17h*
+    .text*._ZN4core3ptr95drop_in_place$LT$myld..runtime..abi..dlerror..remember_failure..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+    .text*._ZN4core5slice4sort6shared9smallsort12swap_if_less17h*
     .text*._ZN4core5slice4sort8unstable7ipnsort17h*
     .text*._ZN4core5slice4sort8unstable9quicksort9quicksort17h*
     .text*._ZN4myld3sys4heap8has_room17h*
     .text*._ZN4myld3sys4lock13Held$LT$T$GT$8unlocked17h*
     .text*._ZN4myld3sys4view8FileView6prefix17h*
     .text*._ZN4myld3sys5pages5Pages4grow17h*
+    .text*._ZN4myld3sys7sandbox13is_unfiltered17h*
     .text*._ZN4myld4arch6x86_6412entry_points12tls_get_addr17h*
-    .text*._ZN4myld4bind5scope5index17h*
     .text*._ZN4myld4bind6lookup7Request12undefined_in17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
     .text*._ZN4myld5cache6replay6Replay17written_at_launch17h*
-    .text*._ZN4myld5error5Error10first_line17h*
     .text*._ZN4myld5error5Error2of17h*
     .text*._ZN4myld5error5Error3new17h*
-    .text*._ZN4myld5error5Error7message17h*
-    .text*._ZN4myld5glibc6thread10ThreadArea5stack17h*
-    .text*._ZN4myld5trace5stage17h*
+    .text*._ZN4myld5glibc10descriptor10Descriptor5stack17h*
+    .text*._ZN4myld5glibc6thread10ThreadArea10stack_left17h*
+    .text*._ZN4myld6memory3map12map_prepared17h*
     .text*._ZN4myld6memory4fill14map_from_image17h*
-    .text*._ZN4myld6object6Object6origin17h*
+    .text*._ZN4myld7runtime2dl4open4load8transact17h*
+    .text*._ZN4myld7runtime2dl4open4open17h*
+    .text*._ZN4myld7runtime2dl4open4open28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime2dl5dlsym4find17h*
     .text*._ZN4myld7runtime3abi5dlfcn12open_checked17h*
     .text*._ZN4myld7runtime3abi5dlfcn5dlsym17h*
     .text*._ZN4myld7runtime3abi5dlfcn6dlopen17h*
     .text*._ZN4myld7runtime3abi5dlfcn6dlvsym17h*
+    .text*._ZN4myld7runtime3abi7dlerror16remember_failure17h*
     .text*._ZN4myld7runtime3abi7private18lookup_vdso_symbol17h*
-    .text*._ZN4myld7runtime4open4open17h*
-    .text*._ZN4myld7runtime4open7attempt7Attempt3run17h*
-    .text*._ZN4myld7runtime5dlsym4find17h*
-    .text*._ZN4myld7runtime5world5World10at_address17h*
-    .text*._ZN4myld7runtime5world5World9at_launch17h*
-    .text*._ZN4myld7runtime5world7current17h*
-    .text*._ZN50_$LT$$u5b$u8$u5d$$u20$as$u20$myld..text..Piece$GT$9append_to17h*
-    .text*._ZN56_$LT$myld..error..Cause$u20$as$u20$myld..text..Piece$GT$9append_to17h*
-    .text*._ZN57_$LT$myld..graph..Graph$u20$as$u20$core..clone..Clone$GT$5clone17h*
-    .text*._ZN66_$LT$myld..runtime..world..World$u20$as$u20$core..clone..Clone$GT$5clone17h*
+    .text*._ZN4myld7runtime5state5world4read28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime5state5world5World10at_address17h*
+    .text*._ZN4myld7runtime5state5world5World9at_launch17h*
+    .text*._ZN4myld7runtime5state5world5World9lowest_in17h*
+    .text*._ZN73_$LT$myld..runtime..state..world..World$u20$as$u20$core..clone..Clone$GT$5clone17h*
 )
 
 /* Large ones without it. */
 *(
     .text*._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6chosen17h*
-    .text*._ZN4myld6search4walk6Search11try_folders17h*
 )
