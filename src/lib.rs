@@ -43,9 +43,9 @@ pub mod bind;
 
 pub mod cache;
 
-pub mod explain;
-
 pub mod glibc;
+
+pub mod explain;
 
 pub mod runtime;
 

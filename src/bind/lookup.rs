@@ -81,6 +81,7 @@ impl<'a> Request<'a> {
         Error::of(user, Cause::UndefinedSymbol { name: self.name().to_vec(), version })
     }
 
+    #[inline]
     pub fn trace_binding(&self, user: &Object, definition: &Definition) {
         if trace::enabled(Topics::BINDINGS) && !self.reference.is_some_and(|reference| reference.is_private()) {
             let protected = self.reference.is_some_and(|reference| reference.is_protected());
@@ -108,23 +109,36 @@ impl<'a> Request<'a> {
         Some(found)
     }
 
-    pub fn first_in(&self, mut scope: impl Iterator<Item = &'a Object>) -> Option<Definition<'a>> {
-        let (mut weak, traced) = (None, trace::enabled(Topics::SYMBOLS));
-        let strong = scope.find_map(|object| {
-            if self.class == Class::Copy && object.role == Role::Program {
-                return None;
-            }
+    #[inline]
+    pub fn first_in(&self, scope: impl Iterator<Item = &'a Object>) -> Option<Definition<'a>> {
+        let mut weak = None;
+        self.strong_in(scope, &mut weak).or(weak)
+    }
+
+    /// As [`Request::first_in`] for one part of a scope. A definition that a later one may beat goes to `weak`.
+    #[inline]
+    pub fn strong_in(
+        &self,
+        scope: impl Iterator<Item = &'a Object>,
+        weak: &mut Option<Definition<'a>>,
+    ) -> Option<Definition<'a>> {
+        let traced = trace::enabled(Topics::SYMBOLS);
+        for object in scope.filter(|object| self.class != Class::Copy || object.role != Role::Program) {
             if traced {
-                trace::emit(Event::Lookup { name: self.name(), object });
+                self.trace_lookup(object);
             }
-            let found = self.within(object)?;
-            if self.prefers_strong && found.is_weak() {
-                weak = weak.or(Some(found));
-                return None;
+            match self.within(object) {
+                Some(found) if self.prefers_strong && found.is_weak() => *weak = weak.or(Some(found)),
+                Some(found) => return Some(found),
+                None => {}
             }
-            Some(found)
-        });
-        strong.or(weak)
+        }
+        None
+    }
+
+    #[cold]
+    fn trace_lookup(&self, object: &Object) {
+        trace::emit(Event::Lookup { name: self.name(), object });
     }
 
     /// The object's own definition, if it has one that matches.
@@ -164,10 +178,11 @@ impl<'a> Request<'a> {
         fallback.filter(|found| fallbacks == 1 && !found.is_private())
     }
 
+    #[inline]
     fn fit(&self, candidate: &Definition) -> Fit {
         let Some(index) = candidate.version_index() else { return Fit::Exact };
         let (number, hidden) = (index & !HIDDEN, index & HIDDEN != 0);
-        let fits = match (self.version, candidate.version()) {
+        let fits = match (self.version, self.version.and_then(|_| candidate.version())) {
             (Some(wanted), Some(own)) => {
                 own.hash == wanted.hash && candidate.object.tables().string_is(own.name, wanted.name)
             }

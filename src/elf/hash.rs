@@ -110,10 +110,16 @@ impl<'a> Gnu<'a> {
 
     /// The symbols whose names have this hash.
     pub fn candidates(&self, hash: u32) -> impl Iterator<Item = u32> {
-        let first = self.bucket(hash);
-        let chain = self.chain_from(first);
-        let indices = (0..).map(move |step| first.wrapping_add(step));
-        chain.iter().zip(indices).filter(move |(stored, _)| (stored.get() ^ hash) < 2).map(|(_, index)| index)
+        let mut next = Some(self.bucket(hash)).filter(|&first| first != 0);
+        core::iter::from_fn(move || {
+            loop {
+                let (index, stored) = (next?, self.chain_entry(next?)?);
+                next = index.checked_add(1).filter(|_| stored & 1 == 0);
+                if stored ^ hash < 2 {
+                    return Some(index);
+                }
+            }
+        })
     }
 
     /// The symbol's word of `chains`, if it is in the table.

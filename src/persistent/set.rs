@@ -21,6 +21,12 @@ impl<T> Default for SortedSet<T> {
     }
 }
 
+/// For so few elements a scan is faster than a binary search, each of whose steps waits for the last one's load.
+#[inline]
+fn count_while<T>(elements: &[T], holds: impl Fn(&T) -> bool) -> usize {
+    elements.iter().position(|element| !holds(element)).unwrap_or(elements.len())
+}
+
 impl<T: Ord + Copy> SortedSet<T> {
     /// The last element that `is_before` a boundary, and the rest of the leaf that has the next one.
     #[inline]
@@ -30,11 +36,11 @@ impl<T: Ord + Copy> SortedSet<T> {
             match tree {
                 None => return (before, &[]),
                 Some(Tree::Leaf(elements)) => {
-                    let (left, right) = elements.split_at(elements.partition_point(&is_before));
+                    let (left, right) = elements.split_at(count_while(elements, &is_before));
                     return (left.last().or(before), right);
                 }
                 Some(Tree::Branch(children)) => {
-                    let (left, right) = children.split_at(children.partition_point(|child| is_before(&child.0)));
+                    let (left, right) = children.split_at(count_while(children, |child| is_before(&child.0)));
                     (before, tree) = (left.last().map(|child| &child.0).or(before), right.first().map(|it| &*it.1));
                 }
             }

@@ -1,10 +1,11 @@
 //! dlsym and dlvsym.
 
 use alloc::sync::Arc;
+use core::iter::successors;
 
 use crate::bind::{Definition, Request};
 use crate::error::{Error, Misuse, Result};
-use crate::object::Object;
+use crate::object::{Object, ObjectId};
 use crate::runtime::audit;
 use crate::runtime::load::init;
 use crate::runtime::resolve::found::{Found, keep_provider};
@@ -69,33 +70,40 @@ fn look_up<'a>(world: &'a World, handle: Handle, mut request: Request<'a>, calle
         };
         definition = chosen;
     }
-    if handle == Handle::Default && !keep_provider(world, user, definition.object) {
+    let provider = world.resident(definition.object.id);
+    if handle == Handle::Default && provider.by_dlopen && !keep_provider(world, user, definition.object) {
         return Ok(Step::LostToDlclose);
     }
     request.trace_binding(&user.object, &definition);
     let is_plain = !definition.is_thread_local() && !definition.is_indirect() && !audit::is_active();
-    if is_plain && world.resident(definition.object.id).busy_thread().is_none() {
+    if is_plain && provider.busy_thread().is_none() {
         return Ok(Step::Address(definition.address()));
     }
     Ok(Step::Found(Found::new(world, &definition), world.caller(caller).busy_thread()))
 }
 
-fn search<'a>(world: &'a World, handle: Handle, user: &Object, request: &Request<'a>) -> Option<Definition<'a>> {
-    let graph = &world.graph;
-    if handle == Handle::Default {
-        if user.is_symbolic {
-            return request.first_in([graph.object(user.id)].into_iter().chain(world.visible_to(user.id)));
+fn search<'a>(world: &'a World, handle: Handle, user: &'a Object, request: &Request<'a>) -> Option<Definition<'a>> {
+    let (graph, node, mut weak) = (&world.graph, &world.graph[user.id], None);
+    let mut search = |members: &[ObjectId]| {
+        let visible = members.iter().map(|&id| &graph[id]).filter(|it| world.is_usable(it) || node.leaving);
+        request.strong_in(visible.map(|member| &*member.object), &mut weak)
+    };
+    let strong = match (handle, &node.root) {
+        (Handle::Default, _) => {
+            let own = user.is_symbolic.then(|| search(&[user.id])).flatten();
+            own.or_else(|| node.scopes.iter().find_map(|&scope| search(graph.scope(user, scope))))
         }
-        return request.first_in(world.visible_to(user.id));
-    }
-    let first_needer = || core::iter::successors(Some(user.id), |&id| graph[id].loader).last().unwrap_or(user.id);
-    let root = if handle == Handle::Next { first_needer() } else { user.id };
-    // A link map from dladdr1 or dlinfo serves as a handle too, and need not be a root's.
-    let computed = (graph[root].root.is_none()).then(|| graph.search_list(root));
-    let members = computed.as_deref().unwrap_or(graph.members(root));
-    let skipped = if handle == Handle::Next { members.iter().position(|&id| id == user.id)? + 1 } else { 0 };
-    let nodes = members[skipped..].iter().map(|&id| &graph[id]);
-    request.first_in(nodes.filter(|node| world.is_usable(node) || graph[user.id].leaving).map(|node| &*node.object))
+        (Handle::Object(_), Some(_)) => search(graph.members(user.id)),
+        // A link map from dladdr1 or dlinfo serves as a handle too, and need not be a root's.
+        (Handle::Object(_), None) => search(&graph.search_list(user.id)),
+        (Handle::Next, _) => {
+            let root = successors(Some(user.id), |&id| graph[id].loader).last().unwrap_or(user.id);
+            let computed = graph[root].root.is_none().then(|| graph.search_list(root));
+            let members = computed.as_deref().unwrap_or(graph.members(root));
+            search(&members[members.iter().position(|&id| id == user.id)? + 1..])
+        }
+    };
+    strong.or(weak)
 }
 
 #[cold]

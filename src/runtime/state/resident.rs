@@ -25,6 +25,7 @@ pub enum Phase {
 pub struct Resident {
     pub link_map: LinkMap,
     pub object: Arc<Object>,
+    pub by_dlopen: bool,
     /// dlopen calls that have not been closed. It changes only under the lock.
     pub opens: AtomicU64,
     /// It is a root whose members have all finished their constructors.
@@ -48,6 +49,7 @@ impl Resident {
         Resident {
             link_map: LinkMap::new(object, by_dlopen, profile),
             object: Arc::clone(object),
+            by_dlopen,
             opens: AtomicU64::new(0),
             has_ready_members: AtomicBool::new(false),
             tls: Once::empty(),

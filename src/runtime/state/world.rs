@@ -111,11 +111,14 @@ impl World {
     }
 
     pub fn at_address(&self, address: u64) -> Option<&Arc<Resident>> {
+        let nearest =
+            self.by_address.last_where(|&(start, _)| start <= address).and_then(|(_, id)| self.find_resident(id));
         // A program can have holes, and other objects in them.
-        let nearest = self.by_address.last_where(|&(start, _)| start <= address);
-        let nearest = nearest.and_then(|(_, id)| self.find_resident(id));
-        let library = nearest.filter(|it| it.object.role != Role::Program && it.object.range().contains(&address));
-        library.or_else(|| self.find_resident(ObjectId::PROGRAM).filter(|program| program.object.contains(address)))
+        let holds = |it: &&Arc<Resident>| match it.object.role {
+            Role::Program => it.object.contains(address),
+            _ => it.object.range().contains(&address),
+        };
+        nearest.filter(holds).or_else(|| self.find_resident(ObjectId::PROGRAM).filter(holds))
     }
 
     /// The first address in `range` at which an object starts.
@@ -129,6 +132,7 @@ impl World {
         self.at_address(address).unwrap_or_else(|| self.resident(ObjectId::PROGRAM))
     }
 
+    #[inline]
     pub fn with_handle(&self, handle: u64) -> Option<&Arc<Resident>> {
         let (found, id) = self.by_handle.last_where(|&(other, _)| other <= handle)?;
         self.find_resident(id).filter(|_| found == handle)
