@@ -36,6 +36,6 @@ impl Profile {
 
     /// In the order of their ids.
     pub fn described_tunables(&self) -> impl Iterator<Item = Tunable> {
-        tunables_in(self.text()).flatten()
+        tunables_in(self.text())
     }
 }

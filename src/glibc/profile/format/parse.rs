@@ -129,7 +129,7 @@ impl Profile {
             link_map: link_map(&mut settings)?,
             thread: thread(&mut settings)?,
             cpu,
-            tunables: TunableTable::parse(text, &mut settings)?,
+            tunables: TunableTable::parse(&mut settings)?,
         };
         settings.finish().map(|()| profile)
     }

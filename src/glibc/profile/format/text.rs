@@ -82,23 +82,38 @@ pub(super) fn parse_number(word: &str) -> Option<u64> {
     word.strip_prefix("0x").map_or_else(|| word.parse(), |digits| u64::from_str_radix(digits, 16)).ok()
 }
 
-/// The keys and values that nobody has asked for yet.
-pub(super) struct Settings(Vec<(&'static str, &'static str)>);
+/// The lines that nobody has asked for yet.
+pub(super) struct Settings {
+    unread: Vec<(&'static str, &'static str)>,
+    /// The values of the lines with `TUNABLE_KEY`.
+    pub tunables: Vec<&'static str>,
+}
 
 impl Settings {
     pub fn new(text: &'static str) -> Result<Self> {
-        let mut settings = lines(text).filter(|(key, _)| *key != TUNABLE_KEY);
-        let unread = settings.by_ref().take(MAX_SETTINGS).collect();
-        settings.next().map_or(Ok(Self(unread)), |(key, _)| Err(Problem::TooMany.of(key)))
+        let mut settings = Settings { unread: Vec::with_capacity(MAX_SETTINGS), tunables: Vec::new() };
+        for (key, value) in lines(text) {
+            match key {
+                TUNABLE_KEY => settings.tunables.push(value),
+                _ if settings.unread.len() == MAX_SETTINGS => return Err(Problem::TooMany.of(key)),
+                _ => settings.unread.push((key, value)),
+            }
+        }
+        Ok(settings)
+    }
+
+    /// Every launch with a learned profile parses it, and keys differ at their ends.
+    fn position(&self, key: &str) -> Option<usize> {
+        self.unread.iter().position(|(other, _)| other.len() == key.len() && other.bytes().rev().eq(key.bytes().rev()))
     }
 
     pub fn has(&self, key: &str) -> bool {
-        self.0.iter().any(|setting| setting.0 == key)
+        self.position(key).is_some()
     }
 
     pub fn value(&mut self, key: &'static str) -> Result<&'static str> {
-        let index = self.0.iter().position(|setting| setting.0 == key).ok_or(Problem::Missing.of(key))?;
-        Ok(self.0.remove(index).1)
+        let index = self.position(key).ok_or(Problem::Missing.of(key))?;
+        Ok(self.unread.swap_remove(index).1)
     }
 
     pub fn number(&mut self, key: &'static str, range: RangeInclusive<usize>) -> Result<usize> {
@@ -107,6 +122,6 @@ impl Settings {
     }
 
     pub fn finish(self) -> Result<()> {
-        self.0.first().map_or(Ok(()), |(key, _)| Err(Problem::Unexpected.of(key)))
+        self.unread.first().map_or(Ok(()), |(key, _)| Err(Problem::Unexpected.of(key)))
     }
 }

@@ -83,11 +83,12 @@ impl Tunable {
 }
 
 impl TunableTable {
-    pub(super) fn parse(text: &'static str, settings: &mut Settings) -> Result<Self, ParseError> {
+    pub(super) fn parse(settings: &mut Settings) -> Result<Self, ParseError> {
         let is_strict = settings.number("strict_tunables", 0..=1)? == 1;
         let mut table = Self { is_strict, numbering: Numbering::default(), defaults: [0; _], int32_ids: 0 };
-        for tunable in tunables_in(text) {
-            let (id, Tunable { name, kind, default, .. }) = (table.numbering.count, tunable?);
+        for (id, line) in settings.tunables.iter().enumerate() {
+            let malformed = || Problem::Malformed.of(line.split_ascii_whitespace().next().unwrap_or(TUNABLE_KEY));
+            let Tunable { name, kind, default, .. } = Tunable::parse(line).ok_or_else(malformed)?;
             *table.defaults.get_mut(id).ok_or(Problem::TooMany.of(name))? = default;
             table.int32_ids |= u64::from(kind == TunableKind::Int32) << id;
             table.numbering.push(name.as_bytes());
@@ -104,8 +105,7 @@ impl TunableTable {
     }
 }
 
-pub fn tunables_in(text: &'static str) -> impl Iterator<Item = Result<Tunable, ParseError>> {
-    lines(text).filter(|(key, _)| *key == TUNABLE_KEY).map(|(key, line)| {
-        Tunable::parse(line).ok_or_else(|| Problem::Malformed.of(line.split_ascii_whitespace().next().unwrap_or(key)))
-    })
+/// For the text of a profile that has been parsed.
+pub fn tunables_in(text: &'static str) -> impl Iterator<Item = Tunable> {
+    lines(text).filter(|(key, _)| *key == TUNABLE_KEY).filter_map(|(_, line)| Tunable::parse(line))
 }
