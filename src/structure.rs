@@ -26,6 +26,7 @@ const UNSAFE: &[&str] = &[
     "runtime/state/world.rs",
     "bin/myld/entry.rs",
     "bin/myld/exports.rs",
+    "bin/myldctl/bundle/tracer.rs",
 ];
 
 /// A module or an item, by its path from the folder src/.

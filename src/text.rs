@@ -114,6 +114,18 @@ pub fn join_path(folder: &[u8], name: &[u8]) -> Text {
     [folder, slash, name].concat()
 }
 
+/// An absolute path without `.`, `..` and extra slashes, going by its text. The root comes out empty.
+pub fn plain_path(path: &[u8]) -> Text {
+    let mut plain = Text::new();
+    for component in items(path, b"/").filter(|&component| component != b".") {
+        match component {
+            b".." => plain.truncate(plain.iter().rposition(|&byte| byte == b'/').unwrap_or(0)),
+            name => plain.extend([b"/", name].concat()),
+        }
+    }
+    plain
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

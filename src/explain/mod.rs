@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bundle;
 mod copies;
 mod cxx;
 mod exports;
@@ -135,6 +136,9 @@ impl<'a> Explainer<'a> {
                 self.explain_version(&requester.object, version, *provider, &mut notes);
             }
             Cause::CannotOpen(Errno::MFILE) => notes.advise(text!["raise the limit on open files (ulimit -n)"]),
+            _ if error.is_not_found() && self.tell_of_bundle(&error.file, &requester.object, &mut notes) => {
+                return notes;
+            }
             _ if needer == Some(requester.object.id) && self.tell_of_platform(&requester.object, &mut notes) => {}
             _ if error.is_not_found() => self.explain_missing(&error.file, requester, &mut notes),
             Cause::StaticTlsFull

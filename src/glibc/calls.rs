@@ -42,6 +42,18 @@ impl Functions {
     }
 }
 
+/// Has libc read its table of character sets from `path`, in place of the `original` that it has at `address`. It
+/// reads that table once, whether or not a conversion is found. Call this before any constructor has run.
+pub fn read_gconv_table(libc: &Object, address: u64, original: &[u8], path: &[u8]) -> Option<()> {
+    // Unlike iconv_open, it neither allocates nor sets errno.
+    let open = find(libc, b"__gconv_open")?;
+    let unknown = c"-//".as_ptr() as u64;
+    let (mut request, mut handle) = ([unknown, unknown, 0, 0], 0u64);
+    let arguments = [&raw mut request as u64, &raw mut handle as u64, 0];
+    // SAFETY: there is one thread. The function takes two names followed by flags, room for a handle, and more flags.
+    unsafe { libc.with_string(address, original, path, || libc.call(open, &arguments).map(drop)) }?
+}
+
 /// libc's recursive lock on its list of streams.
 pub struct StreamList(pub Option<Arc<Object>>);
 

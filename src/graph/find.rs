@@ -194,7 +194,9 @@ impl<'a, 's> Finder<'a, 's> {
 
     /// One that cannot be loaded is passed over.
     fn add_preloads(&mut self, preloads: Preloads) {
-        let system_list = self.search.read_table(preload::SYSTEM_LIST, Rule::Given);
+        // The host's list names the host's libraries.
+        let is_read = self.search.settings.bundle.is_none();
+        let system_list = is_read.then(|| self.search.read_table(preload::SYSTEM_LIST, Rule::Given)).flatten();
         for (name, source) in preloads.names(system_list.as_ref(), self.search.settings.secure) {
             match self.require(name, ObjectId::PROGRAM, Want::Preload) {
                 Ok(id) => self.graph.node_mut(ObjectId::PROGRAM).needs.push(id),

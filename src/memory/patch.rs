@@ -1,10 +1,10 @@
-//! The two changes that `--own-exe` makes to objects outside their relocations.
+//! The changes that `--own-exe` and bundles make to objects outside their relocations.
 
 use core::mem::offset_of;
 
 use super::segment::protection;
 use super::{Mapped, Mapping};
-use crate::elf::{Span, Symbol};
+use crate::elf::{Contents, Span, Symbol};
 use crate::sys::Errno;
 use crate::sys::pages::{Fill, Pages, READ_WRITE, Source};
 
@@ -33,6 +33,26 @@ impl Mapping {
 }
 
 impl Mapped {
+    /// Runs `work` while the constant string `old` at `address` reads `new`. `None` if it is not there, or is shorter.
+    ///
+    /// # Safety
+    /// The process must have one thread, and nothing may hold a reference to the string.
+    pub unsafe fn with_string<R>(&self, address: u64, old: &[u8], new: &[u8], work: impl FnOnce() -> R) -> Option<R> {
+        let [old, new] = [old, new].map(|string| [string, b"\0"].concat());
+        let span = Span { start: address, size: old.len() as u64 };
+        let fits = new.len() <= old.len() && self.bytes(span) == Some(&old);
+        let permissions = protection(self.layout().segment_at(address).filter(|it| fits && !it.is_writable())?);
+        let place = self.address(address) as *mut u8;
+        // SAFETY: both strings fit the span, which lies in one segment. It is writable meanwhile, and may hold code.
+        unsafe {
+            self.pages.protect(self.pages_of(span), permissions | READ_WRITE).ok()?;
+            place.copy_from(new.as_ptr(), new.len());
+            let result = work();
+            place.copy_from(old.as_ptr(), old.len());
+            self.pages.protect(self.pages_of(span), permissions).ok().map(|()| result)
+        }
+    }
+
     /// Gives the symbols with these indices new addresses.
     ///
     /// # Safety

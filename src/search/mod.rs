@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod bundle;
 mod candidate;
 pub mod ld_cache;
 mod places;

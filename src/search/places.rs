@@ -3,6 +3,7 @@
 use alloc::collections::BTreeSet;
 
 use super::Settings;
+use super::bundle::key;
 use super::tokens::{self, Token};
 use crate::elf::dynamic::{DF_1_NODEFLIB, DT_RPATH, DT_RUNPATH};
 use crate::limits;
@@ -64,6 +65,8 @@ pub struct Place<'a> {
     list: &'a [u8],
     /// The object that `$ORIGIN` refers to.
     pub owner: &'a Object,
+    /// Its folders are the host's even for a bundle's program.
+    on_host: bool,
 }
 
 impl<'a> Requester<'a> {
@@ -72,13 +75,23 @@ impl<'a> Requester<'a> {
     }
 
     pub fn places(&self, settings: &'a Settings) -> impl Iterator<Item = Place<'a>> {
+        self.usual_places(settings).filter(|place| place.rule != Rule::LdCache || settings.bundle.is_none())
+    }
+
+    /// Where to look for what a bundle leaves to its host.
+    pub(super) fn host_places(&self, settings: &'a Settings) -> impl Iterator<Item = Place<'a>> {
+        self.usual_places(settings).map(|place| Place { on_host: true, ..place })
+    }
+
+    fn usual_places(&self, settings: &'a Settings) -> impl Iterator<Item = Place<'a>> {
         let object = self.object;
         let ancestors = core::iter::successors(Some(object), |object| self.lineage.rpath_ancestor(object));
         let rpath_owners = ancestors.filter(|owner| owner.id != self.program.id).chain([self.program]);
         let inherits = object.dynamic().position(DT_RUNPATH).is_none();
         let rpaths = rpath_owners.take_while(move |_| inherits).filter_map(|owner| Place::rpath(owner, settings));
 
-        let general = |rule, list, applies: bool| applies.then_some(Place { rule, list, owner: self.program });
+        let general =
+            |rule, list, applies: bool| applies.then_some(Place { rule, list, owner: self.program, on_host: false });
         rpaths
             .chain(general(Rule::LibraryPath, settings.library_path, !settings.library_path.is_empty()))
             .chain(Place::runpath(object, settings))
@@ -104,7 +117,7 @@ impl<'a> Place<'a> {
         let name = if owner.role == Role::Program { b"" } else { owner.path() };
         let inhibited =
             settings.inhibit_rpath.is_some_and(|names| names.split(|&byte| byte == b':').any(|it| it == name));
-        (!list.is_empty() && !inhibited).then_some(Place { rule, list, owner })
+        (!list.is_empty() && !inhibited).then_some(Place { rule, list, owner, on_host: false })
     }
 
     pub fn is_too_long(&self) -> bool {
@@ -113,15 +126,20 @@ impl<'a> Place<'a> {
 
     /// The folders with their tokens replaced. An empty one is the working directory.
     pub fn folders(self, settings: &'a Settings) -> impl Iterator<Item = Text> {
-        let list = if self.rule == Rule::SystemFolder { settings.system_folders() } else { self.list };
+        let bundle = settings.bundle.filter(|_| !self.on_host);
+        // A bundle has system folders of its own.
+        let bundled = bundle.filter(|_| self.rule == Rule::SystemFolder);
+        let is_listed = self.rule != Rule::LdCache && bundled.is_none();
+        let list = if self.rule == Rule::SystemFolder && is_listed { settings.system_folders() } else { self.list };
         let separates = move |byte: &u8| *byte == b':' || (*byte == b';' && self.rule == Rule::LibraryPath);
-        list.split(separates).filter(move |_| self.rule != Rule::LdCache).filter_map(move |entry| {
+        let listed = list.split(separates).filter(move |_| is_listed).filter_map(move |entry| {
             let mut folder = settings.expand(entry, self.owner)?;
             while folder.len() > 1 && folder.ends_with(b"/") {
                 folder.pop();
             }
-            Some(folder)
-        })
+            Some(if let Some(bundle) = bundle { bundle.confine(&settings.files, &folder) } else { folder })
+        });
+        listed.chain(bundled.into_iter().flat_map(|it| it.values(key::SEARCH).map(|folder| it.path(folder))))
     }
 
     /// For showing: a search tries a repeated folder again, which is cheaper than remembering each.

@@ -2,10 +2,11 @@
 
 use alloc::vec::Vec;
 
+use super::bundle::Bundle;
 use crate::arch;
 use crate::sys::file::FileSystem;
 use crate::sys::shared::Once;
-use crate::text::{Text, items, join_path, split_path};
+use crate::text::{Text, items, join_path, plain_path, split_path};
 
 /// What the processor can run, as far as it selects libraries.
 #[derive(Clone, Copy, Default)]
@@ -67,6 +68,8 @@ pub struct Settings<'a> {
     pub origin_path: Option<&'a [u8]>,
     /// AT_SECURE.
     pub secure: bool,
+    /// The bundle that searches keep to.
+    pub bundle: Option<&'a Bundle<'a>>,
     multiarch: Once<bool>,
 }
 
@@ -85,6 +88,7 @@ impl<'a> Settings<'a> {
             inhibit_rpath: None,
             origin_path: None,
             secure: false,
+            bundle: None,
             multiarch: Once::empty(),
         }
     }
@@ -123,13 +127,7 @@ impl<'a> Settings<'a> {
 
     /// Whether a path lies in a default folder, going by its text.
     pub fn is_in_system_folder(&self, path: &[u8]) -> bool {
-        let mut plain = Text::new();
-        for component in items(path, b"/").filter(|&component| component != b".") {
-            match component {
-                b".." => plain.truncate(plain.iter().rposition(|&byte| byte == b'/').unwrap_or(0)),
-                name => plain.extend([b"/", name].concat()),
-            }
-        }
+        let plain = plain_path(path);
         let inside = |folder: &[u8]| matches!(plain.strip_prefix(folder), Some([] | [b'/', ..]));
         path.starts_with(b"/") && items(self.system_folders(), b":").any(inside)
     }

@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use rustix::fs::{FileType, Mode};
 
+use super::bundle::Bundle;
 use super::ld_cache::{self, LdCache};
 use super::{Candidate, Place, Requester, Rule, Settings, Subfolders, read_layout};
 use crate::elf::Malformed;
@@ -95,7 +96,9 @@ impl<'a> Search<'a> {
             return Err(Error::new(name, Cause::TooManyFailedSearches));
         }
         let mut query = Query::new(name, requester, redirect);
-        let found = if name.contains(&b'/') {
+        let found = if let Some(bundle) = self.settings.bundle {
+            self.find_in_bundle(bundle, &mut query)?
+        } else if name.contains(&b'/') {
             let path = self.settings.expand(name, requester.object);
             path.map_or(Ok(None), |path| self.try_path(path, Rule::Given, &mut query))?
         } else {
@@ -108,6 +111,23 @@ impl<'a> Search<'a> {
             self.futile_paths += query.paths_tried;
         }
         found.ok_or_else(|| Error::new(name, query.failure))
+    }
+
+    #[inline(never)]
+    fn find_in_bundle(&mut self, bundle: &Bundle, query: &mut Query) -> Result<Option<Candidate>> {
+        let (settings, &mut Query { name, requester, .. }) = (self.settings, &mut *query);
+        let is_left_to_host = |name: &[u8]| bundle.lets_host_provide(name, requester.object);
+        if name.contains(&b'/') {
+            let Some(path) = settings.expand(name, requester.object) else { return Ok(None) };
+            let on_host = settings.files.absolute(&path).filter(|path| is_left_to_host(path));
+            let mut paths = bundle.paths_for(&settings.files, &path).chain(on_host);
+            return paths.find_map(|path| self.try_path(path, Rule::Given, query).transpose()).transpose();
+        }
+        self.emit(Event::SearchBegan { name, namespace: requester.namespace });
+        let on_host = requester.host_places(settings).take_while(|_| is_left_to_host(name));
+        let found = requester.places(settings).chain(on_host).find_map(|it| self.try_place(it, query).transpose());
+        self.emit(Event::SearchEnded);
+        found.transpose()
     }
 
     /// Looks in one place only. This is how an explanation finds the copies that a search did not get to.

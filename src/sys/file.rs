@@ -9,7 +9,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, St
 use rustix::io::{IoSlice, retry_on_intr};
 
 use super::Errno;
-use crate::text::{Text, join_path};
+use crate::text::{Text, join_path, plain_path};
 use crate::{arch, text};
 
 /// The five numbers that change when a file is replaced or written.
@@ -161,6 +161,27 @@ impl FileSystem {
             None => Some(resolved),
             Some(root) => self.absolute(resolved.strip_prefix(path_of(root.as_fd())?.as_slice())?),
         }
+    }
+
+    /// Like [`FileSystem::resolve`], but link by link, for where /proc may be missing.
+    #[cold]
+    pub fn real_path(&self, path: &[u8]) -> Option<Text> {
+        const MOST_LINKS: usize = 40;
+        let components = |path: &[u8]| path.rsplit(|&byte| byte == b'/').map(<[u8]>::to_vec).collect::<Vec<_>>();
+        let (mut real, mut pending, mut links) = (Text::new(), components(&self.absolute(path)?), 0);
+        while let Some(name) = pending.pop() {
+            let next = plain_path(&text![real, "/", name]);
+            match self.link_target(&next) {
+                None => real = next,
+                Some(_) if links == MOST_LINKS => return None,
+                Some(target) => {
+                    real.truncate(if target.starts_with(b"/") { 0 } else { real.len() });
+                    pending.extend(components(&target));
+                    links += 1;
+                }
+            }
+        }
+        Some(real)
     }
 }
 

@@ -3,6 +3,7 @@
 mod adopting;
 mod api;
 mod audit;
+mod bundle;
 mod cache;
 mod debug;
 mod direct_calls;
@@ -34,6 +35,7 @@ mod search;
 mod secure;
 mod skips;
 mod symbols;
+mod system_install;
 mod tls;
 mod tools;
 mod tunables;

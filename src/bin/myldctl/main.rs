@@ -1,5 +1,6 @@
 //! Everything about loading that a launch does not need. One module for each subcommand.
 
+mod bundle;
 mod cache;
 mod check;
 mod commands;
@@ -8,6 +9,7 @@ mod failures;
 mod finding;
 mod info;
 mod inspect;
+mod install;
 mod learn;
 mod manual;
 mod output;
@@ -36,7 +38,9 @@ Examples:
   myldctl check ./app --root /srv/old   whether it will load in another root
   myldctl info libshape.so --exports    what it offers to others
   myldctl usage -- curl --version       where the time of a launch goes
-  myldctl run -- make -j8               a whole build with myld as the loader";
+  myldctl run -- make -j8               a whole build with myld as the loader
+  myldctl install                       myld as the loader of the whole system
+  myldctl bundle --output video ffmpeg  a folder that runs on any Linux";
 
 /// Explain how programs load, and manage the myld dynamic loader
 #[derive(Parser)]
@@ -54,6 +58,9 @@ enum Command {
     Info(info::Args),
     Usage(usage::Args),
     Run(run::Args),
+    Install(install::InstallArgs),
+    Uninstall(install::UninstallArgs),
+    Bundle(bundle::Args),
     Cache(cache::Args),
     Doctor(doctor::Args),
     Learn(learn::Args),
@@ -70,6 +77,9 @@ fn main() -> ExitCode {
         Command::Info(args) => info::run(args),
         Command::Usage(args) => usage::run(args),
         Command::Run(args) => run::run(args),
+        Command::Install(args) => install::install(args),
+        Command::Uninstall(args) => install::uninstall(args),
+        Command::Bundle(args) => bundle::run(args),
         Command::Cache(args) => cache::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Learn(args) => learn::run(args),

@@ -71,6 +71,17 @@ impl Loader {
         Ok(())
     }
 
+    /// The profile by which the loader would run `libc`, or why it has none.
+    pub fn profile_of(&self, libc: &Object) -> Result<Result<&'static Profile, Name>> {
+        Ok(self.identify(libc, &Sources { extra: extra_profile()?, learned: reader(), sets_tunables: true }))
+    }
+
+    /// Whether it runs `libc` without any user's variables or files.
+    pub fn serves_every_user(&self, libc: &Object) -> bool {
+        let learned = Reader { secure: true, ..Reader::default() };
+        self.identify(libc, &Sources { extra: None, learned, sets_tunables: true }).is_ok()
+    }
+
     /// The libc that the system's shell gets or, if that has none, the one that myldctl gets.
     pub fn judge_libc(&self) -> Result<Libc> {
         let sources = Sources { extra: extra_profile()?, learned: reader(), sets_tunables: true };

@@ -75,7 +75,7 @@ fn key(
     #[rustfmt::skip]
     let Config {
         library_path, preload, origin_path, inhibit_rpath, hwcaps_prepend, hwcaps_mask, ref tunables,
-        bind_now, dynamic_weak, inhibit_cache,
+        bind_now, dynamic_weak, inhibit_cache, bundle,
         // These are keyed by their effect: a direct PLT, and the profile's text.
         plt: _, bind_not: _, libc_profile: _,
         // With these the cache is bypassed.
@@ -101,6 +101,8 @@ fn key(
         hwcaps_mask,
         platform,
         profile_text,
+        bundle.map(|it| it.root),
+        bundle.map(|it| it.manifest),
     ];
     settings.into_iter().chain(tunables.iter().copied().map(Some)).for_each(|setting| key.add(setting));
     key

@@ -1,6 +1,7 @@
 //! From the kernel's hand-over to a mapped program: what is asked for, and which file it is.
 
 mod auditors;
+mod bundle;
 mod cached;
 mod command_line;
 mod handover;
@@ -64,7 +65,11 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     let mut config = Config::read(&mut stack);
     let own_name = stack.arguments().next().map_or(&b"myld"[..], CStr::to_bytes);
     let is_explicit = stack.auxiliary(libc::AT_ENTRY) == Some(own.address(own.layout().outline.entry));
-    let line = if is_explicit { read_command_line(own_name, &mut stack, &mut config) } else { CommandLine::default() };
+    let (own_name, line) = match is_explicit {
+        true if bundle::is_launcher(&own) => bundle::enter(&stack, &mut config),
+        true => (own_name, read_command_line(own_name, &mut stack, &mut config)),
+        false => (own_name, CommandLine::default()),
+    };
     begin(&config, &stack);
     let profile_text = read_profile(&config);
     let mut cache =
@@ -216,7 +221,7 @@ fn first_objects(
 fn become_program(process: &Process, stack: &mut InitialStack, path: &'static CStr, graph: &Graph) {
     let (program, outline) = (graph.program(), graph.program().layout().outline);
     let fail = |cause: Cause| -> ! { process.fail(Error::of(program, cause).into(), graph) };
-    if program.soname() == Some(arch::LOADER_SONAME) {
+    if program.soname() == Some(arch::LOADER_SONAME) && !bundle::is_launcher(program) {
         print_error(&text![path.to_bytes(), ": loader cannot load itself\n"]);
         exit(crate::sys::process::FAILURE);
     }
@@ -236,5 +241,7 @@ fn become_program(process: &Process, stack: &mut InitialStack, path: &'static CS
     stack.set_auxiliary(libc::AT_PHDR, program.headers_address());
     stack.set_auxiliary(libc::AT_PHNUM, outline.header_count.into());
     stack.set_auxiliary(libc::AT_ENTRY, program.address(outline.entry));
-    stack.set_executable_name(path);
+    if process.config.bundle.is_none() {
+        stack.set_executable_name(path);
+    }
 }

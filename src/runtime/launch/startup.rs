@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use super::cached::Cache;
 use super::handover::{self, Failed};
 use super::recording::{self, Recorder};
-use super::{auditors, own_exe, program};
+use super::{auditors, bundle, own_exe, program};
 use crate::arch;
 use crate::cache::Draft;
 use crate::error::{Error, Result};
@@ -100,6 +100,9 @@ fn protect_loader(process: &Process, graph: &Graph) -> Result<()> {
 pub fn run(process: &Process, load: Load, began: u64) -> u64 {
     if process.config.warm {
         exit(0);
+    }
+    if let Some((bundle, libc)) = process.config.bundle.zip(load.libc) {
+        bundle::lend_gconv_table(bundle, world::current().graph.object(libc.object));
     }
     sandbox::forbid_extra_calls();
     world::note_launch();

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use crate::graph::Preloads;
+use crate::search::bundle::Bundle;
 use crate::sys::process::print_error;
 use crate::sys::stack::InitialStack;
 use crate::trace::Topics;
@@ -55,6 +56,8 @@ pub struct Config {
 
     pub strict: bool,
     pub own_exe: bool,
+    /// The bundle whose launcher this is.
+    pub bundle: Option<&'static Bundle<'static>>,
     pub seal: bool,
     pub libc_profile: Setting,
     pub trace_file: Setting,

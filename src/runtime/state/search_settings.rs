@@ -40,6 +40,7 @@ pub fn search_settings(config: &Config, stack: &InitialStack, cpu: &Cpu) -> Sett
     settings.inhibit_cache = config.inhibit_cache;
     settings.inhibit_rpath = keep(config.inhibit_rpath).filter(|_| !config.secure);
     settings.origin_path = keep(config.origin_path);
+    settings.bundle = config.bundle;
     settings.secure = config.secure;
     settings
 }

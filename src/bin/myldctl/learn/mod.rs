@@ -68,6 +68,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Learns `libc` for every user. `note` is told where the profile will be, before it is there.
+pub fn store_for_system(libc: &Path, myld: &Loader, note: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let (subject, folder) = (Subject::open(libc)?, system::reader().system_folder());
+    let (name, text) = (subject.file_name()?, subject.learn(NAME, myld)?);
+    note(&store::path_in(&folder, &name))?;
+    store::save(&folder, &name, &text).map(drop)
+}
+
 /// A learned profile that a command is about to need.
 pub struct Provided {
     pub path: PathBuf,

@@ -1,0 +1,190 @@
+//! `myldctl bundle`, and the folders that it makes. Each is moved, and its sources are removed, before it runs.
+
+use loader_tests::{Lab, Outcome, host, require};
+
+use crate::handover::install_strange_glibc;
+use crate::learn::myldctl;
+
+const APP: &str = "'a b:c/bin/app'";
+
+/// `source/bin/app` needs `source/lib/liba.so`.
+fn sources(lab: Lab) -> Lab {
+    lab.library("source/lib/liba.so", "part.c -DLABEL=a");
+    lab.program("source/bin/app", "app.c source/lib/liba.so -Wl,-rpath,$ORIGIN/../lib");
+    lab
+}
+
+fn try_bundle(lab: &Lab, words: &str) -> Outcome {
+    lab.try_tool(myldctl(&format!("bundle --output made {words}")))
+}
+
+/// Leaves it at a path that no list of folders could hold.
+fn bundle(lab: &Lab, words: &str) -> Outcome {
+    let report = try_bundle(lab, words);
+    report.exits(0);
+    lab.tool("sh -c 'cp -r made \"a b:c\" && rm -r made source'");
+    report
+}
+
+macro_rules! lab {
+    ($lab:expr) => {{
+        require!(host::testing_myld(), "myld as the loader under test");
+        sources($lab)
+    }};
+}
+
+#[test]
+fn a_moved_bundle_takes_every_library_from_itself() {
+    let lab = lab!(Lab::new());
+    bundle(&lab, "source/bin/app cat").shows(r"^made: 2 programs and \d+ libraries, \d+\.\d MiB$");
+    lab.command(format!("{APP} who iconv cancel user --help"))
+        .myld_only()
+        .without_image()
+        .prints("a ą cancelled root --help?");
+    let maps = lab.tool("env LD_LIBRARY_PATH=/usr/lib/x86_64-linux-gnu 'a b:c/bin/cat' /proc/self/maps");
+    maps.shows("{dir}/a b:c/lib.*/libc.so.6$").lacks(" /(usr|lib)");
+}
+
+#[test]
+fn it_runs_as_anyone_in_a_root_with_nothing_else() {
+    require!(host::is_root(), "root");
+    let lab = lab!(Lab::new());
+    lab.tool(format!("sh -c \"umask 077 && {}\"", myldctl("bundle --output root/opt/app source/bin/app")));
+    lab.tool("sh -c 'chmod 755 root root/opt && ln -s opt/app/bin/app root/link && cp -a root/opt/app scratch'");
+    for place in ["root /opt/app/bin/app", "root ./link", "scratch /bin/app"] {
+        let outcome = lab.tool(format!("chroot --userspec=65534:65534 {place} who iconv cancel cwd"));
+        assert_eq!(outcome.said(), "a ą cancelled /");
+    }
+}
+
+#[test]
+fn a_program_finds_its_launcher_and_starts_itself_and_its_siblings() {
+    let lab = lab!(Lab::new());
+    lab.tool("ln -s app source/bin/other");
+    bundle(&lab, "source/bin/app source/bin/other");
+    lab.tool(format!("ln -s {APP} link"));
+    let [app, other] = ["app", "other"].map(|name| format!("{{dir}}/a b:c/bin/{name}"));
+    let said = |words: &str| lab.tool(words).said();
+    assert_eq!(said("./link exe"), format!("{app} ./link ./link"));
+    assert_eq!(said("./link again exe who"), format!("{app} again /proc/self/exe a"));
+    assert_eq!(said("./link shell exe sibling 'other exe'"), format!("{app} {app} {app} {other} {other} {other}"));
+    assert_eq!(said(&format!("'{}' ./link who", host::loader().display())), "a");
+}
+
+#[test]
+fn the_hosts_programs_get_nothing_of_it() {
+    let lab = lab!(Lab::new());
+    let words = "iconv host 'env; ls /proc/self/fd; grep -o \"/.*libc.*\" /proc/self/maps'";
+    let native = lab.tool(format!("source/bin/app {words}")).stdout;
+    bundle(&lab, "source/bin/app");
+    assert_eq!(lab.tool(format!("{APP} {words}")).stdout, native);
+}
+
+#[test]
+fn a_library_that_it_lacks_is_not_taken_from_the_host() {
+    let lab = lab!(Lab::new());
+    lab.part("host/libb.so", "");
+    bundle(&lab, "source/bin/app");
+    for name in ["libutil.so", "libstdc++.so.6", "{dir}/host/libb.so", "host/libb.so", "libb.so"] {
+        let outcome = lab.tool(format!("env LD_LIBRARY_PATH=host {APP} open {name}"));
+        outcome.shows("cannot open shared object file").shows("not in the bundle {dir}/a b:c, and the host's");
+    }
+    lab.tool(format!("env LD_PRELOAD=host/libb.so {APP} who")).shows("cannot be preloaded").shows("^a$");
+    lab.tool("sh -c 'mv a*/lib/liba.so host && rm a*/lib*/*/libc.so.6 a*/lib64/libc.so.6 2>&-; true'");
+    let failed = lab.try_tool(format!("env LD_LIBRARY_PATH=host {APP} who"));
+    failed.exits(127).shows("liba.so: cannot open").shows("libc.so.6: cannot open").shows("--host liba.so");
+}
+
+#[test]
+fn drivers_and_what_they_need_stay_the_hosts() {
+    let lab = lab!(Lab::new());
+    lab.part("host/libhelper.so", "");
+    lab.part("host/libGLX_card.so", "host/libhelper.so");
+    lab.part("host/libnamed.so", "");
+    lab.part("plugins/libp.so", "");
+    let train = "--train 'LD_LIBRARY_PATH=host source/bin/app open libGLX_card.so open libnamed.so'";
+    let report = bundle(&lab, &format!("{train} --host 'libnam*' --host '{{dir}}/plugins/*' source/bin/app"));
+    assert!(report.stdout.contains("left to the host:\n  libGLX_card.so\n  libnamed.so\n"));
+    lab.tool("find 'a b:c'").lacks("libGLX|libhelper|libnamed");
+    let line = format!("{APP} open libGLX_card.so open libnamed.so open plugins/libp.so");
+    assert_eq!(lab.tool(format!("env LD_LIBRARY_PATH=host {line}")).said(), "host/GLX_card host/named plugins/p");
+    lab.tool(line).shows("leaves it to the host, which does not have it");
+}
+
+#[test]
+fn training_adds_what_was_opened_and_reports_what_else_was_used() {
+    let lab = lab!(Lab::new());
+    lab.part("source/deep/libneeded.so", "");
+    lab.part("source/plugins/libp.so", "source/deep/libneeded.so -Wl,-rpath,{dir}/source/deep");
+    lab.part("source/named/libn.so", "");
+    lab.write("data", "text");
+    let run = "open {dir}/source/plugins/libp.so open libn.so cancel read data host true";
+    let train = format!("--train 'cat /etc/passwd >/dev/null; LD_LIBRARY_PATH=source/named source/bin/app {run}'");
+    let report = bundle(&lab, &format!("--json {train} source/bin/app"));
+    let report: serde_json::Value = serde_json::from_str(&report.stdout).unwrap();
+    assert_eq!(report["outside"]["files"], serde_json::json!(["{dir}/data"]));
+    let shell = std::fs::canonicalize("/bin/sh").unwrap();
+    assert_eq!(report["outside"]["programs"], serde_json::json!([shell]));
+    assert_eq!(lab.tool(format!("{APP} {run}")).said(), "source/plugins/p source/named/n cancelled");
+}
+
+#[test]
+fn included_folders_bring_their_links_libraries_and_programs() {
+    let lab = lab!(Lab::new());
+    lab.part("elsewhere/libneeded.so", "");
+    lab.part("source/share/libp.so", "elsewhere/libneeded.so -Wl,-rpath,{dir}/elsewhere");
+    lab.program("source/share/tools/helper", "app.c elsewhere/libneeded.so -Wl,-rpath,{dir}/elsewhere");
+    lab.write("elsewhere/text", "words");
+    lab.tool("sh -c 'cd source/share && ln -s ../../elsewhere/text link && ln -s nowhere dangling && ln -s . circle'");
+    bundle(&lab, "--include source/share source/bin/app");
+    lab.tool("sh -c 'rm -r elsewhere && ln -s \"a b:c\" current'");
+    assert_eq!(lab.tool("cat current/share/link").said(), "words");
+    assert_eq!(lab.tool(format!("{APP} open current/share/libp.so")).said(), "source/share/p");
+    assert_eq!(lab.tool("current/share/tools/helper who").said(), "elsewhere/needed");
+}
+
+#[test]
+fn a_libc_that_myld_does_not_know_is_learned_and_its_profile_goes_along() {
+    let lab = lab!(Lab::public());
+    install_strange_glibc(&lab);
+    let user = if host::is_root() { host::AS_NOBODY } else { "" };
+    lab.tool(format!("cp '{}' '{}' .", host::myldctl().display(), host::loader().display()));
+    lab.tool("chmod -R a+rwX .");
+    let variables = "XDG_DATA_HOME={dir}/data LD_LIBRARY_PATH={dir}/strange";
+    lab.tool(format!("{user} env {variables} ./myldctl bundle --loader ./myld --output made source/bin/app"));
+    lab.tool("rm -r data strange source");
+    assert_eq!(lab.tool("made/bin/app who iconv cancel").said(), "a ą cancelled");
+    lab.tool("cat made/myld/libc.profile").shows("^version 2.99$");
+}
+
+#[test]
+fn what_cannot_be_bundled_is_refused_and_leaves_nothing() {
+    let lab = lab!(Lab::new());
+    lab.write("script", "#!/bin/sh\n");
+    lab.write("other/app", lab.read("source/bin/app"));
+    lab.tool("cp /bin/true other/cat");
+    let refusals = [
+        ("./script", "it is a script"),
+        ("./absent", "No such file"),
+        ("source/lib/liba.so", "it is a library"),
+        ("other/app", "liba.so: cannot open shared object file"),
+        ("other/cat cat", "would both be bin/cat"),
+        ("--include absent cat", "cannot include absent"),
+        ("--train 'cat absent' cat", "`cat absent` failed"),
+        ("--train /bin/true cat", "ran none of the bundle's programs"),
+    ];
+    for (words, why) in refusals {
+        try_bundle(&lab, words).exits(2).shows(why);
+        lab.tool("ls -A").lacks("made|myld-bundle");
+    }
+    lab.write("made/precious", "");
+    try_bundle(&lab, "cat").exits(2).shows("not an empty folder");
+}
+
+#[test]
+fn a_launcher_that_is_taken_out_says_so() {
+    let lab = lab!(Lab::new());
+    bundle(&lab, "source/bin/app");
+    lab.tool(format!("cp {APP} app"));
+    lab.try_tool("./app").exits(127).shows("no folder above it has myld/manifest; copy the whole bundle");
+}

@@ -1,0 +1,171 @@
+//! `myldctl install` and `uninstall`. Each test runs a script in a private mount namespace, with an overlay of this
+//! system as its root, so that nothing it changes is kept. scripts/test-package tests the Debian package.
+
+use std::path::Path;
+
+use loader_tests::{Lab, Outcome, host, require};
+
+use crate::handover::install_strange_glibc;
+
+macro_rules! lab {
+    () => {{
+        require!(host::testing_myld(), "myld as the loader under test");
+        require!(host::is_root() && host::can_unshare_mounts(), "CAP_SYS_ADMIN");
+        require!(Path::new("/var/lib/dpkg").exists() && host::root_under_test().is_none(), "a Debian host");
+        let lab = Lab::new();
+        lab.tool(format!("install -D '{}' files/myld", host::loader().display()));
+        lab.tool(format!("install '{}' files/myldctl", host::myldctl().display()));
+        lab
+    }};
+}
+
+/// `script` finds the lab's `files` in its working folder, and the functions of the fixture.
+#[track_caller]
+fn in_overlay(lab: &Lab, script: &str) -> Outcome {
+    let fixtures = host::checkout().join("loader-tests/fixtures/system_install");
+    lab.write("files/script", [&std::fs::read(fixtures.join("functions.sh")).unwrap(), script.as_bytes()].concat());
+    lab.tool(format!("unshare --mount bash '{}'", fixtures.join("overlay.sh").display()))
+}
+
+#[test]
+fn install_asks_switches_and_upgrades_and_uninstall_restores_everything() {
+    let script = r#"
+        before=$(state)
+        ./myldctl install </dev/null && exit 1
+        echo n | ./myldctl install && exit 1
+        [[ $(state) == "$before" ]]
+        (umask 077 && echo y | ./myldctl install)
+        uses myld
+        setpriv --reuid=65534 /bin/true
+        $link.distrib /bin/grep -q ld-linux /proc/self/maps
+        dpkg-divert --list | grep "^local diversion of .*/ld-linux.* to .*distrib"
+        ./myldctl install --yes | grep already
+
+        sleep 60 &
+        printf x >>myld
+        ./myldctl install --yes
+        cmp myld $installed
+        uses myld
+        kill $!
+
+        ./myldctl uninstall </dev/null && exit 1
+        uses myld
+        /usr/lib/myld/myldctl uninstall --yes
+        uses glibc
+        diff <(echo "$before") <(state)
+        ./myldctl uninstall | grep "not installed"
+    "#;
+    in_overlay(&lab!(), script).shows("^  point .* at /usr/lib/myld/").shows("^  replace ");
+}
+
+#[test]
+fn killed_at_any_step_each_leaves_a_system_that_runs_and_can_go_either_way() {
+    require!(host::can_trace(), "ptrace");
+    let script = r#"
+        before=$(state)
+        cp myld next && printf x >>next
+        install() { ./myldctl install --yes "$@" >/dev/null && uses myld; }
+        uninstall() { ./myldctl uninstall --yes >/dev/null && uses glibc && diff <(echo "$before") <(state); }
+        finish_and_uninstall() { install --loader next && cmp next $installed && uninstall; }
+        kill_everywhere : finish_and_uninstall install --yes
+        kill_everywhere : uninstall install --yes
+        kill_everywhere install finish_and_uninstall install --yes --loader next
+        kill_everywhere install uninstall uninstall --yes
+    "#;
+    let counts = loader_tests::captures(r"^killed (\d+) times$", &in_overlay(&lab!(), script).stdout);
+    assert!(counts.len() == 4 && counts.iter().all(|count| count.parse::<u32>().unwrap() >= 5), "{counts:?}");
+}
+
+#[test]
+fn a_loader_that_fails_its_test_is_not_installed() {
+    let lab = lab!();
+    lab.write("files/broken", lab.read("files/myld"));
+    // The entry point, now at the file's header.
+    lab.edit("files/broken", |loader| loader[24..32].copy_from_slice(&1u64.to_le_bytes()));
+    let script = r#"
+        before=$(state)
+        ./myldctl install --yes --loader broken && exit 1
+        diff <(echo "$before") <(state)
+        ./myldctl install --yes
+        ./myldctl install --yes --loader broken && exit 1
+        cmp myld $installed
+        uses myld
+    "#;
+    in_overlay(&lab, script).shows("runs otherwise under myld: signal").shows("has the loader that it had");
+}
+
+#[test]
+fn a_failure_after_the_switch_switches_back() {
+    require!(host::can_trace(), "ptrace");
+    let script = r#"
+        # Only the test after the switch starts the link itself.
+        failing() { strace -f -o /dev/null -P $link -e inject=execve:error=EIO ./myldctl install --yes "$@"; }
+        before=$(state)
+        failing && exit 1
+        uses glibc
+        diff <(echo "$before") <(state)
+        ./myldctl install --yes
+        cp myld next && printf x >>next
+        failing --loader next && exit 1
+        cmp myld $installed
+    "#;
+    in_overlay(&lab!(), script).shows("cannot point .* and test it again").shows("cannot replace .* and test it again");
+}
+
+#[test]
+fn an_unknown_libc_is_learned_first() {
+    let lab = lab!();
+    install_strange_glibc(&lab);
+    lab.tool("cp strange/libc.so.6 files");
+    let script = r#"
+        libc=$(dirname "$(realpath $link)")/libc.so.6
+        cp libc.so.6 "$libc.new" && mv "$libc.new" "$libc"
+        before=$(state)
+        ./myldctl install --yes
+        uses myld
+        setpriv --reuid=65534 /bin/true
+        ./myldctl uninstall --yes
+        diff <(echo "$before") <(state)
+    "#;
+    in_overlay(&lab, script).shows("^  learn .*libc.so.6").shows("^  remove /etc/myld/profiles/");
+}
+
+#[test]
+fn uninstall_mends_a_loader_that_is_damaged_or_gone() {
+    let script = r#"
+        before=$(state) real=$(realpath $link)
+        for damage in "mv script $installed" "rm -r $link $link.distrib"; do
+            ./myldctl install --yes
+            $damage
+            /bin/true && exit 1
+            $real ./myldctl uninstall --yes
+            uses glibc
+        done
+    "#;
+    in_overlay(&lab!(), script);
+}
+
+#[test]
+fn where_it_is_not_safe_it_refuses_and_names_the_other_ways() {
+    let script = r#"
+        refuses() {
+            local before=$(state)
+            "${@:2}" ./myldctl install --yes 2>said && exit 1
+            grep "$1" said && grep "myldctl run.*patchelf" said && diff <(echo "$before") <(state)
+        }
+        after() { unshare --mount sh -c "$1"' && exec "$@"' sh "${@:2}"; }
+        refuses "only root" setpriv --reuid=65534
+        refuses "inside .myldctl run" ./myldctl run --
+        refuses "read-only" after "mount -o remount,bind,ro /"
+        mkdir -m 777 /usr/lib/myld
+        refuses "only root can write"
+        rmdir /usr/lib/myld
+        for name in $link /usr$link; do
+            dpkg-divert --quiet --no-rename --package other --divert $name.other --add $name 2>/dev/null || true
+        done
+        refuses "dpkg diverts"
+        cp $link $link.new && mv $link.new $link
+        refuses "no symbolic link"
+    "#;
+    in_overlay(&lab!(), script);
+}

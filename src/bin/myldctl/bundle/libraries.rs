@@ -1,0 +1,207 @@
+//! Following what programs and libraries need, by the loader's own search.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::{Result, bail, ensure};
+use myld::elf::dynamic::DT_NEEDED;
+use myld::glibc::library;
+use myld::object::{NamespaceId, Object, ObjectId, Role};
+use myld::runtime::Survey;
+use myld::search::bundle::{Bundle, key};
+use myld::search::{Candidate, Search};
+use myld::sys::file::FileSystem;
+
+use super::contents::{Contents, Kind};
+use super::manifest::Manifest;
+use crate::inspect::Inspection;
+use crate::output::Name;
+use crate::target::Target;
+use crate::{commands, system};
+
+const HWCAPS: &str = "glibc-hwcaps";
+
+pub struct Program {
+    /// In the bundle.
+    pub place: PathBuf,
+    /// Without symbolic links.
+    pub path: PathBuf,
+    /// `None` for a static program.
+    inspection: Option<Rc<Inspection>>,
+}
+
+#[derive(Default)]
+pub struct Libraries {
+    /// The first dynamic program. Libraries that nothing needs are looked at as if it opened them.
+    opener: Option<Rc<Inspection>>,
+    pub bundled: BTreeSet<PathBuf>,
+    /// The names of those that are left to the host.
+    pub hosts: BTreeSet<Name>,
+    /// Each with whether only an RPATH or a RUNPATH led there.
+    folders: Vec<(bool, PathBuf)>,
+}
+
+pub fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn libc_of(inspection: &Inspection) -> Option<&Object> {
+    Some(&inspection.graph().find_name(NamespaceId::BASE, library::SONAME)?.object)
+}
+
+impl Program {
+    pub fn find(name: &Path) -> Result<Program> {
+        let given = commands::find(name)?;
+        let path = given.canonicalize()?;
+        let place = path_of(Bundle::PROGRAMS).join(given.file_name().unwrap_or_default());
+        let mut start = [0; 2];
+        let is_script = FileSystem::OWN.open(path.as_os_str().as_bytes()).and_then(|it| it.read_at(&mut start, 0));
+        ensure!(is_script.is_err() || start != *b"#!", "it is a script: bundle its interpreter, and --include it");
+        let object = match system::map_file(&path, Role::Program) {
+            Ok(object) => object,
+            Err(error) => return Err(Target::default().inspect(&path).err().unwrap_or(error)),
+        };
+        ensure!(object.layout().has_entry_point(), "it is a library: add it with --include");
+        if object.interpreter().is_none() && object.dynamic().position(DT_NEEDED).is_none() {
+            return Ok(Program { place, path, inspection: None });
+        }
+        let inspection = Target::default().inspect(&path)?;
+        ensure!(libc_of(&inspection).is_some(), "it is not linked with glibc");
+        Ok(Program { place, path, inspection: Some(inspection.into()) })
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.inspection.is_none()
+    }
+}
+
+impl Libraries {
+    pub fn libc(&self) -> Option<&Object> {
+        libc_of(self.opener.as_ref()?)
+    }
+
+    pub fn add_program(&mut self, program: &Program, contents: &mut Contents) -> Result<()> {
+        let kind = if program.is_static() { Kind::File } else { Kind::Program };
+        contents.put(program.place.clone(), &program.path, kind)?;
+        let Some(inspection) = &program.inspection else { return Ok(()) };
+        self.opener.get_or_insert_with(|| Rc::clone(inspection));
+        let shown = Name::of_path(&program.path);
+        ensure!(self.has_same_libc(inspection), "{shown} has another libc than the first program; a bundle has one");
+        match self.add_needs(&inspection.survey, contents)?.first() {
+            Some(missing) => bail!("cannot bundle {shown}: {missing}\n`myldctl check` explains it"),
+            None => Ok(()),
+        }
+    }
+
+    fn has_same_libc(&self, inspection: &Inspection) -> bool {
+        let stamp = |libc: Option<&Object>| libc?.source.stamp;
+        stamp(self.libc()).is_some_and(|own| stamp(libc_of(inspection)) == Some(own))
+    }
+
+    /// A program among the included files gets a launcher too. Most files are neither programs nor libraries.
+    pub fn add_included(&mut self, file: &Path, contents: &mut Contents) -> Result<()> {
+        let Ok(object) = system::map_file(file, Role::Program) else { return Ok(()) };
+        let is_executable = file.metadata()?.permissions().mode() & 0o111 != 0;
+        if !is_executable || object.interpreter().is_none() || object.soname().is_some() {
+            return self.add_library(file, contents);
+        }
+        let inspection = Target::default().inspect(&file.canonicalize()?)?;
+        if self.has_same_libc(&inspection) {
+            contents.add(file, Kind::Program)?;
+            warn_of(file, self.add_needs(&inspection.survey, contents)?);
+        }
+        Ok(())
+    }
+
+    /// What a training run has loaded. What only the host's libraries need stays the host's, or it would hide theirs.
+    pub fn add_opened(&mut self, files: &[PathBuf], contents: &mut Contents) -> Result<()> {
+        let (hosts, others): (Vec<_>, Vec<_>) =
+            files.iter().partition(|file| contents.manifest.is_hosts(file.as_os_str().as_bytes()));
+        self.hosts.extend(hosts.iter().filter_map(|file| file.file_name()).map(Name::of_path));
+        let mut for_hosts = HashSet::new();
+        for survey in hosts.into_iter().filter_map(|file| self.open(file)) {
+            for_hosts.extend(survey.added.iter().map(|&id| path_of(survey.graph().object(id).path()).to_owned()));
+        }
+        others
+            .into_iter()
+            .filter(|file| !for_hosts.contains(*file))
+            .try_for_each(|file| self.add_library(file, contents))
+    }
+
+    pub fn add_library(&mut self, file: &Path, contents: &mut Contents) -> Result<()> {
+        let Some(survey) = self.open(file) else { return Ok(()) };
+        // It may have been opened by its name alone, as few but lib* are.
+        let may_be_searched = file.file_name().is_some_and(|name| name.as_bytes().starts_with(b"lib"));
+        self.add_file(file, may_be_searched.then_some(true), contents)?;
+        warn_of(file, self.add_needs(&survey, contents)?);
+        Ok(())
+    }
+
+    /// Adds the library that dlopen would find, if there is one.
+    pub fn add_by_name(&mut self, name: &[u8], contents: &mut Contents) -> Result<()> {
+        let Some(opener) = self.opener.clone() else { return Ok(()) };
+        let requester = opener.graph().requester(ObjectId::PROGRAM, NamespaceId::BASE);
+        let found = Search::new(&opener.settings).find(name, &requester, &mut |path, _| Some(path));
+        found.map_or(Ok(()), |found| self.add_library(path_of(&found.path), contents))
+    }
+
+    fn open(&self, file: &Path) -> Option<Survey> {
+        let opener = self.opener.as_ref()?;
+        let candidate = Candidate::open(&FileSystem::OWN, file.as_os_str().as_bytes()).ok()?;
+        opener.survey.open(candidate, &opener.settings).ok()
+    }
+
+    /// Adds all that the survey's root needs, and returns a line on each library that is missing.
+    fn add_needs(&mut self, survey: &Survey, contents: &mut Contents) -> Result<Vec<Name>> {
+        let graph = survey.graph();
+        let (mut pending, mut reached) = (vec![survey.root()], HashSet::from([survey.root()]));
+        while let Some(needer) = pending.pop() {
+            for &id in graph[needer].needs.iter().filter(|id| survey.added.contains(id)) {
+                let (node, path) = (&graph[id], graph.object(id).path());
+                if node.object.role != Role::Library || survey.preloads.contains(&id) {
+                    continue;
+                }
+                if contents.manifest.is_hosts(path) {
+                    self.hosts.insert(Name::of(myld::text::split_path(path).1));
+                } else if reached.insert(id) {
+                    self.add_file(path_of(path), Some(node.rule.owner().is_some()), contents)?;
+                    pending.push(id);
+                }
+            }
+        }
+        let errors = survey.missing.iter().map(|missing| &missing.error);
+        let ours = errors.filter(|error| error.requester.is_none_or(|needer| reached.contains(&needer)));
+        let (hosts, missing): (Vec<_>, Vec<_>) = ours.partition(|error| contents.manifest.is_hosts(&error.file));
+        self.hosts.extend(hosts.iter().map(|error| Name::of(&error.file)));
+        Ok(missing.iter().map(|error| Name(error.headline())).collect())
+    }
+
+    /// `is_private` is `None` if its folder need not be searched.
+    fn add_file(&mut self, path: &Path, is_private: Option<bool>, contents: &mut Contents) -> Result<()> {
+        let path = std::path::absolute(path)?;
+        // A build for this processor is no use on an older one, so the plain build comes too.
+        let hwcaps = path.ancestors().nth(2).filter(|folder| folder.ends_with(HWCAPS));
+        let plain = hwcaps.and_then(|folder| Some(folder.with_file_name(path.file_name()?)));
+        let folder = plain.as_ref().unwrap_or(&path).parent().map(|folder| contents.manifest.place(folder));
+        self.folders.extend(is_private.zip(folder));
+        for file in plain.filter(|file| file.exists()).into_iter().chain([path]) {
+            contents.add(&file, Kind::File)?;
+            self.bundled.insert(file.canonicalize()?);
+        }
+        Ok(())
+    }
+
+    /// The folders that every library could reach come first, as they did on this system.
+    pub fn name_folders(&mut self, manifest: &mut Manifest) -> Result<()> {
+        self.folders.sort_by_key(|&(is_private, _)| is_private);
+        self.folders.iter().try_for_each(|(_, folder)| manifest.add(key::SEARCH, folder.as_os_str().as_bytes()))
+    }
+}
+
+fn warn_of(file: &Path, missing: Vec<Name>) {
+    missing.iter().for_each(|line| log::warn!("{} may not load: {line}", Name::of_path(file)));
+}

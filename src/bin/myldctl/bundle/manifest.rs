@@ -1,0 +1,57 @@
+//! Writing the file that tells the loader how a bundle is laid out.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use myld::search::bundle::{Bundle, key};
+use myld::text;
+
+use crate::output::Name;
+
+/// Drivers must fit the host's hardware and kernel. The libraries that dispatch to them are bundled.
+const DRIVERS: &str = "libGLX_* libEGL_* libGLESv*_nvidia* libgallium* *_dri.so *_gbm.so libvulkan_* libVkLayer_* \
+    *_drv_video.so libvdpau_* libnvidia-* libnvcuvid.so* libnvoptix.so* libcuda.so* libamdocl* libamfrt* \
+    libMesaOpenCL* libRusticlOpenCL* libigdrcl*";
+
+pub struct Manifest(pub Vec<u8>);
+
+impl Manifest {
+    /// Each program's folder becomes `bin`, and what lies around it keeps its distance.
+    pub fn new(programs: &[&Path], host_patterns: &[OsString]) -> Result<Manifest> {
+        let mut manifest = Manifest(Vec::new());
+        for folder in programs.iter().filter_map(|program| program.parent()).filter(|it| it.parent().is_some()) {
+            manifest.add(key::PROGRAMS, folder.as_os_str().as_bytes())?;
+            // The libraries around /usr/lib/NAME are not that program's own.
+            let is_in_system = folder.starts_with("/usr") && !folder.ends_with("bin") && !folder.ends_with("sbin");
+            if let Some(prefix) = folder.parent().filter(|prefix| !is_in_system && prefix.parent().is_some()) {
+                manifest.add(key::PREFIX, prefix.as_os_str().as_bytes())?;
+            }
+        }
+        let patterns = DRIVERS.split(' ').map(str::as_bytes).chain(host_patterns.iter().map(|it| it.as_bytes()));
+        patterns.into_iter().try_for_each(|pattern| manifest.add(key::HOST, pattern))?;
+        Ok(manifest)
+    }
+
+    pub fn add(&mut self, key: &'static str, value: &[u8]) -> Result<()> {
+        ensure!(!value.contains(&b'\n'), "a bundle cannot refer to {}, which has a line break", Name::of(value));
+        if !self.rules().values(key).any(|known| known == value) {
+            self.0.extend(text![key, " ", value, "\n"]);
+        }
+        Ok(())
+    }
+
+    /// Where the file with this absolute path goes, from the bundle's top.
+    pub fn place(&self, path: &Path) -> PathBuf {
+        OsString::from_vec(self.rules().place(path.as_os_str().as_bytes())).into()
+    }
+
+    pub fn is_hosts(&self, name: &[u8]) -> bool {
+        self.rules().is_hosts(name)
+    }
+
+    fn rules(&self) -> Bundle<'_> {
+        Bundle { root: b"", manifest: &self.0 }
+    }
+}

@@ -1,0 +1,85 @@
+//! `myldctl bundle`: a folder that holds programs with all that they load, and runs wherever it is put.
+
+mod contents;
+mod glibc;
+mod libraries;
+mod manifest;
+mod report;
+mod tracer;
+mod train;
+mod write;
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueHint;
+
+use self::contents::Contents;
+use self::libraries::{Libraries, Program};
+use self::manifest::Manifest;
+use self::report::Report;
+use crate::output::{Format, Name};
+use crate::system::LoaderChoice;
+
+const EXAMPLES: &str = "\
+Examples:
+  myldctl bundle --output video ffmpeg ffprobe
+  myldctl bundle --output py --train '/usr/bin/python3 -c \"import numpy\"' \\
+      --include /usr/lib/python3.11 --include /usr/lib/python3/dist-packages/numpy /usr/bin/python3";
+
+/// Make a folder that runs programs on any Linux, with their libraries, their libc and myld
+///
+/// DIR/bin/NAME starts each program. The folder can be moved, and takes no library from its host but graphics drivers.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The folder to make. It must be empty, or not exist
+    #[arg(long, short, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    output: PathBuf,
+    /// Run this shell command, and add the libraries that the programs open meanwhile. May be repeated
+    #[arg(long, value_name = "COMMAND", value_hint = ValueHint::CommandString)]
+    train: Vec<OsString>,
+    /// Add a file or a folder, and the libraries that its own need. May be repeated
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    include: Vec<PathBuf>,
+    /// Leave libraries of this name to the host, or of this path if it has a slash. `*` stands for any text. May be
+    /// repeated
+    #[arg(long, value_name = "PATTERN")]
+    host: Vec<OsString>,
+    #[command(flatten)]
+    loader: LoaderChoice,
+    #[command(flatten)]
+    format: Format,
+    /// A path, or a name to look for in PATH
+    #[arg(required = true, value_name = "PROGRAM", value_hint = ValueHint::CommandName)]
+    programs: Vec<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let loader = args.loader.find()?;
+    let is_free = fs::read_dir(&args.output).map_or(!args.output.exists(), |mut entries| entries.next().is_none());
+    ensure!(is_free, "{} exists, and is not an empty folder", Name::of_path(&args.output));
+    let find = |name| Program::find(name).with_context(|| format!("cannot bundle {}", Name::of_path(name)));
+    let programs = args.programs.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?;
+    let paths: Vec<_> = programs.iter().map(|program| program.path.as_path()).collect();
+    let seen = train::run(&args.train, &paths)?;
+
+    let mut contents = Contents::new(Manifest::new(&paths, &args.host)?);
+    let mut libraries = Libraries::default();
+    programs.iter().try_for_each(|program| libraries.add_program(program, &mut contents))?;
+    for path in &args.include {
+        let files = contents.include(path).with_context(|| format!("cannot include {}", Name::of_path(path)))?;
+        files.iter().try_for_each(|file| libraries.add_included(file, &mut contents))?;
+    }
+    libraries.add_opened(&seen.libraries(), &mut contents)?;
+    glibc::add(&mut libraries, &loader, &mut contents)?;
+    libraries.name_folders(&mut contents.manifest)?;
+
+    let size = write::write(&contents, &loader, &args.output)?;
+    let report = Report::new(&args.output, size, &programs, &libraries, seen.outside(&contents));
+    args.format.print(&report, Report::write)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,91 @@
+//! What the programs load, read and start in a real run.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use super::contents::Contents;
+use super::tracer::{self, Call};
+use crate::output::Name;
+
+/// What describes the running system, and the loader's own files.
+const NO_DATA: [&str; 6] = ["/proc", "/sys", "/dev", "/etc/ld.so.cache", "/etc/ld.so.preload", "/etc/myld"];
+
+#[derive(Default)]
+pub struct Seen {
+    /// Each path as it was given, and without symbolic links, as are all those below.
+    read: BTreeMap<PathBuf, PathBuf>,
+    written: HashSet<PathBuf>,
+    executable: HashSet<PathBuf>,
+    started: BTreeSet<PathBuf>,
+    calls: usize,
+}
+
+/// What the run used, and the bundle lacks.
+#[derive(Serialize)]
+pub struct Outside {
+    pub programs: Vec<Name>,
+    pub files: Vec<Name>,
+}
+
+pub fn run(commands: &[OsString], programs: &[&Path]) -> Result<Seen> {
+    let mut seen = Seen::default();
+    for command in commands {
+        let (shown, before) = (Name::of_path(command), seen.calls);
+        let status = tracer::run(command, |call| _ = seen.note(call, programs));
+        let status = status.with_context(|| format!("cannot train with `{shown}`"))?;
+        ensure!(status.success(), "the training command `{shown}` failed ({status})");
+        ensure!(seen.calls > before, "the training command `{shown}` ran none of the bundle's programs");
+    }
+    Ok(seen)
+}
+
+impl Seen {
+    fn note(&mut self, call: &Call, programs: &[&Path]) -> Option<()> {
+        let is_of_interest = [libc::SYS_openat, libc::SYS_mmap, libc::SYS_execve, libc::SYS_exit_group];
+        (is_of_interest.contains(&call.number) && programs.contains(&call.program()?.as_path())).then_some(())?;
+        self.calls += 1;
+        let real = |path: &Path| {
+            let is_data = |path: &Path| !NO_DATA.iter().any(|folder| path.starts_with(folder));
+            is_data(path).then(|| path.canonicalize().ok()).flatten().filter(|real| is_data(real) && real.is_file())
+        };
+        match (call.number, call.arguments) {
+            (libc::SYS_openat, [folder, path, flags, ..]) => {
+                let path = call.path(folder as i32, path)?;
+                let real = real(&path)?;
+                if flags as i32 & libc::O_ACCMODE == libc::O_RDONLY {
+                    self.read.insert(path, real);
+                } else {
+                    self.written.insert(real);
+                }
+            }
+            (libc::SYS_mmap, [_, _, protection, _, file, _]) if protection as i32 & libc::PROT_EXEC != 0 => {
+                self.executable.insert(call.descriptor(file as i32)?);
+            }
+            (libc::SYS_execve, [path, ..]) => _ = self.started.insert(real(&call.path(libc::AT_FDCWD, path)?)?),
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// The files that were read, but for those that the run made itself.
+    fn inputs(&self) -> impl Iterator<Item = (&PathBuf, &PathBuf)> {
+        self.read.iter().filter(|(_, real)| !self.written.contains(*real) && real.exists())
+    }
+
+    pub fn libraries(&self) -> Vec<PathBuf> {
+        self.inputs().filter(|(_, real)| self.executable.contains(*real)).map(|(path, _)| path.clone()).collect()
+    }
+
+    pub fn outside(&self, contents: &Contents) -> Outside {
+        let bundled: HashSet<&PathBuf> = contents.items.values().map(|item| &item.source).collect();
+        let names = |paths: BTreeSet<&PathBuf>| {
+            paths.into_iter().filter(|it| !bundled.contains(it)).map(Name::of_path).collect()
+        };
+        let data = self.inputs().map(|(_, real)| real).filter(|real| !self.executable.contains(*real));
+        Outside { programs: names(self.started.iter().collect()), files: names(data.collect()) }
+    }
+}

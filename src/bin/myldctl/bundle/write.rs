@@ -1,0 +1,96 @@
+//! Writing a bundle, whole or not at all.
+
+use std::fs::{self, File, Permissions};
+use std::mem::offset_of;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::{io, iter};
+
+use anyhow::{Context, Result};
+use myld::elf::layout::Header;
+use myld::search::bundle::Bundle;
+use nix::sys::stat::{Mode, umask};
+
+use super::contents::{Contents, Item, Kind};
+use super::libraries::path_of;
+use crate::output::{Name, with_progress};
+use crate::system::Loader;
+
+/// Returns how many bytes its files have.
+pub fn write(contents: &Contents, loader: &Loader, output: &Path) -> Result<u64> {
+    let output = output.canonicalize().or_else(|_| std::path::absolute(output))?;
+    let parent = output.parent().context("the root cannot be replaced")?;
+    let draft = parent.join(format!(".myld-bundle-{}", std::process::id()));
+    // A bundle is for every user.
+    umask(Mode::S_IWGRP | Mode::S_IWOTH);
+    let made = fs::create_dir_all(parent).and_then(|()| fs::create_dir(&draft));
+    made.with_context(|| format!("cannot write to {}", Name::of_path(parent)))?;
+    let size = fill(contents, loader, &draft).and_then(|size| Ok(fs::rename(&draft, &output).map(|()| size)?));
+    size.inspect_err(|_| _ = fs::remove_dir_all(&draft))
+        .with_context(|| format!("cannot make {}", Name::of_path(&output)))
+}
+
+fn fill(contents: &Contents, loader: &Loader, top: &Path) -> Result<u64> {
+    let mut writer = Writer { top, loader, launcher: None, size: 0 };
+    let items: Vec<_> = contents.items.iter().collect();
+    for (place, item) in with_progress("copying", &items) {
+        writer.write(place, item).with_context(|| format!("cannot copy {}", Name::of_path(&item.source)))?;
+    }
+    for (name, text) in [(Bundle::MANIFEST, &contents.manifest.0[..]), (Bundle::PROFILE, contents.profile.as_bytes())] {
+        let path = writer.prepare(path_of(name))?;
+        File::create_new(&path)?.write_all_at(text, 0)?;
+        writer.size += text.len() as u64;
+    }
+    Ok(writer.size)
+}
+
+struct Writer<'a> {
+    top: &'a Path,
+    loader: &'a Loader,
+    /// The first, of which the others are hard links.
+    launcher: Option<PathBuf>,
+    size: u64,
+}
+
+impl Writer<'_> {
+    fn prepare(&self, place: &Path) -> io::Result<PathBuf> {
+        fs::create_dir_all(self.top.join(place.parent().unwrap_or(place))).map(|()| self.top.join(place))
+    }
+
+    fn write(&mut self, place: &Path, item: &Item) -> io::Result<()> {
+        let path = self.prepare(place)?;
+        match &item.kind {
+            Kind::Folder => fs::create_dir_all(path),
+            Kind::File => self.copy(&item.source, &path).map(drop),
+            Kind::Link(target) => symlink(relative(place, target), path),
+            Kind::Program => {
+                self.copy(&item.source, path_of(&Bundle::program_of(path.as_os_str().as_bytes())))?;
+                if self.launcher.as_ref().is_some_and(|first| fs::hard_link(first, &path).is_ok()) {
+                    return Ok(());
+                }
+                let launcher = self.copy(&self.loader.path, &path)?;
+                launcher.write_all_at(&Bundle::LAUNCHER_FLAGS.to_le_bytes(), offset_of!(Header, e_flags) as u64)?;
+                self.launcher = Some(path);
+                launcher.set_permissions(Permissions::from_mode(0o755))
+            }
+        }
+    }
+
+    /// Keeps the time, which Python's compiled files go by, and no permission but to execute.
+    fn copy(&mut self, source: &Path, path: &Path) -> io::Result<File> {
+        let (mut from, mut to) = (File::open(source)?, File::create_new(path)?);
+        let metadata = from.metadata()?;
+        self.size += io::copy(&mut from, &mut to)?;
+        to.set_modified(metadata.modified()?)?;
+        let mode = if metadata.permissions().mode() & 0o111 != 0 { 0o755 } else { 0o644 };
+        to.set_permissions(Permissions::from_mode(mode)).map(|()| to)
+    }
+}
+
+/// The way from a link at `place` to `target`.
+fn relative(place: &Path, target: &Path) -> PathBuf {
+    let folder = place.parent().unwrap_or(place);
+    let shared = iter::zip(folder, target).take_while(|(one, other)| one == other).count();
+    folder.iter().skip(shared).map(|_| "..".as_ref()).chain(target.iter().skip(shared)).collect()
+}

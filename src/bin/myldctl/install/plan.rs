@@ -1,0 +1,64 @@
+//! The steps from the system as it is to the one that is asked for.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use myld::object::Role;
+
+use super::site::{self, FOLDER, LEARNED, LOADER, TOOL, diverted, link};
+use super::step::Step;
+use super::{dpkg, files, initramfs};
+use crate::system::{self, Loader};
+
+pub fn install(loader: &Loader) -> Result<Vec<Step>> {
+    let libc = site::libc()?;
+    site::check(&libc)?;
+    let differs = |one: &Path, other: &str| Ok::<_, std::io::Error>(Some(fs::read(one)?) != fs::read(other).ok());
+    let tool = std::env::current_exe().context("cannot find myldctl's own file; is /proc mounted?")?;
+    let is_new = differs(&loader.path, LOADER)? || !site::is_installed();
+
+    let mut steps = Vec::new();
+    if !loader.serves_every_user(&system::map_file(&libc, Role::Library)?) {
+        steps.push(Step::Learn(libc.clone()));
+    }
+    if is_new {
+        steps.push(Step::Try { loader: loader.path.clone(), reference: site::own_loader(&libc)? });
+    }
+    if differs(&tool, TOOL)? {
+        steps.push(Step::CopyTool(tool));
+    }
+    let original = site::original_target()?;
+    if fs::read_link(diverted(link())).ok().as_ref() != Some(&original) {
+        steps.push(Step::Keep(original));
+    }
+    steps.extend(dpkg::to_divert()?.map(Step::Divert));
+    let is_wanted = |path: &Path| path.parent().is_some_and(Path::is_dir) && !files::exists(path);
+    let hooks = initramfs::hooks().into_iter().filter(|(path, _)| is_wanted(Path::new(path)));
+    steps.extend(hooks.map(|(path, text)| Step::Hook(path, text)));
+    if is_new {
+        steps.push(if site::is_installed() { Step::Upgrade } else { Step::Switch });
+    }
+    Ok(steps)
+}
+
+pub fn uninstall() -> Result<Vec<Step>> {
+    let mut steps = Vec::new();
+    // A link that is gone or leads to a damaged file is mended too.
+    let is_ours = files::exists(FOLDER) || (link().is_symlink() && site::has_myld());
+    if !is_ours {
+        return Ok(steps);
+    }
+    if !site::is_glibcs(link()) {
+        steps.push(Step::Restore(site::original_target().context("reinstall libc first")?));
+    }
+    steps.extend(dpkg::ours().into_iter().map(Step::Undivert));
+    let learned = fs::read_to_string(LEARNED).unwrap_or_default();
+    steps.extend(learned.lines().map(|path| Step::Forget(path.into())));
+    let hooks = initramfs::hooks().map(|(path, _)| PathBuf::from(path));
+    let added = hooks.into_iter().chain([diverted(link())]).flat_map(|path| [files::draft_of(&path), path]);
+    // The folder goes last, since it is the sign that there is more to remove.
+    let added = added.chain([files::draft_of(link()), FOLDER.into()]);
+    steps.extend(added.filter(|path| files::exists(path)).map(Step::Remove));
+    Ok(steps)
+}

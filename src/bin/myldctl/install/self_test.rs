@@ -1,0 +1,95 @@
+//! Whether the system's own programs run under a loader.
+
+use std::fs;
+use std::io::Read;
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use myld::arch::LOADER_PATH;
+use wait_timeout::ChildExt;
+
+use super::files;
+use super::site::{CANDIDATE, FOLDER, SHELL};
+use crate::output::Name;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const GREETING: [&str; 2] = ["-c", "echo $((6 * 7))"];
+
+/// Between them they use NSS, gconv, dlopen and several libraries. Those that the system lacks are left out.
+const COMMANDS: [&[&str]; 6] = [
+    &[SHELL, GREETING[0], GREETING[1]],
+    &["/bin/ls", "-ld", SHELL],
+    &["/usr/bin/getent", "passwd", "0"],
+    &["/usr/bin/iconv", "-f", "ISO-8859-2", "-t", "UTF-16", "/dev/null"],
+    &["/usr/bin/dpkg", "--version"],
+    &["/usr/lib/systemd/systemd", "--version"],
+];
+
+#[derive(PartialEq)]
+struct Outcome {
+    status: ExitStatus,
+    output: Vec<u8>,
+}
+
+/// Compares the candidate with glibc's loader, and then has the kernel start it as an interpreter.
+pub fn before_switch(reference: &Path) -> Result<()> {
+    for words in COMMANDS.into_iter().filter(|words| Path::new(words[0]).exists()) {
+        let expected = run(Command::new(reference).args(words))?;
+        let seen = run(Command::new(CANDIDATE).args(words))?;
+        ensure!(seen == expected, "`{}` runs otherwise under myld: {}", words.join(" "), seen.describe());
+    }
+    let (mut shell, copy) = (fs::read(SHELL)?, Path::new(FOLDER).join("sh"));
+    let interpreter = [LOADER_PATH, b"\0"].concat();
+    let Some(start) = shell.windows(interpreter.len()).position(|window| window == interpreter) else {
+        bail!("{SHELL} does not use {}", Name::of(LOADER_PATH));
+    };
+    shell[start..][..interpreter.len()].fill(0);
+    shell[start..][..CANDIDATE.len()].copy_from_slice(CANDIDATE.as_bytes());
+    files::write(&copy, &shell, 0o700)?;
+    let result = greets(&mut Command::new(&copy));
+    files::remove(copy)?;
+    result
+}
+
+pub fn after_switch() -> Result<()> {
+    greets(&mut Command::new(SHELL))?;
+    let version = run(Command::new(super::site::link()).arg("--version"))?;
+    ensure!(version.output.windows(4).any(|word| word == b"myld"), "the system's loader is still not myld");
+    Ok(())
+}
+
+pub fn before_restoring(loader: &Path) -> Result<()> {
+    greets(Command::new(loader).arg(SHELL))
+}
+
+fn greets(shell: &mut Command) -> Result<()> {
+    let seen = run(shell.args(GREETING))?;
+    ensure!(seen.status.success() && seen.output.ends_with(b"42\n"), "the shell does not run: {}", seen.describe());
+    Ok(())
+}
+
+/// What each command prints fits a pipe.
+fn run(command: &mut Command) -> Result<Outcome> {
+    let shown = Name::of_path(command.get_program());
+    let (mut reader, writer) = std::io::pipe()?;
+    command.env_clear().env("MYLD_STRICT", "1").env("MYLD_CACHE", "off");
+    let child = command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn();
+    // The command holds our ends for writing, which would keep the pipe open.
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    let mut child = child.with_context(|| format!("cannot run {shown}"))?;
+    let Some(status) = child.wait_timeout(PATIENCE)? else {
+        child.kill().and_then(|()| child.wait())?;
+        bail!("{shown} hangs");
+    };
+    let mut output = Vec::new();
+    reader.read_to_end(&mut output)?;
+    Ok(Outcome { status, output })
+}
+
+impl Outcome {
+    fn describe(&self) -> String {
+        format!("{}, after printing `{}`", self.status, Name::of(self.output.trim_ascii()))
+    }
+}

@@ -1,0 +1,101 @@
+//! The paths of an installation, and what is there now.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use myld::arch::{LOADER_PATH, LOADER_SONAME};
+use myld::glibc::library;
+use myld::glibc::profile::OwnLoader;
+use myld::object::{NamespaceId, Role};
+use myld::runtime::is_myld;
+use nix::sys::statvfs::{FsFlags, statvfs};
+
+use crate::output::Name;
+use crate::system::{self, Loader};
+use crate::target::Target;
+
+/// Sandboxes allow code in /usr/lib: systemd's ExecPaths= by the folder, and AppArmor's base rules by the `.so`.
+pub const FOLDER: &str = "/usr/lib/myld";
+pub const LOADER: &str = "/usr/lib/myld/ld-myld.so";
+/// No longer than any system loader's path, so that the self-test can write it into a program.
+pub const CANDIDATE: &str = "/usr/lib/myld/ld-new.so";
+pub const PREVIOUS: &str = "/usr/lib/myld/ld-old.so";
+pub const TOOL: &str = "/usr/lib/myld/myldctl";
+/// The profiles that `install` has learned, one path to a line.
+pub const LEARNED: &str = "/usr/lib/myld/learned";
+pub const SHELL: &str = "/bin/sh";
+
+/// The interpreter that programs name.
+pub fn link() -> &'static Path {
+    Path::new(OsStr::from_bytes(LOADER_PATH))
+}
+
+pub fn link_folder() -> &'static Path {
+    link().parent().unwrap_or(Path::new("/"))
+}
+
+/// Where dpkg puts a file that is diverted, and where myld looks for glibc's loader.
+pub fn diverted(path: &Path) -> PathBuf {
+    path.with_added_extension("distrib")
+}
+
+pub fn is_installed() -> bool {
+    fs::read_link(link()).is_ok_and(|target| target == Path::new(LOADER))
+}
+
+/// Whether it was installed or put there by hand.
+pub fn has_myld() -> bool {
+    is_installed() || Loader::open(link()).is_ok()
+}
+
+pub fn is_glibcs(path: &Path) -> bool {
+    system::map_file(path, Role::Loader).is_ok_and(|it| it.soname() == Some(LOADER_SONAME) && !is_myld(&it))
+}
+
+/// The shell's.
+pub fn libc() -> Result<PathBuf> {
+    let shell = Target::default().inspect(&fs::canonicalize(SHELL).context(SHELL)?)?;
+    let libc = shell.graph().find_name(NamespaceId::BASE, library::SONAME);
+    Ok(OsStr::from_bytes(libc.with_context(|| format!("{SHELL} does not use glibc"))?.object.path()).into())
+}
+
+/// The loader beside libc, which gets the programs that myld hands over.
+pub fn own_loader(libc: &Path) -> Result<PathBuf> {
+    let own = OwnLoader::of(libc.as_os_str().as_bytes());
+    let own = own.with_context(|| format!("glibc's own loader is not beside {}", Name::of_path(libc)))?;
+    Ok(OsStr::from_bytes(&own.path).into())
+}
+
+/// What the link says where myld is not installed.
+pub fn original_target() -> Result<PathBuf> {
+    let known = [link().to_owned(), diverted(link())].into_iter().filter(|path| is_glibcs(path));
+    known.filter_map(|path| fs::read_link(path).ok()).next().map_or_else(|| own_loader(&libc()?), Ok)
+}
+
+/// Fails with the reason why the loader cannot be switched safely here.
+pub fn check(libc: &Path) -> Result<()> {
+    let shown = Name::of_path(link());
+    if !link().is_symlink() {
+        ensure!(!has_myld(), "{shown} is a myld, and no symbolic link, as it is inside `myldctl run`");
+    }
+    ensure!(link().is_symlink(), "{shown} is no symbolic link, and glibc's own file cannot be replaced safely");
+    ensure!(has_myld() || is_glibcs(link()), "{shown} leads neither to glibc's loader nor to myld");
+    let folder = link_folder().canonicalize()?;
+    ensure!(libc.canonicalize()?.parent() != Some(&folder), "{shown} lies beside libc, where ldconfig would reset it");
+    own_loader(libc)?;
+
+    let parent = Path::new(FOLDER).parent().context("the folder has no parent")?;
+    let (parent, folder) = ((parent, parent.metadata()?), folder.metadata()?);
+    let is_mounted_with_it = parent.1.dev() == folder.dev();
+    ensure!(is_mounted_with_it, "{FOLDER} would be on another file system than {shown}, which may be mounted later");
+    ensure!(!statvfs(parent.0)?.flags().contains(FsFlags::ST_RDONLY), "its file system is read-only");
+    let is_open = fs::symlink_metadata(FOLDER).is_ok_and(|it| !it.is_dir() || it.uid() != 0 || it.mode() & 0o022 != 0);
+    ensure!(!is_open, "{FOLDER} is not a folder that only root can write to");
+    let is_enforcing = fs::read("/sys/fs/selinux/enforce").is_ok_and(|mode| mode.starts_with(b"1"));
+    ensure!(!is_enforcing, "SELinux is enforcing, and its policy does not know myld");
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! A bundle's `bin/NAME` is a marked copy of myld. It takes no options, and starts the program that lies beside it.
+
+use alloc::boxed::Box;
+use core::ffi::CStr;
+use core::iter::successors;
+use core::mem::offset_of;
+
+use rustix::fd::{AsFd, AsRawFd};
+use rustix::fs::OFlags;
+use rustix::process::{chdir, fchdir};
+
+use super::command_line::CommandLine;
+use super::relaunch::lasting;
+use crate::elf::layout::Header;
+use crate::elf::{Contents, Span};
+use crate::explain::printable;
+use crate::glibc::calls::read_gconv_table;
+use crate::glibc::profile::learned::read_text;
+use crate::memory::Mapping;
+use crate::object::Object;
+use crate::runtime::state::config::Config;
+use crate::search::bundle::{Bundle, key};
+use crate::sys::file::{FileSystem, read_link};
+use crate::sys::process::{FAILURE, exit, print_error};
+use crate::sys::stack::InitialStack;
+use crate::text;
+use crate::text::{Piece, split_path};
+
+const FILES: FileSystem = FileSystem::OWN;
+
+pub fn is_launcher(file: &Mapping) -> bool {
+    let flags = Span { start: offset_of!(Header, e_flags) as u64, size: 4 };
+    file.bytes(flags) == Some(&Bundle::LAUNCHER_FLAGS.to_le_bytes())
+}
+
+/// Returns the launcher's path, and the command line that it stands for. The stack stays as it is.
+#[cold]
+#[inline(never)]
+pub fn enter(stack: &InitialStack, config: &mut Config) -> (&'static [u8], CommandLine) {
+    let given = stack.auxiliary_string(libc::AT_EXECFN).map_or(&b""[..], CStr::to_bytes);
+    if config.secure {
+        // A hard link to it would choose the program.
+        refuse(given, &"a bundle's program cannot run with raised privileges");
+    }
+    let path = read_link(b"/proc/self/exe").or_else(|| FILES.real_path(given));
+    let path = &*path.unwrap_or_else(|| refuse(given, &"cannot find its own path")).leak();
+    let parent = |path: &&'static [u8]| Some(&path[..path.iter().rposition(|&byte| byte == b'/')?]);
+    let read = |root| {
+        let manifest = read_text(&FILES.open(&text![root, "/", Bundle::MANIFEST]).ok()?).ok()?.leak();
+        Some(Bundle { root, manifest })
+    };
+    let bundle = successors(parent(&path), parent).find_map(read).unwrap_or_else(|| {
+        refuse(
+            path,
+            &text!["no folder above it has ", Bundle::MANIFEST, "; copy the whole bundle, or link to this file"],
+        )
+    });
+    config.libc_profile = Some(bundle.path(Bundle::PROFILE).leak());
+    // Another loader would take the host's libraries.
+    config.strict = true;
+    config.bundle = Some(Box::leak(bundle.into()));
+    (path, CommandLine { program: Some(lasting(&Bundle::program_of(path))), ..CommandLine::default() })
+}
+
+fn refuse(launcher: &[u8], why: &dyn Piece) -> ! {
+    print_error(&text!["myld: ", printable(launcher), ": ", why, "\n"]);
+    exit(FAILURE)
+}
+
+/// Has libc read the bundle's table of character sets. GCONV_PATH would reach the host's programs, and costs
+/// milliseconds. So libc gets a path of ours in place of its own, which must be no longer.
+#[cold]
+#[inline(never)]
+pub fn lend_gconv_table(bundle: &Bundle, libc: &Object) -> Option<()> {
+    let mut words = bundle.values(key::GCONV).next()?.splitn(2, |&byte| byte == b' ');
+    let (address, original) = (str::from_utf8(words.next()?).ok()?.parse().ok()?, words.next()?);
+    let table = bundle.path(&bundle.place(original));
+    let file = FILES.open(&table).ok()?;
+    let link = text!["/proc/self/fd/", file.as_fd().as_raw_fd() as u64];
+    if FILES.status(&link).is_ok_and(|it| it.stamp.is_same_file(&file.status.stamp)) {
+        return read_gconv_table(libc, address, original, &link);
+    }
+    let (folder, name) = split_path(&table);
+    let working_folder = FILES.open_with(b".", OFlags::PATH | OFlags::CLOEXEC).ok()?;
+    chdir(folder).ok()?;
+    let result = read_gconv_table(libc, address, original, name);
+    fchdir(working_folder).unwrap_or_else(|errno| refuse(&table, &text!["cannot leave its folder: ", errno]));
+    result
+}

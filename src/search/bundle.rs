@@ -1,0 +1,150 @@
+//! A folder made by `myldctl bundle`: its manifest, and where it keeps each file of the system that it was made on.
+
+use alloc::vec::Vec;
+
+use crate::object::{Object, Role};
+use crate::sys::file::FileSystem;
+use crate::text;
+use crate::text::{Text, items, join_path, plain_path, split_path};
+
+pub struct Bundle<'a> {
+    /// An absolute path without a last slash, so it is empty for a bundle that is the whole root.
+    pub root: &'a [u8],
+    /// Lines of a key, a space and a value.
+    pub manifest: &'a [u8],
+}
+
+/// The manifest's keys. Each but the last may be repeated.
+pub mod key {
+    /// A folder whose files went to `bin`.
+    pub const PROGRAMS: &str = "programs";
+    /// A folder whose files went to the top, as those of /usr do.
+    pub const PREFIX: &str = "prefix";
+    /// A folder of the bundle that takes the place of ld.so.cache and the system's folders.
+    pub const SEARCH: &str = "search";
+    /// A pattern for libraries that come from the host: for their names or, if it has a slash, for their paths.
+    pub const HOST: &str = "host";
+    /// Where libc has the path of its table of character sets: a link-time address, a space and that path.
+    pub const GCONV: &str = "gconv";
+}
+
+impl<'a> Bundle<'a> {
+    pub const MANIFEST: &'static [u8] = b"myld/manifest";
+    pub const PROFILE: &'static [u8] = b"myld/libc.profile";
+    pub const PROGRAMS: &'static [u8] = b"bin";
+    /// The `e_flags` of a copy of myld that starts a bundle's program.
+    pub const LAUNCHER_FLAGS: u32 = u32::from_le_bytes(*b"myld");
+
+    /// The real program lies beside its launcher, so that its `$ORIGIN` is the folder of /proc/self/exe.
+    pub fn program_of(launcher: &[u8]) -> Text {
+        let (folder, name) = split_path(launcher);
+        join_path(folder, &text![".", name, ".elf"])
+    }
+
+    pub fn values(&self, key: &'static str) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
+        items(self.manifest, b"\n").filter_map(move |line| line.strip_prefix(key.as_bytes())?.strip_prefix(b" "))
+    }
+
+    pub fn path(&self, relative: &[u8]) -> Text {
+        text![self.root, "/", relative]
+    }
+
+    /// `path` must be plain, as `plain_path` makes it.
+    pub fn contains(&self, path: &[u8]) -> bool {
+        !self.root.is_empty() && below(path, self.root).is_some()
+    }
+
+    /// Where the bundle has a file that had this absolute path, from the bundle's top.
+    pub fn place(&self, path: &[u8]) -> Text {
+        let path = plain_path(path);
+        let programs = self.values(key::PROGRAMS).map(|folder| (folder, Self::PROGRAMS));
+        let prefixes = self.values(key::PREFIX).chain([&b"/usr"[..], b""]).map(|folder| (folder, &b""[..]));
+        let fitting = programs.chain(prefixes).filter_map(|(folder, to)| Some((below(&path, folder)?, to)));
+        match fitting.min_by_key(|(rest, _)| rest.len()) {
+            Some(([], to)) => to.to_vec(),
+            Some((rest, to)) => join_path(to, rest),
+            None => path.clone(),
+        }
+    }
+
+    /// The path itself if it leads into the bundle, and otherwise the bundle's place for it.
+    pub(super) fn confine(&self, files: &FileSystem, path: &[u8]) -> Text {
+        let path = plain_path(&files.absolute(path).unwrap_or_default());
+        if self.contains(&path) { path } else { self.path(&self.place(&path)) }
+    }
+
+    /// What to try for a library that is asked for by its path, which may reach the bundle through a symbolic link.
+    pub(super) fn paths_for(&self, files: &FileSystem, path: &[u8]) -> impl Iterator<Item = Text> {
+        let first = self.confine(files, path);
+        let real = core::iter::once_with(|| files.real_path(path)).flatten().map(|real| self.confine(files, &real));
+        [first.clone()].into_iter().chain(real.filter(move |real| *real != first))
+    }
+
+    pub fn is_hosts(&self, name: &[u8]) -> bool {
+        let subject =
+            |pattern: &[u8]| if pattern.contains(&b'/') { plain_path(name) } else { split_path(name).1.into() };
+        self.values(key::HOST).any(|pattern| matches(pattern, &subject(pattern)))
+    }
+
+    /// A library of the host's gets all else that it needs there too.
+    pub fn lets_host_provide(&self, name: &[u8], requester: &Object) -> bool {
+        self.is_hosts(name) || (requester.role == Role::Library && !self.contains(requester.path()))
+    }
+}
+
+/// The rest of a plain path that is `folder` or lies in it.
+fn below<'p>(path: &'p [u8], folder: &[u8]) -> Option<&'p [u8]> {
+    let rest = path.strip_prefix(folder)?;
+    rest.strip_prefix(b"/").or(rest.is_empty().then_some(rest))
+}
+
+/// `*` stands for any bytes.
+fn matches(pattern: &[u8], text: &[u8]) -> bool {
+    let parts: Vec<&[u8]> = pattern.split(|&byte| byte == b'*').collect();
+    let [first, middle @ .., last] = parts.as_slice() else { return pattern == text };
+    let inner = text.strip_prefix(*first).and_then(|rest| rest.strip_suffix(*last));
+    let skip =
+        |rest: &'_ [u8], part: &[u8]| rest.windows(part.len()).position(|it| it == part).map(|at| at + part.len());
+    let mut middle = middle.iter().filter(|part| !part.is_empty());
+    inner.and_then(|inner| middle.try_fold(inner, |rest, part| Some(&rest[skip(rest, part)?..]))).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BUNDLE: Bundle = Bundle {
+        root: b"/home/ann/app",
+        manifest: b"programs /opt/a b/bin\nprefix /opt/a b\nhost lib*_dri*.so\nhost libcuda.so.1\nhost /srv/*\n",
+    };
+
+    #[test]
+    fn the_longest_prefix_gives_a_path_its_place() {
+        let places = [
+            ("/usr/lib/libz.so", "lib/libz.so"),
+            ("/lib//libz.so", "lib/libz.so"),
+            ("/opt/a b/bin", "bin"),
+            ("/opt/a b/bin/../lib/x", "lib/x"),
+            ("/opt/a b/binary", "binary"),
+            ("/usrx/../../../etc", "etc"),
+        ];
+        for (path, place) in places {
+            assert_eq!(BUNDLE.place(path.as_bytes()), place.as_bytes(), "{path}");
+        }
+    }
+
+    #[test]
+    fn dots_do_not_lead_out() {
+        let confined = |path: &str| String::from_utf8(BUNDLE.confine(&FileSystem::OWN, path.as_bytes())).unwrap();
+        assert_eq!(confined("/home/ann/app/bin/../lib"), "/home/ann/app/lib");
+        assert_eq!(confined("/home/ann/app/../../../usr/lib"), "/home/ann/app/lib");
+        assert_eq!(confined("/home/ann/apple"), "/home/ann/app/home/ann/apple");
+    }
+
+    #[test]
+    fn patterns_match_whole_names_or_paths() {
+        let is_hosts = |name: &str| BUNDLE.is_hosts(name.as_bytes());
+        assert!(["libx_dri.so", "/lib/lib_dri_2.so", "libcuda.so.1", "/srv/a/b.so"].into_iter().all(is_hosts));
+        assert!(!["libx_dri.so.1", "lib.so", "libcuda.so.12", "/srv/../lib/b.so"].into_iter().any(is_hosts));
+    }
+}
