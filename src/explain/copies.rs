@@ -2,8 +2,9 @@
 
 use alloc::vec::Vec;
 
-use super::exports::{needed, short_name};
+use super::exports::needed;
 use super::notes::shell_word;
+use super::paths::import_name;
 use super::{Explainer, Notes, Verdict, examine};
 use crate::graph::{Node, map_object};
 use crate::memory::{Placer, Purpose};
@@ -49,7 +50,7 @@ impl Explainer<'_> {
         let files = &self.settings.files;
         let candidates = self.candidates(split_path(broken).1, needer);
         let Some(position) = candidates.iter().position(|(path, _)| path == broken) else { return };
-        notes.tell(text!["found through ", self.name_rule(candidates[position].1)]);
+        notes.tell(text!["found through ", self.name_brief_rule(candidates[position].1)]);
         let own = files.status(broken).map(|status| status.stamp).unwrap_or_default();
         let is_sound = |path| matches!(examine(files, path), Verdict::Usable(other) if !other.is_same_file(&own));
         if let Some((path, rule)) = candidates[position..].iter().find(|(path, _)| is_sound(path)) {
@@ -93,7 +94,7 @@ impl Explainer<'_> {
             ]);
         }
         notes.advise(if hidden.comes_first && !earlier.loaded_at_launch && earlier.object.id != later.object.id {
-            let (first, second) = (short_name(&later.object), short_name(&earlier.object));
+            let (first, second) = (import_name(later.object.path()), import_name(earlier.object.path()));
             text!["change the order: load or import ", first, " before ", second, "; or ", preload]
         } else if winner.rule == Rule::LibraryPath {
             let [bad, good] = [&bad, &good].map(|path| split_path(path).0);

@@ -54,7 +54,11 @@ impl Explainer<'_> {
         }
         self.tell_of_other_versions(name, &requester, notes);
         self.mention_late_path(notes);
-        notes.blame(text!["missing ", name]);
+        // The libraries that a package bundles go missing together.
+        let own_list = Place::runpath(object, self.settings).or(Place::rpath(object, self.settings));
+        let mut own_folders = own_list.into_iter().flat_map(|place| place.folders(self.settings));
+        let gone = own_folders.find(|folder| !folder.is_empty() && self.settings.files.status(folder).is_err());
+        notes.blame(text!["missing ", gone.map_or(name.to_vec(), |folder| self.tidy(&folder))]);
     }
 
     /// Adds a line for each file of one place that was passed over, and returns their paths.

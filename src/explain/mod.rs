@@ -33,6 +33,7 @@ pub use exports::needed;
 pub use file::{Verdict, examine};
 pub use mounts::is_mounted_noexec;
 pub use notes::{Notes, enumerate, printable, shell_word};
+pub use paths::import_name;
 pub use refused::explain_alone;
 
 use crate::error::{Cause, Error};
@@ -221,7 +222,7 @@ impl<'a> Explainer<'a> {
         let length = self.lineage(first).count();
         for (depth, node) in self.lineage(first).enumerate() {
             let is_opened = node.loader.is_none() && node.object.id != ObjectId::PROGRAM;
-            let opened = is_opened.then_some(", which was opened with dlopen");
+            let opened = (is_opened && self.occasion != Occasion::Report).then_some(", which was opened with dlopen");
             if depth < LONGEST - 1 || depth == length - 1 {
                 let skipped = (depth >= LONGEST).then(|| text![", through ", length - LONGEST, " more,"]);
                 let which = (depth > 0).then(|| text!["  which is", skipped, " "]);

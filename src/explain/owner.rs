@@ -7,6 +7,7 @@ use goblin::elf64::sym::{STT_FUNC, st_type};
 use super::cxx::{self, Dialect};
 use super::exports::{self, exported, short_name};
 use super::notes::enumerate;
+use super::paths::import_name;
 use super::{Explainer, Notes};
 use crate::bind::Request;
 use crate::object::{Object, ObjectId};
@@ -52,7 +53,13 @@ impl<'a> Explainer<'a> {
                 notes.tell(text!["so ", ours, " was built for another version of the host", or_else]);
                 notes.blame(text!["release of ", self.path(host)]);
                 let program = short_name(self.graph.program());
-                notes.advise(text!["use a build of ", ours, " for this version of ", program, ", or rebuild it"]);
+                notes.advise(text![
+                    "use a build of ",
+                    import_name(user.path()),
+                    " for this version of ",
+                    program,
+                    ", or rebuild it"
+                ]);
             }
             Some(library) => {
                 notes.tell(text![self.introduce(library), " has names like it, but not this one"]);

@@ -23,6 +23,15 @@ impl Explainer<'_> {
     }
 }
 
+/// A plug-in by its file's name, and in a Python environment also by the package that people import.
+pub fn import_name(path: &[u8]) -> Text {
+    let mut below = items(path, b"/").skip_while(|part| !matches!(*part, b"site-packages" | b"dist-packages"));
+    match (below.nth(1), below.next()) {
+        (Some(package), Some(_)) => text![package, " (", split_path(path).1, ")"],
+        _ => text![split_path(path).1],
+    }
+}
+
 fn shorten(path: &[u8]) -> Text {
     let mut parts: Vec<&[u8]> = Vec::new();
     for (index, part) in items(path, b"/").enumerate() {
@@ -38,6 +47,12 @@ fn shorten(path: &[u8]) -> Text {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_python_module_is_known_by_its_package() {
+        assert_eq!(super::import_name(b"/v/site-packages/pkg/sub/m.so"), b"pkg (m.so)");
+        assert_eq!(super::import_name(b"/v/site-packages/m.so"), b"m.so");
+    }
+
     #[test]
     fn dots_go_but_for_those_that_a_path_starts_with() {
         for (long, short) in

@@ -1,5 +1,6 @@
 //! Files that were built for another C library or system, as told by the names that they ask for.
 
+use super::cxx::contains;
 use super::exports::{needed, short_name};
 use super::{Explainer, Notes};
 use crate::glibc::library;
@@ -49,7 +50,8 @@ impl Explainer<'_> {
         let Some((platform, name)) = evidence(needer).filter(is_missing) else { return false };
         notes.tell(text![short_name(needer), " was built for ", platform, ", not for glibc: it asks for ", name]);
         notes.blame(text![CAUSE, platform]);
-        let wheel = self.path(needer).windows(9).any(|it| it == b"-packages").then_some(" (a manylinux wheel)");
+        let is_pythons = [&b"-packages/"[..], b".cpython-", b".abi3."].iter().any(|it| contains(needer.path(), it));
+        let wheel = is_pythons.then_some(" (a manylinux wheel)");
         notes.advise(text!["install its build for ", arch::NAME, " Linux with glibc", wheel, ", or build it here"]);
         true
     }

@@ -280,13 +280,19 @@ fn an_explanation_makes_only_the_system_calls_of_glibcs_loader() {
     lab.part("libleaf.so.3", "");
     lab.part("libmid.so", "gone/libleaf.so.1");
     lab.part("libneedy.so", "-DCALLS=absent");
+    lab.part("libcore.so", "-DDEFINES=_Z5scalel");
+    lab.part("deep/libnear.so", "-DCALLS=_Z5scalei libcore.so -Wl,-rpath,$ORIGIN/..");
     lab.part("noexec/libx.so", "");
     lab.tool("ln -s nowhere dangling.so");
     lab.program("app", "confined.c");
-    let files = "./libmid.so ./dangling.so ./libneedy.so ./noexec/libx.so";
+    let files = "./libmid.so ./dangling.so ./libneedy.so ./deep/libnear.so ./noexec/libx.so";
     let launch = lab.command(format!("sh -c 'mount -o remount,bind,noexec noexec && MYLD_TRACE= exec ./app {files}'"));
     launch.mount("{dir}/noexec", "{dir}/noexec").myld_only().uncached().check(|it| {
-        it.exits(0).shows("other versions are here: .*libleaf.so.3$").shows("link to nowhere").shows("mounted noexec")
+        it.exits(0)
+            .shows("other versions are here: .*libleaf.so.3$")
+            .shows("link to nowhere")
+            .shows("mounted noexec")
+            .shows("{dir}/libcore.so .* with other parameters")
     });
 }
 

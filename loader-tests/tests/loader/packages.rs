@@ -67,6 +67,13 @@ fn a_host_decides_what_is_undefined() {
         .shows(r"^error: site/pkg/newer.so: 1 undefined symbol\n    PyNew\n  the host program ./python should")
         .shows("^site: 1 fault in 1 of 4 files");
     check(&lab, "site").exits(0).shows("from Python, which were not checked").shows("--host python3");
+    lab.write("shim", "#!/bin/sh\n");
+    check(&lab, "--host ./shim site").exits(2).complains("myldctl: --host: ./shim is a script");
+    lab.tool("install -D shim shims/tool");
+    lab.tool("install -D python real/tool");
+    lab.try_tool(format!("env PATH=shims:real {} check --host tool site/pkg/ext.so", host::myldctl().display()))
+        .exits(0)
+        .complains("myldctl: warning: ./shims/tool is a script, so the host is ./real/tool");
     check(&lab, "--host ./absent site").exits(2).complains("myldctl: --host: ./absent: No such file");
 }
 
@@ -91,6 +98,20 @@ fn one_cause_is_one_block_however_many_files_it_touches() {
     assert!(outcome.stdout.lines().count() <= 15);
     lab.tool("rm site/libs/libleaf.so");
     check(&lab, "--host ./python site").exits(1).shows("also undefined: leaf$").shows("1 fault in 32 of 32");
+}
+
+#[test]
+fn bundled_libraries_that_have_moved_or_gone_are_one_cause() {
+    let lab = lab_with_package();
+    let links = "site/libs/libmid.so site/libs/libleaf.so -Wl,--disable-new-dtags,-rpath,$ORIGIN/../libs";
+    lab.part("site/pkg/ext.so", &format!("-DDEFINES=PyInit_ext -DCALLS=leaf {links}"));
+    lab.tool(
+        "sh -c 'rm site/libs/libmid.so && cp site/libs/libleaf.so site/libs/libmid.so && mv site/libs site/moved'",
+    );
+    let stray = "site/moved/libmid.so exists, but its folder is in no search path";
+    check(&lab, "site").exits(1).shows(stray).shows("also missing: libleaf.so").shows("1 fault in 1 of 3");
+    lab.tool("rm -r site/moved");
+    check(&lab, "site").exits(1).shows("also missing: libleaf.so").shows("1 fault in 1 of 1");
 }
 
 #[test]

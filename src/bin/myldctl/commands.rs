@@ -12,9 +12,13 @@ pub fn find(name: &Path) -> Result<PathBuf> {
     if name.as_os_str().as_bytes().contains(&b'/') {
         return Ok(name.into());
     }
+    all(name).next().context("command not found in PATH")
+}
+
+/// Each executable file of that name in PATH.
+pub fn all(name: &Path) -> impl Iterator<Item = PathBuf> {
+    let folders: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
     // An empty entry is the working folder, and the result needs a slash then too.
-    env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .map(|folder| Path::new(".").join(folder).join(name))
-        .find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
-        .context("command not found in PATH")
+    let paths = folders.into_iter().map(move |folder| Path::new(".").join(folder).join(name));
+    paths.filter(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use myld::explain::Notes;
+use myld::explain::{Notes, import_name};
 use myld::object::Role;
 use myld::sys::file::Stamp;
 use myld::text;
-use myld::text::{Text, split_path};
+use myld::text::Text;
 
 use super::report::{Report, Rules};
 use super::site::{Entry, Site, is_program};
@@ -17,9 +17,9 @@ use crate::inspect::Inspection;
 const MOST_COPIES: usize = 4;
 const MOST_USERS: usize = 8;
 
-/// By the name that the plug-ins ask for.
+/// By the host's path and the name that the plug-ins ask for.
 #[derive(Default)]
-pub struct Copies<'a>(BTreeMap<Text, Vec<Copy<'a>>>);
+pub struct Copies<'a>(BTreeMap<(Option<Text>, Text), Vec<Copy<'a>>>);
 
 struct Copy<'a> {
     path: Text,
@@ -42,13 +42,15 @@ impl<'a> Copies<'a> {
             return;
         }
         let (graph, explainer) = (inspection.graph(), inspection.explainer());
+        let host = site.host.as_ref().map(|host| host.file().path().to_vec());
         for node in inspection.survey.added.iter().filter(|&&id| id != inspection.file().id).map(|&id| &graph[id]) {
             let (Some(name), Some(stamp), Role::Library) =
                 (node.names.first(), node.object.source.stamp, node.object.role)
             else {
                 continue;
             };
-            let (copies, user) = (self.0.entry(name.clone()).or_default(), User { site, entry, report });
+            let (copies, user) =
+                (self.0.entry((host.clone(), name.clone())).or_default(), User { site, entry, report });
             let copy = || Copy {
                 path: explainer.path(&node.object),
                 stamp,
@@ -63,7 +65,7 @@ impl<'a> Copies<'a> {
     }
 
     pub fn warn(&self, reports: &mut [Report]) {
-        for (name, all) in &self.0 {
+        for ((_, name), all) in &self.0 {
             let mut copies: Vec<&Copy> = Vec::new();
             for copy in all {
                 if copies.len() < MOST_COPIES && !copies.iter().any(|known| known.is_same_build(copy)) {
@@ -119,7 +121,7 @@ impl Copy<'_> {
 }
 
 fn describe(name: &[u8], copies: &[&Copy], reports: &[Report]) -> Finding {
-    let (mut notes, short) = (Notes::default(), |entry: &Entry| split_path(&entry.path).1.to_vec());
+    let (mut notes, short) = (Notes::default(), |entry: &Entry| import_name(&entry.path));
     for copy in copies {
         let more = (copy.users.len() > 1).then(|| text![" and ", copy.users.len() - 1, " more"]);
         notes.tell(text![copy.path, " for ", short(copy.users[0].entry), more]);

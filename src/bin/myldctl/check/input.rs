@@ -14,7 +14,9 @@ use super::archive::{self, Unpacked};
 use super::folder;
 use super::report::{Report, Rules};
 use super::site::{Entry, Site};
+use crate::commands;
 use crate::finding::{Finding, Kind};
+use crate::inspect::Inspection;
 use crate::output::Name;
 use crate::target::{Target, Unloadable};
 
@@ -32,7 +34,7 @@ pub struct Input<'a> {
 pub fn open_all<'a>(files: &[PathBuf], target: &'a Target, host: Option<&Path>, limit: u64) -> Result<Vec<Input<'a>>> {
     let site = |shown: Option<&[u8]>| -> Result<Site<'a>> {
         let mut site = Site { target, settings: Rc::new(target.settings(shown)?), host: None };
-        site.host = host.map(|host| site.inspect(&site.locate(host))).transpose().context("--host")?;
+        site.host = host.map(|host| open_host(&site, host)).transpose().context("--host")?;
         Ok(site)
     };
     let common = Rc::new(site(None)?);
@@ -52,6 +54,24 @@ pub fn open_all<'a>(files: &[PathBuf], target: &'a Target, host: Option<&Path>, 
         }
     };
     files.iter().map(open).collect()
+}
+
+/// A command may be a version manager's shim, and only running that would tell which program it starts.
+fn open_host(site: &Site, host: &Path) -> Result<Inspection> {
+    let is_script = |entry: &Entry| {
+        let mut start = [0; 2];
+        site.files_of(entry).open(&entry.path).and_then(|file| file.read_at(&mut start, 0)).is_ok() && start == *b"#!"
+    };
+    let mut entry = site.locate(host);
+    if is_script(&entry) {
+        let script = Name::of(&entry.path);
+        let advice = "name the program that it starts, which for Python is `sys.executable`";
+        let is_command = entry.path != host.as_os_str().as_bytes() && site.target.root.is_none();
+        let mut others = commands::all(host).filter(|_| is_command).map(|path| site.locate(&path));
+        entry = others.find(|other| !is_script(other)).with_context(|| format!("{script} is a script: {advice}"))?;
+        log::warn!("{script} is a script, so the host is {}; if that is wrong, {advice}", Name::of(&entry.path));
+    }
+    Ok(site.inspect(&entry)?)
 }
 
 impl<'a> Input<'a> {
