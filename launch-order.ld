@@ -8,7 +8,6 @@
     .text*._RNvXs_NvMs_NtNtCs*5alloc3ffi5c_strNtB9_7CString3newRShNtB4_11SpecNewImpl13spec_new_impl
     .text*._ZN104_$LT$core..iter..adapters..copied..Copied$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
     .text*._ZN104_$LT$core..iter..adapters..copied..Copied$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$9size_hint17h*
-    .text*._ZN104_$LT$core..iter..sources..from_fn..FromFn$LT$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$9size_hint17h*
     .text*._ZN108_$LT$core..iter..adapters..filter..Filter$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
@@ -24,7 +23,6 @@
     .text*._ZN4myld10persistent3map17IndexMap$LT$T$GT$4slot17h*
     .text*._ZN4myld10persistent3set13Tree$LT$T$GT$6insert17h*
     .text*._ZN4myld10persistent3set13Tree$LT$T$GT$6remove17h*
-    .text*._ZN4myld10persistent3set18SortedSet$LT$T$GT$5after28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld10persistent3set18SortedSet$LT$T$GT$6insert17h*
     .text*._ZN4myld3elf6layout6Layout17can_protect_relro17h*
     .text*._ZN4myld3elf6layout6Layout5check17h*
@@ -35,7 +33,6 @@
     .text*._ZN4myld3sys4file10FileSystem4open17h*
     .text*._ZN4myld3sys4file10FileSystem9open_with17h*
     .text*._ZN4myld3sys4file9status_of17h*
-    .text*._ZN4myld3sys4heap4Heap12take_aligned17h*
     .text*._ZN4myld3sys4heap4Heap4take17h*
     .text*._ZN4myld3tls6blocks12ThreadBlocks11install_dtv17h*
     .text*._ZN4myld3tls6blocks12ThreadBlocks11list_static17h*
@@ -59,14 +56,11 @@
     .text*._ZN4myld5glibc8link_map7LinkMap7set_tls17h*
     .text*._ZN4myld5glibc8tunables8Tunables5parse17h*
     .text*._ZN4myld5graph4list36_$LT$impl$u20$myld..graph..Graph$GT$11move_to_end17h*
-    .text*._ZN4myld5graph4list4List4from17h*
-    .text*._ZN4myld5graph4list4List6before17h*
     .text*._ZN4myld5graph5Graph13namespace_mut17h*
     .text*._ZN4myld5graph5Graph6insert17h*
     .text*._ZN4myld5graph5Graph8node_mut17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$8add_name17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$9find_name17h*
-    .text*._ZN4myld5graph5names9Directory9with_hash17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11users_first17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$18finalization_order17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$18finalization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -108,17 +102,12 @@
     .text*._ZN4myld7runtime5audit6closed17h*
     .text*._ZN4myld7runtime5audit8announce17h*
     .text*._ZN4myld7runtime5state4lock4lock17h*
-    .text*._ZN4myld7runtime5state5world5World11with_handle17h*
     .text*._ZN4myld7runtime5state5world5World3new17h*
     .text*._ZN4myld7runtime5state5world5World7publish17h*
-    .text*._ZN4myld7runtime5state7process7Process9establish17h*
-    .text*._ZN4myld7runtime6launch13first_objects17h*
-    .text*._ZN4myld7runtime6launch14become_program17h*
-    .text*._ZN4myld7runtime6launch17read_command_line17h*
-    .text*._ZN4myld7runtime6launch5begin17h*
     .text*._ZN4myld7runtime6launch6launch17h*
     .text*._ZN4myld7runtime6launch7program11from_kernel17h*
     .text*._ZN4myld7runtime6launch7program5adopt17h*
+    .text*._ZN4myld7runtime6launch7startup4load17h*
     .text*._ZN4myld7runtime7resolve5slots4user17h*
     .text*._ZN57_$LT$myld..graph..Graph$u20$as$u20$core..clone..Clone$GT$5clone17h*
     .text*._ZN5alloc4sync16Arc$LT$T$C$A$GT$8make_mut17h*
@@ -147,7 +136,6 @@
     .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
     .text*._ZN4core3ptr91drop_in_place$LT$core..option..Option$LT$myld..runtime..launch..recording..Recorder$GT$$GT$17h*
     .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
-    .text*._ZN4core4iter6traits8iterator8Iterator8find_map5check28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4core5slice4sort6stable14driftsort_main17h*
     .text*._ZN4core5slice4sort6stable5drift4sort17h*
     .text*._ZN4myld3elf5notes8property17h*
@@ -156,10 +144,9 @@
     .text*._ZN4myld4bind6binder6Binder16expected_lookups17h*
     .text*._ZN4myld4bind6binder6Binder3new17h*
     .text*._ZN4myld4bind6binder6Binder8bind_one17h*
-    .text*._ZN4myld4bind6lookup7Request13trace_binding17h*
     .text*._ZN4myld4bind6lookup7Request2of17h*
     .text*._ZN4myld4bind6lookup7Request7resolve17h*
-    .text*._ZN4myld4bind6lookup7Request8first_in17h*
+    .text*._ZN4myld4bind6lookup7Request9strong_in17h*
     .text*._ZN4myld4bind9fast_path14own_definition28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld4bind9protected17ProtectedConflict2of17h*
     .text*._ZN4myld4bind9translate9translate17h*
@@ -202,9 +189,7 @@
     .text*._ZN4myld7runtime4load6stages4Load4join17h*
     .text*._ZN4myld7runtime4load6stages4Load5check17h*
     .text*._ZN4myld7runtime4load6stages4Load6faults17h*
-    .text*._ZN4myld7runtime5state5world5World10visible_to28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime5state7process7Process11accept_libc17h*
-    .text*._ZN4myld7runtime6launch7program3map17h*
     .text*._ZN4myld7runtime6launch8handover11refuse_musl17h*
     .text*._ZN4myld7runtime7resolve5found13keep_provider17h*
     .text*._ZN4myld7runtime7resolve5found5Found3new17h*
@@ -230,19 +215,18 @@
     .text*._ZN4myld5cache6folder12is_same_path17h*
     .text*._ZN4myld5cache6folder6Folder11check_trust17h*
     .text*._ZN4myld5cache6folder6Folder4open17h*
+    .text*._ZN4myld5cache6folder6Folder9open_file17h*
+    .text*._ZN4myld5cache6format5entry5Entry4read17h*
     .text*._ZN4myld5cache6format6member6Member3map17h*
     .text*._ZN4myld5cache6format6member6Member6decode17h*
     .text*._ZN4myld5cache6format6stored11StoredFixup5fixup17h*
     .text*._ZN4myld5cache6format7closure7Closure13is_consistent17h*
     .text*._ZN4myld5cache6replay5apply7Applier13store_targets17h*
     .text*._ZN4myld5cache6replay6Replay11map_members17h*
+    .text*._ZN4myld5cache6replay6Replay3new17h*
     .text*._ZN4myld5cache6replay6Replay5apply17h*
     .text*._ZN4myld5cache8validate3key3Key8complete17h*
     .text*._ZN4myld5cache8validate3key3Key9file_name17h*
-    .text*._ZN4myld7runtime6launch6cached5Cache10read_entry17h*
-    .text*._ZN4myld7runtime6launch6cached5Cache3map17h*
-    .text*._ZN4myld7runtime6launch6cached5Cache3new17h*
-    .text*._ZN4myld7runtime6launch6cached5Cache6replay17h*
     .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
     .text*._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
     .text*._ZN6rustix4path3arg10with_c_str17h*
@@ -250,6 +234,7 @@
 
 /* Large ones from the cache. */
 *(
+    .text*._RNvNtNtCs*4core5slice6memchr14memchr_aligned
     .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
     .text*._ZN4core3ptr120drop_in_place$LT$alloc..vec..Vec$LT$alloc..borrow..Cow$LT$$u5b$myld..elf..records..Unaligned$LT$u32$GT$$u5d$$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Error$GT$17h*
@@ -260,18 +245,14 @@
     .text*._ZN4myld3sys4heap8has_room17h*
     .text*._ZN4myld3sys4lock13Held$LT$T$GT$8unlocked17h*
     .text*._ZN4myld3sys4view8FileView6prefix17h*
-    .text*._ZN4myld3sys5pages5Pages4grow17h*
     .text*._ZN4myld3sys7sandbox13is_unfiltered17h*
     .text*._ZN4myld4arch6x86_6412entry_points12tls_get_addr17h*
     .text*._ZN4myld4bind6lookup7Request12undefined_in17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
-    .text*._ZN4myld5cache6replay6Replay17written_at_launch17h*
-    .text*._ZN4myld5error5Error2of17h*
     .text*._ZN4myld5error5Error3new17h*
     .text*._ZN4myld5glibc10descriptor10Descriptor5stack17h*
     .text*._ZN4myld5glibc6thread10ThreadArea10stack_left17h*
     .text*._ZN4myld6memory3map12map_prepared17h*
-    .text*._ZN4myld6memory4fill14map_from_image17h*
     .text*._ZN4myld7runtime2dl4open4load8transact17h*
     .text*._ZN4myld7runtime2dl4open4open17h*
     .text*._ZN4myld7runtime2dl4open4open28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -285,7 +266,6 @@
     .text*._ZN4myld7runtime5state5world4read28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime5state5world5World10at_address17h*
     .text*._ZN4myld7runtime5state5world5World9at_launch17h*
-    .text*._ZN4myld7runtime5state5world5World9lowest_in17h*
     .text*._ZN73_$LT$myld..runtime..state..world..World$u20$as$u20$core..clone..Clone$GT$5clone17h*
 )
 

@@ -99,7 +99,6 @@ pub enum Misuse {
 
 impl Error {
     #[cold]
-    #[inline(never)]
     pub fn new(file: &[u8], cause: impl Into<Cause>) -> Box<Error> {
         let [notes, withheld, culprit] = [const { Text::new() }; 3];
         let (file, cause) = (file.to_vec(), cause.into());
@@ -108,7 +107,6 @@ impl Error {
 
     /// A fault of `object` itself.
     #[cold]
-    #[inline(never)]
     pub fn of(object: &Object, cause: impl Into<Cause>) -> Box<Error> {
         Error::new(object.path(), cause).requested_by(object.id)
     }

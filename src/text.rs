@@ -20,7 +20,6 @@ pub trait Piece {
 }
 
 impl Piece for [u8] {
-    #[inline(never)]
     fn append_to(&self, out: &mut Text) {
         out.extend_from_slice(self);
     }

@@ -21,7 +21,6 @@ impl Encoder {
         self.padded(bytemuck::cast_slice(values));
     }
 
-    #[inline(never)]
     fn padded(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
         self.0.resize(self.0.len().next_multiple_of(8), 0);

@@ -51,7 +51,6 @@ pub fn symbol_bytes<'a>(libc: &'a Object, name: &[u8]) -> Option<&'a [u8]> {
 }
 
 #[cold]
-#[inline(never)]
 fn find_learned(
     libc: &Object,
     evidence: &Evidence,

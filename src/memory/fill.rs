@@ -155,7 +155,6 @@ impl Plan<'_> {
     }
 }
 
-#[inline(never)]
 fn map_from_image(filling: &mut Filling, segment: &Segment, relro: Span, image: &mut Prepared) -> Result<(), Errno> {
     let stored = stored_pages(segment);
     let [relro_start, relro_end] = [relro.start, relro.end()].map(|at| at.clamp(stored.start, stored.end));

@@ -100,7 +100,6 @@ impl Heap {
     }
 
     /// For more than a grain's alignment, the block has room to round up, and its own address in the word below.
-    #[inline(never)]
     fn take_aligned(&self, layout: Layout, is_zeroed: bool) -> *mut u8 {
         let slack = if layout.align() <= GRAIN { 0 } else { layout.align() };
         let Some(block) = self.take(layout.size() + slack, is_zeroed) else { return null_mut() };
@@ -227,7 +226,6 @@ unsafe impl GlobalAlloc for &Heap {
         self.take_aligned(layout, true)
     }
 
-    #[inline(never)]
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         // SAFETY: the caller got `pointer` from `alloc` with this layout, which fixes the block and its size.
         unsafe {

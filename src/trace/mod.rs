@@ -82,7 +82,6 @@ pub fn stage<R>(stage: Stage, file: Option<&[u8]>, work: impl FnOnce() -> R) -> 
 }
 
 #[cold]
-#[inline(never)]
 fn write(event: &Event) {
     if enabled(event.topics() - Topics::JSON) {
         let lines = glibc_text::lines(event, process_id());

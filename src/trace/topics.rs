@@ -49,7 +49,6 @@ impl Topics {
     }
 
     #[cold]
-    #[inline(never)]
     pub fn help() -> Text {
         let mut help = text!["Valid options for the LD_DEBUG environment variable are:\n\n"];
         for (name, _, meaning) in NAMED {

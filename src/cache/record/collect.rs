@@ -110,7 +110,6 @@ impl Collector {
     }
 
     /// Turns the marks of the object that was just bound into chains.
-    #[inline(never)]
     pub fn end(&mut self, object: &Object, graph: &Graph, slot_targets: Vec<SlotTarget>) {
         let mut chains = Chains::default();
         let marks = core::mem::take(&mut self.marks);

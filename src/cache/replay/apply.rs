@@ -58,6 +58,7 @@ impl Applier {
         Some(())
     }
 
+    // Out of line, so that each of the two hot loops has the registers to itself.
     #[inline(never)]
     fn store_targets<'a>(&mut self, user: ObjectId, first: u64, words: &Block, links: &'a [u16]) -> Option<&'a [u16]> {
         let (biases, deferred) = (self.biases.as_slice(), &mut self.deferred);

@@ -180,7 +180,6 @@ impl<'a> Replay<'a> {
     }
 
     /// For each object of an image, whether its RELRO is sure to be written to.
-    #[inline(never)]
     fn written_at_launch(&self, by_kernel: bool) -> Vec<bool> {
         let mut relro = alloc::vec![Span::default(); self.closure.id_limit()];
         self.closure.members.iter().for_each(|member| relro[member.header.id.index()] = member.header.outline.relro);

@@ -43,7 +43,6 @@ impl Listener<'_> {
 
 impl<'a> Reference<'a> {
     #[cold]
-    #[inline(never)]
     fn new(user: &'a Resident, provider: &'a Resident, index: u32) -> Option<Self> {
         Some(Reference { user, provider, definition: Definition::at(&provider.object, index).ok()? })
     }
@@ -65,7 +64,6 @@ impl<'a> Reference<'a> {
 
     /// Lets each auditor in turn choose the address. `keep` gets the flags that each leaves.
     #[cold]
-    #[inline(never)]
     fn bind(&self, mut address: u64, mut given: Flags, mut keep: impl FnMut(Flags)) -> u64 {
         for listener in self.listeners() {
             let (in_user, in_provider) = listener.interest();

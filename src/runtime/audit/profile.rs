@@ -192,7 +192,6 @@ pub fn start_profile(lock: &Lock, namespace: NamespaceId) {
 }
 
 #[cold]
-#[inline(never)]
 fn start(profile: &Profile, lock: &Lock, namespace: NamespaceId) {
     let world = world::current();
     let Some(object) = world.graph.find_name(namespace, &profile.library).map(|node| &*node.object) else { return };

@@ -19,7 +19,6 @@ use crate::text::items;
 
 /// `world` holds the program, and nothing that it needs yet.
 #[cold]
-#[inline(never)]
 pub fn start(config: &Config, world: World) -> World {
     let program = world.graph[ObjectId::PROGRAM].object.clone();
     let names = names(config, &program);

@@ -110,7 +110,6 @@ fn key(
 
 impl Cache {
     /// `path` is the program's if the command line names it.
-    #[inline(never)]
     pub fn new(
         wanted: Mode,
         config: &Config,
@@ -164,19 +163,16 @@ impl Cache {
         result.inspect_err(|why| report(outcome(why), self.key.mode, why)).ok()
     }
 
-    #[inline(never)]
     pub fn read_entry(&self) -> Option<Entry> {
         let file =
             Folder::open(&self.folder.path, self.user).and_then(|folder| folder.open_file(&self.key.file_name()));
         self.or_miss(file.and_then(Entry::read))
     }
 
-    #[inline(never)]
     pub fn replay<'a>(&self, entry: &'a Entry) -> Option<Replay<'a>> {
         self.or_miss(self.key.complete(&self.build).map_err(Unusable::from).and_then(|key| Replay::new(entry, &key)))
     }
 
-    #[inline(never)]
     pub fn map<'a>(
         &self,
         replay: Replay<'a>,

@@ -62,7 +62,6 @@ fn musl_interpreter(program: &Object) -> Option<&[u8]> {
 /// With an unsupported libc, nothing has been bound, and whatever failed is for that libc's own loader to judge:
 /// it may search other folders and define other versions.
 #[cold]
-#[inline(never)]
 pub fn or_fail(process: &Process, stack: &mut InitialStack, line: &CommandLine, failed: Failed) -> ! {
     let Failed { graph, errors } = failed;
     let Some(ForeignLibc { family, mut refusal, loaders }) = ForeignLibc::find(process, &graph) else {

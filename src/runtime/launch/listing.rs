@@ -20,7 +20,6 @@ use crate::text::Text;
 use crate::trace::Topics;
 
 #[cold]
-#[inline(never)]
 pub fn list(process: &Process, graph: Graph, placer: Placer) -> ! {
     let outline = graph.program().layout().outline;
     if process.config.mode == Mode::Verify {

@@ -117,7 +117,6 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
 }
 
 #[cold]
-#[inline(never)]
 fn describe(process: &Process, stack: &InitialStack, own_name: &[u8]) -> ! {
     succeed(&match process.config.mode {
         Mode::ListTunables => usage::tunables(process),
@@ -132,7 +131,6 @@ fn succeed(output: &[u8]) -> ! {
 }
 
 /// Leaves the stack with the program's own arguments.
-#[inline(never)]
 fn read_command_line(own_name: &[u8], stack: &mut InitialStack, config: &mut Config) -> CommandLine {
     let line = CommandLine::parse(stack.arguments(), config).and_then(|line| match (line.program, config.mode) {
         _ if line.wants_version => succeed(&usage::version()),
@@ -149,7 +147,6 @@ fn read_command_line(own_name: &[u8], stack: &mut InitialStack, config: &mut Con
     line
 }
 
-#[inline(never)]
 fn begin(config: &Config, stack: &InitialStack) {
     if config.debug.contains(Topics::HELP) {
         succeed(&Topics::help());
@@ -179,7 +176,6 @@ enum Origin<'a> {
     Path(&'static CStr, Option<File>),
 }
 
-#[inline(never)]
 fn first_objects(
     process: &Process,
     stack: &InitialStack,
@@ -217,7 +213,6 @@ fn first_objects(
 }
 
 /// Makes the auxiliary vector say what it would if the kernel had started the program.
-#[inline(never)]
 fn become_program(process: &Process, stack: &mut InitialStack, path: &'static CStr, graph: &Graph) {
     let (program, outline) = (graph.program(), graph.program().layout().outline);
     let fail = |cause: Cause| -> ! { process.fail(Error::of(program, cause).into(), graph) };

@@ -21,7 +21,6 @@ use crate::sys::stack::InitialStack;
 pub const LOADER: ObjectId = ObjectId(1);
 const VDSO: ObjectId = ObjectId(2);
 
-#[inline(never)]
 fn adopt(id: ObjectId, role: Role, name: &[u8], mapped: Result<Mapped, Malformed>) -> Result<Arc<Object>> {
     let mapped = mapped.map_err(|fault| Error::new(name, fault))?;
     Ok(Arc::new(Object::new(Identity::base(id, role), Source::kernel(name), mapped)))
@@ -32,7 +31,6 @@ pub fn loader(mapping: Mapping, path: &[u8]) -> Result<Arc<Object>> {
 }
 
 /// The program that the kernel mapped. With a recording of it, none of its tables is read.
-#[inline(never)]
 pub fn from_kernel(
     stack: &InitialStack,
     name: &[u8],
@@ -57,7 +55,6 @@ pub fn from_kernel(
 
 /// The same for a listing. The kernel checks less than we do, so its mapping of a damaged file is not safe to read.
 #[cold]
-#[inline(never)]
 pub fn inspect_own(stack: &InitialStack, name: &[u8], placer: &mut Placer) -> Result<Arc<Object>> {
     let Ok(file) = FileSystem::OWN.open(b"/proc/self/exe") else {
         return from_kernel(stack, name, None, &mut placer.pool);
@@ -86,7 +83,6 @@ pub fn find(process: &Process, path: &CStr, loader: &Object) -> Result<Candidate
     })
 }
 
-#[inline(never)]
 pub fn map(candidate: Candidate, purpose: Purpose, placer: &mut Placer) -> Result<Arc<Object>> {
     map_file(candidate, purpose, placer).map(Arc::new)
 }

@@ -49,7 +49,6 @@ fn trampoline(loader: &Object) -> Target {
 
 impl Recorder {
     /// Decides, once the files are known, whether to record the launch.
-    #[inline(never)]
     pub fn begin(cache: Cache, process: &Process, graph: &Graph, load: &Load) -> Option<Self> {
         let begun = if audit::is_requested(&process.config, graph.program()) {
             Err(text!["the launch is audited"])
@@ -74,7 +73,6 @@ impl Recorder {
     }
 
     /// A launch that has warned is not recorded, so that the next one warns too.
-    #[inline(never)]
     pub fn draft(self, process: &Process, world: &World, load: &Load) -> Option<Draft> {
         let (Recorder { recording, cache }, libc) = (self, load.libc);
         let has_warned = !load.found.refused_preloads.is_empty() || !load.warnings.is_empty();
@@ -104,7 +102,6 @@ impl Recorder {
     }
 }
 
-#[inline(never)]
 pub fn finish(draft: Draft, graph: &Graph) {
     let mode = draft.mode();
     match trace::stage(Stage::Record, None, || draft.finish(graph)) {

@@ -32,7 +32,6 @@ struct Command {
 
 /// Returns only if the program of `line`, which failed with `error`, is neither a command nor a script that can run.
 #[cold]
-#[inline(never)]
 pub fn start(config: &Config, stack: &InitialStack, line: &CommandLine, error: Box<Error>) -> Box<Error> {
     let applies = !config.secure && matches!(config.mode, Mode::Run | Mode::List);
     let Some(name) = line.program.map(CStr::to_bytes).filter(|_| applies) else { return error };

@@ -40,14 +40,12 @@ Variables, besides glibc's LD_* (try LD_DEBUG=help) and GLIBC_TUNABLES:
 ";
 
 #[cold]
-#[inline(never)]
 pub fn version() -> Text {
     let profiles: Text = BUILT_IN.iter().flat_map(|profile| text![" ", profile.name()]).collect();
     text!["myld ", VERSION, "\nlibc profiles:", profiles, "\n"]
 }
 
 #[cold]
-#[inline(never)]
 pub fn misuse(own_name: &[u8], problem: &[u8]) -> Text {
     text![own_name, ": ", problem, "\nTry '", own_name, " --help' for more information.\n"]
 }
@@ -91,7 +89,6 @@ pub fn tunables(process: &Process) -> Text {
 
 /// For LD_SHOW_AUXV.
 #[cold]
-#[inline(never)]
 pub fn auxiliary_vector(stack: &InitialStack) -> Text {
     const NAMES: &str = "- - EXECFD PHDR PHENT PHNUM PAGESZ BASE FLAGS ENTRY NOTELF UID EUID GID EGID PLATFORM HWCAP \
         CLKTCK - - - - - SECURE BASE_PLATFORM RANDOM HWCAP2 - - - - EXECFN SYSINFO SYSINFO_EHDR";

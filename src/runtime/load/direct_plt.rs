@@ -49,7 +49,6 @@ pub fn placer_for_dlopen(process: &Process, world: &World) -> Placer {
 
 /// Rewrites the tables of a load whose slots are all written, and whose constructors have not begun.
 #[cold]
-#[inline(never)]
 pub fn rewrite(world: &World, load: &Load) -> Result<()> {
     if !can_execute_written_pages() {
         return Ok(());

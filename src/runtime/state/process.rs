@@ -57,7 +57,6 @@ pub fn process() -> &'static Process {
 
 impl Process {
     /// `stack` must have its final arguments and environment.
-    #[inline(never)]
     pub fn establish(
         config: Config,
         stack: &InitialStack,

@@ -91,7 +91,6 @@ impl Profiles {
     }
 
     #[cold]
-    #[inline(never)]
     fn resolve_learned(&self, reference: &ProfileReference) -> Result<&'static Profile, Text> {
         let name = learned::file_name(reference.build_id.get(..reference.build_id_length as usize).unwrap_or_default());
         let is_unchanged = |profile: &Profile| xxh3_64(profile.text().as_bytes()) == reference.text_hash;
@@ -104,7 +103,6 @@ impl Profiles {
     }
 
     /// The profile of the libc that this system's programs get.
-    #[inline(never)]
     pub fn of_system(&self, settings: &Settings) -> Option<&'static Profile> {
         let files = &settings.files;
         let mut search = Search::new(settings);
@@ -128,7 +126,6 @@ pub fn read_profile(config: &Config) -> Option<&'static [u8]> {
 }
 
 #[cold]
-#[inline(never)]
 fn parse_profile(config: &Config, text: &'static [u8]) -> &'static Profile {
     let profile = Profile::parse(text).unwrap_or_else(|error| refuse_profile(config, &text![format_args!("{error}")]));
     alloc::boxed::Box::leak(profile.into())

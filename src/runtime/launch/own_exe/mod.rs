@@ -79,7 +79,6 @@ const FUNCTIONS: [(Call, usize, &str); 12] = [
 
 /// Call it once the stack describes the program, and before the loader's RELRO is protected.
 #[cold]
-#[inline(never)]
 pub fn begin(config: &Config, stack: &InitialStack, graph: &Graph) {
     let (files, program, loader) = (&FileSystem::OWN, graph.program(), graph.object(LOADER));
     let full = |path: &[u8]| lasting(&files.resolve(path).or_else(|| files.absolute(path)).unwrap_or(path.to_vec()));
@@ -102,7 +101,6 @@ fn tell_kernel(program: &Object, loader: &Object, stack: &InitialStack) -> Resul
 
 /// Points libc's symbols at the detours, so that every later lookup finds those, in the usual order.
 #[cold]
-#[inline(never)]
 pub fn detour(libc: &Object) -> Result<()> {
     let (Some(own), HashTable::Gnu(table)) = (OWN_EXE.get(), &libc.tables().hash) else { return Ok(()) };
     let is_needed = |call| !own.kernel_knows || matches!(call, Call::Execute { .. } | Call::ExecuteList { .. });
