@@ -10,11 +10,11 @@ use std::{fs, thread};
 
 use bytemuck::cast_slice;
 use myld::bind::UniqueSymbols;
-use myld::cache::{Closure, Entry, Member, Program, Replay};
+use myld::cache::{Closure, Entry, Member, Program, Replay, Site};
 use myld::graph::{Graph, map_object};
 use myld::memory::{Placer, Purpose};
 use myld::object::{Identity, ObjectId, Role};
-use myld::search::{Candidate, Rule};
+use myld::search::{Candidate, Hwcaps, Rule};
 use myld::sys::file::FileSystem;
 use myld::sys::hash_bytes;
 
@@ -88,7 +88,9 @@ fn replay(contents: &[u8]) -> Option<()> {
     let replay = Replay::new(&entry, closure.key).ok()?;
     let path = program().into_os_string().into_encoded_bytes();
     let file = FileSystem::OWN.open(&path).unwrap();
-    let mut mapped = replay.map(Program::Open(&path, &file), FIRST_LIBRARY, &mut Placer::default()).ok()?;
+    let (hwcaps, placer) = (&Hwcaps::default(), &mut Placer::default());
+    let site = &mut Site { first_library: FIRST_LIBRARY, hwcaps, placer, progress: &mut |_, _| {} };
+    let mut mapped = replay.map(Program::Open(&path, &file), site).ok()?;
 
     let mut graph = Graph::default();
     graph.insert(mapped.program.take()?, Rule::Given, None);

@@ -1,17 +1,21 @@
 //! The cache folder. Whoever can write to it can run code as its user, so it must be that user's alone.
+//! A folder of prebuilt closures may also be root's, and everyone may read it.
 
 use alloc::vec::Vec;
 
-use rustix::fd::{AsRawFd, OwnedFd};
+use rustix::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::fs::{self, AtFlags, FileType, Mode as Permissions, OFlags, StatFs};
 
+use super::prebuilt::read_ahead;
 use super::{Mode, Unusable};
 use crate::sys::Errno;
-use crate::sys::file::{File, READ, Status, names_in, status_of};
+use crate::sys::file::{File, FileSystem, READ, Status, names_in, path_of, status_of};
 use crate::sys::process::{clock, process_id};
 use crate::text;
 use crate::text::{Text, join_path, split_path};
 
+/// Where every launch looks for prebuilt closures.
+pub const SYSTEM_FOLDER: &[u8] = b"/var/cache/myld";
 /// The most that the folder's files may add up to.
 pub const LIMIT: u64 = 512 << 20;
 /// Eviction goes down to this, so that a large folder need not be measured after every recording.
@@ -28,14 +32,23 @@ const UNMAPPED_USER: u32 = 65534;
 pub struct Folder {
     descriptor: OwnedFd,
     user: u32,
+    /// For a folder of prebuilt closures, the user whom root shows as.
+    root: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Recording(Mode),
+    ReadAhead,
+    /// Still being written, or never finished.
+    Unfinished,
 }
 
 /// A file in the folder whose name has our pattern.
 pub struct Listed {
     pub name: Text,
     pub status: Status,
-    /// `None` for a file that is still being written, or never was finished.
-    pub mode: Option<Mode>,
+    pub kind: Kind,
 }
 
 /// Where the folder is, or is to be.
@@ -69,10 +82,28 @@ impl Folder {
     pub fn open(path: &[u8], user: u32) -> Result<Folder, Unusable> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         match fs::openat(fs::CWD, path, flags, Permissions::empty()) {
-            Ok(descriptor) => Ok(Folder { descriptor, user }),
+            Ok(descriptor) => Ok(Folder { descriptor, user, root: None }),
             Err(Errno::NOENT) => Err(Unusable::Absent),
             Err(errno) => Err(errno.into()),
         }
+    }
+
+    /// A folder of prebuilt closures. A symlink is harmless, since a closure holds or not wherever it is read from.
+    pub fn open_prebuilt(path: &[u8], user: u32) -> Result<Folder, Unusable> {
+        let descriptor = match FileSystem::OWN.open_with(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC) {
+            Err(Errno::NOENT) => return Err(Unusable::Absent),
+            descriptor => descriptor?,
+        };
+        // In a user namespace root's files show as an unmapped user's. So do all others', but only root can make the
+        // system's folder, and whoever owns /etc is trusted anyway, for the sake of /etc/ld.so.preload.
+        let is_unmapped = |path| FileSystem::OWN.status(path).is_ok_and(|status| status.owner == UNMAPPED_USER);
+        let root = if path == SYSTEM_FOLDER && is_unmapped(b"/etc") { UNMAPPED_USER } else { 0 };
+        Ok(Folder { descriptor, user, root: Some(root) })
+    }
+
+    /// Its path with symlinks resolved. Needs /proc.
+    pub fn resolved_path(&self) -> Option<Text> {
+        path_of(self.descriptor.as_fd())
     }
 
     /// Whether an absent folder may be made: not inside one that is another user's, as HOME is under `sudo -E`.
@@ -105,6 +136,9 @@ impl Folder {
     }
 
     pub fn check_trust(&self) -> Result<(), Unusable> {
+        if self.root.is_some() {
+            return self.check_owner(b".", &status_of(&self.descriptor)?);
+        }
         if self.user == UNMAPPED_USER {
             self.open_own(b".")?;
         }
@@ -117,9 +151,23 @@ impl Folder {
         status.owner == self.user && !status.permissions.intersects(Permissions::WGRP | Permissions::WOTH)
     }
 
+    /// For a folder of prebuilt closures and its files.
+    fn check_owner(&self, name: &[u8], status: &Status) -> Result<(), Unusable> {
+        let is_roots = self.root == Some(status.owner);
+        if !is_roots && self.user == UNMAPPED_USER {
+            self.open_own(name)?;
+        }
+        let is_trusted = self.is_private(&Status { owner: if is_roots { self.user } else { status.owner }, ..*status });
+        if is_trusted { Ok(()) } else { Err(Unusable::Untrusted) }
+    }
+
     /// The kernel grants NOATIME to the owner alone, and is not misled by a user namespace.
     fn open_own(&self, name: &[u8]) -> Result<OwnedFd, Unusable> {
-        match fs::openat(&self.descriptor, name, READ | OFlags::NOFOLLOW | OFlags::NOATIME, Permissions::empty()) {
+        self.open_with(name, OFlags::NOATIME)
+    }
+
+    fn open_with(&self, name: &[u8], flags: OFlags) -> Result<OwnedFd, Unusable> {
+        match fs::openat(&self.descriptor, name, READ | OFlags::NOFOLLOW | flags, Permissions::empty()) {
             Err(Errno::NOENT) => Err(Unusable::Absent),
             Err(Errno::PERM) => Err(Unusable::Untrusted),
             descriptor => Ok(descriptor?),
@@ -127,13 +175,12 @@ impl Folder {
     }
 
     pub fn open_file(&self, name: &[u8]) -> Result<File, Unusable> {
-        let file = File::new(self.open_own(name)?)?;
+        let is_prebuilt = self.root.is_some();
+        let file = File::new(if is_prebuilt { self.open_with(name, OFlags::empty()) } else { self.open_own(name) }?)?;
         self.check_trust()?;
-        if self.is_private(&file.status) && file.status.kind == FileType::RegularFile {
-            Ok(file)
-        } else {
-            Err(Unusable::Untrusted)
-        }
+        let is_trusted =
+            if is_prebuilt { self.check_owner(name, &file.status).is_ok() } else { self.is_private(&file.status) };
+        if is_trusted && file.status.kind == FileType::RegularFile { Ok(file) } else { Err(Unusable::Untrusted) }
     }
 
     pub fn file_system(&self) -> Result<StatFs, Errno> {
@@ -145,7 +192,7 @@ impl Folder {
         // In containers, a launch that was killed here may well have had the same process id.
         let temporary = text![name, UNFINISHED, u64::from(process_id()), clock(libc::CLOCK_MONOTONIC) as u64];
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let permissions = Permissions::RUSR | Permissions::WUSR;
+        let permissions = Permissions::from_raw_mode(if self.root.is_some() { 0o644 } else { 0o600 });
         let descriptor = fs::openat(&self.descriptor, temporary.as_slice(), flags, permissions)?;
         let mut file = Unfinished { folder: self, descriptor, temporary: Some(temporary), name };
         fs::fchmod(&file.descriptor, permissions)?;
@@ -159,9 +206,9 @@ impl Folder {
     pub fn list(&self) -> Result<Vec<Listed>, Errno> {
         let readable = fs::openat(&self.descriptor, c".", READ | OFlags::DIRECTORY, Permissions::empty())?;
         let describe = |name: Text| {
-            let mode = classify(&name)?;
+            let kind = classify(&name, self.root.is_some())?;
             let status: Status = fs::statat(&self.descriptor, name.as_slice(), AtFlags::SYMLINK_NOFOLLOW).ok()?.into();
-            (status.kind != FileType::Directory).then_some(Listed { name, status, mode })
+            (status.kind != FileType::Directory).then_some(Listed { name, status, kind })
         };
         Ok(names_in(readable)?.into_iter().filter_map(describe).collect())
     }
@@ -183,7 +230,8 @@ impl Folder {
         let mut total = files.iter().map(room_of).fold(size, u64::saturating_add);
         let goal = if total > AFTER_EVICTION + (LIMIT - AFTER_EVICTION) / 4 { AFTER_EVICTION } else { total };
         for file in &files {
-            let is_abandoned = file.mode.is_none() && now.saturating_sub(file.status.stamp.modified) > ABANDONED_AFTER;
+            let is_abandoned =
+                file.kind == Kind::Unfinished && now.saturating_sub(file.status.stamp.modified) > ABANDONED_AFTER;
             if (total > goal || is_abandoned) && self.remove(&file.name).is_ok() {
                 total = total.saturating_sub(room_of(file));
             }
@@ -196,16 +244,20 @@ fn is_same_path(one: Option<&[u8]>, other: Option<&[u8]>) -> bool {
     one.zip(other).is_some_and(|(one, other)| text::items(one, b"/").eq(text::items(other, b"/")))
 }
 
-/// For a name of our pattern, the mode of a finished file.
-fn classify(name: &[u8]) -> Option<Option<Mode>> {
+/// For a name of our pattern, what the file is. One folder may serve both purposes, and each sees its own files.
+fn classify(name: &[u8], is_prebuilt: bool) -> Option<Kind> {
     let (hash, rest) = name.split_at_checked(16)?;
     let mut parts =
         rest.strip_prefix(b".").filter(|_| hash.iter().all(u8::is_ascii_hexdigit))?.splitn(2, |&byte| byte == b'.');
-    let mode = Mode::named(parts.next()?)?;
+    let kind = match parts.next()? {
+        extension if !is_prebuilt => Kind::Recording(Mode::named(extension)?),
+        extension if extension == Mode::Prebuilt.name().as_bytes() => Kind::Recording(Mode::Prebuilt),
+        extension => (extension == read_ahead::EXTENSION.as_bytes()).then_some(Kind::ReadAhead)?,
+    };
     match parts.next() {
-        None => Some(Some(mode)),
+        None => Some(kind),
         Some(suffix) => {
-            suffix.strip_prefix(&UNFINISHED.as_bytes()[1..])?.iter().all(u8::is_ascii_digit).then_some(None)
+            suffix.strip_prefix(&UNFINISHED.as_bytes()[1..])?.iter().all(u8::is_ascii_digit).then_some(Kind::Unfinished)
         }
     }
 }
@@ -215,7 +267,7 @@ pub struct Unfinished {
     folder: Folder,
     pub descriptor: OwnedFd,
     temporary: Option<Text>,
-    name: Text,
+    pub name: Text,
 }
 
 impl Unfinished {
@@ -250,10 +302,12 @@ mod tests {
 
     #[test]
     fn only_our_own_names_are_listed() {
-        assert_eq!(classify(b"0123456789abcdef.image"), Some(Some(Mode::Image)));
-        assert_eq!(classify(b"0123456789abcdef.closure.tmp42"), Some(None));
+        assert_eq!(classify(b"0123456789abcdef.image", false), Some(Kind::Recording(Mode::Image)));
+        assert_eq!(classify(b"0123456789abcdef.readahead", true), Some(Kind::ReadAhead));
+        assert_eq!(classify(b"0123456789abcdef.prebuilt", false), None);
+        assert_eq!(classify(b"0123456789abcdef.closure.tmp42", false), Some(Kind::Unfinished));
         for name in ["notes.closure", "0123456789abcdef.closure.bak", "0123456789abcdeg.image", "0123456789abcdef"] {
-            assert_eq!(classify(name.as_bytes()), None);
+            assert_eq!(classify(name.as_bytes(), false), None);
         }
     }
 

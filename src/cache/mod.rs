@@ -1,7 +1,8 @@
 //! The launch cache: a recording of an uncached launch, and all that shows whether it still holds.
 //!
 //! A closure keeps the objects, their order and their chained fixups. An image is a closure that also keeps the
-//! data pages, fixed up for one set of addresses. docs/cache.md describes the format and what is trusted.
+//! data pages, fixed up for one set of addresses. A prebuilt closure holds nothing of the boot, the inodes or the
+//! processor. docs/cache.md describes the format and what is trusted.
 
 #![forbid(unsafe_code)]
 
@@ -9,20 +10,23 @@ mod codec;
 mod folder;
 mod format;
 mod image;
+mod prebuilt;
 mod record;
 mod replay;
 #[cfg(test)]
 mod tests;
 mod validate;
 
-pub use folder::{Folder, LIMIT, Listed, Location};
+pub use folder::{Folder, Kind, LIMIT, Listed, Location, SYSTEM_FOLDER};
 pub use format::closure::{Closure, Facts};
 pub use format::entry::Entry;
 pub use format::member::{Member, MemberHeader};
-pub use record::Recording;
+pub use prebuilt::anchor::Anchor;
+pub use prebuilt::read_ahead::UsedFiles;
 pub use record::collect::Collector;
 pub use record::draft::{Draft, Relocated};
-pub use replay::{Placed, Program, Replay};
+pub use record::{Found, Recording};
+pub use replay::{OWN_EXECUTABLE, Placed, Program, Replay, Site};
 pub use validate::key::Key;
 
 use crate::sys::Errno;
@@ -33,6 +37,7 @@ use crate::text::{Piece, Text};
 pub enum Mode {
     Closure,
     Image,
+    Prebuilt,
 }
 
 impl Mode {
@@ -40,9 +45,11 @@ impl Mode {
         match self {
             Mode::Closure => "closure",
             Mode::Image => "image",
+            Mode::Prebuilt => "prebuilt",
         }
     }
 
+    /// From a value of MYLD_CACHE.
     pub fn named(name: &[u8]) -> Option<Mode> {
         [Mode::Closure, Mode::Image].into_iter().find(|mode| mode.name().as_bytes() == name)
     }
@@ -59,6 +66,11 @@ pub enum Unusable {
     Damaged,
     /// From another boot, build of myld or processor.
     Foreign,
+    /// A prebuilt closure, from another build of myld.
+    OtherBuild,
+    OtherHwcaps,
+    /// Why no closure can be prebuilt.
+    Unportable(&'static str),
     Changed(Text),
     /// The file's timestamps could not yet show a further change.
     TooRecent(Text),
@@ -85,6 +97,9 @@ impl Piece for Unusable {
             Unusable::NoParent(path) => text![path, ", which is to hold the cache's folder, does not exist"],
             Unusable::Damaged => text!["the file is damaged"],
             Unusable::Foreign => text!["recorded in another boot, by another build or on another processor"],
+            Unusable::OtherBuild => text!["made by another build of myld"],
+            Unusable::OtherHwcaps => text!["this processor's hwcaps may select other libraries"],
+            Unusable::Unportable(why) => text![why],
             Unusable::Changed(path) => text![path, " has changed"],
             Unusable::TooRecent(path) => text![path, " was changed a moment ago"],
             Unusable::Unverifiable(path) => text![path, " is on a file system that cannot be checked"],

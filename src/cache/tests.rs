@@ -6,6 +6,7 @@ use super::codec::Encoder;
 use super::format::closure::{Closure, Facts};
 use super::format::member::{Member, MemberHeader, encode_rule};
 use super::format::stored::StoredFixup;
+use super::prebuilt::fingerprint::Fingerprint;
 use super::record::collect::Collector;
 use super::validate::paths::PathCheck;
 use crate::bind::{Apply, Descriptor, Late, LateFixup, Sink, Target, UniqueSymbol, Value, Width, Word};
@@ -157,7 +158,9 @@ fn damaged_chains_are_refused() {
     assert!(is_refused(0, &[in_place, 1]) && is_refused(u64::MAX, &[in_place, 1]), "not in writable memory");
 }
 
-const PATH_CHECKS: [PathCheck; 4] = [
+const PATH_CHECKS: [PathCheck; 6] = [
+    PathCheck::Alias { path: b"/lib/libz.so", other: b"/lib/libz.so.1" },
+    PathCheck::Holds { path: b"/etc/ld.so.preload", size: 9, contents: Fingerprint { parts: &[], hash: 7 } },
     PathCheck::Same { path: b"/etc/ld.so.cache", stamp: STAMP },
     PathCheck::Unopened { path: b"/absent", errno: libc::ENOENT },
     PathCheck::IsFolder { path: b"/lib", expected: true },
@@ -192,6 +195,7 @@ fn encode(numbers: Numbers) -> Vec<u8> {
     out.value(&Facts::zeroed());
     out.count(PATH_CHECKS.len());
     PATH_CHECKS.iter().for_each(|check| check.encode(&mut out));
+    out.count(0);
     out.count(2);
     for (id, loader) in [(ObjectId::PROGRAM, ObjectId::PROGRAM), (numbers.library, numbers.its_loader)] {
         let header = &MemberHeader { id, loader, rule: encode_rule(Rule::Runpath(loader)), ..Zeroable::zeroed() };

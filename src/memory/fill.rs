@@ -3,6 +3,7 @@
 
 use core::ops::Range;
 
+use super::huge_code;
 use super::pool::Pool;
 use super::segment::{dense_pages, poolable_pages, protection, stored_pages};
 use crate::elf::Span;
@@ -103,6 +104,9 @@ impl Plan<'_> {
             }
             let zeros = Fill::new(Source::Zeros, protection);
             filling.until(page_end(segment.memory.end()), zeros).map_err(MapError::Zeros)?;
+        }
+        if self.purpose == Purpose::Run {
+            huge_code::advise(&filling.pages, self.layout, self.file.status.stamp.size);
         }
         Ok(filling.pages)
     }

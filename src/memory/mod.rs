@@ -4,6 +4,7 @@ mod access;
 mod adopt;
 mod calls;
 mod fill;
+mod huge_code;
 mod map;
 mod mapped;
 mod mapping;
@@ -16,6 +17,7 @@ mod writer;
 
 pub use calls::{Arguments, coarse_time};
 pub use fill::{MapError, Prepared, Purpose};
+pub use huge_code::{read_large_code_as_huge_pages, smallest_with_huge_code};
 pub use map::{linked_address, map, map_prepared};
 pub use mapped::Mapped;
 pub use mapping::Mapping;

@@ -214,8 +214,8 @@ pub fn read_link(path: &[u8]) -> Option<Text> {
     }
 }
 
-fn path_of(descriptor: BorrowedFd) -> Option<Text> {
-    read_link(&text!["/proc/self/fd/", descriptor.as_raw_fd() as u64])
+pub fn path_of(descriptor: impl AsFd) -> Option<Text> {
+    read_link(&text!["/proc/self/fd/", descriptor.as_fd().as_raw_fd() as u64])
 }
 
 /// By writev, as glibc's loader prints.

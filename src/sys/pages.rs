@@ -224,6 +224,11 @@ impl Pages {
         }
     }
 
+    /// Has faults in a part of a file read whole huge pages. Only a hint.
+    pub fn prefer_huge(&self, part: Range<u64>) {
+        self.advise(part, Advice::LinuxHugepage);
+    }
+
     /// Returns whether the kernel took the advice.
     fn advise(&self, part: Range<u64>, advice: Advice) -> bool {
         // SAFETY: neither kind of advice changes the contents.

@@ -80,13 +80,23 @@ pub fn clock(clock: libc::clockid_t) -> i64 {
 
 /// How often the calling thread has faulted, and how often it was made to give up its processor.
 pub fn faults_and_preemptions() -> (u64, u64) {
+    let usage = resource_usage();
+    ((usage.ru_minflt + usage.ru_majflt) as u64, usage.ru_nivcsw as u64)
+}
+
+/// Whether the calling thread has needed anything that was not in the page cache.
+pub fn has_read_from_disk() -> bool {
+    let usage = resource_usage();
+    usage.ru_inblock > 0 || usage.ru_majflt > 0
+}
+
+fn resource_usage() -> libc::rusage {
     // SAFETY: the structure is all integers, and getrusage writes nothing else.
-    let usage = unsafe {
+    unsafe {
         let mut usage: libc::rusage = core::mem::zeroed();
         syscall(libc::SYS_getrusage, [libc::RUSAGE_THREAD as usize, &raw mut usage as usize, 0, 0]);
         usage
-    };
-    ((usage.ru_minflt + usage.ru_majflt) as u64, usage.ru_nivcsw as u64)
+    }
 }
 
 pub fn thread_id() -> u32 {

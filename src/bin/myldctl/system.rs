@@ -56,6 +56,10 @@ impl Loader {
         Ok(Loader { path: path.canonicalize()?, object })
     }
 
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.object.build_id()
+    }
+
     fn identify(&self, libc: &Object, sources: &Sources) -> Result<&'static Profile, Name> {
         library::identify(libc, Some(&self.object), sources).map_err(|error| match error.cause {
             Cause::UnsupportedLibc(why) => Name(why),

@@ -84,7 +84,7 @@ impl<'a> Member<'a> {
         Unusable::Changed(self.path.to_vec())
     }
 
-    /// `file` has been opened by `path`, and has the recorded stamp.
+    /// `file` has been opened by `path`, and is the recorded one.
     pub fn map(
         &self,
         path: &[u8],
@@ -99,7 +99,7 @@ impl<'a> Member<'a> {
         };
         let mapped = Mapped::new(mapping, header.dynamic).map_err(|_| Unusable::Damaged)?;
         let role = if header.id == ObjectId::PROGRAM { Role::Program } else { Role::Library };
-        let object = Object::new(Identity::base(header.id, role), Source::file(files, path, header.stamp), mapped);
+        let object = Object::new(Identity::base(header.id, role), Source::file(files, path, file.status.stamp), mapped);
         let has_same_origin = self.origin.is_empty() || object.origin(files) == Some(self.origin);
         if has_same_origin { Ok(Arc::new(object)) } else { Err(self.changed()) }
     }

@@ -39,6 +39,7 @@ pub struct Relocated<'a> {
 
 /// A cache file that lacks only what the IFUNC resolvers are about to return.
 pub struct Draft {
+    mode: Mode,
     file: Unfinished,
     chains_size: u64,
     closure: Encoder,
@@ -65,8 +66,7 @@ impl Recording {
         let mut closure = Encoder(Vec::with_capacity(1024 * graph.id_limit() + 64 * relocated.late.len()));
         closure.list(key);
         closure.value(facts);
-        closure.count(self.path_checks.0);
-        closure.0.extend_from_slice(&self.path_checks.1.0);
+        closure.0.extend_from_slice(&self.checks.0);
         let starts = self.encode_members(graph, &mut closure);
         let root = graph[ObjectId::PROGRAM].root.as_ref().ok_or(Unusable::Absent)?;
         closure.list(&root.members);
@@ -83,12 +83,15 @@ impl Recording {
         if size > LARGEST_FILE || getrlimit(Resource::Fsize).current.is_some_and(|limit| size > limit) {
             return Err(Errno::FBIG.into());
         }
-        self.folder.make_room(size, self.now)?;
+        if self.mode != Mode::Prebuilt {
+            self.folder.make_room(size, self.now)?;
+        }
         let file = self.folder.begin_file(self.name)?;
         file.write_at(chains, Header::SIZE as u64)?;
         let pages = is_image.then(|| PageOffsets(starts.into_iter().map(|start| page_end(end) + start).collect()));
         pages.iter().try_for_each(|pages| pages.write_pages(&file, graph, &relay.patches))?;
-        Ok(Draft { file, chains_size: chains.len() as u64, closure, late, pages })
+        let mode = if self.mode == Mode::Image && !is_image { Mode::Closure } else { self.mode };
+        Ok(Draft { mode, file, chains_size: chains.len() as u64, closure, late, pages })
     }
 
     /// Returns where each object's pages start among an image's, by its number.
@@ -102,14 +105,15 @@ impl Recording {
                 _ => (object.path(), object.source.stamp.unwrap_or_default()),
             };
             let Chained { chains, densely_relocated, ref slot_targets } = self.collector.objects[object.id.index()];
+            let is_prebuilt = self.mode == Mode::Prebuilt;
             let header = MemberHeader {
-                stamp,
+                stamp: if is_prebuilt { Stamp { device: 0, inode: 0, changed: 0, ..stamp } } else { stamp },
                 outline: layout.outline,
                 dynamic: *object.dynamic(),
                 densely_relocated,
                 chains,
                 chains_checksum: hash_bytes(&self.collector.chains.0[chains.start as usize..chains.end() as usize]),
-                bias: object.bias(),
+                bias: if is_prebuilt { 0 } else { object.bias() },
                 pages,
                 id: object.id,
                 loader: node.loader.unwrap_or(ObjectId::PROGRAM),
@@ -136,10 +140,14 @@ impl Recording {
 
 impl Draft {
     pub fn mode(&self) -> Mode {
-        if self.pages.is_some() { Mode::Image } else { Mode::Closure }
+        self.mode
     }
 
-    /// Call this once the late fixups are applied, with the graph that was recorded.
+    pub fn name(&self) -> &[u8] {
+        &self.file.name
+    }
+
+    /// Takes the graph that was recorded. For an image, its late fixups must be applied by now.
     pub fn finish(mut self, graph: &Graph) -> Result<(), Unusable> {
         let mut late = core::mem::take(&mut self.late);
         self.pages.iter().try_for_each(|pages| pages.store_results(&self.file, graph, &mut late))?;

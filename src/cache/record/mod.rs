@@ -2,20 +2,25 @@
 
 pub mod collect;
 pub mod draft;
+mod survey;
+
+use alloc::vec::Vec;
 
 use crate::cache::codec::Encoder;
 use crate::cache::folder::Folder;
 use crate::cache::format::member::members;
+use crate::cache::prebuilt::anchor::Anchor;
 use crate::cache::validate::paths::{self, PathCheck};
 use crate::cache::validate::stamps::{LOCAL, StampCheck};
 use crate::cache::{Key, Mode, Unusable};
 use crate::graph::Graph;
-use crate::object::NamespaceId;
+use crate::object::{NamespaceId, ObjectId};
 use crate::search::{Attempt, Outcome, Settings};
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, Stamp};
 use crate::text::Text;
 use collect::Collector;
+use survey::Survey;
 
 /// A launch whose files have been found, and are fit to be recorded.
 pub struct Recording {
@@ -25,15 +30,51 @@ pub struct Recording {
     pub(super) now: i64,
     /// Its resolved path and its stamp.
     pub(super) program: (Text, Stamp),
-    /// Their number, and their encoding.
-    pub(super) path_checks: (usize, Encoder),
+    /// The closure's path checks and conditions.
+    pub(super) checks: Encoder,
     pub collector: Collector,
 }
 
-/// Under valgrind, /proc/self/exe opens the program but has the status of valgrind's own file.
-fn identify((path, stamp): (&[u8], Stamp)) -> Result<(Text, Stamp), Unusable> {
-    let is_that_file = |path: &Text| FileSystem::OWN.status(path).is_ok_and(|it| it.stamp.is_same_file(&stamp));
-    FileSystem::OWN.resolve(path).filter(is_that_file).map(|path| (path, stamp)).ok_or(Unusable::Unidentified)
+/// What the search of a launch came to.
+#[derive(Clone, Copy)]
+pub struct Found<'a> {
+    /// The path that it was opened by, and its stamp.
+    pub program: (&'a [u8], Stamp),
+    pub graph: &'a Graph,
+    pub settings: &'a Settings<'a>,
+    pub attempts: &'a [Attempt],
+    pub libc: Option<ObjectId>,
+}
+
+impl Found<'_> {
+    /// Under valgrind, /proc/self/exe opens the program but has the status of valgrind's own file.
+    fn identify_program(&self) -> Result<(Text, Stamp), Unusable> {
+        let (path, stamp) = self.program;
+        let is_that_file = |path: &Text| FileSystem::OWN.status(path).is_ok_and(|it| it.stamp.is_same_file(&stamp));
+        FileSystem::OWN.resolve(path).filter(is_that_file).map(|path| (path, stamp)).ok_or(Unusable::Unidentified)
+    }
+
+    /// A launch opens each member by its path in any case.
+    fn other_attempts(&self) -> impl Iterator<Item = &Attempt> {
+        let is_member = |attempt: &Attempt| {
+            self.graph.find_name(NamespaceId::BASE, &attempt.path).is_some_and(|node| {
+                node.object.path() == attempt.path
+                    && node.object.source.stamp.map(Outcome::Final) == Some(attempt.outcome)
+            })
+        };
+        self.attempts.iter().filter(move |it| !matches!(it.outcome, Outcome::Final(_)) || !is_member(it))
+    }
+
+    /// Completes the list of the `count` path checks in `encoded`.
+    fn path_check_list(&self, count: usize, mut encoded: Encoder) -> Encoder {
+        let (mut list, multiarch) = (Encoder::default(), self.settings.multiarch_if_asked());
+        if let Some(expected) = multiarch {
+            PathCheck::IsFolder { path: Settings::MULTIARCH_MARK, expected }.encode(&mut encoded);
+        }
+        list.count(count + usize::from(multiarch.is_some()));
+        list.0.append(&mut encoded.0);
+        list
+    }
 }
 
 impl Recording {
@@ -41,40 +82,35 @@ impl Recording {
     pub fn begin(
         key: &Key,
         now: i64,
-        program: (&[u8], Stamp),
-        (graph, settings, attempts): (&Graph, &Settings, &[Attempt]),
+        found: Found,
         folder: impl FnOnce() -> Result<Folder, Unusable>,
     ) -> Result<Recording, Unusable> {
-        let (mut stamps, program) = (StampCheck::new(now), identify(program)?);
+        let (mut stamps, program) = (StampCheck::new(now), found.identify_program()?);
         stamps.check(&program.0, &program.1)?;
-        for source in members(graph).skip(1).map(|node| &node.object.source) {
+        for source in members(found.graph).skip(1).map(|node| &node.object.source) {
             stamps.check(source.path.as_bytes(), &source.stamp.unwrap_or_default())?;
         }
-        // A launch opens each member by its path in any case.
-        let is_member = |attempt: &Attempt| {
-            let node = graph.find_name(NamespaceId::BASE, &attempt.path);
-            node.is_some_and(|node| {
-                node.object.path() == attempt.path
-                    && node.object.source.stamp.map(Outcome::Final) == Some(attempt.outcome)
-            })
-        };
         let mut path_checks = Encoder::default();
-        let others =
-            attempts.iter().filter(|attempt| !matches!(attempt.outcome, Outcome::Final(_)) || !is_member(attempt));
-        let mut count = paths::gather(others, &mut stamps, &mut path_checks)?;
-        if let Some(expected) = settings.multiarch_if_asked() {
-            PathCheck::IsFolder { path: Settings::MULTIARCH_MARK, expected }.encode(&mut path_checks);
-            count += 1;
-        }
-        Ok(Recording {
-            folder: folder()?,
-            name: key.file_name(),
-            mode: key.mode,
-            now,
-            program,
-            path_checks: (count, path_checks),
-            collector: Collector::default(),
-        })
+        let count = paths::gather(found.other_attempts(), Some(&mut stamps), &mut path_checks)?;
+        let mut checks = found.path_check_list(count, path_checks);
+        checks.count(0);
+        let (name, collector) = (key.file_name(), Collector::default());
+        Ok(Recording { folder: folder()?, name, mode: key.mode, now, program, checks, collector })
+    }
+
+    /// A relocatable closure has an `anchor`.
+    pub fn prebuild(key: &Key, found: Found, folder: Folder, anchor: Option<Anchor>) -> Result<Recording, Unusable> {
+        let (program, attempts) = (found.identify_program()?, &found.other_attempts().collect::<Vec<_>>());
+        let Found { graph, settings, libc, .. } = found;
+        let survey =
+            Survey { graph, settings, attempts, program: (&program.0, program.1), libc, anchor, key: key.settings() };
+        let mut path_checks = Encoder::default();
+        let count = survey.encode_path_checks(&mut path_checks)?;
+        let mut checks = found.path_check_list(count, path_checks);
+        checks.count(1);
+        survey.encode_conditions(&mut checks)?;
+        let (name, collector) = (key.file_name(), Collector::default());
+        Ok(Recording { folder, name, mode: Mode::Prebuilt, now: 0, program, checks, collector })
     }
 
     /// An image's pages are read for as long as the process runs, so no other machine may be able to change them.

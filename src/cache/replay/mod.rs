@@ -8,21 +8,25 @@ use alloc::vec::Vec;
 
 use crate::bind::{LateFixup, UniqueSymbols};
 use crate::cache::codec::strings;
-use crate::cache::format::closure::{Closure, Facts};
+use crate::cache::format::closure::{Closure, Facts, check_distinct};
 use crate::cache::format::entry::Entry;
 use crate::cache::format::member::{Member, MemberHeader};
 use crate::cache::format::stored::StoredFixup;
+use crate::cache::prebuilt::anchor::Anchor;
 use crate::cache::{Mode, Unusable};
 use crate::elf::{Malformed, Part, Span};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Root};
 use crate::memory::{self, Placer, Pool, Prepared};
 use crate::object::{Object, ObjectId};
-use crate::sys::file::{File, Stamp, read_link};
+use crate::search::Hwcaps;
+use crate::sys::file::{File, FileSystem, Stamp, read_link};
 use crate::text::split_path;
 use crate::trace::{self, Event, Stage};
 use apply::Applier;
 use opener::Opener;
+
+pub const OWN_EXECUTABLE: &[u8] = b"/proc/self/exe";
 
 /// How the program comes to be mapped.
 #[derive(Clone, Copy)]
@@ -53,14 +57,44 @@ pub struct Placed {
     applier: Applier,
 }
 
+impl Placed {
+    pub fn library(&self, id: ObjectId) -> Option<&Object> {
+        self.libraries.iter().map(|library| &**library).find(|library| library.id == id)
+    }
+}
+
+/// What a replay has to know of the launch.
+pub struct Site<'a> {
+    /// The number that the graph will give next.
+    pub first_library: ObjectId,
+    pub hwcaps: &'a Hwcaps<'a>,
+    pub placer: &'a mut Placer,
+    /// Called with the number of libraries that are mapped, from none to all.
+    pub progress: &'a mut dyn FnMut(&Closure, usize),
+}
+
 impl<'a> Replay<'a> {
     pub fn new(entry: &'a Entry, key: &[u8]) -> Result<Replay<'a>, Unusable> {
         let closure = entry.closure()?;
-        if closure.key == key && closure.facts.cpu.is_current() {
+        if closure.key == key && closure.conditions.is_none() && closure.facts.cpu.is_current() {
             Ok(Replay { entry, closure })
         } else {
             Err(Unusable::Foreign)
         }
+    }
+
+    /// A relocatable closure is taken to lie below `anchor`.
+    pub fn prebuilt(entry: &'a Entry, key: &[u8], anchor: Option<Anchor<'a>>) -> Result<Replay<'a>, Unusable> {
+        let mut closure = entry.closure()?;
+        if closure.key != key || closure.conditions.is_none() || entry.is_image() {
+            return Err(Unusable::OtherBuild);
+        }
+        anchor.inspect(|&anchor| closure.relocate(anchor));
+        Ok(Replay { entry, closure })
+    }
+
+    pub fn closure(&self) -> &Closure<'a> {
+        &self.closure
     }
 
     pub fn facts(&self) -> &'a Facts {
@@ -87,33 +121,39 @@ impl<'a> Replay<'a> {
         self.closure.program().header
     }
 
-    /// `first_library` is the number that the graph will give next.
-    pub fn map(&self, program: Program, first_library: ObjectId, placer: &mut Placer) -> Result<Placed, Unusable> {
+    pub fn map(&self, program: Program, site: &mut Site) -> Result<Placed, Unusable> {
         let (recorded, libraries) = (self.closure.program(), self.closure.libraries());
-        let stamp = match program {
-            Program::Kernel(stamp) => stamp,
-            Program::Open(_, file) => &file.status.stamp,
+        (site.progress)(&self.closure, 0);
+        let is_prebuilt = self.closure.conditions.is_some();
+        let is_same = match program {
+            Program::Open(_, file) => self.closure.is_file_of(0, file),
+            Program::Kernel(stamp) if !is_prebuilt => *stamp == recorded.header.stamp,
+            Program::Kernel(_) => FileSystem::OWN.open(OWN_EXECUTABLE).is_ok_and(|it| self.closure.is_file_of(0, &it)),
         };
-        let has_moved = || read_link(b"/proc/self/exe").is_none_or(|path| split_path(&path).0 != recorded.origin);
-        if *stamp != recorded.header.stamp
-            || (program.is_mapped_by_kernel() && !recorded.origin.is_empty() && has_moved())
-        {
+        let has_moved = || read_link(OWN_EXECUTABLE).is_none_or(|path| split_path(&path).0 != recorded.origin);
+        if !is_same || (program.is_mapped_by_kernel() && !recorded.origin.is_empty() && has_moved()) {
             return Err(recorded.changed());
         }
-        if libraries.first().is_some_and(|first| first.header.id != first_library) {
+        if libraries.first().is_some_and(|first| first.header.id != site.first_library) {
             return Err(Unusable::Foreign);
         }
-        self.closure.path_checks.iter().try_for_each(|check| check.check())?;
+        self.closure.check_search(site.hwcaps)?;
         if self.entry.is_image() {
-            match self.map_members(program, Mode::Image, placer) {
+            match self.map_members(program, Mode::Image, site) {
                 Err(Unusable::Occupied) => {}
                 result => return result,
             }
         }
-        self.map_members(program, Mode::Closure, placer)
+        let placed = self.map_members(program, Mode::Closure, site)?;
+        if is_prebuilt {
+            let objects = placed.program.iter().chain(&placed.libraries);
+            check_distinct(objects.filter_map(|object| Some((object.source.stamp?, object.path()))))?;
+        }
+        Ok(placed)
     }
 
-    fn map_members(&self, program: Program, mode: Mode, placer: &mut Placer) -> Result<Placed, Unusable> {
+    fn map_members(&self, program: Program, mode: Mode, site: &mut Site) -> Result<Placed, Unusable> {
+        let Site { placer, progress, .. } = site;
         let by_kernel = program.is_mapped_by_kernel();
         self.unprepared(mode, by_kernel).iter().try_for_each(|member| self.entry.verify_chains(member))?;
         let written = if mode == Mode::Image { self.written_at_launch(by_kernel) } else { Vec::new() };
@@ -133,15 +173,16 @@ impl<'a> Replay<'a> {
         let (mut libraries, mut opener) = (alloc::vec![None; self.closure.libraries().len()], Opener::default());
         let mut applier = Applier::new(self.closure.id_limit());
         program.iter().for_each(|program| applier.add(program));
-        for position in self.mapping_order() {
+        for (done, position) in self.mapping_order().enumerate() {
             let member = &self.closure.libraries()[position];
-            let file = opener.open(member.path).ok().filter(|file| file.status.stamp == member.header.stamp);
+            let file = opener.open(member.path).ok().filter(|file| self.closure.is_file_of(position + 1, file));
             let object = map(member, member.path, &file.ok_or_else(|| member.changed())?)?;
             applier.add(&object);
             if mode == Mode::Closure {
                 self.apply(&mut applier, member, &object).ok_or(Unusable::Damaged)?;
             }
             libraries[position] = Some(object);
+            progress(&self.closure, done + 1);
         }
         let libraries = libraries.into_iter().collect::<Option<_>>().ok_or(Unusable::Damaged)?;
         Ok(Placed { mode, program, libraries, applier })
@@ -166,7 +207,7 @@ impl<'a> Replay<'a> {
     /// The members whose chains a launch applies.
     fn unprepared(&self, mode: Mode, by_kernel: bool) -> &[Member<'a>] {
         match mode {
-            Mode::Closure => &self.closure.members,
+            Mode::Closure | Mode::Prebuilt => &self.closure.members,
             Mode::Image if by_kernel => core::slice::from_ref(self.closure.program()),
             Mode::Image => &[],
         }

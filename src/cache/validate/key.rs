@@ -2,6 +2,7 @@
 
 use crate::cache::Mode;
 use crate::cache::codec::Encoder;
+use crate::cache::prebuilt::anchor::Anchor;
 use crate::sys::file::{FileSystem, READ, Stamp};
 use crate::sys::{Errno, hash_bytes};
 use crate::text::Text;
@@ -22,6 +23,26 @@ impl Key {
         Key { mode, bytes }
     }
 
+    /// For a prebuilt closure, the program is known by its resolved path.
+    pub fn prebuilt(program: &[u8], anchor: Option<Anchor>) -> Key {
+        let mut key = Key { mode: Mode::Prebuilt, bytes: Encoder(Text::with_capacity(256)) };
+        key.bytes.value(&[crate::arch::page_size(), anchor.is_some().into()]);
+        key.add_paths(Some(program), b"", anchor);
+        key
+    }
+
+    /// The key of a relocatable closure stays the same when the paths move with its `anchor`.
+    pub fn add_paths(&mut self, list: Option<&[u8]>, separators: &[u8], anchor: Option<Anchor>) {
+        match list.zip(anchor) {
+            Some((list, anchor)) => self.add(Some(&anchor.generalize(list, separators))),
+            None => self.add(list),
+        }
+    }
+
+    pub fn settings(&self) -> &[u8] {
+        &self.bytes.0
+    }
+
     pub fn add(&mut self, setting: Option<&[u8]>) {
         match setting {
             Some(value) => self.bytes.list(value),
@@ -38,6 +59,9 @@ impl Key {
 
     /// What a file must hold to be for this launch.
     pub fn complete(&self, build: &[u8]) -> Result<Text, Errno> {
+        if self.mode == Mode::Prebuilt {
+            return Ok([build, &self.bytes.0].concat());
+        }
         Ok([&Key::this_boot()?, build, &self.bytes.0].concat())
     }
 

@@ -7,6 +7,8 @@ use rustix::fs::{self, FileType};
 use super::stamps::StampCheck;
 use crate::cache::Unusable;
 use crate::cache::codec::{Decoder, Encoder, join_strings, strings};
+use crate::cache::prebuilt::anchor::Move;
+use crate::cache::prebuilt::fingerprint::Fingerprint;
 use crate::search::{Attempt, Outcome};
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, Stamp};
@@ -36,6 +38,17 @@ pub enum PathCheck<'a> {
         stamp: Stamp,
         names: &'a [u8],
     },
+    /// In a prebuilt closure, for `Same`: the path leads to the same file as a member's does.
+    Alias {
+        path: &'a [u8],
+        other: &'a [u8],
+    },
+    /// The same for any other file.
+    Holds {
+        path: &'a [u8],
+        size: u64,
+        contents: Fingerprint<'a>,
+    },
 }
 
 impl<'a> PathCheck<'a> {
@@ -48,6 +61,10 @@ impl<'a> PathCheck<'a> {
                 (path, FILES.open(path).is_err_and(|now| now.raw_os_error() == errno))
             }
             PathCheck::IsFolder { path, expected } => (path, is_folder(path) == Ok(expected)),
+            PathCheck::Alias { path, other } => (path, FILES.status(other).is_ok_and(|it| is_same(path, it.stamp))),
+            PathCheck::Holds { path, size, contents } => {
+                (path, FILES.open(path).is_ok_and(|file| file.status.stamp.size == size && contents.matches(&file)))
+            }
             PathCheck::Lacks { folder, stamp, .. } if stamp != Stamp::default() && is_same(folder, stamp) => {
                 return Ok(());
             }
@@ -65,14 +82,31 @@ impl<'a> PathCheck<'a> {
             PathCheck::Unopened { path, errno } => (1, path, errno),
             PathCheck::IsFolder { path, expected } => (2, path, expected.into()),
             PathCheck::Lacks { folder, .. } => (3, folder, 0),
+            PathCheck::Alias { path, .. } => (4, path, 0),
+            PathCheck::Holds { path, .. } => (5, path, 0),
         };
         out.value::<[i32; 2]>(&[kind, number]);
         out.list(path);
         if let PathCheck::Same { stamp, .. } | PathCheck::Lacks { stamp, .. } = self {
             out.value(stamp);
         }
-        if let PathCheck::Lacks { names, .. } = self {
-            out.list(names);
+        if let PathCheck::Lacks { names: text, .. } | PathCheck::Alias { other: text, .. } = self {
+            out.list(text);
+        }
+        if let PathCheck::Holds { size, contents, .. } = self {
+            out.value(size);
+            contents.encode(out);
+        }
+    }
+
+    pub fn relocate(&mut self, moved: Move) {
+        match self {
+            PathCheck::Alias { path, other } => [path, other].into_iter().for_each(|path| moved.apply(path)),
+            PathCheck::Same { path, .. }
+            | PathCheck::Unopened { path, .. }
+            | PathCheck::IsFolder { path, .. }
+            | PathCheck::Lacks { folder: path, .. }
+            | PathCheck::Holds { path, .. } => moved.apply(path),
         }
     }
 
@@ -83,6 +117,8 @@ impl<'a> PathCheck<'a> {
             1 => PathCheck::Unopened { path, errno: number },
             2 => PathCheck::IsFolder { path, expected: number != 0 },
             3 => PathCheck::Lacks { folder: path, stamp: *input.value()?, names: input.list()? },
+            4 => PathCheck::Alias { path, other: input.list()? },
+            5 => PathCheck::Holds { path, size: *input.value()?, contents: Fingerprint::decode(input)? },
             _ => return None,
         })
     }
@@ -100,10 +136,10 @@ fn is_folder(path: &[u8]) -> Result<bool, Errno> {
     }
 }
 
-/// Encodes the path_checks of these attempts and returns their number.
+/// Encodes the checks of these attempts and returns their number. Without `stamps`, no folder's stamp is relied on.
 pub fn gather<'a>(
     attempts: impl Iterator<Item = &'a Attempt>,
-    stamps: &mut StampCheck,
+    mut stamps: Option<&mut StampCheck>,
     out: &mut Encoder,
 ) -> Result<usize, Unusable> {
     let (mut count, mut missing) = (0, Vec::new());
@@ -115,7 +151,7 @@ pub fn gather<'a>(
         let path = attempt.path.as_slice();
         match attempt.outcome {
             Outcome::Final(stamp) | Outcome::Foreign(stamp, _) | Outcome::Table(stamp) => {
-                stamps.check(path, &stamp)?;
+                stamps.iter_mut().try_for_each(|stamps| stamps.check(path, &stamp))?;
                 add(PathCheck::Same { path, stamp });
             }
             Outcome::Unopened(Errno::NOENT) | Outcome::NoFolder => missing.push((split_path(path), attempt)),
@@ -135,7 +171,8 @@ pub fn gather<'a>(
             }
             status => status.ok().map(|it| it.stamp),
         };
-        let stamp = stamp.filter(|stamp| group.len() > 1 && stamps.proves_entries(folder, stamp));
+        let stamp =
+            stamp.filter(|it| group.len() > 1 && stamps.as_mut().is_some_and(|by| by.proves_entries(folder, it)));
         let (absent, present): (Vec<_>, Vec<_>) = group.iter().partition(|(_, attempt)| is_absent(&attempt.path));
         let names = &join_strings(absent.iter().map(|&&((_, name), _)| name));
         add(PathCheck::Lacks { folder, stamp: stamp.unwrap_or_default(), names });

@@ -2,9 +2,12 @@
 
 use core::ffi::CStr;
 
+use super::cache_key::{Placement, Settings};
 use super::program;
 use crate::arch;
-use crate::cache::{Entry, Folder, Key, Location, Mode, Program, Replay, Unusable};
+use crate::cache::{
+    Closure, Entry, Folder, Key, Location, Mode, OWN_EXECUTABLE, Program, Replay, SYSTEM_FOLDER, Site, Unusable,
+};
 use crate::error::Result;
 use crate::memory::{Mapping, Placer, coarse_time};
 use crate::runtime::load::{Libc, Replayed};
@@ -19,18 +22,19 @@ use crate::text;
 use crate::text::{Piece, Text};
 use crate::trace::{self, CacheOutcome, Event, Stage, Topics};
 
-const OWN_EXECUTABLE: &[u8] = b"/proc/self/exe";
-
 /// The cache as one launch sees it.
 pub struct Cache {
     pub key: Key,
     pub build: Text,
     /// The user has asked for this mode.
     pub is_chosen: bool,
-    pub folder: Location,
+    /// The user's own.
+    pub folder: Option<Location>,
     pub user: u32,
     pub program: (&'static [u8], Stamp),
-    program_file: Option<File>,
+    pub program_file: Option<File>,
+    pub profile_text: Option<&'static [u8]>,
+    is_absent: bool,
     /// When the launch found that it has to search.
     pub missed_at: i64,
 }
@@ -54,60 +58,6 @@ fn reason_to_bypass(config: &Config) -> Option<&'static str> {
     reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
 }
 
-/// What decides where an image's objects may lie.
-#[derive(Clone, Copy, Default)]
-struct Placement {
-    /// Only a program that we place has its libraries near it.
-    is_near_program: bool,
-    /// With an unlimited stack the kernel maps upwards from far lower, where ThreadSanitizer accepts nothing.
-    is_low: bool,
-}
-
-fn key(
-    mode: Mode,
-    program: &Stamp,
-    config: &Config,
-    stack: &InitialStack,
-    profile_text: Option<&[u8]>,
-    placement: Placement,
-) -> Key {
-    // Every field is named, so that a new setting does not compile until it has been given its place.
-    #[rustfmt::skip]
-    let Config {
-        library_path, preload, origin_path, inhibit_rpath, hwcaps_prepend, hwcaps_mask, ref tunables,
-        bind_now, dynamic_weak, inhibit_cache, bundle,
-        // These are keyed by their effect: a direct PLT, and the profile's text.
-        plt: _, bind_not: _, libc_profile: _,
-        // With these the cache is bypassed.
-        mode: _, secure: _, own_exe: _, audit: _, profile: _, profile_output: _, debug: _,
-        // These choose the cache's file, or a learned profile, which the file refers to.
-        cache: _, cache_folder: _, xdg_cache_home: _, xdg_data_home: _, home: _, warm: _,
-        // These change nothing that is recorded.
-        library_path_is_option: _, warn: _, verbose: _, show_auxv: _, debug_output: _, trace_file: _, strict: _, seal: _,
-    } = *config;
-    let mut key = Key::new(mode, program);
-    let Placement { is_near_program, is_low } = if mode == Mode::Image { placement } else { Placement::default() };
-    let (is_direct, has_vdso) = (config.wants_direct_plt(), stack.auxiliary(libc::AT_SYSINFO_EHDR).is_some());
-    let flags = [bind_now, dynamic_weak, inhibit_cache, is_direct, has_vdso, is_near_program, is_low];
-    key.add(Some(&flags.map(u8::from)));
-    let platform = stack.auxiliary_string(libc::AT_PLATFORM).map(CStr::to_bytes);
-    let settings = [
-        library_path,
-        preload.variable,
-        preload.option,
-        origin_path,
-        inhibit_rpath,
-        hwcaps_prepend,
-        hwcaps_mask,
-        platform,
-        profile_text,
-        bundle.map(|it| it.root),
-        bundle.map(|it| it.manifest),
-    ];
-    settings.into_iter().chain(tunables.iter().copied().map(Some)).for_each(|setting| key.add(setting));
-    key
-}
-
 impl Cache {
     /// `path` is the program's if the command line names it.
     pub fn new(
@@ -116,7 +66,7 @@ impl Cache {
         stack: &InitialStack,
         path: Option<&'static CStr>,
         own: &Mapping,
-        profile_text: Option<&[u8]>,
+        profile_text: Option<&'static [u8]>,
     ) -> Option<Cache> {
         // An image made without randomization, as in a debugger, would give known addresses to all later launches.
         let mode = match wanted {
@@ -130,9 +80,11 @@ impl Cache {
         if let Some(reason) = reason_to_bypass(config) {
             return skip(&reason);
         }
-        let Some(folder) = Location::choose([config.cache_folder, config.xdg_cache_home, config.home]) else {
+        let folder = Location::choose([config.cache_folder, config.xdg_cache_home, config.home]);
+        let is_prebuilt_set = config.prebuilt_folder.or(config.prebuild).is_some();
+        if folder.is_none() && !is_prebuilt_set && FileSystem::OWN.status(SYSTEM_FOLDER).is_err() {
             return skip(&Location::UNSET);
-        };
+        }
         let program = match path.map(CStr::to_bytes) {
             None => FileSystem::OWN.status(OWN_EXECUTABLE).map(|status| (OWN_EXECUTABLE, status.stamp, None)),
             Some(path) if path.contains(&b'/') => {
@@ -146,31 +98,51 @@ impl Cache {
         let is_near_program = path.is_some() && config.wants_direct_plt();
         let placement = Placement { is_near_program, is_low: own.bias() < arch::USUAL_MAPPINGS_START };
         Some(Cache {
-            key: key(mode, &stamp, config, stack, profile_text, placement),
+            key: Settings { config, stack, profile_text, placement, anchor: None }.add_to(Key::new(mode, &stamp)),
             build: own.build_id()?.to_vec(),
             is_chosen: config.chooses_cache(),
-            folder,
+            folder: folder.filter(|_| config.prebuild.is_none()),
             user: stack.auxiliary(libc::AT_EUID)? as u32,
             program: (program_path, stamp),
             program_file,
+            profile_text,
+            is_absent: false,
             missed_at: 0,
         })
     }
 
-    fn or_miss<T>(&self, result: Result<T, Unusable>) -> Option<T> {
-        let outcome =
-            |why: &Unusable| if *why == Unusable::Absent { CacheOutcome::Miss } else { CacheOutcome::Rejected };
-        result.inspect_err(|why| report(outcome(why), self.key.mode, why)).ok()
+    /// A miss is only told of once no prebuilt closure has made up for it.
+    fn or_miss<T>(&mut self, result: Result<T, Unusable>) -> Option<T> {
+        match &result {
+            Ok(_) => {}
+            Err(Unusable::Absent) => self.is_absent = true,
+            Err(why) => report(CacheOutcome::Rejected, self.key.mode, why),
+        }
+        result.ok()
     }
 
-    pub fn read_entry(&self) -> Option<Entry> {
-        let file =
-            Folder::open(&self.folder.path, self.user).and_then(|folder| folder.open_file(&self.key.file_name()));
+    pub fn read_entry(&mut self) -> Option<Entry> {
+        let folder = Folder::open(&self.folder.as_ref()?.path, self.user);
+        let file = folder.and_then(|folder| folder.open_file(&self.key.file_name()));
         self.or_miss(file.and_then(Entry::read))
     }
 
-    pub fn replay<'a>(&self, entry: &'a Entry) -> Option<Replay<'a>> {
+    pub fn replay<'a>(&mut self, entry: &'a Entry) -> Option<Replay<'a>> {
         self.or_miss(self.key.complete(&self.build).map_err(Unusable::from).and_then(|key| Replay::new(entry, &key)))
+    }
+
+    /// Maps a recording from the user's own folder.
+    pub fn map_own<'a>(
+        &mut self,
+        replay: Replay<'a>,
+        process: &Process,
+        stack: &InitialStack,
+        placer: &mut Placer,
+    ) -> Option<Replayed<'a>> {
+        let replayed = self.or_miss(self.map(replay, process, stack, placer, &mut |_, _| {}))?;
+        let mode = replayed.placed.mode;
+        report(CacheOutcome::Hit, mode, &(mode != self.key.mode).then_some("the launch has no image that it can use"));
+        Some(replayed)
     }
 
     pub fn map<'a>(
@@ -179,23 +151,27 @@ impl Cache {
         process: &Process,
         stack: &InitialStack,
         placer: &mut Placer,
-    ) -> Option<Replayed<'a>> {
-        let profile = process.profiles.resolve(&bytemuck::cast(replay.facts().profile));
-        let profile = self.or_miss(profile.map_err(Unusable::Changed))?;
+        progress: &mut dyn FnMut(&Closure, usize),
+    ) -> Result<Replayed<'a>, Unusable> {
+        let profile = process.profiles.resolve(&bytemuck::cast(replay.facts().profile)).map_err(Unusable::Changed)?;
         let (path, stamp) = &self.program;
         let program = self.program_file.as_ref().map_or(Program::Kernel(stamp), |file| Program::Open(path, file));
         placer.pool = replay.pool(program);
-        let mapped = trace::stage(Stage::Replay, None, || replay.map(program, program::first_library(stack), placer));
-        let mapped = self.or_miss(mapped)?;
-        let fell_back = mapped.mode != self.key.mode;
-        report(CacheOutcome::Hit, mapped.mode, &fell_back.then_some("the launch has no image that it can use"));
+        let (first_library, hwcaps) = (program::first_library(stack), &process.settings.hwcaps);
+        let site = &mut Site { first_library, hwcaps, placer, progress };
+        let placed = trace::stage(Stage::Replay, None, || replay.map(program, site))?;
         let (object, functions) = (replay.facts().libc, bytemuck::cast(replay.facts().libc_functions));
-        let libc = profile.inspect(|it| process.profiles.choose(it)).map(|profile| Libc { object, profile, functions });
-        Some(Replayed { replay, placed: mapped, libc, options: process.bind_options(true) })
+        let libc = profile.map(|profile| Libc { object, profile, functions });
+        Ok(Replayed { replay, placed, libc, options: process.bind_options(true) })
     }
 
-    /// Call this when the launch turns to searching, before it reads any file.
-    pub fn give_up(&mut self, stack: &InitialStack) -> Option<File> {
+    /// Call this when the launch turns to searching, before it reads any file. Returns the program's, if it is open.
+    pub fn give_up(&mut self, config: &Config, stack: &InitialStack) -> Option<File> {
+        if self.is_absent {
+            report(CacheOutcome::Miss, self.key.mode, &Unusable::Absent);
+        } else if self.folder.is_none() && config.prebuild.is_none() {
+            report(CacheOutcome::Skipped, self.key.mode, &Location::UNSET);
+        }
         let by_system_call = || sandbox::allows_extra_calls().then(|| clock(libc::CLOCK_REALTIME));
         self.missed_at = coarse_time(stack).or_else(by_system_call).unwrap_or(0);
         self.program_file.take()

@@ -44,6 +44,11 @@ impl CommandLine {
                     config.warm = true;
                     config.debug |= Topics::CACHE;
                 }
+                b"--prebuild" => {
+                    (config.prebuild, config.warm) = (Some(value()?.to_bytes()), true);
+                    config.debug |= Topics::CACHE;
+                }
+                b"--relocatable" => config.relocatable = true,
                 b"--inhibit-cache" => config.inhibit_cache = true,
                 b"--library-path" => {
                     (config.library_path, config.library_path_is_option) = (Some(value()?.to_bytes()), true)

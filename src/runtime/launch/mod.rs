@@ -2,12 +2,14 @@
 
 mod auditors;
 mod bundle;
+mod cache_key;
 mod cached;
 mod command_line;
 mod handover;
 mod list_diagnostics;
 mod listing;
 mod own_exe;
+mod prebuilt;
 mod program;
 mod recording;
 mod relaunch;
@@ -34,7 +36,7 @@ use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error, Result};
 use crate::glibc::variables::Exports;
 use crate::graph::Graph;
-use crate::memory::{Mapping, Placer, Purpose};
+use crate::memory::{self, Mapping, Placer, Purpose};
 use crate::object::Object;
 use crate::search::Candidate;
 use crate::sys::file::File;
@@ -74,8 +76,8 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     let profile_text = read_profile(&config);
     let mut cache =
         config.cache_mode().and_then(|mode| Cache::new(mode, &config, &stack, line.program, &own, profile_text));
-    let entry = cache.as_ref().and_then(Cache::read_entry);
-    let replay = cache.as_ref().zip(entry.as_ref()).and_then(|(cache, entry)| cache.replay(entry));
+    let entry = cache.as_mut().and_then(Cache::read_entry);
+    let replay = cache.as_mut().zip(entry.as_ref()).and_then(|(cache, entry)| cache.replay(entry));
     let cpu = replay.as_ref().map_or_else(Cpu::read, |replay| replay.facts().cpu);
     let process = Process::establish(config, &stack, exports, abi::hooks(), own.bias(), cpu, profile_text);
     if matches!(process.config.mode, Mode::Help | Mode::ListTunables | Mode::ListDiagnostics) {
@@ -83,11 +85,17 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     }
 
     let mut placer = direct_plt::placer_for_launch(process, &stack, is_explicit);
-    let mut hit =
-        cache.as_ref().zip(replay).and_then(|(cache, replay)| cache.map(replay, process, &stack, &mut placer));
-    let file = cache.as_mut().filter(|_| hit.is_none()).and_then(|cache| cache.give_up(&stack));
-    if hit.is_none() {
-        HEAP.reserve(HEAP_OF_A_SEARCH);
+    let mut shelf = prebuilt::Shelf::default();
+    let mut hit = cache.as_mut().and_then(|cache| {
+        let own = replay.and_then(|replay| cache.map_own(replay, process, &stack, &mut placer));
+        own.or_else(|| prebuilt::map(cache, &mut shelf, process, &stack, &mut placer))
+    });
+    // A hit drops the cache here, and with it the program's descriptor.
+    let missed = cache.filter(|_| hit.is_none());
+    let (file, plan) = missed.map_or((None, None), |cache| recording::Plan::new(cache, &process.config, &stack));
+    match &hit {
+        Some(hit) => hit.libc.iter().for_each(|libc| process.profiles.choose(libc.profile)),
+        None => HEAP.reserve(HEAP_OF_A_SEARCH),
     }
     let origin = match (line.program, hit.as_mut().and_then(|hit| hit.placed.program.take())) {
         (None, _) => Origin::Kernel(hit.as_ref().map(|hit| hit.replay.program())),
@@ -110,8 +118,8 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
         own_exe::begin(&process.config, &stack, &graph);
     }
     let loaded =
-        startup::load(process, graph, hit.map_or_else(|| Libraries::ToFind(placer, cache), Libraries::Recorded));
-    drop(entry);
+        startup::load(process, graph, hit.map_or_else(|| Libraries::ToFind(placer, plan), Libraries::Recorded));
+    drop((entry, shelf));
     let load = loaded.unwrap_or_else(|failed| handover::or_fail(process, &mut stack, &line, *failed));
     Start { entry: startup::run(process, load, began), finalizer: Some(init::finalize_all) }
 }
@@ -159,6 +167,9 @@ fn begin(config: &Config, stack: &InitialStack) {
     }
     if config.chooses_cache() {
         sandbox::consent();
+    }
+    if config.huge_code {
+        memory::read_large_code_as_huge_pages();
     }
     if config.show_auxv {
         print(&usage::auxiliary_vector(stack));

@@ -1,17 +1,21 @@
 //! When a launch records itself. Whatever goes wrong here is only traced.
 
 use super::cached::{Cache, report};
+use super::prebuilt::Order;
 use super::program;
 use crate::arch::entry_points::lazy_trampoline;
 use crate::bind::{Binder, Target};
-use crate::cache::{self, Collector, Draft, Facts, Folder};
+use crate::cache::{self, Anchor, Collector, Draft, Facts, Folder, Found, Location, Mode, Recording};
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId};
 use crate::runtime::audit;
 use crate::runtime::load::Load;
 use crate::runtime::load::lazy::FirstUse;
+use crate::runtime::state::config::Config;
 use crate::runtime::state::process::Process;
 use crate::runtime::state::world::World;
+use crate::sys::file::File;
+use crate::sys::stack::InitialStack;
 use crate::sys::{heap, sandbox};
 use crate::text;
 use crate::trace::{self, CacheOutcome, Stage};
@@ -21,8 +25,19 @@ const WORTH_LIBRARIES: usize = 3;
 const WORTH_ATTEMPTS: usize = 20;
 const WORTH_LOOKUPS: usize = 500;
 
+/// A launch that may be recorded.
+pub struct Plan {
+    cache: Cache,
+    destination: Destination,
+}
+
+enum Destination {
+    Own(Location),
+    Prebuilt(Order),
+}
+
 pub struct Recorder {
-    recording: cache::Recording,
+    recording: Recording,
     cache: Cache,
 }
 
@@ -47,9 +62,27 @@ fn trampoline(loader: &Object) -> Target {
     Target { object: loader.id, offset: (lazy_trampoline::<FirstUse> as *const () as u64).wrapping_sub(loader.bias()) }
 }
 
+impl Plan {
+    /// For a launch that turns to searching. Also returns the program's file, if it is open.
+    pub fn new(mut cache: Cache, config: &Config, stack: &InitialStack) -> (Option<File>, Option<Plan>) {
+        let order = config.prebuild.map(|path| Order::new(path, &cache, config, stack));
+        let file = cache.give_up(config, stack);
+        let destination = match order {
+            None => cache.folder.take().map(Destination::Own),
+            Some(order) => order
+                .inspect_err(|why| report(CacheOutcome::Skipped, Mode::Prebuilt, why))
+                .ok()
+                .map(Destination::Prebuilt),
+        };
+        (file, destination.map(|destination| Plan { cache, destination }))
+    }
+}
+
 impl Recorder {
     /// Decides, once the files are known, whether to record the launch.
-    pub fn begin(cache: Cache, process: &Process, graph: &Graph, load: &Load) -> Option<Self> {
+    pub fn begin(Plan { mut cache, destination }: Plan, process: &Process, graph: &Graph, load: &Load) -> Option<Self> {
+        let (settings, libc) = (&process.settings, load.libc.map(|libc| libc.object));
+        let found = Found { program: cache.program, graph, settings, attempts: &load.attempts, libc };
         let begun = if audit::is_requested(&process.config, graph.program()) {
             Err(text!["the launch is audited"])
         } else if !cache.is_chosen && !pays(graph, load) {
@@ -59,10 +92,17 @@ impl Recorder {
         } else if !heap::has_room(room_to_record(graph, load)) {
             Err(text!["memory is short"])
         } else {
-            let search = (graph, &process.settings, load.attempts.as_slice());
-            let folder = || Folder::create(&cache.folder.path, cache.folder.creatable, cache.user);
-            cache::Recording::begin(&cache.key, cache.missed_at, cache.program, search, folder)
-                .map_err(|why| text![why])
+            let begun = match destination {
+                Destination::Own(Location { path, creatable }) => {
+                    let folder = || Folder::create(&path, creatable, cache.user);
+                    Recording::begin(&cache.key, cache.missed_at, found, folder)
+                }
+                Destination::Prebuilt(Order { folder, key, above }) => {
+                    cache.key = key;
+                    Recording::prebuild(&cache.key, found, folder, above.as_deref().and_then(Anchor::new))
+                }
+            };
+            begun.map_err(|why| text![why])
         };
         let recording = begun.inspect_err(|reason| report(CacheOutcome::Skipped, cache.key.mode, reason)).ok()?;
         Some(Recorder { recording, cache })
@@ -77,7 +117,7 @@ impl Recorder {
         let (Recorder { recording, cache }, libc) = (self, load.libc);
         let has_warned = !load.found.refused_preloads.is_empty() || !load.warnings.is_empty();
         let facts = Facts {
-            cpu: process.cpu,
+            cpu: if cache.key.mode == Mode::Prebuilt { bytemuck::Zeroable::zeroed() } else { process.cpu },
             libc: libc.map_or(ObjectId::PROGRAM, |libc| libc.object),
             profile: bytemuck::cast(process.profiles.reference(libc.map(|libc| world.graph.object(libc.object)))),
             libc_functions: bytemuck::cast(libc.map(|libc| libc.functions).unwrap_or_default()),
@@ -102,10 +142,14 @@ impl Recorder {
     }
 }
 
-pub fn finish(draft: Draft, graph: &Graph) {
+/// Returns whether the file is in place.
+pub fn finish(draft: Draft, graph: &Graph) -> bool {
     let mode = draft.mode();
-    match trace::stage(Stage::Record, None, || draft.finish(graph)) {
-        Ok(()) => report(CacheOutcome::Recorded, mode, &""),
-        Err(why) => report(CacheOutcome::Skipped, mode, &why),
+    let name = (mode == Mode::Prebuilt).then(|| draft.name().to_vec());
+    let finished = trace::stage(Stage::Record, None, || draft.finish(graph));
+    match &finished {
+        Ok(()) => report(CacheOutcome::Recorded, mode, &name),
+        Err(why) => report(CacheOutcome::Skipped, mode, why),
     }
+    finished.is_ok()
 }

@@ -4,9 +4,8 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::cached::Cache;
 use super::handover::{self, Failed};
-use super::recording::{self, Recorder};
+use super::recording::{self, Plan, Recorder};
 use super::{auditors, bundle, own_exe, program};
 use crate::arch;
 use crate::cache::Draft;
@@ -28,8 +27,8 @@ use crate::trace::{self, Event, Stage, Statistics};
 /// How a launch comes by its libraries.
 pub enum Libraries<'a> {
     Recorded(Replayed<'a>),
-    /// With the cache to record them in, if there is one.
-    ToFind(Placer, Option<Cache>),
+    /// With where to record them, if anywhere.
+    ToFind(Placer, Option<Plan>),
 }
 
 /// Makes the program and its libraries the process's own. No code of theirs but IFUNC resolvers has run by the end.
@@ -44,9 +43,13 @@ pub fn load(process: &Process, graph: Graph, libraries: Libraries) -> Result<Loa
     let mut transaction = Transaction::begin(&lock, || world);
     let linked = match libraries {
         Libraries::Recorded(replayed) => transaction.link(Source::Recording(replayed), |_, _| Ok(None)).map(|()| None),
-        Libraries::ToFind(placer, cache) => link_afresh(process, &mut transaction, placer, cache),
+        Libraries::ToFind(placer, plan) => link_afresh(process, &mut transaction, placer, plan),
     };
     let recorded = linked.map_err(|errors| Failed { graph: core::mem::take(&mut transaction.draft.graph), errors })?;
+    if process.config.prebuild.is_some() {
+        // The commit would run IFUNC resolvers.
+        exit(i32::from(!recorded.is_some_and(|draft| recording::finish(draft, &transaction.draft.graph))));
+    }
     let graph = transaction.draft.graph.clone();
     match transaction.commit().and_then(|load| protect_loader(process, &graph).map(|()| load)) {
         Ok(load) => {
@@ -67,11 +70,11 @@ fn link_afresh(
     process: &Process,
     transaction: &mut Transaction,
     placer: Placer,
-    cache: Option<Cache>,
+    plan: Option<Plan>,
 ) -> Result<Option<Draft>, Vec<Error>> {
     handover::refuse_musl(transaction.draft.graph.program())?;
     let (mut search, mut recorder) = (Search::new(&process.settings), None);
-    search.log = cache.is_some().then(Vec::new);
+    search.log = plan.is_some().then(Vec::new);
     let options = audit::bind_options(process.bind_options(true), NamespaceId::BASE);
     let (goal, policy) = (Goal::Program(process.config.preload), Policy::new(Purpose::Run));
     let (query, place) = (Query { goal, policy, search: &mut search, placer, options }, &mut recorder);
@@ -79,7 +82,7 @@ fn link_afresh(
         if let Some(libc) = load.libc.filter(|_| process.config.own_exe) {
             own_exe::detour(graph.object(libc.object))?;
         }
-        *place = cache.and_then(|cache| Recorder::begin(cache, process, graph, load));
+        *place = plan.and_then(|plan| Recorder::begin(plan, process, graph, load));
         Ok(Option::as_mut(place).map(Recorder::collector))
     });
     let Transaction { draft, load, .. } = transaction;

@@ -15,6 +15,8 @@ Run a dynamically linked program, with myld in place of glibc's loader.
   --list                       list the libraries that the program needs, and where each is
   --verify                     exit with 0 if the file is a dynamic program, or 2 if it is a library
   --warm                       record the launch in the cache, and exit before any constructor
+  --prebuild DIR               write a prebuilt closure into DIR, and run nothing
+  --relocatable                with --prebuild: the closure may move with the folder that holds DIR
   --library-path PATH          search PATH instead of LD_LIBRARY_PATH
   --preload LIST               load these libraries first
   --argv0 STRING               give the program this argv[0]

@@ -64,6 +64,11 @@ pub struct Config {
     pub plt: Setting,
     /// `--warm`: stop once the launch is in the cache.
     pub warm: bool,
+    /// `--prebuild`: the folder to write a prebuilt closure to, in place of running the program.
+    pub prebuild: Setting,
+    pub relocatable: bool,
+    pub prebuilt_folder: Setting,
+    pub huge_code: bool,
     pub cache: Setting,
     pub cache_folder: Setting,
     pub xdg_cache_home: Setting,
@@ -121,7 +126,7 @@ impl Config {
 
     /// What MYLD_CACHE asks for.
     pub fn cache_mode(&self) -> Option<cache::Mode> {
-        self.cache.map_or(Some(cache::Mode::Closure), cache::Mode::named)
+        self.cache.filter(|_| self.prebuild.is_none()).map_or(Some(cache::Mode::Closure), cache::Mode::named)
     }
 
     /// Whether the user has asked for the cache, which is consent to the system calls that make it faster.
@@ -160,6 +165,8 @@ impl Config {
             b"MYLD_PROFILE" => self.libc_profile = setting,
             b"MYLD_TRACE" => self.trace_file = setting,
             b"MYLD_PLT" => self.plt = setting,
+            b"MYLD_PREBUILT" => self.prebuilt_folder = setting,
+            b"MYLD_HUGE_CODE" => self.huge_code = value == b"1",
             b"MYLD_CACHE" => self.cache = setting,
             b"MYLD_CACHE_DIR" => self.cache_folder = setting,
             b"XDG_CACHE_HOME" => self.xdg_cache_home = setting,

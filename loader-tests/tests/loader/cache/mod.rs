@@ -16,6 +16,7 @@ mod control;
 mod images;
 mod keys;
 mod memory;
+mod prebuilt;
 mod staleness;
 mod trouble;
 mod trust;

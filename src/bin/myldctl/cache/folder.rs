@@ -1,7 +1,8 @@
-//! The cache's folder as a whole.
+//! The cache's folders, each as a whole.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 use std::{env, fmt};
 
 use anyhow::{Result, bail, ensure};
@@ -11,6 +12,7 @@ use myld::text;
 use nix::unistd::geteuid;
 use serde::Serialize;
 
+use super::build::system_folder;
 use crate::output::{self, Name, count, with_progress};
 
 #[derive(Serialize, Default)]
@@ -21,6 +23,8 @@ pub struct Summary {
     fault: Option<Name>,
     files: usize,
     bytes: u64,
+    /// A folder of prebuilt closures has none.
+    limit: Option<u64>,
 }
 
 pub struct Contents {
@@ -29,10 +33,14 @@ pub struct Contents {
 }
 
 impl Summary {
+    pub fn is_used(&self) -> bool {
+        self.fault.is_none()
+    }
+
     /// Here it is a fault, too, if launches could not create the folder.
     pub fn take() -> Summary {
         let location = locate();
-        let (mut summary, contents) = survey(location.as_ref());
+        let (mut summary, contents) = Place::Own.survey();
         if let (None, None, Some(location)) = (&summary.fault, contents, location) {
             summary.fault = check_creatable(&location).err().map(|why| Name(text![why]));
         }
@@ -47,7 +55,10 @@ impl fmt::Display for Summary {
         }
         match &self.fault {
             Some(fault) => write!(out, "not used: {fault}"),
-            None => write!(out, "{}, {} of at most {}", count(self.files, "file"), size(self.bytes), size(LIMIT)),
+            None => {
+                write!(out, "{}, {}", count(self.files, "file"), size(self.bytes))?;
+                self.limit.iter().try_for_each(|&limit| write!(out, " of at most {}", size(limit)))
+            }
         }
     }
 }
@@ -62,46 +73,72 @@ fn check_creatable(location: &Location) -> Result<(), Unusable> {
     Ok(rustix::fs::access(above, rustix::fs::Access::WRITE_OK)?)
 }
 
-fn survey(location: Option<&Location>) -> (Summary, Option<Contents>) {
-    let Some(Location { path, .. }) = location else {
-        let fault = Name::of(Location::UNSET);
-        return (Summary { fault: Some(fault), ..Summary::default() }, None);
-    };
-    let contents = read(path);
-    let fault = match &contents {
-        Ok(_) | Err(Unusable::Absent) => None,
-        Err(Unusable::System(Errno::NOTDIR)) => Some(Name::of("it is a file or a symbolic link, not a folder")),
-        Err(why) => Some(Name(text![why])),
-    };
-    let files = contents.as_ref().map_or(&[][..], |contents| &contents.files);
-    let bytes = files.iter().map(|file| file.status.stamp.size).fold(0, u64::saturating_add);
-    (Summary { path: Some(Name(path.clone())), fault, files: files.len(), bytes }, contents.ok())
+/// A folder that launches read.
+#[derive(Clone, PartialEq)]
+pub enum Place {
+    Own,
+    Prebuilt(PathBuf),
 }
 
-fn read(path: &[u8]) -> Result<Contents, Unusable> {
-    let folder = Folder::open(path, geteuid().as_raw())?;
-    folder.check_trust()?;
-    Ok(Contents { files: folder.list()?, folder })
-}
+impl Place {
+    /// The user's own folder, then those of prebuilt closures that exist.
+    pub fn all() -> Vec<Place> {
+        let named = env::var_os("MYLD_PREBUILT").map(PathBuf::from).filter(|path| path != system_folder());
+        let prebuilt = named.into_iter().chain([system_folder().into()]).filter(|path: &PathBuf| path.exists());
+        [Place::Own].into_iter().chain(prebuilt.map(Place::Prebuilt)).collect()
+    }
 
-/// Fails if launches would not use the folder. One that has yet to be created has no contents.
-pub fn open() -> Result<(Summary, Option<Contents>)> {
-    let (summary, contents) = survey(locate().as_ref());
-    ensure!(summary.fault.is_none(), "cache: {summary}");
-    Ok((summary, contents))
-}
+    /// One that has yet to be created, or that launches would not use, has no contents.
+    pub fn survey(&self) -> (Summary, Option<Contents>) {
+        let (path, user) = (self.path(), geteuid().as_raw());
+        let Some(path) = path else {
+            return (Summary { fault: Some(Name::of(Location::UNSET)), ..Summary::default() }, None);
+        };
+        let folder = if *self == Place::Own { Folder::open(&path, user) } else { Folder::open_prebuilt(&path, user) };
+        let contents = folder.and_then(|folder| {
+            folder.check_trust()?;
+            Ok(Contents { files: folder.list()?, folder })
+        });
+        let fault = match &contents {
+            Ok(_) | Err(Unusable::Absent) => None,
+            Err(Unusable::System(Errno::NOTDIR)) => Some(Name::of("it is a file or a symbolic link, not a folder")),
+            Err(why) => Some(Name(text![why])),
+        };
+        let files = contents.as_ref().map_or(&[][..], |contents| &contents.files);
+        let bytes = files.iter().map(|file| file.status.stamp.size).fold(0, u64::saturating_add);
+        let limit = (*self == Place::Own).then_some(LIMIT);
+        (Summary { path: Some(Name(path)), fault, files: files.len(), bytes, limit }, contents.ok())
+    }
 
-pub fn clear() -> Result<()> {
-    let (summary, contents) = open()?;
-    if let Some(Contents { folder, files }) = contents {
-        for file in with_progress("removing", &files) {
-            match folder.remove(&file.name) {
-                Ok(()) | Err(Errno::NOENT) => {}
-                Err(errno) => bail!("cannot remove {}: {}", Name::of(&file.name), Name(text![errno])),
-            }
+    fn path(&self) -> Option<Vec<u8>> {
+        match self {
+            Place::Own => locate().map(|location| location.path),
+            Place::Prebuilt(path) => Some(path.clone().into_os_string().into_vec()),
         }
     }
-    output::print(|out| writeln!(out, "removed {}, {}", count(summary.files, "file"), size(summary.bytes)))
+
+    /// Fails if launches would not use the folder.
+    pub fn open(&self) -> Result<(Summary, Option<Contents>)> {
+        let (summary, contents) = self.survey();
+        ensure!(summary.fault.is_none(), "cache: {summary}");
+        Ok((summary, contents))
+    }
+
+    /// Removes the files that `choose` picks.
+    pub fn remove(&self, choose: impl Fn(&Folder, &Listed) -> bool) -> Result<()> {
+        let (mut removed, mut bytes) = (0, 0u64);
+        if let (_, Some(Contents { folder, files })) = self.open()? {
+            let chosen: Vec<_> = with_progress("checking", &files).filter(|file| choose(&folder, file)).collect();
+            for file in with_progress("removing", &chosen) {
+                match folder.remove(&file.name) {
+                    Ok(()) | Err(Errno::NOENT) => {}
+                    Err(errno) => bail!("cannot remove {}: {}", Name::of(&file.name), Name(text![errno])),
+                }
+                (removed, bytes) = (removed + 1, bytes.saturating_add(file.status.stamp.size));
+            }
+        }
+        output::print(|out| writeln!(out, "removed {}, {}", count(removed, "file"), size(bytes)))
+    }
 }
 
 pub fn size(bytes: u64) -> String {

@@ -3,13 +3,17 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow};
-use myld::cache::{Entry, Folder, Key, Listed, Unusable};
+use myld::cache::{Anchor, Entry, Folder, Key, Kind, Listed, Mode, Unusable, UsedFiles};
+use myld::search::Hwcaps;
 use myld::sys::Errno;
 use myld::text;
+use myld::text::split_path;
 use serde::Serialize;
 
-use super::folder::{self, Contents, Summary, size};
+use super::folder::{Contents, Place, Summary, size};
 use crate::output::{FAINT, FAULT, GOOD, Name, WARNING, count, paint, with_progress};
+use crate::system::LoaderChoice;
+use crate::target::Target;
 
 /// How much of a file is checked.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,11 +22,19 @@ pub enum Depth {
     Pages,
 }
 
+/// What each file is checked against.
+struct Standard {
+    depth: Depth,
+    hwcaps: Hwcaps<'static>,
+    /// The loader's build id, if there is a loader to be found.
+    build: Option<Vec<u8>>,
+}
+
 #[derive(Serialize, Clone, Copy, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum State {
     Valid,
-    /// The next launch of the program replaces it.
+    /// A launch replaces it, or for a prebuilt closure `cache build` does.
     Stale,
     Damaged,
     Unfinished,
@@ -36,28 +48,38 @@ struct Recorded {
     libraries: Option<usize>,
     /// What the file holds: one that was to be an image may have a closure alone.
     mode: Option<&'static str>,
+    /// Whether it has a list of what to read ahead.
+    trained: bool,
     state: State,
     reason: Option<Name>,
 }
 
 impl Recorded {
     /// `None` if the file has gone meanwhile.
-    fn examine(folder: &Folder, listed: &Listed, depth: Depth) -> Option<Result<Recorded>> {
+    fn examine(folder: &Folder, listed: &Listed, standard: &Standard) -> Option<Result<Recorded>> {
+        let mode = match listed.kind {
+            Kind::Recording(mode) => Some(mode),
+            Kind::Unfinished => None,
+            _ => return None,
+        };
         let mut recorded = Recorded {
             file: Name::of(&listed.name),
             bytes: listed.status.stamp.size,
             program: None,
             libraries: None,
-            mode: listed.mode.map(|mode| mode.name()),
+            mode: mode.map(Mode::name),
+            trained: false,
             state: State::Unfinished,
             reason: None,
         };
-        if listed.mode.is_some() {
-            let verdict = recorded.read(folder, depth);
+        if let Some(mode) = mode {
+            let verdict = recorded.read(folder, mode, standard);
             recorded.state = match verdict {
                 Ok(()) => State::Valid,
                 Err(Unusable::Absent) => return None,
-                Err(Unusable::Changed(_) | Unusable::Foreign) => State::Stale,
+                Err(Unusable::Changed(_) | Unusable::Foreign | Unusable::OtherBuild | Unusable::OtherHwcaps) => {
+                    State::Stale
+                }
                 Err(Unusable::System(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM))) => {
                     return Some(Err(anyhow!("cannot check {}: {}", recorded.file, Name(text![errno]))));
                 }
@@ -68,16 +90,28 @@ impl Recorded {
         Some(Ok(recorded))
     }
 
-    fn read(&mut self, folder: &Folder, depth: Depth) -> Result<(), Unusable> {
+    fn read(&mut self, folder: &Folder, mode: Mode, standard: &Standard) -> Result<(), Unusable> {
         let entry = Entry::read(folder.open_file(&self.file.0)?)?;
-        let closure = entry.closure()?;
-        self.program = Some(Name::of(closure.members[0].path));
-        self.libraries = Some(closure.members.len() - 1);
-        self.mode = Some(if entry.is_image() { "image" } else { "closure" });
-        if depth == Depth::Pages {
+        let (mut closure, path) = (entry.closure()?, folder.resolved_path().unwrap_or_default());
+        Anchor::new(split_path(&path).0).inspect(|&anchor| closure.relocate(anchor));
+        self.program = Some(Name::of(closure.program().path));
+        self.libraries = Some(closure.libraries().len());
+        let mode = if mode == Mode::Image && !entry.is_image() { Mode::Closure } else { mode };
+        self.mode = Some(mode.name());
+        let used = (mode == Mode::Prebuilt).then(|| folder.open_file(&UsedFiles::name_beside(&self.file.0)));
+        let used = used.filter(|file| !matches!(file, Err(Unusable::Absent))).transpose()?;
+        self.trained = used.is_some();
+        if standard.depth == Depth::Pages {
             entry.verify_pages()?;
+            used.as_ref().map(UsedFiles::read).transpose()?;
         }
-        if closure.key.starts_with(&Key::this_boot()?) { closure.check_files() } else { Err(Unusable::Foreign) }
+        match mode {
+            Mode::Prebuilt if standard.build.as_ref().is_some_and(|id| !closure.key.starts_with(id)) => {
+                Err(Unusable::OtherBuild)
+            }
+            Mode::Closure | Mode::Image if !closure.key.starts_with(&Key::this_boot()?) => Err(Unusable::Foreign),
+            _ => closure.check_files(&standard.hwcaps),
+        }
     }
 
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -89,7 +123,8 @@ impl Recorded {
         };
         let libraries = self.libraries.map(|count| count.to_string()).unwrap_or_default();
         let (mode, name) = (self.mode.unwrap_or_default(), self.program.as_ref().unwrap_or(&self.file));
-        write!(out, "{state:10} {mode:7} {:>10} {libraries:>9}  {name}", size(self.bytes))?;
+        write!(out, "{state:10} {mode:8} {:>10} {libraries:>9}  {name}", size(self.bytes))?;
+        write!(out, "{}", if self.trained { ", trained" } else { "" })?;
         self.reason.iter().try_for_each(|reason| write!(out, " ({reason})"))?;
         writeln!(out)
     }
@@ -98,17 +133,27 @@ impl Recorded {
 #[derive(Serialize)]
 pub struct Report {
     folder: Summary,
+    prebuilt_folders: Vec<Summary>,
     launches: Vec<Recorded>,
 }
 
 impl Report {
-    pub fn take(depth: Depth) -> Result<Report> {
-        let (summary, contents) = folder::open()?;
-        let mut launches = contents.map_or(Ok(Vec::new()), |Contents { folder, files }| {
-            with_progress("checking", &files).filter_map(|file| Recorded::examine(&folder, file, depth)).collect()
-        })?;
+    pub fn take(depth: Depth, loader: &LoaderChoice) -> Result<Report> {
+        let build = loader.find().ok().and_then(|loader| loader.build_id().map(<[u8]>::to_vec));
+        let standard = Standard { depth, hwcaps: Target::default().settings(None)?.hwcaps, build };
+        let (places, mut summaries, mut launches) = (Place::all(), Vec::new(), Vec::new());
+        for place in &places {
+            // Prebuilt closures serve a user who has no folder, too.
+            let (summary, contents) = if places.len() == 1 { place.open()? } else { place.survey() };
+            if let Some(Contents { folder, files }) = contents {
+                for file in with_progress("checking", &files) {
+                    launches.extend(Recorded::examine(&folder, file, &standard).transpose()?);
+                }
+            }
+            summaries.push(summary);
+        }
         launches.sort_by(|one, other| (&one.program, &one.file).cmp(&(&other.program, &other.file)));
-        Ok(Report { folder: summary, launches })
+        Ok(Report { folder: summaries.remove(0), prebuilt_folders: summaries, launches })
     }
 
     pub fn is_sound(&self) -> bool {
@@ -121,18 +166,21 @@ impl Report {
 
     pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         if !report.launches.is_empty() {
-            writeln!(out, "{}", paint(FAINT, "STATE      MODE          SIZE LIBRARIES  PROGRAM"))?;
+            writeln!(out, "{}", paint(FAINT, "STATE      MODE           SIZE LIBRARIES  PROGRAM"))?;
         }
         report.launches.iter().try_for_each(|launch| launch.write(out))?;
-        writeln!(out, "{}", report.folder)
+        [&report.folder].into_iter().chain(&report.prebuilt_folders).try_for_each(|it| writeln!(out, "{it}"))
     }
 
     pub fn write_verdict(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         report.damaged().try_for_each(|launch| launch.write(out))?;
+        report.prebuilt_folders.iter().filter(|it| !it.is_used()).try_for_each(|it| writeln!(out, "{it}"))?;
         let checked = count(report.launches.iter().filter(|it| it.state != State::Unfinished).count(), "file");
         match report.damaged().count() {
             0 => writeln!(out, "checked {checked}: no damage"),
-            damaged => writeln!(out, "checked {checked}: {damaged} damaged; run `myldctl cache clear`"),
+            damaged => {
+                writeln!(out, "checked {checked}: {damaged} damaged; run `myldctl cache clear`, or build them again")
+            }
         }
     }
 }

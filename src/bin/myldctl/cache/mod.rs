@@ -1,7 +1,9 @@
 //! `myldctl cache`: the folder is found, trusted and read by the loader's own code.
 
+mod build;
 mod folder;
 mod list;
+mod recorder;
 mod warm;
 
 use std::path::PathBuf;
@@ -10,6 +12,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Subcommand, ValueHint};
 
+use self::build::{Builder, Destination};
+use self::folder::Place;
 pub use self::folder::Summary;
 use self::list::{Depth, Report};
 use crate::output::Format;
@@ -20,10 +24,12 @@ Examples:
   myldctl cache list                     what is recorded, and whether it still holds
   myldctl cache warm clang gdb           make the next launches hits
   myldctl cache warm --mode image clang  the same, for MYLD_CACHE=image
+  myldctl cache build --all              prebuild closures, which outlast a reboot
   myldctl cache verify                   check every byte, the pages of images too
   myldctl cache clear
 
-The folder is $MYLD_CACHE_DIR, else $XDG_CACHE_HOME/myld, else $HOME/.cache/myld.";
+The folder is $MYLD_CACHE_DIR, else $XDG_CACHE_HOME/myld, else $HOME/.cache/myld.
+Prebuilt closures are read from $MYLD_PREBUILT and /var/cache/myld.";
 
 /// Show, fill, check or empty the launch cache
 #[derive(clap::Args)]
@@ -36,7 +42,7 @@ pub struct Args {
 #[derive(Subcommand)]
 enum Action {
     /// List the recorded launches, and whether each still holds
-    List(Format),
+    List(Inspection),
     /// Record launches without running the programs. Exits with 1 if one cannot be recorded
     #[command(after_help = "Variables such as LD_LIBRARY_PATH must be as they will be for the launch. No constructor \
         runs, but IFUNC resolvers do: warm only programs that you would run.")]
@@ -52,28 +58,70 @@ enum Action {
         #[command(flatten)]
         format: Format,
     },
+    /// Make prebuilt closures, which outlast a reboot and a copy. Runs no code. Exits with 1 if one cannot be made
+    #[command(after_help = "Variables such as LD_LIBRARY_PATH must be as they will be for the launch.")]
+    Build {
+        /// A path, or a name to look for in PATH
+        #[arg(required_unless_present = "all", value_name = "PROGRAM", value_hint = ValueHint::CommandName)]
+        programs: Vec<PathBuf>,
+        /// Take the programs in PATH and in the system's folders that have libraries enough to gain
+        #[arg(long, conflicts_with = "programs")]
+        all: bool,
+        #[command(flatten)]
+        destination: Destination,
+        #[command(flatten)]
+        loader: LoaderChoice,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Check every file against its checksums. Exits with 1 if one is damaged
-    Verify(Format),
+    Verify(Inspection),
     /// Remove the cache's files. Running programs are not disturbed
-    Clear,
+    Clear(Choice),
+}
+
+#[derive(clap::Args)]
+struct Inspection {
+    #[command(flatten)]
+    loader: LoaderChoice,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+struct Choice {
+    /// Work on a folder of prebuilt closures, in place of your own cache [default: /var/cache/myld]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    prebuilt: Option<Option<PathBuf>>,
+}
+
+impl Choice {
+    fn place(self) -> Place {
+        self.prebuilt.map_or(Place::Own, |path| Place::Prebuilt(path.unwrap_or(build::system_folder().into())))
+    }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let is_well = match args.action {
-        Action::List(format) => {
-            format.print(&Report::take(Depth::Launch)?, Report::write)?;
+        Action::List(Inspection { loader, format }) => {
+            format.print(&Report::take(Depth::Launch, &loader)?, Report::write)?;
             true
         }
-        Action::Verify(format) => {
-            let report = Report::take(Depth::Pages)?;
+        Action::Verify(Inspection { loader, format }) => {
+            let report = Report::take(Depth::Pages, &loader)?;
             format.print(&report, Report::write_verdict)?;
             report.is_sound()
         }
         Action::Warm { programs, mode, loader, format } => {
             warm::run(&loader.find()?.path, &programs, mode.as_deref(), format)?
         }
-        Action::Clear => {
-            folder::clear()?;
+        Action::Build { programs, all, destination, loader, format } => {
+            let loader = loader.find()?;
+            let builder = Builder::new(&loader.path, &destination)?;
+            if all { builder.build_all(format).map(|()| true)? } else { builder.build_named(&programs, format)? }
+        }
+        Action::Clear(choice) => {
+            choice.place().remove(|_, _| true)?;
             true
         }
     };

@@ -1,0 +1,6 @@
+//! What a prebuilt closure has in place of the boot, the inodes and the processor of the launch that made it.
+
+pub mod anchor;
+pub mod conditions;
+pub mod fingerprint;
+pub mod read_ahead;

@@ -1,0 +1,174 @@
+//! Describing a search in terms that hold on another machine.
+
+use alloc::vec::Vec;
+
+use crate::arch::ISA_NEEDED_PROPERTY;
+use crate::cache::Unusable;
+use crate::cache::codec::{Encoder, join_strings, strings};
+use crate::cache::format::member::members;
+use crate::cache::prebuilt::anchor::Anchor;
+use crate::cache::prebuilt::conditions::{Conditions, Summary, answers, has_subfolder, hash_hwcaps, read_ld_cache};
+use crate::cache::prebuilt::fingerprint::{Fingerprint, SEARCH_TAGS, parts_of};
+use crate::cache::validate::paths::{self, PathCheck};
+use crate::elf::dynamic::DT_AUXILIARY;
+use crate::elf::layout::Header;
+use crate::elf::{Contents, Span, notes};
+use crate::graph::Graph;
+use crate::object::{NamespaceId, Object, ObjectId, Role};
+use crate::search::{Attempt, Outcome, Rule, Settings};
+use crate::sys::file::{File, FileSystem, Stamp};
+use crate::sys::hash_bytes;
+use crate::text::{Text, split_path};
+
+/// A launch whose files have been found.
+pub struct Survey<'a> {
+    pub graph: &'a Graph,
+    pub settings: &'a Settings<'a>,
+    /// All but those that opened a member by its own path.
+    pub attempts: &'a [&'a Attempt],
+    /// Its resolved path and its stamp.
+    pub program: (&'a [u8], Stamp),
+    pub libc: Option<ObjectId>,
+    pub anchor: Option<Anchor<'a>>,
+    /// The settings that steer the search.
+    pub key: &'a [u8],
+}
+
+/// The file that the search saw, and not one that has taken its place.
+fn reopen(path: &[u8], stamp: Stamp) -> Result<File, Unusable> {
+    FileSystem::OWN.open(path).ok().filter(|it| it.status.stamp == stamp).ok_or_else(|| changed(path))
+}
+
+fn changed(path: &[u8]) -> Unusable {
+    Unusable::Changed(path.to_vec())
+}
+
+fn mentions(text: &[u8], word: &[u8]) -> bool {
+    text.windows(word.len()).any(|window| window == word)
+}
+
+fn distinct(mut texts: Vec<&[u8]>) -> Text {
+    texts.sort_unstable();
+    texts.dedup();
+    join_strings(texts.into_iter())
+}
+
+impl Survey<'_> {
+    /// Encodes the checks of the paths, and returns their number.
+    pub fn encode_path_checks(&self, out: &mut Encoder) -> Result<usize, Unusable> {
+        let (mut count, mut unopened) = (0, Vec::new());
+        for &attempt in self.attempts {
+            let path = attempt.path.as_slice();
+            let (stamp, size) = match attempt.outcome {
+                Outcome::Table(_) if attempt.rule == Rule::LdCache => continue,
+                Outcome::Foreign(stamp, _) => (stamp, size_of::<Header>() as u64),
+                Outcome::Table(stamp) | Outcome::Final(stamp) => (stamp, stamp.size),
+                _ => {
+                    unopened.push(attempt);
+                    continue;
+                }
+            };
+            let parts = [Span { start: 0, size }];
+            let check = match self.graph.find_file(NamespaceId::BASE, &stamp) {
+                Some(node) => PathCheck::Alias { path, other: self.file_of(&node.object).0 },
+                None => {
+                    let contents = Fingerprint::take(&reopen(path, stamp)?, &parts).ok_or_else(|| changed(path))?;
+                    PathCheck::Holds { path, size: stamp.size, contents }
+                }
+            };
+            check.encode(out);
+            count += 1;
+        }
+        Ok(count + paths::gather(unopened.into_iter(), None, out)?)
+    }
+
+    pub fn encode_conditions(&self, out: &mut Encoder) -> Result<(), Unusable> {
+        let (hwcaps, objects) = (&self.settings.hwcaps, || members(self.graph).map(|node| &*node.object));
+        if self.graph.members(ObjectId::PROGRAM).iter().any(|&id| self.graph.object(id).role == Role::Vdso) {
+            return Err(Unusable::Unportable("it links to the vDSO, which changes with the kernel"));
+        }
+        let texts: Vec<(u64, &[u8])> = objects().flat_map(|it| it.strings(&SEARCH_TAGS).unwrap_or_default()).collect();
+        let table = self.attempts.iter().find_map(|attempt| match (attempt.rule, attempt.outcome) {
+            (Rule::LdCache, Outcome::Table(_)) => read_ld_cache(),
+            _ => None,
+        });
+        let names = table.as_ref().map(|_| self.looked_up(&texts)).unwrap_or_default();
+        let table = table.as_ref().map_or(&[][..], |view| view.bytes());
+        let answers = answers(table, &names, hwcaps);
+        let listed = self.tried().filter(|&(rule, _)| rule == Rule::LdCache).map(|(_, path)| path);
+        if !names.is_empty() && !listed.into_iter().all(|path| strings(&answers).any(|answer| answer == path)) {
+            return Err(Unusable::Unportable("ld.so.cache has changed, or lists a library under another name"));
+        }
+
+        let is_preload_list = |it: &&Attempt| it.rule == Rule::Given && matches!(it.outcome, Outcome::Table(_));
+        let has_system_preloads = self.attempts.iter().any(is_preload_list);
+        if let Some(anchor) = self.anchor {
+            // A bundle has system folders of its own, which move with it.
+            let is_fixed =
+                |rule| rule == Rule::LdCache || (rule == Rule::SystemFolder && self.settings.bundle.is_none());
+            let mut fixed = self.tried().filter(|&(rule, _)| is_fixed(rule));
+            let is_above = |origin: &[u8]| anchor.path().len() > origin.len() && anchor.path().starts_with(origin);
+            if has_system_preloads
+                || objects().filter_map(Object::origin_if_asked).any(is_above)
+                || fixed.any(|(_, path)| anchor.strip(path).is_some())
+                || texts.iter().any(|(_, text)| mentions(text, anchor.path()))
+            {
+                return Err(Unusable::Unportable("a library or a system file names the folder by its absolute path"));
+            }
+        }
+        let without_subfolder = self.attempts.iter().filter(|attempt| attempt.outcome == Outcome::NoFolder);
+        let folders = distinct(without_subfolder.map(|attempt| split_path(&attempt.path).0).collect());
+        let mut searched = self.tried().filter(|(rule, _)| !matches!(rule, Rule::Given | Rule::LdCache));
+        let needs_same_hwcaps = has_system_preloads
+            || texts.iter().map(|&(_, text)| text).chain([self.key]).any(|text| mentions(text, b"PLATFORM"))
+            || searched.any(|(_, path)| !strings(&folders).any(|folder| folder == split_path(path).0))
+            || has_subfolder(strings(&folders), hwcaps);
+
+        let isa_level =
+            |object: &Object| notes::property(object.bytes(object.layout().outline.properties)?, ISA_NEEDED_PROPERTY);
+        let summary = &Summary {
+            hwcaps: hash_hwcaps(hwcaps),
+            ld_cache: hash_bytes(table),
+            ld_cache_answers: hash_bytes(&answers),
+            isa_levels: objects().filter_map(isa_level).fold(0, |all, level| all | level),
+            needs_same_hwcaps: needs_same_hwcaps.into(),
+        };
+        let taken = objects().map(|object| self.fingerprint(object)).collect::<Result<Vec<_>, _>>()?;
+        let fingerprints = taken.iter().map(|(parts, hash)| Fingerprint { parts, hash: *hash }).collect();
+        let anchor = self.anchor.map_or(&[][..], Anchor::path);
+        Conditions { summary, anchor, folders: &folders, names: &names, fingerprints }.encode(out);
+        Ok(())
+    }
+
+    /// Each path that was tried for a library, with its rule.
+    fn tried(&self) -> impl Iterator<Item = (Rule, &[u8])> {
+        let is_library = |it: &&&Attempt| !matches!(it.outcome, Outcome::NoFolder | Outcome::Table(_));
+        let others = self.attempts.iter().filter(is_library).map(|attempt| (attempt.rule, attempt.path.as_slice()));
+        members(self.graph).skip(1).map(|node| (node.rule, node.object.path())).chain(others)
+    }
+
+    /// The names that ld.so.cache was asked for. Only an auxiliary filter can have been in vain and left no attempt.
+    fn looked_up(&self, texts: &[(u64, &[u8])]) -> Text {
+        let reached = self.tried().filter(|(rule, _)| matches!(rule, Rule::LdCache | Rule::SystemFolder));
+        let optional = texts.iter().filter(|(tag, _)| *tag == DT_AUXILIARY).map(|&(_, name)| name);
+        distinct(reached.map(|(_, path)| split_path(path).1).chain(optional).collect())
+    }
+
+    fn file_of<'o>(&'o self, object: &'o Object) -> (&'o [u8], Stamp) {
+        match object.id {
+            ObjectId::PROGRAM => self.program,
+            _ => (object.path(), object.source.stamp.unwrap_or_default()),
+        }
+    }
+
+    fn fingerprint(&self, object: &Object) -> Result<(Vec<Span>, u64), Unusable> {
+        let (path, stamp) = self.file_of(object);
+        let file = reopen(path, stamp)?;
+        // Without a build id, libc's profile was chosen by its code.
+        let is_whole = self.libc == Some(object.id) && object.build_id().is_none();
+        let parts = if is_whole { Some([Span { start: 0, size: stamp.size }].into()) } else { parts_of(object, &file) };
+        let parts: Vec<Span> = parts.ok_or_else(|| changed(path))?;
+        let hash = Fingerprint::take(&file, &parts).ok_or_else(|| changed(path))?.hash;
+        Ok((parts, hash))
+    }
+}
