@@ -88,8 +88,8 @@ pub struct Explainer<'a> {
     near_misses: BTreeMap<(ObjectId, Text), Option<near::NearMiss>>,
     /// By user and the first word of a symbol: the object with the most similar names.
     namesakes: BTreeMap<(ObjectId, Text), Option<ObjectId>>,
-    /// Mapped when it is first asked for.
-    libm: Option<Option<Object>>,
+    /// libm and its like, as far as they have been asked for.
+    glibc_parts: Vec<Option<Object>>,
     /// The places that the last missing library was not in.
     last_tried: Vec<Text>,
 }
@@ -107,7 +107,7 @@ impl<'a> Explainer<'a> {
             searched: IdSet::default(),
             near_misses: BTreeMap::new(),
             namesakes: BTreeMap::new(),
-            libm: None,
+            glibc_parts: Vec::new(),
             last_tried: Vec::new(),
         }
     }

@@ -8,6 +8,7 @@ use super::exports::{self, exported};
 use super::notes::enumerate;
 use super::{Explainer, Notes};
 use crate::elf::hash::gnu_hash;
+use crate::graph::IdSet;
 use crate::object::{Object, ObjectId};
 use crate::text;
 use crate::text::Text;
@@ -64,8 +65,11 @@ impl<'a> Explainer<'a> {
             return;
         }
         let mut budget = MOST_IN_ALL;
+        let (mut owners, in_scope) = (self.others_in_scope(user), self.scope_of(user));
+        let loaded = self.graph.nodes().map(|node| &*node.object);
+        owners.extend(loaded.filter(|other| other.namespace == user.namespace && !in_scope.contains(other.id)));
         // That libc has `log` says nothing of a missing `log(char const*)`.
-        for owner in self.others_in_scope(user).into_iter().filter(|owner| !exports::is_runtime(owner)) {
+        for owner in owners.into_iter().filter(|owner| !exports::is_runtime(owner)) {
             for (key, export) in exported(owner).map(|export| (key(export), export)).filter(|it| it.0 != 0) {
                 let first = wanted.partition_point(|it| it.0 < key);
                 for (_, name, candidates) in wanted[first..].iter_mut().take_while(|it| it.0 == key) {
@@ -77,8 +81,12 @@ impl<'a> Explainer<'a> {
             }
         }
         for (_, name, candidates) in wanted {
-            self.near_misses.insert((user.id, name.to_vec()), nearest(user, name, &candidates));
+            self.near_misses.insert((user.id, name.to_vec()), nearest(user, name, &candidates, &in_scope));
         }
+    }
+
+    fn scope_of(&self, user: &Object) -> IdSet {
+        IdSet::of(&self.graph.visible_to(user.id).map(|it| it.id).chain([user.id]).collect::<Vec<_>>())
     }
 
     /// The object that has this symbol of `user` under another name.
@@ -145,7 +153,7 @@ impl<'a> Explainer<'a> {
     }
 }
 
-fn nearest(user: &Object, name: &[u8], candidates: &[(&Object, &[u8])]) -> Option<NearMiss> {
+fn nearest(user: &Object, name: &[u8], candidates: &[(&Object, &[u8])], in_scope: &IdSet) -> Option<NearMiss> {
     let (wanted, mut best) = (candidates.first().and_then(|_| Spelling::of(name)), None::<NearMiss>);
     for &(owner, export) in candidates {
         let difference = match (&wanted, Spelling::of(export)) {
@@ -158,7 +166,9 @@ fn nearest(user: &Object, name: &[u8], candidates: &[(&Object, &[u8])]) -> Optio
             (None, Some(found)) => (found.name.as_bytes() == name).then_some(Difference::Linkage),
             (None, None) => None,
         };
-        let Some(difference) = difference else { continue };
+        // With --as-needed, a mismatch makes the link editor drop the library. Only a sure sign counts for such a one.
+        let counts = |difference: &Difference| in_scope.contains(owner.id) || *difference <= Difference::Release;
+        let Some(difference) = difference.filter(counts) else { continue };
         match &mut best {
             Some(best) if (best.difference, best.owner) == (difference, owner.id) => {
                 // A constructor is exported under several names.

@@ -16,7 +16,9 @@ use crate::text::Text;
 
 /// Each is a pass over all exports. So a symbol goes with an earlier one that has the same first word.
 const MOST_WORDS: usize = 64;
-const LIBM: &str = "libm.so.6";
+const MANY_NAMES: usize = 50;
+/// All but the first became part of libc in 2.34.
+const PARTS_OF_GLIBC: &str = "libm.so.6 libdl.so.2 libpthread.so.0 librt.so.1 libutil.so.1";
 
 impl<'a> Explainer<'a> {
     pub(super) fn tell_of_owner(&mut self, user: &Object, name: &[u8], notes: &mut Notes) {
@@ -24,10 +26,11 @@ impl<'a> Explainer<'a> {
         if cxx::is_of_runtime(name) && tell_of_runtime(user, name, &others, notes) {
             return;
         }
-        if self.is_in_libm(user, name) {
-            notes.tell(text!["it is in ", LIBM, ", which ", short_name(user), " is not linked to"]);
-            notes.blame(text!["not linked to ", LIBM]);
-            return notes.advise(text!["link ", short_name(user), " with -lm"]);
+        if let Some(part) = self.part_of_glibc(user, name) {
+            notes.tell(text!["it is in ", part, ", which ", short_name(user), " is not linked to"]);
+            notes.blame(text!["not linked to ", part]);
+            let flag = part.trim_start_matches("lib").split('.').next();
+            return notes.advise(text!["link ", short_name(user), " with -l", flag]);
         }
         others.retain(|other| !exports::is_runtime(other));
         let linked = self.dependencies(user.id);
@@ -39,9 +42,11 @@ impl<'a> Explainer<'a> {
         let hosts: Vec<&Object> = others.iter().copied().filter(is_host).collect();
 
         let namesake = self.namesake(user, name, hosts.iter().chain(&libraries).copied());
-        let last_resort = || {
-            let serving = hosts.iter().copied().find(|host| serves(host, user));
-            serving.or(hosts.iter().copied().find(|host| host.id == ObjectId::PROGRAM && exports_functions(host)))
+        let serving = hosts.iter().find_map(|&host| Some((host, taken_from(host, user)?)));
+        let exporting = || hosts.iter().copied().find(|host| host.id == ObjectId::PROGRAM && exports_functions(host));
+        let last_resort = || match serving {
+            Some((host, taken)) => Some(host).filter(|host| !keeps_to_prefix(host, taken)),
+            None => exporting(),
         };
         let ours = short_name(user);
         match namesake.or_else(|| libraries.is_empty().then(last_resort).flatten()) {
@@ -67,6 +72,14 @@ impl<'a> Explainer<'a> {
                 notes.blame(text!["release of ", self.path(library)]);
                 notes.advise(exports::matching_release(user, library));
             }
+            None if libraries.is_empty() && serving.is_some() => {
+                notes.tell(text!["no loaded library has it, and ", ours, " is linked to none of its own"]);
+                if name.starts_with(b"_Z") {
+                    notes.tell(text!["a link editor drops a library that has it only under another name:"]);
+                    notes.tell(text!["  for another release, or another value of _GLIBCXX_USE_CXX11_ABI"]);
+                }
+                notes.advise(text!["link ", ours, " to the library that has it"]);
+            }
             None if libraries.is_empty() => notes.tell(text!["no loaded library has it"]),
             None => {
                 let names: Vec<Text> = libraries.iter().map(|library| short_name(library).to_vec()).collect();
@@ -78,12 +91,18 @@ impl<'a> Explainer<'a> {
         }
     }
 
-    /// Whether the libm that `user` would get has a symbol. Many files rely on their host to have loaded that.
-    pub fn is_in_libm(&mut self, user: &Object, name: &[u8]) -> bool {
-        if self.libm.is_none() {
-            self.libm = Some(self.candidates(LIBM.as_bytes(), user.id).iter().find_map(|(path, _)| self.inspect(path)));
+    /// The library beside libc that has a symbol. Many files rely on their host to have loaded those.
+    pub fn part_of_glibc(&mut self, user: &Object, name: &[u8]) -> Option<&'static str> {
+        for (index, part) in PARTS_OF_GLIBC.split(' ').enumerate() {
+            if self.glibc_parts.len() == index {
+                let found = self.candidates(part.as_bytes(), user.id).iter().find_map(|(path, _)| self.inspect(path));
+                self.glibc_parts.push(found);
+            }
+            if self.glibc_parts[index].as_ref().is_some_and(|it| Request::named(name, None).within(it).is_some()) {
+                return Some(part);
+            }
         }
-        self.libm.iter().flatten().any(|libm| Request::named(name, None).within(libm).is_some())
+        None
     }
 
     /// The object with the export that begins most like `name`, if that is by a whole word.
@@ -113,7 +132,8 @@ impl<'a> Explainer<'a> {
                 }
             }
             // Many a library has some `get_` or other. Its own prefix is on a good share of its names.
-            let is_own_prefix = alike * 10 >= all || alike >= 50 || !self.graph[user.id].needs.contains(&object.id);
+            let is_own_prefix =
+                alike * 10 >= all || alike >= MANY_NAMES || !self.graph[user.id].needs.contains(&object.id);
             if is_own_prefix && longest > best.0 {
                 best = (longest, Some(object));
             }
@@ -139,9 +159,16 @@ fn first_word(name: &[u8]) -> Option<&[u8]> {
     (length >= 2).then(|| &name[..length])
 }
 
-fn serves(host: &Object, user: &Object) -> bool {
-    let mut imports = exports::referenced(user).filter(|it| it.is_undefined() && it.version().is_none());
-    imports.any(|import| Request::named(import.name(), None).within(host).is_some())
+/// A symbol that `user` gets from `host`.
+fn taken_from<'a>(host: &Object, user: &'a Object) -> Option<&'a [u8]> {
+    let imports = exports::referenced(user).filter(|it| it.is_undefined() && it.version().is_none());
+    imports.map(|import| import.name()).find(|name| Request::named(name, None).within(host).is_some())
+}
+
+/// Whether the host's interface is large and begins like `example`, as Python's does. Other names are not its own then.
+fn keeps_to_prefix(host: &Object, example: &[u8]) -> bool {
+    let alike = exported(host).filter(|export| first_word(export) == first_word(example)).count();
+    alike >= MANY_NAMES && alike * 2 > exported(host).count()
 }
 
 /// A program does so for its plug-ins: any other exports at most some variables of libc.

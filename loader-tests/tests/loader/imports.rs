@@ -1,6 +1,6 @@
 //! Why a plug-in cannot be opened: what dlerror says of the causes that an import meets.
 
-use loader_tests::{Lab, Outcome};
+use loader_tests::{Lab, Outcome, host};
 
 /// Builds a library from one line of C or C++.
 fn library(lab: &Lab, output: &str, source: &str, arguments: &str) {
@@ -44,6 +44,27 @@ fn the_other_string_abi_in_a_parameter_or_a_result() {
     library(&lab, "libcore.so", core, new);
     library(&lab, "ext.so", "std::string name(); void *use = (void *)name; //C++", &format!("libcore.so {old}"));
     assert_tells(&lab, "./ext.so", &["libcore.so was built with _GLIBCXX_USE_CXX11_ABI=1", "ABI=1$"]);
+}
+
+#[test]
+fn a_library_that_the_link_editor_dropped_for_its_other_abi() {
+    let lab = lab_with_host();
+    library(&lab, "libcore.so", "std::string name() { return {}; } //C++", "-D_GLIBCXX_USE_CXX11_ABI=1");
+    let flags = "-D_GLIBCXX_USE_CXX11_ABI=0 -Wl,--as-needed libcore.so";
+    library(&lab, "ext.so", "std::string name(); void *use = (void *)name; //C++", flags);
+    lab.tool("readelf -d ext.so").lacks("libcore");
+    assert_tells(&lab, "./libcore.so ./ext.so", &["libcore.so has it, but for the other ABI"]);
+}
+
+#[test]
+fn a_host_with_a_prefix_of_its_own_is_not_blamed_for_other_names() {
+    let lab = Lab::new();
+    lab.write("api.c", (0..60).map(|number| format!("void PyCall{number}(void) {{}}\n")).collect::<String>());
+    lab.program("host", "host.c api.c -rdynamic");
+    library(&lab, "ext.so", "void PyCall1(void), PyNew(void); void *use[] = {PyCall1, PyNew};", "");
+    assert_tells(&lab, "./ext.so", &["another version of the host$"]);
+    library(&lab, "ext.so", "void PyCall1(void), png_read(void); void *use[] = {PyCall1, png_read};", "");
+    assert_tells(&lab, "./ext.so", &["is linked to none of its own", "link ext.so to the library that has it"]);
 }
 
 #[test]
@@ -168,4 +189,6 @@ fn many_missing_libraries_take_few_lines_and_are_all_named() {
     names.iter().for_each(|name| lab.part(name, ""));
     lab.part("ext.so", &names.join(" "));
     assert_tells(&lab, "./ext.so", &["^lib2.so: cannot open", "also not found: lib3.so, lib4.so, .*lib7.so$"]);
+    let report = lab.try_tool(format!("{} check ./ext.so", host::myldctl().display()));
+    assert!(report.exits(1).shows("also not found: lib2.so, .*lib7.so$").stdout.lines().count() <= 15);
 }

@@ -109,9 +109,9 @@ fn bundled_libraries_that_have_moved_or_gone_are_one_cause() {
         "sh -c 'rm site/libs/libmid.so && cp site/libs/libleaf.so site/libs/libmid.so && mv site/libs site/moved'",
     );
     let stray = "site/moved/libmid.so exists, but its folder is in no search path";
-    check(&lab, "site").exits(1).shows(stray).shows("also missing: libleaf.so").shows("1 fault in 1 of 3");
+    check(&lab, "site").exits(1).shows(stray).shows("also not found: libleaf.so").shows("1 fault in 1 of 3");
     lab.tool("rm -r site/moved");
-    check(&lab, "site").exits(1).shows("also missing: libleaf.so").shows("1 fault in 1 of 1");
+    check(&lab, "site").exits(1).shows("also not found: libleaf.so").shows("1 fault in 1 of 1");
 }
 
 #[test]

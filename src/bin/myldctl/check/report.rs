@@ -1,6 +1,6 @@
 //! All that is wrong with one file and what it loads.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use myld::bind::Options;
 use myld::elf::dynamic::DF_1_PIE;
@@ -63,6 +63,7 @@ impl Report {
             ..Report::default()
         };
         let mut checker = Checker { report, inspection, explainer, rules };
+        checker.report.fold_missing_libraries();
         checker.check_versions();
         for (&id, bindings) in objects.iter().zip(bindings) {
             let object = inspection.graph().object(id);
@@ -78,6 +79,19 @@ impl Report {
             finding.symbols.dedup();
         }
         Report { ok: report.faults.is_empty(), ..report }
+    }
+
+    /// Of the libraries that one file lacks and that have the same remedy, only the first few get a block each.
+    fn fold_missing_libraries(&mut self) {
+        const MOST_ALIKE: usize = 2;
+        let mut causes = HashMap::<_, Vec<Name>>::new();
+        for fault in self.faults.iter_mut().filter(|fault| fault.kind == Kind::MissingLibrary) {
+            let alike = causes.entry((fault.file.clone(), fault.fix.clone())).or_default();
+            match alike.get(MOST_ALIKE - 1) {
+                Some(cause) => fault.cause = cause.clone(),
+                None => alike.push(fault.cause.clone()),
+            }
+        }
     }
 
     pub fn of_fault(fault: Finding) -> Report {
@@ -188,11 +202,11 @@ impl Checker<'_> {
                 None => unexplained.push((symbol, error)),
             }
         }
-        // Python always brings libm.
+        // Python always brings libm, libdl and their like.
         let is_python_module = !assumed.is_empty();
-        let of_libm =
-            unexplained.extract_if(.., |it| is_python_module && self.explainer.is_in_libm(user, &it.0.name.0));
-        assumed.extend(of_libm.map(|(symbol, _)| symbol));
+        let of_glibc = unexplained
+            .extract_if(.., |it| is_python_module && self.explainer.part_of_glibc(user, &it.0.name.0).is_some());
+        assumed.extend(of_glibc.map(|(symbol, _)| symbol));
         unexplained.sort_by(|one, other| one.0.cmp(&other.0));
         let names: Vec<&[u8]> = unexplained.iter().map(|(symbol, _)| symbol.name.0.as_slice()).collect();
         self.explainer.expect_undefined(user, &names);

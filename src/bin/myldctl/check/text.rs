@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use myld::explain::enumerate;
+use myld::limits::REPORTED_LIBRARIES;
 use myld::text;
 use myld::text::{Text, split_path};
 
@@ -67,11 +68,11 @@ fn blocks<'a>(reports: &'a [Report], list: fn(&Report) -> &Vec<Finding>) -> Vec<
 fn details(block: &Block, all: bool) -> Finding {
     let (first, first_report) = block[0];
     let mut shown = first.clone();
-    let mut tell = |words: &str, mut items: Vec<Text>| {
+    let mut tell = |words: &str, mut items: Vec<Text>, most: usize| {
         items.sort();
         items.dedup();
         if !items.is_empty() {
-            shown.explanation.push(Name(text![words, enumerate(&items, if all { usize::MAX } else { 3 })]));
+            shown.explanation.push(Name(text![words, enumerate(&items, if all { usize::MAX } else { most })]));
         }
     };
     let of_kind = |kind| block[1..].iter().filter(move |it| it.0.kind == kind).map(|it| it.0);
@@ -79,12 +80,13 @@ fn details(block: &Block, all: bool) -> Finding {
     let is_new = |it: &Text| first.symbols.first().and_then(version).as_ref() != Some(it);
     let versions = of_kind(Kind::MissingVersion).flat_map(|it| &it.symbols).filter_map(version).filter(is_new);
     let libraries = of_kind(Kind::MissingLibrary).filter(|it| it.subject != first.subject);
-    tell("also missing: ", versions.chain(libraries.map(|it| it.subject.0.clone())).collect());
+    tell("also missing: ", versions.collect(), 4);
+    tell("also not found: ", libraries.map(|it| it.subject.0.clone()).collect(), REPORTED_LIBRARIES);
     let symbols = of_kind(Kind::MissingSymbols).flat_map(|it| &it.symbols).filter(|it| !first.symbols.contains(it));
     let mut symbols: Vec<&Symbol> = symbols.collect();
     symbols.sort();
     symbols.dedup();
-    tell("also undefined: ", symbols.into_iter().map(|symbol| symbol.as_in_source().0).collect());
+    tell("also undefined: ", symbols.into_iter().map(|symbol| symbol.as_in_source().0).collect(), 3);
 
     let mut files: Vec<&Name> = block.iter().map(|it| &it.1.file).filter(|&it| *it != first_report.file).collect();
     files.dedup();
