@@ -17,6 +17,8 @@ const UNSAFE: &[&str] = &[
     "runtime/abi",
     "runtime/audit/auditor.rs",
     "runtime/launch/auditors.rs",
+    "runtime/launch/bundle/data.rs",
+    "runtime/launch/detour.rs",
     "runtime/launch/own_exe",
     "runtime/load/direct_plt.rs",
     "runtime/load/fork.rs",

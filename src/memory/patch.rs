@@ -2,6 +2,8 @@
 
 use core::mem::offset_of;
 
+use goblin::elf64::section_header::SHN_ABS;
+
 use super::segment::protection;
 use super::{Mapped, Mapping};
 use crate::elf::{Contents, Span, Symbol};
@@ -53,7 +55,7 @@ impl Mapped {
         }
     }
 
-    /// Gives the symbols with these indices new addresses.
+    /// Gives the symbols with these indices new addresses. They become absolute, which no cache takes for an offset.
     ///
     /// # Safety
     /// None of the object's code may run meanwhile, and nothing may be reading its symbols.
@@ -67,8 +69,9 @@ impl Mapped {
         unsafe {
             self.pages.protect(self.pages_of(table), READ_WRITE)?;
             for &(index, address) in changes {
-                let value = symbols.add(index as usize).byte_add(offset_of!(Symbol, st_value)).cast::<u64>();
-                value.write_unaligned(address.wrapping_sub(self.bias()));
+                let symbol = symbols.add(index as usize);
+                symbol.byte_add(offset_of!(Symbol, st_value)).cast::<u64>().write_unaligned(address);
+                symbol.byte_add(offset_of!(Symbol, st_shndx)).cast::<u16>().write_unaligned(SHN_ABS as u16);
             }
             self.pages.protect(self.pages_of(table), permissions)
         }

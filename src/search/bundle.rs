@@ -24,11 +24,15 @@ pub mod key {
     pub const SEARCH: &str = "search";
     /// A pattern for libraries that come from the host: for their names or, if it has a slash, for their paths.
     pub const HOST: &str = "host";
+    /// A file or folder that programs are to find in the bundle when they ask for this path.
+    pub const DATA: &str = "data";
     /// Where libc has the path of its table of character sets: a link-time address, a space and that path.
     pub const GCONV: &str = "gconv";
 }
 
 impl<'a> Bundle<'a> {
+    /// Has the next two files, and the prebuilt closures.
+    pub const FOLDER: &'static [u8] = b"myld";
     pub const MANIFEST: &'static [u8] = b"myld/manifest";
     pub const PROFILE: &'static [u8] = b"myld/libc.profile";
     pub const PROGRAMS: &'static [u8] = b"bin";
@@ -89,6 +93,28 @@ impl<'a> Bundle<'a> {
     /// A library of the host's gets all else that it needs there too.
     pub fn lets_host_provide(&self, name: &[u8], requester: &Object) -> bool {
         self.is_hosts(name) || (requester.role == Role::Library && !self.contains(requester.path()))
+    }
+}
+
+/// The `data` lines of a manifest.
+pub struct DataPaths<'a> {
+    bundle: &'a Bundle<'a>,
+    paths: Vec<&'a [u8]>,
+}
+
+impl<'a> DataPaths<'a> {
+    /// `None` if there are none.
+    pub fn of(bundle: &'a Bundle<'a>) -> Option<Self> {
+        Some(DataPaths { bundle, paths: bundle.values(key::DATA).collect() }).filter(|data| !data.paths.is_empty())
+    }
+
+    /// What to use in place of `path`. A folder above the data is only supplied where the host has none.
+    pub fn find(&self, files: &FileSystem, path: &[u8]) -> Option<Text> {
+        let plain = path.starts_with(b"/").then(|| plain_path(path)).filter(|plain| !self.bundle.contains(plain))?;
+        let is_data = self.paths.iter().any(|data| below(&plain, data).is_some());
+        let is_lacking = || self.paths.iter().any(|data| below(data, &plain).is_some()) && files.status(path).is_err();
+        let bundled = (is_data || is_lacking()).then(|| self.bundle.path(&self.bundle.place(&plain)));
+        bundled.filter(|bundled| files.status(bundled).is_ok())
     }
 }
 

@@ -39,7 +39,7 @@ fn a_moved_bundle_takes_every_library_from_itself() {
     bundle(&lab, "source/bin/app cat").shows(r"^made: 2 programs and \d+ libraries, \d+\.\d MiB$");
     lab.command(format!("{APP} who iconv cancel user --help"))
         .myld_only()
-        .without_image()
+        .uncached()
         .prints("a ą cancelled root --help?");
     let maps = lab.tool("env LD_LIBRARY_PATH=/usr/lib/x86_64-linux-gnu 'a b:c/bin/cat' /proc/self/maps");
     maps.shows("{dir}/a b:c/lib.*/libc.so.6$").lacks(" /(usr|lib)");
@@ -52,9 +52,24 @@ fn it_runs_as_anyone_in_a_root_with_nothing_else() {
     lab.tool(format!("sh -c \"umask 077 && {}\"", myldctl("bundle --output root/opt/app source/bin/app")));
     lab.tool("sh -c 'chmod 755 root root/opt && ln -s opt/app/bin/app root/link && cp -a root/opt/app scratch'");
     for place in ["root /opt/app/bin/app", "root ./link", "scratch /bin/app"] {
-        let outcome = lab.tool(format!("chroot --userspec=65534:65534 {place} who iconv cancel cwd"));
+        let outcome =
+            lab.tool(format!("env LD_DEBUG=cache chroot --userspec=65534:65534 {place} who iconv cancel cwd"));
         assert_eq!(outcome.said(), "a ą cancelled /");
+        outcome.shows("cache: prebuilt hit");
     }
+}
+
+#[test]
+fn its_closures_hold_wherever_it_is_and_whoever_owns_it_until_a_library_changes() {
+    let lab = lab!(Lab::new());
+    lab.write("data", "bundled");
+    bundle(&lab, "--include data source/bin/app");
+    lab.tool("sh -c 'rm data && find a* -type f -exec touch -d 2001-01-01 {} + && chmod -R a+w a*'");
+    let launch = || lab.tool(format!("env LD_DEBUG=cache {APP} who iconv show {{dir}}/data"));
+    assert_eq!(launch().shows("cache: prebuilt hit").said(), "a ą bundled");
+    lab.library("liba.so", "part.c -DLABEL=b");
+    lab.tool("mv liba.so 'a b:c/lib'");
+    assert_eq!(launch().shows("prebuilt rejected: .*liba.so has changed").said(), "b ą bundled");
 }
 
 #[test]
@@ -141,6 +156,24 @@ fn included_folders_bring_their_links_libraries_and_programs() {
     assert_eq!(lab.tool("cat current/share/link").said(), "words");
     assert_eq!(lab.tool(format!("{APP} open current/share/libp.so")).said(), "source/share/p");
     assert_eq!(lab.tool("current/share/tools/helper who").said(), "elsewhere/needed");
+}
+
+#[test]
+fn included_files_and_trained_plugins_are_found_at_their_old_paths() {
+    let lab = lab!(Lab::new());
+    lab.write("data/kept", "bundled");
+    lab.write("other", "old");
+    lab.part("plugins/libp.so", "");
+    lab.program("data/helper", "app.c plugins/libp.so -Wl,-z,now,-rpath,{dir}/plugins");
+    bundle(&lab, "--include data --train 'source/bin/app open {dir}/plugins/libp.so' source/bin/app");
+    lab.tool("rm -r plugins data");
+    for name in ["data/kept", "data/new", "other"] {
+        lab.write(name, "host's");
+    }
+    let shown = "show {dir}/data/kept show {dir}/data/new show {dir}/data/none show {dir}/other list {dir}/plugins";
+    let line = format!("{APP} {shown} host 'cat {{dir}}/data/kept; echo' become {{dir}}/data/helper who {shown}");
+    let seen = "bundled host's absent host's libp.so";
+    lab.command(line).myld_only().uncached().prints(&format!("{seen} host's plugins/p {seen}"));
 }
 
 #[test]

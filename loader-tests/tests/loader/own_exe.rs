@@ -13,7 +13,7 @@ fn build_bundle(flags: &str) -> Lab {
 fn launch<'a>(lab: &'a Lab, capable: bool, words: &str) -> Launch<'a> {
     let wrapper = if capable || !host::is_root() { "" } else { "setpriv --bounding-set=-all --inh-caps=-all" };
     let line = format!("{{loader}} --own-exe --library-path {{dir}}/bundle {words}");
-    lab.command(line).through(wrapper).myld_only().uncached()
+    lab.command(line).through(wrapper).myld_only()
 }
 
 #[test]

@@ -91,6 +91,9 @@ impl<'a> Closure<'a> {
     pub fn is_file_of(&self, position: usize, file: &File) -> bool {
         let recorded = &self.members[position].header.stamp;
         match &self.conditions {
+            Some(conditions) if conditions.summary.ignores_times != 0 => {
+                file.status.stamp.size == recorded.size && conditions.fingerprints[position].matches(file)
+            }
             Some(conditions) => conditions.fingerprints[position].identifies(file, recorded),
             None => file.status.stamp == *recorded,
         }

@@ -6,6 +6,9 @@ use crate::text::Text;
 pub struct Anchor<'a>(&'a [u8]);
 
 impl<'a> Anchor<'a> {
+    /// Nothing is built there, but a folder's files can be moved there.
+    pub const ROOT: Anchor<'static> = Anchor(b"");
+
     /// The root cannot move, and a search would take a `$` in a path for the start of a token.
     pub fn new(folder: &'a [u8]) -> Option<Anchor<'a>> {
         (folder.starts_with(b"/") && !folder.ends_with(b"/") && !folder.contains(&b'$')).then_some(Anchor(folder))

@@ -27,6 +27,8 @@ pub struct Summary {
     pub isa_levels: u32,
     /// Not zero if a hwcaps subfolder or `$PLATFORM` took part, so that the closure is for these hwcaps alone.
     pub needs_same_hwcaps: u32,
+    /// Not zero for a bundle, which is often copied without its files' times.
+    pub ignores_times: u64,
 }
 
 pub struct Conditions<'a> {

@@ -1,6 +1,7 @@
 //! Turning the fixups of an uncached launch into chains.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use crate::arch::page_size;
 use crate::arch::slide::WINDOW;
@@ -31,6 +32,8 @@ pub struct Collector {
     pub unchained: Vec<LateFixup>,
     /// The binds in the chains whose targets an image cannot place.
     pub per_launch: Vec<LateFixup>,
+    /// An object that absolute symbols of this launch lie in, with its addresses.
+    pub detours: Option<(ObjectId, Range<u64>)>,
 }
 
 #[derive(Clone, Default)]
@@ -73,7 +76,7 @@ impl<'a> Sink<'a> for Collecting<'_, '_, '_> {
     fn word(&mut self, place: u64, word: Word<'a>) -> Result<(), Malformed> {
         let stored = self.apply.writer.read(place)?;
         self.apply.word(place, word)?;
-        let Collector { marks, start, left_over, .. } = &mut *self.collector;
+        let Collector { marks, start, left_over, detours, .. } = &mut *self.collector;
         let slot = marks.get_mut((place.wrapping_sub(*start) / 8) as usize).filter(|_| place.is_multiple_of(8));
         let is_untouched = slot.as_ref().is_some_and(|slot| **slot == NO_MARK);
         let new = match word {
@@ -81,7 +84,10 @@ impl<'a> Sink<'a> for Collecting<'_, '_, '_> {
             Word::Rebase(target) if is_untouched && target == stored => mark(IN_PLACE),
             Word::RebaseInPlace | Word::Rebase(_) => mark(REBASE),
             Word::Bind(provider, _) => mark(BIND) + provider.id.0 as u16,
-            Word::Constant(_) => CONSTANT_MARK,
+            Word::Constant(value) => match detours {
+                Some((object, range)) if range.contains(&value) => mark(BIND) + object.0 as u16,
+                _ => CONSTANT_MARK,
+            },
         };
         match slot {
             Some(slot) => *slot = new,

@@ -132,6 +132,7 @@ impl Survey<'_> {
             ld_cache_answers: hash_bytes(&answers),
             isa_levels: objects().filter_map(isa_level).fold(0, |all, level| all | level),
             needs_same_hwcaps: needs_same_hwcaps.into(),
+            ignores_times: self.settings.bundle.is_some().into(),
         };
         let taken = objects().map(|object| self.fingerprint(object)).collect::<Result<Vec<_>, _>>()?;
         let fingerprints = taken.iter().map(|(parts, hash)| Fingerprint { parts, hash: *hash }).collect();

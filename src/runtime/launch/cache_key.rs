@@ -32,11 +32,11 @@ impl Settings<'_> {
         #[rustfmt::skip]
         let Config {
             library_path, preload, origin_path, inhibit_rpath, hwcaps_prepend, hwcaps_mask, ref tunables,
-            bind_now, dynamic_weak, inhibit_cache, bundle,
+            bind_now, dynamic_weak, inhibit_cache, own_exe, bundle,
             // These are keyed by their effect: a direct PLT, and the profile's text.
             plt: _, bind_not: _, libc_profile: _,
             // With these the cache is bypassed.
-            mode: _, secure: _, own_exe: _, audit: _, profile: _, profile_output: _, debug: _,
+            mode: _, secure: _, audit: _, profile: _, profile_output: _, debug: _,
             // These choose the cache's file, or a learned profile, which the file refers to.
             cache: _, cache_folder: _, xdg_cache_home: _, xdg_data_home: _, home: _, warm: _,
             prebuilt_folder: _, prebuild: _, relocatable: _,
@@ -47,7 +47,7 @@ impl Settings<'_> {
         let Placement { is_near_program, is_low } =
             if key.mode == Mode::Image { placement } else { Placement::default() };
         let (is_direct, has_vdso) = (config.wants_direct_plt(), stack.auxiliary(libc::AT_SYSINFO_EHDR).is_some());
-        let flags = [bind_now, dynamic_weak, inhibit_cache, is_direct, has_vdso, is_near_program, is_low];
+        let flags = [bind_now, dynamic_weak, inhibit_cache, own_exe, is_direct, has_vdso, is_near_program, is_low];
         key.add(Some(&flags.map(u8::from)));
         let lists = [
             (library_path, ":;"),
@@ -55,7 +55,7 @@ impl Settings<'_> {
             (preload.option, ": "),
             (origin_path, ""),
             (inhibit_rpath, ":"),
-            (bundle.map(|it| it.root), ""),
+            (bundle.map(|it| it.root).filter(|_| anchor.is_none()), ""),
         ];
         lists.into_iter().for_each(|(list, separators)| key.add_paths(list, separators.as_bytes(), anchor));
         let platform = stack.auxiliary_string(libc::AT_PLATFORM).map(CStr::to_bytes);

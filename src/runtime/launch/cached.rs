@@ -50,7 +50,6 @@ fn reason_to_bypass(config: &Config) -> Option<&'static str> {
     let reasons = [
         (config.secure, "the program is privileged"),
         (config.mode != config::Mode::Run, "the program is only listed"),
-        (config.own_exe, "--own-exe changes libc's symbols"),
         (!config.audit.is_empty(), "the launch is audited"),
         (config.profile.is_some(), "the launch is profiled"),
         (!(config.debug - Topics::CACHE - Topics::STATISTICS).is_empty(), "LD_DEBUG shows each step"),

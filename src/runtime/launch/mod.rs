@@ -5,6 +5,7 @@ mod bundle;
 mod cache_key;
 mod cached;
 mod command_line;
+mod detour;
 mod handover;
 mod list_diagnostics;
 mod listing;
@@ -152,6 +153,9 @@ fn read_command_line(own_name: &[u8], stack: &mut InitialStack, config: &mut Con
         exit(1)
     });
     stack.skip_arguments(line.consumed);
+    if config.relocatable {
+        bundle::adopt_for_prebuilding(config);
+    }
     line
 }
 

@@ -8,12 +8,13 @@ use crate::memory::{self, Placer};
 use crate::runtime::load::Replayed;
 use crate::runtime::state::config::Config;
 use crate::runtime::state::process::Process;
+use crate::search::bundle::Bundle;
 use crate::sys::file::{File, FileSystem, path_of, read_link};
 use crate::sys::process::has_read_from_disk;
 use crate::sys::sandbox;
 use crate::sys::stack::InitialStack;
 use crate::text;
-use crate::text::{Text, split_path};
+use crate::text::{Text, join_path, split_path};
 use crate::trace::CacheOutcome;
 
 /// With fewer members and no training, there is too little to read ahead to ask whether that is allowed.
@@ -58,6 +59,10 @@ fn key(cache: &Cache, config: &Config, stack: &InitialStack, program: &[u8], anc
     Settings { config, stack, profile_text, placement, anchor }.add_to(Key::prebuilt(program, anchor))
 }
 
+fn anchor_at(folder: &[u8]) -> Option<Anchor<'_>> {
+    if folder.is_empty() { Some(Anchor::ROOT) } else { Anchor::new(folder) }
+}
+
 fn holds_program(above: &[u8], program: &[u8]) -> bool {
     Anchor::new(above).is_some_and(|anchor| anchor.strip(program).is_some())
 }
@@ -98,8 +103,17 @@ impl Prebuilt {
         }
     }
 
+    /// Whoever can write these can write the launcher too, so their owner does not matter.
+    fn read_bundled(bundle: &Bundle, cache: &Cache, config: &Config, stack: &InitialStack) -> Result<Self, Unusable> {
+        let anchor = anchor_at(bundle.root).ok_or(Unusable::Absent)?;
+        let key = key(cache, config, stack, cache.program.0, Some(anchor));
+        let file = FileSystem::OWN.open(&bundle.path(&join_path(Bundle::FOLDER, &key.file_name())));
+        let entry = Entry::read(file.map_err(|_| Unusable::Absent)?)?;
+        Ok(Prebuilt { entry, key, above: Some(bundle.root.to_vec()), used_files: None })
+    }
+
     fn anchor(&self) -> Option<Anchor<'_>> {
-        Anchor::new(self.above.as_ref()?)
+        anchor_at(self.above.as_ref()?)
     }
 
     fn map<'a>(
@@ -155,7 +169,12 @@ pub fn map<'a>(
     }
     let folders = [process.config.prebuilt_folder.filter(|&path| path != SYSTEM_FOLDER), Some(SYSTEM_FOLDER)];
     folders.into_iter().zip(&mut shelf.0).find_map(|(path, slot)| {
-        let prebuilt = Prebuilt::read(path?, cache, &process.config, stack).map(|it| &*slot.insert(it));
+        let prebuilt = match (path?, process.config.bundle) {
+            (SYSTEM_FOLDER, Some(_)) => return None,
+            (_, Some(bundle)) => Prebuilt::read_bundled(bundle, cache, &process.config, stack),
+            (path, None) => Prebuilt::read(path, cache, &process.config, stack),
+        };
+        let prebuilt = prebuilt.map(|it| &*slot.insert(it));
         let replayed = prebuilt.and_then(|prebuilt| prebuilt.map(cache, process, stack, placer));
         if let Some(why) = replayed.as_ref().err().filter(|&why| *why != Unusable::Absent) {
             report(CacheOutcome::Rejected, Mode::Prebuilt, why);

@@ -104,7 +104,10 @@ impl Recorder {
             };
             begun.map_err(|why| text![why])
         };
-        let recording = begun.inspect_err(|reason| report(CacheOutcome::Skipped, cache.key.mode, reason)).ok()?;
+        let mut recording = begun.inspect_err(|reason| report(CacheOutcome::Skipped, cache.key.mode, reason)).ok()?;
+        if process.config.own_exe || process.config.bundle.is_some() {
+            recording.collector.detours = Some((program::LOADER, graph.object(program::LOADER).range()));
+        }
         Some(Recorder { recording, cache })
     }
 

@@ -42,7 +42,9 @@ pub fn load(process: &Process, graph: Graph, libraries: Libraries) -> Result<Loa
     let lock = lock();
     let mut transaction = Transaction::begin(&lock, || world);
     let linked = match libraries {
-        Libraries::Recorded(replayed) => transaction.link(Source::Recording(replayed), |_, _| Ok(None)).map(|()| None),
+        Libraries::Recorded(replayed) => transaction
+            .link(Source::Recording(replayed), |_, _| Ok(None))
+            .and_then(|()| Ok(detour(process, &transaction.draft.graph, &transaction.load).map(|()| None)?)),
         Libraries::ToFind(placer, plan) => link_afresh(process, &mut transaction, placer, plan),
     };
     let recorded = linked.map_err(|errors| Failed { graph: core::mem::take(&mut transaction.draft.graph), errors })?;
@@ -79,15 +81,21 @@ fn link_afresh(
     let (goal, policy) = (Goal::Program(process.config.preload), Policy::new(Purpose::Run));
     let (query, place) = (Query { goal, policy, search: &mut search, placer, options }, &mut recorder);
     let linked = transaction.link(Source::Search(query), |graph, load| {
-        if let Some(libc) = load.libc.filter(|_| process.config.own_exe) {
-            own_exe::detour(graph.object(libc.object))?;
-        }
+        detour(process, graph, load)?;
         *place = plan.and_then(|plan| Recorder::begin(plan, process, graph, load));
         Ok(Option::as_mut(place).map(Recorder::collector))
     });
     let Transaction { draft, load, .. } = transaction;
     load.warnings.iter().for_each(|warning| print_error(&warning.line(&process.name)));
     linked.map(|()| recorder.and_then(|recorder| recorder.draft(process, draft, load)))
+}
+
+fn detour(process: &Process, graph: &Graph, load: &Load) -> Result<()> {
+    match (load.libc.map(|libc| graph.object(libc.object)), process.config.bundle) {
+        (Some(libc), Some(bundle)) => bundle::data::detour(bundle, libc),
+        (Some(libc), None) if process.config.own_exe => own_exe::detour(libc),
+        _ => Ok(()),
+    }
 }
 
 fn protect_loader(process: &Process, graph: &Graph) -> Result<()> {

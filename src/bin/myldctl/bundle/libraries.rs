@@ -39,6 +39,8 @@ pub struct Libraries {
     /// The first dynamic program. Libraries that nothing needs are looked at as if it opened them.
     opener: Option<Rc<Inspection>>,
     pub bundled: BTreeSet<PathBuf>,
+    /// Those of them that the named programs start with.
+    at_launch: BTreeSet<PathBuf>,
     /// The names of those that are left to the host.
     pub hosts: BTreeSet<Name>,
     /// Each with whether only an RPATH or a RUNPATH led there.
@@ -91,7 +93,9 @@ impl Libraries {
         self.opener.get_or_insert_with(|| Rc::clone(inspection));
         let shown = Name::of_path(&program.path);
         ensure!(self.has_same_libc(inspection), "{shown} has another libc than the first program; a bundle has one");
-        match self.add_needs(&inspection.survey, contents)?.first() {
+        let missing = self.add_needs(&inspection.survey, contents)?;
+        self.at_launch.clone_from(&self.bundled);
+        match missing.first() {
             Some(missing) => bail!("cannot bundle {shown}: {missing}\n`myldctl check` explains it"),
             None => Ok(()),
         }
@@ -126,10 +130,19 @@ impl Libraries {
         for survey in hosts.into_iter().filter_map(|file| self.open(file)) {
             for_hosts.extend(survey.added.iter().map(|&id| path_of(survey.graph().object(id).path()).to_owned()));
         }
-        others
-            .into_iter()
-            .filter(|file| !for_hosts.contains(*file))
-            .try_for_each(|file| self.add_library(file, contents))
+        for file in others.into_iter().filter(|file| !for_hosts.contains(*file)) {
+            // A program may look at a plugin, or list its folder, before it opens it.
+            if !self.at_launch.contains(&file.canonicalize()?) && !file.parent().is_some_and(|it| self.is_libcs_folder(it)) {
+                contents.manifest.redirect(file)?;
+            }
+            self.add_library(file, contents)?;
+        }
+        Ok(())
+    }
+
+    fn is_libcs_folder(&self, folder: &Path) -> bool {
+        let own = self.libc().and_then(|libc| path_of(libc.path()).parent()?.canonicalize().ok());
+        own.is_some() && own == folder.canonicalize().ok()
     }
 
     pub fn add_library(&mut self, file: &Path, contents: &mut Contents) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Writing the file that tells the loader how a bundle is laid out.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -38,6 +38,17 @@ impl Manifest {
         ensure!(!value.contains(&b'\n'), "a bundle cannot refer to {}, which has a line break", Name::of(value));
         if !self.rules().values(key).any(|known| known == value) {
             self.0.extend(text![key, " ", value, "\n"]);
+        }
+        Ok(())
+    }
+
+    /// Has the programs find the bundle's copy when they ask for `path`, or for anything below it.
+    pub fn redirect(&mut self, path: &Path) -> Result<()> {
+        for path in [std::path::absolute(path)?, path.canonicalize()?] {
+            let is_covered = self.rules().values(key::DATA).any(|known| path.starts_with(OsStr::from_bytes(known)));
+            if !is_covered {
+                self.add(key::DATA, &text::plain_path(path.as_os_str().as_bytes()))?;
+            }
         }
         Ok(())
     }

@@ -42,7 +42,7 @@ pub struct Args {
     /// Run this shell command, and add the libraries that the programs open meanwhile. May be repeated
     #[arg(long, value_name = "COMMAND", value_hint = ValueHint::CommandString)]
     train: Vec<OsString>,
-    /// Add a file or a folder, and the libraries that its own need. May be repeated
+    /// Add a file or a folder, which the programs then find at its usual path. May be repeated
     #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     include: Vec<PathBuf>,
     /// Leave libraries of this name to the host, or of this path if it has a slash. `*` stands for any text. May be
@@ -72,6 +72,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     programs.iter().try_for_each(|program| libraries.add_program(program, &mut contents))?;
     for path in &args.include {
         let files = contents.include(path).with_context(|| format!("cannot include {}", Name::of_path(path)))?;
+        contents.manifest.redirect(path)?;
         files.iter().try_for_each(|file| libraries.add_included(file, &mut contents))?;
     }
     libraries.add_opened(&seen.libraries(), &mut contents)?;

@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{io, iter};
 
 use anyhow::{Context, Result};
@@ -14,6 +15,7 @@ use nix::sys::stat::{Mode, umask};
 
 use super::contents::{Contents, Item, Kind};
 use super::libraries::path_of;
+use crate::cache::recorder;
 use crate::output::{Name, with_progress};
 use crate::system::Loader;
 
@@ -21,11 +23,13 @@ use crate::system::Loader;
 pub fn write(contents: &Contents, loader: &Loader, output: &Path) -> Result<u64> {
     let output = output.canonicalize().or_else(|_| std::path::absolute(output))?;
     let parent = output.parent().context("the root cannot be replaced")?;
-    let draft = parent.join(format!(".myld-bundle-{}", std::process::id()));
     // A bundle is for every user.
     umask(Mode::S_IWGRP | Mode::S_IWOTH);
-    let made = fs::create_dir_all(parent).and_then(|()| fs::create_dir(&draft));
-    made.with_context(|| format!("cannot write to {}", Name::of_path(parent)))?;
+    let made = fs::create_dir_all(parent).and_then(|()| {
+        let draft = parent.canonicalize()?.join(format!(".myld-bundle-{}", std::process::id()));
+        fs::create_dir(&draft).map(|()| draft)
+    });
+    let draft = made.with_context(|| format!("cannot write to {}", Name::of_path(parent)))?;
     let size = fill(contents, loader, &draft).and_then(|size| Ok(fs::rename(&draft, &output).map(|()| size)?));
     size.inspect_err(|_| _ = fs::remove_dir_all(&draft))
         .with_context(|| format!("cannot make {}", Name::of_path(&output)))
@@ -41,6 +45,10 @@ fn fill(contents: &Contents, loader: &Loader, top: &Path) -> Result<u64> {
         let path = writer.prepare(path_of(name))?;
         File::create_new(&path)?.write_all_at(text, 0)?;
         writer.size += text.len() as u64;
+    }
+    let programs = items.iter().filter(|(_, item)| matches!(item.kind, Kind::Program));
+    for place in with_progress("building", &programs.map(|(place, _)| place).collect::<Vec<_>>()) {
+        writer.prebuild(place)?;
     }
     Ok(writer.size)
 }
@@ -75,6 +83,19 @@ impl Writer<'_> {
                 launcher.set_permissions(Permissions::from_mode(0o755))
             }
         }
+    }
+
+    /// Without a closure a program only starts more slowly.
+    fn prebuild(&mut self, place: &Path) -> Result<()> {
+        let folder = self.top.join(path_of(Bundle::FOLDER));
+        let program = Bundle::program_of(self.top.join(place).as_os_str().as_bytes());
+        let mut command = Command::new(&self.loader.path);
+        command.env_clear().arg("--prebuild").arg(&folder).arg("--relocatable").arg(path_of(&program));
+        match recorder::run(&mut command)? {
+            Ok(ready) => self.size += folder.join(path_of(&ready.file.unwrap_or_default().0)).metadata()?.len(),
+            Err(why) => log::warn!("{} has no prebuilt closure: {why}", Name::of_path(place)),
+        }
+        Ok(())
     }
 
     /// Keeps the time, which Python's compiled files go by, and no permission but to execute.

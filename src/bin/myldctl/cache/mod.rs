@@ -3,7 +3,8 @@
 mod build;
 mod folder;
 mod list;
-mod recorder;
+pub mod recorder;
+pub mod refresh;
 mod warm;
 
 use std::path::PathBuf;

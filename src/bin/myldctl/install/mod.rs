@@ -18,6 +18,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use self::step::Step;
+use crate::cache;
 use crate::output::{self, Name};
 use crate::system::{Loader, LoaderChoice};
 
@@ -31,7 +32,7 @@ const OTHER_WAYS: &str = "Nothing was changed. `myldctl run -- COMMAND` gives my
 pub struct InstallArgs {
     #[command(flatten)]
     consent: Consent,
-    /// Only bring an installation up to date, without asking; do nothing if there is none
+    /// Switch nothing on, and do not ask: only bring an installation and the prebuilt closures up to date
     #[arg(long)]
     refresh: bool,
     #[command(flatten)]
@@ -54,13 +55,18 @@ struct Consent {
 }
 
 pub fn install(args: InstallArgs) -> Result<ExitCode> {
-    if args.refresh && !site::is_installed() {
-        return Ok(ExitCode::SUCCESS);
-    }
     let loader = args.loader.find()?;
+    let status = if args.refresh && !site::is_installed() { ExitCode::SUCCESS } else { switch_to(&loader, &args)? };
+    if status == ExitCode::SUCCESS {
+        cache::refresh::run(&loader).context("cannot rebuild the prebuilt closures")?;
+    }
+    Ok(status)
+}
+
+fn switch_to(loader: &Loader, args: &InstallArgs) -> Result<ExitCode> {
     let refused = |error| anyhow!("cannot make myld the system's loader: {error:#}\n{OTHER_WAYS}");
     let _lock = lock().map_err(refused)?;
-    let (steps, was_myld) = (plan::install(&loader).map_err(refused)?, site::has_myld());
+    let (steps, was_myld) = (plan::install(loader).map_err(refused)?, site::has_myld());
     if steps.is_empty() {
         return if args.refresh {
             Ok(ExitCode::SUCCESS)
@@ -71,7 +77,7 @@ pub fn install(args: InstallArgs) -> Result<ExitCode> {
     if !show(&steps, args.consent.yes || args.refresh)? {
         return Ok(ExitCode::FAILURE);
     }
-    if let Err(error) = apply(&steps, Some(&loader)) {
+    if let Err(error) = apply(&steps, Some(loader)) {
         let undo = if was_myld { Ok(vec![Step::RemoveDrafts]) } else { plan::uninstall() };
         return Err(match undo.and_then(|steps| apply(&steps, None)) {
             Ok(()) => anyhow!("{error:#}\nThe system has the loader that it had."),

@@ -1,10 +1,9 @@
 //! What libc's functions do first under `--own-exe`.
 
-use core::mem::transmute;
-
 use super::{Call, Detour, OwnExe};
 use crate::arch::detours::{Arguments, Handler, Next};
 use crate::runtime::abi::bytes;
+use crate::runtime::launch::detour::call;
 use crate::sys::process::die;
 
 impl Handler for OwnExe {
@@ -21,6 +20,9 @@ unsafe fn answer(own: &OwnExe, detour: Detour, arguments: &mut Arguments) -> Opt
     // SAFETY: the argument is a path, or null.
     let path = unsafe { bytes(arguments.registers[detour.path] as *const _) }?;
     let starts_program = matches!(detour.call, Call::Execute { .. } | Call::ExecuteList { .. });
+    if own.kernel_knows && !starts_program {
+        return None;
+    }
     if !(own.is_link(path) || (starts_program && path == own.path.to_bytes())) {
         return None;
     }
@@ -69,10 +71,4 @@ unsafe fn execute_list(own: &OwnExe, arguments: &Arguments, with_environment: bo
     let registers = [own.loader_path().as_ptr() as u64, restart.as_ptr() as u64, environment, 0, 0, 0];
     // SAFETY: these are the arguments of execve, and the first two those of execv.
     Some(unsafe { call(own.vector_form(with_environment)?, registers) })
-}
-
-unsafe fn call(function: u64, [first, second, third, fourth, fifth, sixth]: [u64; 6]) -> u64 {
-    type Function = extern "C" fn(u64, u64, u64, u64, u64, u64) -> u64;
-    // SAFETY: the psABI lets a function ignore further arguments.
-    unsafe { transmute::<u64, Function>(function)(first, second, third, fourth, fifth, sixth) }
 }

@@ -8,13 +8,11 @@ mod detoured;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
+use super::detour;
 use super::program::LOADER;
 use super::relaunch::{self, lasting};
-use crate::arch::detours;
-use crate::elf::hash::{HashTable, gnu_hash};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::graph::Graph;
-use crate::memory::MapError;
 use crate::object::Object;
 use crate::runtime::state::config::Config;
 use crate::sys::file::{FileSystem, read_link};
@@ -41,13 +39,7 @@ struct Detours {
     execute: [u64; 2],
 }
 
-#[derive(Clone, Copy)]
-struct Detour {
-    call: Call,
-    /// The position of the path among the arguments.
-    path: usize,
-    original: u64,
-}
+type Detour = detour::Detour<Call>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Call {
@@ -99,29 +91,14 @@ fn tell_kernel(program: &Object, loader: &Object, stack: &InitialStack) -> Resul
     }
 }
 
-/// Points libc's symbols at the detours, so that every later lookup finds those, in the usual order.
+/// All functions are detoured even with the capability, so that one recording serves either way.
 #[cold]
 pub fn detour(libc: &Object) -> Result<()> {
-    let (Some(own), HashTable::Gnu(table)) = (OWN_EXE.get(), &libc.tables().hash) else { return Ok(()) };
-    let is_needed = |call| !own.kernel_knows || matches!(call, Call::Execute { .. } | Call::ExecuteList { .. });
-    // One index for each version of the function.
-    let symbols = |name: &'static str| {
-        let found = table.candidates(gnu_hash(name.as_bytes())).map(|index| (index, libc.tables().symbol(index)));
-        let found = found.filter_map(|(index, symbol)| Some((index, symbol.ok()?)));
-        found.filter(move |(_, symbol)| libc.tables().string_is(symbol.st_name, name.as_bytes()))
-    };
-    let (mut list, mut changes) = (Vec::new(), Vec::new());
-    for (call, path, names) in FUNCTIONS.into_iter().filter(|&(call, ..)| is_needed(call)) {
-        for (index, symbol) in names.split(' ').flat_map(symbols) {
-            let Some(stub) = detours::stub::<OwnExe>(list.len()) else { break };
-            list.push(Detour { call, path, original: libc.address(symbol.st_value) });
-            changes.push((index, stub));
-        }
-    }
-    let original = |name| symbols(name).next().map_or(0, |(_, symbol)| libc.address(symbol.st_value));
-    own.detours.get_or_init(|| Detours { list, execute: ["execv", "execve"].map(original) });
-    // SAFETY: libc is not relocated yet, so none of its code runs, and no other thread has seen it.
-    unsafe { libc.move_symbols(&changes) }.map_err(|errno| Error::of(libc, MapError::Protection(errno)))
+    let Some(own) = OWN_EXE.get() else { return Ok(()) };
+    let execute = ["execv", "execve"].map(|name| detour::versions(libc, name).next().map_or(0, |(_, address)| address));
+    let list = detour::install::<OwnExe, _>(libc, &FUNCTIONS)?;
+    own.detours.get_or_init(|| Detours { list, execute });
+    Ok(())
 }
 
 /// The detour with this number.

@@ -1,5 +1,7 @@
 //! A bundle's `bin/NAME` is a marked copy of myld. It takes no options, and starts the program that lies beside it.
 
+pub mod data;
+
 use alloc::boxed::Box;
 use core::ffi::CStr;
 use core::iter::successors;
@@ -45,21 +47,34 @@ pub fn enter(stack: &InitialStack, config: &mut Config) -> (&'static [u8], Comma
     let path = read_link(b"/proc/self/exe").or_else(|| FILES.real_path(given));
     let path = &*path.unwrap_or_else(|| refuse(given, &"cannot find its own path")).leak();
     let parent = |path: &&'static [u8]| Some(&path[..path.iter().rposition(|&byte| byte == b'/')?]);
-    let read = |root| {
-        let manifest = read_text(&FILES.open(&text![root, "/", Bundle::MANIFEST]).ok()?).ok()?.leak();
-        Some(Bundle { root, manifest })
-    };
     let bundle = successors(parent(&path), parent).find_map(read).unwrap_or_else(|| {
         refuse(
             path,
             &text!["no folder above it has ", Bundle::MANIFEST, "; copy the whole bundle, or link to this file"],
         )
     });
+    adopt(bundle, config);
+    (path, CommandLine { program: Some(lasting(&Bundle::program_of(path))), ..CommandLine::default() })
+}
+
+/// Closures that are built into a bundle's own folder are for its launchers.
+#[cold]
+pub fn adopt_for_prebuilding(config: &mut Config) {
+    let Some((root, Bundle::FOLDER)) = config.prebuild.map(split_path) else { return };
+    read(root).into_iter().for_each(|bundle| adopt(bundle, config));
+}
+
+fn read(root: &'static [u8]) -> Option<Bundle<'static>> {
+    let manifest = read_text(&FILES.open(&text![root, "/", Bundle::MANIFEST]).ok()?).ok()?.leak();
+    Some(Bundle { root, manifest })
+}
+
+fn adopt(bundle: Bundle<'static>, config: &mut Config) {
+    config.prebuilt_folder = Some(bundle.path(Bundle::FOLDER).leak());
     config.libc_profile = Some(bundle.path(Bundle::PROFILE).leak());
     // Another loader would take the host's libraries.
     config.strict = true;
     config.bundle = Some(Box::leak(bundle.into()));
-    (path, CommandLine { program: Some(lasting(&Bundle::program_of(path))), ..CommandLine::default() })
 }
 
 fn refuse(launcher: &[u8], why: &dyn Piece) -> ! {

@@ -1,0 +1,48 @@
+//! Building the system's prebuilt closures again, once their files or the loader have changed.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
+
+use anyhow::Result;
+use myld::cache::{Entry, Kind, Mode, UsedFiles};
+
+use super::build::system_folder;
+use super::folder::{Contents, Place};
+use super::recorder;
+use crate::output::{self, Name, count, with_progress};
+use crate::system::Loader;
+use crate::target::Target;
+
+/// One that cannot be built as it was, as its program is gone or it was made with variables, is removed.
+pub fn run(loader: &Loader) -> Result<()> {
+    let (_, Some(Contents { folder, files })) = Place::Prebuilt(system_folder().into()).survey() else { return Ok(()) };
+    let hwcaps = Target::default().settings(None)?.hwcaps;
+    let mut rebuilt = 0;
+    for file in with_progress("checking", &files).filter(|file| file.kind == Kind::Recording(Mode::Prebuilt)) {
+        let Ok(entry) = folder.open_file(&file.name).and_then(Entry::read) else { continue };
+        // Another release's may have another format.
+        let program = match entry.closure() {
+            Ok(closure) => {
+                let is_current = loader.build_id().is_some_and(|id| closure.key.starts_with(id));
+                if is_current && closure.check_files(&hwcaps).is_ok() {
+                    continue;
+                }
+                OsStr::from_bytes(closure.program().path)
+            }
+            Err(_) => continue,
+        };
+        let mut command = Command::new(&loader.path);
+        let outcome = recorder::run(command.env_clear().arg("--prebuild").arg(system_folder()).arg(program))?;
+        if outcome.is_ok_and(|ready| ready.file == Some(Name::of(&file.name))) {
+            rebuilt += 1;
+        } else {
+            // What stays behind is only rejected.
+            let _ = folder.remove(&file.name).and_then(|()| folder.remove(&UsedFiles::name_beside(&file.name)));
+        }
+    }
+    if rebuilt == 0 {
+        return Ok(());
+    }
+    output::print(|out| writeln!(out, "rebuilt {} in {}", count(rebuilt, "closure"), Name::of_path(system_folder())))
+}
