@@ -215,6 +215,15 @@ fn what_cannot_be_bundled_is_refused_and_leaves_nothing() {
 }
 
 #[test]
+fn a_launcher_does_not_run_with_raised_privileges() {
+    require!(host::is_root(), "root");
+    let lab = lab!(Lab::public());
+    bundle(&lab, "source/bin/app");
+    lab.tool(format!("chmod u+s {APP}"));
+    lab.try_tool(format!("{} {APP} who", host::AS_NOBODY)).exits(127).shows("cannot run with raised privileges");
+}
+
+#[test]
 fn a_launcher_that_is_taken_out_says_so() {
     let lab = lab!(Lab::new());
     bundle(&lab, "source/bin/app");

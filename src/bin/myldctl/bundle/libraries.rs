@@ -61,12 +61,11 @@ impl Program {
         let path = given.canonicalize()?;
         let place = path_of(Bundle::PROGRAMS).join(given.file_name().unwrap_or_default());
         let mut start = [0; 2];
-        let is_script = FileSystem::OWN.open(path.as_os_str().as_bytes()).and_then(|it| it.read_at(&mut start, 0));
-        ensure!(is_script.is_err() || start != *b"#!", "it is a script: bundle its interpreter, and --include it");
-        let object = match system::map_file(&path, Role::Program) {
-            Ok(object) => object,
-            Err(error) => return Err(Target::default().inspect(&path).err().unwrap_or(error)),
-        };
+        let read = FileSystem::OWN.open(path.as_os_str().as_bytes()).and_then(|it| it.read_at(&mut start, 0));
+        ensure!(read.is_err() || start != *b"#!", "it is a script: bundle its interpreter, and --include it");
+        // An inspection explains what is wrong with a file.
+        let explained = |error| Target::default().inspect(&path).err().unwrap_or(error);
+        let object = system::map_file(&path, Role::Program).map_err(explained)?;
         ensure!(object.layout().has_entry_point(), "it is a library: add it with --include");
         if object.interpreter().is_none() && object.dynamic().position(DT_NEEDED).is_none() {
             return Ok(Program { place, path, inspection: None });
@@ -132,7 +131,9 @@ impl Libraries {
         }
         for file in others.into_iter().filter(|file| !for_hosts.contains(*file)) {
             // A program may look at a plugin, or list its folder, before it opens it.
-            if !self.at_launch.contains(&file.canonicalize()?) && !file.parent().is_some_and(|it| self.is_libcs_folder(it)) {
+            if !self.at_launch.contains(&file.canonicalize()?)
+                && !file.parent().is_some_and(|it| self.is_libcs_folder(it))
+            {
                 contents.manifest.redirect(file)?;
             }
             self.add_library(file, contents)?;

@@ -21,17 +21,13 @@ pub fn run(loader: &Loader) -> Result<()> {
     let mut rebuilt = 0;
     for file in with_progress("checking", &files).filter(|file| file.kind == Kind::Recording(Mode::Prebuilt)) {
         let Ok(entry) = folder.open_file(&file.name).and_then(Entry::read) else { continue };
-        // Another release's may have another format.
-        let program = match entry.closure() {
-            Ok(closure) => {
-                let is_current = loader.build_id().is_some_and(|id| closure.key.starts_with(id));
-                if is_current && closure.check_files(&hwcaps).is_ok() {
-                    continue;
-                }
-                OsStr::from_bytes(closure.program().path)
-            }
-            Err(_) => continue,
-        };
+        // One of another format does not tell its program.
+        let Ok(closure) = entry.closure() else { continue };
+        let is_current = loader.build_id().is_some_and(|id| closure.key.starts_with(id));
+        if is_current && closure.check_files(&hwcaps).is_ok() {
+            continue;
+        }
+        let program = OsStr::from_bytes(closure.program().path);
         let mut command = Command::new(&loader.path);
         let outcome = recorder::run(command.env_clear().arg("--prebuild").arg(system_folder()).arg(program))?;
         if outcome.is_ok_and(|ready| ready.file == Some(Name::of(&file.name))) {

@@ -89,10 +89,9 @@ pub fn check(libc: &Path) -> Result<()> {
     own_loader(libc)?;
 
     let parent = Path::new(FOLDER).parent().context("the folder has no parent")?;
-    let (parent, folder) = ((parent, parent.metadata()?), folder.metadata()?);
-    let is_mounted_with_it = parent.1.dev() == folder.dev();
+    let is_mounted_with_it = parent.metadata()?.dev() == folder.metadata()?.dev();
     ensure!(is_mounted_with_it, "{FOLDER} would be on another file system than {shown}, which may be mounted later");
-    ensure!(!statvfs(parent.0)?.flags().contains(FsFlags::ST_RDONLY), "its file system is read-only");
+    ensure!(!statvfs(parent)?.flags().contains(FsFlags::ST_RDONLY), "its file system is read-only");
     let is_open = fs::symlink_metadata(FOLDER).is_ok_and(|it| !it.is_dir() || it.uid() != 0 || it.mode() & 0o022 != 0);
     ensure!(!is_open, "{FOLDER} is not a folder that only root can write to");
     let is_enforcing = fs::read("/sys/fs/selinux/enforce").is_ok_and(|mode| mode.starts_with(b"1"));
