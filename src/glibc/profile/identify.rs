@@ -168,6 +168,8 @@ pub fn identify(libc: &Evidence, extra: Option<&'static Profile>) -> Result<&'st
     for profile in extra.into_iter().chain(BUILT_IN).filter(|profile| profile.fingerprint() == fingerprint) {
         match profile.check(libc) {
             Ok(()) => return Ok(profile),
+            // That check comes last, so the profile has passed all the others.
+            Err(Mismatch::Tunables) => closest = Some((profile, Mismatch::Tunables)),
             Err(mismatch) => closest = closest.or(Some((profile, mismatch))),
         }
     }

@@ -16,4 +16,4 @@ pub use format::{
     Preference, Profile, ReadOnly, Source, Thread, Tunable, TunableKind, TunableTable, Version,
 };
 pub use identify::{Evidence, Fingerprint, Mismatch, Unsupported, identify};
-pub use own_loader::OwnLoader;
+pub use own_loader::{DIVERTED, OwnLoader};

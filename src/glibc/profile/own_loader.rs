@@ -10,7 +10,7 @@ use crate::text;
 use crate::text::{Text, join_path, split_path, until_nul};
 
 /// What dpkg-divert appends to the name of the file that it moves aside.
-const DIVERTED: &str = ".distrib";
+pub const DIVERTED: &str = ".distrib";
 /// glibc's loader has about 12 KiB of data.
 const LARGEST_DATA: u64 = 256 << 10;
 

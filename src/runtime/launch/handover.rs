@@ -10,6 +10,7 @@ use crate::elf::Contents;
 use crate::elf::dynamic::DT_NEEDED;
 use crate::error::{Cause, Error, Result};
 use crate::glibc::library;
+use crate::glibc::profile::DIVERTED;
 use crate::graph::{Graph, map_object};
 use crate::memory::{Placer, Purpose};
 use crate::object::{Identity, NamespaceId, Object, ObjectId, Role};
@@ -21,8 +22,6 @@ use crate::sys::stack::InitialStack;
 use crate::text::{Text, join_path, split_path};
 use crate::{arch, text};
 
-/// What dpkg-divert appends to the name of the file that it moves aside.
-const DIVERTED: &str = ".distrib";
 const MUSL_OPTIONS: [&CStr; 3] = [c"--library-path", c"--preload", c"--argv0"];
 
 /// A launch that could not be linked. None of its code has run.
