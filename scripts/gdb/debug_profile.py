@@ -36,8 +36,8 @@ SECTIONS = {
     "link_map": (
         "link_map",
         "l_",
-        """real ns libname info phdr entry phnum nbuckets gnu_buckets gnu_chain_zero type_bit ld_readonly_bit contiguous_bit
-        map_start map_end tls_offset tls_modid tls_dtor_count""",
+        """real ns libname info phdr entry phnum nbuckets gnu_buckets gnu_chain_zero type_bit ld_readonly_bit
+        contiguous_bit map_start map_end tls_offset tls_modid tls_dtor_count""",
     ),
     "thread": (
         "pthread",

@@ -38,9 +38,7 @@ const NAME: &str = "learned";
 /// The profile is kept only if a self-test then behaves under myld as it does under libc's own loader. It is stored
 /// where myld finds it: in /etc/myld/profiles for root, and otherwise in $XDG_DATA_HOME/myld/profiles.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  myldctl learn\n  myldctl learn --libc /srv/root/usr/lib64/libc.so.6 --output root.profile"
-)]
+#[command(after_help = "Examples:\n  myldctl learn\n  myldctl learn --libc lib/libc.so.6 --output app.profile")]
 pub struct Args {
     /// A libc.so.6 that you trust, with its own loader beside it [default: the system's]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]

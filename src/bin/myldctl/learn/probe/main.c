@@ -30,7 +30,7 @@ void unprotect(struct region region) {
 
 void *in_thread(const pthread_attr_t *attributes, void *(*function)(void *), void *argument) {
     pthread_t thread;
-    void *result;
+    void *result = NULL;
     int failed = pthread_create(&thread, attributes, function, argument) || pthread_join(thread, &result);
     need(failed ? NULL : &thread, "a thread");
     return result;

@@ -13,7 +13,7 @@ static int answer(void) {
     return 42;
 }
 
-static int (*resolve(void))(void) {
+__attribute__((used)) static int (*resolve(void))(void) {
     if (plugin_is)
         plugin_is("resolving");
     return answer;

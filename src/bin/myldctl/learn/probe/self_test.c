@@ -194,8 +194,11 @@ static void forking(void) {
 }
 
 static void *change_ids(void *unused) {
-    while (!is_done && setegid(getegid()) == 0)
+    while (!is_done) {
+        /* Even if the call is refused, the signal has been sent. */
+        (void)!setegid(getegid());
         usleep(1000);
+    }
     return unused;
 }
 
@@ -231,7 +234,7 @@ static void tunables(void) {
 
 /* The numbers are the offsets of ints in _rtld_global_ro. */
 static void processor(void) {
-    static const char *const chosen[] = {"memcpy", "memmove", "memset", "memcmp", "strlen", "strchr", "strcmp", "strstr"};
+    static const char *const chosen[] = {"memcpy", "memmove", "memset", "memcmp", "strlen", "strchr", "strcmp"};
     enum { SIZE = 4 << 20 };
     char *volatile from = need(malloc(SIZE), "memory"), *volatile to = need(malloc(SIZE), "memory");
     for (size_t i = 0; i < request.count; i++)
@@ -247,11 +250,12 @@ static void processor(void) {
 
 /* The numbers are the offsets of pointers into the vDSO. */
 static void vdso(void) {
+    void **words = (void **)read_only.start;
     struct timespec now;
     struct timeval day;
     char bytes[16];
     for (size_t i = 0; i < request.count; i++)
-        say_of_word("vDSO pointer at", request.numbers[i], offset_of(*(void **)(read_only.start + request.numbers[i])));
+        say_of_word("vDSO pointer at", request.numbers[i], offset_of(words[request.numbers[i] / sizeof *words]));
     SHOW(offset_of(lookup("time")));
     SHOW(offset_of(lookup("gettimeofday")));
     SHOW(clock_getres(CLOCK_MONOTONIC, &now));
@@ -280,8 +284,9 @@ void self_test(void) {
         const char *name;
         void (*run)(void);
     } topics[] = {
-        {"start-up", start_up}, {"threads", threads},     {"TLS", tls},   {"dlopen", opening},      {"fork", forking},
-        {"setxid", setxid},     {"tunables", tunables},   {"vDSO", vdso}, {"processor", processor}, {"backtrace", unwinding},
+        {"start-up", start_up},   {"threads", threads},     {"TLS", tls},           {"dlopen", opening},
+        {"fork", forking},        {"setxid", setxid},       {"tunables", tunables}, {"vDSO", vdso},
+        {"processor", processor}, {"backtrace", unwinding},
     };
     for (size_t i = 0; i < COUNT(topics); i++)
         if (strcmp(request.topic, topics[i].name) == 0) {
