@@ -83,8 +83,12 @@ impl Target {
     /// `shown` is a folder of ours that is to be seen in the root too.
     pub fn settings(&self, shown: Option<&[u8]>) -> Result<Settings<'static>> {
         let files = self.root.as_deref().map_or(Ok(FileSystem::OWN), |root| {
-            FileSystem::inside(root.as_os_str().as_bytes())
-                .map_err(|errno| anyhow!("--root {}: {}", Name::of_path(root), Name(text![errno])))
+            FileSystem::inside(root.as_os_str().as_bytes()).and_then(|files| files.status(b"/").map(|_| files)).map_err(
+                |errno| match errno {
+                    myld::sys::Errno::NOSYS => anyhow!("--root needs openat2, which Linux has from 5.6"),
+                    _ => anyhow!("--root {}: {}", Name::of_path(root), Name(text![errno])),
+                },
+            )
         })?;
         let files = if let Some(folder) = shown { files.binding(folder) } else { files };
         let assignment = |name| Some(&*text![name, "=", self.variable(name)?].leak());
