@@ -31,7 +31,7 @@ impl Explainer<'_> {
             let same_cause = |block: &Block| !notes.cause.is_empty() && block.notes.cause == notes.cause;
             let is_alike = |at: &usize| {
                 let Block { error: earlier, notes: told, .. } = &blocks[*at];
-                error.is_not_found() && earlier.is_not_found() && told.advice == notes.advice
+                was_searched_for(&error) && was_searched_for(earlier) && told.advice == notes.advice
             };
             let last_alike = || (0..blocks.len()).filter(is_alike).nth(MOST_ALIKE - 1);
             match known.or_else(|| blocks.iter().position(same_cause)).or_else(last_alike) {
@@ -69,6 +69,11 @@ impl Explainer<'_> {
             }
         }
     }
+}
+
+/// In vain. A path is not searched for, so two of them have no search in common.
+fn was_searched_for(error: &Error) -> bool {
+    error.is_not_found() && !error.file.contains(&b'/')
 }
 
 fn have_same_provider(one: &Error, other: &Error) -> bool {

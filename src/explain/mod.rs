@@ -88,6 +88,8 @@ pub struct Explainer<'a> {
     near_misses: BTreeMap<(ObjectId, Text), Option<near::NearMiss>>,
     /// By user and the first word of a symbol: the object with the most similar names.
     namesakes: BTreeMap<(ObjectId, Text), Option<ObjectId>>,
+    /// The other platform that an object was built for, and the name that shows it.
+    platforms: BTreeMap<ObjectId, Option<(&'static str, &'a [u8])>>,
     /// libm and its like, as far as they have been asked for.
     glibc_parts: Vec<Option<Object>>,
     /// The places that the last missing library was not in.
@@ -107,6 +109,7 @@ impl<'a> Explainer<'a> {
             searched: IdSet::default(),
             near_misses: BTreeMap::new(),
             namesakes: BTreeMap::new(),
+            platforms: BTreeMap::new(),
             glibc_parts: Vec::new(),
             last_tried: Vec::new(),
         }

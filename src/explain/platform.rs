@@ -45,9 +45,13 @@ fn evidence(needer: &Object) -> Option<(&'static str, &[u8])> {
 
 impl Explainer<'_> {
     /// `needer` cannot have a library. Returns whether that is because it was not built for this system.
-    pub fn tell_of_platform(&self, needer: &Object, notes: &mut Notes) -> bool {
-        let is_missing = |it: &(&str, &[u8])| self.graph.find_name(needer.namespace, it.1).is_none();
-        let Some((platform, name)) = evidence(needer).filter(is_missing) else { return false };
+    pub fn tell_of_platform(&mut self, needer: &Object, notes: &mut Notes) -> bool {
+        let graph = self.graph;
+        let is_missing = |it: &(&str, &[u8])| graph.find_name(needer.namespace, it.1).is_none();
+        // A file may lack thousands of libraries.
+        let known =
+            self.platforms.entry(needer.id).or_insert_with(|| evidence(graph.object(needer.id)).filter(is_missing));
+        let Some((platform, name)) = *known else { return false };
         notes.tell(text![short_name(needer), " was built for ", platform, ", not for glibc: it asks for ", name]);
         notes.blame(text![CAUSE, platform]);
         let is_pythons = [&b"-packages/"[..], b".cpython-", b".abi3."].iter().any(|it| contains(needer.path(), it));

@@ -55,6 +55,8 @@ fn a_library_is_judged_as_its_neighbours_load_it() {
     let library = report_on(&check(&lab, "--host ./python --json site"), "libmid.so");
     assert_eq!((&library["loaded_by"], &library["host"]), (&"site/pkg/ext.so".into(), &"./python".into()));
     check(&lab, "site/libs/libmid.so").exits(1);
+    lab.tool("sh -c 'mkdir both && cp -al site both/a && cp -al site both/b'");
+    check(&lab, "--host ./python both").exits(0).shows("^both: ok, 6 files");
 }
 
 #[test]

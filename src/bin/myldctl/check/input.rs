@@ -16,7 +16,6 @@ use super::report::{Report, Rules};
 use super::site::{Entry, Site};
 use crate::commands;
 use crate::finding::{Finding, Kind};
-use crate::inspect::Inspection;
 use crate::output::Name;
 use crate::target::{Target, Unloadable};
 
@@ -32,9 +31,12 @@ pub struct Input<'a> {
 }
 
 pub fn open_all<'a>(files: &[PathBuf], target: &'a Target, host: Option<&Path>, limit: u64) -> Result<Vec<Input<'a>>> {
+    let bare =
+        |shown: Option<&[u8]>| anyhow::Ok(Site { target, settings: Rc::new(target.settings(shown)?), host: None });
+    let host = host.map(|host| find_host(&bare(None)?, host).context("--host")).transpose()?;
     let site = |shown: Option<&[u8]>| -> Result<Site<'a>> {
-        let mut site = Site { target, settings: Rc::new(target.settings(shown)?), host: None };
-        site.host = host.map(|host| open_host(&site, host)).transpose().context("--host")?;
+        let mut site = bare(shown)?;
+        site.host = host.as_ref().map(|host| site.inspect(host)).transpose().context("--host")?;
         Ok(site)
     };
     let common = Rc::new(site(None)?);
@@ -57,7 +59,7 @@ pub fn open_all<'a>(files: &[PathBuf], target: &'a Target, host: Option<&Path>, 
 }
 
 /// A command may be a version manager's shim, and only running that would tell which program it starts.
-fn open_host(site: &Site, host: &Path) -> Result<Inspection> {
+fn find_host(site: &Site, host: &Path) -> Result<Entry> {
     let is_script = |entry: &Entry| {
         let mut start = [0; 2];
         site.files_of(entry).open(&entry.path).and_then(|file| file.read_at(&mut start, 0)).is_ok() && start == *b"#!"
@@ -71,7 +73,7 @@ fn open_host(site: &Site, host: &Path) -> Result<Inspection> {
         entry = others.find(|other| !is_script(other)).with_context(|| format!("{script} is a script: {advice}"))?;
         log::warn!("{script} is a script, so the host is {}; if that is wrong, {advice}", Name::of(&entry.path));
     }
-    Ok(site.inspect(&entry)?)
+    Ok(entry)
 }
 
 impl<'a> Input<'a> {

@@ -32,8 +32,9 @@ pub fn check<'a>(input: &'a Input<'a>, allow_undefined: bool, reports: &mut Vec<
     let (entries, first) = (&input.entries, reports.len());
     let outline = |entry| input.site.peek(entry).map(|file| Outline::of(&file)).unwrap_or_default();
     let outlines: Vec<Outline> = entries.iter().map(outline).collect();
-    let positions: HashMap<_, _> =
-        outlines.iter().enumerate().filter_map(|(at, it)| Some((it.identity?, at))).collect();
+    // Hard links share an identity.
+    let mut positions = HashMap::<_, Vec<usize>>::new();
+    outlines.iter().enumerate().for_each(|(at, outline)| positions.entry(outline.identity).or_default().push(at));
     let mut done: Vec<Option<Report>> = entries.iter().map(|_| None).collect();
     loop {
         let round = next_round(&outlines, &done);
@@ -52,9 +53,10 @@ pub fn check<'a>(input: &'a Input<'a>, allow_undefined: bool, reports: &mut Vec<
             tell_of_stray_copies(&mut report, entries);
             copies.note(&input.site, &entries[at], first + at, &inspection);
             for library in inspection.objects().skip(1) {
-                let own = identity(library).and_then(|it| positions.get(&it)).copied();
-                if let Some(own) = own.filter(|&own| done[own].is_none() && !outlines[own].names.is_empty()) {
-                    done[own] = Some(report.of_library(&inspection, library, &entries[own].path));
+                for &own in positions.get(&identity(library)).into_iter().flatten() {
+                    if done[own].is_none() && !outlines[own].names.is_empty() {
+                        done[own] = Some(report.of_library(&inspection, library, &entries[own].path));
+                    }
                 }
             }
             done[at] = Some(report);

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use myld::explain::enumerate;
-use myld::limits::REPORTED_LIBRARIES;
 use myld::text;
 use myld::text::{Text, split_path};
 
@@ -81,7 +80,7 @@ fn details(block: &Block, all: bool) -> Finding {
     let versions = of_kind(Kind::MissingVersion).flat_map(|it| &it.symbols).filter_map(version).filter(is_new);
     let libraries = of_kind(Kind::MissingLibrary).filter(|it| it.subject != first.subject);
     tell("also missing: ", versions.collect(), 4);
-    tell("also not found: ", libraries.map(|it| it.subject.0.clone()).collect(), REPORTED_LIBRARIES);
+    tell("also not found: ", libraries.map(|it| it.subject.0.clone()).collect(), usize::MAX);
     let symbols = of_kind(Kind::MissingSymbols).flat_map(|it| &it.symbols).filter(|it| !first.symbols.contains(it));
     let mut symbols: Vec<&Symbol> = symbols.collect();
     symbols.sort();
