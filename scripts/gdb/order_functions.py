@@ -43,7 +43,9 @@ def launches(command: str, folder: str) -> list[list[str]]:
 
 
 def called(launch: list[str], variables: dict[str, str]) -> set[str]:
-    subprocess.run(launch, env=variables, stdout=subprocess.DEVNULL, check=True)
+    # By default the second launch is recorded, and the third notes its use.
+    for _ in range(3):
+        subprocess.run(launch, env=variables, stdout=subprocess.DEVNULL, check=True)
     run(f"exec-file {launch[0]}")
     run("unset environment")
     for name, value in variables.items():

@@ -16,15 +16,8 @@ use crate::text::{Text, join_path, split_path};
 
 /// Where every launch looks for prebuilt closures.
 pub const SYSTEM_FOLDER: &[u8] = b"/var/cache/myld";
-/// The most that the folder's files may add up to.
-pub const LIMIT: u64 = 512 << 20;
-/// Eviction goes down to this, so that a large folder need not be measured after every recording.
-const AFTER_EVICTION: u64 = LIMIT / 4 * 3;
-/// A folder too large to measure each time is measured about once for this many bytes written.
-const BYTES_BETWEEN_MEASURES: u64 = 4 << 20;
-const BLOCK: u64 = 4096;
-/// An unfinished file this old was left by a process that was killed.
-const ABANDONED_AFTER: i64 = 60_000_000_000;
+const FIRST_LAUNCHES: &[u8] = b"first-launches";
+const PRIVATE_FILE: Permissions = Permissions::RUSR.union(Permissions::WUSR);
 const UNFINISHED: &str = ".tmp";
 /// What a user namespace shows for every user that it does not map.
 const UNMAPPED_USER: u32 = 65534;
@@ -40,6 +33,7 @@ pub struct Folder {
 pub enum Kind {
     Recording(Mode),
     ReadAhead,
+    FirstLaunches,
     /// Still being written, or never finished.
     Unfinished,
 }
@@ -80,8 +74,14 @@ impl Location {
 impl Folder {
     /// Nothing in it may be used before `check_trust`, which costs two calls that a miss can do without.
     pub fn open(path: &[u8], user: u32) -> Result<Folder, Unusable> {
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        match fs::openat(fs::CWD, path, flags, Permissions::empty()) {
+        let open = |flags| FileSystem::OWN.open_with(path, flags | OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC);
+        // systemd leads a dynamic user to its folder by a symlink of root's.
+        let is_roots_link = || user != 0 && fs::lstat(path).is_ok_and(|link| link.st_uid == 0);
+        let opened = match open(OFlags::NOFOLLOW) {
+            Err(Errno::NOTDIR) if is_roots_link() => open(OFlags::empty()),
+            opened => opened,
+        };
+        match opened {
             Ok(descriptor) => Ok(Folder { descriptor, user, root: None }),
             Err(Errno::NOENT) => Err(Unusable::Absent),
             Err(errno) => Err(errno.into()),
@@ -132,19 +132,25 @@ impl Folder {
             }
         }
         let folder = Folder::open(path, user)?;
-        folder.check_trust().map(|()| folder)
+        folder.check_trust().map(|_| folder)
     }
 
-    pub fn check_trust(&self) -> Result<(), Unusable> {
+    pub fn status(&self) -> Result<Status, Errno> {
+        status_of(&self.descriptor)
+    }
+
+    /// Returns the folder's status.
+    pub fn check_trust(&self) -> Result<Status, Unusable> {
+        let status = self.status()?;
         if self.root.is_some() {
-            return self.check_owner(b".", &status_of(&self.descriptor)?);
+            return self.check_owner(b".", &status).map(|()| status);
         }
         if self.user == UNMAPPED_USER {
             self.open_own(b".")?;
         }
         let parent = fs::statat(&self.descriptor, c"..", AtFlags::empty())?;
-        let is_trusted = self.is_private(&status_of(&self.descriptor)?) && [self.user, 0].contains(&parent.st_uid);
-        if is_trusted { Ok(()) } else { Err(Unusable::Untrusted) }
+        let is_trusted = self.is_private(&status) && [self.user, 0].contains(&parent.st_uid);
+        if is_trusted { Ok(status) } else { Err(Unusable::Untrusted) }
     }
 
     fn is_private(&self, status: &Status) -> bool {
@@ -175,12 +181,31 @@ impl Folder {
     }
 
     pub fn open_file(&self, name: &[u8]) -> Result<File, Unusable> {
+        self.open_to_use(name).map(|(file, _)| file)
+    }
+
+    /// Also tells whether a use has to be noted. Until the folder changes, one that is noted keeps its rank.
+    pub fn open_to_use(&self, name: &[u8]) -> Result<(File, bool), Unusable> {
         let is_prebuilt = self.root.is_some();
         let file = File::new(if is_prebuilt { self.open_with(name, OFlags::empty()) } else { self.open_own(name) }?)?;
-        self.check_trust()?;
+        let is_overtaken = file.status.accessed <= self.check_trust()?.stamp.modified;
         let is_trusted =
             if is_prebuilt { self.check_owner(name, &file.status).is_ok() } else { self.is_private(&file.status) };
-        if is_trusted && file.status.kind == FileType::RegularFile { Ok(file) } else { Err(Unusable::Untrusted) }
+        let is_usable = is_trusted && file.status.kind == FileType::RegularFile;
+        if is_usable { Ok((file, is_overtaken)) } else { Err(Unusable::Untrusted) }
+    }
+
+    /// The folder's trust must have been checked.
+    pub fn open_first_launches(&self) -> Result<File, Unusable> {
+        let (flags, permissions) = (READ | OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW, PRIVATE_FILE);
+        let file = File::new(fs::openat(&self.descriptor, FIRST_LAUNCHES, flags, permissions)?)?;
+        if file.status.kind != FileType::RegularFile || file.status.owner != self.user {
+            return Err(Unusable::Untrusted);
+        }
+        if file.status.permissions != permissions {
+            fs::fchmod(&file, permissions)?;
+        }
+        Ok(file)
     }
 
     pub fn file_system(&self) -> Result<StatFs, Errno> {
@@ -192,7 +217,8 @@ impl Folder {
         // In containers, a launch that was killed here may well have had the same process id.
         let temporary = text![name, UNFINISHED, u64::from(process_id()), clock(libc::CLOCK_MONOTONIC) as u64];
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let permissions = Permissions::from_raw_mode(if self.root.is_some() { 0o644 } else { 0o600 });
+        let permissions =
+            if self.root.is_some() { PRIVATE_FILE | Permissions::RGRP | Permissions::ROTH } else { PRIVATE_FILE };
         let descriptor = fs::openat(&self.descriptor, temporary.as_slice(), flags, permissions)?;
         let mut file = Unfinished { folder: self, descriptor, temporary: Some(temporary), name };
         fs::fchmod(&file.descriptor, permissions)?;
@@ -217,27 +243,6 @@ impl Folder {
     pub fn remove(&self, name: &[u8]) -> Result<(), Errno> {
         fs::unlinkat(&self.descriptor, name, AtFlags::empty())
     }
-
-    /// Evicts the oldest files if `size` more bytes would not fit. `now` serves as a random number too.
-    pub fn make_room(&self, size: u64, now: i64) -> Result<(), Errno> {
-        let is_small = fs::fstat(&self.descriptor)?.st_size as u64 <= BLOCK;
-        if !is_small && crate::sys::hash_number(now as u64) % BYTES_BETWEEN_MEASURES >= size.max(4 * BLOCK) {
-            return Ok(());
-        }
-        let mut files = self.list()?;
-        files.sort_unstable_by_key(|file| file.status.stamp.modified);
-        let room_of = |file: &Listed| file.status.stamp.size.next_multiple_of(BLOCK);
-        let mut total = files.iter().map(room_of).fold(size, u64::saturating_add);
-        let goal = if total > AFTER_EVICTION + (LIMIT - AFTER_EVICTION) / 4 { AFTER_EVICTION } else { total };
-        for file in &files {
-            let is_abandoned =
-                file.kind == Kind::Unfinished && now.saturating_sub(file.status.stamp.modified) > ABANDONED_AFTER;
-            if (total > goal || is_abandoned) && self.remove(&file.name).is_ok() {
-                total = total.saturating_sub(room_of(file));
-            }
-        }
-        Ok(())
-    }
 }
 
 fn is_same_path(one: Option<&[u8]>, other: Option<&[u8]>) -> bool {
@@ -246,6 +251,9 @@ fn is_same_path(one: Option<&[u8]>, other: Option<&[u8]>) -> bool {
 
 /// For a name of our pattern, what the file is. One folder may serve both purposes, and each sees its own files.
 fn classify(name: &[u8], is_prebuilt: bool) -> Option<Kind> {
+    if name == FIRST_LAUNCHES && !is_prebuilt {
+        return Some(Kind::FirstLaunches);
+    }
     let (hash, rest) = name.split_at_checked(16)?;
     let mut parts =
         rest.strip_prefix(b".").filter(|_| hash.iter().all(u8::is_ascii_hexdigit))?.splitn(2, |&byte| byte == b'.');

@@ -7,6 +7,8 @@
 #![forbid(unsafe_code)]
 
 mod codec;
+mod eviction;
+mod first_launches;
 mod folder;
 mod format;
 mod image;
@@ -17,9 +19,11 @@ mod replay;
 mod tests;
 mod validate;
 
-pub use folder::{Folder, Kind, LIMIT, Listed, Location, SYSTEM_FOLDER};
+pub use eviction::{Budget, LIMIT, is_abandoned, is_orphan, note_use};
+pub use first_launches::has_run_before;
+pub use folder::{Folder, Kind, Listed, Location, SYSTEM_FOLDER};
 pub use format::closure::{Closure, Facts};
-pub use format::entry::Entry;
+pub use format::entry::{Entry, Subject};
 pub use format::member::{Member, MemberHeader};
 pub use prebuilt::anchor::Anchor;
 pub use prebuilt::read_ahead::UsedFiles;
@@ -80,6 +84,9 @@ pub enum Unusable {
     Unidentified,
     /// An address of the image is in use.
     Occupied,
+    /// Without MYLD_CACHE, only a launch that repeats is recorded.
+    FirstLaunch,
+    Full,
     System(Errno),
 }
 
@@ -105,6 +112,8 @@ impl Piece for Unusable {
             Unusable::Unverifiable(path) => text![path, " is on a file system that cannot be checked"],
             Unusable::Unidentified => text!["the program's file cannot be identified"],
             Unusable::Occupied => text!["an address of the image is taken"],
+            Unusable::FirstLaunch => text!["this is its first launch; the next one is recorded"],
+            Unusable::Full => text!["the cache is full, and is being thinned out"],
             Unusable::System(errno) => text![errno],
         });
     }

@@ -191,6 +191,8 @@ const SOUND: Numbers = Numbers {
 
 fn encode(numbers: Numbers) -> Vec<u8> {
     let mut out = Encoder::default();
+    out.value(&[1u64, 2]);
+    out.list(b"/path");
     out.list(b"key");
     out.value(&Facts::zeroed());
     out.count(PATH_CHECKS.len());

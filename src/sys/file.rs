@@ -36,6 +36,8 @@ pub struct Status {
     pub kind: FileType,
     pub permissions: Mode,
     pub owner: u32,
+    /// Nanoseconds since 1970.
+    pub accessed: i64,
 }
 
 impl From<Stat> for Status {
@@ -52,6 +54,7 @@ impl From<Stat> for Status {
             kind: FileType::from_raw_mode(stat.st_mode),
             permissions: Mode::from_raw_mode(stat.st_mode),
             owner: stat.st_uid,
+            accessed: nanoseconds(stat.st_atime, stat.st_atime_nsec),
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod heap;
 pub mod lock;
 pub mod pages;
 pub mod process;
+pub mod ptrace;
 pub mod record;
 pub mod sandbox;
 pub mod shared;

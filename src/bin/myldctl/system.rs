@@ -56,6 +56,10 @@ impl Loader {
         Ok(Loader { path: path.canonicalize()?, object })
     }
 
+    pub fn is_at(path: &Path) -> bool {
+        map_file(path, Role::Loader).is_ok_and(|object| runtime::is_myld(&object))
+    }
+
     pub fn build_id(&self) -> Option<&[u8]> {
         self.object.build_id()
     }

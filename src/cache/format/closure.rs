@@ -59,6 +59,8 @@ impl<'a> Closure<'a> {
     /// `bytes` must be 8-aligned. `Recording::draft` writes the fields in this order.
     pub fn decode(bytes: &'a [u8]) -> Option<Closure<'a>> {
         let mut input = Decoder(bytes);
+        // Members repeat the subject, which is first for eviction to find.
+        let _: (&[u64; 2], &[u8]) = (input.value()?, input.list()?);
         let closure = Closure {
             key: input.list()?,
             facts: input.value()?,

@@ -4,14 +4,16 @@ use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::cache::codec::Decoder;
 use crate::cache::{Closure, Member, Unusable};
 use crate::elf::read;
+use crate::limits;
 use crate::sys::file::{File, Stamp};
 use crate::sys::hash_bytes;
 use crate::sys::pages::page_end;
 use crate::sys::view::FileView;
 
-const MAGIC: [u8; 8] = *b"myld\0lc1";
+const MAGIC: [u8; 8] = *b"myld\0lc2";
 /// Up to here, reading into the heap is cheaper than mapping.
 const LARGEST_READ: u64 = 12 << 10;
 
@@ -46,6 +48,24 @@ impl Header {
 
     fn end(&self) -> u64 {
         self.closure_size.saturating_add(self.closure_start())
+    }
+}
+
+/// The program that a file is for, read without the rest and so unchecked.
+pub struct Subject {
+    /// With its device first.
+    pub inode: [u64; 2],
+    pub path: Vec<u8>,
+}
+
+impl Subject {
+    pub fn of(file: &File) -> Option<Subject> {
+        let (mut header, mut words) = (Header::zeroed(), [0u64; 3 + limits::PATH / 8]);
+        file.read_at(bytemuck::bytes_of_mut(&mut header), 0).ok().filter(|_| header.magic == MAGIC)?;
+        let length =
+            file.read_at(bytemuck::cast_slice_mut(&mut words), header.closure_start().min(i64::MAX as u64 / 2));
+        let mut input = Decoder(&bytemuck::cast_slice(&words)[..length.ok()?]);
+        Some(Subject { inode: *input.value()?, path: input.list()?.to_vec() })
     }
 }
 

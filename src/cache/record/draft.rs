@@ -2,14 +2,15 @@
 
 use alloc::vec::Vec;
 
-use rustix::fs::{self, Timespec, Timestamps};
+use rustix::fs::{self, Timespec, Timestamps, UTIME_OMIT};
 use rustix::process::{Resource, getrlimit};
 
 use super::Recording;
 use super::collect::Chained;
 use crate::bind::{LateFixup, Options, Target, UniqueSymbols};
 use crate::cache::codec::{Encoder, join_strings};
-use crate::cache::folder::{LIMIT, Unfinished};
+use crate::cache::eviction::LIMIT;
+use crate::cache::folder::Unfinished;
 use crate::cache::format::closure::Facts;
 use crate::cache::format::entry::{Header, checksum_of_pages};
 use crate::cache::format::member::{Member, MemberHeader, encode_headers, encode_rule, members};
@@ -54,7 +55,7 @@ impl Recording {
         let graph = relocated.graph;
         let all_pages: u64 = members(graph).map(|node| pages_size(&node.object)).sum();
         let is_image = self.mode == Mode::Image
-            && all_pages < LARGEST_FILE / 2
+            && self.budget.is_some_and(|budget| all_pages < budget.limit / 8)
             && members(graph).all(|node| !node.object.dynamic().has_text_relocations())
             && self.can_hold_image()?;
         let mut relay = Relay::default();
@@ -64,6 +65,9 @@ impl Recording {
         }
 
         let mut closure = Encoder(Vec::with_capacity(1024 * graph.id_limit() + 64 * relocated.late.len()));
+        let Stamp { device, inode, .. } = self.program.1;
+        closure.value(&if self.mode == Mode::Prebuilt { [0; 2] } else { [device, inode] });
+        closure.list(&self.program.0);
         closure.list(key);
         closure.value(facts);
         closure.0.extend_from_slice(&self.checks.0);
@@ -83,9 +87,7 @@ impl Recording {
         if size > LARGEST_FILE || getrlimit(Resource::Fsize).current.is_some_and(|limit| size > limit) {
             return Err(Errno::FBIG.into());
         }
-        if self.mode != Mode::Prebuilt {
-            self.folder.make_room(size, self.now)?;
-        }
+        self.budget.iter().try_for_each(|budget| budget.make_room(&self.folder, size, self.now))?;
         let file = self.folder.begin_file(self.name)?;
         file.write_at(chains, Header::SIZE as u64)?;
         let pages = is_image.then(|| PageOffsets(starts.into_iter().map(|start| page_end(end) + start).collect()));
@@ -166,7 +168,10 @@ impl Draft {
             Stamp { modified: time.tv_sec * SECOND, ..file.status.stamp },
         );
         self.file.write_at(bytemuck::bytes_of(&header), 0)?;
-        fs::futimens(&file, &Timestamps { last_access: time, last_modification: time })?;
+        fs::futimens(
+            &file,
+            &Timestamps { last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT }, last_modification: time },
+        )?;
         Ok(self.file.finish()?)
     }
 }

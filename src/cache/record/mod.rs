@@ -7,6 +7,7 @@ mod survey;
 use alloc::vec::Vec;
 
 use crate::cache::codec::Encoder;
+use crate::cache::eviction::Budget;
 use crate::cache::folder::Folder;
 use crate::cache::format::member::members;
 use crate::cache::prebuilt::anchor::Anchor;
@@ -25,6 +26,8 @@ use survey::Survey;
 /// A launch whose files have been found, and are fit to be recorded.
 pub struct Recording {
     pub(super) folder: Folder,
+    /// Prebuilt closures have none.
+    pub(super) budget: Option<Budget>,
     pub(super) name: Text,
     pub(super) mode: Mode,
     pub(super) now: i64,
@@ -94,8 +97,10 @@ impl Recording {
         let count = paths::gather(found.other_attempts(), Some(&mut stamps), &mut path_checks)?;
         let mut checks = found.path_check_list(count, path_checks);
         checks.count(0);
-        let (name, collector) = (key.file_name(), Collector::default());
-        Ok(Recording { folder: folder()?, name, mode: key.mode, now, program, checks, collector })
+        let (folder, name, collector) = (folder()?, key.file_name(), Collector::default());
+        // A full disk is found out before the work of recording.
+        let budget = Some(Budget::of(&folder).and_then(|budget| budget.allows(0).map(|()| budget))?);
+        Ok(Recording { folder, budget, name, mode: key.mode, now, program, checks, collector })
     }
 
     /// A relocatable closure has an `anchor`.
@@ -110,7 +115,7 @@ impl Recording {
         checks.count(1);
         survey.encode_conditions(&mut checks)?;
         let (name, collector) = (key.file_name(), Collector::default());
-        Ok(Recording { folder, name, mode: Mode::Prebuilt, now: 0, program, checks, collector })
+        Ok(Recording { folder, budget: None, name, mode: Mode::Prebuilt, now: 0, program, checks, collector })
     }
 
     /// An image's pages are read for as long as the process runs, so no other machine may be able to change them.

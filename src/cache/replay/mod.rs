@@ -93,6 +93,10 @@ impl<'a> Replay<'a> {
         Ok(Replay { entry, closure })
     }
 
+    pub fn file(&self) -> &'a File {
+        &self.entry.file
+    }
+
     pub fn closure(&self) -> &Closure<'a> {
         &self.closure
     }

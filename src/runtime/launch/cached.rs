@@ -7,6 +7,7 @@ use super::program;
 use crate::arch;
 use crate::cache::{
     Closure, Entry, Folder, Key, Location, Mode, OWN_EXECUTABLE, Program, Replay, SYSTEM_FOLDER, Site, Unusable,
+    note_use,
 };
 use crate::error::Result;
 use crate::memory::{Mapping, Placer, coarse_time};
@@ -35,6 +36,8 @@ pub struct Cache {
     pub program_file: Option<File>,
     pub profile_text: Option<&'static [u8]>,
     is_absent: bool,
+    /// A hit has to be noted, for the sake of eviction.
+    is_overtaken: bool,
     /// When the launch found that it has to search.
     pub missed_at: i64,
 }
@@ -106,6 +109,7 @@ impl Cache {
             program_file,
             profile_text,
             is_absent: false,
+            is_overtaken: false,
             missed_at: 0,
         })
     }
@@ -122,8 +126,9 @@ impl Cache {
 
     pub fn read_entry(&mut self) -> Option<Entry> {
         let folder = Folder::open(&self.folder.as_ref()?.path, self.user);
-        let file = folder.and_then(|folder| folder.open_file(&self.key.file_name()));
-        self.or_miss(file.and_then(Entry::read))
+        let file = folder.and_then(|folder| folder.open_to_use(&self.key.file_name()));
+        self.is_overtaken = matches!(file, Ok((_, true)));
+        self.or_miss(file.and_then(|(file, _)| Entry::read(file)))
     }
 
     pub fn replay<'a>(&mut self, entry: &'a Entry) -> Option<Replay<'a>> {
@@ -139,6 +144,9 @@ impl Cache {
         placer: &mut Placer,
     ) -> Option<Replayed<'a>> {
         let replayed = self.or_miss(self.map(replay, process, stack, placer, &mut |_, _| {}))?;
+        if self.is_overtaken && sandbox::allows_extra_calls() {
+            note_use(replayed.replay.file());
+        }
         let mode = replayed.placed.mode;
         report(CacheOutcome::Hit, mode, &(mode != self.key.mode).then_some("the launch has no image that it can use"));
         Some(replayed)

@@ -5,7 +5,9 @@ use super::prebuilt::Order;
 use super::program;
 use crate::arch::entry_points::lazy_trampoline;
 use crate::bind::{Binder, Target};
-use crate::cache::{self, Anchor, Collector, Draft, Facts, Folder, Found, Location, Mode, Recording};
+use crate::cache::{
+    self, Anchor, Collector, Draft, Facts, Folder, Found, Location, Mode, Recording, Unusable, has_run_before,
+};
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId};
 use crate::runtime::audit;
@@ -62,6 +64,19 @@ fn trampoline(loader: &Object) -> Target {
     Target { object: loader.id, offset: (lazy_trampoline::<FirstUse> as *const () as u64).wrapping_sub(loader.bias()) }
 }
 
+fn begin_own(cache: &Cache, Location { path, creatable }: &Location, found: Found) -> Result<Recording, Unusable> {
+    let Cache { ref key, missed_at, user, .. } = *cache;
+    if cache.is_chosen {
+        return Recording::begin(key, missed_at, found, || Folder::create(path, *creatable, user));
+    }
+    // Unasked, ~/.cache is not ours to make: some programs want HOME to be empty.
+    let folder = Folder::create(path, 1.min(*creatable), user)?;
+    if !has_run_before(&folder, key, &cache.program.1)? {
+        return Err(Unusable::FirstLaunch);
+    }
+    Recording::begin(key, missed_at, found, || Ok(folder))
+}
+
 impl Plan {
     /// For a launch that turns to searching. Also returns the program's file, if it is open.
     pub fn new(mut cache: Cache, config: &Config, stack: &InitialStack) -> (Option<File>, Option<Plan>) {
@@ -93,10 +108,7 @@ impl Recorder {
             Err(text!["memory is short"])
         } else {
             let begun = match destination {
-                Destination::Own(Location { path, creatable }) => {
-                    let folder = || Folder::create(&path, creatable, cache.user);
-                    Recording::begin(&cache.key, cache.missed_at, found, folder)
-                }
+                Destination::Own(location) => begin_own(&cache, &location, found),
                 Destination::Prebuilt(Order { folder, key, above }) => {
                     cache.key = key;
                     Recording::prebuild(&cache.key, found, folder, above.as_deref().and_then(Anchor::new))

@@ -1,4 +1,4 @@
-//! The launch cache's own rules. These tests use the mode of the run, and closures where that is `off`.
+//! The launch cache's own rules. These tests use the mode of the run, and closures unless that is `image`.
 
 /// A lab, unless glibc's loader is under test.
 macro_rules! lab {
@@ -13,11 +13,13 @@ macro_rules! lab {
 
 mod behaviour;
 mod control;
+mod guest;
 mod images;
 mod keys;
 mod memory;
 mod prebuilt;
 mod staleness;
+mod training;
 mod trouble;
 mod trust;
 
@@ -27,6 +29,8 @@ use loader_tests::{CacheMode, Lab, Outcome, captures};
 
 /// Beside the test's files, so that writing the cache changes no folder that a search looks in.
 const FOLDER: &str = "../cache";
+
+const BY_DEFAULT: &str = "MYLD_CACHE_DIR={dir}/../cache";
 
 fn mode() -> &'static str {
     CacheMode::current().max(CacheMode::Closure).name()
@@ -109,7 +113,9 @@ impl<'a> Watched<'a> {
 
     #[track_caller]
     fn hits(&self, expected: &str) {
-        assert_eq!(events(&self.prints(expected)), [format!("{} hit", self.mode)]);
+        // Whether a launch meets the disk is not up to a test.
+        let told = events(&self.prints(expected)).join("\n");
+        assert_eq!(captures(r"(?s)\A(.*?)(?:: read ahead \d+ KiB)?\z", &told), [format!("{} hit", self.mode)]);
     }
 
     /// The first launch records, and the second is a hit.

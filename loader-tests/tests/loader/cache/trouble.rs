@@ -2,15 +2,13 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::time::{Duration, SystemTime};
 
 use loader_tests::{Lab, host, require};
 
-use super::{FOLDER, events, files, mode, only_file, watch, with_app};
+use super::{BY_DEFAULT, FOLDER, events, files, only_file, watch, with_app};
 
 const MIB: u64 = 1 << 20;
 const KILLED: i32 = 128 + libc::SIGKILL;
-const BY_DEFAULT: &str = "MYLD_CACHE_DIR={dir}/../cache";
 
 #[test]
 fn a_file_that_is_cut_short_zeroed_grown_or_altered() {
@@ -228,6 +226,7 @@ fn by_default_only_launches_that_gain_are_recorded() {
     assert!(events(&watch(&lab, "MYLD_CACHE=off ./app").prints("x")).is_empty());
     assert!(!lab.dir().join(FOLDER).exists());
     require!(fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0"), "no seccomp filter");
+    watch(&lab, "./app").by_default(BY_DEFAULT).prints("x");
     watch(&lab, "./app").by_default(BY_DEFAULT).records("x");
 }
 
@@ -237,39 +236,7 @@ fn many_groups_are_not_taken_for_a_filter() {
     require!(fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0"), "no seccomp filter");
     let lab = with_filter(lab!());
     let groups: Vec<String> = (10_000..12_000).map(|group| group.to_string()).collect();
-    watch(&lab, "./app").by_default(BY_DEFAULT).through(&format!("setpriv --groups={}", groups.join(","))).records("x");
-}
-
-/// Puts a sparse file into the cache's folder.
-fn plant(lab: &Lab, name: &str, size: u64, age_in_minutes: u64) {
-    let file = File::create(lab.dir().join(FOLDER).join(name)).unwrap();
-    file.set_len(size).unwrap();
-    file.set_modified(SystemTime::now() - Duration::from_secs(60 * age_in_minutes)).unwrap();
-}
-
-#[test]
-fn the_oldest_files_are_evicted_and_foreign_ones_left_alone() {
-    let lab = with_app(lab!());
-    lab.tool(format!("mkdir -m 700 {FOLDER}"));
-    let ours = |age: u64| format!("{age:016x}.{}", mode());
-    (1..=10).for_each(|age| plant(&lab, &ours(age), 64 * MIB, age));
-    let foreign = ["notes.txt", "holiday.image", "0123456789abcdef.closure.bak"];
-    foreign.iter().for_each(|name| plant(&lab, name, 1024 * MIB, 1000));
-    watch(&lab, "./app").records("x");
-
-    let size = |name: &str| fs::metadata(lab.dir().join(FOLDER).join(name)).map_or(0, |it| it.len());
-    assert!(foreign.iter().all(|name| size(name) == 1024 * MIB));
-    let left: Vec<u64> = (1..=10).map(|age| size(&ours(age))).collect();
-    assert!(left.is_sorted_by(|newer, older| newer >= older) && left[0] > 0, "{left:?}");
-    assert!(left.iter().sum::<u64>() < 512 * MIB);
-}
-
-#[test]
-fn unfinished_files_are_removed_once_they_are_old() {
-    let lab = with_app(lab!());
-    lab.tool(format!("mkdir -m 700 {FOLDER}"));
-    plant(&lab, "0123456789abcdef.image.tmp1", 100, 10);
-    plant(&lab, "0123456789abcdef.image.tmp2", 100, 0);
-    watch(&lab, "./app").records("x");
-    lab.tool(format!("ls {FOLDER}")).lacks("tmp1$").shows("tmp2$");
+    let app = watch(&lab, "./app").by_default(BY_DEFAULT).through(&format!("setpriv --groups={}", groups.join(",")));
+    app.prints("x");
+    app.records("x");
 }

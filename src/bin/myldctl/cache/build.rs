@@ -70,7 +70,7 @@ impl<'a> Builder<'a> {
 
     pub fn open(&self) -> Result<Folder> {
         let folder = Folder::open_prebuilt(self.path.as_os_str().as_bytes(), geteuid().as_raw());
-        let trusted = folder.and_then(|folder| folder.check_trust().map(|()| folder));
+        let trusted = folder.and_then(|folder| folder.check_trust().map(|_| folder));
         trusted.map_err(|why| anyhow!("launches would not use {}: {}", Name::of_path(&self.path), Name(text![why])))
     }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::{env, fmt};
 
 use anyhow::{Result, bail, ensure};
-use myld::cache::{Folder, LIMIT, Listed, Location, Unusable};
+use myld::cache::{Budget, Folder, LIMIT, Listed, Location, Unusable};
 use myld::sys::Errno;
 use myld::text;
 use nix::unistd::geteuid;
@@ -68,6 +68,14 @@ fn locate() -> Option<Location> {
     Location::choose(values.each_ref().map(Option::as_deref))
 }
 
+/// Makes the user's own folder, and ~/.cache if need be, which a launch does only if MYLD_CACHE is set.
+pub fn provide() {
+    let create = |it: Location| Folder::create(&it.path, it.creatable, geteuid().as_raw());
+    if let Some(Err(why)) = locate().map(create) {
+        log::debug!("there is no cache: {}", Name(text![why]));
+    }
+}
+
 fn check_creatable(location: &Location) -> Result<(), Unusable> {
     let above = Folder::check_creatable(&location.path, location.creatable, geteuid().as_raw())?;
     Ok(rustix::fs::access(above, rustix::fs::Access::WRITE_OK)?)
@@ -106,7 +114,8 @@ impl Place {
         };
         let files = contents.as_ref().map_or(&[][..], |contents| &contents.files);
         let bytes = files.iter().map(|file| file.status.stamp.size).fold(0, u64::saturating_add);
-        let limit = (*self == Place::Own).then_some(LIMIT);
+        let budget = contents.as_ref().ok().and_then(|contents| Budget::of(&contents.folder).ok());
+        let limit = (*self == Place::Own).then_some(budget.map_or(LIMIT, |budget| budget.limit));
         (Summary { path: Some(Name(path)), fault, files: files.len(), bytes, limit }, contents.ok())
     }
 

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 use myld::cache::{Anchor, Entry, Folder, Key, Kind, Listed, Mode, Unusable, UsedFiles};
 use myld::search::Hwcaps;
 use myld::sys::Errno;
+use myld::sys::file::FileSystem;
 use myld::text;
 use myld::text::split_path;
 use serde::Serialize;
@@ -36,6 +37,8 @@ enum State {
     Valid,
     /// A launch replaces it, or for a prebuilt closure `cache build` does.
     Stale,
+    /// Its program is gone.
+    Deleted,
     Damaged,
     Unfinished,
 }
@@ -52,6 +55,10 @@ struct Recorded {
     trained: bool,
     state: State,
     reason: Option<Name>,
+}
+
+fn is_gone(program: &Name) -> bool {
+    matches!(FileSystem::OWN.status(&program.0), Err(Errno::NOENT | Errno::NOTDIR))
 }
 
 impl Recorded {
@@ -76,6 +83,8 @@ impl Recorded {
             let verdict = recorded.read(folder, mode, standard);
             recorded.state = match verdict {
                 Ok(()) => State::Valid,
+                Err(Unusable::Damaged) => State::Damaged,
+                Err(_) if recorded.program.as_ref().is_some_and(is_gone) => State::Deleted,
                 Err(Unusable::Absent) => return None,
                 Err(Unusable::Changed(_) | Unusable::Foreign | Unusable::OtherBuild | Unusable::OtherHwcaps) => {
                     State::Stale
@@ -85,7 +94,7 @@ impl Recorded {
                 }
                 Err(_) => State::Damaged,
             };
-            recorded.reason = verdict.err().map(|why| Name(text![why]));
+            recorded.reason = verdict.err().filter(|_| recorded.state != State::Deleted).map(|why| Name(text![why]));
         }
         Some(Ok(recorded))
     }
@@ -118,6 +127,7 @@ impl Recorded {
         let state = match self.state {
             State::Valid => paint(GOOD, "valid"),
             State::Stale => paint(WARNING, "stale"),
+            State::Deleted => paint(WARNING, "deleted"),
             State::Damaged => paint(FAULT, "damaged"),
             State::Unfinished => paint(FAINT, "unfinished"),
         };

@@ -5,17 +5,21 @@ mod folder;
 mod list;
 pub mod recorder;
 pub mod refresh;
+mod train;
 mod warm;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Subcommand, ValueHint};
+use myld::cache::{is_abandoned, is_orphan};
+use myld::sys::process::clock;
 
 use self::build::{Builder, Destination};
 use self::folder::Place;
-pub use self::folder::Summary;
+pub use self::folder::{Summary, provide};
 use self::list::{Depth, Report};
 use crate::output::Format;
 use crate::system::LoaderChoice;
@@ -26,7 +30,9 @@ Examples:
   myldctl cache warm clang gdb           make the next launches hits
   myldctl cache warm --mode image clang  the same, for MYLD_CACHE=image
   myldctl cache build --all              prebuild closures, which outlast a reboot
+  myldctl cache train -- ffmpeg -version the same for one command, and note what to read ahead
   myldctl cache verify                   check every byte, the pages of images too
+  myldctl cache prune                    forget programs that are gone
   myldctl cache clear
 
 The folder is $MYLD_CACHE_DIR, else $XDG_CACHE_HOME/myld, else $HOME/.cache/myld.
@@ -75,8 +81,27 @@ enum Action {
         #[command(flatten)]
         format: Format,
     },
+    /// Run a command once, prebuild a closure for each program that it starts, and note what to read ahead
+    ///
+    /// Exits with the command's status. The command runs under ptrace, as it would under strace.
+    Train {
+        #[command(flatten)]
+        destination: Destination,
+        #[command(flatten)]
+        loader: LoaderChoice,
+        /// The command and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+        command: Vec<OsString>,
+    },
+    #[command(hide = true)]
+    Trainee {
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
     /// Check every file against its checksums. Exits with 1 if one is damaged
     Verify(Inspection),
+    /// Remove the files of programs that have been deleted or replaced
+    Prune(Choice),
     /// Remove the cache's files. Running programs are not disturbed
     Clear(Choice),
 }
@@ -120,6 +145,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let loader = loader.find()?;
             let builder = Builder::new(&loader.path, &destination)?;
             if all { builder.build_all(format).map(|()| true)? } else { builder.build_named(&programs, format)? }
+        }
+        Action::Train { destination, loader, command } => {
+            return train::run(&Builder::new(&loader.find()?.path, &destination)?, &command);
+        }
+        Action::Trainee { command } => return Ok(train::be_trainee(&command)),
+        Action::Prune(choice) => {
+            let now = clock(libc::CLOCK_REALTIME);
+            choice.place().remove(|folder, file| is_orphan(folder, file) || is_abandoned(file, now))?;
+            true
         }
         Action::Clear(choice) => {
             choice.place().remove(|_, _| true)?;

@@ -1,0 +1,148 @@
+//! Keeping the user's own folder small, at a cost that no single launch feels.
+
+use alloc::vec::Vec;
+
+use rustix::fs::{self, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT};
+
+use super::folder::{Folder, Kind, Listed};
+use super::format::entry::{Entry, Subject};
+use super::prebuilt::anchor::Anchor;
+use super::{Mode, Unusable};
+use crate::sys::file::{File, FileSystem};
+use crate::sys::{Errno, hash_number};
+use crate::text::{Text, split_path};
+
+/// The most that the folder's files may add up to, on a large file system.
+pub const LIMIT: u64 = 512 << 20;
+/// This bounds the time that measuring the folder takes.
+const MOST_FILES: u64 = 4096;
+/// Deleting can take a millisecond for each.
+const MOST_EVICTED: usize = 16;
+/// How many files are opened to see whether their programs still exist.
+const MOST_EXAMINED: usize = 256;
+/// A large folder is measured at one recording in this many, which eviction still keeps up with.
+const RECORDINGS_BETWEEN_MEASURES: u64 = 4;
+/// Up to this size of the folder itself, it has few enough names to be measured each time.
+const SMALL_FOLDER: u64 = 8 << 10;
+/// Nothing is recorded that would leave less than a twentieth of the file system free, or less than this.
+const RESERVE: u64 = 1 << 30;
+const BLOCK: u64 = 4096;
+/// An unfinished file this old was left by a process that was killed.
+const ABANDONED_AFTER: i64 = 60_000_000_000;
+
+/// What a folder's file system allows.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub limit: u64,
+    spare: u64,
+}
+
+impl Budget {
+    pub fn of(folder: &Folder) -> Result<Budget, Errno> {
+        let file_system = folder.file_system()?;
+        let bytes = |blocks: u64| blocks.saturating_mul(file_system.f_frsize as u64);
+        Ok(match bytes(file_system.f_blocks) {
+            // A file system in memory need not have a size.
+            0 => Budget { limit: LIMIT, spare: u64::MAX },
+            size => Budget {
+                limit: LIMIT.min(size / 10),
+                spare: bytes(file_system.f_bavail).saturating_sub(RESERVE.min(size / 20)),
+            },
+        })
+    }
+
+    pub fn allows(self, size: u64) -> Result<(), Errno> {
+        match size {
+            _ if size >= self.spare => Err(Errno::NOSPC),
+            _ if size > self.limit / 2 => Err(Errno::FBIG),
+            _ => Ok(()),
+        }
+    }
+
+    /// Evicts a few files if the folder is nearly full. Fails if `size` more bytes still do not fit.
+    pub(super) fn make_room(self, folder: &Folder, size: u64, now: i64) -> Result<(), Unusable> {
+        self.allows(size)?;
+        let random = hash_number(now as u64) >> 8;
+        // The last eighth of the limit is for what is recorded between two measures.
+        let may_wait = size < self.limit / 512 && folder.status()?.stamp.size > SMALL_FOLDER;
+        if may_wait && !random.is_multiple_of(RECORDINGS_BETWEEN_MEASURES) {
+            return Ok(());
+        }
+        let mut files = folder.list()?;
+        let mut taken = Taken { bytes: size.next_multiple_of(BLOCK), files: 1 + files.len() as u64, evicted: 0 };
+        taken.bytes = files.iter().map(room_of).fold(taken.bytes, u64::saturating_add);
+        for file in files.iter().filter(|file| is_abandoned(file, now)).take(MOST_EVICTED) {
+            taken.evict(folder, file);
+        }
+        files.retain(|file| matches!(file.kind, Kind::Recording(_)));
+        files.sort_unstable_by_key(|file| (file.status.accessed, file.status.stamp.modified));
+        let wants_more = |taken: &Taken| taken.evicted < MOST_EVICTED && !taken.fits(self.limit, 7);
+        let first = random as usize / RECORDINGS_BETWEEN_MEASURES as usize % files.len().max(1);
+        let examined = files[first..].iter().chain(&files[..first]).take(MOST_EXAMINED);
+        let mut candidates = examined.filter(|file| is_orphan(folder, file)).chain(&files);
+        while let Some(file) = wants_more(&taken).then(|| candidates.next()).flatten() {
+            taken.evict(folder, file);
+        }
+        if taken.fits(self.limit, 8) { Ok(()) } else { Err(Unusable::Full) }
+    }
+}
+
+struct Taken {
+    bytes: u64,
+    files: u64,
+    evicted: usize,
+}
+
+impl Taken {
+    fn fits(&self, limit: u64, eighths: u64) -> bool {
+        self.bytes <= limit / 8 * eighths && self.files <= MOST_FILES / 8 * eighths
+    }
+
+    fn evict(&mut self, folder: &Folder, file: &Listed) {
+        if folder.remove(&file.name).is_ok() {
+            (self.bytes, self.files) = (self.bytes.saturating_sub(room_of(file)), self.files.saturating_sub(1));
+            self.evicted += 1;
+        }
+    }
+}
+
+fn room_of(file: &Listed) -> u64 {
+    file.status.stamp.size.next_multiple_of(BLOCK)
+}
+
+pub fn is_abandoned(file: &Listed, now: i64) -> bool {
+    file.kind == Kind::Unfinished && now.saturating_sub(file.status.stamp.modified) > ABANDONED_AFTER
+}
+
+/// Whether no launch can ask for the file again, because its program is gone.
+pub fn is_orphan(folder: &Folder, file: &Listed) -> bool {
+    let status = |path: &[u8]| FileSystem::OWN.status(path).map(|status| status.stamp);
+    let is_gone = |path: &[u8]| matches!(status(path), Err(Errno::NOENT | Errno::NOTDIR));
+    match file.kind {
+        Kind::Recording(Mode::Prebuilt) | Kind::ReadAhead => match prebuilt_program(folder, &file.name) {
+            Err(why) => why == Unusable::Absent,
+            Ok(path) => is_gone(&path),
+        },
+        // The key has the inode, so another file at the same path gets another recording.
+        Kind::Recording(_) => folder.open_file(&file.name).ok().as_ref().and_then(Subject::of).is_some_and(|it| {
+            is_gone(&it.path) || status(&it.path).is_ok_and(|now| [now.device, now.inode] != it.inode)
+        }),
+        Kind::FirstLaunches | Kind::Unfinished => false,
+    }
+}
+
+fn prebuilt_program(folder: &Folder, name: &[u8]) -> Result<Text, Unusable> {
+    let stem = name.iter().copied().take_while(|&byte| byte != b'.');
+    let name: Vec<u8> = stem.chain([b'.']).chain(Mode::Prebuilt.name().bytes()).collect();
+    let (entry, path) = (Entry::read(folder.open_file(&name)?)?, folder.resolved_path().ok_or(Unusable::Unidentified)?);
+    let mut closure = entry.closure()?;
+    Anchor::new(split_path(&path).0).inspect(|&anchor| closure.relocate(anchor));
+    Ok(closure.program().path.to_vec())
+}
+
+/// Sets the time of access, which orders eviction. Mounts differ in when they would, so reading never does.
+pub fn note_use(file: &File) {
+    let time = |tv_nsec| Timespec { tv_sec: 0, tv_nsec };
+    // A cache that cannot be written is not evicted from either.
+    let _ = fs::futimens(file, &Timestamps { last_access: time(UTIME_NOW), last_modification: time(UTIME_OMIT) });
+}
