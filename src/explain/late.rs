@@ -20,7 +20,7 @@ impl Explainer<'_> {
         let mut scope =
             self.graph.get(ObjectId::PROGRAM).into_iter().flat_map(|_| self.graph.members(ObjectId::PROGRAM));
         let environ = scope.find_map(|&id| Request::named(b"__environ", None).within(self.graph.object(id)))?;
-        let now = environ.object.environment_variable(environ.symbol.st_value, name.as_bytes())?;
+        let now = environ.object.environment_variable(environ.index(), name.as_bytes())?;
         (now != at_launch).then_some(now)
     }
 

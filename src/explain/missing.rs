@@ -3,10 +3,11 @@
 use alloc::vec::Vec;
 
 use super::notes::{enumerate, shell_word};
-use super::{Explainer, Notes, Verdict, examine};
+use super::{Explainer, Notes, Occasion, Verdict, examine};
 use crate::graph::Node;
-use crate::object::Object;
+use crate::object::{Object, ObjectId};
 use crate::search::{Place, Requester, Rule, ld_cache};
+use crate::sys::sandbox;
 use crate::text;
 use crate::text::{Text, join_path, split_path};
 
@@ -141,11 +142,17 @@ impl Explainer<'_> {
         false
     }
 
+    /// The program's takes readlink, which a filter that the program has installed for itself may not allow.
+    fn origin_of<'o>(&self, object: &'o Object) -> Option<&'o [u8]> {
+        let may_ask = object.id != ObjectId::PROGRAM || self.occasion != Occasion::Dlopen || sandbox::is_unfiltered();
+        if may_ask { object.origin(&self.settings.files) } else { object.origin_if_asked() }
+    }
+
     /// Looks where people expect a loader to look.
     fn tell_of_unsearched_folder(&self, name: &[u8], needer: &Object, notes: &mut Notes) {
         let files = &self.settings.files;
         let mut near = Vec::new();
-        for origin in [needer, self.graph.program()].into_iter().filter_map(|object| object.origin(files)) {
+        for origin in [needer, self.graph.program()].into_iter().filter_map(|object| self.origin_of(object)) {
             near.extend([origin.to_vec(), join_path(origin, b"lib"), join_path(split_path(origin).0, b"lib")]);
         }
         near.extend(files.absolute(b""));
@@ -162,8 +169,7 @@ impl Explainer<'_> {
     }
 
     fn advise_folder(&self, folder: &[u8], needer: &Object) -> Text {
-        let is_own =
-            needer.origin(&self.settings.files).is_some_and(|own| join_path(own, b"") == join_path(folder, b""));
+        let is_own = self.origin_of(needer).is_some_and(|own| join_path(own, b"") == join_path(folder, b""));
         let folder = self.tidy(folder);
         let entry = shell_word(if is_own { b"$ORIGIN" } else { &folder });
         let or_else = text![", or add ", folder, " to ", self.library_path_name()];

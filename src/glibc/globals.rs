@@ -190,7 +190,7 @@ impl Lists {
         self.globals.global.from(namespace.index() * self.globals.profile.global.namespace_stride)
     }
 
-    /// Makes the two neighbours. `None` stands for the list's start or its end.
+    /// Links two maps as neighbours. `None` stands for the list's start or its end.
     pub fn link(&self, namespace: NamespaceId, previous: Option<&LinkMap>, next: Option<&LinkMap>) {
         LinkMap::link(previous, next);
         if previous.is_none() {

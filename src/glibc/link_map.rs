@@ -109,7 +109,7 @@ impl LinkMap {
         self.block.record().word(self.layout.tls_dtor_count).load(Acquire) != 0
     }
 
-    /// Makes the two neighbours in their list.
+    /// Links two maps as neighbours in their list.
     pub(super) fn link(previous: Option<&LinkMap>, next: Option<&LinkMap>) {
         next.inspect(|next| next.block.record().set(PREV, previous.map_or(0, LinkMap::address)));
         previous.inspect(|previous| previous.block.record().set(NEXT, next.map_or(0, LinkMap::address)));

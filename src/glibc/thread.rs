@@ -23,7 +23,7 @@ const ROBUST_HEAD_SIZE: usize = 24;
 const JOINABLE: u32 = 2;
 
 /// The first thread's area is the end of this, if it fits. Most of an area is spare room at its start, which in the
-/// heap would part the pages in use. The size lets the control block share a page with the variables that follow.
+/// heap would waste pages between others. The size lets the control block share a page with the variables that follow.
 #[unsafe(link_section = ".bss.first_thread")]
 static FIRST_AREA: [AtomicU64; (31 << 10) / 8] = [const { AtomicU64::new(0) }; _];
 

@@ -27,7 +27,7 @@ pub use id_set::IdSet;
 pub use list::{List, Position};
 use names::Directory;
 pub use preload::Preloads;
-pub use remove::Bindings;
+pub use remove::Uses;
 pub use scopes::{Precedence, Root, ScopeRef};
 pub use slot_target::SlotTarget;
 

@@ -3,7 +3,7 @@
 
 use alloc::vec::Vec;
 
-use super::{Bindings, Graph, IdSet};
+use super::{Graph, IdSet, Uses};
 use crate::object::ObjectId;
 
 impl Graph {
@@ -43,7 +43,7 @@ impl Graph {
     /// The order of destructors for objects of one namespace, which no other uses. An object also goes before those
     /// that it has only bound symbols to, unless what the files say they need demands otherwise. `first` goes before
     /// all others, even in a cycle.
-    pub fn finalization_order(&self, objects: &[ObjectId], first: ObjectId, bindings: &impl Bindings) -> Vec<ObjectId> {
+    pub fn finalization_order(&self, objects: &[ObjectId], first: ObjectId, bindings: &impl Uses) -> Vec<ObjectId> {
         let Some(&any) = objects.first() else { return Vec::new() };
         let (is_going, list) = (IdSet::of(objects), self.list(self.object(any).namespace));
         // `first` trades places with the head of the list. Other objects that stay cannot change the order.

@@ -7,7 +7,7 @@ use super::{Graph, IdSet, Node, ScopeRef};
 use crate::object::ObjectId;
 
 /// The uses that come from binding symbols, which go on while the program runs.
-pub trait Bindings {
+pub trait Uses {
     /// The unloadable objects that `user` has been bound to, from the oldest.
     fn bound_to(&self, user: ObjectId) -> Vec<ObjectId>;
 
@@ -16,19 +16,19 @@ pub trait Bindings {
 }
 
 impl Graph {
-    /// Those of `suspects`, and of the objects that they lead to, which nothing else uses. In the list's order.
+    /// Those of `maybe_unused`, and of the objects that they lead to, which nothing else uses. In the list's order.
     ///
-    /// An object whose users are all among these objects is unused, unless one of them is used from outside.
+    /// One of them stays if an object outside that set uses it, directly or through others.
     pub fn unused(
         &self,
-        suspects: &[ObjectId],
+        maybe_unused: &[ObjectId],
         mut is_held: impl FnMut(&Node) -> bool,
-        bindings: &impl Bindings,
+        bindings: &impl Uses,
     ) -> Vec<ObjectId> {
         let uses_of = |id| [self[id].needs.clone(), bindings.bound_to(id)].concat();
         let mut uses = Vec::new();
         let may_go = |node: &Node| !node.is_permanent() && !is_held(node);
-        let mut reached = self.reach(suspects.to_vec(), may_go, |id| {
+        let mut reached = self.reach(maybe_unused.to_vec(), may_go, |id| {
             let used = uses_of(id);
             uses.extend_from_slice(&used);
             used

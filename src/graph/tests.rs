@@ -13,7 +13,7 @@ const BASE: NamespaceId = NamespaceId::BASE;
 #[derive(Default)]
 struct Bound(Vec<(ObjectId, ObjectId)>);
 
-impl Bindings for Bound {
+impl Uses for Bound {
     fn bound_to(&self, user: ObjectId) -> Vec<ObjectId> {
         self.0.iter().filter(|pair| pair.0 == user).map(|pair| pair.1).collect()
     }

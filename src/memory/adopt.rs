@@ -21,7 +21,9 @@ impl Mapping {
             let header = &*(address as *const Header);
             let headers = core::slice::from_raw_parts((address + header.e_phoff) as *const _, header.e_phnum.into());
             let layout = Layout::parse(header, headers, u64::MAX)?;
-            Ok(Self::adopt(address.wrapping_sub(layout.pages().start), layout))
+            let mut mapping = Self::adopt(address.wrapping_sub(layout.pages().start), layout);
+            mapping.is_relocated = true;
+            Ok(mapping)
         }
     }
 

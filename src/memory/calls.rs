@@ -5,7 +5,7 @@ use core::mem::transmute;
 
 use super::{Mapped, Mapping, Purpose};
 use crate::arch::VDSO_CLOCK_GETTIME;
-use crate::elf::Span;
+use crate::elf::{Span, Symbol};
 use crate::sys::stack::InitialStack;
 use crate::text::Text;
 
@@ -44,9 +44,11 @@ impl Mapped {
         }
     }
 
-    /// `getenv`, given the link-time address of libc's `environ`. That is null until libc has started.
+    /// `getenv`, given the index of the symbol `__environ`. Its value is null until libc has started.
     #[cold]
-    pub fn environment_variable(&self, environ: u64, name: &[u8]) -> Option<Text> {
+    pub fn environment_variable(&self, symbol: u32, name: &[u8]) -> Option<Text> {
+        let is_environ = |symbol: &&Symbol| self.tables().string_is(symbol.st_name, b"__environ");
+        let environ = self.tables().symbol(symbol).ok().filter(is_environ)?.st_value;
         let span = Span { start: environ, size: 8 };
         // A value from the file, which may not be relocated yet, is no pointer to follow.
         let is_set_by_libc = self.purpose() == Purpose::Run && !self.stores(span);

@@ -9,7 +9,7 @@ use super::segment::{dense_pages, poolable_pages, protection, stored_pages};
 use crate::elf::Span;
 use crate::elf::layout::{Layout, Segment};
 use crate::sys::file::File;
-use crate::sys::pages::{Fill, Pages, Protection, READ_WRITE, Source, page_end, page_start};
+use crate::sys::pages::{Backing, Fill, Pages, Protection, READ_WRITE, page_end, page_start};
 use crate::sys::{Errno, sandbox};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +93,7 @@ impl Plan<'_> {
         for segment in &self.layout.segments {
             // A gap stays mapped from the file, so that crash reporters find the object in one piece.
             let offset = page_start(self.layout.segments[0].offset).saturating_add(filling.done - first);
-            let gap = Fill::new(Source::File(self.file, offset), Protection::empty());
+            let gap = Fill::new(Backing::File(self.file, offset), Protection::empty());
             filling.until(page_start(segment.memory.start), gap).map_err(MapError::Segment)?;
             let protection = if self.purpose == Purpose::Run { protection(segment) } else { Protection::READ };
             if let (Data::Image(image), true) = (&mut self.data, segment.is_writable()) {
@@ -102,7 +102,7 @@ impl Plan<'_> {
                 self.map_stored(&mut filling, segment, protection).map_err(MapError::Segment)?;
                 self.clear_tail(&mut filling, segment, protection).map_err(MapError::Protection)?;
             }
-            let zeros = Fill::new(Source::Zeros, protection);
+            let zeros = Fill::new(Backing::Zeros, protection);
             filling.until(page_end(segment.memory.end()), zeros).map_err(MapError::Zeros)?;
         }
         if self.purpose == Purpose::Run {
@@ -113,7 +113,7 @@ impl Plan<'_> {
 
     fn map_stored(&mut self, filling: &mut Filling, segment: &Segment, protection: Protection) -> Result<(), Errno> {
         let (stored, offset) = (stored_pages(segment), page_start(segment.offset));
-        let from_file = Fill::new(Source::File(self.file, offset), protection);
+        let from_file = Fill::new(Backing::File(self.file, offset), protection);
         let dense = dense_pages(self.layout.densely_relocated, segment).filter(|_| protection == READ_WRITE);
         let (Some(dense), Data::Own(pool)) = (dense, &mut self.data) else {
             return filling.until(stored.end, from_file);
@@ -165,7 +165,7 @@ fn map_from_image(filling: &mut Filling, segment: &Segment, relro: Span, image: 
     let parts = [(relro_start, protection(segment)), (relro_end, Protection::READ), (stored.end, protection(segment))];
     for (end, protection) in parts.into_iter().skip(if image.relro_is_final { 0 } else { 2 }) {
         let offset = image.offset + filling.done.saturating_sub(stored.start);
-        filling.until(end, Fill::new(Source::File(image.file, offset), protection))?;
+        filling.until(end, Fill::new(Backing::File(image.file, offset), protection))?;
     }
     image.offset += stored.end - stored.start;
     Ok(())

@@ -37,8 +37,9 @@ impl Mapped {
     /// A second view of an object that the kernel mapped.
     pub fn share(&self) -> Option<Mapped> {
         // SAFETY: the same pages and layout, which are permanent.
-        let mapping =
+        let mut mapping =
             unsafe { Mapping::new(self.pages.share()?, self.layout().clone(), self.purpose()) }.prepared(true);
+        mapping.is_relocated = self.is_relocated;
         Mapped::new(mapping, self.dynamic).ok()
     }
 

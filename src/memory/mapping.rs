@@ -30,6 +30,8 @@ pub struct Mapping {
     pub(super) dynamic_is_rebased: AtomicBool,
     is_prepared: bool,
     pub(super) frozen: Frozen,
+    /// It is the loader or the vDSO. Of the loader's data, only the dynamic section is not Rust's.
+    pub(super) is_relocated: bool,
 }
 
 impl Mapping {
@@ -47,6 +49,7 @@ impl Mapping {
             dynamic_is_rebased: false.into(),
             is_prepared: false,
             frozen: Frozen::default(),
+            is_relocated: false,
         }
     }
 

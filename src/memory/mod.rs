@@ -23,4 +23,4 @@ pub use mapped::Mapped;
 pub use mapping::Mapping;
 pub use placement::Placer;
 pub use pool::Pool;
-pub use writer::{BLOCK, Block, Writer};
+pub use writer::{BLOCK, BlockWords, Writer};

@@ -8,7 +8,7 @@ use super::segment::protection;
 use super::{Mapped, Mapping};
 use crate::elf::{Contents, Span, Symbol};
 use crate::sys::Errno;
-use crate::sys::pages::{Fill, Pages, READ_WRITE, Source};
+use crate::sys::pages::{Backing, Fill, Pages, READ_WRITE};
 
 impl Mapping {
     /// Swaps every page of the file for an anonymous copy. This works on the loader itself.
@@ -21,7 +21,7 @@ impl Mapping {
         }
         for segment in self.layout().segments.iter().filter(|segment| segment.is_readable()) {
             let pages = self.pages_of(segment.stored());
-            let room = Pages::anywhere(pages.end - pages.start, Fill::new(Source::Zeros, READ_WRITE))?;
+            let room = Pages::anywhere(pages.end - pages.start, Fill::new(Backing::Zeros, READ_WRITE))?;
             // SAFETY: the copy takes the pages' place with their contents and permissions, and until it has, only the
             // stack is written to.
             unsafe {

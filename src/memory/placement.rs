@@ -52,28 +52,28 @@ pub struct Placer {
 
 impl Placer {
     /// `draw` tells apart the placers that one process makes from the same secret.
-    pub fn below(landmark: u64, secret: &[u8; 16], draw: u64) -> Placer {
+    pub fn below(loader_base: u64, secret: &[u8; 16], draw: u64) -> Placer {
         let mut placer = Placer { random: SipHasher13::new_with_key(secret), ..Placer::default() };
         placer.random.write_u64(draw);
-        if landmark > 2 * FARTHEST {
-            placer.ceiling = landmark - NEAREST - placer.random_below(FARTHEST - NEAREST);
+        if loader_base > 2 * FARTHEST {
+            placer.ceiling = loader_base - NEAREST - placer.random_below(FARTHEST - NEAREST);
         }
         placer
     }
 
-    /// Goes on below `ceiling`.
+    /// Continues below `ceiling`.
     pub fn move_to(&mut self, ceiling: u64) {
         self.ceiling = ceiling;
     }
 
-    /// Goes on below the libraries that earlier placers have put below `landmark`, to share their page tables.
+    /// Continues below the libraries that earlier placers have put below `loader_base`, to share their page tables.
     /// `lowest_in` gives the first start of an object in a range.
-    pub fn move_after(&mut self, landmark: u64, lowest_in: impl Fn(Range<u64>) -> Option<u64>) {
-        let lowest = landmark.checked_sub(2 * FARTHEST).and_then(|bottom| lowest_in(bottom..landmark - NEAREST));
-        self.ceiling = lowest.filter(|&lowest| lowest > landmark - FARTHEST).unwrap_or(self.ceiling);
+    pub fn move_after(&mut self, loader_base: u64, lowest_in: impl Fn(Range<u64>) -> Option<u64>) {
+        let lowest = loader_base.checked_sub(2 * FARTHEST).and_then(|bottom| lowest_in(bottom..loader_base - NEAREST));
+        self.ceiling = lowest.filter(|&lowest| lowest > loader_base - FARTHEST).unwrap_or(self.ceiling);
     }
 
-    /// Goes on within reach of `program`, below the objects that start there, for as long as there is room.
+    /// Continues within reach of `program`, below the objects that start there, for as long as there is room.
     #[cold]
     pub fn move_near(&mut self, program: Range<u64>, lowest_in: impl Fn(Range<u64>) -> Option<u64>) {
         let room = room_near(program);

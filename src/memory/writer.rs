@@ -13,7 +13,7 @@ use crate::sys::pages::READ_WRITE;
 
 /// The bytes that [`Writer::block`] checks at once. No page is smaller.
 pub const BLOCK: u64 = 4096;
-pub type Block = [AtomicU64; BLOCK as usize / 8];
+pub type BlockWords = [AtomicU64; BLOCK as usize / 8];
 
 pub struct Writer<'a> {
     mapping: &'a Mapping,
@@ -41,7 +41,7 @@ impl Mapping {
         let text = || self.layout().segments.iter().filter(|segment| !segment.is_writable());
         let set = |segment: &Segment, protection| match self.purpose() {
             Purpose::Inspect => Ok(()),
-            // SAFETY: the pages stay readable, and none of the object's code runs during `work`.
+            // SAFETY: the pages stay readable, and they hold none of our code: the loader has no text relocations.
             Purpose::Run => unsafe { self.pages.protect(self.pages_of(segment.memory), protection) },
         };
         text().try_for_each(|segment| set(segment, READ_WRITE))?;
@@ -109,6 +109,10 @@ impl Writer<'_> {
     fn writable_around(&self, place: u64) -> Option<Span> {
         let segment = self.mapping.layout().segment_at(place)?;
         let (mut start, mut end) = (segment.memory.start, segment.memory.end());
+        if self.mapping.is_relocated {
+            let dynamic = self.mapping.layout().outline.dynamic;
+            (start, end) = (start.max(dynamic.start), end.min(dynamic.end()));
+        }
         for refused in self.mapping.frozen.spans.iter().copied().chain([self.mapping.protected()]) {
             match refused {
                 _ if refused.is_empty() => {}
@@ -150,16 +154,16 @@ impl Writer<'_> {
 
     /// All the words of the block that holds `place`.
     #[inline]
-    pub fn block(&mut self, place: u64) -> Result<&Block, Malformed> {
+    pub fn block(&mut self, place: u64) -> Result<&BlockWords, Malformed> {
         let start = place - place % BLOCK;
         // The block may begin before its segment does.
         let mut segments = self.mapping.layout().segments.iter().map(|segment| segment.memory.start);
         self.pointer(segments.find(|&first| first - first % BLOCK == start).unwrap_or(start), 1)?;
-        if self.mapping.shares_block_with_tables(place) {
+        if self.mapping.is_relocated || self.mapping.shares_block_with_tables(place) {
             return Err(Malformed::RelocationPlace(place));
         }
         // SAFETY: permissions go by whole pages, segments share none, and nothing in the block is lent.
-        Ok(unsafe { &*(self.mapping.address(start) as *const Block) })
+        Ok(unsafe { &*(self.mapping.address(start) as *const BlockWords) })
     }
 
     pub fn write_bytes(&mut self, place: u64, bytes: &[u8]) -> Result<(), Malformed> {

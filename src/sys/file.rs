@@ -2,6 +2,8 @@
 
 use alloc::ffi::CString;
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable};
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -63,6 +65,8 @@ impl From<Stat> for Status {
 pub struct File {
     descriptor: OwnedFd,
     pub status: Status,
+    /// The descriptor's offset, or `u64::MAX` if that may be shared or is being changed.
+    position: AtomicU64,
 }
 
 /// NONBLOCK keeps a named pipe from hanging the load.
@@ -70,19 +74,27 @@ pub const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NON
 
 impl File {
     pub fn new(descriptor: OwnedFd) -> Result<File, Errno> {
-        Ok(File { status: status_of(&descriptor)?, descriptor })
+        Ok(File { status: status_of(&descriptor)?, descriptor, position: AtomicU64::new(u64::MAX) })
     }
 
     /// Fills `buffer` as far as the file goes, and returns that length.
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize, Errno> {
         let mut done = 0;
         while done < buffer.len() {
-            match retry_on_intr(|| rustix::io::pread(self, &mut buffer[done..], offset + done as u64))? {
+            match retry_on_intr(|| self.read_some(&mut buffer[done..], offset + done as u64))? {
                 0 => break,
                 count => done += count,
             }
         }
         Ok(done)
+    }
+
+    /// glibc's dlopen reads a header with `read`, so a seccomp filter may not allow `pread64`.
+    fn read_some(&self, buffer: &mut [u8], offset: u64) -> Result<usize, Errno> {
+        if offset == u64::MAX || self.position.compare_exchange(offset, u64::MAX, Relaxed, Relaxed).is_err() {
+            return rustix::io::pread(self, buffer, offset);
+        }
+        rustix::io::read(self, buffer).inspect(|&count| self.position.store(offset + count as u64, Relaxed))
     }
 }
 
@@ -123,13 +135,14 @@ impl FileSystem {
     }
 
     pub fn open(&self, path: &[u8]) -> Result<File, Errno> {
-        File::new(match self.open_with(path, READ) {
+        let file = File::new(match self.open_with(path, READ) {
             // A lease is being broken, and only a blocking open waits for that.
             Err(Errno::AGAIN) if self.status(path)?.kind == FileType::RegularFile => {
                 self.open_with(path, READ - OFlags::NONBLOCK)?
             }
             opened => opened?,
-        })
+        })?;
+        Ok(File { position: AtomicU64::new(0), ..file })
     }
 
     pub fn status(&self, path: &[u8]) -> Result<Status, Errno> {

@@ -83,12 +83,16 @@ impl<T> Mutex<T> {
         }
     }
 
+    /// Returns whether the lock stays held, by the code that a signal handler's fork has interrupted.
+    ///
     /// # Safety
     /// The calling thread must have called `hold_for_fork`, in this process or its parent.
-    pub unsafe fn release_after_fork(&self) {
-        if self.nested_forks.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_err() {
+    pub unsafe fn release_after_fork(&self) -> bool {
+        let is_nested = self.nested_forks.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok();
+        if !is_nested {
             self.raw.release();
         }
+        is_nested
     }
 }
 

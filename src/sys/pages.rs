@@ -24,7 +24,7 @@ pub fn page_end(address: u64) -> u64 {
 
 /// What fills a range.
 #[derive(Clone, Copy)]
-pub enum Source<'a> {
+pub enum Backing<'a> {
     Zeros,
     /// A private copy of the file from this offset.
     File(&'a File, u64),
@@ -32,16 +32,16 @@ pub enum Source<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Fill<'a> {
-    pub source: Source<'a>,
+    pub source: Backing<'a>,
     pub protection: Protection,
     /// Fault every page in now, which is cheaper than one by one. Ask the sandbox first.
     pub populate: bool,
 }
 
 impl<'a> Fill<'a> {
-    pub const NOTHING: Fill<'static> = Fill::new(Source::Zeros, Protection::empty());
+    pub const NOTHING: Fill<'static> = Fill::new(Backing::Zeros, Protection::empty());
 
-    pub const fn new(source: Source<'a>, protection: Protection) -> Self {
+    pub const fn new(source: Backing<'a>, protection: Protection) -> Self {
         Fill { source, protection, populate: false }
     }
 
@@ -51,13 +51,13 @@ impl<'a> Fill<'a> {
         flags |= MapFlags::PRIVATE;
         flags.set(MapFlags::POPULATE, self.populate);
         // The kernel ignores it, but a seccomp filter may expect the flags that glibc's loader passes.
-        flags.set(MapFlags::DENYWRITE, matches!(self.source, Source::File(..)));
+        flags.set(MapFlags::DENYWRITE, matches!(self.source, Backing::File(..)));
         let (address, size) = (address as *mut c_void, size as usize);
         // SAFETY: only FIXED can replace memory, and the caller vouches for that.
         let start = unsafe {
             match self.source {
-                Source::Zeros => mm::mmap_anonymous(address, size, self.protection, flags),
-                Source::File(file, offset) => mm::mmap(address, size, self.protection, flags, file, offset),
+                Backing::Zeros => mm::mmap_anonymous(address, size, self.protection, flags),
+                Backing::File(file, offset) => mm::mmap(address, size, self.protection, flags, file, offset),
             }
         };
         start.map(|start| start as u64)
@@ -89,7 +89,7 @@ impl Pages {
     /// `count` huge pages of writable zeros, or small ones where the kernel has none to give.
     pub fn huge(count: u64) -> Option<Pages> {
         let (zeros, size) =
-            (Fill::new(Source::Zeros, READ_WRITE), count.checked_mul(huge_page_size()).filter(|&it| it > 0)?);
+            (Fill::new(Backing::Zeros, READ_WRITE), count.checked_mul(huge_page_size()).filter(|&it| it > 0)?);
         // Since Linux 6.7 such a size comes aligned unasked.
         let as_it_comes =
             Pages::anywhere(size, zeros).ok().filter(|it| it.range.start.is_multiple_of(huge_page_size()));
@@ -133,6 +133,8 @@ impl Pages {
 
     /// Maps over a part of the range.
     pub fn replace(&mut self, part: Range<u64>, fill: Fill) -> Result<(), Errno> {
+        // Another handle on a permanent range may be lending it.
+        self.owned.then_some(()).ok_or(Errno::PERM)?;
         let (address, size) = self.inside(part)?;
         // SAFETY: the part is ours, and `&mut self` shows that nothing borrows it.
         unsafe { fill.map(address as u64, size as u64, MapFlags::FIXED) }.map(drop)
@@ -142,15 +144,18 @@ impl Pages {
     /// After an error the part may be unmapped.
     ///
     /// # Safety
-    /// `other` must be readable and writable.
+    /// `other` must be readable and writable, and no other handle may be lending the part.
     pub unsafe fn move_in(&mut self, start: u64, other: Pages) -> Result<(), Errno> {
         // SAFETY: `&mut self` shows that nothing borrows the part.
         let Err((_, other)) = (unsafe { self.move_over(start, other) }) else { return Ok(()) };
         // Whether the failed call has unmapped the part depends on the kernel, so it is mapped afresh.
         let (from, size) = other.inside(other.range())?;
-        self.replace(start..start + size as u64, Fill::new(Source::Zeros, READ_WRITE))?;
-        // SAFETY: the part has just been mapped writable, and two ranges that we own never overlap.
-        unsafe { (start as *mut c_void).copy_from_nonoverlapping(from, size) };
+        let (to, _) = self.inside(start..start + size as u64)?;
+        // SAFETY: nothing borrows the part, which is mapped writable here. Two ranges that we own never overlap.
+        unsafe {
+            Fill::new(Backing::Zeros, READ_WRITE).map(start, size as u64, MapFlags::FIXED)?;
+            to.copy_from_nonoverlapping(from, size);
+        }
         Ok(())
     }
 
@@ -184,9 +189,9 @@ impl Pages {
         Ok(())
     }
 
-    /// Takes away the first `size` bytes, which must be whole pages, or as many as there are.
+    /// Takes away the whole pages among the first `size` bytes, or as many as there are.
     pub fn split_off_front(&mut self, size: u64) -> Pages {
-        let front = self.range.start..self.range.start.saturating_add(size).min(self.range.end);
+        let front = self.range.start..self.range.start.saturating_add(page_start(size)).min(self.range.end);
         self.range.start = front.end;
         Pages { range: front, owned: self.owned }
     }
@@ -260,7 +265,7 @@ impl Drop for Pages {
 
 /// Whether a page may become executable after it was writable. PR_SET_MDWE, seccomp and SELinux can forbid that.
 pub fn can_execute_written_pages() -> bool {
-    Pages::anywhere(page_size(), Fill::new(Source::Zeros, READ_WRITE)).is_ok_and(|scratch| {
+    Pages::anywhere(page_size(), Fill::new(Backing::Zeros, READ_WRITE)).is_ok_and(|scratch| {
         // SAFETY: nothing reads or writes the page.
         unsafe { scratch.protect(scratch.range(), Protection::READ | Protection::EXEC) }.is_ok()
     })

@@ -55,9 +55,9 @@ pub fn allows_prefaulting(size: u64) -> bool {
     !(STATE.load(Relaxed) == UNKNOWN && is_small()) && allows_extra_calls()
 }
 
-/// The heap calls this, so it must not allocate.
+/// What the kernel says right now. The heap calls this, so it must not allocate.
 #[cold]
-fn is_unfiltered() -> bool {
+pub fn is_unfiltered() -> bool {
     let Ok(status) = FileSystem::OWN.open_with(b"/proc/self/status", READ) else { return false };
     has_line(b"\nSeccomp:\t0\n", |buffer| rustix::io::read(&status, buffer).unwrap_or(0))
 }

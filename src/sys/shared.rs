@@ -6,7 +6,7 @@ use core::marker::PhantomData;
 use core::ops::Deref;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicUsize, compiler_fence};
+use core::sync::atomic::{AtomicIsize, AtomicPtr, AtomicUsize, compiler_fence};
 
 use once_cell::race::OnceBox;
 
@@ -96,56 +96,57 @@ impl<T> Drop for AppendList<T> {
 /// A value that is replaced as a whole, by one pointer swap.
 pub struct Published<T> {
     current: AtomicPtr<T>,
-    /// Readers that use `current` without a reference of their own. New readers use the counter that
+    /// Readers between loading `current` and counting their reference. New readers use the counter that
     /// `turn` names, so that the other one drains however busy they are.
     arriving: [AtomicIsize; 2],
     turn: AtomicUsize,
-    /// The same for [`Published::read`] in a process with one thread.
-    is_read_alone: AtomicBool,
+    /// The hazard pointer of [`Published::read`]: a value that must not be freed.
+    hazard: AtomicPtr<T>,
     _owns: PhantomData<Arc<T>>,
 }
 
 impl<T> Published<T> {
     pub const fn empty() -> Self {
         let arriving = [const { AtomicIsize::new(0) }; 2];
-        let (turn, is_read_alone) = (AtomicUsize::new(0), AtomicBool::new(false));
-        Published { current: AtomicPtr::new(null_mut()), arriving, turn, is_read_alone, _owns: PhantomData }
+        let (turn, hazard) = (AtomicUsize::new(0), AtomicPtr::new(null_mut()));
+        Published { current: AtomicPtr::new(null_mut()), arriving, turn, hazard, _owns: PhantomData }
     }
 
     pub fn get(&self) -> Option<Arc<T>> {
-        self.counted(|current| {
-            // SAFETY: the pointer comes from an `Arc`, which `publish` keeps meanwhile.
-            (!current.is_null()).then(|| unsafe {
-                Arc::increment_strong_count(current);
-                Arc::from_raw(current)
-            })
-        })
-    }
-
-    /// Lends the value for a short while, during which `publish` waits.
-    #[inline]
-    pub fn read<R>(&self, work: impl FnOnce(Option<&T>) -> R) -> R {
-        if !thread::is_alone() {
-            // SAFETY: `publish` keeps the value meanwhile.
-            return self.counted(|current| work(unsafe { current.as_ref() }));
-        }
-        let is_nested = self.is_read_alone.load(Relaxed);
-        self.is_read_alone.store(true, Relaxed);
-        compiler_fence(SeqCst);
-        // SAFETY: `publish` frees nothing while the flag is set, and a thread that starts meanwhile sees it set.
-        let result = work(unsafe { self.current.load(SeqCst).as_ref() });
-        self.is_read_alone.store(is_nested, Release);
-        result
-    }
-
-    #[inline]
-    fn counted<R>(&self, work: impl FnOnce(*const T) -> R) -> R {
         let arriving = &self.arriving[self.turn.load(Relaxed) % 2];
         arriving.fetch_add(1, SeqCst);
-        let result = work(self.current.load(SeqCst));
+        let current = self.current.load(SeqCst);
+        // SAFETY: `publish` keeps its reference to the value until we are no longer counted as arriving.
+        let value = (!current.is_null()).then(|| unsafe {
+            Arc::increment_strong_count(current);
+            Arc::from_raw(current)
+        });
         if arriving.fetch_sub(1, SeqCst) <= 0 {
             // A signal handler has forked meanwhile, and the child has forgotten this reader too.
             arriving.fetch_add(1, SeqCst);
+        }
+        value
+    }
+
+    /// Like `get`, but a process with one thread counts no reference. If a signal handler replaces the value during
+    /// `work`, or jumps out of it, that one value is leaked.
+    #[inline]
+    pub fn read<R>(&self, work: impl FnOnce(Option<&T>) -> R) -> R {
+        let (current, mut kept) = (self.current.load(SeqCst), None);
+        let has_hazard = thread::is_alone() && self.hazard.load(Relaxed).is_null();
+        if has_hazard {
+            self.hazard.store(current, Relaxed);
+            compiler_fence(SeqCst);
+        }
+        let value = if has_hazard && self.current.load(SeqCst) == current {
+            // SAFETY: the value was current after the hazard pointer was set, so `publish` does not free it.
+            unsafe { current.as_ref() }
+        } else {
+            kept.insert(self.get()).as_deref()
+        };
+        let result = work(value);
+        if has_hazard {
+            self.hazard.store(null_mut(), Release);
         }
         result
     }
@@ -157,7 +158,7 @@ impl<T> Published<T> {
             let arriving = &self.arriving[self.turn.fetch_add(1, SeqCst) % 2];
             futex::wait_until(|| arriving.load(SeqCst) <= 0)
         };
-        if !previous.is_null() && !self.is_read_alone.load(SeqCst) && (0..2).all(drained) {
+        if !previous.is_null() && self.hazard.load(SeqCst) != previous && (0..2).all(drained) {
             // SAFETY: this is the reference that `current` held, and no reader is still on its way to it.
             drop(unsafe { Arc::from_raw(previous) });
         }

@@ -1,7 +1,7 @@
 //! A stack for work that the calling thread's own has no room for.
 
 use super::Errno;
-use super::pages::{Fill, Pages, READ_WRITE, Source};
+use super::pages::{Backing, Fill, Pages, READ_WRITE};
 use crate::arch::{call_on_stack, page_size, valgrind};
 
 const SIZE: u64 = 256 << 10;
@@ -15,7 +15,7 @@ pub fn run(mut work: &mut dyn FnMut()) -> Result<(), Errno> {
     }
     let mut stack = Pages::anywhere(page_size() + SIZE, Fill::NOTHING)?;
     let above_guard = stack.range().start + page_size()..stack.range().end;
-    stack.replace(above_guard.clone(), Fill::new(Source::Zeros, READ_WRITE))?;
+    stack.replace(above_guard.clone(), Fill::new(Backing::Zeros, READ_WRITE))?;
     // SAFETY: the pages are ours alone, writable and above a guard, and they outlive the call.
     valgrind::with_stack(above_guard, || unsafe { call_on_stack(&mut work, enter, stack.range().end) });
     Ok(())

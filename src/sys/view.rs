@@ -4,7 +4,7 @@ use rustix::mm::{self, MapFlags};
 
 use super::Errno;
 use super::file::File;
-use super::pages::{Fill, Pages, Protection, READ_WRITE, Source};
+use super::pages::{Backing, Fill, Pages, Protection, READ_WRITE};
 use super::record::Record;
 use crate::arch::page_size;
 
@@ -22,7 +22,7 @@ impl FileView {
     pub fn prefix(file: &File, size: u64, populate: bool) -> Result<FileView, Errno> {
         let size = size.min(file.status.stamp.size);
         let populate = populate && super::sandbox::allows_prefaulting(size);
-        let fill = Fill { source: Source::File(file, 0), protection: Protection::READ, populate };
+        let fill = Fill { source: Backing::File(file, 0), protection: Protection::READ, populate };
         let pages = if size == 0 { Pages::starting_at(page_size()) } else { Pages::anywhere(size, fill)? };
         Ok(FileView { pages, size: size as usize })
     }

@@ -1,4 +1,5 @@
-//! One thread's blocks. The thread makes them with no lock and no system call, so a signal handler can too.
+//! One thread's blocks. The thread makes them with no lock, so a signal handler can too. That takes no system call,
+//! unless the loader's heap has to grow.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -7,7 +8,7 @@ use core::sync::atomic::Ordering::Acquire;
 
 use super::Template;
 use super::dtv::{self, Dtv};
-use super::room::{Room, Slot};
+use super::slot::{DynamicBlock, Slot};
 use crate::arch::tcb;
 use crate::sys::record::{Block, Record};
 use crate::sys::shared::AppendList;
@@ -124,7 +125,7 @@ impl ThreadBlocks {
 
     /// # Safety
     /// The thread must not be using the module.
-    pub(super) unsafe fn release(&self, module: u32) -> Option<Room> {
+    pub(super) unsafe fn release(&self, module: u32) -> Option<DynamicBlock> {
         self.dtvs.iter().for_each(|dtv| dtv.clear(module));
         // SAFETY: as the caller promises.
         unsafe { self.slot(module)?.take() }
@@ -132,7 +133,7 @@ impl ThreadBlocks {
 
     /// # Safety
     /// The thread must have ended.
-    pub(super) unsafe fn release_all(&self) -> impl Iterator<Item = Room> {
+    pub(super) unsafe fn release_all(&self) -> impl Iterator<Item = DynamicBlock> {
         // SAFETY: as the caller promises.
         self.groups.iter().flat_map(|group| &group.slots).filter_map(|slot| unsafe { slot.take() })
     }
@@ -153,9 +154,9 @@ impl<'a> OwnBlocks<'a> {
         self.0.dtv()?.get(module)
     }
 
-    /// The block of a module. A dynamic one that is still to be made goes into the room that is `offered`, if any.
+    /// The block of a module. A dynamic one that is still to be made goes into the memory that is `offered`, if any.
     /// Returns `None` when memory is short.
-    pub fn get_or_make(&self, template: &Template, offered: impl FnOnce() -> Option<Room>) -> Option<u64> {
+    pub fn get_or_make(&self, template: &Template, offered: impl FnOnce() -> Option<DynamicBlock>) -> Option<u64> {
         let block = match template.claim() {
             Some(offset) => self.0.area.pointer().wrapping_add_signed(offset),
             None => self.dynamic_block(template, offered)? + template.lead() as u64,
@@ -168,7 +169,7 @@ impl<'a> OwnBlocks<'a> {
         Some(block)
     }
 
-    fn dynamic_block(&self, template: &Template, offered: impl FnOnce() -> Option<Room>) -> Option<u64> {
+    fn dynamic_block(&self, template: &Template, offered: impl FnOnce() -> Option<DynamicBlock>) -> Option<u64> {
         // If a signal handler adds the same group meanwhile, the first one counts.
         let slot = self.0.slot(template.id).or_else(|| {
             self.0.groups.push(Group { number: template.id / GROUP, slots: Default::default() });
@@ -176,11 +177,11 @@ impl<'a> OwnBlocks<'a> {
         })?;
         slot.address().or_else(|| {
             let (size, align) = template.shape();
-            let mut room =
-                offered().or_else(|| Some(Room { block: Block::try_new(size, align)?, is_watched: false }))?;
+            let mut dynamic =
+                offered().or_else(|| Some(DynamicBlock { block: Block::try_new(size, align)?, is_watched: false }))?;
             // SAFETY: the object's code is running, so it is relocated.
-            room.block.fill(template.lead(), unsafe { template.contents() }.0, 0);
-            slot.offer(room)
+            dynamic.block.fill(template.lead(), unsafe { template.contents() }.0, 0);
+            slot.offer(dynamic)
         })
     }
 }

@@ -21,7 +21,6 @@ pub struct Module {
 pub struct Layout {
     variant: TlsVariant,
     by_object: IndexMap<Module>,
-    by_id: IndexMap<ObjectId>,
     vacant_ids: SortedSet<u32>,
     highest_id: u32,
     /// How far the blocks reach that were placed before the size was fixed.
@@ -46,7 +45,6 @@ impl Layout {
         Layout {
             variant,
             by_object: IndexMap::default(),
-            by_id: IndexMap::default(),
             vacant_ids: SortedSet::default(),
             highest_id: 0,
             packed: if let TlsVariant::One { control_block } = variant { control_block } else { 0 },
@@ -91,12 +89,11 @@ impl Layout {
         self.highest_id = self.highest_id.max(id);
         let offset = self.size.is_none().then(|| self.pack(&segment));
         *self.by_object.slot(object.index()) = Some(Module { id, segment, offset });
-        *self.by_id.slot(id as usize) = Some(object);
     }
 
     pub fn remove(&mut self, object: ObjectId) {
         let Some(&Module { id, segment, offset }) = self.module(object) else { return };
-        (*self.by_object.slot(object.index()), *self.by_id.slot(id as usize)) = (None, None);
+        *self.by_object.slot(object.index()) = None;
         self.vacant_ids.insert(id);
         if let Some(place) = offset.map(|offset| self.place_of(offset, segment.size)) {
             self.in_spare_room.remove((place.start, place.end, object));
@@ -105,10 +102,6 @@ impl Layout {
 
     pub fn module(&self, object: ObjectId) -> Option<&Module> {
         self.by_object.get(object.index())
-    }
-
-    pub fn object_of(&self, module: u32) -> Option<ObjectId> {
-        self.by_id.get(module as usize).copied()
     }
 
     /// The objects that got static TLS after its size was fixed.

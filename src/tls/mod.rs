@@ -3,12 +3,14 @@
 mod blocks;
 mod dtv;
 mod layout;
+mod loaded;
 mod registry;
-mod room;
+mod slot;
 mod template;
 
 pub use blocks::{Area, LastError, with_current};
 pub use layout::{Layout, Module};
+pub use loaded::{set_template, with_template};
 pub use registry::{REGISTRY, Registry, with_registry};
-pub use room::Room;
+pub use slot::DynamicBlock;
 pub use template::Template;

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use super::Template;
 use super::blocks::{Area, ThreadBlocks};
-use super::room::Room;
+use super::slot::DynamicBlock;
 use crate::sys::lock::Mutex;
 use crate::sys::process::die;
 use crate::sys::record::Block;
@@ -33,8 +33,8 @@ pub struct Registry {
     retired: Vec<Block>,
 }
 
-fn retire(retired: &mut Vec<Block>, rooms: impl Iterator<Item = Room>) {
-    for Room { mut block, .. } in rooms.filter(|room| room.is_watched) {
+fn retire(retired: &mut Vec<Block>, blocks: impl Iterator<Item = DynamicBlock>) {
+    for DynamicBlock { mut block, .. } in blocks.filter(|dynamic| dynamic.is_watched) {
         // Its pointers must hide no leak.
         block.fill(0, &[], block.size());
         retired.push(block);
@@ -50,8 +50,8 @@ impl Registry {
         if thread::pointer().is_some() {
             thread::expect_others();
         }
-        // Those that were loaded later may have high ids, and get their entries when they are used.
-        let highest_module = self.static_modules.len() as u32;
+        // Dynamic modules get their entries when they are used.
+        let highest_module = self.static_modules.iter().map(|(template, _)| template.id).max().unwrap_or(0);
         // SAFETY: as the caller promises, and the table keeps the blocks until the area is detached.
         let (blocks, earlier) = unsafe { (ThreadBlocks::new(area, highest_module)?, self.take(area.pointer())) };
         for (template, offset) in &self.static_modules {

@@ -59,6 +59,14 @@ fn a_signal_handler_can_fork_while_its_thread_is_in_the_loader() {
 }
 
 #[test]
+fn a_signal_handler_can_fork_while_its_thread_starts_another() {
+    let lab = Lab::new();
+    lab.library("libstatic.so", "../tls/variables.c -ftls-model=initial-exec");
+    lab.program("app", "fork_in_creator.c");
+    lab.run("./app").myld_only().prints("finished");
+}
+
+#[test]
 fn a_child_does_not_wait_for_a_constructor_that_the_fork_left_behind() {
     let lab = Lab::new();
     lab.library("libslow.so", "fork_while_waiting.c -DLIBRARY");

@@ -162,6 +162,17 @@ fn eight_kib_of_static_space_are_spare() {
 }
 
 #[test]
+fn a_new_thread_knows_a_static_block_that_came_after_many_modules() {
+    let lab = Lab::new();
+    lab.library("libstatic.so", "variables.c -ftls-model=initial-exec");
+    lab.library("libdynamic.so", "variables.c");
+    let copies: Vec<_> = (0..40).map(|number| format!("./libdynamic{number}.so")).collect();
+    copies.iter().for_each(|copy| lab.write(copy, lab.read("libdynamic.so")));
+    lab.program("app", "late_static.c");
+    lab.run(format!("./app {} ./libstatic.so", copies.join(" "))).prints("found");
+}
+
+#[test]
 fn too_much_static_space_is_refused() {
     let lab = Lab::new();
     lab.library("libhuge.so", "variables.c -ftls-model=initial-exec -DSIZE=100000");

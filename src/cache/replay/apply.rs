@@ -7,7 +7,7 @@ use crate::arch::slide::Slide;
 use crate::cache::codec::Decoder;
 use crate::cache::format::chain::{CONSTANT, IN_PLACE, KIND, NEXT_SHIFT};
 use crate::graph::Graph;
-use crate::memory::{BLOCK, Block};
+use crate::memory::{BLOCK, BlockWords};
 use crate::object::{Object, ObjectId};
 
 /// Applies chains as their objects are mapped, while the pages are still in the processor's cache.
@@ -60,7 +60,13 @@ impl Applier {
 
     // Out of line, so that each of the two hot loops has the registers to itself.
     #[inline(never)]
-    fn store_targets<'a>(&mut self, user: ObjectId, first: u64, words: &Block, links: &'a [u16]) -> Option<&'a [u16]> {
+    fn store_targets<'a>(
+        &mut self,
+        user: ObjectId,
+        first: u64,
+        words: &BlockWords,
+        links: &'a [u16],
+    ) -> Option<&'a [u16]> {
         let (biases, deferred) = (self.biases.as_slice(), &mut self.deferred);
         follow(first, links, |index, &[link, provider, low, high]| {
             let target = u32::from(low) | u32::from(high) << 16;

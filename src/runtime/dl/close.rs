@@ -35,7 +35,7 @@ fn close_under_lock(handle: u64) -> Result<()> {
     resident.opens.store(count, Relaxed);
     let (may_go, this_close) = (count == 0 && !world.graph[id].is_permanent(), (thread::key(), namespace));
     if may_go {
-        edit(&lock.suspects, |suspects| suspects.push(id));
+        edit(&lock.maybe_unused, |maybe_unused| maybe_unused.push(id));
     }
     // A dlclose from a destructor leaves the work to the dlclose that ran it, so that destructors do not nest.
     if !may_go || edit(&lock.unloading, |unloading| unloading.contains(&this_close)) {
@@ -75,7 +75,7 @@ fn mark_leaving(lock: &Lock, namespace: NamespaceId, first: ObjectId) -> Vec<Arc
         }
     };
     let before = world::current();
-    let candidates = unused(lock, &before, &take_suspects(lock, &before, namespace));
+    let candidates = unused(lock, &before, &take_maybe_unused(lock, &before, namespace));
     // A lazy binding notes its provider and then looks for this mark; we mark and then look for its note.
     mark(&candidates, true);
     let still_unused = IdSet::of(&unused(lock, &before, &candidates));
@@ -88,14 +88,14 @@ fn mark_leaving(lock: &Lock, namespace: NamespaceId, first: ObjectId) -> Vec<Arc
     leaving
 }
 
-fn take_suspects(lock: &Lock, world: &World, namespace: NamespaceId) -> Vec<ObjectId> {
-    edit(&lock.suspects, |suspects| {
-        suspects.retain(|&id| world.graph.get(id).is_some());
-        suspects.extract_if(.., |id| world.graph.object(*id).namespace == namespace).collect()
+fn take_maybe_unused(lock: &Lock, world: &World, namespace: NamespaceId) -> Vec<ObjectId> {
+    edit(&lock.maybe_unused, |maybe_unused| {
+        maybe_unused.retain(|&id| world.graph.get(id).is_some());
+        maybe_unused.extract_if(.., |id| world.graph.object(*id).namespace == namespace).collect()
     })
 }
 
-fn unused(lock: &Lock, world: &World, suspects: &[ObjectId]) -> Vec<ObjectId> {
+fn unused(lock: &Lock, world: &World, maybe_unused: &[ObjectId]) -> Vec<ObjectId> {
     let is_held = |node: &Node| {
         let (id, resident) = (node.object.id, world.resident(node.object.id));
         if node.leaving || resident.opens.load(Relaxed) > 0 || world.unique.is_provider(id) {
@@ -103,8 +103,8 @@ fn unused(lock: &Lock, world: &World, suspects: &[ObjectId]) -> Vec<ObjectId> {
         }
         // These reasons end without a dlclose of the object, so each later one looks again.
         let is_in_use = resident.busy_thread().is_some() || resident.link_map.is_owed_destructors();
-        edit(&lock.suspects, |suspects| suspects.extend(is_in_use.then_some(id)));
+        edit(&lock.maybe_unused, |maybe_unused| maybe_unused.extend(is_in_use.then_some(id)));
         is_in_use
     };
-    world.graph.unused(suspects, is_held, world)
+    world.graph.unused(maybe_unused, is_held, world)
 }

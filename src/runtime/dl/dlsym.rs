@@ -23,7 +23,7 @@ pub enum Handle {
     Object(u64),
 }
 
-/// How far a lookup gets while the world is only lent.
+/// What a lookup comes to before any of the program's code may run.
 enum Step {
     /// Most lookups run no code and wait for no constructor.
     Address(u64),

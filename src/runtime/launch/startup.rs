@@ -15,7 +15,7 @@ use crate::graph::{Goal, Graph, Policy};
 use crate::memory::{Placer, Purpose};
 use crate::object::{NamespaceId, ObjectId};
 use crate::runtime::audit::{self, Activity};
-use crate::runtime::load::{Load, Query, Replayed, Source, Transaction, commit, init};
+use crate::runtime::load::{Load, LoadSource, Query, Replayed, Transaction, commit, init};
 use crate::runtime::state::lock::lock;
 use crate::runtime::state::process::Process;
 use crate::runtime::state::world::{self, World};
@@ -43,7 +43,7 @@ pub fn load(process: &Process, graph: Graph, libraries: Libraries) -> Result<Loa
     let mut transaction = Transaction::begin(&lock, || world);
     let linked = match libraries {
         Libraries::Recorded(replayed) => transaction
-            .link(Source::Recording(replayed), |_, _| Ok(None))
+            .link(LoadSource::Recording(replayed), |_, _| Ok(None))
             .and_then(|()| Ok(detour(process, &transaction.draft.graph, &transaction.load).map(|()| None)?)),
         Libraries::ToFind(placer, plan) => link_afresh(process, &mut transaction, placer, plan),
     };
@@ -80,7 +80,7 @@ fn link_afresh(
     let options = audit::bind_options(process.bind_options(true), NamespaceId::BASE);
     let (goal, policy) = (Goal::Program(process.config.preload), Policy::new(Purpose::Run));
     let (query, place) = (Query { goal, policy, search: &mut search, placer, options }, &mut recorder);
-    let linked = transaction.link(Source::Search(query), |graph, load| {
+    let linked = transaction.link(LoadSource::Search(query), |graph, load| {
         detour(process, graph, load)?;
         *place = plan.and_then(|plan| Recorder::begin(plan, process, graph, load));
         Ok(Option::as_mut(place).map(Recorder::collector))

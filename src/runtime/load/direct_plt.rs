@@ -34,7 +34,7 @@ pub fn placer_for_launch(process: &Process, stack: &InitialStack, is_explicit: b
     placer
 }
 
-/// Goes on below the libraries that are loaded.
+/// Continues below the libraries that are loaded.
 pub fn placer_for_dlopen(process: &Process, world: &World) -> Placer {
     let (graph, lowest_in) = (&world.graph, |range| world.lowest_in(range));
     let mut placer = process.placers.next(lowest_in);

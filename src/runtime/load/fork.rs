@@ -36,8 +36,9 @@ extern "C" fn prepare(_: u64, _: u64, caller: u64) {
     // holder may need the loader. So it is taken before the loader's locks.
     let streams = streams_of(caller);
     streams.lock();
-    // The thread that is waited for may run an IFUNC resolver that opens a stream.
-    while !LOCK.try_hold_for_fork(|| streams.unlock()) {
+    // A signal handler may fork while its thread has the registry, which a change may be waiting for. Then the fork
+    // cannot wait for that change. Otherwise it does, without the streams, which an IFUNC resolver may need.
+    while !REGISTRY.is_held_here() && !LOCK.try_hold_for_fork(|| streams.unlock()) {
         streams.lock();
     }
     REGISTRY.hold_for_fork();
@@ -50,8 +51,9 @@ extern "C" fn resume(_: u64, _: u64, caller: u64) {
     }
     // SAFETY: libc calls this after `prepare`, on the same thread.
     unsafe {
-        LOCK.release_after_fork();
-        REGISTRY.release_after_fork();
+        if !REGISTRY.release_after_fork() {
+            LOCK.release_after_fork();
+        }
     }
     streams_of(caller).unlock();
 }

@@ -37,14 +37,14 @@ pub struct LockedList {
 }
 
 impl LockedList {
-    /// A `dl_iterate_phdr` callback has the lists, and may need a lock that a fork has taken, such as an allocator's.
-    /// So the fork does not wait for this thread meanwhile, if the published world `is_whole` without it.
+    /// Waits for `dl_iterate_phdr` callbacks to end. One of them may need a lock that a fork has taken, such as an
+    /// allocator's. So forks may pass meanwhile, if the published world `is_whole`: fit for a child without this thread.
     pub fn wait_for(lock: &Lock, namespace: NamespaceId, is_whole: bool) -> LockedList {
         let wait = || platform().globals.lock_lists();
         LockedList { lists: if is_whole { lock.letting_forks_pass(wait) } else { wait() }, namespace }
     }
 
-    /// Makes the list end as the world's does, from the first of `ids` on. `created` of its link maps are new.
+    /// Links the first of `ids` and all objects after it, in the world's order. `created` of the link maps are new.
     pub fn show(&self, world: &World, ids: &[ObjectId], created: usize) {
         let list = world.graph.list(self.namespace);
         if let Some(first) = ids.iter().filter_map(|&id| world.graph[id].position).min() {

@@ -16,4 +16,4 @@ mod watch;
 
 pub use stages::{Libc, Load, Query, Replayed};
 pub use survey::{Bindings, Survey};
-pub use transaction::{Source, Transaction};
+pub use transaction::{LoadSource, Transaction};

@@ -8,7 +8,7 @@ use crate::runtime::state::lock::{Lock, edit};
 use crate::runtime::state::platform::platform;
 use crate::runtime::state::resident::Resident;
 use crate::runtime::state::world::{self, World};
-use crate::tls::{Template, with_registry};
+use crate::tls::{Template, set_template, with_registry};
 
 /// Installs the modules of the `new` objects, and moves the old ones that those need in static TLS.
 pub fn install(lock: &Lock, draft: &World, new: &[ObjectId]) -> Result<()> {
@@ -27,7 +27,9 @@ pub fn install(lock: &Lock, draft: &World, new: &[ObjectId]) -> Result<()> {
         published.publish(lock);
     }
     for (resident, module) in new.iter().filter_map(|&id| Some((draft.resident(id), draft.tls.module(id)?))) {
-        resident.tls.get_or_init(|| Arc::new(Template::new(Arc::clone(&resident.object), module)));
+        let template = resident.tls.get_or_init(|| Arc::new(Template::new(Arc::clone(&resident.object), module)));
+        // SAFETY: the layout has given out an id that no loaded module has.
+        unsafe { set_template(module.id, Some(Arc::clone(template))) };
         resident.link_map.set_tls(module);
         edit(&lock.slot_info, |table| platform().globals.set_tls_module(table, module.id, Some(&resident.link_map)));
         initialize_static(resident);
@@ -47,7 +49,10 @@ pub(super) fn initialize_static(resident: &Resident) {
 pub(super) fn uninstall(lock: &Lock, resident: &Resident) {
     if let Some(template) = resident.tls.get() {
         // SAFETY: the program has closed the object, or was never given it.
-        with_registry(|registry| unsafe { registry.uninstall(template) });
+        unsafe {
+            set_template(template.id, None);
+            with_registry(|registry| registry.uninstall(template));
+        }
         edit(&lock.slot_info, |table| platform().globals.set_tls_module(table, template.id, None));
     }
 }

@@ -54,10 +54,10 @@ pub struct Libc {
 pub struct Load {
     pub namespace: NamespaceId,
     precedence: Precedence,
-    /// The program if the goal itself is missing.
+    /// The goal's object. If that could not be found, this is the program's id.
     pub root: ObjectId,
     is_launch: bool,
-    /// The root was none before.
+    /// This load is the first to have that object as its root.
     pub makes_root: bool,
     pub found: Discovery,
     /// The paths that the search tried, if it kept a log.

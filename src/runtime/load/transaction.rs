@@ -1,4 +1,7 @@
-//! A load of the running process, from its first stage to its last. It either happens or leaves no trace.
+//! A load of the running process, from its first stage to its last.
+//!
+//! A failed one leaves none of its objects behind. As under glibc, stacks that it has made executable stay so, and an
+//! older module that it has moved to static TLS stays there.
 
 use alloc::vec::Vec;
 use core::mem;
@@ -19,7 +22,7 @@ use crate::sys::process::print_error;
 use crate::trace::{self, Stage, Topics};
 
 /// Where a load learns which objects it has, and how they are bound.
-pub enum Source<'a, 's> {
+pub enum LoadSource<'a, 's> {
     Search(Query<'a, 's>),
     Recording(Replayed<'a>),
 }
@@ -46,13 +49,13 @@ impl<'a> Transaction<'a> {
     /// to be shown their fixups. A recording has been through these stages, so it is only applied.
     pub fn link<'c>(
         &mut self,
-        source: Source,
+        source: LoadSource,
         before_binding: impl FnOnce(&Graph, &Load) -> Result<Option<&'c mut Collector>>,
     ) -> Result<(), Vec<Error>> {
         let (Transaction { draft, load, .. }, began) = (self, cycles());
         let query = match source {
-            Source::Search(query) => query,
-            Source::Recording(replayed) => {
+            LoadSource::Search(query) => query,
+            LoadSource::Recording(replayed) => {
                 *load = Load::replay(draft, replayed)?;
                 return Ok(());
             }

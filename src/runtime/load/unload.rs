@@ -3,7 +3,7 @@
 use super::link_maps::LockedList;
 use super::modules;
 use crate::glibc::rendezvous::State;
-use crate::graph::Bindings;
+use crate::graph::Uses;
 use crate::object::{NamespaceId, ObjectId};
 use crate::runtime::audit::{self, Activity};
 use crate::runtime::state::lock::{Lock, edit, while_half_loaded};
@@ -12,7 +12,7 @@ use crate::runtime::state::process::process;
 use crate::runtime::state::world::{self, World};
 use crate::trace::{self, Event};
 
-/// Each is unmapped when the last reference to it is dropped.
+/// Takes the objects out of the world and the lists. Each is unmapped when the last reference to it is dropped.
 pub fn remove(lock: &Lock, namespace: NamespaceId, ids: &[ObjectId]) {
     if audit::is_active() {
         while_half_loaded(namespace, || {
@@ -23,7 +23,7 @@ pub fn remove(lock: &Lock, namespace: NamespaceId, ids: &[ObjectId]) {
     let (before, rendezvous) = (world::current(), &process().rendezvous);
     let mut after = World::clone(&before);
     after.remove(ids);
-    // What a failed dlopen withdraws is not marked, and a fork's child would take it for loaded.
+    // The objects of a failed dlopen are not marked as leaving, so a fork's child would take them for loaded.
     let list = LockedList::wait_for(lock, namespace, ids.iter().all(|&id| before.graph[id].leaving));
     rendezvous.announce(namespace, State::Deleting);
     // First out of the list, since a `dl_iterate_phdr` callback may look up what it is shown.
@@ -35,7 +35,7 @@ pub fn remove(lock: &Lock, namespace: NamespaceId, ids: &[ObjectId]) {
         let providers = before.bound_to(id);
         providers.iter().for_each(|&provider| before.resident(provider).unbind());
         let used = before.graph[id].needs.iter().chain(&providers).filter_map(|&used| after.graph.get(used));
-        edit(&lock.suspects, |it| it.extend(used.filter(|node| !node.is_permanent()).map(|node| node.object.id)));
+        edit(&lock.maybe_unused, |it| it.extend(used.filter(|node| !node.is_permanent()).map(|node| node.object.id)));
     }
     platform().globals.wait_for_readers();
     ids.iter().for_each(|&id| trace::emit(Event::Unloaded(before.graph.object(id))));

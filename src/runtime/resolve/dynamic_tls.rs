@@ -1,11 +1,8 @@
 //! The calling thread's block of a module's thread-local storage, made at its first use.
 
-use alloc::sync::Arc;
-
 use super::sanitizers;
-use crate::runtime::state::world::{self, World};
 use crate::sys::process::die;
-use crate::tls;
+use crate::tls::{self, Template};
 
 /// The block, if the thread has used the module.
 pub fn existing_block(module: u32) -> Option<u64> {
@@ -13,19 +10,11 @@ pub fn existing_block(module: u32) -> Option<u64> {
 }
 
 pub fn block(module: u32) -> u64 {
-    existing_block(module).unwrap_or_else(|| {
-        // A sanitizer's code is the program's, and must not run while the world is only lent.
-        let made = match sanitizers::is_present() {
-            true => make(&world::current(), module),
-            false => world::read(|world| make(world, module)),
-        };
-        made.unwrap_or_else(|| die("cannot allocate memory for thread-local data"))
-    })
+    let block = tls::with_template(module, block_of);
+    block.unwrap_or_else(|| die("thread-local data of an object that is not loaded was used"))
 }
 
-fn make(world: &World, module: u32) -> Option<u64> {
-    let resident = world.tls.object_of(module).and_then(|id| world.find_resident(id));
-    let template = resident.and_then(|resident| resident.tls.get()).map(Arc::as_ref);
-    let template = template.unwrap_or_else(|| die("thread-local data of an object that is not loaded was used"));
-    tls::with_current(|blocks| blocks.get_or_make(template, || sanitizers::room_for(template)))?
+pub fn block_of(template: &Template) -> u64 {
+    let made = tls::with_current(|blocks| blocks.get_or_make(template, || sanitizers::block_for(template)));
+    made.flatten().unwrap_or_else(|| die("cannot allocate memory for thread-local data"))
 }

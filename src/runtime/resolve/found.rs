@@ -16,7 +16,6 @@ pub struct Found {
     pub index: u32,
     /// The provider's destructors are running, so the address must not be kept.
     pub is_leaving: bool,
-    tls_module: Option<u32>,
 }
 
 impl Found {
@@ -26,7 +25,6 @@ impl Found {
             provider: Arc::clone(world.resident(id)),
             index: definition.index(),
             is_leaving: world.graph[id].leaving,
-            tls_module: world.tls.module(id).map(|it| it.id),
         }
     }
 
@@ -36,7 +34,7 @@ impl Found {
         let bad = || Error::of(object, Malformed::Bad(Part::Symbols));
         let definition = Definition::at(object, self.index).map_err(|_| bad())?;
         if definition.is_thread_local() {
-            Ok(dynamic_tls::block(self.tls_module.ok_or_else(bad)?).wrapping_add(definition.symbol.st_value))
+            Ok(dynamic_tls::block_of(self.provider.tls.get().ok_or_else(bad)?).wrapping_add(definition.symbol.st_value))
         } else if definition.is_indirect() {
             object.resolve_indirect(definition.symbol.st_value).ok_or_else(bad)
         } else {

@@ -16,7 +16,7 @@ use crate::sys::pages::page_end;
 use crate::sys::process::SignalsBlocked;
 use crate::sys::record::Block;
 use crate::sys::shared::Once;
-use crate::tls::{REGISTRY, Room, Template};
+use crate::tls::{DynamicBlock, REGISTRY, Template};
 
 static SANITIZER: Once<Option<Sanitizer>> = Once::empty();
 /// The threads that are calling the leak checker. It only grows under the registry's lock.
@@ -48,17 +48,17 @@ impl Sanitizer {
     }
 }
 
-pub fn is_present() -> bool {
+fn sanitizer() -> Option<&'static Sanitizer> {
     // Auditors run before the program's libraries are known.
     let find = |world: &World| {
         world.graph[ObjectId::PROGRAM].root.as_ref().map(|_| SANITIZER.get_or_init(|| Sanitizer::find(world)))
     };
-    SANITIZER.get().or_else(|| world::read(find)).is_some_and(Option::is_some)
+    SANITIZER.get().or_else(|| world::read(find))?.as_ref()
 }
 
 /// Under a sanitizer, memory for a module's block that it has been told of.
-pub fn room_for(template: &Template) -> Option<Room> {
-    let (sanitizer, (size, align)) = (SANITIZER.get()?.as_ref()?, template.shape());
+pub fn block_for(template: &Template) -> Option<DynamicBlock> {
+    let (sanitizer, (size, align)) = (sanitizer()?, template.shape());
     Some(match sanitizer {
         Sanitizer::Leak { register, unregister } => {
             let block = Block::try_new(size, align)?;
@@ -70,9 +70,9 @@ pub fn room_for(template: &Template) -> Option<Room> {
             retired.iter().for_each(|old| tell(unregister, old));
             tell(register, &block);
             CALLERS.fetch_sub(1, SeqCst);
-            Room { block, is_watched: true }
+            DynamicBlock { block, is_watched: true }
         }
-        Sanitizer::Thread { map } => Room { block: fresh_pages(map, size, align)?, is_watched: false },
+        Sanitizer::Thread { map } => DynamicBlock { block: fresh_pages(map, size, align)?, is_watched: false },
     })
 }
 

@@ -27,7 +27,7 @@ pub struct Changes {
     /// Each thread that is running destructors for a dlclose, and where.
     pub unloading: Cell<Vec<(ThreadKey, NamespaceId)>>,
     /// Objects that may have become unused, for the next dlclose to look at.
-    pub suspects: Cell<Vec<ObjectId>>,
+    pub maybe_unused: Cell<Vec<ObjectId>>,
     pub slot_info: Cell<SlotInfo>,
     /// What earlier calls of dlopen have learned.
     pub subfolders: Cell<Subfolders>,

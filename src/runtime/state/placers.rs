@@ -10,7 +10,7 @@ use crate::sys::stack::InitialStack;
 
 /// Makes a placer for each load.
 pub struct Placers {
-    landmark: u64,
+    loader_base: u64,
     secret: [u8; 16],
     made: AtomicU64,
     prefers_low: AtomicBool,
@@ -25,7 +25,7 @@ pub fn is_randomized(stack: &InitialStack) -> bool {
 impl Placers {
     pub fn new(stack: &InitialStack, loader_base: u64) -> Placers {
         Placers {
-            landmark: loader_base,
+            loader_base,
             secret: if is_randomized(stack) { stack.random_bytes() } else { [0; 16] },
             made: AtomicU64::new(0),
             prefers_low: AtomicBool::new(false),
@@ -38,8 +38,8 @@ impl Placers {
 
     /// `lowest_in` gives the first start of a loaded object in a range.
     pub fn next(&self, lowest_in: impl Fn(Range<u64>) -> Option<u64>) -> Placer {
-        let mut placer = Placer::below(self.landmark, &self.secret, self.made.fetch_add(1, Relaxed));
-        placer.move_after(self.landmark, lowest_in);
+        let mut placer = Placer::below(self.loader_base, &self.secret, self.made.fetch_add(1, Relaxed));
+        placer.move_after(self.loader_base, lowest_in);
         if self.prefers_low.load(Relaxed) {
             let ceiling = arch::LOW_ADDRESSES.end - placer.random_below(arch::LOW_ADDRESSES.start / 2);
             placer.move_to(ceiling);

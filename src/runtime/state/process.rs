@@ -98,7 +98,7 @@ impl Process {
         process
     }
 
-    /// LD_PREFER_MAP_32BIT_EXEC. Libraries are placed before libc is known, so the system's decides whether it exists.
+    /// LD_PREFER_MAP_32BIT_EXEC. Libraries are placed before libc is known, so it counts if the system's has it.
     fn prefers_low_addresses(&self) -> bool {
         let mentions = |setting: &&[u8]| setting.windows(5).any(|word| word.eq_ignore_ascii_case(b"32bit"));
         self.config.tunables.iter().any(mentions)

@@ -39,7 +39,7 @@ pub struct Resident {
     serial: u64,
     /// The unloadable objects whose symbols it has been bound to.
     bound_to: AppendList<(ObjectId, u64)>,
-    /// How often such lists have this object.
+    /// How many other objects' `bound_to` lists name this one.
     bound_by: AtomicUsize,
 }
 
@@ -86,7 +86,7 @@ impl Resident {
     /// Keeps `provider` loaded for as long as this object is.
     pub fn bind_to(&self, provider: &Resident) {
         let entry = (provider.object.id, provider.serial);
-        // Threads that race may both add it, and then both count it. It is counted first, so never too seldom.
+        // Threads that race may both add it, and then both count it. It is counted first, so the count is never low.
         if !self.bound_to.iter().any(|&known| known == entry) {
             provider.bound_by.fetch_add(1, SeqCst);
             self.bound_to.push(entry);

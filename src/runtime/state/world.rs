@@ -12,7 +12,7 @@ use super::lock::Lock;
 use super::resident::Resident;
 use crate::bind::{Definition, Request, UniqueSymbols};
 use crate::glibc::profile::Profile;
-use crate::graph::{Bindings, Graph, Node};
+use crate::graph::{Graph, Node, Uses};
 use crate::object::{NamespaceId, Object, ObjectId, Role};
 use crate::persistent::{IndexMap, SortedSet};
 use crate::sys::process::die;
@@ -30,7 +30,7 @@ pub fn current() -> Arc<World> {
     CURRENT.get().unwrap_or_else(|| die("called before the launch"))
 }
 
-/// Cheaper than [`current`], for work that is short and runs none of the program's code.
+/// Cheaper than [`current`], for work that runs none of the program's code.
 #[inline]
 pub fn read<R>(work: impl FnOnce(&World) -> R) -> R {
     CURRENT.read(|world| work(world.unwrap_or_else(|| die("called before the launch"))))
@@ -158,7 +158,7 @@ impl World {
         self.graph.in_scope(user).filter(is_visible).map(|node| &*node.object)
     }
 
-    /// Makes a resident of each object that is none yet, and returns those.
+    /// Gives each new object its resident and link map, and returns those objects.
     pub fn create_link_maps(&mut self, profile: &'static Profile) -> Vec<ObjectId> {
         let (created, is_launched) = (self.graph.take_inserted(), self.graph[ObjectId::PROGRAM].loaded_at_launch);
         for node @ Node { object, .. } in created.iter().map(|&id| &self.graph[id]) {
@@ -186,7 +186,7 @@ impl World {
     }
 }
 
-impl Bindings for World {
+impl Uses for World {
     fn bound_to(&self, user: ObjectId) -> Vec<ObjectId> {
         self.resident(user).bound_to(|id| self.find_resident(id).map(Arc::as_ref))
     }

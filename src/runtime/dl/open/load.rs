@@ -13,7 +13,7 @@ use crate::limits;
 use crate::memory::Purpose;
 use crate::object::{NamespaceId, ObjectId};
 use crate::runtime::audit;
-use crate::runtime::load::{Load, Query, Source, Transaction, direct_plt};
+use crate::runtime::load::{Load, LoadSource, Query, Transaction, direct_plt};
 use crate::runtime::state::lock::Lock;
 use crate::runtime::state::platform::with_enough_stack;
 use crate::runtime::state::process::process;
@@ -93,7 +93,7 @@ fn transact(lock: &Lock, opening: &Opening, caller: ObjectId, policy: Policy) ->
         let placer = direct_plt::placer_for_dlopen(process, &transaction.draft);
         let query = Query { goal, policy, search: &mut search, placer, options };
         transaction
-            .link(Source::Search(query), |graph, load| require_room(name, room_to_bind(graph, load)).map(|()| None))
+            .link(LoadSource::Search(query), |graph, load| require_room(name, room_to_bind(graph, load)).map(|()| None))
     });
     lock.subfolders.set(search.subfolders.lasting());
     if let Err(errors) = linked {
