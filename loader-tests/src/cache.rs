@@ -11,6 +11,7 @@ use walkdir::WalkDir;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CacheMode {
     Off,
+    Prebuilt,
     Closure,
     Image,
 }
@@ -19,14 +20,16 @@ impl CacheMode {
     /// The mode that `MYLD_TEST_CACHE` chose for this run of the suite.
     pub fn current() -> Self {
         let Ok(name) = env::var("MYLD_TEST_CACHE") else { return Self::Off };
-        let chosen = [Self::Off, Self::Closure, Self::Image].into_iter().find(|mode| mode.name() == name);
-        chosen.expect("MYLD_TEST_CACHE is off, closure or image")
+        let chosen =
+            [Self::Off, Self::Prebuilt, Self::Closure, Self::Image].into_iter().find(|mode| mode.name() == name);
+        chosen.expect("MYLD_TEST_CACHE is off, prebuilt, closure or image")
     }
 
-    /// The value of `MYLD_CACHE`.
+    /// As a trace names it. All but `prebuilt` are values of `MYLD_CACHE`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Off => "off",
+            Self::Prebuilt => "prebuilt",
             Self::Closure => "closure",
             Self::Image => "image",
         }

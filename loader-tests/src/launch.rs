@@ -5,6 +5,8 @@ use std::fmt::Debug;
 use std::fs;
 use std::path::Path;
 
+use bstr::ByteSlice;
+
 use crate::cache::let_files_age;
 use crate::lab::allow_absent;
 use crate::{CacheMode, Lab, Outcome, host, report_skip};
@@ -167,6 +169,9 @@ impl Launch<'_> {
         if mode == CacheMode::Off {
             return inspect(&self.launch(way, loader, &["MYLD_CACHE=off".to_owned()]));
         }
+        if mode == CacheMode::Prebuilt {
+            return self.launch_prebuilt(way, inspect);
+        }
         let (trace, expected) = (self.lab.private("trace"), mode.min(self.cache_limit));
         let settings = [
             format!("MYLD_CACHE={}", mode.name()),
@@ -186,21 +191,59 @@ impl Launch<'_> {
         assert!(expected == CacheMode::Off, "no launch was a hit in mode {expected:?}: see {}", trace.display());
     }
 
-    /// `env` sets the variables, so that they reach no process before the one under test.
+    /// Demands a hit where the line itself starts a program under the loader, and not a tool or a shell that does.
     #[track_caller]
-    fn launch(&self, way: Way, loader: &Path, settings: &[String]) -> Outcome {
-        let split = |line: &[u8]| self.lab.words(line, loader);
-        let mut command = split(&self.line);
+    fn launch_prebuilt(&self, way: Way, mut inspect: impl FnMut(&Outcome)) {
+        let (loader, folder, trace) = (&self.lab.loader, self.lab.private("prebuilt"), self.lab.private("trace"));
+        let settings = [format!("MYLD_PREBUILT={}", folder.display()), format!("MYLD_TRACE={}", trace.display())];
+        let mut command = self.command_words(way, loader);
+        let first = command.iter().take_while(|word| word.as_encoded_bytes().contains(&b'=')).count();
+        let interpreter = self.lab.interpreter().into_os_string().into_encoded_bytes();
+        let is_labs = |program| fs::read(self.lab.dir().join(program)).is_ok_and(|it| it.contains_str(&interpreter));
+        if is_labs(&command[first]) {
+            command.insert(first, loader.into());
+        }
+        if command[first] != *loader || self.cache_limit == CacheMode::Off {
+            return inspect(&self.launch(way, loader, &settings));
+        }
+        command.splice(first + 1..first + 1, ["--prebuild".into(), folder.clone().into()]);
+        fs::create_dir_all(&folder).unwrap();
+        // A wrapper may change the user, who then cannot build, or the folder and variables, which then count.
+        for wrapper in ["", &self.wrapper] {
+            self.execute(wrapper, &[], command.clone(), loader);
+            allow_absent(fs::remove_file(&trace));
+            inspect(&self.launch(way, loader, &settings));
+            if CacheMode::Prebuilt.served(&fs::read_to_string(&trace).unwrap_or_default()) {
+                return;
+            }
+        }
+        panic!("no launch was a hit from a prebuilt closure: see {}", trace.display());
+    }
+
+    fn command_words(&self, way: Way, loader: &Path) -> Vec<OsString> {
+        let mut command = self.lab.words(&self.line, loader);
         if way == Way::Explicit {
             let variables = command.iter().take_while(|word| word.as_encoded_bytes().contains(&b'=')).count();
             command.insert(variables, loader.into());
         }
+        command
+    }
+
+    #[track_caller]
+    fn launch(&self, way: Way, loader: &Path, settings: &[String]) -> Outcome {
+        self.execute(&self.wrapper, settings, self.command_words(way, loader), loader)
+    }
+
+    /// `env` sets the variables, so that they reach no process before the one under test.
+    #[track_caller]
+    fn execute(&self, wrapper: &str, settings: &[String], command: Vec<OsString>, loader: &Path) -> Outcome {
+        let split = |line: &[u8]| self.lab.words(line, loader);
         let mut words: Vec<OsString> = Vec::new();
         if !self.mounts.is_empty() {
             words.extend(host::unshare_mounts().iter().chain(&["sh", "-c", MOUNT_SCRIPT, "sh"]).map(Into::into));
             words.extend(split(format!("{} --", self.mounts).as_bytes()));
         }
-        words.extend(split(format!("{} env", self.wrapper).as_bytes()));
+        words.extend(split(format!("{wrapper} env").as_bytes()));
         words.extend(settings.iter().map(Into::into));
         words.extend(command);
         self.lab.use_interpreter(loader);
