@@ -4,28 +4,39 @@ extern crate alloc;
 #[expect(dead_code, unused_imports, reason = "only the parser is used here")]
 mod format;
 
+use std::fmt::Debug;
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-use format::{Profile, Source};
+use format::{CpuSection, ProfileFor, Source};
 
 fn main() {
-    link_loader();
-    parse_profiles();
+    // Not `cfg`, which would describe the machine that builds.
+    match env::var("CARGO_CFG_TARGET_ARCH").expect("set by Cargo").as_str() {
+        "x86_64" => {
+            link_loader("ld-linux-x86-64.so.2", "x86_64.map");
+            parse_profiles::<format::x86_64::CpuLayout>("profiles");
+        }
+        "aarch64" => {
+            link_loader("ld-linux-aarch64.so.1", "aarch64.map");
+            parse_profiles::<format::aarch64::CpuLayout>("profiles/aarch64");
+        }
+        other => return println!("cargo::error=myld runs on x86-64 and AArch64, not on {other}"),
+    }
     compile_probe();
 }
 
 /// These are here because `cargo install` reads no `.cargo/config.toml`.
-fn link_loader() {
+fn link_loader(soname: &str, versions: &str) {
     let root = env::var("CARGO_MANIFEST_DIR").expect("set by Cargo");
-    let (script, versions) = (format!("{root}/linker-script.ld"), format!("{root}/src/bin/myld/versions.map"));
+    let (script, versions) = (format!("{root}/linker-script.ld"), format!("{root}/src/bin/myld/{versions}"));
     for input in [&script, &versions, "launch-order.ld"] {
         println!("cargo::rerun-if-changed={input}");
     }
     // A shared object with glibc's soname rather than a static PIE: in the system loader's place, myld is an input
     // to every link.
-    let options = "-Wl,-Bsymbolic,-e,_start,-z,defs,-z,now,-soname,ld-linux-x86-64.so.2,--build-id,--hash-style=gnu";
+    let options = &format!("-Wl,-Bsymbolic,-e,_start,-z,defs,-z,now,-soname,{soname},--build-id,--hash-style=gnu");
     let version_script = format!("--version-script={versions}");
     let files = ["-L", &root, "-T", &script, "-Xlinker", &version_script];
     for argument in ["-nostartfiles", "-nostdlib", "-shared", options].into_iter().chain(files) {
@@ -33,10 +44,10 @@ fn link_loader() {
     }
 }
 
-/// Writes two array expressions: every file in profiles/ as a `Profile`, and as text.
-fn parse_profiles() {
+/// Writes two array expressions: every profile in the folder as a `Profile`, and as text.
+fn parse_profiles<Cpu: CpuSection + Debug>(folder: &str) {
     println!("cargo::rerun-if-changed=profiles");
-    let folder = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("set by Cargo")).join("profiles");
+    let folder = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("set by Cargo")).join(folder);
     let mut files: Vec<PathBuf> = fs::read_dir(folder)
         .expect("cannot list profiles/")
         .map(|entry| entry.expect("cannot list profiles/").path())
@@ -47,8 +58,8 @@ fn parse_profiles() {
 
     let (mut profiles, mut texts) = (String::new(), String::new());
     for (index, path) in files.iter().enumerate() {
-        match Profile::parse(fs::read(path).expect("cannot read a profile").leak()) {
-            Ok(profile) => profiles += &format!("{:?},\n", Profile { source: Source::BuiltIn(index), ..profile }),
+        match ProfileFor::<Cpu>::parse(fs::read(path).expect("cannot read a profile").leak()) {
+            Ok(profile) => profiles += &format!("{:?},\n", ProfileFor { source: Source::BuiltIn(index), ..profile }),
             Err(error) => println!("cargo::error={}: {error}", path.display()),
         }
         texts += &format!("seldom_read!({path:?}),\n");

@@ -39,14 +39,18 @@ SECTIONS
 
     /* Read-only once the launch is over: function tables, and all that libc calls through. */
     . = ALIGN(CONSTANT(MAXPAGESIZE));
+    /* GNU ld drops PT_GNU_RELRO from a script that lacks the three DATA_SEGMENT functions. Here they move nothing. */
+    . = DATA_SEGMENT_ALIGN(CONSTANT(MAXPAGESIZE), CONSTANT(COMMONPAGESIZE));
     .data.rel.ro : { *(.data.rel.ro .data.rel.ro.* .data.DW.ref.*) } :data :relro
     .dynamic     : { *(.dynamic) } :data :relro :dynamic
     .got         : { *(.got .got.plt) . = ALIGN(CONSTANT(MAXPAGESIZE)); } :data :relro
+    . = DATA_SEGMENT_RELRO_END(0, .);
 
     /* Empty in a release build, and then the segment's one mapping of the file is all RELRO. */
     .data : { *(.data .data.*) } :data
     /* Every launch writes to the end of the first thread's area, to the variables, and to the start of the heap. */
     .bss  : { *(.bss.first_thread) *(.bss.*_ZN* .bss..L* .bss.exports .bss) *(.bss.*) }
+    . = DATA_SEGMENT_END(.);
 
     /DISCARD/ : { *(.interp) *(.note.gnu.property) *(.note.GNU-stack) }
 }

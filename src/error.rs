@@ -72,7 +72,7 @@ pub enum Cause {
     /// Holds what tells this libc from the supported ones.
     UnsupportedLibc(Text),
     /// The launch asks for shadow stacks, which only libc's own loader sets up.
-    ShadowStacks,
+    Hardening,
     /// Another thread is running this object's destructors; the load must wait and start again.
     Leaving(ObjectId),
     /// RTLD_NOLOAD has found a file that is not loaded.
@@ -226,7 +226,7 @@ impl Cause {
             Cause::StaticTlsFull => "cannot allocate memory in static TLS block",
             Cause::ExecutableStack(_) => "cannot enable executable stack as shared object requires",
             Cause::ThreadSetup(_) => "cannot set up thread-local storage",
-            Cause::ShadowStacks => "myld does not support shadow stacks (glibc.cpu.hwcaps=SHSTK)",
+            Cause::Hardening => crate::arch::UNSUPPORTED_HARDENING,
             Cause::Leaving(_) => "shared object is being unloaded",
             Cause::NotLoaded => "shared object is not loaded",
             Cause::Misuse(misuse) => misuse.words(),

@@ -1,4 +1,4 @@
-//! The core of myld, a dynamic loader for x86-64 Linux.
+//! The core of myld, a dynamic loader for x86-64 and AArch64 Linux.
 //!
 //! These modules are internal: they serve the two binaries, and any release may change them. What programs can rely
 //! on is `include/myld.h`, the exported symbols, the options, the variables and the JSON fields.

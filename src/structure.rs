@@ -150,6 +150,8 @@ fn unsafe_code_stays_in_its_modules() {
     assert!(!files.is_empty() && unlisted.is_empty(), "{unlisted:#?}");
 }
 
+const PROCESSORS: [&str; 2] = ["x86_64", "aarch64"];
+
 /// Each is a trace of one processor: its name, its instructions and registers, or the size of its addresses.
 const PROCESSOR_FACTS: &[&str] = &[
     "x86",
@@ -174,7 +176,7 @@ const MAY_NAME_PROCESSORS: &[&str] = &["explain/file.rs", "glibc/profile/install
 #[test]
 fn only_the_processors_folders_know_the_processor() {
     let is_a_processors =
-        |path: &Path| module_of(path).iter().any(|part| ["arch", "x86_64", "aarch64"].contains(&part.as_str()));
+        |path: &Path| module_of(path).iter().any(|part| part == "arch" || PROCESSORS.contains(&part.as_str()));
     let is_test = |path: &Path| path.ends_with("tests.rs") || path.iter().any(|part| part == "tests");
     let mut found = Vec::new();
     for (path, code) in sources().into_iter().filter(|(path, _)| !is_a_processors(path) && !is_test(path)) {
@@ -183,9 +185,12 @@ fn only_the_processors_folders_know_the_processor() {
         }
         let product = code.split("\nmod tests {").next().unwrap();
         // Choosing the processor's folder is the one thing that the others may do.
-        for line in product.lines().filter(|line| {
-            !line.contains("mod x86_64") && !line.contains("use x86_64") && !line.contains("x86_64 as processor")
-        }) {
+        let chooses = |line: &str| {
+            let names_module =
+                |name| ["mod ", "use ", "use self::"].iter().any(|it| line.contains(&format!("{it}{name}")));
+            PROCESSORS.into_iter().any(names_module) || line.starts_with("#[cfg") && path.ends_with("mod.rs")
+        };
+        for line in product.lines().filter(|line| !chooses(line)) {
             let has_page_constant = line.contains("const ") && line.contains("PAGE") && line.contains("4096");
             let has_variant = line.contains("TlsVariant::") && !product.contains("TLS_VARIANT");
             if PROCESSOR_FACTS.iter().any(|fact| line.contains(fact)) || has_page_constant || has_variant {

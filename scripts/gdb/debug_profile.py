@@ -1,6 +1,7 @@
 """Prints a profile from the debug information of a glibc: what the tests compare `myldctl learn` with.
 
-Run it as `PROFILE_ROOT=ROOT gdb --batch --nx --command THIS`. It runs the loader under ROOT.
+Run it as `PROFILE_ROOT=ROOT gdb --batch --nx --command THIS`. It runs the loader under ROOT, unless
+that is for AArch64, which on another processor takes gdb-multiarch.
 """
 
 import os
@@ -12,8 +13,8 @@ from pathlib import Path
 
 import gdb
 
-LIBRARY_FOLDERS = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu", "usr/lib64", "lib64", "usr/lib"]
-LOADER = "ld-linux-x86-64.so.2"
+LIBRARY_FOLDERS = ["usr/lib/{}-linux-gnu", "lib/{}-linux-gnu", "usr/lib64", "lib64", "usr/lib"]
+LOADERS = {"x86_64": "ld-linux-x86-64.so.2", "aarch64": "ld-linux-aarch64.so.1"}
 LIBC = "libc.so.6"
 
 # For each section of a profile: glibc's struct, the prefix of its members, and the keys.
@@ -45,16 +46,16 @@ SECTIONS = {
         """list tid robust_prev robust_head specific_1stblock specific report_events user_stack? stack_mode?
         joinstate? stackblock stackblock_size guardsize rseq_area?""",
     ),
-    "cpu": (
-        "cpu_features",
-        "",
-        """features preferred isa_1 data_cache_size shared_cache_size non_temporal_threshold
+}
+CPU_KEYS = {
+    "x86_64": """features preferred isa_1 data_cache_size shared_cache_size non_temporal_threshold
         memset_non_temporal_threshold? rep_movsb_threshold rep_movsb_stop_threshold rep_stosb_threshold
         level1_icache_size""",
-    ),
+    "aarch64": "midr_el1 zva_size bti mte_state sve? prefer_sve_ifuncs? mops?",
 }
+LACKED_KEYS = {"x86_64": [], "aarch64": ["fpu_control", "vdso_time", "vdso_getcpu"]}
 RENAMED = {
-    "cpu_features": "x86_cpu_features",
+    "cpu_features": "{}_cpu_features",
     "vdso_clock_gettime": "vdso_clock_gettime64",
     "vdso_clock_getres": "vdso_clock_getres_time64",
 }
@@ -76,11 +77,13 @@ def number(expression: str) -> int:
     return int(gdb.parse_and_eval(expression))
 
 
-def library_folder(root: Path) -> Path:
-    for folder in (root / name for name in LIBRARY_FOLDERS):
-        if (folder / LOADER).is_file() and (folder / LIBC).is_file():
-            return folder
-    raise ProfileError(f"no folder under {root} holds both {LOADER} and {LIBC}")
+def find_loader(root: Path) -> tuple[str, Path]:
+    """The root's processor, and its loader."""
+    for processor, loader in LOADERS.items():
+        for folder in (root / name.format(processor) for name in LIBRARY_FOLDERS):
+            if (folder / loader).is_file() and (folder / LIBC).is_file():
+                return processor, folder / loader
+    raise ProfileError(f"no folder under {root} holds both a loader and {LIBC}")
 
 
 def members(struct: gdb.Type, start: int = 0) -> Iterator[tuple[str, int]]:
@@ -93,17 +96,19 @@ def members(struct: gdb.Type, start: int = 0) -> Iterator[tuple[str, int]]:
             yield from members(field.type, position)
 
 
-def layout(section: str) -> Settings:
-    struct_name, prefix, keys = SECTIONS[section]
+def layout(section: str, processor: str) -> Settings:
+    struct_name, prefix, keys = SECTIONS.get(section, ("cpu_features", "", CPU_KEYS[processor]))
     try:
         struct = gdb.lookup_type(f"struct {struct_name}")
     except gdb.error as error:
-        raise ProfileError(f"no struct {struct_name}: install the debug information of {LOADER}") from error
+        raise ProfileError(f"no struct {struct_name}: install the debug information of the loader") from error
     positions = dict(members(struct))
     settings: Settings = {"size": struct.sizeof}
     for marked_key in keys.split():
         key = marked_key.removesuffix("?")
-        member = prefix + RENAMED.get(key, key).removesuffix("_bit")
+        member = prefix + RENAMED.get(key, key).format(processor.removesuffix("_64")).removesuffix("_bit")
+        if key in LACKED_KEYS[processor]:
+            continue
         if member in positions:
             settings[key] = positions[member] if key.endswith("_bit") else positions[member] // 8
         elif key == marked_key:
@@ -128,6 +133,15 @@ def tuning(version: str, diagnostics: str) -> int:
     return max([release] + [since for marker, since in markers.items() if marker in diagnostics])
 
 
+def x86_rules(loader: Path, version: str) -> Settings:
+    diagnostics = subprocess.check_output([loader, "--list-diagnostics"], env={}, text=True)
+    return {
+        "leaves": number("sizeof ((struct cpu_features *) 0)->features / sizeof (struct cpuid_feature_internal)"),
+        "tuning": tuning(version, diagnostics),
+        "preferred_bits": " ".join(re.findall(r"\.preferred\.(\w+)=", diagnostics)),
+    }
+
+
 def rseq_size(folder: Path, thread: Settings) -> int:
     """Runs libc under its loader and reads the result."""
     if "rseq_area" not in thread:
@@ -150,37 +164,39 @@ def check_against_libc(sections: dict[str, Settings]) -> None:
     }
     for (section, key), expression in published.items():
         if number(expression) != sections[section][key]:
-            raise ProfileError(f"{LIBC} and {LOADER} disagree on {section}.{key}: they are different builds")
+            raise ProfileError(f"{LIBC} and its loader disagree on {section}.{key}: they are different builds")
 
 
 def describe(root: Path) -> Iterator[str]:
-    folder = library_folder(root)
+    processor, loader = find_loader(root)
+    folder = loader.parent
     run(f"set debug-file-directory {root / 'usr/lib/debug'}")
     run(f"file '{folder / LIBC}'")
     version = gdb.parse_and_eval("(char *) &__nptl_version").string()
     dlclose = run("disassemble dlclose")
-    run(f"file '{folder / LOADER}'")
-    sections = {section: layout(section) for section in SECTIONS}
+    run(f"file '{loader}'")
+    sections = {section: layout(section, processor) for section in [*SECTIONS, "cpu"]}
     table = list(tunables())
     # The length beside a string's address came with the parser that rejects malformed settings.
     is_strict = gdb.parse_and_eval("tunable_list[0].val.strval").type.strip_typedefs().code != gdb.TYPE_CODE_PTR
 
     # The first releases with the hook table obey it only while _dl_init_all_dirs is null.
-    if f"{sections['read_only']['init_all_dirs']:#x}(" in dlclose:
+    offset = sections["read_only"]["init_all_dirs"]
+    if f"{offset:#x}(" in dlclose or f", #{offset}]" in dlclose:
         del sections["read_only"]["init_all_dirs"]
     info_size = number("sizeof ((struct link_map *) 0)->l_info")
     sections["link_map"]["info_gnu_hash"] = int(sections["link_map"]["info"]) + info_size - 8
     sections["global"]["namespace_stride"] = number("sizeof (struct link_namespaces)")
-    diagnostics = subprocess.check_output([folder / LOADER, "--list-diagnostics"], env={}, text=True)
-    sections["cpu"] |= {
-        "leaves": number("sizeof ((struct cpu_features *) 0)->features / sizeof (struct cpuid_feature_internal)"),
-        "tuning": tuning(version, diagnostics),
-        "preferred_bits": " ".join(re.findall(r"\.preferred\.(\w+)=", diagnostics)),
-    }
+    if processor == "x86_64":
+        sections["cpu"] |= x86_rules(loader, version)
+        size = rseq_size(folder, sections["thread"])
+    else:
+        sections["cpu"]["tuning"] = version.split(".")[1]
+        size = ORIGINAL_RSEQ_FEATURE_SIZE
 
     yield "name debug-information"
     yield f"version {version}"
-    yield f"rseq_size {rseq_size(folder, sections['thread'])}"
+    yield f"rseq_size {size}"
     for section, settings in sections.items():
         yield ""
         yield from (f"{section}.{key} {value}" for key, value in settings.items())

@@ -112,7 +112,7 @@ impl<'a> Binder<'a> {
             let place = relocation.r_offset;
             let kind = arch::relocation_kind(type_of(relocation));
             let kind = kind.ok_or_else(|| malformed(Malformed::RelocationType(type_of(relocation))))?;
-            if kind == Kind::PltSlot && lazy && self.options.can_defer(object, place) {
+            if kind == Kind::PltSlot && lazy && self.options.can_defer(object, relocation) {
                 if self.options.plt.is_direct() {
                     self.bind_if_defined(object, relocation, sink)?;
                 } else {

@@ -1,5 +1,7 @@
 //! How a load binds, and above all when it fills PLT slots.
 
+use crate::elf::Rela;
+use crate::elf::relocations::{Kind, addend_of, symbol_of};
 use crate::object::{Object, ObjectId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,9 +63,14 @@ impl Options {
         self.connects_plt(object) && (self.plt.is_intercepted() || self.libc != Some(object.id))
     }
 
-    /// Whether this slot of such an object can be left: filling it later takes one atomic store.
+    /// Whether this slot of such an object can be left: the trampoline keeps all that its caller has in registers,
+    /// and filling it later takes one atomic store.
     #[inline]
-    pub fn can_defer(self, object: &Object, place: u64) -> bool {
-        (place.is_multiple_of(8) && object.stays_writable(place)) || self.plt.is_intercepted()
+    pub fn can_defer(self, object: &Object, slot: &Rela) -> bool {
+        let is_marked = |mark| object.tables().symbol(symbol_of(slot)).is_ok_and(|it| it.st_other & mark != 0);
+        let is_plain =
+            !object.dynamic().variant_pcs_mark().is_some_and(is_marked) && addend_of(slot, Kind::PltSlot) == 0;
+        let place = slot.r_offset;
+        is_plain && ((place.is_multiple_of(8) && object.stays_writable(place)) || self.plt.is_intercepted())
     }
 }

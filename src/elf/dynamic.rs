@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 pub use goblin::elf64::dynamic::*;
 
 use super::{Contents, DynamicEntry, Malformed, Part, Rela, Span, Symbol, read, records};
+use crate::arch::VARIANT_PCS;
 
 pub const DT_RELRSZ: u64 = 35;
 pub const DT_RELR: u64 = 36;
@@ -14,6 +15,8 @@ pub const DT_FILTER: u64 = 0x7fff_ffff;
 /// The tags below this are the gABI's own.
 pub const STANDARD_TAGS: u64 = 38;
 const GNU_TAGS: [u64; 2] = [DT_GNU_HASH, DT_VERSYM];
+/// A bit of our own among the `DF_` ones.
+const HAS_VARIANT_PCS: u32 = 1 << 31;
 
 /// Absent things are zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -126,6 +129,7 @@ impl Dynamic {
             DT_BIND_NOW => self.flags |= DF_BIND_NOW as u32,
             DT_SYMBOLIC => self.flags |= DF_SYMBOLIC as u32,
             DT_TEXTREL => self.flags |= DF_TEXTREL as u32,
+            _ if VARIANT_PCS.is_some_and(|(mark, _)| tag == mark) => self.flags |= HAS_VARIANT_PCS,
             DT_SYMENT if differs(size_of::<Symbol>()) => return Err(Malformed::Bad(Part::Symbols)),
             DT_RELAENT if differs(size_of::<Rela>()) => return Err(Malformed::Bad(Part::Relocations)),
             DT_RELRENT if differs(size_of::<u64>()) => return Err(Malformed::Bad(Part::Relocations)),
@@ -160,6 +164,12 @@ impl Dynamic {
 
     pub fn binds_now(&self) -> bool {
         self.has_flag(DF_BIND_NOW) || self.has_flag_1(DF_1_NOW)
+    }
+
+    /// The bit of `st_other` that marks the functions that cannot be bound lazily, if the object calls any.
+    #[inline]
+    pub fn variant_pcs_mark(&self) -> Option<u8> {
+        VARIANT_PCS.filter(|_| self.flags & HAS_VARIANT_PCS != 0).map(|(_, bit)| bit)
     }
 
     pub fn has_text_relocations(&self) -> bool {

@@ -110,7 +110,7 @@ impl Globals {
         }
     }
 
-    /// `size` is what libc sets aside in each thread's stack: the static TLS and the thread's own struct.
+    /// `size` is what libc sets aside in each thread's stack.
     pub fn set_static_tls(&self, size: u64, align: u64) {
         self.read_only.set(self.profile.read_only.tls_static_size, size);
         self.read_only.set(self.profile.read_only.tls_static_align, align);

@@ -1,5 +1,7 @@
 //! Everything that knows libc's private ABI.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 pub mod calls;
 pub mod descriptor;
 pub mod globals;
@@ -12,7 +14,11 @@ mod rseq;
 pub mod thread;
 pub mod tunables;
 pub mod variables;
+#[cfg(target_arch = "x86_64")]
 mod x86_64;
 
+#[cfg(target_arch = "aarch64")]
+use aarch64 as processor;
+pub use processor::cpu_features;
+#[cfg(target_arch = "x86_64")]
 use x86_64 as processor;
-pub use x86_64::cpu_features;

@@ -55,6 +55,11 @@ impl ThreadArea {
         ThreadArea { layout, pointer_offset: below, size: below + above, align, rseq }
     }
 
+    /// What libc and sanitizers take for the size of static TLS. In variant I they add the descriptor themselves.
+    pub fn static_size(&self) -> usize {
+        if arch::TLS_VARIANT == TlsVariant::Two { self.size } else { self.size - self.pointer_offset }
+    }
+
     /// # Safety
     /// `pointer` must have this shape's room around it, for as long as the result is used.
     pub unsafe fn around(&self, pointer: u64) -> Area<'static> {
@@ -114,7 +119,7 @@ impl ThreadArea {
         let [stack_guard, pointer_guard]: [u64; 2] = bytemuck::cast(auxiliary.random);
         let user_stacks = globals.user_stacks();
         // A zero byte first, so that a string that overflows cannot carry the guard.
-        processor::fill_tcb_header(thread, stack_guard & !0xff, pointer_guard);
+        processor::set_guards(thread, exports, stack_guard & !0xff, pointer_guard);
         for (offset, value) in [
             (fields.list, user_stacks.address(0)),
             (fields.list + 8, user_stacks.address(0)),
@@ -128,7 +133,6 @@ impl ThreadArea {
         }
         user_stacks.set(0, thread.address(fields.list));
         user_stacks.set(8, thread.address(fields.list));
-        exports.fixed.pointer_guard.store(pointer_guard, Relaxed);
         thread.set_u8(fields.report_events, exports.changing.report_events.load(Relaxed) as u8);
         if let Some(offset) = fields.user_stack {
             thread.set_u8(offset, 1);

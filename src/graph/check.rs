@@ -53,6 +53,6 @@ pub fn check_versions(graph: &Graph, user: &Object, mut report: impl FnMut(Versi
 
 pub fn check_isa_level(object: &Object, supported: u32) -> Result<()> {
     let properties = object.bytes(object.layout().outline.properties);
-    let needed = properties.and_then(|notes| notes::property(notes, ISA_NEEDED_PROPERTY)).unwrap_or(0);
+    let needed = ISA_NEEDED_PROPERTY.and_then(|property| notes::property(properties?, property)).unwrap_or(0);
     if needed & !supported == 0 { Ok(()) } else { Err(Error::of(object, Cause::IsaLevel)) }
 }

@@ -4,7 +4,9 @@ use alloc::vec::Vec;
 
 use goblin::elf64::program_header::{PT_LOAD, PT_PHDR};
 
+use super::segment::protection;
 use super::{Mapping, Purpose};
+use crate::arch::landing_pad_protection;
 use crate::elf::layout::{Header, Layout};
 use crate::elf::{Malformed, Part, ProgramHeader, Span, Unaligned};
 use crate::sys::pages::{Pages, page_start};
@@ -53,8 +55,22 @@ impl Mapping {
         let mut layout = Layout::parse(&header, headers, u64::MAX)?;
         layout.outline.headers = Span { start: linked, size: size_of_val(headers) as u64 };
         layout.unmapped_headers.clear();
+        layout.note_landing_pads(|_, address, notes| {
+            // SAFETY: the notes lie in a readable segment, which the kernel has mapped.
+            unsafe { notes.as_mut_ptr().copy_from(bias.wrapping_add(address) as *const u8, notes.len()) };
+            Some(())
+        });
         // SAFETY: the kernel mapped each segment by these same headers.
         Ok(unsafe { Self::adopt(bias, layout) })
+    }
+
+    /// Turns on the checks that the kernel leaves to a program's loader. A sandbox may refuse; it then runs without.
+    pub fn check_landing_pads(&self) {
+        for segment in self.layout().segments.iter().filter(|it| landing_pad_protection() != 0 && it.has_landing_pads())
+        {
+            // SAFETY: no permission is taken away.
+            let _ = unsafe { self.pages.protect(self.pages_of(segment.memory), protection(segment)) };
+        }
     }
 
     unsafe fn adopt(bias: u64, layout: Layout) -> Mapping {

@@ -4,7 +4,7 @@ use core::ffi::{CStr, c_char, c_int};
 use core::mem::transmute;
 
 use super::{Mapped, Mapping, Purpose};
-use crate::arch::VDSO_CLOCK_GETTIME;
+use crate::arch::{VDSO_CLOCK_GETTIME, call_resolver};
 use crate::elf::{Span, Symbol};
 use crate::sys::stack::InitialStack;
 use crate::text::Text;
@@ -21,7 +21,7 @@ impl Mapped {
     /// Calls the resolver at a link-time address, if that is code.
     pub fn resolve_indirect(&self, resolver: u64) -> Option<u64> {
         // SAFETY: the address is in this object's code, which names it as a resolver.
-        self.code_at(resolver).map(|address| unsafe { transmute::<u64, extern "C" fn() -> u64>(address)() })
+        self.code_at(resolver).map(|address| unsafe { call_resolver(address) })
     }
 
     /// Calls a function that the object exports, with up to six integers.

@@ -12,7 +12,7 @@ const LEEWAY: u64 = 128;
 
 impl Mapped {
     pub fn plt(&self) -> Option<Table> {
-        self.layout().read_only_code().find_map(|segment| find_table(self, segment))
+        self.layout().read_only_code().filter(|_| plt::IS_DECODED).find_map(|segment| find_table(self, segment))
     }
 }
 

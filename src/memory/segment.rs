@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use crate::arch::page_size;
+use crate::arch::{landing_pad_protection, page_size};
 use crate::elf::Span;
 use crate::elf::layout::{Outline, Segment};
 use crate::sys::pages::{Protection, page_end, page_start};
@@ -12,6 +12,9 @@ pub fn protection(segment: &Segment) -> Protection {
     protection.set(Protection::READ, segment.is_readable());
     protection.set(Protection::WRITE, segment.is_writable());
     protection.set(Protection::EXEC, segment.is_executable());
+    if segment.has_landing_pads() {
+        protection |= Protection::from_bits_retain(landing_pad_protection());
+    }
     protection
 }
 

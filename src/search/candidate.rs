@@ -48,13 +48,20 @@ pub fn read_layout(file: &File) -> Result<Layout, Cause> {
     if needed > size {
         return Err(Malformed::Truncated { needed, size }.into());
     }
-    if let Some(Ok(headers)) =
-        start[..length].get(header.e_phoff as usize..needed as usize).map(bytemuck::try_cast_slice)
-    {
-        return Ok(Layout::parse(&header, headers, size)?);
-    }
-    let mut headers =
-        bytemuck::try_zeroed_vec::<ProgramHeader>(header.e_phnum.into()).map_err(|()| Cause::OutOfMemory)?;
-    file.read_at(bytemuck::cast_slice_mut(&mut headers), header.e_phoff).map_err(Cause::CannotRead)?;
-    Ok(Layout::parse(&header, &headers, size)?)
+    let start = &start[..length];
+    let mut layout = match start.get(header.e_phoff as usize..needed as usize).map(bytemuck::try_cast_slice) {
+        Some(Ok(headers)) => Layout::parse(&header, headers, size)?,
+        _ => {
+            let mut headers =
+                bytemuck::try_zeroed_vec::<ProgramHeader>(header.e_phnum.into()).map_err(|()| Cause::OutOfMemory)?;
+            file.read_at(bytemuck::cast_slice_mut(&mut headers), header.e_phoff).map_err(Cause::CannotRead)?;
+            Layout::parse(&header, &headers, size)?
+        }
+    };
+    layout.note_landing_pads(|segment, address, notes| {
+        let offset = segment.offset + (address - segment.memory.start);
+        let at_hand = start.get(offset as usize..offset as usize + notes.len());
+        at_hand.map(|bytes| notes.copy_from_slice(bytes)).or_else(|| file.read_at(notes, offset).ok().map(drop))
+    });
+    Ok(layout)
 }

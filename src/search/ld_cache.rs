@@ -83,7 +83,7 @@ impl<'a> LdCache<'a> {
     }
 }
 
-/// ldconfig's order: runs of digits count as numbers and come after all else, and other bytes are signed.
+/// ldconfig's order: runs of digits count as numbers and come after all else, and other bytes as C's `char`.
 fn compare(left: &[u8], right: &[u8]) -> Ordering {
     fn keys(mut rest: &[u8]) -> impl Iterator<Item = (bool, i32)> {
         let pieces = core::iter::from_fn(move || {
@@ -91,7 +91,7 @@ fn compare(left: &[u8], right: &[u8]) -> Ordering {
             let piece = rest.split_off(..digits.max(1))?;
             let number =
                 || piece.iter().fold(0i32, |sum, digit| sum.wrapping_mul(10).wrapping_add((digit - b'0').into()));
-            Some(if digits > 0 { (true, number()) } else { (false, (piece[0] as i8).into()) })
+            Some(if digits > 0 { (true, number()) } else { (false, (piece[0] as core::ffi::c_char).into()) })
         });
         pieces.chain([(false, 0)])
     }

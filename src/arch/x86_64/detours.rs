@@ -2,6 +2,8 @@
 
 use core::arch::naked_asm;
 
+pub use crate::arch::detour::Next;
+
 const STUBS: usize = 64;
 const STUB_SIZE: usize = 16;
 
@@ -30,23 +32,6 @@ impl Arguments {
             // SAFETY: as the caller promises.
             Some(slot) => unsafe { *((self as *const Self as usize + size_of::<Self>()) as *const u64).add(slot) },
         }
-    }
-}
-
-#[repr(C)]
-pub struct Next {
-    result: u64,
-    function: u64,
-}
-
-impl Next {
-    /// The function returns straight to the stub's caller, so it can be cancelled and unwound as usual.
-    pub fn jump_to(function: u64) -> Next {
-        Next { result: 0, function }
-    }
-
-    pub fn return_with(result: u64) -> Next {
-        Next { result, function: 0 }
     }
 }
 

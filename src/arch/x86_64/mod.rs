@@ -1,5 +1,6 @@
 //! x86-64, by the System V psABI.
 
+pub(super) mod client_request;
 pub mod cpu;
 pub mod detours;
 pub mod entry_points;
@@ -8,7 +9,6 @@ pub mod plt;
 pub mod slide;
 mod string;
 mod stub;
-pub mod valgrind;
 
 use core::arch::x86_64::*;
 use core::arch::{asm, naked_asm};
@@ -25,13 +25,17 @@ pub const MACHINE: u16 = goblin::elf64::header::EM_X86_64;
 /// How many bits an address has, unless the program asks the kernel for more.
 pub const ADDRESS_BITS: u32 = 47;
 /// Where the first stack ends when address randomisation is off.
-pub const FIXED_STACK_END: u64 = 0x7fff_ffff_f000;
+pub const FIXED_STACK_ENDS: [u64; 1] = [0x7fff_ffff_f000];
 /// The addresses that the kernel uses for MAP_32BIT.
 pub const LOW_ADDRESSES: core::ops::Range<u64> = 1 << 30..2 << 30;
 /// What an object without PT_GNU_STACK is taken to need.
 pub const DEFAULT_STACK_FLAGS: u32 = PF_R | PF_W | PF_X;
 /// Whether GLOB_DAT and JUMP_SLOT add their addend to the symbol's address.
 pub const GOT_ENTRIES_HAVE_ADDENDS: bool = false;
+/// The lazy trampoline saves every register, so no function needs a mark that keeps it from being bound lazily.
+pub const VARIANT_PCS: Option<(u64, u8)> = None;
+/// Landing pads are checked in a whole process or not at all, so no mapping asks for it.
+pub const LANDING_PADS: Option<(u32, u32)> = None;
 
 pub const LOADER_SONAME: &[u8] = b"ld-linux-x86-64.so.2";
 pub const LOADER_PATH: &[u8] = b"/lib64/ld-linux-x86-64.so.2";
@@ -52,7 +56,9 @@ pub const LEGACY_HWCAP_FOLDERS: [(u64, &[u8]); 2] = [(4, b"avx512_1"), (2, b"x86
 /// How ld.so.cache marks this architecture's libraries.
 pub const LD_CACHE_FLAGS: u32 = 0x303;
 /// The GNU property that holds the instruction set levels that an object needs.
-pub const ISA_NEEDED_PROPERTY: u32 = 0xc000_8002;
+pub const ISA_NEEDED_PROPERTY: Option<u32> = Some(0xc000_8002);
+/// What a user can ask glibc's loader for, and only that loader can set up.
+pub const UNSUPPORTED_HARDENING: &str = "myld does not support shadow stacks (glibc.cpu.hwcaps=SHSTK)";
 pub const VDSO_SONAME: &[u8] = b"linux-vdso.so.1";
 pub const VDSO_VERSION: &[u8] = b"LINUX_2.6";
 pub const VDSO_CLOCK_GETTIME: &[u8] = b"__vdso_clock_gettime";
@@ -80,6 +86,25 @@ pub fn page_size() -> u64 {
 #[inline(always)]
 pub fn huge_page_size() -> u64 {
     2 << 20
+}
+
+/// The `PROT_` bits that make the processor check landing pads in a mapping. There are none.
+#[inline(always)]
+pub fn landing_pad_protection() -> u32 {
+    0
+}
+
+/// # Safety
+/// `address` must be that of an IFUNC resolver.
+#[inline(always)]
+pub unsafe fn call_resolver(address: u64) -> u64 {
+    // SAFETY: as the caller promises.
+    unsafe { core::mem::transmute::<u64, extern "C" fn() -> u64>(address)() }
+}
+
+/// Whether the code may add `offset` to a pointer: it holds the number as a displacement.
+pub fn uses_offset(code: &[u8], offset: usize) -> bool {
+    code.windows(4).any(|bytes| bytes == (offset as u32).to_le_bytes())
 }
 
 #[inline]

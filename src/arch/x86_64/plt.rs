@@ -5,8 +5,11 @@
 
 use alloc::vec::Vec;
 
+pub use crate::arch::plt_table::{GOT_HANDLE, GOT_RESOLVER, Jump, Table};
 use crate::span::{Span, read};
 
+/// Whether tables can be recognised by their code and rewritten.
+pub const IS_DECODED: bool = true;
 /// Tables begin at a multiple of this.
 pub const ALIGN: u64 = 16;
 /// The most that one function takes of a table: an entry in `.plt` and one in `.plt.sec`.
@@ -24,26 +27,6 @@ const JUMP: u8 = 0xe9;
 const INT3: u8 = 0xcc;
 /// Of a push or a jump whose operand is relative to the next instruction.
 const INDIRECT_SIZE: usize = 6;
-
-/// The offsets of the GOT's words for lazy binding: what names the object to the loader, and where the loader is.
-pub const GOT_HANDLE: u64 = 8;
-pub const GOT_RESOLVER: u64 = 16;
-
-/// The `jmp *slot(%rip)` of an entry or a header. Both addresses are link-time ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Jump {
-    pub place: u64,
-    pub slot: u64,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Table {
-    pub span: Span,
-    /// Where the header jumps to the loader.
-    pub to_resolver: Option<u64>,
-    /// Those of the entries.
-    pub jumps: Vec<Jump>,
-}
 
 /// Code, and the address of its first byte.
 #[derive(Clone, Copy)]

@@ -1,4 +1,4 @@
-//! The loader's symbols. versions.map gives each its version.
+//! The loader's symbols. The processor's version script gives each its version.
 
 use core::arch::global_asm;
 use core::mem::offset_of;
@@ -59,7 +59,6 @@ variables!(FIXED: Fixed {
     __libc_stack_end = stack_end, 8;
     _dl_argv = argv, 8;
     __pointer_chk_guard = pointer_guard, 8;
-    __rtld_global_ro_memset_non_temporal_threshold = memset_threshold, 8;
     __rseq_offset = rseq_offset, 8;
     __rseq_size = rseq_size, 4;
     __rseq_flags = rseq_flags, 4;
@@ -104,4 +103,4 @@ functions! {
     myld_error = api::error;
 }
 
-myld::processor_functions!(functions, private);
+myld::processor_exports!(variables, FIXED, functions, private);

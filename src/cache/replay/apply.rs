@@ -74,7 +74,7 @@ impl Applier {
                 _ if link & KIND == CONSTANT => target as i32 as u64,
                 Some(bias) => bias.wrapping_add(target.into()),
                 None => {
-                    core::hint::cold_path();
+                    cold_path();
                     deferred.push((user, first - first % BLOCK + 8 * index as u64, ObjectId(provider.into())));
                     target.into()
                 }
@@ -102,3 +102,8 @@ fn follow<const LENGTH: usize>(
     }
     None
 }
+
+/// `core::hint::cold_path`, which Rust has only from 1.95.
+#[cold]
+#[inline(always)]
+fn cold_path() {}

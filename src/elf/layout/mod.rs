@@ -11,13 +11,15 @@ use goblin::elf64::program_header::*;
 pub use header::{Header, header};
 pub use segment::Segment;
 
-use super::{Malformed, Part, ProgramHeader, Span};
+use super::{Malformed, Part, ProgramHeader, Span, notes};
 use crate::arch::{self, page_size};
 use crate::limits;
 use crate::sys::pages::{page_end, page_start};
 
 const PT_GNU_PROPERTY: u32 = 0x6474_e553;
 const PT_GNU_SFRAME: u32 = 0x6474_e554;
+/// Link editors write one note of a few properties, sorted by type.
+const LONGEST_PROPERTIES: usize = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -78,6 +80,22 @@ impl Layout {
         }
         layout.check()?;
         Ok(layout)
+    }
+
+    /// Marks the code if the GNU properties say that it has landing pads. `read` fills a buffer from a link-time
+    /// address in a segment, and is called only on a processor that has such a property.
+    #[inline]
+    pub fn note_landing_pads(&mut self, read: impl FnOnce(&Segment, u64, &mut [u8]) -> Option<()>) {
+        let Some((property, bit)) = arch::LANDING_PADS else { return };
+        let (mut buffer, Span { start, size }) = ([0; LONGEST_PROPERTIES], self.outline.properties);
+        let notes = &mut buffer[..size.min(LONGEST_PROPERTIES as u64) as usize];
+        let holds_notes = |it: &&Segment| it.is_readable() && start + notes.len() as u64 <= it.stored().end();
+        let segment = self.segment_at(start).filter(|_| size > 0).filter(holds_notes);
+        let value = segment.and_then(|it| read(it, start, notes)).and_then(|()| notes::property(notes, property));
+        if value.is_some_and(|value| value & bit != 0) {
+            let code = self.segments.iter_mut().filter(|segment| segment.is_executable());
+            code.for_each(|segment| segment.flags |= segment::LANDING_PADS);
+        }
     }
 
     /// Checks what mapping and writing rely on, whether the layout came from a file or from the cache.

@@ -10,13 +10,16 @@ use crate::elf::{Malformed, Part, ProgramHeader, Span};
 use crate::limits;
 use crate::sys::pages::page_start;
 
+/// Our own flag, above those that a file can have.
+pub(super) const LANDING_PADS: u64 = 1 << 32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Segment {
     pub memory: Span,
     pub offset: u64,
     pub file_size: u64,
-    /// `PF_` bits.
+    /// `PF_` bits, and `LANDING_PADS`.
     pub flags: u64,
 }
 
@@ -31,6 +34,11 @@ impl Segment {
 
     pub fn is_readable(&self) -> bool {
         self.has(PF_R | PF_W)
+    }
+
+    /// Whether it is code in which every target of an indirect branch is marked as one.
+    pub fn has_landing_pads(&self) -> bool {
+        self.flags & LANDING_PADS != 0
     }
 
     fn has(&self, flags: u32) -> bool {

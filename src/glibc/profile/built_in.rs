@@ -1,6 +1,7 @@
 //! The files in profiles/, which build.rs has parsed, and the parts of any profile that stay text.
 
 use super::format::Source::{BuiltIn, Loaded};
+use super::format::processor::CpuLayout;
 use super::format::*;
 
 /// As `include_str!`, but apart from the constants that every launch reads: a page fault maps its neighbours too.
@@ -27,11 +28,6 @@ impl Profile {
 
     pub fn name(&self) -> &'static str {
         value_in(self.text(), "name")
-    }
-
-    /// Of the bits of `cpu.preferred`, from the lowest.
-    pub fn preference_names(&self) -> impl Iterator<Item = &'static str> {
-        value_in(self.text(), PREFERRED_BITS).split_ascii_whitespace()
     }
 
     /// In the order of their ids.

@@ -4,6 +4,7 @@ use core::fmt;
 
 use super::built_in::BUILT_IN;
 use super::format::{BuildId, Numbering, Profile, Version};
+use crate::arch::uses_offset;
 
 /// What libc publishes for debuggers. Both offsets lie near the end of their structs, so an insertion moves them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,19 +133,18 @@ impl Profile {
             || numbering == Numbering::of(self.described_tunables().take(numbering.count).map(|it| it.name.as_bytes()))
     }
 
-    /// Checks that functions of libc hold our offsets as displacements. This sees into `_rtld_global_ro`, of which
+    /// Checks that functions of libc use our offsets. This sees into `_rtld_global_ro`, of which
     /// the fingerprint says nothing.
     fn probe<'a>(&self, symbol_bytes: &dyn Fn(&[u8]) -> Option<&'a [u8]>) -> Result<(), Mismatch> {
         let Self { global, read_only, link_map, .. } = self;
         let code_of = |function: &str| symbol_bytes(function.as_bytes()).unwrap_or_default();
-        let uses = |code: &[u8], offset: usize| code.windows(4).any(|bytes| bytes == (offset as u32).to_le_bytes());
         let expect = |function: &'static str, offsets: &[usize]| {
             let code = code_of(function);
-            let unused = offsets.iter().find(|&&offset| !uses(code, offset));
+            let unused = offsets.iter().find(|&&offset| !uses_offset(code, offset));
             unused.map_or(Ok(()), |&offset| Err(Mismatch::Offset { function, offset }))
         };
         // Only the first builds of 2.34 and 2.35 do so.
-        let is_conditional = |offset| !self.version.is_at_least(36) && uses(code_of("dlclose"), offset);
+        let is_conditional = |offset| !self.version.is_at_least(36) && uses_offset(code_of("dlclose"), offset);
         if read_only.init_all_dirs.is_some_and(is_conditional) {
             return Err(Mismatch::ConditionalHook);
         }

@@ -1,12 +1,14 @@
 //! For tests: the host's glibc, and that of each root in the folder that `MYLD_TEST_ROOTS` names.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::{env, fs};
 
 use super::{Evidence, OwnLoader, Profile, Unsupported, identify};
+use crate::arch::{LIB64_FOLDERS, LOADER_SONAME, MULTIARCH_FOLDERS};
 
 pub struct Glibc {
     pub root: PathBuf,
@@ -24,9 +26,13 @@ impl Glibc {
     }
 
     pub fn under(root: PathBuf) -> Glibc {
-        let folders = ["lib/x86_64-linux-gnu", "lib64"].map(|folder| root.join(folder));
+        let folders = [MULTIARCH_FOLDERS.0, LIB64_FOLDERS.0].map(|folder| root.join(OsStr::from_bytes(folder)));
         let folder = folders.iter().find(|folder| folder.join("libc.so.6").exists()).expect("a root without libc");
-        Glibc { loader: folder.join("ld-linux-x86-64.so.2"), symbols: symbols(&folder.join("libc.so.6")), root }
+        Glibc {
+            loader: folder.join(OsStr::from_bytes(LOADER_SONAME)),
+            symbols: symbols(&folder.join("libc.so.6")),
+            root,
+        }
     }
 
     pub fn symbol_bytes(&self, name: &[u8]) -> Option<&[u8]> {

@@ -1,7 +1,10 @@
 use super::installed::Glibc;
 use super::*;
 
+#[cfg(target_arch = "x86_64")]
 const DEBIAN_12: &str = include_str!("../../../profiles/debian-12.profile");
+#[cfg(target_arch = "aarch64")]
+const DEBIAN_12: &str = include_str!("../../../profiles/aarch64/debian-12.profile");
 
 fn parse(text: String) -> Result<&'static Profile, String> {
     Profile::parse(text.leak().as_bytes()).map(|profile| &*Box::leak(profile.into())).map_err(|why| why.to_string())
@@ -22,7 +25,10 @@ fn contents(profile: &Profile) -> String {
         cpu,
         tunables,
     } = profile;
-    let texts: (Vec<_>, Vec<_>) = (profile.preference_names().collect(), profile.described_tunables().collect());
+    let texts: (_, Vec<_>) = (
+        value_in(profile.text(), "cpu.preferred_bits").split_ascii_whitespace().collect::<Vec<_>>(),
+        profile.described_tunables().collect(),
+    );
     format!("{:?}", (version, build_id, is_tied, rseq_size, global, read_only, link_map, thread, cpu, tunables, texts))
 }
 
@@ -34,7 +40,9 @@ fn replacing(text: &str, setting: &str) -> String {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn debian_12_comes_first() {
+    use super::processor::Preference;
     let profile = &BUILT_IN[0];
     assert_eq!(profile.name(), "debian-12");
     assert_eq!(profile.fingerprint().to_string(), "glibc 2.36 (thread size 2368, stack_used 4264, tls_modid 1152)");
@@ -59,6 +67,7 @@ fn tabs_separate_as_spaces_do() {
 
 /// The file is profiles/debian-12.profile as release 0.1.0 had it, and must never be edited.
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn a_file_of_the_released_format_loads() {
     let released = parse(include_str!("released.profile").into()).unwrap();
     assert_eq!((released.build_id, released.link_map.libname, released.link_map.info_gnu_hash), (None, 56, 696));
@@ -74,6 +83,7 @@ fn a_built_in_profile_is_what_its_text_says() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn a_bad_setting_is_named() {
     for (setting, problem) in [
         ("global.size 6152", "is out of range"),
@@ -151,4 +161,14 @@ fn an_extra_profile_wins_if_it_fits() {
     assert_eq!(chosen(replacing(&extra, "read_only.dlfcn_hook 328")), host.profile().name());
     assert_eq!(chosen(format!("{extra}\ntunable glibc.last int32 0 1 0")), "extra");
     assert_eq!(chosen(extra), "extra");
+}
+
+#[test]
+fn a_profile_is_refused_on_the_other_processor() {
+    use super::format::{ProfileFor, aarch64, x86_64};
+    let x86 = include_bytes!("../../../profiles/debian-12.profile");
+    let arm = include_bytes!("../../../profiles/aarch64/debian-12.profile");
+    assert_eq!(ProfileFor::<aarch64::CpuLayout>::parse(arm).unwrap().cpu.mops, Some(15));
+    assert_eq!(ProfileFor::<aarch64::CpuLayout>::parse(x86).unwrap_err().to_string(), "`cpu.midr_el1` is missing");
+    assert_eq!(ProfileFor::<x86_64::CpuLayout>::parse(arm).unwrap_err().to_string(), "`cpu.leaves` is missing");
 }

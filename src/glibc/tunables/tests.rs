@@ -47,6 +47,7 @@ fn listing_and_warnings_match_glibc() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn libc_reads_by_id() {
     let tunables = parse(&BUILT_IN[0], &["MALLOC_PERTURB_=7", "GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX:x=y"], false);
     assert_eq!(tunables.by_id(3), Some(Reading { value: 7, is_int32: true, set_by_user: true }));

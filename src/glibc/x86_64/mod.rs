@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use self::cpu_features::Features;
 use super::profile::{MAX_READ_ONLY_SIZE, Profile};
 use super::variables::Exports;
-use crate::arch::tcb;
+use crate::arch::{entry_points, tcb};
 use crate::sys::record::Record;
 
 /// The x87 control word that a process starts with.
@@ -19,7 +19,8 @@ pub fn describe_processor(exports: &Exports, profile: &Profile, features: &Featu
     features.write(&mut bytes, profile);
     let words = bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
     words.enumerate().for_each(|(index, word)| read_only.set(8 * index, word));
-    read_only.set_u16(profile.read_only.fpu_control, DEFAULT_FPU_CONTROL);
+    profile.read_only.fpu_control.inspect(|&field| read_only.set_u16(field, DEFAULT_FPU_CONTROL));
+    entry_points::configure(features.save_area());
     exports.fixed.memset_threshold.store(features.memset_non_temporal_threshold(), Relaxed);
 }
 
@@ -29,25 +30,29 @@ pub fn vdso_functions(profile: &Profile) -> [(Option<usize>, &'static str); 6] {
     [
         (Some(fields.vdso_clock_gettime), "__vdso_clock_gettime"),
         (Some(fields.vdso_gettimeofday), "__vdso_gettimeofday"),
-        (Some(fields.vdso_time), "__vdso_time"),
-        (Some(fields.vdso_getcpu), "__vdso_getcpu"),
+        (fields.vdso_time, "__vdso_time"),
+        (fields.vdso_getcpu, "__vdso_getcpu"),
         (Some(fields.vdso_clock_getres), "__vdso_clock_getres"),
         (fields.vdso_getrandom, "__vdso_getrandom"),
     ]
 }
 
 /// Fills the first thread's `tcbhead_t`. libc copies the guards from there to each new thread.
-pub fn fill_tcb_header(thread: Record, stack_guard: u64, pointer_guard: u64) {
+pub fn set_guards(thread: Record, exports: &Exports, stack_guard: u64, pointer_guard: u64) {
     thread.set(tcb::SELF, thread.address(0));
     thread.set(tcb::THREAD, thread.address(0));
     thread.set(tcb::STACK_GUARD, stack_guard);
     thread.set(tcb::POINTER_GUARD, pointer_guard);
+    exports.fixed.pointer_guard.store(pointer_guard, Relaxed);
 }
 
-/// Has the macro `$functions` export the functions that only this processor's loader has.
+/// Has the macros `$variables` and `$functions` export what only this processor's loader has.
 #[macro_export]
-macro_rules! processor_functions {
-    ($functions:ident, $private:ident) => {
+macro_rules! processor_exports {
+    ($variables:ident, $fixed:ident, $functions:ident, $private:ident) => {
+        $variables!($fixed: $crate::glibc::variables::Fixed {
+            __rtld_global_ro_memset_non_temporal_threshold = memset_threshold, 8;
+        });
         $functions! { _dl_x86_get_cpu_features = $private::cpu_features; }
     };
 }

@@ -79,9 +79,8 @@ pub fn or_fail(process: &Process, stack: &mut InitialStack, line: &CommandLine, 
         }
         loader => {
             refusal.notes = advice(family, &refusal.cause, loader.as_ref());
-            let others = errors
-                .into_iter()
-                .filter(|error| !matches!(error.cause, Cause::UnsupportedLibc(_) | Cause::ShadowStacks));
+            let others =
+                errors.into_iter().filter(|error| !matches!(error.cause, Cause::UnsupportedLibc(_) | Cause::Hardening));
             process.fail([refusal].into_iter().chain(others).collect(), &graph)
         }
     }
@@ -137,7 +136,7 @@ fn advice(family: Family, cause: &Cause, loader: Option<&Object>) -> Text {
         Some(loader) => text!["  without MYLD_STRICT=1, myld hands the launch over to ", loader.path(), "\n"],
         None => text!["  there is no other loader to hand the launch over to: install this libc's own\n"],
     };
-    text![hand_over, (family == Family::Glibc && *cause != Cause::ShadowStacks).then_some(profile)]
+    text![hand_over, (family == Family::Glibc && *cause != Cause::Hardening).then_some(profile)]
 }
 
 fn enter(

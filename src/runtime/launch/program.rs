@@ -39,6 +39,7 @@ pub fn from_kernel(
 ) -> Result<Arc<Object>> {
     let malformed = |fault| Error::new(name, fault);
     let mapping = Mapping::adopt_program(stack).map_err(malformed)?;
+    mapping.check_landing_pads();
     // Before the dynamic section is read, which would map its neighbours only for each to be replaced.
     let dense = recorded.map_or(mapping.layout().densely_relocated, |it| it.densely_relocated);
     let mapping = mapping.populated(dense, pool).map_err(|errno| Error::new(name, MapError::Segment(errno)))?;

@@ -136,7 +136,7 @@ impl Config {
 
     #[inline]
     pub fn wants_direct_plt(&self) -> bool {
-        self.plt == Some(b"direct") && self.mode == Mode::Run && !self.bind_not
+        crate::arch::plt::IS_DECODED && self.plt == Some(b"direct") && self.mode == Mode::Run && !self.bind_not
     }
 
     fn note(&mut self, variable: &'static [u8]) {

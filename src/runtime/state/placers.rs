@@ -19,7 +19,7 @@ pub struct Placers {
 /// Debuggers turn randomization off to get the same addresses in every run.
 pub fn is_randomized(stack: &InitialStack) -> bool {
     let top = stack.auxiliary(libc::AT_EXECFN).unwrap_or(0);
-    !(arch::FIXED_STACK_END - 2 * arch::page_size()..arch::FIXED_STACK_END).contains(&top)
+    !arch::FIXED_STACK_ENDS.into_iter().any(|end| (end - 2 * arch::page_size()..end).contains(&top))
 }
 
 impl Placers {

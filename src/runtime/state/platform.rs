@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::process::{Process, process};
-use crate::arch::{self, page_size};
+use crate::arch::page_size;
 use crate::glibc::globals::Globals;
 use crate::glibc::profile::Profile;
 use crate::glibc::thread::ThreadArea;
@@ -72,7 +72,6 @@ impl Platform {
     ) -> Result<&'static Platform, Errno> {
         let tunables = process.tunables(profile);
         tunables.warnings().iter().for_each(|warning| print_error(&text![format_args!("{warning}\n")]));
-        arch::entry_points::configure(process.cpu.save_area());
         let features = process.features(profile, &tunables);
         let globals = Globals::new(&process.exports, profile, &features, &process.auxiliary, &process.hooks);
 
@@ -85,7 +84,7 @@ impl Platform {
         tls.optional_room = tunables.number(OPTIONAL_TLS).unwrap_or(DEFAULT_OPTIONAL_TLS);
         let use_rseq = tunables.number("glibc.pthread.rseq") != Some(0);
         let thread_area = ThreadArea::new(profile, &process.auxiliary, use_rseq, tls, spare);
-        globals.set_static_tls(thread_area.size as u64, thread_area.align as u64);
+        globals.set_static_tls(thread_area.static_size() as u64, thread_area.align as u64);
         thread_area.start_first(&globals, &process.exports, &process.auxiliary)?;
         let platform = Platform { globals, tunables, thread_area, stacks_are_executable: AtomicBool::new(false) };
         if platform.tunables.number(EXECUTABLE_STACKS) == Some(ALWAYS) {

@@ -11,7 +11,7 @@ use crate::arch::cpu::Cpu;
 use crate::bind::{Options, PltPolicy};
 use crate::error::{Cause, Error, Result};
 use crate::explain::{self, Occasion};
-use crate::glibc::cpu_features::{Features, wants_shadow_stacks};
+use crate::glibc::cpu_features::{Features, wants_hardening};
 use crate::glibc::globals::{Auxiliary, Hooks};
 use crate::glibc::library;
 use crate::glibc::profile::Profile;
@@ -118,8 +118,8 @@ impl Process {
     /// The profile of a libc that myld can run as this process asks. Any other is for its own loader.
     pub fn accept_libc(&self, libc: &Object, graph: &Graph) -> Result<&'static Profile> {
         let profile = self.profiles.identify(libc, graph.loader.map(|id| graph.object(id)))?;
-        if !self.config.tunables.is_empty() && wants_shadow_stacks(&self.cpu, profile, &self.tunables(profile)) {
-            return Err(Error::of(libc, Cause::ShadowStacks));
+        if !self.config.tunables.is_empty() && wants_hardening(&self.cpu, profile, &self.tunables(profile)) {
+            return Err(Error::of(libc, Cause::Hardening));
         }
         Ok(profile)
     }

@@ -1,8 +1,10 @@
 //! `myldctl learn`: a profile from a stripped libc and its own loader.
 //!
 //! The C program in probe/ runs under that loader and dumps its structures. One module for each structure finds the
-//! fields in those dumps, and `self_test` then compares myld with that loader. Only `x86_64` knows the processor.
+//! fields in those dumps, and `self_test` then compares myld with that loader. `processor` knows the rest.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 mod draft;
 mod global;
 mod link_map;
@@ -15,6 +17,7 @@ mod store;
 mod subject;
 mod thread;
 mod tunables;
+#[cfg(target_arch = "x86_64")]
 mod x86_64;
 
 use std::ffi::OsStr;
@@ -27,7 +30,11 @@ use anyhow::{Context, Result};
 use clap::ValueHint;
 use myld::glibc::profile::learned::Folder;
 
+#[cfg(target_arch = "aarch64")]
+use self::aarch64 as processor;
 use self::subject::Subject;
+#[cfg(target_arch = "x86_64")]
+use self::x86_64 as processor;
 use crate::output::{self, Name};
 use crate::system::{self, Loader, LoaderChoice};
 

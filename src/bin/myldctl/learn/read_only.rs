@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use myld::glibc::profile::CpuSection;
+use myld::glibc::profile::processor::CpuLayout;
 
 use super::draft::Draft;
 use super::probe::Probe;
@@ -26,12 +28,18 @@ pub fn learn(probe: &Probe, seen: &Report, processor: Range<usize>, draft: &mut 
         let is_pointer = fields.word(offset / WORD * WORD).is_some_and(|word| word >> 40 == fields.address >> 40);
         !is_pointer && !processor.contains(&offset)
     };
-    draft
-        .only("read_only.fpu_control", fields.find(SHORT, seen.number("fpu_control")?).into_iter().filter(is_alone))?;
+    if applies("read_only.fpu_control") {
+        let candidates = fields.find(SHORT, seen.number("fpu_control")?);
+        draft.only("read_only.fpu_control", candidates.into_iter().filter(is_alone))?;
+    }
     draft.only("read_only.auxv", fields.find(WORD, seen.number("auxv")?))?;
     vdso(seen, draft)?;
     loader_functions(probe, seen, draft)?;
     dlfcn_hook(probe, seen, draft)
+}
+
+fn applies(key: &str) -> bool {
+    !CpuLayout::LACKED_KEYS.contains(&key)
 }
 
 fn vdso(seen: &Report, draft: &mut Draft) -> Result<()> {
@@ -43,7 +51,8 @@ fn vdso(seen: &Report, draft: &mut Draft) -> Result<()> {
         aliases.into_iter().flatten().next().map(|address| fields.find(WORD, address)).unwrap_or_default()
     };
     for name in ["clock_gettime", "gettimeofday", "time", "getcpu", "clock_getres"] {
-        draft.only(&format!("read_only.vdso_{name}"), pointing_to(name))?;
+        let key = format!("read_only.vdso_{name}");
+        applies(&key).then(|| draft.only(&key, pointing_to(name))).transpose()?;
     }
     // It stays null before Linux 6.11, which makes libc use the system call.
     draft.optional("read_only.vdso_getrandom", pointing_to("getrandom"))?;

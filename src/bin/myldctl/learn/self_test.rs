@@ -6,8 +6,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use myld::glibc::profile::{Profile, TunableKind};
 
 use super::probe::{Probe, Task};
+use super::processor;
 use super::scratch::Scratch;
-use super::x86_64 as processor;
 use crate::output::Name;
 
 /// The tunables that the loader itself computes or uses. libc never asks for them.
@@ -52,8 +52,9 @@ impl<'a> SelfTest<'a> {
 
     fn vdso(&self) -> Result<()> {
         let it = &self.profile.read_only;
-        let always = [it.vdso_clock_gettime, it.vdso_gettimeofday, it.vdso_time, it.vdso_getcpu, it.vdso_clock_getres];
-        let numbers: Vec<usize> = always.into_iter().chain(it.vdso_getrandom).collect();
+        let always = [it.vdso_clock_gettime, it.vdso_gettimeofday, it.vdso_clock_getres];
+        let others = [it.vdso_time, it.vdso_getcpu, it.vdso_getrandom];
+        let numbers: Vec<usize> = always.into_iter().chain(others.into_iter().flatten()).collect();
         self.compare(Task { numbers: &numbers, ..Task::new("vDSO") })
     }
 

@@ -13,7 +13,7 @@ use myld::object::{Object, Role};
 use super::draft::Draft;
 use super::probe::{Probe, Task};
 use super::self_test::{RSEQ, SelfTest};
-use super::{global, link_map, read_only, thread, tunables, x86_64 as processor};
+use super::{global, link_map, processor, read_only, thread, tunables};
 use crate::output::Name;
 use crate::system::{self, Loader};
 

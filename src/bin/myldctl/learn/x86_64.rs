@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use myld::glibc::profile::{BUILT_IN, CpuLayout, Profile, Version};
+use myld::glibc::profile::processor::CpuLayout;
+use myld::glibc::profile::{BUILT_IN, Profile, Version};
 
 use super::draft::Draft;
 use super::probe::{Probe, Task};

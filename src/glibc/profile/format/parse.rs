@@ -1,8 +1,8 @@
 //! Turns a profile's text into a `Profile`, checking every offset against its struct.
 
 use super::build_id::BuildId;
-use super::cpu::CpuLayout;
 use super::layout::{Global, LinkMap, MAX_GLOBAL_SIZE, MAX_LINK_MAP_SIZE, MAX_READ_ONLY_SIZE, ReadOnly, Thread};
+use super::members::{BYTE, CpuSection, INT, LIST, MUTEX, Members, SHORT, Shape, WORD, words};
 use super::text::{Problem, Result, Settings};
 use super::tunable_table::TunableTable;
 use super::version::Version;
@@ -19,7 +19,7 @@ const RSEQ_AREA: Shape = Shape { size: 32, align: 32 };
 
 /// Every field of a parsed profile is aligned and lies inside its struct.
 #[derive(Debug)]
-pub struct Profile {
+pub struct ProfileFor<Cpu> {
     pub source: Source,
     pub version: Version,
     /// Of the libc that the profile was made from.
@@ -33,7 +33,7 @@ pub struct Profile {
     pub read_only: ReadOnly,
     pub link_map: LinkMap,
     pub thread: Thread,
-    pub cpu: CpuLayout,
+    pub cpu: Cpu,
     pub tunables: TunableTable,
 }
 
@@ -44,72 +44,8 @@ pub enum Source {
     Loaded(&'static str),
 }
 
-#[derive(Clone, Copy)]
-struct Shape {
-    size: usize,
-    align: usize,
-}
-
-const BYTE: Shape = Shape { size: 1, align: 1 };
-const SHORT: Shape = Shape { size: 2, align: 2 };
-const INT: Shape = Shape { size: 4, align: 4 };
-const WORD: Shape = words(1);
-const LIST: Shape = words(2);
-const MUTEX: Shape = words(5);
-
-const fn words(count: usize) -> Shape {
-    Shape { size: count * 8, align: 8 }
-}
-
-/// Reads the offsets of one struct's members, which must lie from `start` to `size`.
-struct Members<'a> {
-    settings: &'a mut Settings,
-    start: usize,
-    size: usize,
-}
-
-impl<'a> Members<'a> {
-    fn new(settings: &'a mut Settings, size_key: &'static str, start: usize, largest: Shape) -> Result<Self> {
-        let size = settings.number(size_key, start..=largest.size)?;
-        Problem::Misaligned.unless(size.is_multiple_of(largest.align), size_key)?;
-        Ok(Self { settings, start, size })
-    }
-
-    fn offset(&mut self, key: &'static str, shape: Shape) -> Result<usize> {
-        let offset = self.settings.number(key, 0..=u32::MAX as usize)?;
-        self.check(key, offset, shape)
-    }
-
-    fn check(&self, key: &'static str, offset: usize, shape: Shape) -> Result<usize> {
-        Problem::OutsideStruct.unless(self.start <= offset && offset + shape.size <= self.size, key)?;
-        Problem::Misaligned.unless(offset.is_multiple_of(shape.align), key)?;
-        Ok(offset)
-    }
-
-    fn optional(&mut self, key: &'static str, shape: Shape) -> Result<Option<usize>> {
-        self.settings.has(key).then(|| self.offset(key, shape)).transpose()
-    }
-
-    /// A member that no release has moved, so that its key may be left out.
-    fn usually(&mut self, usual: usize, key: &'static str, shape: Shape) -> Result<usize> {
-        self.optional(key, shape)?.map_or_else(|| self.check(key, usual, shape), Ok)
-    }
-
-    /// A member that a build has exactly when it lacks `rival`.
-    fn unless(&mut self, rival: Option<usize>, key: &'static str, shape: Shape) -> Result<Option<usize>> {
-        rival.is_none().then(|| self.offset(key, shape)).transpose()
-    }
-
-    /// A bit field, which must not straddle two bytes.
-    fn bits(&mut self, key: &'static str, width: usize) -> Result<usize> {
-        let bit = self.settings.number(key, 0..=u32::MAX as usize)?;
-        self.check(key, bit / 8, BYTE)?;
-        Problem::Misaligned.unless(bit % 8 + width <= 8, key).map(|()| bit)
-    }
-}
-
-impl Profile {
-    pub fn parse(text: &'static [u8]) -> Result<Profile> {
+impl<Cpu: CpuSection> ProfileFor<Cpu> {
+    pub fn parse(text: &'static [u8]) -> Result<Self> {
         let text = str::from_utf8(text).map_err(|_| Problem::NotText.of(""))?;
         let mut settings = Settings::new(text)?;
         settings.value("name")?;
@@ -117,17 +53,17 @@ impl Profile {
         let is_tied = settings.has("build_id");
         let id_key = if is_tied { "build_id" } else { "made_from" };
         let parse_id = |digits| BuildId::parse(digits).ok_or(Problem::Malformed.of(id_key));
-        let cpu = cpu(&mut settings)?;
-        let profile = Profile {
+        let cpu = Cpu::parse(&mut settings)?;
+        let profile = ProfileFor {
             source: Source::Loaded(text),
             version,
             build_id: settings.value(id_key).ok().map(parse_id).transpose()?,
             is_tied,
             rseq_size: settings.number("rseq_size", 1..=RSEQ_AREA.size)? as u32,
             global: global(&mut settings)?,
-            read_only: read_only(&mut settings, cpu.size)?,
+            read_only: read_only(&mut settings, &cpu)?,
             link_map: link_map(&mut settings)?,
-            thread: thread(&mut settings)?,
+            thread: thread(&mut settings, Cpu::THREAD_ALIGN)?,
             cpu,
             tunables: TunableTable::parse(&mut settings)?,
         };
@@ -160,18 +96,18 @@ fn global(settings: &mut Settings) -> Result<Global> {
     })
 }
 
-fn read_only(settings: &mut Settings, cpu_features_size: usize) -> Result<ReadOnly> {
+fn read_only<Cpu: CpuSection>(settings: &mut Settings, cpu: &Cpu) -> Result<ReadOnly> {
     let mut members = Members::new(settings, "read_only.size", 0, words(MAX_READ_ONLY_SIZE / 8))?;
     Ok(ReadOnly {
         size: members.size,
         pagesize: members.offset("read_only.pagesize", WORD)?,
         minsigstacksize: members.offset("read_only.minsigstacksize", WORD)?,
         clktck: members.offset("read_only.clktck", INT)?,
-        fpu_control: members.offset("read_only.fpu_control", SHORT)?,
+        fpu_control: members.if_on::<Cpu>("read_only.fpu_control", SHORT)?,
         hwcap: members.offset("read_only.hwcap", WORD)?,
         hwcap2: members.offset("read_only.hwcap2", WORD)?,
         auxv: members.offset("read_only.auxv", WORD)?,
-        cpu_features: members.offset("read_only.cpu_features", words(cpu_features_size / 8))?,
+        cpu_features: members.offset("read_only.cpu_features", words(cpu.size() / 8))?,
         tls_static_size: members.offset("read_only.tls_static_size", WORD)?,
         tls_static_align: members.offset("read_only.tls_static_align", WORD)?,
         init_all_dirs: members.optional("read_only.init_all_dirs", WORD)?,
@@ -179,8 +115,8 @@ fn read_only(settings: &mut Settings, cpu_features_size: usize) -> Result<ReadOn
         sysinfo_map: members.offset("read_only.sysinfo_map", WORD)?,
         vdso_clock_gettime: members.offset("read_only.vdso_clock_gettime", WORD)?,
         vdso_gettimeofday: members.offset("read_only.vdso_gettimeofday", WORD)?,
-        vdso_time: members.offset("read_only.vdso_time", WORD)?,
-        vdso_getcpu: members.offset("read_only.vdso_getcpu", WORD)?,
+        vdso_time: members.if_on::<Cpu>("read_only.vdso_time", WORD)?,
+        vdso_getcpu: members.if_on::<Cpu>("read_only.vdso_getcpu", WORD)?,
         vdso_clock_getres: members.offset("read_only.vdso_clock_getres", WORD)?,
         vdso_getrandom: members.optional("read_only.vdso_getrandom", WORD)?,
         lookup_symbol_x: members.offset("read_only.lookup_symbol_x", WORD)?,
@@ -219,8 +155,8 @@ fn link_map(settings: &mut Settings) -> Result<LinkMap> {
     })
 }
 
-fn thread(settings: &mut Settings) -> Result<Thread> {
-    let mut members = Members::new(settings, "thread.size", THREAD_HEADER, Shape { size: MAX_THREAD_SIZE, align: 64 })?;
+fn thread(settings: &mut Settings, align: usize) -> Result<Thread> {
+    let mut members = Members::new(settings, "thread.size", THREAD_HEADER, Shape { size: MAX_THREAD_SIZE, align })?;
     let stack_mode = members.optional("thread.stack_mode", INT)?;
     Ok(Thread {
         size: members.size,
@@ -238,29 +174,5 @@ fn thread(settings: &mut Settings) -> Result<Thread> {
         stackblock_size: members.offset("thread.stackblock_size", WORD)?,
         guardsize: members.offset("thread.guardsize", WORD)?,
         rseq_area: members.optional("thread.rseq_area", RSEQ_AREA)?,
-    })
-}
-
-fn cpu(settings: &mut Settings) -> Result<CpuLayout> {
-    let leaves = settings.number("cpu.leaves", 1..=MAX_READ_ONLY_SIZE / CpuLayout::LEAF_SIZE)?;
-    let tuning = settings.number("cpu.tuning", 0..=u16::MAX.into())? as u16;
-    let preferred_masks = CpuLayout::preferred_masks(settings)?;
-    let mut members = Members::new(settings, "cpu.size", CpuLayout::HEADER_SIZE, words(MAX_READ_ONLY_SIZE / 8))?;
-    Ok(CpuLayout {
-        size: members.size,
-        leaves,
-        tuning,
-        preferred_masks,
-        features: members.offset("cpu.features", Shape { size: leaves * CpuLayout::LEAF_SIZE, align: INT.align })?,
-        preferred: members.offset("cpu.preferred", INT)?,
-        isa_1: members.offset("cpu.isa_1", INT)?,
-        data_cache_size: members.offset("cpu.data_cache_size", WORD)?,
-        shared_cache_size: members.offset("cpu.shared_cache_size", WORD)?,
-        non_temporal_threshold: members.offset("cpu.non_temporal_threshold", WORD)?,
-        memset_non_temporal_threshold: members.optional("cpu.memset_non_temporal_threshold", WORD)?,
-        rep_movsb_threshold: members.offset("cpu.rep_movsb_threshold", WORD)?,
-        rep_movsb_stop_threshold: members.offset("cpu.rep_movsb_stop_threshold", WORD)?,
-        rep_stosb_threshold: members.offset("cpu.rep_stosb_threshold", WORD)?,
-        level1_icache_size: members.offset("cpu.level1_icache_size", words(CpuLayout::SYSCONF_VALUES))?,
     })
 }

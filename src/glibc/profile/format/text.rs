@@ -83,7 +83,7 @@ pub(super) fn parse_number(word: &str) -> Option<u64> {
 }
 
 /// The lines that nobody has asked for yet.
-pub(super) struct Settings {
+pub struct Settings {
     unread: Vec<(&'static str, &'static str)>,
     /// The values of the lines with `TUNABLE_KEY`.
     pub tunables: Vec<&'static str>,

@@ -2,7 +2,7 @@
 
 use super::Preferences;
 use super::flags::*;
-use crate::glibc::profile::Preference;
+use crate::glibc::profile::processor::Preference;
 
 /// A feature can only be turned off; most preferences can also be turned on. Unknown names are skipped.
 #[cold]

@@ -22,8 +22,9 @@ use core::ops::RangeInclusive;
 use self::caches::Caches;
 use self::flags::*;
 use self::thresholds::{Machine, Thresholds};
-use crate::arch::cpu::{Cpu, Model, Vendor};
-use crate::glibc::profile::{CpuLayout, Preference, Profile};
+use crate::arch::cpu::{Cpu, Model, SaveArea, Vendor};
+use crate::glibc::profile::Profile;
+use crate::glibc::profile::processor::{CpuLayout, Preference};
 use crate::glibc::tunables::Tunables;
 
 /// The `tuning` of a profile from which each rule holds.
@@ -42,7 +43,7 @@ mod since {
 
 /// Whether this libc's own loader would try to give the process shadow stacks. It does so from glibc 2.39, and only
 /// for `glibc.cpu.hwcaps=SHSTK`.
-pub fn wants_shadow_stacks(cpu: &Cpu, profile: &Profile, tunables: &Tunables) -> bool {
+pub fn wants_hardening(cpu: &Cpu, profile: &Profile, tunables: &Tunables) -> bool {
     tunables.text("glibc.cpu.hwcaps").is_some_and(|list| hwcaps::turns_on(list, b"SHSTK"))
         && profile.version.is_at_least(39)
         && Flags::present(cpu).has(SHSTK)
@@ -175,6 +176,10 @@ impl Features {
     /// The highest N for which glibc-hwcaps/x86-64-vN is searched; 1 for none.
     pub fn hwcaps_level(&self) -> u8 {
         self.active.isa_level(&Flags::present(&self.cpu)).max(1)
+    }
+
+    pub(super) fn save_area(&self) -> SaveArea {
+        self.cpu.save_area()
     }
 
     pub fn memset_non_temporal_threshold(&self) -> u64 {

@@ -3,7 +3,7 @@
 use super::flags::*;
 use super::{Preferences, since};
 use crate::arch::cpu::{Model, Vendor};
-use crate::glibc::profile::Preference::{self, *};
+use crate::glibc::profile::processor::Preference::{self, *};
 
 const FAST_UNALIGNED: [Preference; 3] = [FastUnalignedLoad, FastUnalignedCopy, Pminub];
 

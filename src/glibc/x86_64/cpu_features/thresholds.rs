@@ -7,7 +7,7 @@ use super::caches::Caches;
 use super::flags::{AVX512F, ERMS, FSRM, Flags};
 use super::{Preferences, models, since};
 use crate::arch::cpu::{Model, Vendor};
-use crate::glibc::profile::Preference;
+use crate::glibc::profile::processor::Preference;
 use crate::glibc::tunables::Tunables;
 
 const DATA_CACHE_SIZE: &str = "glibc.cpu.x86_data_cache_size";

@@ -52,7 +52,7 @@ pub(super) fn explain(mut errors: Vec<Error>, graph: &Graph, retry: Option<Retry
 }
 
 fn shows_without_running(Error { cause, .. }: &Error) -> bool {
-    cause.is_the_files_own() && !matches!(cause, Cause::Map(_) | Cause::UnsupportedLibc(_) | Cause::ShadowStacks)
+    cause.is_the_files_own() && !matches!(cause, Cause::Map(_) | Cause::UnsupportedLibc(_) | Cause::Hardening)
 }
 
 /// The first error, with the others among its notes.

@@ -1,5 +1,7 @@
-//! The part of a profile that describes `struct cpu_features`.
+//! The part of a profile that describes x86-64's `struct cpu_features`.
 
+use super::layout::MAX_READ_ONLY_SIZE;
+use super::members::{CpuSection, INT, Members, Shape, WORD, words};
 use super::text::{Problem, Result, Settings};
 
 pub const PREFERRED_BITS: &str = "cpu.preferred_bits";
@@ -40,7 +42,7 @@ impl CpuLayout {
     }
 
     /// The setting names the bits from the lowest. One that we do not know stays clear.
-    pub(super) fn preferred_masks(settings: &mut Settings) -> Result<[u32; Preference::COUNT]> {
+    fn preferred_masks(settings: &mut Settings) -> Result<[u32; Preference::COUNT]> {
         let mut masks = [0; Preference::COUNT];
         for (bit, name) in (0..).zip(settings.value(PREFERRED_BITS)?.split_ascii_whitespace()) {
             Problem::OutOfRange.unless(bit < u32::BITS, PREFERRED_BITS)?;
@@ -49,6 +51,40 @@ impl CpuLayout {
             }
         }
         Ok(masks)
+    }
+}
+
+impl CpuSection for CpuLayout {
+    const LACKED_KEYS: &[&str] = &[];
+    const THREAD_ALIGN: usize = 64;
+
+    fn parse(settings: &mut Settings) -> Result<CpuLayout> {
+        let leaves = settings.number("cpu.leaves", 1..=MAX_READ_ONLY_SIZE / CpuLayout::LEAF_SIZE)?;
+        let tuning = settings.number("cpu.tuning", 0..=u16::MAX.into())? as u16;
+        let preferred_masks = CpuLayout::preferred_masks(settings)?;
+        let mut members = Members::new(settings, "cpu.size", CpuLayout::HEADER_SIZE, words(MAX_READ_ONLY_SIZE / 8))?;
+        Ok(CpuLayout {
+            size: members.size,
+            leaves,
+            tuning,
+            preferred_masks,
+            features: members
+                .offset("cpu.features", Shape { size: leaves * CpuLayout::LEAF_SIZE, align: INT.align })?,
+            preferred: members.offset("cpu.preferred", INT)?,
+            isa_1: members.offset("cpu.isa_1", INT)?,
+            data_cache_size: members.offset("cpu.data_cache_size", WORD)?,
+            shared_cache_size: members.offset("cpu.shared_cache_size", WORD)?,
+            non_temporal_threshold: members.offset("cpu.non_temporal_threshold", WORD)?,
+            memset_non_temporal_threshold: members.optional("cpu.memset_non_temporal_threshold", WORD)?,
+            rep_movsb_threshold: members.offset("cpu.rep_movsb_threshold", WORD)?,
+            rep_movsb_stop_threshold: members.offset("cpu.rep_movsb_stop_threshold", WORD)?,
+            rep_stosb_threshold: members.offset("cpu.rep_stosb_threshold", WORD)?,
+            level1_icache_size: members.offset("cpu.level1_icache_size", words(CpuLayout::SYSCONF_VALUES))?,
+        })
+    }
+
+    fn size(&self) -> usize {
+        self.size
     }
 }
 

@@ -1,0 +1,84 @@
+//! Reading the offsets of a struct's members, and checking each against the struct.
+
+use super::text::{Problem, Result, Settings};
+
+/// The part of a profile that depends on the processor.
+pub trait CpuSection: Sized {
+    /// The keys of other sections that do not apply.
+    const LACKED_KEYS: &[&str];
+    /// Of `struct pthread`.
+    const THREAD_ALIGN: usize;
+
+    fn parse(settings: &mut Settings) -> Result<Self>;
+    /// Of `struct cpu_features`.
+    fn size(&self) -> usize;
+}
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub size: usize,
+    pub align: usize,
+}
+
+pub const BYTE: Shape = Shape { size: 1, align: 1 };
+pub const SHORT: Shape = Shape { size: 2, align: 2 };
+pub const INT: Shape = Shape { size: 4, align: 4 };
+pub const WORD: Shape = words(1);
+pub const LIST: Shape = words(2);
+pub const MUTEX: Shape = words(5);
+
+pub const fn words(count: usize) -> Shape {
+    Shape { size: count * 8, align: 8 }
+}
+
+/// Reads the offsets of one struct's members, which must lie from `start` to `size`.
+pub struct Members<'a> {
+    settings: &'a mut Settings,
+    start: usize,
+    pub size: usize,
+}
+
+impl<'a> Members<'a> {
+    pub fn new(settings: &'a mut Settings, size_key: &'static str, start: usize, largest: Shape) -> Result<Self> {
+        let size = settings.number(size_key, start..=largest.size)?;
+        Problem::Misaligned.unless(size.is_multiple_of(largest.align), size_key)?;
+        Ok(Self { settings, start, size })
+    }
+
+    pub fn offset(&mut self, key: &'static str, shape: Shape) -> Result<usize> {
+        let offset = self.settings.number(key, 0..=u32::MAX as usize)?;
+        self.check(key, offset, shape)
+    }
+
+    fn check(&self, key: &'static str, offset: usize, shape: Shape) -> Result<usize> {
+        Problem::OutsideStruct.unless(self.start <= offset && offset + shape.size <= self.size, key)?;
+        Problem::Misaligned.unless(offset.is_multiple_of(shape.align), key)?;
+        Ok(offset)
+    }
+
+    pub fn optional(&mut self, key: &'static str, shape: Shape) -> Result<Option<usize>> {
+        self.settings.has(key).then(|| self.offset(key, shape)).transpose()
+    }
+
+    /// A member that no release has moved, so that its key may be left out.
+    pub fn usually(&mut self, usual: usize, key: &'static str, shape: Shape) -> Result<usize> {
+        self.optional(key, shape)?.map_or_else(|| self.check(key, usual, shape), Ok)
+    }
+
+    /// A member that a build has exactly when it lacks `rival`.
+    pub fn unless(&mut self, rival: Option<usize>, key: &'static str, shape: Shape) -> Result<Option<usize>> {
+        rival.is_none().then(|| self.offset(key, shape)).transpose()
+    }
+
+    /// A member that every build has, unless no build for the processor does.
+    pub fn if_on<Cpu: CpuSection>(&mut self, key: &'static str, shape: Shape) -> Result<Option<usize>> {
+        (!Cpu::LACKED_KEYS.contains(&key)).then(|| self.offset(key, shape)).transpose()
+    }
+
+    /// A bit field, which must not straddle two bytes.
+    pub fn bits(&mut self, key: &'static str, width: usize) -> Result<usize> {
+        let bit = self.settings.number(key, 0..=u32::MAX as usize)?;
+        self.check(key, bit / 8, BYTE)?;
+        Problem::Misaligned.unless(bit % 8 + width <= 8, key).map(|()| bit)
+    }
+}
