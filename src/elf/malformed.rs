@@ -93,7 +93,7 @@ impl Piece for Malformed {
             Self::NotElf => say(format_args!("invalid ELF header")),
             Self::OtherClass => say(format_args!("wrong ELF class: ELFCLASS32")),
             Self::OtherMachine(machine) => {
-                say(format_args!("built for another machine (ELF machine {machine}), not {}", arch::NAME));
+                say(format_args!("built for another machine (ELF machine {machine}), not {}", arch::machine().name));
             }
             Self::BigEndian => say(format_args!("ELF file data encoding not little-endian")),
             Self::IdentVersion => say(format_args!("ELF file version ident does not match current one")),

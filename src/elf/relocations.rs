@@ -15,7 +15,7 @@ pub fn symbol_of(relocation: &Rela) -> u32 {
 /// The addend as it counts in this kind of relocation.
 #[inline]
 pub fn addend_of(relocation: &Rela, kind: Kind) -> u64 {
-    let is_ignored = matches!(kind, Kind::GotEntry | Kind::PltSlot) && !arch::GOT_ENTRIES_HAVE_ADDENDS;
+    let is_ignored = matches!(kind, Kind::GotEntry | Kind::PltSlot) && !arch::machine().got_entries_have_addends;
     if is_ignored { 0 } else { relocation.r_addend as u64 }
 }
 

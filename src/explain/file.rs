@@ -72,8 +72,8 @@ fn examine_contents(file: &File) -> Verdict {
     match cause {
         _ if !start.starts_with(ELFMAG) => recognise(&start),
         _ if is_foreign(&start) => {
-            let why = text!["built for another architecture: ", architecture(&start), ", not ", arch::NAME];
-            Verdict::Unusable { why, advice: text![OTHER_BUILD, arch::NAME] }
+            let why = text!["built for another architecture: ", architecture(&start), ", not ", arch::machine().name];
+            Verdict::Unusable { why, advice: text![OTHER_BUILD, arch::machine().name] }
         }
         Cause::Malformed(Malformed::Type(ET_REL)) => {
             unusable(text!["an object file that has not been linked"], "link it; for a library, with `cc -shared`")
@@ -100,7 +100,7 @@ fn class_and_machine(header: &[u8]) -> Option<(bool, u16)> {
 }
 
 fn is_foreign(header: &[u8]) -> bool {
-    class_and_machine(header).is_some_and(|found| found != (false, arch::MACHINE))
+    class_and_machine(header).is_some_and(|found| found != (false, arch::machine().number))
 }
 
 fn architecture(header: &[u8]) -> Text {

@@ -56,7 +56,13 @@ impl Explainer<'_> {
         notes.blame(text![CAUSE, platform]);
         let is_pythons = [&b"-packages/"[..], b".cpython-", b".abi3."].iter().any(|it| contains(needer.path(), it));
         let wheel = is_pythons.then_some(" (a manylinux wheel)");
-        notes.advise(text!["install its build for ", arch::NAME, " Linux with glibc", wheel, ", or build it here"]);
+        notes.advise(text![
+            "install its build for ",
+            arch::machine().name,
+            " Linux with glibc",
+            wheel,
+            ", or build it here"
+        ]);
         true
     }
 }

@@ -214,7 +214,7 @@ impl<'a, 's> Finder<'a, 's> {
         if let Some(id) = self.usable(self.graph.find_name(self.policy.namespace, name))? {
             return Ok(id);
         }
-        if split_path(name).1 == arch::LOADER_SONAME
+        if split_path(name).1 == arch::machine().loader_soname
             && let Some(id) = self.own_loader(requester, want)
         {
             return Ok(id);
@@ -243,7 +243,7 @@ impl<'a, 's> Finder<'a, 's> {
         let (is_named, name) = (name.is_some(), name.unwrap_or(&path));
         self.check_addable(want).map_err(|cause| Error::new(name, cause))?;
         let object = trace::stage(Stage::Map, Some(&path), || self.map_library(id, candidate))?;
-        if object.soname() == Some(arch::LOADER_SONAME)
+        if object.soname() == Some(arch::machine().loader_soname)
             && let Some(id) = self.own_loader(requester, want)
         {
             return Ok(id);
@@ -360,7 +360,7 @@ impl<'a, 's> Finder<'a, 's> {
     fn own_loader(&mut self, requester: ObjectId, want: Want) -> Option<ObjectId> {
         let original = self.graph.object(self.graph.loader?);
         if let Some(node) =
-            self.graph.find_name(self.policy.namespace, arch::LOADER_SONAME).filter(|node| !node.leaving)
+            self.graph.find_name(self.policy.namespace, arch::machine().loader_soname).filter(|node| !node.leaving)
         {
             return Some(node.object.id);
         }
@@ -368,7 +368,7 @@ impl<'a, 's> Finder<'a, 's> {
         let identity = Identity { id: self.graph.next_id(), namespace: self.policy.namespace, role: Role::Loader };
         let view = Object::new(identity, original.source.clone(), mapped);
         let id = self.graph.insert(Arc::new(view), Rule::Given, (want == Want::Needed).then_some(requester));
-        self.graph.add_name(id, arch::LOADER_SONAME);
+        self.graph.add_name(id, arch::machine().loader_soname);
         self.found.added.push(id);
         Some(id)
     }

@@ -57,7 +57,7 @@ impl<'a> LdCache<'a> {
 
     /// Each library's name and path.
     pub fn libraries(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
-        let ours = self.entries.iter().filter(|entry| entry.flags == arch::LD_CACHE_FLAGS);
+        let ours = self.entries.iter().filter(|entry| entry.flags == arch::machine().ld_cache_flags);
         ours.map(|entry| (self.string(entry.name), self.string(entry.path)))
     }
 
@@ -65,7 +65,7 @@ impl<'a> LdCache<'a> {
     fn rank(&self, entry: &Entry, hwcaps: &Hwcaps) -> Option<usize> {
         let [low, high] = entry.hwcap;
         let folder = split_path(self.string(entry.path)).0;
-        if entry.flags != arch::LD_CACHE_FLAGS {
+        if entry.flags != arch::machine().ld_cache_flags {
             None
         } else if high & !ISA_LEVEL_MASK == NAMED_HWCAPS {
             let can_run = hwcaps.isa_levels.checked_shr(high & ISA_LEVEL_MASK).is_some_and(|bits| bits & 1 != 0);
@@ -91,7 +91,8 @@ fn compare(left: &[u8], right: &[u8]) -> Ordering {
             let piece = rest.split_off(..digits.max(1))?;
             let number =
                 || piece.iter().fold(0i32, |sum, digit| sum.wrapping_mul(10).wrapping_add((digit - b'0').into()));
-            Some(if digits > 0 { (true, number()) } else { (false, (piece[0] as core::ffi::c_char).into()) })
+            let byte = if arch::machine().has_signed_char { piece[0].cast_signed().into() } else { piece[0].into() };
+            Some(if digits > 0 { (true, number()) } else { (false, byte) })
         });
         pieces.chain([(false, 0)])
     }
@@ -110,7 +111,13 @@ mod tests {
                 strings.extend(string.bytes().chain([0]));
                 (HEADER_SIZE + 24 * libraries.len() + strings.len() - string.len() - 1) as u32
             });
-            bytes.extend(bytemuck::bytes_of(&Entry { flags: arch::LD_CACHE_FLAGS, name, path, os_version: 0, hwcap }));
+            bytes.extend(bytemuck::bytes_of(&Entry {
+                flags: arch::machine().ld_cache_flags,
+                name,
+                path,
+                os_version: 0,
+                hwcap,
+            }));
         }
         bytes.extend(strings.into_iter().chain([0; 4]));
         bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()

@@ -111,7 +111,7 @@ impl<'a> Settings<'a> {
     /// Settles the kind of system by where its libc was found, for a process that may have changed its root since.
     pub fn learn_from_libc(&self, path: &[u8]) {
         let folder = split_path(path).0;
-        for (is_multiarch, (_, folders)) in [(true, arch::MULTIARCH_FOLDERS), (false, arch::LIB64_FOLDERS)] {
+        for (is_multiarch, (_, folders)) in [(true, arch::machine().multiarch_folders), (false, arch::LIB64_FOLDERS)] {
             // Both kinds have /lib and /usr/lib, so only the first two folders tell.
             if items(folders, b":").take(2).any(|known| known == folder) {
                 self.multiarch.get_or_init(|| is_multiarch);
@@ -121,8 +121,8 @@ impl<'a> Settings<'a> {
 
     /// glibc's loader has these compiled in; one binary for all distributions has to look.
     fn system(&self) -> (&'static [u8], &'static [u8]) {
-        let multiarch = self.multiarch.get_or_init(|| self.files.status(Self::MULTIARCH_MARK).is_ok());
-        if *multiarch { arch::MULTIARCH_FOLDERS } else { arch::LIB64_FOLDERS }
+        let multiarch = self.multiarch.get_or_init(|| self.files.status(arch::machine().multiarch_mark).is_ok());
+        if *multiarch { arch::machine().multiarch_folders } else { arch::LIB64_FOLDERS }
     }
 
     /// Whether a path lies in a default folder, going by its text.
@@ -138,6 +138,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[cfg(target_arch = "x86_64")]
     fn subfolders_go_from_the_most_specific_to_none() {
         let hwcaps =
             Hwcaps { level: 3, legacy: 2, prepend: b"own", mask: Some(b"x86-64-v2:x86-64-v4"), ..Hwcaps::default() };

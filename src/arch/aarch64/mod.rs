@@ -16,41 +16,24 @@ use core::arch::{asm, naked_asm};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use goblin::elf64::program_header::{PF_R, PF_W};
-use goblin::elf64::reloc::*;
-
 pub use self::ifunc::call_resolver;
 pub use self::offsets::uses_offset;
-use super::relocation::Kind;
 use super::tls::TlsVariant;
 pub use crate::pass_return_address;
 
-pub const NAME: &str = "AArch64";
-pub const MACHINE: u16 = goblin::elf64::header::EM_AARCH64;
 /// How many bits an address has at most, unless the program asks the kernel for more.
 pub const ADDRESS_BITS: u32 = 48;
 /// Where the first stack ends when address randomisation is off. The kernel's configuration decides.
 pub const FIXED_STACK_ENDS: [u64; 4] = [1 << 39, 1 << 42, 1 << 47, 1 << 48];
 /// Addresses that fit 31 bits. No release of glibc has a tunable that asks for them here.
 pub const LOW_ADDRESSES: core::ops::Range<u64> = 1 << 30..2 << 30;
-/// What an object without PT_GNU_STACK is taken to need.
-pub const DEFAULT_STACK_FLAGS: u32 = PF_R | PF_W;
-/// Whether GLOB_DAT and JUMP_SLOT add their addend to the symbol's address.
-pub const GOT_ENTRIES_HAVE_ADDENDS: bool = true;
 /// The dynamic tag and the bit of `st_other` that mark functions whose callers keep more in registers than the
 /// lazy trampoline saves: vector and SVE functions.
 pub const VARIANT_PCS: Option<(u64, u8)> = Some((0x7000_0005, 0x80));
 /// The GNU property and its bit by which an object says that all of its indirect branches reach landing pads (BTI).
 pub const LANDING_PADS: Option<(u32, u32)> = Some((0xc000_0000, 1));
 
-pub const LOADER_SONAME: &[u8] = b"ld-linux-aarch64.so.1";
-pub const LOADER_PATH: &[u8] = b"/lib/ld-linux-aarch64.so.1";
 pub const MUSL_LOADER_PATH: &[u8] = b"/lib/ld-musl-aarch64.so.1";
-/// `$LIB` and the default folders, on Debian and its derivatives and then elsewhere.
-pub const MULTIARCH_FOLDERS: (&[u8], &[u8]) =
-    (b"lib/aarch64-linux-gnu", b"/lib/aarch64-linux-gnu:/usr/lib/aarch64-linux-gnu:/lib:/usr/lib");
-pub const LIB64_FOLDERS: (&[u8], &[u8]) = (b"lib64", b"/lib64:/usr/lib64");
-pub const MULTIARCH_MARK: &[u8] = b"/lib/aarch64-linux-gnu";
 /// With 47 or 48 bits, the kernel's usual layout puts its first mappings above this, and the legacy one below.
 pub const USUAL_MAPPINGS_START: u64 = 0x6000_0000_0000;
 /// The glibc-hwcaps folders for level 2 and up.
@@ -59,8 +42,6 @@ pub const HWCAPS_FOLDERS: [&[u8]; 0] = [];
 pub const DIAGNOSTICS_PREFIX: &str = "aarch64";
 /// The folders that glibc before 2.37 searches for each bit of its `_dl_hwcap`, most specific first.
 pub const LEGACY_HWCAP_FOLDERS: [(u64, &[u8]); 1] = [(cpu::HWCAP_ATOMICS, b"atomics")];
-/// How ld.so.cache marks this architecture's libraries.
-pub const LD_CACHE_FLAGS: u32 = 0xa03;
 /// The GNU property that holds the instruction set levels that an object needs.
 pub const ISA_NEEDED_PROPERTY: Option<u32> = None;
 /// What a user can ask glibc's loader for, and only that loader can set up.
@@ -105,30 +86,6 @@ pub fn huge_page_size() -> u64 {
 pub fn landing_pad_protection() -> u32 {
     const PROT_BTI: u32 = 0x10;
     if cpu::auxiliary(libc::AT_HWCAP2) & cpu::HWCAP2_BTI != 0 { PROT_BTI } else { 0 }
-}
-
-#[inline]
-pub fn relocation_kind(relocation_type: u32) -> Option<Kind> {
-    const WITHDRAWN_NONE: u32 = 256;
-    Some(match relocation_type {
-        R_AARCH64_NONE | WITHDRAWN_NONE => Kind::None,
-        R_AARCH64_RELATIVE => Kind::Relative,
-        R_AARCH64_IRELATIVE => Kind::IndirectRelative,
-        R_AARCH64_ABS64 => Kind::Absolute,
-        R_AARCH64_GLOB_DAT => Kind::GotEntry,
-        R_AARCH64_JUMP_SLOT => Kind::PltSlot,
-        R_AARCH64_COPY => Kind::Copy,
-        R_AARCH64_TLS_DTPMOD => Kind::TlsModule,
-        R_AARCH64_TLS_DTPREL => Kind::TlsBlockOffset,
-        R_AARCH64_TLS_TPREL => Kind::TlsThreadOffset,
-        R_AARCH64_TLSDESC => Kind::TlsDescriptor,
-        R_AARCH64_ABS32 => Kind::Absolute32,
-        _ => return None,
-    })
-}
-
-pub fn relocation_name(relocation_type: u32) -> &'static str {
-    r_to_str(relocation_type, MACHINE)
 }
 
 /// # Safety

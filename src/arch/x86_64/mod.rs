@@ -13,38 +13,21 @@ mod stub;
 use core::arch::x86_64::*;
 use core::arch::{asm, naked_asm};
 
-use goblin::elf64::program_header::{PF_R, PF_W, PF_X};
-use goblin::elf64::reloc::*;
-
-use super::relocation::Kind;
 use super::tls::TlsVariant;
 pub use crate::pass_return_address;
 
-pub const NAME: &str = "x86-64";
-pub const MACHINE: u16 = goblin::elf64::header::EM_X86_64;
 /// How many bits an address has, unless the program asks the kernel for more.
 pub const ADDRESS_BITS: u32 = 47;
 /// Where the first stack ends when address randomisation is off.
 pub const FIXED_STACK_ENDS: [u64; 1] = [0x7fff_ffff_f000];
 /// The addresses that the kernel uses for MAP_32BIT.
 pub const LOW_ADDRESSES: core::ops::Range<u64> = 1 << 30..2 << 30;
-/// What an object without PT_GNU_STACK is taken to need.
-pub const DEFAULT_STACK_FLAGS: u32 = PF_R | PF_W | PF_X;
-/// Whether GLOB_DAT and JUMP_SLOT add their addend to the symbol's address.
-pub const GOT_ENTRIES_HAVE_ADDENDS: bool = false;
 /// The lazy trampoline saves every register, so no function needs a mark that keeps it from being bound lazily.
 pub const VARIANT_PCS: Option<(u64, u8)> = None;
 /// Landing pads are checked in a whole process or not at all, so no mapping asks for it.
 pub const LANDING_PADS: Option<(u32, u32)> = None;
 
-pub const LOADER_SONAME: &[u8] = b"ld-linux-x86-64.so.2";
-pub const LOADER_PATH: &[u8] = b"/lib64/ld-linux-x86-64.so.2";
 pub const MUSL_LOADER_PATH: &[u8] = b"/lib/ld-musl-x86_64.so.1";
-/// `$LIB` and the default folders, on Debian and its derivatives and then elsewhere.
-pub const MULTIARCH_FOLDERS: (&[u8], &[u8]) =
-    (b"lib/x86_64-linux-gnu", b"/lib/x86_64-linux-gnu:/usr/lib/x86_64-linux-gnu:/lib:/usr/lib");
-pub const LIB64_FOLDERS: (&[u8], &[u8]) = (b"lib64", b"/lib64:/usr/lib64");
-pub const MULTIARCH_MARK: &[u8] = b"/lib/x86_64-linux-gnu";
 /// The kernel's usual layout puts its first mappings above this, and the legacy one below.
 pub const USUAL_MAPPINGS_START: u64 = 0x6000_0000_0000;
 /// The glibc-hwcaps folders for level 2 and up.
@@ -53,8 +36,6 @@ pub const HWCAPS_FOLDERS: [&[u8]; 3] = [b"x86-64-v2", b"x86-64-v3", b"x86-64-v4"
 pub const DIAGNOSTICS_PREFIX: &str = "x86";
 /// The folders that glibc before 2.37 searches for each bit of its `_dl_hwcap`, most specific first.
 pub const LEGACY_HWCAP_FOLDERS: [(u64, &[u8]); 2] = [(4, b"avx512_1"), (2, b"x86_64")];
-/// How ld.so.cache marks this architecture's libraries.
-pub const LD_CACHE_FLAGS: u32 = 0x303;
 /// The GNU property that holds the instruction set levels that an object needs.
 pub const ISA_NEEDED_PROPERTY: Option<u32> = Some(0xc000_8002);
 /// What a user can ask glibc's loader for, and only that loader can set up.
@@ -105,33 +86,6 @@ pub unsafe fn call_resolver(address: u64) -> u64 {
 /// Whether the code may add `offset` to a pointer: it holds the number as a displacement.
 pub fn uses_offset(code: &[u8], offset: usize) -> bool {
     code.windows(4).any(|bytes| bytes == (offset as u32).to_le_bytes())
-}
-
-#[inline]
-pub fn relocation_kind(relocation_type: u32) -> Option<Kind> {
-    const RELATIVE64: u32 = 38;
-    Some(match relocation_type {
-        R_X86_64_NONE => Kind::None,
-        R_X86_64_RELATIVE | RELATIVE64 => Kind::Relative,
-        R_X86_64_IRELATIVE => Kind::IndirectRelative,
-        R_X86_64_64 => Kind::Absolute,
-        R_X86_64_GLOB_DAT => Kind::GotEntry,
-        R_X86_64_JUMP_SLOT => Kind::PltSlot,
-        R_X86_64_COPY => Kind::Copy,
-        R_X86_64_SIZE64 => Kind::Size,
-        R_X86_64_DTPMOD64 => Kind::TlsModule,
-        R_X86_64_DTPOFF64 => Kind::TlsBlockOffset,
-        R_X86_64_TPOFF64 => Kind::TlsThreadOffset,
-        R_X86_64_TLSDESC => Kind::TlsDescriptor,
-        R_X86_64_32 => Kind::Absolute32,
-        R_X86_64_PC32 => Kind::PlaceRelative32,
-        R_X86_64_SIZE32 => Kind::Size32,
-        _ => return None,
-    })
-}
-
-pub fn relocation_name(relocation_type: u32) -> &'static str {
-    r_to_str(relocation_type, MACHINE)
 }
 
 /// # Safety

@@ -9,14 +9,16 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use clap::ValueHint;
+use myld::arch::machine::{self, Machine};
 use myld::arch::{self, cpu::Cpu};
+use myld::elf::Malformed;
 use myld::error::{Cause, Error};
 use myld::explain;
 use myld::graph::{Graph, Preloads, map_object};
 use myld::memory::{Placer, Purpose};
 use myld::object::{Identity, Object, ObjectId, Role};
 use myld::runtime::{self, Survey};
-use myld::search::{Candidate, Rule, Settings};
+use myld::search::{Candidate, Hwcaps, Rule, Settings};
 use myld::sys::file::FileSystem;
 use myld::text;
 
@@ -45,7 +47,7 @@ impl Subject {
 #[derive(clap::Args, Default)]
 pub struct Target {
     /// Look for libraries in this root folder, and ignore LD_LIBRARY_PATH and LD_PRELOAD. An absolute FILE is taken
-    /// from there too, if it is there
+    /// from there too, if it is there. The root may be for x86-64 or for AArch64
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub root: Option<PathBuf>,
     /// Search these folders in place of LD_LIBRARY_PATH
@@ -55,7 +57,7 @@ pub struct Target {
 
 impl Target {
     pub fn inspect(&self, file: &Path) -> Result<Inspection> {
-        let settings = Rc::new(self.settings(None)?);
+        let settings = Rc::new(self.settings_for(Some(file), None)?);
         let (files, path) = self.locate(file, &settings.files);
         Ok(self.launch(Rc::clone(&settings), files, &path)?)
     }
@@ -82,6 +84,10 @@ impl Target {
 
     /// `shown` is a folder of ours that is to be seen in the root too.
     pub fn settings(&self, shown: Option<&[u8]>) -> Result<Settings<'static>> {
+        self.settings_for(None, shown)
+    }
+
+    fn settings_for(&self, file: Option<&Path>, shown: Option<&[u8]>) -> Result<Settings<'static>> {
         let files = self.root.as_deref().map_or(Ok(FileSystem::OWN), |root| {
             FileSystem::inside(root.as_os_str().as_bytes()).and_then(|files| files.status(b"/").map(|_| files)).map_err(
                 |errno| match errno {
@@ -94,12 +100,28 @@ impl Target {
         let assignment = |name| Some(&*text![name, "=", self.variable(name)?].leak());
         let tunables: Vec<_> = ["GLIBC_TUNABLES", "LD_HWCAP_MASK"].into_iter().filter_map(assignment).collect();
         let mut hwcaps = runtime::hwcaps(&Cpu::read(), &tunables, false);
-        hwcaps.platform.get_or_insert(std::env::consts::ARCH.as_bytes());
+        if self.root.is_some() && self.is_for_other_processor(file, &files) {
+            machine::read_other();
+            // Nothing is known of the processor that will run them: it has no optional folder, and refuses no file.
+            hwcaps = Hwcaps { level: 1, isa_levels: u32::MAX, ..Hwcaps::default() };
+        }
+        hwcaps.platform.get_or_insert(arch::machine().platform);
         let mut settings = Settings::new(files, hwcaps);
         let given = self.library_path.clone().map(|list| &*list.into_vec().leak());
         settings.library_path_is_option = given.is_some();
         settings.library_path = given.or_else(|| self.variable("LD_LIBRARY_PATH")).unwrap_or_default();
         Ok(settings)
+    }
+
+    /// The root's loader tells. A root may have both, and then the file does.
+    fn is_for_other_processor(&self, file: Option<&Path>, root: &FileSystem) -> bool {
+        let has_loader = |machine: &Machine| root.status(machine.loader_path).is_ok();
+        let is_others = |file| {
+            let (files, path) = self.locate(file, root);
+            let other = Cause::from(Malformed::OtherMachine(machine::OTHER.number));
+            Candidate::open(files, &path).is_err_and(|error| error.cause == other)
+        };
+        has_loader(machine::OTHER) && (!has_loader(machine::OWN) || file.is_some_and(is_others))
     }
 
     /// Our own environment says nothing about another root.
@@ -138,7 +160,7 @@ fn map(files: &FileSystem, path: &[u8], graph: &Graph, role: Role) -> myld::erro
 /// The interpreter stands for the loader's soname wherever it lies. A library names none, and gets the usual one.
 fn add_interpreter(graph: &mut Graph, files: &FileSystem) -> myld::error::Result<()> {
     let named = graph.program().interpreter().map(<[u8]>::to_vec);
-    let path = named.as_deref().unwrap_or(arch::LOADER_PATH);
+    let path = named.as_deref().unwrap_or(arch::machine().loader_path);
     let loader = match map(files, path, graph, Role::Loader) {
         Err(_) if named.is_none() => return Ok(()),
         loader => loader?,

@@ -125,7 +125,7 @@ impl Survey<'_> {
             || has_subfolder(strings(&folders), hwcaps);
 
         let isa_level =
-            |object: &Object| notes::property(object.bytes(object.layout().outline.properties)?, ISA_NEEDED_PROPERTY);
+            |object: &Object| notes::property(object.bytes(object.layout().outline.properties)?, ISA_NEEDED_PROPERTY?);
         let summary = &Summary {
             hwcaps: hash_hwcaps(hwcaps),
             ld_cache: hash_bytes(table),

@@ -19,7 +19,7 @@ pub fn header(bytes: &[u8]) -> Result<Header, Malformed> {
     let newest_abi = if ident[EI_OSABI] == ELFOSABI_GNU { NEWEST_GNU_ABI } else { 0 };
     require(ident.starts_with(ELFMAG), Malformed::NotElf)?;
     require(ident[EI_CLASS] == ELFCLASS64, Malformed::OtherClass)?;
-    require(header.e_machine == arch::MACHINE, Malformed::OtherMachine(machine))?;
+    require(header.e_machine == arch::machine().number, Malformed::OtherMachine(machine))?;
     require(ident[EI_DATA] == ELFDATA2LSB, Malformed::BigEndian)?;
     require(ident[EI_VERSION] == EV_CURRENT, Malformed::IdentVersion)?;
     require(matches!(ident[EI_OSABI], ELFOSABI_SYSV | ELFOSABI_GNU), Malformed::OsAbi)?;

@@ -191,7 +191,7 @@ fn outline(header: &Header, headers: &[ProgramHeader]) -> Outline {
         kind: header.e_type,
         header_count: headers.len() as u16,
         align: page_size(),
-        stack_flags: arch::DEFAULT_STACK_FLAGS as u16,
+        stack_flags: arch::machine().default_stack_flags as u16,
         ..Outline::default()
     };
     for header in headers {

@@ -6,7 +6,7 @@ mod text;
 use std::collections::HashSet;
 use std::process::ExitCode;
 
-use myld::arch;
+use myld::arch::machine::{OTHER, OWN};
 use myld::object::{Object, ObjectId};
 use myld::search::Rule;
 use myld::text::split_path;
@@ -25,7 +25,8 @@ Examples:
   myldctl tree --dot /usr/bin/curl | dot -Tsvg > curl.svg";
 
 /// Nearly everything needs these, and saying so each time would bury the rest.
-const RUNTIME: [&[u8]; 5] = [b"libc.so.6", b"libm.so.6", b"libgcc_s.so.1", b"libstdc++.so.6", arch::LOADER_SONAME];
+const RUNTIME: [&[u8]; 6] =
+    [b"libc.so.6", b"libm.so.6", b"libgcc_s.so.1", b"libstdc++.so.6", OWN.loader_soname, OTHER.loader_soname];
 
 /// Show what a file loads, and the rule that finds each library
 #[derive(clap::Args)]

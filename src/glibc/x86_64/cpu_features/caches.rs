@@ -3,7 +3,7 @@
 use super::cache_leaves::{Cache, Level, UNKNOWN, amd_cache, bits, intel_cache, parameters};
 use super::since;
 use crate::arch::cpu::{Cpu, Leaf, Model, Vendor};
-use crate::glibc::profile::CpuLayout;
+use crate::glibc::profile::processor::CpuLayout;
 
 pub struct Caches {
     code: Cache,
