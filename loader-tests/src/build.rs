@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use walkdir::WalkDir;
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::processor::PLATFORM;
 use crate::{Lab, host, process};
 
 const FLAGS: &str = "-O1 -Wall -D_GNU_SOURCE -pthread -Wl,--no-as-needed,--enable-new-dtags";
@@ -66,7 +67,8 @@ impl Lab {
     fn locate(&self, word: OsString) -> OsString {
         let Some(text) = word.to_str() else { return word };
         let (option, name) = text.split_at(text.rfind('=').map_or(0, |at| at + 1));
-        match self.fixture_folders().into_iter().map(|folder| folder.join(name)).find(|path| path.is_file()) {
+        let folders = [fixtures(&self.topic).join(PLATFORM)].into_iter().chain(self.fixture_folders());
+        match folders.map(|folder| folder.join(name)).find(|path| path.is_file()) {
             Some(path) => format!("{option}{}", path.display()).into(),
             None => word,
         }
@@ -90,7 +92,8 @@ impl Lab {
 /// Changes when a compiler, a linker or libc is upgraded.
 static TOOLCHAIN: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let script = "for tool in gcc clang ld ld.lld mold ldd; do $tool --version; done";
-    process::command(&["sh", "-c", script]).output().unwrap().stdout
+    let named = std::env::var_os("MYLD_TEST_TOOLCHAIN").map(OsString::into_encoded_bytes);
+    named.unwrap_or_else(|| process::command(&["sh", "-c", script]).output().unwrap().stdout)
 });
 
 fn fixtures(topic: &str) -> PathBuf {

@@ -7,8 +7,10 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs, thread};
 
+use crate::processor::either;
+
 /// glibc's loader: the reference for every comparison.
-pub const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+pub const SYSTEM_LOADER: &str = either("/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarch64.so.1");
 
 /// A wrapper with which root runs a command as an unprivileged user.
 pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
@@ -57,6 +59,11 @@ pub fn glibc_release() -> u32 {
     String::from_utf8(answer).unwrap().trim().split('.').nth(1).unwrap().parse().unwrap()
 }
 
+/// False under qemu-user, which makes up /proc/self, and has no ptrace, no seccomp and only part of mmap and madvise.
+pub fn has_own_kernel() -> bool {
+    env::var_os("MYLD_TEST_QEMU_USER").is_none()
+}
+
 pub fn is_root() -> bool {
     fs::metadata("/proc/self").unwrap().uid() == 0
 }
@@ -67,7 +74,7 @@ pub fn cpu_has(flag: &str) -> bool {
 }
 
 pub fn randomizes_addresses() -> bool {
-    fs::read_to_string("/proc/sys/kernel/randomize_va_space").unwrap().trim() != "0"
+    has_own_kernel() && fs::read_to_string("/proc/sys/kernel/randomize_va_space").unwrap().trim() != "0"
 }
 
 pub fn can_unshare_mounts() -> bool {
@@ -75,7 +82,7 @@ pub fn can_unshare_mounts() -> bool {
 }
 
 pub fn can_trace() -> bool {
-    succeeds(&["strace", "-o", "/dev/null", "true"])
+    has_own_kernel() && succeeds(&["strace", "-o", "/dev/null", "true"])
 }
 
 /// The prefix that gives a command a private mount namespace.

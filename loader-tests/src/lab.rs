@@ -111,7 +111,7 @@ impl Lab {
     }
 
     pub(crate) fn interpreter(&self) -> PathBuf {
-        self.private("interp/ld-linux-x86-64.so.2")
+        self.private("interp").join(crate::processor::LOADER_NAME)
     }
 
     pub(crate) fn use_interpreter(&self, loader: &Path) {

@@ -17,6 +17,8 @@
 //! | `MYLD_TEST_CTL` | The myldctl under test, with the same default |
 //! | `MYLD_TEST_CACHE` | `off` (default), `closure` or `image`. In a cached mode every launch must become a hit |
 //! | `MYLD_TEST_SECONDS` | How long a command may take before it counts as hung. Default: 60 |
+//! | `MYLD_TEST_TOOLCHAIN` | Names the compiler, for a machine that has none and reuses another's fixtures |
+//! | `MYLD_TEST_QEMU_USER` | Set where qemu-user stands between the tests and the kernel |
 //! | `MYLD_TEST_MAY_SKIP` | A file with lines `TEST: needs WHAT`, where TEST may be `*`. Any other skip is a failure |
 //!
 //! A test's folder stays in `target/labs/TOPIC/TEST/work`, and a failed test prints every command that it ran.
@@ -29,6 +31,7 @@ mod lab;
 mod launch;
 mod outcome;
 mod process;
+pub mod processor;
 mod skip;
 
 pub use cache::CacheMode;
@@ -44,5 +47,13 @@ macro_rules! require {
         if !$condition {
             return $crate::report_skip($need);
         }
+    };
+}
+
+/// For a test of what only x86-64 has.
+#[macro_export]
+macro_rules! require_x86_64 {
+    () => {
+        $crate::require!($crate::processor::IS_X86_64, "x86-64")
     };
 }

@@ -9,7 +9,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use crate::{host, report_skip};
 
 const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
-const LIBRARY_FOLDERS: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64"];
+const LIBRARY_FOLDERS: [&str; 2] = [crate::processor::MULTIARCH_FOLDER, "/usr/lib64"];
 
 /// What scripts/setup installs on the host, and a root from scripts/make-root may lack.
 const OPTIONAL_TOOLS: &str = "clang clang++ dot dpkg gdb git ld.gold ld.lld ld.mold libjemalloc.so.2 ltrace make man \
@@ -37,6 +37,10 @@ fn skip_if_absent(word: &str) {
     let name = word.trim_start_matches("/usr/bin/").replace("-fuse-ld=", "ld.");
     let name = name.trim_start_matches("LD_PRELOAD=");
     let is_installed = || PATH.split(':').chain(LIBRARY_FOLDERS).any(|folder| Path::new(folder).join(name).exists());
+    if name == "strace" && !host::has_own_kernel() {
+        report_skip("a real kernel");
+        std::process::exit(0);
+    }
     if OPTIONAL_TOOLS.split(' ').any(|tool| tool == name) && !is_installed() {
         report_skip(name);
         std::process::exit(0);

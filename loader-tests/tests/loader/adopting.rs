@@ -1,6 +1,7 @@
 //! `myldctl run` and `myldctl doctor`.
 
 use loader_tests::host::AS_NOBODY;
+use loader_tests::processor::LOADER_NAME;
 use loader_tests::{Lab, Outcome, host, require};
 use serde_json::Value;
 
@@ -100,7 +101,7 @@ fn a_libc_that_cannot_be_learned_runs_natively_after_one_warning() {
     require!(host::testing_myld(), "myld as the loader under test");
     let lab = install();
     install_strange_glibc(&lab);
-    lab.tool("rm strange/ld-linux-x86-64.so.2");
+    lab.tool(format!("rm strange/{LOADER_NAME}"));
     let outcome = lab.tool(format!("env LD_PRELOAD=strange/libc.so.6 ./myldctl run -- {SHOW_LOADER}"));
     assert_eq!(outcome.said(), "native");
     outcome.shows(r"\Amyldctl: warning: .*glibc 2\.99.*is not beside it.*without myld\n\z");

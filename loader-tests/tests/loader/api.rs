@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use loader_tests::processor::LOADER_NAME;
 use loader_tests::{Lab, host, require};
 
 /// Links against the loader under test, as docs/api.md says.
@@ -74,5 +75,5 @@ fn files_linked_with_myld_in_the_system_place_are_identical() {
             lab.command(format!("sh -c '{script}'")).in_system_place().agrees(|it| it.exits(0).stdout.clone());
         }
     }
-    lab.tool("readelf --dynamic out.so").shows("NEEDED.*ld-linux-x86-64.so.2");
+    lab.tool("readelf --dynamic out.so").shows(&format!("NEEDED.*{LOADER_NAME}"));
 }

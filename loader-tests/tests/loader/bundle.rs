@@ -1,5 +1,6 @@
 //! `myldctl bundle`, and the folders that it makes. Each is moved, and its sources are removed, before it runs.
 
+use loader_tests::processor::MULTIARCH_FOLDER;
 use loader_tests::{Lab, Outcome, host, require};
 
 use crate::handover::install_strange_glibc;
@@ -41,7 +42,7 @@ fn a_moved_bundle_takes_every_library_from_itself() {
         .myld_only()
         .uncached()
         .prints("a ą cancelled root --help?");
-    let maps = lab.tool("env LD_LIBRARY_PATH=/usr/lib/x86_64-linux-gnu 'a b:c/bin/cat' /proc/self/maps");
+    let maps = lab.tool(format!("env LD_LIBRARY_PATH={MULTIARCH_FOLDER} 'a b:c/bin/cat' /proc/self/maps"));
     maps.shows("{dir}/a b:c/lib.*/libc.so.6$").lacks(" /(usr|lib)");
 }
 

@@ -3,6 +3,7 @@
 use std::mem::offset_of;
 
 use loader_tests::elf::{self, Header, ProgramHeader, put};
+use loader_tests::processor::LOADER_NAME;
 use loader_tests::{Lab, Launch, host, require};
 
 const LOADING: &str = "./app: error while loading shared libraries";
@@ -170,6 +171,7 @@ fn offsets_that_leave_the_file_are_refused_by_name() {
 
 #[test]
 fn a_library_for_a_better_processor_is_refused() {
+    loader_tests::require_x86_64!();
     let lab = build_victims();
     lab.part("libbad.so", "-Wl,-z,x86-64-v2");
     launch(&lab).prints("top bad");
@@ -189,7 +191,7 @@ fn an_unknown_libc_is_refused_before_it_runs() {
     let lab = Lab::new();
     lab.library(
         "alien/libc.so.6",
-        "alien_libc.c -nostdlib -l:ld-linux-x86-64.so.2 -Wl,--version-script=alien_libc.map",
+        &format!("alien_libc.c -nostdlib -l:{LOADER_NAME} -Wl,--version-script=alien_libc.map"),
     );
     lab.program("app", "alien_program.c -nostdlib alien/libc.so.6");
     lab.run("LD_LIBRARY_PATH=alien ./app")
@@ -204,6 +206,6 @@ fn a_static_program_that_loads_myld_as_a_library_is_told_so() {
     let lab = Lab::new();
     lab.write("static.c", "#include <dlfcn.h>\nint main(void) { return !dlopen(\"libm.so.6\", RTLD_NOW); }");
     require!(lab.try_tool("gcc -static static.c -o app").status == 0, "a static libc");
-    lab.write("own/ld-linux-x86-64.so.2", std::fs::read(host::loader()).unwrap());
+    lab.write(&format!("own/{LOADER_NAME}"), std::fs::read(host::loader()).unwrap());
     lab.command("LD_LIBRARY_PATH={dir}/own ./app").myld_only().fails(127, "myld: loaded as a library");
 }

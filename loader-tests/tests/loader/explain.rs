@@ -109,6 +109,7 @@ fn the_glibc_that_is_needed_and_the_one_present() {
 
 #[test]
 fn another_architecture_or_class() {
+    loader_tests::require_x86_64!();
     let lab = build_app(Lab::new());
     lab.edit("lib/libx.so", |file| put(file, offset_of!(Header, e_machine), &libc::EM_AARCH64.to_le_bytes()));
     assert_explains(&lab, "./app", &["{dir}/lib/libx.so is built for another architecture: AArch64, not x86-64"]);

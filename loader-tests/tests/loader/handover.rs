@@ -1,9 +1,10 @@
 //! A libc that myld does not support goes to its own loader. These tests lift MYLD_STRICT to see that.
 
 use bstr::ByteSlice;
+use loader_tests::processor::either;
 use loader_tests::{Lab, Outcome, captures, host, require};
 
-const LOADER: &str = "strange/ld-linux-x86-64.so.2";
+const LOADER: &str = either("strange/ld-linux-x86-64.so.2", "strange/ld-linux-aarch64.so.1");
 
 /// Copies the system's libc and its loader into `folder`.
 pub fn install_own_glibc(lab: &Lab, folder: &str) {
@@ -123,6 +124,7 @@ fn secure_mode_keeps_its_rules() {
 
 #[test]
 fn a_launch_that_would_get_shadow_stacks_goes_to_glibcs_loader_silently() {
+    loader_tests::require_x86_64!();
     let lab = Lab::new();
     lab.program("app", "shadow_stacks.c");
     let would_get_them = host::glibc_release() >= 39 && lab.try_tool("./app --ask-the-processor").status == 0;

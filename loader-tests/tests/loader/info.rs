@@ -88,8 +88,8 @@ fn a_bind_names_the_provider_and_the_address_in_it() {
     let address = |file, name| readelf(&lab, &format!("--dyn-syms {file}"), &format!(r"\d+: (\w+) .* {name}$"));
     let (who, counter) = (hex(&address("liba.so", "who")[0][0]), hex(&address("libvaried.so", "counter")[0][0]));
     lab.tool(info("libvaried.so --fixups --imports"))
-        .shows(&format!(r"bind +liba.so\+{who:#x}  who  \(R_X86_64_JUMP_SLOT\)"))
-        .shows(&format!(r"bind +libvaried.so\+{:#x}  counter  \(R_X86_64_64\)", counter + 8))
+        .shows(&format!(r"bind +liba.so\+{who:#x}  who  \(R_(X86_|AARCH)64_JUMP_SLOT\)"))
+        .shows(&format!(r"bind +libvaried.so\+{:#x}  counter  \(R_(X86_64_|AARCH64_ABS)64\)", counter + 8))
         .shows(r"bind +absent  optional")
         .shows(r"tls +libvaried.so\+0x0  per_thread")
         .shows(r"ifunc +0x")

@@ -1,5 +1,6 @@
 //! The three ways to start a program, and what the program sees at its entry point.
 
+use loader_tests::processor::LOADER_NAME;
 use loader_tests::{Lab, host, require};
 
 #[test]
@@ -58,7 +59,7 @@ fn options_set_the_path_the_preloads_and_the_name() {
 fn glibcs_loader_is_never_mapped() {
     let lab = Lab::new();
     lab.driver("");
-    let line = "./driver open:libm.so.6 open:ld-linux-x86-64.so.2 mapped:/ld-linux-x86-64.so.2 mapped:/libm.so.6";
+    let line = format!("./driver open:libm.so.6 open:{LOADER_NAME} mapped:/{LOADER_NAME} mapped:/libm.so.6");
     lab.run(line).myld_only().prints("unmapped mapped");
 }
 
@@ -82,7 +83,8 @@ fn system_programs_run() {
 fn a_process_tree_runs_with_the_loader_in_the_systems_place() {
     require!(host::can_unshare_mounts(), "mount namespaces");
     let lab = Lab::new();
-    let line = "/bin/sh -c 'cmp {loader} /lib64/ld-linux-x86-64.so.2 && printf \"b\\na\\n\" | sort | tr a-z A-Z'";
+    let system = host::SYSTEM_LOADER;
+    let line = format!("/bin/sh -c 'cmp {{loader}} {system} && printf \"b\\na\\n\" | sort | tr a-z A-Z'");
     lab.command(line).in_system_place().prints("A B");
 }
 

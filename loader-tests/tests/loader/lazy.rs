@@ -85,6 +85,7 @@ fn binding_fits_on_a_small_signal_stack() {
 
 #[test]
 fn the_stack_unwinds_from_every_instruction_of_a_binding() {
+    loader_tests::require_x86_64!();
     let lab = Lab::new();
     lab.program("app", "unwind_each_step.c -fno-omit-frame-pointer -Wl,-z,lazy");
     lab.run("./app").myld_only().prints("lost 0");

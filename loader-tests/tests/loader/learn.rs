@@ -8,12 +8,12 @@ use std::{env, fs};
 
 use bstr::ByteSlice;
 use loader_tests::host::AS_NOBODY;
+use loader_tests::processor::{LOADER_NAME as LOADER, MULTIARCH_FOLDER};
 use loader_tests::{Lab, Outcome, captures, host, require};
 
 use crate::adopting::{SHOW_LOADER, install};
 use crate::handover::install_strange_glibc;
 
-const LOADER: &str = "ld-linux-x86-64.so.2";
 const LEARN: &str = "./myldctl learn --libc strange/libc.so.6";
 const LAUNCH: &str = "./myld --library-path strange /bin/echo loaded";
 
@@ -88,7 +88,8 @@ fn a_learned_profile_agrees_with_debug_information() {
     let lab = Lab::new();
     let script = host::checkout().join("scripts/gdb/debug_profile.py");
     for root in roots() {
-        let folders = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu", "lib64"].map(|folder| root.join(folder));
+        let folders =
+            [&MULTIARCH_FOLDER[1..], &MULTIARCH_FOLDER["/usr/".len()..], "lib64"].map(|folder| root.join(folder));
         let folder = folders.iter().find(|folder| folder.join("libc.so.6").exists()).unwrap();
         for name in ["libc.so.6", LOADER] {
             lab.tool(format!("strip --remove-section=.gnu_debuglink -o {name} '{}'", folder.join(name).display()));
@@ -247,7 +248,7 @@ fn what_cannot_be_learned_is_named() {
     fails("myld", "myld is not glibc's libc.so.6$");
     let (libc, loader) = (lab.read("strange/libc.so.6"), lab.read(&format!("strange/{LOADER}")));
     lab.write("alone/libc.so.6", &libc);
-    fails("alone/libc.so.6", "its own ld-linux-x86-64.so.2 is not beside it$");
+    fails("alone/libc.so.6", &format!("its own {LOADER} is not beside it$"));
     lab.write(&format!("alone/{LOADER}"), loader.replace("rep_stosb_threshold\0", "rep_stosb_thresholx\0"));
     fails("alone/libc.so.6", "cannot establish cpu.rep_stosb_threshold");
     lab.write("alone/libc.so.6", libc.replace("__nptl_version", "__nptl_nothing"));

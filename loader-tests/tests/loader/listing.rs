@@ -1,5 +1,6 @@
 //! The modes that describe a program in place of running it, and `ldd`, which is built on them.
 
+use loader_tests::processor::{PLATFORM, either};
 use loader_tests::{Lab, Outcome, captures, host, require};
 
 /// `./app` needs liba.so and libidle.so, which it never uses. liba.so needs libb.so.
@@ -60,7 +61,7 @@ fn verify_tells_programs_from_libraries_from_the_rest() {
 #[test]
 fn show_auxv_prints_the_vector_and_runs_the_program() {
     build_app().run("LD_SHOW_AUXV=1 ./app").agrees(|it| {
-        it.exits(0).shows("^AT_PAGESZ: +4096$").shows("^AT_PLATFORM: +x86_64$").shows("^a$");
+        it.exits(0).shows("^AT_PAGESZ: +4096$").shows(&format!("^AT_PLATFORM: +{PLATFORM}$")).shows("^a$");
         // Only later releases of glibc have names for these.
         captures("^(AT_[A-Z0-9_]+):", &it.stdout.replace("AT_RSEQ_", "unnamed"))
     });
@@ -74,11 +75,15 @@ fn list_diagnostics_describes_the_system() {
         r"path.system_dirs\[\w+\]",
         r"version.version",
         r"uname.(?:sysname|nodename|release|version|machine)",
-        r"x86.cpu_features.(?:basic.model|preferred.\w+|\w+_threshold|level\w+|features\[\w+\].active\[\w+\])",
+        either(
+            r"x86.cpu_features.(?:basic.model|preferred.\w+|\w+_threshold|level\w+|features\[\w+\].active\[\w+\])",
+            "dl_hwcap2?",
+        ),
     ];
     let launch = lab.command("{loader} --list-diagnostics").uncached();
     launch.agrees(|it| {
-        let listing = &it.exits(0).shows("^dl_pagesize=0x1000$").shows(r#"^auxv\[\w+\].a_val\w*="x86_64"$"#).stdout;
+        let listing =
+            &it.exits(0).shows("^dl_pagesize=0x1000$").shows(&format!(r#"^auxv\[\w+\].a_val\w*="{PLATFORM}"$"#)).stdout;
         let lines = names.map(|name| captures(&format!("^({name}=.*)"), listing));
         assert!(lines.iter().all(|found| !found.is_empty()), "{lines:#?}");
         lines
@@ -104,7 +109,7 @@ fn ldd_lists_libraries_versions_and_unused_dependencies() {
     require!(host::can_unshare_mounts(), "mount namespaces");
     let lab = build_app();
     lab.write("text", "not ELF\n");
-    assert_ldd_agrees(&lab, "/bin/ls", 0, r"^\t(/lib64/ld-linux-x86-64.so.2|{loader}) \(0x");
+    assert_ldd_agrees(&lab, "/bin/ls", 0, &format!(r"^\t({}|{{loader}}) \(0x", host::SYSTEM_LOADER));
     assert_ldd_agrees(&lab, "{dir}/app", 0, r"^\tliba.so => {dir}/liba.so \(0x");
     assert_ldd_agrees(&lab, "-v {dir}/app", 0, r"^\t{dir}/liba.so:\n\t\tlibc.so.6 \(GLIBC_[\d.]+\) => /");
     assert_ldd_agrees(&lab, "-u {dir}/app", 1, r"^Unused direct dependencies:\n\t{dir}/libidle.so$");

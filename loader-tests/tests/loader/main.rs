@@ -1,11 +1,14 @@
 //! End-to-end tests, one module for each topic. The harness is described in `src/lib.rs`.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 mod adopting;
 mod api;
 mod audit;
 mod bundle;
 mod cache;
 mod debug;
+#[cfg(target_arch = "x86_64")]
 mod direct_calls;
 mod dlopen;
 mod errors;

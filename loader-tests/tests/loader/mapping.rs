@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use loader_tests::processor::either;
 use loader_tests::{CacheMode, Lab, elf, host, require};
 
 /// Builds a library and a program that use every common kind of relocation between them.
@@ -16,11 +17,11 @@ fn check_sample(lab: &Lab) {
 }
 
 macro_rules! linked_with {
-    ($($name:ident: $flags:literal $(+ $program_flags:literal)?,)*) => {$(
+    ($($name:ident: $flags:expr $(=> $program_flags:literal)?,)*) => {$(
         #[test]
         fn $name() {
             let lab = Lab::new();
-            build_sample(&lab, $flags, concat!($flags $(, " ", $program_flags)?));
+            build_sample(&lab, $flags, &[$flags $(, $program_flags)?].join(" "));
             check_sample(&lab);
         }
     )*};
@@ -28,26 +29,26 @@ macro_rules! linked_with {
 
 linked_with! {
     gnu_ld: "-fuse-ld=bfd",
-    gnu_ld_fixed_address: "-fuse-ld=bfd" + "-fno-pie -no-pie",
+    gnu_ld_fixed_address: "-fuse-ld=bfd" => "-fno-pie -no-pie",
     gold: "-fuse-ld=gold",
-    gold_fixed_address: "-fuse-ld=gold" + "-fno-pie -no-pie",
+    gold_fixed_address: "-fuse-ld=gold" => "-fno-pie -no-pie",
     lld: "-fuse-ld=lld",
-    lld_fixed_address: "-fuse-ld=lld" + "-fno-pie -no-pie",
+    lld_fixed_address: "-fuse-ld=lld" => "-fno-pie -no-pie",
     lld_read_only_dynamic_section: "-fuse-ld=lld -Wl,-z,rodynamic",
     lld_without_a_read_only_segment: "-fuse-ld=lld -Wl,--no-rosegment",
-    lld_library_with_a_preferred_base: "-fuse-ld=lld -Wl,--image-base=0x30000000" + "-Wl,--image-base=0",
+    lld_library_with_a_preferred_base: "-fuse-ld=lld -Wl,--image-base=0x30000000" => "-Wl,--image-base=0",
     mold: "-fuse-ld=mold",
-    mold_fixed_address: "-fuse-ld=mold" + "-fno-pie -no-pie",
+    mold_fixed_address: "-fuse-ld=mold" => "-fno-pie -no-pie",
     sysv_hash: "-Wl,--hash-style=sysv",
     both_hash_tables: "-Wl,--hash-style=both",
     unsorted_relocations: "-Wl,-z,nocombreloc",
     bind_now: "-Wl,-z,now",
     no_plt: "-fno-plt",
-    branch_tracking_plt: "-fcf-protection=full -Wl,-z,ibtplt",
+    branch_tracking_plt: either("-fcf-protection=full -Wl,-z,ibtplt", "-mbranch-protection=standard"),
     no_relro: "-Wl,-z,norelro",
     code_and_headers_in_one_segment: "-Wl,-z,noseparate-code",
     two_mib_pages: "-Wl,-z,max-page-size=0x200000,-z,noseparate-code",
-    large_code_model: "-mcmodel=large -fuse-ld=lld",
+    large_code_model: either("-mcmodel=large -fuse-ld=lld", "-mcmodel=tiny -fuse-ld=lld"),
 }
 
 #[test]

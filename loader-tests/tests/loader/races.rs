@@ -1,11 +1,12 @@
 //! Loading and unloading while the rest of the process is busy.
 
 use loader_tests::Lab;
+use loader_tests::processor::{TLS_CALLS, TLS_DESCRIPTORS};
 
 fn build_race() -> Lab {
     let lab = Lab::new();
     lab.part("libshared.so", "");
-    for (index, flags) in ["", "-mtls-dialect=gnu2"].into_iter().enumerate() {
+    for (index, flags) in [TLS_CALLS, TLS_DESCRIPTORS].into_iter().enumerate() {
         lab.library(&format!("libplugin{index}.so"), &format!("plugin.cc libshared.so -lstdc++ {flags}"));
     }
     // Without __cxa_finalize, whose lock in libc a child can inherit held under any loader.

@@ -201,7 +201,8 @@ fn check_looks_only_inside_a_root() {
     assert!(missing.starts_with("{loader} libx.so libc.so.6"), "{missing}");
 
     let libc = lab.tool("gcc -print-file-name=libc.so.6").said();
-    lab.tool(format!("install -D -t root/lib64 {libc} {}", host::SYSTEM_LOADER));
+    lab.tool(format!("install -D -t root/lib64 {libc}"));
+    lab.tool(format!("install -D {0} root{0}", host::SYSTEM_LOADER));
     lab.tool("ln -s /opt/libx.so.1 root/opt/libx.so");
     lab.tool("cp root/bin/app outside");
     for file in ["/bin/app", "root/bin/app", "outside"] {

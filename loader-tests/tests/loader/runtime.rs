@@ -1,5 +1,6 @@
 //! What libc and the C++ runtime expect the loader to have set up.
 
+use loader_tests::processor::either;
 use loader_tests::{Lab, captures, host, require};
 
 fn lab_with(arguments: &str) -> Lab {
@@ -47,10 +48,10 @@ fn nss_and_iconv_modules_load() {
 #[test]
 fn libc_picks_the_same_string_functions_and_sees_the_same_processor() {
     let lab = lab_with("processor.c -lm");
-    let masks = ["", "-AVX512F,-AVX512VL", "-AVX2,-FMA,-AVX512F,-AVX512VL,-ERMS"];
-    for mask in masks {
-        let launch = lab.run(format!("GLIBC_TUNABLES=glibc.cpu.hwcaps={mask} ./app"));
-        launch.agrees(|it| it.exits(0).shows("^memcpy 0x").shows("^SSE2 1").stdout.clone());
+    let masks = ["hwcaps=", "hwcaps=-AVX512F,-AVX512VL", "hwcaps=-AVX2,-FMA,-AVX512F,-AVX512VL,-ERMS"];
+    for mask in either(masks, ["name=", "name=a64fx", "name=emag"]) {
+        let launch = lab.run(format!("GLIBC_TUNABLES=glibc.cpu.{mask} ./app"));
+        launch.agrees(|it| it.exits(0).shows("^memcpy 0x").shows(either("^SSE2 1", "^getauxval")).stdout.clone());
     }
 }
 

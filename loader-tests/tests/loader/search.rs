@@ -1,5 +1,6 @@
 //! From a name to a file: the order of the search, its tokens, preloads, and one copy of each library.
 
+use loader_tests::processor::MULTIARCH_FOLDER;
 use loader_tests::{Lab, captures, host, require};
 
 const RPATH: &str = "-Wl,--disable-new-dtags,-rpath";
@@ -249,7 +250,7 @@ fn hwcaps_folders_are_searched_best_first() {
 fn after_a_chroot_the_default_folders_and_the_origin_are_still_known() {
     require!(host::is_root(), "root");
     let lab = Lab::new();
-    let is_multiarch = std::path::Path::new("/lib/x86_64-linux-gnu").exists();
+    let is_multiarch = std::path::Path::new(MULTIARCH_FOLDER).exists();
     let folder = if is_multiarch { "usr/lib" } else { "usr/lib64" };
     lab.part("libx.so", "");
     lab.tool(format!("install -D libx.so system/{folder}/libx.so"));

@@ -93,6 +93,7 @@ fn a_unique_symbol_has_one_instance_and_pins_its_library() {
 
 #[test]
 fn size_absolute_and_narrow_relocations() {
+    loader_tests::require_x86_64!();
     let lab = Lab::new();
     lab.library("libdefines.so", "rare_definitions.S");
     lab.library("librefers.so", "rare_references.S rare_report.c libdefines.so");

@@ -1,15 +1,15 @@
 //! Thread-local storage in every model, at start-up and through dlopen.
 
+use loader_tests::processor::{TLS_CALLS, TLS_DESCRIPTORS as DESCRIPTORS};
 use loader_tests::{Lab, host, require};
 
-const DESCRIPTORS: &str = "-mtls-dialect=gnu2";
 /// Without this, the descriptors of a small module lead to static TLS.
 const ALL_DYNAMIC: &str = "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=0";
 
 /// Checks the library's variables in a thread older than the library, the main thread and new threads.
 fn assert_model_works(flags: &str) {
     let lab = Lab::new();
-    lab.library("libtls.so", &format!("variables.c {flags}"));
+    lab.library("libtls.so", &format!("variables.c {TLS_CALLS} {flags}"));
     lab.program("linked", "threads.c libtls.so");
     lab.program("opening", "threads.c");
     lab.run("./linked libtls.so").prints("fresh in 6 threads");
@@ -35,12 +35,12 @@ models! {
     global_dynamic_large_and_page_aligned: "-DSIZE=100000 -DALIGNMENT=4096",
     global_dynamic_without_plt: "-fno-plt",
     descriptors: DESCRIPTORS,
-    descriptors_bound_at_once: "-mtls-dialect=gnu2 -Wl,-z,now",
-    descriptors_too_large_for_static_space: "-mtls-dialect=gnu2 -DSIZE=100000",
-    descriptors_local_dynamic: "-mtls-dialect=gnu2 -ftls-model=local-dynamic -fvisibility=protected -DSIZE=100000",
-    descriptors_from_gold: "-mtls-dialect=gnu2 -fuse-ld=gold",
-    descriptors_from_lld: "-mtls-dialect=gnu2 -fuse-ld=lld",
-    descriptors_from_mold: "-mtls-dialect=gnu2 -fuse-ld=mold",
+    descriptors_bound_at_once: &format!("{DESCRIPTORS} -Wl,-z,now"),
+    descriptors_too_large_for_static_space: &format!("{DESCRIPTORS} -DSIZE=100000"),
+    descriptors_local_dynamic: &format!("{DESCRIPTORS} -ftls-model=local-dynamic -fvisibility=protected -DSIZE=100000"),
+    descriptors_from_gold: &format!("{DESCRIPTORS} -fuse-ld=gold"),
+    descriptors_from_lld: &format!("{DESCRIPTORS} -fuse-ld=lld"),
+    descriptors_from_mold: &format!("{DESCRIPTORS} -fuse-ld=mold"),
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn local_exec() {
 fn all_models_agree_on_a_variables_address() {
     let lab = Lab::new();
     lab.library("libtls.so", "variables.c");
-    lab.library("libdynamic.so", "address.c libtls.so");
+    lab.library("libdynamic.so", &format!("address.c libtls.so {TLS_CALLS}"));
     lab.library("libdescriptor.so", &format!("address.c libtls.so {DESCRIPTORS}"));
     lab.library("libinitial.so", "address.c libtls.so -ftls-model=initial-exec");
     lab.program("app", "same_address.c");
@@ -86,7 +86,7 @@ fn a_variable_in_use_through_a_descriptor_can_be_reached_as_initial_exec() {
 fn reloaded_modules_start_fresh() {
     let lab = Lab::new();
     lab.program("app", "reload.c");
-    for (flags, copies) in [("", 80), (DESCRIPTORS, 80), ("-ftls-model=initial-exec", 1)] {
+    for (flags, copies) in [(TLS_CALLS, 80), (DESCRIPTORS, 80), ("-ftls-model=initial-exec", 1)] {
         lab.library("libtls.so", &format!("variables.c {flags}"));
         lab.tool(format!("sh -c 'tee $(seq -f copy%g.so {copies}) <libtls.so >/dev/null'"));
         lab.run(format!("./app {copies} {}", 240 / copies)).prints("always fresh");
@@ -123,6 +123,7 @@ fn a_descriptor_call_keeps_the_avx512_registers() {
 
 #[test]
 fn tls_get_addr_accepts_a_misaligned_stack() {
+    loader_tests::require_x86_64!();
     let lab = Lab::new();
     lab.library("libodd.so", "misaligned_call.c");
     lab.driver("");
@@ -135,7 +136,7 @@ fn first_use_is_safe_in_a_signal_handler() {
     let lab = Lab::new();
     lab.program("app", "in_handler.c");
     lab.part("libchurn.so", "variables.c");
-    for flags in ["", DESCRIPTORS] {
+    for flags in [TLS_CALLS, DESCRIPTORS] {
         lab.library("libtls.so", &format!("variables.c -DSIZE=20000 {flags}"));
         lab.run("./app").myld_only().prints("fresh in every handler");
     }

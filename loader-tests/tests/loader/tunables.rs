@@ -3,6 +3,7 @@
 use std::fs;
 
 use bstr::ByteSlice;
+use loader_tests::processor::LOADER_NAME;
 use loader_tests::{Lab, captures, host, require};
 
 use crate::handover::install_own_glibc;
@@ -40,7 +41,7 @@ fn renumbered_tunables_are_noticed_and_can_be_learned() {
     require!(!doctor.stdout.contains("by the profile learned"), "a libc with a built-in profile");
     launch("").prints("fill=00 mmapped=0");
 
-    lab.edit("other/ld-linux-x86-64.so.2", swap_tunables);
+    lab.edit(&format!("other/{LOADER_NAME}"), swap_tunables);
     launch("").check(|it| it.exits(127).shows("but its tunables are numbered differently .*myldctl learn"));
     let setting = "GLIBC_TUNABLES=glibc.malloc.top_pad=0x55";
     launch(&format!("MYLD_STRICT= {setting}")).prints("fill=aa mmapped=0");

@@ -133,6 +133,7 @@ fn another_boot() {
 /// These features are all outside `cpuid`'s leaf 1, and the model stays the same.
 #[test]
 fn a_processor_that_loses_a_feature() {
+    loader_tests::require_x86_64!();
     let lab = with_app(lab!());
     require!(lab.try_tool("sh -c 'command -v qemu-x86_64-static'").status == 0, "qemu-user-static");
     let on = |cpu| watch(&lab, &format!("qemu-x86_64-static -cpu {cpu} {{loader}} ./app")).in_mode("closure");

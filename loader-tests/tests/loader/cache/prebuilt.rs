@@ -238,6 +238,7 @@ fn another_hwcaps_level_matters_only_where_it_finds_another_file() {
 #[test]
 fn a_library_that_needs_a_newer_processor_is_still_refused() {
     let lab = lab!();
+    loader_tests::require_x86_64!();
     lab.part("libx.so", "-Wl,-z,x86-64-v2");
     lab.program("app", "caller.c libx.so");
     require!(lab.try_tool("sh -c 'command -v qemu-x86_64-static'").status == 0, "qemu-user-static");

@@ -1,5 +1,6 @@
 //! All that can touch the loader, at once and for long.
 
+use loader_tests::processor::{TLS_CALLS, TLS_DESCRIPTORS};
 use loader_tests::{Lab, Outcome, captures, host};
 
 use super::{execute, is_long, is_repeat, myld, report, short_or_long};
@@ -23,9 +24,9 @@ fn cycles_race_exceptions_threads_forks_and_signals() {
     }
     let lab = build_libraries();
     lab.library("libadd.so", "add_one.c");
-    for (number, dialect) in ["gnu", "gnu2", "gnu", "gnu2"].into_iter().enumerate() {
+    for (number, dialect) in [TLS_CALLS, TLS_DESCRIPTORS].repeat(2).into_iter().enumerate() {
         let sibling = if number == 3 { "libplugin0.so -Wl,-Bsymbolic" } else { "" };
-        let arguments = format!("plugin.cc -DNUMBER={number} -mtls-dialect={dialect} {sibling} libadd.so -lstdc++");
+        let arguments = format!("plugin.cc -DNUMBER={number} {dialect} {sibling} libadd.so -lstdc++");
         lab.library(&format!("libplugin{number}.so"), &arguments);
     }
     lab.program("app", "contention.cc libadd.so -lstdc++");

@@ -1,6 +1,7 @@
 //! Libraries that are written without a link editor: by the thousand, or in shapes that none would make.
 
 use loader_tests::Lab;
+use loader_tests::processor::{IS_X86_64, MACHINE, either};
 
 pub const DT_NEEDED: u64 = 1;
 pub const DT_SONAME: u64 = 14;
@@ -59,9 +60,19 @@ impl Image {
         self.add(string.bytes().chain([0]))
     }
 
-    /// `lea rdi, [record]; jmp [slot]`, with the library's number in the word before.
+    /// Jumps through `slot` with `record` as the argument, and has the library's number in the word before.
     fn stub(&mut self, number: u64, record: u64, slot: u64) -> u64 {
         let start = self.words([number]) + 8;
+        if !IS_X86_64 {
+            let pages = |to: u64, from: u64| (to >> 12).wrapping_sub((start + from) >> 12) as u32;
+            let adrp = |register: u32, pages: u32| {
+                0x9000_0000 | pages << 29 & 3 << 29 | (pages >> 2 & 0x7ffff) << 5 | register
+            };
+            let (add_x0, ldr_x16) =
+                (0x9100_0000 | (record as u32 % 4096) << 10, 0xf940_0210 | (slot as u32 % 4096) << 7);
+            let code = [adrp(0, pages(record, 0)), add_x0, adrp(16, pages(slot, 8)), ldr_x16, 0xd61f_0200];
+            return self.add(code.into_iter().flat_map(u32::to_le_bytes));
+        }
         let distance = |to: u64, from: u64| (to.wrapping_sub(start + from) as u32).to_le_bytes();
         self.add([&[0x48, 0x8d, 0x3d][..], &distance(record, 7), &[0xff, 0x25], &distance(slot, 13)].concat())
     }
@@ -95,7 +106,7 @@ impl Library {
         let indices: std::collections::HashMap<&str, u64> = names.iter().copied().zip(0..).collect();
         let hooks = (slots..).step_by(8).zip(HOOKS);
         let places = hooks.chain((record + 16..).step_by(8).zip(self.uses.iter().map(String::as_str)));
-        let relocations = file.words(places.flat_map(|(place, name)| [place, indices[name] << 32 | 1, 0]));
+        let relocations = file.words(places.flat_map(|(place, name)| [place, indices[name] << 32 | either(1, 257), 0]));
 
         let mut entries: Vec<_> = self.strings.iter().map(|(tag, string)| (*tag, strings.string(string))).collect();
         entries.extend([(DT_GNU_HASH, hash), (6, symbols), (11, 24), (10, strings.0.len() as u64)]);
@@ -146,7 +157,7 @@ impl Library {
         ];
         let further = self.headers.iter().map(|&[kind, at, size, align]| header(kind as u32, 6, at, 0, size, align));
         let (identity, count) = (u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\0"), 3 + self.headers.len() as u64);
-        let elf = [identity, 0, 3 | 62 << 16 | 1 << 32, 0, 64, 0, 64 << 32 | 56 << 48, count];
+        let elf = [identity, 0, 3 | u64::from(MACHINE) << 16 | 1 << 32, 0, 64, 0, 64 << 32 | 56 << 48, count];
         elf.into_iter().chain(own.into_iter().chain(further).flatten()).flat_map(u64::to_le_bytes).collect()
     }
 }
