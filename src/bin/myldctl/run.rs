@@ -33,7 +33,7 @@ const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 const ALTERNATIVE: &str = "Where namespaces are forbidden, start one program with `myld PROGRAM`, make myld a \
-    program's interpreter with `patchelf --set-interpreter`, or build it into the container's image with dpkg-divert.";
+    program's interpreter with `patchelf --set-interpreter`, or run `myldctl install` in the container's image.";
 
 /// Run a command, and all that it starts, with myld as the system's loader. No file of the system is replaced
 ///

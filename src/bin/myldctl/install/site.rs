@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use myld::arch::{LOADER_PATH, LOADER_SONAME};
 use myld::glibc::library;
-use myld::glibc::profile::OwnLoader;
+use myld::glibc::profile::{Fingerprint, OwnLoader};
 use myld::object::{NamespaceId, Role};
 use myld::runtime::is_myld;
 use nix::sys::statvfs::{FsFlags, statvfs};
@@ -78,7 +78,9 @@ pub fn original_target() -> Result<PathBuf> {
 
 /// Fails with the reason why the loader cannot be switched safely here.
 pub fn check(libc: &Path) -> Result<()> {
-    let shown = Name::of_path(link());
+    let (shown, object) = (Name::of_path(link()), system::map_file(libc, Role::Library)?);
+    let fingerprint = Fingerprint::of_libc(&|name| library::symbol_bytes(&object, name));
+    ensure!(fingerprint.is_some(), "{} is older than glibc 2.34", Name::of_path(libc));
     if !link().is_symlink() {
         ensure!(!has_myld(), "{shown} is a myld, and no symbolic link, as it is inside `myldctl run`");
     }
