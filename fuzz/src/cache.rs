@@ -9,8 +9,9 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use bytemuck::cast_slice;
+use myld::arch::cpu::Cpu;
 use myld::bind::UniqueSymbols;
-use myld::cache::{Closure, Entry, Member, Program, Replay, Site};
+use myld::cache::{Anchor, Closure, Entry, Member, Program, Replay, Site, Subject};
 use myld::graph::{Graph, map_object};
 use myld::memory::{Placer, Purpose};
 use myld::object::{Identity, ObjectId, Role};
@@ -26,20 +27,30 @@ pub const TARGET: Target = Target { name: "cache", run, seeds };
 const HEADER_SIZE: usize = 80;
 const FIRST_LIBRARY: ObjectId = ObjectId(3);
 
-/// A closure and an image of one program, as the release build of the loader records them.
-static RECORDED: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
+/// A closure, an image and a relocatable prebuilt closure of one program, as the release build of the loader records them.
+static RECORDED: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| {
     let flags = "-pie -Wl,-e,use,--allow-shlib-undefined,-rpath,/absent:$ORIGIN/lib64";
     fs::write(program(), sandbox::compile(&format!("user.c {} {flags}", provider().display()))).unwrap();
-    ["closure", "image"].iter().for_each(|mode| fs::create_dir(sandbox::root().join(mode)).unwrap());
+    let modes = ["closure", "image", "prebuilt"];
+    modes.iter().for_each(|mode| fs::create_dir(sandbox::root().join(mode)).unwrap());
     // The cache does not record files that have only just changed.
     thread::sleep(Duration::from_millis(1100));
-    ["closure", "image"].map(|mode| {
+    modes.map(|mode| {
         let folder = sandbox::root().join(mode);
         let mut loader = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/release/myld"));
         loader.env_clear().envs([("MYLD_CACHE", OsStr::new(mode)), ("MYLD_CACHE_DIR", folder.as_os_str())]);
-        assert!(loader.env("MYLD_STRICT", "1").arg("--warm").arg(program()).output().unwrap().status.success());
+        match mode {
+            "prebuilt" => loader.args(["--relocatable", "--prebuild"]).arg(&folder),
+            _ => loader.arg("--warm"),
+        };
+        assert!(loader.env("MYLD_STRICT", "1").arg(program()).output().unwrap().status.success());
         fs::read(fs::read_dir(folder).unwrap().next().expect("nothing was recorded").unwrap().path()).unwrap()
     })
+});
+
+static HWCAPS: LazyLock<Hwcaps> = LazyLock::new(|| {
+    let own = myld::runtime::hwcaps(&Cpu::read(), &[], false);
+    Hwcaps { platform: own.platform.or(Some(std::env::consts::ARCH.as_bytes())), ..own }
 });
 
 fn program() -> PathBuf {
@@ -83,12 +94,18 @@ fn with_checksums(input: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn replay(contents: &[u8]) -> Option<()> {
-    let entry = Entry::read(sandbox::file_with(contents)).ok()?;
+    let file = sandbox::file_with(contents);
+    Subject::of(&file);
+    let entry = Entry::read(file).ok()?;
+    entry.closure().iter_mut().for_each(|closure| {
+        closure.relocate(Anchor::new(b"/moved").unwrap());
+        assert!(closure.used_files().files.len() <= closure.members.len());
+    });
     let closure = entry.closure().ok().filter(names_only_our_files)?;
-    let replay = Replay::new(&entry, closure.key).ok()?;
+    let replay = Replay::new(&entry, closure.key).or_else(|_| Replay::prebuilt(&entry, closure.key, None)).ok()?;
     let path = program().into_os_string().into_encoded_bytes();
     let file = FileSystem::OWN.open(&path).unwrap();
-    let (hwcaps, placer) = (&Hwcaps::default(), &mut Placer::default());
+    let (hwcaps, placer) = (&*HWCAPS, &mut Placer::default());
     let site = &mut Site { first_library: FIRST_LIBRARY, hwcaps, placer, progress: &mut |_, _| {} };
     let mut mapped = replay.map(Program::Open(&path, &file), site).ok()?;
 
@@ -102,9 +119,12 @@ fn replay(contents: &[u8]) -> Option<()> {
 
 /// A replay opens paths in the machine's own root.
 fn names_only_our_files(closure: &Closure) -> bool {
-    let entry = Entry::read(sandbox::file_with(&RECORDED[0])).unwrap();
+    let seed = if closure.conditions.is_some() { &RECORDED[2] } else { &RECORDED[0] };
+    let entry = Entry::read(sandbox::file_with(seed)).unwrap();
     let original = entry.closure().unwrap();
-    closure.members.iter().all(|member| original.members.iter().any(|known| known.path == member.path))
+    let folders = |closure: &Closure| closure.conditions.as_ref().map(|it| it.folders.to_vec());
+    folders(closure) == folders(&original)
+        && closure.members.iter().all(|member| original.members.iter().any(|known| known.path == member.path))
         && closure.path_checks.iter().all(|check| original.path_checks.contains(check))
 }
 

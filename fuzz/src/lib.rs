@@ -5,6 +5,7 @@
 mod cache;
 mod elf;
 mod ld_cache;
+mod read_ahead;
 mod sandbox;
 mod search_path;
 mod tunables;
@@ -17,4 +18,5 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub static TARGETS: &[Target] = &[cache::TARGET, elf::TARGET, ld_cache::TARGET, search_path::TARGET, tunables::TARGET];
+pub static TARGETS: &[Target] =
+    &[cache::TARGET, elf::TARGET, ld_cache::TARGET, read_ahead::TARGET, search_path::TARGET, tunables::TARGET];

@@ -40,6 +40,7 @@ pub fn dense_pages(dense: Span, segment: &Segment) -> Option<Range<u64>> {
 pub fn poolable_pages(dense: Range<u64>, outline: &Outline) -> Range<u64> {
     let start = dense.start.max(page_start(outline.relro.start));
     let end = dense.end.min(page_start(outline.relro.end())).max(start);
-    let dynamic = [page_start(outline.dynamic.start), page_end(outline.dynamic.end())].map(|at| at.clamp(start, end));
+    let dynamic = [page_start(outline.dynamic.start), page_end(outline.dynamic.end().min(end))];
+    let dynamic = dynamic.map(|at| at.clamp(start, end));
     if dynamic[0] - start >= end - dynamic[1] { start..dynamic[0] } else { dynamic[1]..end }
 }

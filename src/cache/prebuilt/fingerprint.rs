@@ -99,8 +99,8 @@ pub fn parts_of(object: &Object, file: &File) -> Option<Vec<Span>> {
 /// Where the file has a span of addresses, up to the end of the segment that it starts in.
 pub fn in_file(segments: &[Segment], span: Span) -> Option<Span> {
     let segment = segments.iter().find(|segment| segment.stored().contains(span.start))?;
-    let size = span.size.min(segment.stored().end() - span.start);
-    Some(Span { start: segment.offset.saturating_add(span.start - segment.memory.start), size })
+    let inside = span.start.checked_sub(segment.memory.start)?;
+    Some(Span { start: segment.offset.checked_add(inside)?, size: span.size.min(segment.file_size - inside) })
 }
 
 /// Sorts the spans, and joins those that are at most `gap` apart.
