@@ -115,6 +115,7 @@
     .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
+    .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
     .text*._ZN71_$LT$myld..glibc..mutex..HeldMutex$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
     .text*._ZN84_$LT$myld..runtime..state..world..World$u20$as$u20$myld..graph..remove..Bindings$GT$8bound_to17h*
@@ -135,7 +136,9 @@
     .text*._ZN4core3ptr47drop_in_place$LT$myld..search..walk..Search$GT$17h*
     .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
     .text*._ZN4core3ptr91drop_in_place$LT$core..option..Option$LT$myld..runtime..launch..recording..Recorder$GT$$GT$17h*
+    .text*._ZN4core4cell4lazy21LazyCell$LT$T$C$F$GT$11really_init17h*
     .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
+    .text*._ZN4core4iter8adapters3map12map_try_fold28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4core5slice4sort6stable14driftsort_main17h*
     .text*._ZN4core5slice4sort6stable5drift4sort17h*
     .text*._ZN4myld3elf5notes8property17h*
@@ -154,6 +157,7 @@
     .text*._ZN4myld5glibc7library12symbol_bytes17h*
     .text*._ZN4myld5glibc7library8identify17h*
     .text*._ZN4myld5glibc7library8identify28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5glibc7profile6format13tunable_table9Numbering4push17h*
     .text*._ZN4myld5glibc7profile6format7version7Version11is_at_least17h*
     .text*._ZN4myld5glibc7profile6format7version7Version3new17h*
     .text*._ZN4myld5glibc7profile8identify62_$LT$impl$u20$myld..glibc..profile..format..parse..Profile$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -164,6 +168,7 @@
     .text*._ZN4myld5graph4find6Finder5adopt17h*
     .text*._ZN4myld5graph4find6Finder7require17h*
     .text*._ZN4myld5graph4find9Discovery8complete17h*
+    .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$9find_file17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11search_list17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$20initialization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$5scope17h*
@@ -177,6 +182,7 @@
     .text*._ZN4myld6search6places50_$LT$impl$u20$myld..search..settings..Settings$GT$6expand17h*
     .text*._ZN4myld6search6places5Place5rpath17h*
     .text*._ZN4myld6search6places5Place7runpath17h*
+    .text*._ZN4myld6search6places9Requester12usual_places17h*
     .text*._ZN4myld6search8ld_cache7LdCache6lookup17h*
     .text*._ZN4myld6search8ld_cache7LdCache6lookup28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld6search8ld_cache7compare17h*
@@ -209,32 +215,39 @@
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
     .text*._ZN11xxhash_rust4xxh320xxh3_64_long_default17h*
     .text*._ZN11xxhash_rust4xxh323hash_long_internal_loop17h*
+    .text*._ZN4core3ptr87drop_in_place$LT$core..option..Option$LT$myld..runtime..launch..recording..Plan$GT$$GT$17h*
+    .text*._ZN4core3ptr89drop_in_place$LT$alloc..vec..Vec$LT$myld..cache..prebuilt..conditions..Conditions$GT$$GT$17h*
     .text*._ZN4myld3sys4file10FileSystem6status17h*
     .text*._ZN4myld5cache5codec7Decoder4list17h*
     .text*._ZN4myld5cache5codec7Encoder6padded17h*
     .text*._ZN4myld5cache6folder12is_same_path17h*
     .text*._ZN4myld5cache6folder6Folder11check_trust17h*
+    .text*._ZN4myld5cache6folder6Folder11open_to_use17h*
     .text*._ZN4myld5cache6folder6Folder4open17h*
-    .text*._ZN4myld5cache6folder6Folder9open_file17h*
     .text*._ZN4myld5cache6format5entry5Entry4read17h*
     .text*._ZN4myld5cache6format6member6Member3map17h*
     .text*._ZN4myld5cache6format6member6Member6decode17h*
     .text*._ZN4myld5cache6format6stored11StoredFixup5fixup17h*
+    .text*._ZN4myld5cache6format7closure7Closure10is_file_of17h*
     .text*._ZN4myld5cache6format7closure7Closure13is_consistent17h*
+    .text*._ZN4myld5cache6format7closure7Closure6decode17h*
     .text*._ZN4myld5cache6replay5apply7Applier13store_targets17h*
     .text*._ZN4myld5cache6replay6Replay11map_members17h*
     .text*._ZN4myld5cache6replay6Replay3new17h*
     .text*._ZN4myld5cache6replay6Replay5apply17h*
     .text*._ZN4myld5cache8validate3key3Key8complete17h*
+    .text*._ZN4myld5cache8validate3key3Key9add_paths17h*
     .text*._ZN4myld5cache8validate3key3Key9file_name17h*
-    .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
+    .text*._ZN4myld5cache8validate5paths9PathCheck6decode17h*
+    .text*._ZN4myld7runtime6launch6cached5Cache3map17h*
+    .text*._ZN4myld7runtime6launch6cached5Cache7map_own28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime6launch9cache_key8Settings6add_to17h*
     .text*._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
     .text*._ZN6rustix4path3arg10with_c_str17h*
 )
 
 /* Large ones from the cache. */
 *(
-    .text*._RNvNtNtCs*4core5slice6memchr14memchr_aligned
     .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
     .text*._ZN4core3ptr120drop_in_place$LT$alloc..vec..Vec$LT$alloc..borrow..Cow$LT$$u5b$myld..elf..records..Unaligned$LT$u32$GT$$u5d$$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Error$GT$17h*
@@ -271,6 +284,7 @@
 
 /* Large ones without it. */
 *(
-    .text*._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN4core4iter8adapters7flatten17and_then_or_clear17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6chosen17h*
+    .text*._ZN4myld6search8settings6Hwcaps10subfolders17h*
 )
