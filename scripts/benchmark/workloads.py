@@ -1,12 +1,14 @@
 """Work beyond one launch: very many libraries, very many calls, and a whole build."""
 
+import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from .harness import SETTLING_SECONDS, Bench, Launch, native
+from .cold import copy_libraries, evict
+from .harness import DEFAULT, SETTLING_SECONDS, Bench, Launch, native
 from .launches import MODES, PROGRAMS, SYSTEM, until_loaded
 from .tables import Section, Target, against, amount, times
 
@@ -95,11 +97,21 @@ def build(bench: Bench) -> Section:
     (folder / "Makefile").write_text(MAKEFILE)
     for number in range(UNITS):
         (folder / f"unit{number}.c").write_text(UNIT.replace("NUMBER", str(number)))
-    make = native("make --always-make --silent -j2 -C", str(folder))
-    under_myld = Launch([bench.myldctl, "run", "--", *make.words])
-    modes = ["closure", "image"]
-    medians = bench.race({SYSTEM: make} | {mode: replace(under_myld, mode=mode) for mode in modes}, 3)
-    seconds = {name: median / 1000 for name, median in medians.items()}
+    libraries = bench.builds / "compiler"
+    copy_libraries(native("clang").words[0], libraries)
+    make = native("make --always-make --silent -j2 -C", str(folder)).setting(LD_LIBRARY_PATH=str(libraries))
+    under_myld = replace(make, words=[bench.myldctl, "run", "--", *make.words])
+    modes = [DEFAULT, "closure", "image"]
+    launches = {SYSTEM: make} | {mode: replace(under_myld, mode=mode) for mode in modes}
+    for launch in launches.values():
+        bench.warm_up(launch)
+
+    def time_from_cold(launch: Launch) -> float:
+        evict(libraries)
+        return bench.milliseconds(launch) / 1000
+
+    seconds = bench.take_turns(launches, time_from_cold, 3)
+    shutil.rmtree(libraries)
     row = [f"{UNITS} files", amount(seconds[SYSTEM]), *(against(seconds[SYSTEM], seconds[mode]) for mode in modes)]
-    target = Target("The build, closure", seconds[SYSTEM] / seconds["closure"], 1.25)
-    return Section([["Seconds", SYSTEM, *modes], row], [target])
+    targets = [Target(f"The build, {mode}", seconds[SYSTEM] / seconds[mode], 1.8) for mode in [DEFAULT, "closure"]]
+    return Section([["Seconds", SYSTEM, *modes], row], targets)
