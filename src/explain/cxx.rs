@@ -9,8 +9,10 @@ use crate::limits;
 use crate::sys::spare_stack;
 use crate::text::Text;
 
-/// The demangler recurses, and this many of its frames fit a spare stack.
+/// The demangler recurses, with up to 8 KiB for each level, or about 50 KiB if it is not optimized.
 const DEEPEST: u32 = 96;
+/// In a release build, less than a huge page.
+const STACK: u64 = if cfg!(debug_assertions) { 16 << 20 } else { 1920 << 10 };
 /// Substitutions let a short name stand for a huge one.
 const LONGEST_SPELLING: usize = 16 << 10;
 
@@ -69,7 +71,7 @@ impl Spelling {
         }
         // dlopen may be called on the smallest of stacks.
         let mut spelling = None;
-        spare_stack::run(&mut || spelling = Spelling::demangle(symbol)).ok()?;
+        spare_stack::run_with(STACK, &mut || spelling = Spelling::demangle(symbol)).ok()?;
         spelling
     }
 
@@ -192,7 +194,8 @@ mod tests {
         let doubling: String =
             "123456789ABCDEFGHIJKLMNOPQRSTUV".chars().map(|it| alloc::format!("S_IS{it}_S{it}_E")).collect();
         let huge = ["_Z1f1aIiES_IS0_S0_E", &doubling].concat();
-        for symbol in [&deep, &nested, &huge, "_Z", "_Z99x", "plain"] {
+        let negated = ["_Z1fIX", &"ng".repeat(400), "Li1EEEvv"].concat();
+        for symbol in [&negated, &deep, &nested, &huge, "_Z", "_Z99x", "plain"] {
             assert_eq!(source_name(symbol.as_bytes()), symbol.as_bytes());
         }
     }

@@ -218,12 +218,15 @@ fn a_name_is_looked_up_in_path_and_a_script_gets_its_interpreter() {
     lab.write("bin/tool", "#!/usr/bin/env show\n");
     lab.write("split", "#!/usr/bin/env -S show -a b\n");
     lab.write("nested", "#!./split\n");
+    lab.write("folders/show/file", "");
     lab.write("loop", "#!./loop\n");
     lab.tool("chmod -x plain/show");
     let launch = |words: &str| lab.command(format!("PATH=plain:bin {{loader}} {words}")).myld_only();
     for (words, expected) in [
         ("show x", "myld <show><x>"),
         ("--argv0 other --library-path lib -- show --list", "myld <other><--list>"),
+        ("--library-path plain show x", "myld <show><x>"),
+        ("--library-path folders show x", "myld <show><x>"),
         ("./direct x", "myld <{dir}/bin/show><-a b><./direct><x>"),
         ("tool x", "myld <show><bin/tool><x>"),
         ("./nested x", "myld <show><-a><b><./split><./nested><x>"),

@@ -98,6 +98,16 @@ fn a_changed_declaration_or_linkage() {
 }
 
 #[test]
+fn a_name_too_deep_to_demangle_is_still_reported() {
+    let lab = lab_with_host();
+    let pointers = |depth| format!("_Z1f{}i", "P".repeat(depth));
+    for name in [pointers(90), pointers(900), format!("_Z1fIX{}Li1EEEvv", "ng".repeat(400))] {
+        library(&lab, "ext.so", &format!("void {name}(void); void *use = {name};"), "");
+        assert_tells(&lab, "./ext.so", &[&format!("undefined symbol: {name}$")]);
+    }
+}
+
+#[test]
 fn a_function_of_libc_is_no_near_miss() {
     let lab = lab_with_host();
     library(&lab, "ext.so", "int remove(int, int); int use() { return remove(1, 2); } //C++", "");

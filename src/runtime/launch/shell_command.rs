@@ -9,7 +9,6 @@ use rustix::fs::{FileType, Mode as Permissions};
 
 use super::command_line::CommandLine;
 use super::relaunch::lasting;
-use crate::elf::Malformed;
 use crate::error::{Cause, Error};
 use crate::runtime::state::config::{Config, Mode};
 use crate::sys::Errno;
@@ -36,13 +35,10 @@ pub fn start(config: &Config, stack: &InitialStack, line: &CommandLine, error: B
     let applies = !config.secure && matches!(config.mode, Mode::Run | Mode::List);
     let Some(name) = line.program.map(CStr::to_bytes).filter(|_| applies) else { return error };
     let search_path = stack.variables(b"P").find_map(|it| it.strip_prefix(b"PATH=")).unwrap_or(DEFAULT_PATH);
-    let path = match error.cause {
-        Cause::Malformed(Malformed::OtherClass) => None,
-        Cause::Malformed(_) => Some(error.file.clone()),
-        _ if error.is_not_found() && !name.contains(&b'/') => find_command(name, search_path),
-        _ => None,
-    };
-    let Some(path) = path else { return error };
+    // The search for a library may have ended at something else of that name, such as the folder /lib/python3.
+    let in_path = if name.contains(&b'/') { None } else { find_command(name, search_path) };
+    let may_be_script = matches!(error.cause, Cause::Malformed(_)) && !error.is_not_found();
+    let Some(path) = in_path.or_else(|| may_be_script.then(|| error.file.clone())) else { return error };
     let mut command = Command { path, words: alloc::vec![name.to_vec()] };
     if config.mode == Mode::Run && !config.warm {
         command = match command.without_scripts(search_path) {
