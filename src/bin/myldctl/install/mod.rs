@@ -22,7 +22,7 @@ use crate::cache;
 use crate::output::{self, Name};
 use crate::system::{Loader, LoaderChoice};
 
-const OTHER_WAYS: &str = "Nothing was changed. `myldctl run -- COMMAND` gives myld to a command and all that it starts, \
+const OTHER_WAYS: &str = "Nothing was changed. `myldctl run -- COMMAND` gives myld to a command and its children, \
     `patchelf --set-interpreter` to one program, and `myldctl bundle` makes a folder that brings it along.";
 
 /// Make myld the system's loader, or upgrade it. Shows the changes first, and tests the loader before and after
