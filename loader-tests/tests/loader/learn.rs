@@ -22,7 +22,7 @@ pub fn myldctl(words: &str) -> String {
     format!("'{}' {words} --loader '{}'", host::myldctl().display(), host::loader().display())
 }
 
-pub fn change_build_id(libc: &mut Vec<u8>) {
+pub fn change_build_id(libc: &mut [u8]) {
     let header = b"\x03\0\0\0GNU\0";
     let at = libc.find(header).unwrap() + header.len();
     libc[at] ^= 1;
@@ -121,7 +121,7 @@ fn a_users_profile_is_found_by_the_build_id_of_its_libc() {
         .shows("stored {dir}/home/data/myld/profiles/");
     assert_eq!(lab.tool(as_user(&format!("HOME= XDG_DATA_HOME={{dir}}/home/data {LAUNCH}"))).said(), "loaded");
 
-    lab.edit("strange/libc.so.6", change_build_id);
+    lab.edit("strange/libc.so.6", |libc| change_build_id(libc));
     assert_refused(lab.try_tool(as_user(LAUNCH)), "");
     lab.try_tool(as_user(&format!("MYLD_PROFILE={file} {LAUNCH}"))).exits(127).shows("but has another build id");
 }

@@ -35,7 +35,7 @@ fn renumbered_tunables_are_noticed_and_can_be_learned() {
     let lab = Lab::new();
     lab.program("app", "malloc.c -O0 -Wno-maybe-uninitialized");
     install_own_glibc(&lab, "other");
-    lab.edit("other/libc.so.6", change_build_id);
+    lab.edit("other/libc.so.6", |libc| change_build_id(libc));
     let launch = |settings: &str| lab.run(format!("LD_LIBRARY_PATH=other {settings} ./app")).myld_only().uncached();
     let doctor = lab.tool(myldctl("doctor"));
     require!(!doctor.stdout.contains("by the profile learned"), "a libc with a built-in profile");
