@@ -210,13 +210,15 @@
     .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$8redirect17h*
 )
 
-/* A small one from a closure. */
+/* A small one with nothing set, which looks for a recording in vain. */
 *(
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
     .text*._ZN11xxhash_rust4xxh320xxh3_64_long_default17h*
     .text*._ZN11xxhash_rust4xxh323hash_long_internal_loop17h*
+    .text*._ZN4core3ptr110drop_in_place$LT$core..result..Result$LT$myld..runtime..load..stages..Replayed$C$myld..cache..Unusable$GT$$GT$17h*
     .text*._ZN4core3ptr87drop_in_place$LT$core..option..Option$LT$myld..runtime..launch..recording..Plan$GT$$GT$17h*
     .text*._ZN4core3ptr89drop_in_place$LT$alloc..vec..Vec$LT$myld..cache..prebuilt..conditions..Conditions$GT$$GT$17h*
+    .text*._ZN4myld3elf4hash9HashTable7symbols17h*
     .text*._ZN4myld3sys4file10FileSystem6status17h*
     .text*._ZN4myld5cache5codec7Decoder4list17h*
     .text*._ZN4myld5cache5codec7Encoder6padded17h*
@@ -240,10 +242,16 @@
     .text*._ZN4myld5cache8validate3key3Key9file_name17h*
     .text*._ZN4myld5cache8validate5paths9PathCheck6decode17h*
     .text*._ZN4myld7runtime6launch6cached5Cache3map17h*
+    .text*._ZN4myld7runtime6launch6cached5Cache7give_up17h*
     .text*._ZN4myld7runtime6launch6cached5Cache7map_own28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime6launch8prebuilt3map17h*
     .text*._ZN4myld7runtime6launch9cache_key8Settings6add_to17h*
     .text*._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
     .text*._ZN6rustix4path3arg10with_c_str17h*
+)
+
+/* A small one from a closure. */
+*(
 )
 
 /* Large ones from the cache. */

@@ -73,6 +73,7 @@ def tiers(folder: str) -> dict[str, set[str]]:
     return {
         "Every launch": small & small_cached | {CACHE_SIZES},
         "A small launch without the cache": small,
+        "A small one with nothing set, which looks for a recording in vain": called_by(SMALL, [""], folder),
         "A small one from a closure": small_cached,
         "Large ones from the cache": large_cached,
         "Large ones without it": large,
