@@ -41,7 +41,7 @@ fn renumbered_tunables_are_noticed_and_can_be_learned() {
     require!(!doctor.stdout.contains("by the profile learned"), "a libc with a built-in profile");
     launch("").prints("fill=00 mmapped=0");
 
-    lab.edit(&format!("other/{LOADER_NAME}"), swap_tunables);
+    lab.edit(&format!("other/{LOADER_NAME}"), |loader| swap_tunables(loader));
     launch("").check(|it| it.exits(127).shows("but its tunables are numbered differently .*myldctl learn"));
     let setting = "GLIBC_TUNABLES=glibc.malloc.top_pad=0x55";
     launch(&format!("MYLD_STRICT= {setting}")).prints("fill=aa mmapped=0");
@@ -49,7 +49,7 @@ fn renumbered_tunables_are_noticed_and_can_be_learned() {
     launch(&format!("MYLD_PROFILE=other.profile {setting}")).prints("fill=aa mmapped=0");
 }
 
-fn swap_tunables(loader: &mut Vec<u8>) {
+fn swap_tunables(loader: &mut [u8]) {
     let names = ["glibc.malloc.perturb", "glibc.malloc.top_pad"];
     let places = names.map(|name| loader.rfind_iter(format!("{name}\0\0\0\0").as_bytes()).next().unwrap());
     for (at, name) in places.into_iter().zip(names.into_iter().rev()) {
