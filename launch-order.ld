@@ -250,10 +250,6 @@
     .text*._ZN6rustix4path3arg10with_c_str17h*
 )
 
-/* A small one from a closure. */
-*(
-)
-
 /* Large ones from the cache. */
 *(
     .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*

@@ -89,7 +89,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for title, names in tiers(folder).items():
             sections = "".join(f"    .text*.{name}\n" for name in sorted(names - listed))
-            text += f"\n/* {title}. */\n*(\n{sections})\n"
+            # An empty list is a syntax error.
+            text += f"\n/* {title}. */\n*(\n{sections})\n" if sections else ""
             listed |= names
     Path(os.environ["ORDER_FILE"]).write_text(text)
 
