@@ -41,7 +41,9 @@ fn renumbered_tunables_are_noticed_and_can_be_learned() {
     require!(!doctor.stdout.contains("by the profile learned"), "a libc with a built-in profile");
     launch("").prints("fill=00 mmapped=0");
 
+    // An update replaces both files. The cache goes by libc's, which alone holds the numbers that it asks for.
     lab.edit(&format!("other/{LOADER_NAME}"), |loader| swap_tunables(loader));
+    lab.edit("other/libc.so.6", |_| ());
     launch("").check(|it| it.exits(127).shows("but its tunables are numbered differently .*myldctl learn"));
     let setting = "GLIBC_TUNABLES=glibc.malloc.top_pad=0x55";
     launch(&format!("MYLD_STRICT= {setting}")).prints("fill=aa mmapped=0");
