@@ -31,7 +31,6 @@ linked_with! {
     gnu_ld: "-fuse-ld=bfd",
     gnu_ld_fixed_address: "-fuse-ld=bfd" => "-fno-pie -no-pie",
     gold: "-fuse-ld=gold",
-    gold_fixed_address: "-fuse-ld=gold" => "-fno-pie -no-pie",
     lld: "-fuse-ld=lld",
     lld_fixed_address: "-fuse-ld=lld" => "-fno-pie -no-pie",
     lld_read_only_dynamic_section: "-fuse-ld=lld -Wl,-z,rodynamic",
@@ -48,7 +47,16 @@ linked_with! {
     no_relro: "-Wl,-z,norelro",
     code_and_headers_in_one_segment: "-Wl,-z,noseparate-code",
     two_mib_pages: "-Wl,-z,max-page-size=0x200000,-z,noseparate-code",
-    large_code_model: either("-mcmodel=large -fuse-ld=lld", "-mcmodel=tiny -fuse-ld=lld"),
+    large_code_model: either("-mcmodel=large -fuse-ld=lld", "-mcmodel=tiny"),
+}
+
+/// On AArch64, gold gives a function two addresses in such a program, under any loader.
+#[test]
+fn gold_fixed_address() {
+    loader_tests::require_x86_64!();
+    let lab = Lab::new();
+    build_sample(&lab, "-fuse-ld=gold", "-fuse-ld=gold -fno-pie -no-pie");
+    check_sample(&lab);
 }
 
 #[test]
@@ -116,8 +124,8 @@ fn odd_bytes_in_paths() {
 #[test]
 fn segments_have_their_protections() {
     let lab = Lab::new();
-    lab.library("libparts.so", "protections.c -DREPORT=library_report");
-    lab.program("app", "protections.c -DREPORT=main -DTHEN=library_report libparts.so");
+    lab.library("libparts.so", "protections.c -DREPORT=library_report -Wl,-z,separate-code");
+    lab.program("app", "protections.c -DREPORT=main -DTHEN=library_report libparts.so -Wl,-z,separate-code");
     let each = "code=r-x constants=r-- relro=r-- data=rw- bss=rw- rwx=0";
     lab.run("./app").prints(&format!("{each} {each}"));
 }

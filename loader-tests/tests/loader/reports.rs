@@ -1,5 +1,6 @@
 //! myldctl's tree, why and check, and what all its reports share.
 
+use loader_tests::processor::either;
 use loader_tests::{Lab, Outcome, captures, elf, host, require};
 use serde_json::{Value, json};
 
@@ -259,4 +260,33 @@ fn completions_and_manual_pages_cover_the_options() {
     for word in captures(r"^  (--[a-z0-9-]+|MYLD_[A-Z_]+)", &help) {
         assert_eq!(captures(&format!(r"^\.B[IR]? ({word})(?:[ =]|$)"), &page("myld")).len(), 1, "{word} in myld.1");
     }
+}
+
+#[test]
+fn reports_read_a_root_of_the_other_processor() {
+    let other = either("aarch64", "x86_64");
+    let lab = Lab::new().with_compiler("clang");
+    let loader = either("/lib/ld-linux-aarch64.so.1", "/lib64/ld-linux-x86-64.so.2");
+    let library = format!("/lib/{other}-linux-gnu/libcount.so");
+    lab.write("count.c", "__thread int count; int next(void) { return ++count; }");
+    lab.write("main.c", "int next(void); void _start(void) { next(); }");
+    lab.write("empty.c", "");
+    let build = |output: &str, arguments: &str| {
+        lab.compile(
+            &format!("root{output}"),
+            &format!("--target={other}-linux-gnu -fuse-ld=lld -nostdlib -fPIC {arguments}"),
+        );
+    };
+    build(loader, "empty.c -shared");
+    build(&library, "count.c -shared -Wl,-soname,libcount.so");
+    build("/app", &format!("main.c root{library}"));
+
+    let report = |command: &str| ctl(&lab, &format!("myldctl {command} --root root"));
+    report("tree /app").exits(0).shows(&format!("libcount.so => {library}"));
+    report("why /app next").exits(0).shows(&format!("provided by {library}"));
+    report("info --fixups /app").exits(0).shows(&format!(r"next +\(R_{}_JUMP_SLOT\)", other.to_uppercase()));
+    report("check /app").exits(0).shows("^/app: ok");
+    build(&library, "empty.c -shared -Wl,-soname,libcount.so");
+    report("check /app").exits(1).shows("next");
+    ctl(&lab, "myldctl tree root/app").exits(2).shows("another");
 }
