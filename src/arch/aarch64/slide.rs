@@ -1,4 +1,4 @@
-//! Adding an object's bias to many words at once. In a large C++ library, this is most of what a cached launch computes.
+//! Adding an object's bias to many words at once. In a large C++ library, that is most of a cached launch's work.
 
 use core::arch::aarch64::*;
 use core::sync::atomic::AtomicU64;

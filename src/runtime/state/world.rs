@@ -113,12 +113,13 @@ impl World {
     pub fn at_address(&self, address: u64) -> Option<&Arc<Resident>> {
         let nearest =
             self.by_address.last_where(|&(start, _)| start <= address).and_then(|(_, id)| self.find_resident(id));
-        // A program can have holes, and other objects in them.
+        // What the kernel maps can have holes, and other objects in them: the vDSO may lie inside the loader.
         let holds = |it: &&Arc<Resident>| match it.object.role {
             Role::Program => it.object.contains(address),
             _ => it.object.range().contains(&address),
         };
-        nearest.filter(holds).or_else(|| self.find_resident(ObjectId::PROGRAM).filter(holds))
+        let around = |id| self.find_resident(id).filter(holds);
+        nearest.filter(holds).or_else(|| around(ObjectId::PROGRAM)).or_else(|| around(self.graph.loader?))
     }
 
     /// The first address in `range` at which an object starts.
