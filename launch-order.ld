@@ -32,6 +32,7 @@
     .text*._ZN4myld3sys10hash_bytes17h*
     .text*._ZN4myld3sys4file10FileSystem4open17h*
     .text*._ZN4myld3sys4file10FileSystem9open_with17h*
+    .text*._ZN4myld3sys4file4File7read_at17h*
     .text*._ZN4myld3sys4file9status_of17h*
     .text*._ZN4myld3sys4heap4Heap4take17h*
     .text*._ZN4myld3tls6blocks12ThreadBlocks11install_dtv17h*
@@ -118,10 +119,10 @@
     .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
     .text*._ZN71_$LT$myld..glibc..mutex..HeldMutex$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
-    .text*._ZN84_$LT$myld..runtime..state..world..World$u20$as$u20$myld..graph..remove..Bindings$GT$8bound_to17h*
+    .text*._ZN80_$LT$myld..runtime..state..world..World$u20$as$u20$myld..graph..remove..Uses$GT$8bound_to17h*
+    .text*._ZN86_$LT$myld..runtime..load..lazy..FirstUse$u20$as$u20$myld..arch..handlers..Handlers$GT$9bind_slot17h*
     .text*._ZN87_$LT$myld..runtime..load..transaction..Transaction$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN98_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter..SpecFromIter$LT$T$C$I$GT$$GT$9from_iter17h*
-    .text*._ZN98_$LT$myld..runtime..load..lazy..FirstUse$u20$as$u20$myld..arch..x86_64..entry_points..Handlers$GT$9bind_slot17h*
     .text*._ZN9hashbrown3raw13RawTableInner17find_insert_index17h*
     .text*._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14reserve_rehash17h*
     .text*._ZN9once_cell4race8once_box16OnceBox$LT$T$GT$4init17h*
@@ -160,7 +161,7 @@
     .text*._ZN4myld5glibc7profile6format13tunable_table9Numbering4push17h*
     .text*._ZN4myld5glibc7profile6format7version7Version11is_at_least17h*
     .text*._ZN4myld5glibc7profile6format7version7Version3new17h*
-    .text*._ZN4myld5glibc7profile8identify62_$LT$impl$u20$myld..glibc..profile..format..parse..Profile$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5glibc7profile8identify120_$LT$impl$u20$myld..glibc..profile..format..parse..ProfileFor$LT$myld..glibc..profile..format..x86_64..CpuLayout$GT$$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph4find10map_object17h*
     .text*._ZN4myld5graph4find6Finder10search_for28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph4find6Finder16add_dependencies17h*
@@ -215,10 +216,8 @@
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
     .text*._ZN11xxhash_rust4xxh320xxh3_64_long_default17h*
     .text*._ZN11xxhash_rust4xxh323hash_long_internal_loop17h*
-    .text*._ZN4core3ptr110drop_in_place$LT$core..result..Result$LT$myld..runtime..load..stages..Replayed$C$myld..cache..Unusable$GT$$GT$17h*
     .text*._ZN4core3ptr87drop_in_place$LT$core..option..Option$LT$myld..runtime..launch..recording..Plan$GT$$GT$17h*
     .text*._ZN4core3ptr89drop_in_place$LT$alloc..vec..Vec$LT$myld..cache..prebuilt..conditions..Conditions$GT$$GT$17h*
-    .text*._ZN4myld3elf4hash9HashTable7symbols17h*
     .text*._ZN4myld3sys4file10FileSystem6status17h*
     .text*._ZN4myld5cache5codec7Decoder4list17h*
     .text*._ZN4myld5cache5codec7Encoder6padded17h*
@@ -242,9 +241,7 @@
     .text*._ZN4myld5cache8validate3key3Key9file_name17h*
     .text*._ZN4myld5cache8validate5paths9PathCheck6decode17h*
     .text*._ZN4myld7runtime6launch6cached5Cache3map17h*
-    .text*._ZN4myld7runtime6launch6cached5Cache7give_up17h*
     .text*._ZN4myld7runtime6launch6cached5Cache7map_own28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld7runtime6launch8prebuilt3map17h*
     .text*._ZN4myld7runtime6launch9cache_key8Settings6add_to17h*
     .text*._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
     .text*._ZN6rustix4path3arg10with_c_str17h*
@@ -280,10 +277,8 @@
     .text*._ZN4myld7runtime3abi5dlfcn6dlvsym17h*
     .text*._ZN4myld7runtime3abi7dlerror16remember_failure17h*
     .text*._ZN4myld7runtime3abi7private18lookup_vdso_symbol17h*
-    .text*._ZN4myld7runtime5state5world4read28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime5state5world5World10at_address17h*
     .text*._ZN4myld7runtime5state5world5World9at_launch17h*
-    .text*._ZN73_$LT$myld..runtime..state..world..World$u20$as$u20$core..clone..Clone$GT$5clone17h*
 )
 
 /* Large ones without it. */
