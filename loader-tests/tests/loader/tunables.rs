@@ -1,7 +1,5 @@
 //! GLIBC_TUNABLES and the MALLOC_* variables, which libc reads through the loader.
 
-use std::fs;
-
 use bstr::ByteSlice;
 use loader_tests::processor::LOADER_NAME;
 use loader_tests::{Lab, captures, host, require};
@@ -78,8 +76,8 @@ fn list_tunables_shows_values_and_ranges() {
 
 /// Makes `./profile` describe the system's libc with a tunable of a later release. Only the loader reads these.
 fn add_tunable(lab: &Lab, line: &str) {
-    let profile = fs::read_to_string(host::checkout().join("profiles/debian-12.profile")).unwrap();
-    lab.write("profile", format!("{profile}tunable {line}\n"));
+    lab.tool(myldctl("learn --output profile"));
+    lab.edit("profile", |profile| profile.extend(format!("tunable {line}\n").bytes()));
 }
 
 #[test]
