@@ -20,8 +20,10 @@ fn assert_installs(lab: &Lab, source: &[&str]) {
     static BUILDING: Mutex<()> = Mutex::new(());
     let _alone = BUILDING.lock().unwrap_or_else(PoisonError::into_inner);
     // A packaged crate's files all have one fixed time, so Cargo would take an earlier run's build for current.
-    cargo(host::checkout(), &["clean", "--release", "--package", "myld"]);
-    cargo(&lab.dir(), &[&["install", "--locked", "--force", "--bin", "myld", "--root", "prefix"], source].concat());
+    cargo(host::checkout(), &["clean", "--package", "myld"]);
+    // What is in question is the files that the build finds, so it need not wait for the optimizer.
+    let install = ["install", "--debug", "--locked", "--force", "--bin", "myld", "--root", "prefix"];
+    cargo(&lab.dir(), &[&install[..], source].concat());
     assert_eq!(lab.tool("prefix/bin/myld /bin/echo installed").said(), "installed");
     lab.tool("prefix/bin/myld /bin/cat /proc/self/maps").shows("prefix/bin/myld").lacks("ld-linux");
 }

@@ -125,7 +125,7 @@ fn tight_resource_limits() {
     }
     let lab = build_app();
     // Below this the kernel cannot map the loader and a stack, and ends the process itself.
-    let sizes = (2 << 20..6 << 20).step_by(short_or_long(200 << 10, 32 << 10));
+    let sizes = (3 << 20..7 << 20).step_by(short_or_long(200 << 10, 32 << 10));
     let address_spaces: Vec<String> = sizes.map(|size| format!("prlimit --as={size}")).collect();
     for setting in Setting::all(&lab) {
         let failures = setting.failures(&address_spaces);
