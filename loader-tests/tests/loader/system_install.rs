@@ -61,19 +61,25 @@ fn install_asks_switches_and_upgrades_and_uninstall_restores_everything() {
 #[test]
 fn killed_at_any_step_each_leaves_a_system_that_runs_and_can_go_either_way() {
     require!(host::can_trace(), "ptrace");
-    let script = r#"
+    let steps = r#"
         before=$(state)
         cp myld next && printf x >>next
         install() { ./myldctl install --yes "$@" >/dev/null && uses myld; }
         uninstall() { ./myldctl uninstall --yes >/dev/null && uses glibc && diff <(echo "$before") <(state); }
         finish_and_uninstall() { install --loader next && cmp next $installed && uninstall; }
-        kill_everywhere : finish_and_uninstall install --yes
-        kill_everywhere : uninstall install --yes
-        kill_everywhere install finish_and_uninstall install --yes --loader next
-        kill_everywhere install uninstall uninstall --yes
     "#;
-    let counts = loader_tests::captures(r"^killed (\d+) times$", &in_overlay(&lab!(), script).stdout);
-    assert!(counts.len() == 4 && counts.iter().all(|count| count.parse::<u32>().unwrap() >= 5), "{counts:?}");
+    let lab = lab!();
+    // One command each, since together they come close to the time limit.
+    for scenario in [
+        ": finish_and_uninstall install --yes",
+        ": uninstall install --yes",
+        "install finish_and_uninstall install --yes --loader next",
+        "install uninstall uninstall --yes",
+    ] {
+        let outcome = in_overlay(&lab, &format!("{steps} kill_everywhere {scenario}"));
+        let counts = loader_tests::captures(r"^killed (\d+) times$", &outcome.stdout);
+        assert!(counts.len() == 1 && counts[0].parse::<u32>().unwrap() >= 5, "{scenario}: {counts:?}");
+    }
 }
 
 #[test]
