@@ -10,8 +10,8 @@ pub const PATH: usize = 4096;
 pub const SEARCH_PATH: usize = 128 << 10;
 /// Loadable segments in one file.
 pub const SEGMENTS: usize = 1024;
-/// Addresses and sizes inside one object.
-pub const ADDRESS: u64 = 1 << 46;
+/// Addresses and sizes inside one object. No processor gives a process more unless it asks.
+pub const ADDRESS: u64 = 1 << 48;
 /// Bytes of thread-local storage in one object.
 pub const TLS_SIZE: u64 = 1 << 30;
 /// Alignment of a thread-local block.

@@ -51,7 +51,7 @@ fn segments_and_addresses() {
     assert_refused(&lab, &segments(1025), "program header table is beyond the loader's limits: 1024 loadable");
     let at = |address: u64| with_headers([[libc::PT_LOAD.into(), address, 8, 4096]]);
     assert_opens(&lab, &at(1 << 40));
-    assert_refused(&lab, &at(1 << 46), "loadable segment is beyond the loader's limits");
+    assert_refused(&lab, &at(1 << 48), "loadable segment is beyond the loader's limits");
 }
 
 #[test]
