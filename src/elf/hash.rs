@@ -110,13 +110,18 @@ impl<'a> Gnu<'a> {
 
     /// The symbols whose names have this hash.
     pub fn candidates(&self, hash: u32) -> impl Iterator<Item = u32> {
-        let mut next = Some(self.bucket(hash)).filter(|&first| first != 0);
+        let mut index = self.bucket(hash);
+        let start = index.checked_sub(self.first_symbol).filter(|_| index != 0);
+        let mut rest = start.and_then(|start| self.chains.get(start as usize..)).unwrap_or_default();
         core::iter::from_fn(move || {
             loop {
-                let (index, stored) = (next?, self.chain_entry(next?)?);
-                next = index.checked_add(1).filter(|_| stored & 1 == 0);
+                let (symbol, stored) = (index, rest.split_off_first()?.get());
+                index = index.wrapping_add(1);
+                if stored & 1 != 0 {
+                    rest = &[];
+                }
                 if stored ^ hash < 2 {
-                    return Some(index);
+                    return Some(symbol);
                 }
             }
         })
