@@ -20,7 +20,8 @@ use crate::arch::{ADDRESS_BITS, page_size};
 const GRAIN: usize = 16;
 const LARGEST_CLASS: usize = 128 << 10;
 const CLASSES: usize = class_of(LARGEST_CLASS).0 + 1;
-const FIRST_CHUNK: usize = 256 << 10;
+/// It counts towards the loader's own mapping, which the kernel places less randomly from 2 MiB on.
+const FIRST_CHUNK: usize = 128 << 10;
 const CHUNK: usize = 1 << 20;
 /// A heap that stays within this gains less from populating ahead than it wastes.
 const SMALL_LAUNCH: usize = 64 << 10;

@@ -1,8 +1,10 @@
 //! What docs/security.md promises about the address space.
 
 use std::collections::HashSet;
+use std::mem::offset_of;
 
-use loader_tests::{CacheMode, Lab, host, require};
+use libc::Elf64_Phdr;
+use loader_tests::{CacheMode, Lab, elf, host, require};
 
 fn build_distances() -> Lab {
     let lab = Lab::new();
@@ -25,8 +27,19 @@ fn one_address_does_not_give_away_the_next() {
     }
 }
 
+/// The kernel aligns a larger mapping for huge pages, which takes nine bits of randomness from its address.
+#[test]
+fn the_loader_spans_less_than_two_mib() {
+    let file = std::fs::read(host::loader()).unwrap();
+    let last = *elf::program_headers(&file, libc::PT_LOAD).last().unwrap();
+    let fields = [offset_of!(Elf64_Phdr, p_vaddr), offset_of!(Elf64_Phdr, p_memsz)];
+    let end: usize = fields.into_iter().map(|field| elf::number(&file, last + field, 8)).sum();
+    assert!(end < 2 << 20, "{end:#x}");
+}
+
 #[test]
 fn without_randomisation_the_gaps_repeat() {
+    loader_tests::require_own_kernel!();
     let lab = build_distances();
     require!(lab.try_tool("setarch -R true").status == 0, "the personality system call");
     let distances = || lab.command("./app").through("setarch -R").uncached().outcomes().pop().unwrap().stdout;
