@@ -9,8 +9,8 @@ use crate::object::{Object, ObjectId};
 use crate::sys::Errno;
 use crate::sys::errno::is_transient;
 use crate::sys::process::FAILURE;
-use crate::text;
 use crate::text::{Piece, Text};
+use crate::{append, text};
 
 pub type Result<T, E = Box<Error>> = core::result::Result<T, E>;
 
@@ -240,17 +240,27 @@ impl Cause {
 
 impl Piece for Cause {
     fn append_to(&self, out: &mut Text) {
-        out.append(&mut match self {
-            Cause::Malformed(fault) => text![fault],
+        match self {
+            Cause::Malformed(fault) => append![out; fault],
             Cause::MissingVersion { version, required_by, .. } => {
-                text!["version `", version, "' not found (required by ", required_by, ")"]
+                append![out; "version `", version, "' not found (required by ", required_by, ")"]
             }
-            Cause::UndefinedSymbol { name, version } => {
-                text!["undefined symbol: ", name, version.as_ref().map(|_| ", version "), version]
-            }
-            Cause::UnsupportedLibc(details) => text!["myld does not support this libc: ", details],
-            plain => text![plain.words(), self.errno().map(|errno| text![": ", errno])],
-        });
+            Cause::UndefinedSymbol { name, version } => append![out; Undefined { name, version: version.as_deref() }],
+            Cause::UnsupportedLibc(details) => append![out; "myld does not support this libc: ", details],
+            plain => append![out; plain.words(), self.errno().map(|errno| text![": ", errno])],
+        }
+    }
+}
+
+/// The words of [`Cause::UndefinedSymbol`], for callers that must not allocate one.
+pub struct Undefined<'a> {
+    pub name: &'a [u8],
+    pub version: Option<&'a [u8]>,
+}
+
+impl Piece for Undefined<'_> {
+    fn append_to(&self, out: &mut Text) {
+        append![out; "undefined symbol: ", self.name, self.version.map(|_| ", version "), self.version];
     }
 }
 

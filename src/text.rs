@@ -8,8 +8,16 @@ use core::fmt::{self, Write};
 macro_rules! text {
     ($($piece:expr),* $(,)?) => {{
         let mut out = $crate::text::Text::new();
-        $($crate::text::Piece::append_to(&$piece, &mut out);)*
+        $crate::append![&mut out; $($piece),*];
         out
+    }};
+}
+
+/// As [`text!`], onto the end of a text that exists.
+#[macro_export]
+macro_rules! append {
+    ($out:expr; $($piece:expr),* $(,)?) => {{
+        $($crate::text::Piece::append_to(&$piece, $out);)*
     }};
 }
 

@@ -34,8 +34,8 @@ template <typename Step> static double time_each(Step step) {
     return (nanoseconds(CLOCK_PROCESS_CPUTIME_ID) - began) / repeats;
 }
 
-static void *open_plugin(const std::string &path) {
-    void *handle = dlopen(path.c_str(), RTLD_NOW);
+static void *open_plugin(const std::string &path, int scope = RTLD_LOCAL) {
+    void *handle = dlopen(path.c_str(), RTLD_NOW | scope);
     if (!handle) errx(1, "%s", dlerror());
     return handle;
 }
@@ -44,8 +44,8 @@ static std::string plugin_path(const char *folder, size_t number) {
     return std::string(folder) + "/" + std::to_string(number) + ".so";
 }
 
-static double open_more() {
-    return time_each([](size_t at) { open_plugin(paths.at(handles.size() + at)); });
+template <int scope> static double open_more() {
+    return time_each([](size_t at) { open_plugin(paths.at(handles.size() + at), scope); });
 }
 
 static double close_oldest_first() {
@@ -87,6 +87,10 @@ static double look_up_in_plugin() {
 
 static double look_up_globally() {
     return time_each([](size_t) { CHECK(dlsym(RTLD_DEFAULT, "getenv") == (void *)getenv); });
+}
+
+static double look_up_in_vain() {
+    return time_each([](size_t at) { CHECK(!dlsym(handles[at % handles.size()], "absent")); });
 }
 
 static double find_object() {
@@ -180,7 +184,8 @@ static double weigh_threads() {
 }
 
 static const std::map<std::string, double (*)()> JOBS = {
-    {"open", open_more},
+    {"open", open_more<RTLD_LOCAL>},
+    {"open-global", open_more<RTLD_GLOBAL>},
     {"close", close_oldest_first},
     {"cycle", open_use_and_close},
     {"reopen", open_again},
@@ -188,6 +193,7 @@ static const std::map<std::string, double (*)()> JOBS = {
     {"explain", fail_and_ask_why},
     {"dlsym", look_up_in_plugin},
     {"dlsym-default", look_up_globally},
+    {"dlsym-absent", look_up_in_vain},
     {"find-object", find_object},
     {"throw", throw_through_plugin},
     {"first-use", use_tls_first},
@@ -200,7 +206,7 @@ int main(int argc, char **argv) {
     if (argc != 5 || !JOBS.count(argv[1])) errx(2, "usage: services JOB FOLDER LOADED REPEATS");
     size_t loaded = std::stoul(argv[3]);
     repeats = std::stoul(argv[4]);
-    size_t spare = strcmp(argv[1], "open") ? 1 : repeats;
+    size_t spare = strncmp(argv[1], "open", 4) ? 1 : repeats;
     for (size_t number = 0; number < loaded + spare; number++) paths.push_back(plugin_path(argv[2], number));
     for (size_t number = 0; number < loaded; number++) {
         handles.push_back(open_plugin(paths[number]));

@@ -26,12 +26,13 @@ class Service:
 
     @property
     def plugins(self) -> int:
-        return self.loaded + (self.repeats if self.job == "open" else 1)
+        return self.loaded + (self.repeats if self.job.startswith("open") else 1)
 
 
 SERVICES = [
     Service("`dlopen`, each of 50", "µs", "open", 0, 50),
     Service("`dlopen`, each of 3,000", "µs", "open", 0, 3000),
+    Service("`dlopen` with `RTLD_GLOBAL`, each of 3,000", "µs", "open-global", 0, 3000),
     Service("`dlclose`, each of 1,000", "µs", "close", 1000, 1000),
     Service("`dlopen`, a call and `dlclose`, 10 loaded", "µs", "cycle", 10, 500),
     Service("`dlopen`, a call and `dlclose`, 1,000 loaded", "µs", "cycle", 1000, 300),
@@ -41,6 +42,7 @@ SERVICES = [
     Service("`dlopen` that fails, and `dlerror` (no target)", "µs", "explain", 10, 200, has_target=False),
     Service("`dlsym` in a plug-in", "ns", "dlsym", 10, 200_000),
     Service("`dlsym` with `RTLD_DEFAULT`", "ns", "dlsym-default", 10, 200_000),
+    Service("`dlsym` that fails", "ns", "dlsym-absent", 10, 200_000),
     Service("`_dl_find_object`, 1,000 loaded", "ns", "find-object", 1000, 500_000),
     Service("An exception through a plug-in, 1,000 loaded", "ns", "throw", 1000, 20_000),
     Service("A thread's first use of each of 100 TLS modules", "ns", "first-use", 100, 300, has_tls=True),

@@ -29,7 +29,8 @@ struct LastLookup<'a> {
 pub struct Binder<'a> {
     graph: &'a Graph,
     objects: &'a [ObjectId],
-    scope: Scope<'a>,
+    /// `None` where listing the scope would cost more than the lookups, which then go through the graph.
+    scope: Option<Scope<'a>>,
     tls: &'a mut tls::Layout,
     unique: &'a mut UniqueSymbols,
     options: Options,
@@ -49,8 +50,9 @@ impl<'a> Binder<'a> {
     ) -> Self {
         let mut seen = IdSet::default();
         let visible = objects.first().into_iter().flat_map(|&user| graph.visible_to(user));
-        let members = visible.filter(|member| seen.insert(member.id)).collect();
-        let scope = Scope::new(members, Self::expected_lookups(graph, objects, options));
+        let members = visible.filter(|member| seen.insert(member.id));
+        let is_wide = objects.first().is_some_and(|&user| graph.is_wide(graph.object(user).namespace));
+        let scope = (!is_wide).then(|| Scope::new(members.collect(), Self::expected_lookups(graph, objects, options)));
         Binder {
             graph,
             objects,
@@ -120,9 +122,9 @@ impl<'a> Binder<'a> {
                 }
                 continue;
             }
-            fast_path::prefetch(object, &relocations[position..], &self.scope);
+            self.scope.as_ref().inspect(|scope| fast_path::prefetch(object, &relocations[position..], scope));
             let is_address = matches!(kind, Kind::Absolute | Kind::GotEntry | Kind::PltSlot) && has_fast_path;
-            if is_address && let Some(own) = fast_path::own_definition(object, symbol_of(relocation), &self.scope) {
+            if is_address && let Some(own) = self.own_definition(object, relocation) {
                 self.statistics.lookups += 1;
                 sink.bound(relocation, Some(own));
                 let target = own.symbol.st_value.wrapping_add(addend_of(relocation, kind));
@@ -134,13 +136,32 @@ impl<'a> Binder<'a> {
         Ok(())
     }
 
+    #[inline]
+    fn own_definition(&self, object: &'a Object, relocation: &Rela) -> Option<Definition<'a>> {
+        fast_path::own_definition(object, symbol_of(relocation), self.scope.as_ref()?)
+    }
+
+    #[inline]
+    fn resolve(&self, user: &Object, request: &Request<'a>) -> Option<Definition<'a>> {
+        match &self.scope {
+            Some(scope) => request.resolve(scope.candidates(request.hash)),
+            None => self.resolve_in_graph(user, request),
+        }
+    }
+
+    #[cold]
+    fn resolve_in_graph(&self, user: &Object, request: &Request<'a>) -> Option<Definition<'a>> {
+        let staying = self.graph.candidates(user.id, request.hash).filter(|node| !node.leaving);
+        request.resolve(staying.map(|node| &*node.object))
+    }
+
     /// What each lazy slot will be bound to. Objects that come later only join the end of the scope, so for a
     /// launch's objects this stays true.
     pub fn slot_targets(&self, object: &'a Object) -> Vec<SlotTarget> {
         let target = |relocation: &Rela| {
             let request = || Request::of(object, symbol_of(relocation), Class::Plt).ok();
-            let found = fast_path::own_definition(object, symbol_of(relocation), &self.scope)
-                .or_else(|| request().and_then(|request| request.resolve(self.scope.candidates(request.hash))))
+            let found = (self.own_definition(object, relocation))
+                .or_else(|| request().and_then(|request| self.resolve(object, &request)))
                 .filter(|found| !found.is_absolute() && !found.is_thread_local())
                 .filter(|found| !warns_at_first_call(object, relocation, found))?;
             SlotTarget::new(found.object.id, found.symbol.st_value, found.is_indirect())
@@ -211,7 +232,7 @@ impl<'a> Binder<'a> {
         self.statistics.lookups += 1;
         let mut request = Request::of(user, index, class).map_err(|fault| Error::of(user, fault))?;
         request.prefers_strong = self.options.prefers_strong;
-        let mut found = request.resolve(self.scope.candidates(request.hash));
+        let mut found = self.resolve(user, &request);
         match &mut found {
             Some(found) => {
                 if found.is_unique() {

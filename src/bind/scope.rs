@@ -3,11 +3,9 @@
 //! Asking each object in turn costs objects times lookups. Where that is more than the scope has symbols, one
 //! index over all of them, built from the hashes that `.gnu.hash` stores, names the few objects worth asking.
 
-use alloc::borrow::Cow;
 use alloc::vec::Vec;
 
 use crate::arch;
-use crate::elf::hash::{HashTable, gnu_hash};
 use crate::object::Object;
 use crate::sys::zeros;
 use crate::trace::{self, Topics};
@@ -54,15 +52,8 @@ impl<'a> Scope<'a> {
 }
 
 /// Gives up if memory is short, or if hashes collide so often that the work would be quadratic.
-fn index<'a>(members: &[&'a Object]) -> Option<Vec<u32>> {
-    let hashes = |member: &&'a Object| match &member.tables().hash {
-        HashTable::Gnu(table) => Cow::Borrowed(table.hashes()),
-        _ => {
-            let hash = |(_, symbol)| bytemuck::cast(gnu_hash(member.tables().name_of(symbol)));
-            member.tables().hashed_symbols().map(hash).collect()
-        }
-    };
-    let hashes: Vec<_> = members.iter().map(hashes).collect();
+fn index(members: &[&Object]) -> Option<Vec<u32>> {
+    let hashes: Vec<_> = members.iter().map(|member| member.tables().symbol_hashes()).collect();
     let count = hashes.iter().map(|hashes| hashes.len()).sum::<usize>() * 2 + 1;
     let (mut slots, mut steps_left) = (zeros::prefaulted(count)?, count * MOST_STEPS_PER_SLOT);
     for (position, hashes) in (1..).zip(&hashes) {

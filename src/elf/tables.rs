@@ -1,9 +1,11 @@
 //! The tables that the dynamic section points to, as slices.
 
+use alloc::borrow::Cow;
+
 use bytemuck::Pod;
 
 use super::dynamic::Dynamic;
-use super::hash::HashTable;
+use super::hash::{HashTable, Word, gnu_hash};
 use super::layout::Layout;
 use super::{Contents, Malformed, Part, Rela, Span, Symbol, Unaligned, records};
 use crate::text::until_nul;
@@ -61,6 +63,14 @@ impl<'a> Tables<'a> {
         let rest = self.strings.get(offset as usize..).unwrap_or_default();
         let string = until_nul(rest);
         if string.len() < rest.len() { Ok(string) } else { Err(Malformed::Bad(Part::Strings)) }
+    }
+
+    /// The GNU hash of each symbol that a lookup can find. Its lowest bit may be wrong.
+    pub fn symbol_hashes(&self) -> Cow<'a, [Word]> {
+        match &self.hash {
+            HashTable::Gnu(table) => Cow::Borrowed(table.hashes()),
+            _ => self.hashed_symbols().map(|(_, symbol)| bytemuck::cast(gnu_hash(self.name_of(symbol)))).collect(),
+        }
     }
 
     /// Whether the string at `offset` is `expected`, without measuring it first.

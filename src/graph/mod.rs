@@ -6,6 +6,7 @@
 
 mod check;
 mod find;
+mod global;
 mod id_set;
 mod list;
 mod names;
@@ -23,6 +24,7 @@ use core::ops::Index;
 
 pub use check::{VersionFault, check_isa_level, check_versions};
 pub use find::{Discovery, Finder, Goal, Missing, Policy, Unwatched, Want, Watcher, map_object};
+use global::GlobalScope;
 pub use id_set::IdSet;
 pub use list::{List, Position};
 use names::Directory;
@@ -81,7 +83,7 @@ impl Node {
 #[derive(Clone, Default)]
 struct Namespace {
     list: List,
-    global: Arc<Vec<ObjectId>>,
+    global: Arc<GlobalScope>,
     directory: Directory,
 }
 

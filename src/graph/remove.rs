@@ -87,7 +87,7 @@ impl Graph {
         namespace.list.remove(node.position, id);
         namespace.directory.remove(&node);
         if node.is_global {
-            Arc::make_mut(&mut namespace.global).retain(|&other| other != id);
+            Arc::make_mut(&mut namespace.global).remove(id);
         }
         for &needed in node.needs.iter().filter(|&&needed| node.has_joined() && !gone.contains(needed)) {
             if !self[needed].loaded_at_launch {

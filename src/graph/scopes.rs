@@ -4,8 +4,10 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::slice;
 
+use super::global::{GlobalScope, Parts};
 use super::{Graph, Node};
 use crate::object::{NamespaceId, Object, ObjectId};
+use crate::trace::{self, Topics};
 
 /// A list of objects that lookups search.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,7 +84,8 @@ impl Graph {
             let node = self.node_mut(id);
             (node.loaded_at_launch, node.scopes) = (true, alloc::vec![ScopeRef::Global]);
         }
-        self.add_to_global(NamespaceId::BASE, &root.members);
+        root.members.iter().for_each(|&id| self.node_mut(id).is_global = true);
+        self.namespace_mut(NamespaceId::BASE).global = Arc::new(GlobalScope::at_launch(&root.members));
         self.node_mut(ObjectId::PROGRAM).root = Some(root);
     }
 
@@ -99,18 +102,26 @@ impl Graph {
 
     pub fn make_global(&mut self, root: ObjectId) {
         let added: Vec<ObjectId> = self.members(root).iter().copied().filter(|&id| !self[id].is_global).collect();
-        self.add_to_global(self.object(root).namespace, &added);
+        added.iter().for_each(|&id| self.node_mut(id).is_global = true);
+        let namespace = self.object(root).namespace;
+        let mut global = self.global(namespace).clone();
+        global.extend(&added, |id| self.object(id));
+        self.namespace_mut(namespace).global = Arc::new(global);
     }
 
-    fn add_to_global(&mut self, namespace: NamespaceId, ids: &[ObjectId]) {
-        ids.iter().for_each(|&id| self.node_mut(id).is_global = true);
-        Arc::make_mut(&mut self.namespace_mut(namespace).global).extend(ids);
+    fn global(&self, namespace: NamespaceId) -> &GlobalScope {
+        &self.namespaces[namespace.index()].global
+    }
+
+    /// Whether RTLD_GLOBAL has added so many objects that a load should not list them all.
+    pub fn is_wide(&self, namespace: NamespaceId) -> bool {
+        self.global(namespace).has_runs()
     }
 
     /// What a handle's lookups search. For the program that grows with RTLD_GLOBAL.
     pub fn members(&self, root: ObjectId) -> &[ObjectId] {
         if root == ObjectId::PROGRAM {
-            return &self.namespaces[NamespaceId::BASE.index()].global;
+            return self.global(NamespaceId::BASE).members();
         }
         match &self[root].root {
             Some(root) => &root.members,
@@ -120,19 +131,32 @@ impl Graph {
 
     pub fn scope(&self, user: &Object, scope: ScopeRef) -> &[ObjectId] {
         match scope {
-            ScopeRef::Global => &self.namespaces[user.namespace.index()].global,
+            ScopeRef::Global => self.global(user.namespace).members(),
             ScopeRef::Local(root) => self.members(root),
         }
     }
 
     /// The objects that `user`'s own lookups search, in order. One may come more than once.
     pub fn visible_to(&self, user: ObjectId) -> impl Iterator<Item = &Object> + Clone {
-        self.in_scope(user).filter(move |node| !node.leaving || self[user].leaving).map(|node| &*node.object)
+        let user = &self[user];
+        let members = user.scopes.iter().flat_map(|&scope| self.scope(&user.object, scope)).map(|&id| &self[id]);
+        members.filter(|node| !node.leaving || user.leaving).map(|node| &*node.object)
     }
 
-    /// As [`Graph::visible_to`], but with those that are leaving.
-    pub fn in_scope(&self, user: ObjectId) -> impl Iterator<Item = &Node> + Clone {
-        let user = &self[user];
-        user.scopes.iter().flat_map(|&scope| self.scope(&user.object, scope)).map(|&id| &self[id])
+    /// What a lookup of a symbol with this hash must search of a scope.
+    #[inline]
+    pub fn parts(&self, user: &Object, scope: ScopeRef, hash: u32) -> Parts<'_> {
+        // LD_DEBUG=symbols must show every object that glibc would ask.
+        if scope == ScopeRef::Global && !trace::enabled(Topics::SYMBOLS) {
+            self.global(user.namespace).parts(hash)
+        } else {
+            Parts::whole(self.scope(user, scope))
+        }
+    }
+
+    /// The objects that `user`'s lookup of a symbol with this hash must ask, in order. Some may be leaving.
+    pub fn candidates(&self, user: ObjectId, hash: u32) -> impl Iterator<Item = &Node> + Clone {
+        let Node { object, scopes, .. } = &self[user];
+        scopes.iter().flat_map(move |&scope| self.parts(object, scope, hash)).flatten().map(|&id| &self[id])
     }
 }

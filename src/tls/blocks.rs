@@ -23,6 +23,8 @@ const GROUP: u32 = 32;
 pub struct LastError {
     /// Works out the message, if dlerror ever asks.
     pub describe: Option<Box<dyn FnOnce() -> Text + Send>>,
+    /// The message, if there is no such work to do. It takes turns with `message`, so both keep their memory.
+    pub pending: Text,
     /// What dlerror returned last, with a terminating NUL.
     pub message: Text,
     pub errno: Option<Errno>,

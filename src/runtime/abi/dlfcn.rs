@@ -3,12 +3,12 @@
 use core::ffi::{c_char, c_int};
 use core::ptr::null;
 
-use super::dlerror::{dlerror, remember};
+use super::dlerror::{dlerror, remember, remember_undefined};
 use super::{bytes, dlinfo};
 use crate::arch::pass_return_address;
-use crate::error::{Error, Misuse, Result};
+use crate::error::{Error, Misuse, Result, Undefined};
 use crate::runtime::dl::close;
-use crate::runtime::dl::dlsym::{self, Handle};
+use crate::runtime::dl::dlsym::{self, Answer, Handle};
 use crate::runtime::dl::open::{Destination, Flags, Opening, open};
 
 /// glibc's `struct dlfcn_hook`.
@@ -92,19 +92,14 @@ pub unsafe extern "C" fn dlsym(handle: u64, name: *const c_char, caller: u64) ->
 }
 
 unsafe extern "C" fn dlvsym(handle: u64, name: *const c_char, version: *const c_char, caller: u64) -> u64 {
-    // SAFETY: the same contract.
-    remember(unsafe { find(handle, name, version, caller) }).unwrap_or(0)
-}
-
-unsafe fn find(handle: u64, name: *const c_char, version: *const c_char, caller: u64) -> Result<u64> {
-    let handle = match handle as i64 {
-        0 => Handle::Default,
-        -1 => Handle::Next,
-        _ => Handle::Object(handle),
-    };
     // SAFETY: dlvsym takes strings.
     let (name, version) = unsafe { (bytes(name).unwrap_or_default(), bytes(version)) };
-    dlsym::find(handle, name, version, caller)
+    match remember(dlsym::find(Handle::of(handle), name, version, caller)) {
+        Some(Answer::Address(address)) => return address,
+        Some(Answer::UndefinedIn(user)) => remember_undefined(&user, Undefined { name, version }),
+        None => {}
+    }
+    0
 }
 
 pass_return_address! {
@@ -126,8 +121,9 @@ unsafe extern "C" fn libc_dlsym(handle: u64, name: *const c_char) -> u64 {
 }
 
 unsafe extern "C" fn libc_dlvsym(handle: u64, name: *const c_char, version: *const c_char) -> u64 {
-    // SAFETY: the same contract.
-    unsafe { find(handle, name, version, 0) }.unwrap_or(0)
+    // SAFETY: libc passes strings.
+    let (name, version) = unsafe { (bytes(name).unwrap_or_default(), bytes(version)) };
+    dlsym::address_in(handle, name, version).unwrap_or(0)
 }
 
 extern "C" fn libc_dlclose(handle: u64) -> c_int {

@@ -8,7 +8,7 @@ use crate::bind::Request;
 use crate::glibc::link_map::LinkMap;
 use crate::runtime::resolve::dynamic_tls::existing_block;
 use crate::runtime::state::platform::platform;
-use crate::runtime::state::resident::Resident;
+use crate::runtime::state::resident::{Extent, Resident};
 use crate::runtime::state::world;
 use crate::sys::pages::make_stack_executable;
 use crate::sys::process::die;
@@ -78,16 +78,15 @@ pub unsafe extern "C" fn find_object(address: u64, result: *mut FoundObject) -> 
 
 fn describe(resident: &Resident) -> FoundObject {
     const DLFO_FLAG_SFRAME: u64 = 1;
-    let (object, outline) = (&*resident.object, &resident.object.layout().outline);
-    let address_of = |table| if table == 0 { 0 } else { object.address(table) };
-    let has_sframe = outline.sframe != 0 && platform().globals.profile.version.is_at_least(42);
+    let Extent { range, eh_frame, sframe, .. } = &resident.extent;
+    let has_sframe = *sframe != 0 && platform().globals.profile.version.is_at_least(42);
     FoundObject {
         flags: if has_sframe { DLFO_FLAG_SFRAME } else { 0 },
-        map_start: object.range().start,
-        map_end: object.range().end,
+        map_start: range.start,
+        map_end: range.end,
         link_map: resident.handle(),
-        eh_frame: address_of(outline.eh_frame),
-        sframe: if has_sframe { object.address(outline.sframe) } else { 0 },
+        eh_frame: *eh_frame,
+        sframe: if has_sframe { *sframe } else { 0 },
     }
 }
 

@@ -83,12 +83,12 @@ pub struct Auditor {
 }
 
 /// Returns the address of a function in the auditor's library.
-type Find<'a> = &'a dyn Fn(&str) -> Result<u64>;
+type Find<'a> = &'a dyn Fn(&str) -> Option<u64>;
 
 /// # Safety
 /// `F` must be the function pointer type that <link.h> gives this name.
 unsafe fn callback<F>(find: Find, name: &str) -> Result<F> {
-    let address = find(name)?;
+    let address = find(name).unwrap_or(0);
     let undefined = || Cause::UndefinedSymbol { name: name.into(), version: None };
     // SAFETY: the address is not null, and the caller vouches for the type.
     (address != 0).then(|| unsafe { transmute_copy(&address) }).ok_or_else(|| Error::new(b"", undefined()))

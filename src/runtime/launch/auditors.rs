@@ -6,9 +6,8 @@ use crate::elf::dynamic::{DT_AUDIT, DT_DEPAUDIT};
 use crate::error::Error;
 use crate::object::{NamespaceId, Object, ObjectId};
 use crate::runtime::audit::{self, Auditor, VERSION};
-use crate::runtime::dl::close;
-use crate::runtime::dl::dlsym::{self, Handle};
 use crate::runtime::dl::open::{Destination, Flags, Opening, open};
+use crate::runtime::dl::{close, dlsym};
 use crate::runtime::load::link_maps::LockedList;
 use crate::runtime::state::config::Config;
 use crate::runtime::state::lock::{lock, while_half_loaded};
@@ -40,7 +39,7 @@ fn load(name: &[u8]) -> Option<Auditor> {
     let opening = Opening { name, descriptor: None, flags: Flags::LAZY, destination: Destination::Auditor, caller: 0 };
     let handle = open(&opening).inspect_err(|failure| complain(name, &failure.error)).ok()??;
     LockedList::wait_for(&lock(), NamespaceId::BASE, false).show(&world::current(), &[ObjectId::PROGRAM], 0);
-    let find = |name: &str| dlsym::find(Handle::Object(handle), name.as_bytes(), None, 0);
+    let find = |name: &str| dlsym::address_in(handle, name.as_bytes(), None);
     // SAFETY: the handle is only closed if the auditor is dropped.
     let auditor = unsafe { Auditor::new(&find) }.inspect_err(|error| complain(name, error));
     let auditor = auditor.ok().filter(|auditor| agrees(name, auditor));

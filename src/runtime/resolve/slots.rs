@@ -54,7 +54,7 @@ pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
         let mut request =
             Request::of(object, symbol_of(relocation), Class::Plt).map_err(|fault| Error::of(object, fault))?;
         request.prefers_strong = process().config.dynamic_weak;
-        let Some(definition) = request.resolve(world.visible_to(object.id)) else {
+        let Some(definition) = request.resolve(world.candidates(object.id, request.hash)) else {
             return if request.is_weak() { Ok(None) } else { Err(request.undefined_in(object)) };
         };
         request.trace_binding(object, &definition);

@@ -3,12 +3,13 @@
 use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
+use core::ops::Range;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
 use crate::glibc::link_map::LinkMap;
 use crate::glibc::profile::Profile;
-use crate::object::{Object, ObjectId};
+use crate::object::{Object, ObjectId, Role};
 use crate::sys::shared::{AppendList, Once};
 use crate::sys::thread::ThreadKey;
 use crate::tls::Template;
@@ -22,7 +23,27 @@ pub enum Phase {
     Finalized,
 }
 
+/// What unwinders ask of an object for each frame. It is a copy, as the object has these in four cache lines.
+pub struct Extent {
+    pub range: Range<u64>,
+    /// Addresses, or zero.
+    pub eh_frame: u64,
+    pub sframe: u64,
+    /// What the kernel maps can have holes, and other objects in them.
+    may_have_holes: bool,
+}
+
+impl Extent {
+    fn of(object: &Object) -> Extent {
+        let outline = &object.layout().outline;
+        let [eh_frame, sframe] =
+            [outline.eh_frame, outline.sframe].map(|table| if table == 0 { 0 } else { object.address(table) });
+        Extent { range: object.range(), eh_frame, sframe, may_have_holes: object.role == Role::Program }
+    }
+}
+
 pub struct Resident {
+    pub extent: Extent,
     pub link_map: LinkMap,
     pub object: Arc<Object>,
     pub by_dlopen: bool,
@@ -32,6 +53,8 @@ pub struct Resident {
     pub has_ready_members: AtomicBool,
     pub tls: Once<Arc<Template>>,
     pub marks: Once<Marks>,
+    /// The object and all that it needs, once dlsym has searched it without dlopen having made it a root.
+    pub search_list: Once<Vec<ObjectId>>,
     /// The thread that is opening, initialising or unloading it, or zero.
     busy: AtomicUsize,
     phase: AtomicU8,
@@ -47,6 +70,7 @@ impl Resident {
     pub(super) fn new(object: &Arc<Object>, by_dlopen: bool, profile: &'static Profile) -> Resident {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         Resident {
+            extent: Extent::of(object),
             link_map: LinkMap::new(object, by_dlopen, profile),
             object: Arc::clone(object),
             by_dlopen,
@@ -54,6 +78,7 @@ impl Resident {
             has_ready_members: AtomicBool::new(false),
             tls: Once::empty(),
             marks: Once::empty(),
+            search_list: Once::empty(),
             busy: AtomicUsize::new(0),
             phase: AtomicU8::new(Phase::Loaded as u8),
             serial: SERIAL.fetch_add(1, Relaxed),
@@ -64,6 +89,11 @@ impl Resident {
 
     pub fn handle(&self) -> u64 {
         self.link_map.address()
+    }
+
+    #[inline]
+    pub fn contains(&self, address: u64) -> bool {
+        self.extent.range.contains(&address) && (!self.extent.may_have_holes || self.object.contains(address))
     }
 
     pub fn busy_thread(&self) -> Option<ThreadKey> {

@@ -13,7 +13,7 @@ use super::resident::Resident;
 use crate::bind::{Definition, Request, UniqueSymbols};
 use crate::glibc::profile::Profile;
 use crate::graph::{Graph, Node, Uses};
-use crate::object::{NamespaceId, Object, ObjectId, Role};
+use crate::object::{NamespaceId, Object, ObjectId};
 use crate::persistent::{IndexMap, SortedSet};
 use crate::sys::process::die;
 use crate::sys::shared::{Once, Published};
@@ -113,11 +113,8 @@ impl World {
     pub fn at_address(&self, address: u64) -> Option<&Arc<Resident>> {
         let nearest =
             self.by_address.last_where(|&(start, _)| start <= address).and_then(|(_, id)| self.find_resident(id));
-        // What the kernel maps can have holes, and other objects in them: the vDSO may lie inside the loader.
-        let holds = |it: &&Arc<Resident>| match it.object.role {
-            Role::Program => it.object.contains(address),
-            _ => it.object.range().contains(&address),
-        };
+        // Other objects may lie in the program's holes, and the vDSO in the loader's.
+        let holds = |it: &&Arc<Resident>| it.contains(address);
         let around = |id| self.find_resident(id).filter(holds);
         nearest.filter(holds).or_else(|| around(ObjectId::PROGRAM)).or_else(|| around(self.graph.loader?))
     }
@@ -153,10 +150,10 @@ impl World {
         !node.leaving || self.resident(node.object.id).busy_thread() == Some(thread::key())
     }
 
-    /// The objects that the calling thread's lookups for `user` search, in order.
-    pub fn visible_to(&self, user: ObjectId) -> impl Iterator<Item = &Object> + Clone {
+    /// The objects that the calling thread asks, in order, when it looks up a symbol with this hash for `user`.
+    pub fn candidates(&self, user: ObjectId, hash: u32) -> impl Iterator<Item = &Object> + Clone {
         let is_visible = move |node: &&Node| !node.leaving || self.is_usable(node) || self.graph[user].leaving;
-        self.graph.in_scope(user).filter(is_visible).map(|node| &*node.object)
+        self.graph.candidates(user, hash).filter(is_visible).map(|node| &*node.object)
     }
 
     /// Gives each new object its resident and link map, and returns those objects.

@@ -110,3 +110,25 @@ fn order_and_scope_are_glibcs() {
     report(&format!("random graphs: {} as under glibc, {at_exit} differ at exit", verdicts.len() - at_exit));
     assert!(at_exit <= short_or_long(0, 6));
 }
+
+/// Lookups skip whole runs of such a scope, and closing shifts the runs.
+#[test]
+fn a_wide_global_scope_is_searched_in_order() {
+    const COUNT: usize = 300;
+    let (lab, random) = (build_driver(), &mut Rng::with_seed(1));
+    let symbol = |random: &mut Rng| format!("s{}", random.usize(..COUNT));
+    let (mut open, mut steps) = (Vec::new(), Vec::new());
+    for number in 0..COUNT {
+        let defines = vec![symbol(random), "everywhere".into()];
+        let uses = if number % 4 == 0 { vec![symbol(random), symbol(random), "everywhere".into()] } else { vec![] };
+        Library { defines, uses, has_constructors: true, ..Library::new(number, []) }.store(&lab);
+        steps.push(format!("open:{}:global", name(number)));
+        open.push(number);
+        if number > 100 && random.bool() {
+            steps.push(format!("close:{}", name(open.remove(random.usize(..open.len() / 2)))));
+            steps.push(format!("call:{}:{}", random.choice(["default", "self"]).unwrap(), symbol(random)));
+        }
+    }
+    let launch = lab.command(format!("LD_LIBRARY_PATH={{dir}} ./driver {} say:end", steps.join(" ")));
+    launch.agrees(|it| it.exits(0).shows(r"^\+296,\d+,").said().split(" end").next().unwrap().to_owned());
+}
