@@ -5,6 +5,7 @@
 pub mod bundle;
 mod candidate;
 pub mod ld_cache;
+mod ld_cache_file;
 mod places;
 mod settings;
 mod subfolders;
@@ -14,5 +15,4 @@ mod walk;
 pub use candidate::{Candidate, read_layout};
 pub use places::{Lineage, Place, Requester, Rule};
 pub use settings::{Hwcaps, Settings};
-pub use subfolders::Subfolders;
-pub use walk::{Attempt, Outcome, Redirect, Search};
+pub use walk::{Attempt, Learned, Outcome, Redirect, Search};

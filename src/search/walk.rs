@@ -1,18 +1,21 @@
 //! Trying the places in turn, until one has a file that can be used.
 
 use alloc::vec::Vec;
+use core::mem;
 
 use rustix::fs::{FileType, Mode};
 
 use super::bundle::Bundle;
 use super::ld_cache::{self, LdCache};
-use super::{Candidate, Place, Requester, Rule, Settings, Subfolders, read_layout};
+use super::ld_cache_file::LdCacheFile;
+use super::subfolders::Subfolders;
+use super::{Candidate, Place, Requester, Rule, Settings, read_layout};
 use crate::elf::Malformed;
 use crate::error::{Cause, Error, Result};
 use crate::limits;
 use crate::sys::Errno;
 use crate::sys::errno::is_transient;
-use crate::sys::file::Stamp;
+use crate::sys::file::{File, Stamp};
 use crate::sys::view::FileView;
 use crate::text::{Text, split_path};
 use crate::trace::{self, Event, Topics};
@@ -45,16 +48,29 @@ pub enum Outcome {
 /// Lets an auditor replace or veto each path before it is tried.
 pub type Redirect<'a> = &'a mut dyn FnMut(Text, Rule) -> Option<Text>;
 
-/// The searches of one load. It remembers which folders are absent, and keeps ld.so.cache mapped.
+/// What one search saves the next from finding out.
+#[derive(Default)]
+pub struct Learned {
+    subfolders: Subfolders,
+    ld_cache: LdCacheFile,
+}
+
+impl Learned {
+    /// What holds for later loads too.
+    pub fn lasting(self) -> Learned {
+        Learned { subfolders: self.subfolders.lasting(), ld_cache: self.ld_cache.lasting() }
+    }
+}
+
+/// The searches of one load.
 pub struct Search<'a> {
     pub settings: &'a Settings<'a>,
     /// `Some` asks for a record of all that is tried.
     pub log: Option<Vec<Attempt>>,
     /// An explanation repeats a search, which LD_DEBUG is not to show twice.
     pub is_traced: bool,
-    /// `None` until it is first needed.
-    ld_cache: Option<Option<FileView>>,
-    pub subfolders: Subfolders,
+    pub learned: Learned,
+    has_opened_ld_cache: bool,
     /// The paths tried by searches that found nothing.
     futile_paths: usize,
 }
@@ -82,8 +98,8 @@ impl<'a> Search<'a> {
             settings,
             log: None,
             is_traced: true,
-            ld_cache: None,
-            subfolders: Subfolders::default(),
+            learned: Learned::default(),
+            has_opened_ld_cache: false,
             futile_paths: 0,
         }
     }
@@ -136,24 +152,30 @@ impl<'a> Search<'a> {
     }
 
     pub fn ld_cache(&mut self) -> Option<LdCache<'_>> {
-        if self.ld_cache.is_none() {
-            self.ld_cache = Some(self.read_table(ld_cache::PATH, Rule::LdCache));
+        if !mem::replace(&mut self.has_opened_ld_cache, true) {
+            let earlier = mem::take(&mut self.learned.ld_cache);
+            let now = self.open_table(ld_cache::PATH, Rule::LdCache, |file| earlier.updated(file));
+            self.learned.ld_cache = now.unwrap_or_default();
         }
-        LdCache::parse(self.ld_cache.as_ref()?.as_ref()?.bytes())
+        LdCache::parse(self.learned.ld_cache.bytes())
     }
 
     /// Maps one of the system's files that steer a load.
     pub fn read_table(&mut self, path: &[u8], rule: Rule) -> Option<FileView> {
+        self.open_table(path, rule, FileView::whole)
+    }
+
+    fn open_table<T>(&mut self, path: &[u8], rule: Rule, read: impl FnOnce(&File) -> Result<T, Errno>) -> Option<T> {
         let table = self.settings.files.open(path).and_then(|file| {
-            let is_mappable = file.status.kind == FileType::RegularFile;
-            Ok((is_mappable.then(|| FileView::whole(&file)).transpose()?, file.status.stamp))
+            let is_readable = file.status.kind == FileType::RegularFile;
+            Ok((is_readable.then(|| read(&file)).transpose()?, file.status.stamp))
         });
-        let (view, outcome) = match table {
-            Ok((view, stamp)) => (view, Outcome::Table(stamp)),
+        let (contents, outcome) = match table {
+            Ok((contents, stamp)) => (contents, Outcome::Table(stamp)),
             Err(errno) => (None, Outcome::Unopened(errno)),
         };
         self.note(path, rule, outcome);
-        view
+        contents
     }
 
     fn try_place(&mut self, place: Place, query: &mut Query) -> Result<Option<Candidate>> {
@@ -195,9 +217,9 @@ impl<'a> Search<'a> {
     }
 
     fn paths_in(&mut self, folder: &[u8], name: &[u8], rule: Rule) -> Vec<Text> {
-        let mut subfolders = core::mem::take(&mut self.subfolders);
+        let mut subfolders = mem::take(&mut self.learned.subfolders);
         let paths = subfolders.paths(folder, name, &self.settings.hwcaps, |path| self.is_folder(path, rule));
-        self.subfolders = subfolders;
+        self.learned.subfolders = subfolders;
         paths
     }
 

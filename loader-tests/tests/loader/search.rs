@@ -197,6 +197,20 @@ fn the_system_cache_comes_after_runpath() {
 }
 
 #[test]
+fn dlopen_sees_a_system_cache_that_has_been_replaced() {
+    require!(host::can_unshare_mounts(), "mount namespaces");
+    let lab = Lab::new();
+    lab.write("etc/ld.so.conf", lab.dir().join("one").as_os_str().as_encoded_bytes());
+    for (library, cache) in [("one/libearly.so", "earlier"), ("one/libx.so", "later")] {
+        lab.part(library, "");
+        lab.tool(format!("ldconfig -X -i -f etc/ld.so.conf -C etc/{cache}"));
+    }
+    lab.tool("cp etc/earlier etc/ld.so.cache");
+    lab.program("app", "cache_replaced.c");
+    lab.run("./app").mount("etc", "/etc").uncached().prints("one/x");
+}
+
+#[test]
 fn default_folders_serve_when_the_system_cache_is_damaged() {
     require!(host::can_unshare_mounts(), "mount namespaces");
     let lab = Lab::new();

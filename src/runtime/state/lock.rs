@@ -7,7 +7,7 @@ use core::cell::{Cell, RefCell};
 use super::resident::Resident;
 use crate::glibc::globals::SlotInfo;
 use crate::object::{NamespaceId, ObjectId};
-use crate::search::Subfolders;
+use crate::search::Learned;
 use crate::sys::lock::{Held, ReentrantLock};
 use crate::sys::shared::Lazy;
 use crate::sys::thread::ThreadKey;
@@ -29,8 +29,8 @@ pub struct Changes {
     /// Objects that may have become unused, for the next dlclose to look at.
     pub maybe_unused: Cell<Vec<ObjectId>>,
     pub slot_info: Cell<SlotInfo>,
-    /// What earlier calls of dlopen have learned.
-    pub subfolders: Cell<Subfolders>,
+    /// From the searches of earlier calls of dlopen.
+    pub learned: Cell<Learned>,
 }
 
 pub type Lock = Held<'static, Changes>;

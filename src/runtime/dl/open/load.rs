@@ -87,7 +87,7 @@ fn transact(lock: &Lock, opening: &Opening, caller: ObjectId, policy: Policy) ->
     require_room(name, 0)?;
     let mut transaction = Transaction::begin(lock, world::draft);
     let mut search = Search::new(&process.settings);
-    search.subfolders = lock.subfolders.take();
+    search.learned = lock.learned.take();
     let options = audit::bind_options(process.bind_options(flags.contains(Flags::LAZY)), policy.namespace);
     let linked = goal(opening, caller).map_err(Into::into).and_then(|goal| {
         let placer = direct_plt::placer_for_dlopen(process, &transaction.draft);
@@ -95,7 +95,7 @@ fn transact(lock: &Lock, opening: &Opening, caller: ObjectId, policy: Policy) ->
         transaction
             .link(LoadSource::Search(query), |graph, load| require_room(name, room_to_bind(graph, load)).map(|()| None))
     });
-    lock.subfolders.set(search.subfolders.lasting());
+    lock.learned.set(search.learned.lasting());
     if let Err(errors) = linked {
         let caller = transaction.draft.find_resident(caller).filter(|_| opening.descriptor.is_none());
         let retry = caller.map(|caller| Retry { name: name.to_vec(), caller: Arc::downgrade(caller), policy, options });
