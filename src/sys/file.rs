@@ -148,8 +148,12 @@ impl FileSystem {
     pub fn status(&self, path: &[u8]) -> Result<Status, Errno> {
         match self.root {
             None => fs::statat(fs::CWD, path, AtFlags::empty()).map(Status::from),
-            Some(_) => status_of(self.open_with(path, OFlags::PATH | OFlags::CLOEXEC)?),
+            Some(_) => self.status_by_opening(path),
         }
+    }
+
+    pub fn status_by_opening(&self, path: &[u8]) -> Result<Status, Errno> {
+        status_of(self.open_with(path, OFlags::PATH | OFlags::CLOEXEC)?)
     }
 
     pub fn link_target(&self, path: &[u8]) -> Option<Text> {

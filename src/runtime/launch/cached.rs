@@ -88,7 +88,8 @@ impl Cache {
             return skip(&Location::UNSET);
         }
         let program = match path.map(CStr::to_bytes) {
-            None => FileSystem::OWN.status(OWN_EXECUTABLE).map(|status| (OWN_EXECUTABLE, status.stamp, None)),
+            // qemu-user and valgrind answer with their own file unless the link is opened.
+            None => FileSystem::OWN.status_by_opening(OWN_EXECUTABLE).map(|it| (OWN_EXECUTABLE, it.stamp, None)),
             Some(path) if path.contains(&b'/') => {
                 FileSystem::OWN.open(path).map(|file| (path, file.status.stamp, Some(file)))
             }
