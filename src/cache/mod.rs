@@ -28,7 +28,7 @@ pub use format::member::{Member, MemberHeader};
 pub use prebuilt::anchor::Anchor;
 pub use prebuilt::read_ahead::UsedFiles;
 pub use record::collect::Collector;
-pub use record::draft::{Draft, Relocated};
+pub use record::pending::{PendingFile, Relocated};
 pub use record::{Found, Recording};
 pub use replay::{OWN_EXECUTABLE, Placed, Program, Replay, Site};
 pub use validate::key::Key;

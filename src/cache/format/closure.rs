@@ -56,7 +56,7 @@ pub fn check_distinct<'a>(files: impl Iterator<Item = (Stamp, &'a [u8])>) -> Res
 }
 
 impl<'a> Closure<'a> {
-    /// `bytes` must be 8-aligned. `Recording::draft` writes the fields in this order.
+    /// `bytes` must be 8-aligned. `Recording::encode` writes the fields in this order.
     pub fn decode(bytes: &'a [u8]) -> Option<Closure<'a>> {
         let mut input = Decoder(bytes);
         // Members repeat the subject, which is first for eviction to find.

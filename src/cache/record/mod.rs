@@ -1,7 +1,7 @@
 //! Deciding whether a launch's files are fit to be recorded.
 
 pub mod collect;
-pub mod draft;
+pub mod pending;
 mod survey;
 
 use alloc::vec::Vec;

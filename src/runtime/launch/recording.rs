@@ -6,7 +6,7 @@ use super::program;
 use crate::arch::entry_points::lazy_trampoline;
 use crate::bind::{Binder, Target};
 use crate::cache::{
-    self, Anchor, Collector, Draft, Facts, Folder, Found, Location, Mode, Recording, Unusable, has_run_before,
+    self, Anchor, Collector, Facts, Folder, Found, Location, Mode, PendingFile, Recording, Unusable, has_run_before,
 };
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId};
@@ -128,7 +128,7 @@ impl Recorder {
     }
 
     /// A launch that has warned is not recorded, so that the next one warns too.
-    pub fn draft(self, process: &Process, world: &World, load: &Load) -> Option<Draft> {
+    pub fn encode(self, process: &Process, world: &World, load: &Load) -> Option<PendingFile> {
         let (Recorder { recording, cache }, libc) = (self, load.libc);
         let has_warned = !load.found.refused_preloads.is_empty() || !load.warnings.is_empty();
         let facts = Facts {
@@ -146,22 +146,22 @@ impl Recorder {
                 options: load.options,
                 trampoline: trampoline(world.graph.object(program::LOADER)),
             };
-            recording.draft(&key, &facts, relocated)
+            recording.encode(&key, &facts, relocated)
         };
-        let draft = if has_warned {
+        let pending = if has_warned {
             Err(text!["the launch prints a warning"])
         } else {
             trace::stage(Stage::Record, None, write).map_err(|why| text![why])
         };
-        draft.inspect_err(|reason| report(CacheOutcome::Skipped, cache.key.mode, reason)).ok()
+        pending.inspect_err(|reason| report(CacheOutcome::Skipped, cache.key.mode, reason)).ok()
     }
 }
 
 /// Returns whether the file is in place.
-pub fn finish(draft: Draft, graph: &Graph) -> bool {
-    let mode = draft.mode();
-    let name = (mode == Mode::Prebuilt).then(|| draft.name().to_vec());
-    let finished = trace::stage(Stage::Record, None, || draft.finish(graph));
+pub fn finish(pending: PendingFile, graph: &Graph) -> bool {
+    let mode = pending.mode();
+    let name = (mode == Mode::Prebuilt).then(|| pending.name().to_vec());
+    let finished = trace::stage(Stage::Record, None, || pending.finish(graph));
     match &finished {
         Ok(()) => report(CacheOutcome::Recorded, mode, &name),
         Err(why) => report(CacheOutcome::Skipped, mode, why),

@@ -8,7 +8,7 @@ use super::handover::{self, Failed};
 use super::recording::{self, Plan, Recorder};
 use super::{auditors, bundle, own_exe, program};
 use crate::arch;
-use crate::cache::Draft;
+use crate::cache::PendingFile;
 use crate::error::{Error, Result};
 use crate::glibc::rendezvous::State;
 use crate::graph::{Goal, Graph, Policy};
@@ -50,13 +50,13 @@ pub fn load(process: &Process, graph: Graph, libraries: Libraries) -> Result<Loa
     let recorded = linked.map_err(|errors| Failed { graph: core::mem::take(&mut transaction.draft.graph), errors })?;
     if process.config.prebuild.is_some() {
         // The commit would run IFUNC resolvers.
-        exit(i32::from(!recorded.is_some_and(|draft| recording::finish(draft, &transaction.draft.graph))));
+        exit(i32::from(!recorded.is_some_and(|file| recording::finish(file, &transaction.draft.graph))));
     }
     let graph = transaction.draft.graph.clone();
     match transaction.commit().and_then(|load| protect_loader(process, &graph).map(|()| load)) {
         Ok(load) => {
-            if let Some(draft) = recorded {
-                recording::finish(draft, &graph);
+            if let Some(file) = recorded {
+                recording::finish(file, &graph);
             }
             Ok(load)
         }
@@ -73,7 +73,7 @@ fn link_afresh(
     transaction: &mut Transaction,
     placer: Placer,
     plan: Option<Plan>,
-) -> Result<Option<Draft>, Vec<Error>> {
+) -> Result<Option<PendingFile>, Vec<Error>> {
     handover::refuse_musl(transaction.draft.graph.program())?;
     let (mut search, mut recorder) = (Search::new(&process.settings), None);
     search.log = plan.is_some().then(Vec::new);
@@ -87,7 +87,7 @@ fn link_afresh(
     });
     let Transaction { draft, load, .. } = transaction;
     load.warnings.iter().for_each(|warning| print_error(&warning.line(&process.name)));
-    linked.map(|()| recorder.and_then(|recorder| recorder.draft(process, draft, load)))
+    linked.map(|()| recorder.and_then(|recorder| recorder.encode(process, draft, load)))
 }
 
 fn detour(process: &Process, graph: &Graph, load: &Load) -> Result<()> {

@@ -39,7 +39,7 @@ pub struct Relocated<'a> {
 }
 
 /// A cache file that lacks only what the IFUNC resolvers are about to return.
-pub struct Draft {
+pub struct PendingFile {
     mode: Mode,
     file: Unfinished,
     chains_size: u64,
@@ -51,7 +51,7 @@ pub struct Draft {
 
 impl Recording {
     /// Where an image cannot work, the file gets a closure alone.
-    pub fn draft(mut self, key: &[u8], facts: &Facts, relocated: Relocated) -> Result<Draft, Unusable> {
+    pub fn encode(mut self, key: &[u8], facts: &Facts, relocated: Relocated) -> Result<PendingFile, Unusable> {
         let graph = relocated.graph;
         let all_pages: u64 = members(graph).map(|node| pages_size(&node.object)).sum();
         let is_image = self.mode == Mode::Image
@@ -93,7 +93,7 @@ impl Recording {
         let pages = is_image.then(|| PageOffsets(starts.into_iter().map(|start| page_end(end) + start).collect()));
         pages.iter().try_for_each(|pages| pages.write_pages(&file, graph, &relay.patches))?;
         let mode = if self.mode == Mode::Image && !is_image { Mode::Closure } else { self.mode };
-        Ok(Draft { mode, file, chains_size: chains.len() as u64, closure, late, pages })
+        Ok(PendingFile { mode, file, chains_size: chains.len() as u64, closure, late, pages })
     }
 
     /// Returns where each object's pages start among an image's, by its number.
@@ -140,7 +140,7 @@ impl Recording {
     }
 }
 
-impl Draft {
+impl PendingFile {
     pub fn mode(&self) -> Mode {
         self.mode
     }
