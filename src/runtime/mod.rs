@@ -14,6 +14,6 @@ pub mod abi;
 
 mod launch;
 
-pub use launch::{Start, is_myld, launch};
+pub use launch::{Command, Start, is_myld, launch};
 pub use load::{Bindings, Survey};
 pub use state::hwcaps;

@@ -2,22 +2,20 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
+use std::{env, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use myld::runtime;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::mkstemp;
 
 use crate::commands;
 use crate::output::Name;
-
-/// As much of a `#!` line as the kernel reads.
-const LONGEST_SHEBANG: u64 = 256;
 
 pub struct Run {
     /// From before the fork to after the exit.
@@ -73,46 +71,21 @@ fn wait_for(command: &mut Command) -> io::Result<Run> {
 fn loader_arguments(words: &[OsString]) -> Result<Vec<OsString>> {
     let (name, arguments) = words.split_first().context("no command")?;
     let file = locate(name)?;
-    let mut start = Vec::new();
-    File::open(&file)
-        .and_then(|opened| opened.take(LONGEST_SHEBANG).read_to_end(&mut start))
-        .with_context(|| format!("cannot read {}", Name::of_path(&file)))?;
-    let interpreter = interpreter_of(&start);
-    if !interpreter.is_empty() {
+    File::open(&file).with_context(|| format!("cannot read {}", Name::of_path(&file)))?;
+    let given = runtime::Command { path: file.as_os_str().as_bytes().into(), words: vec![name.as_bytes().into()] };
+    let search_path = env::var_os("PATH");
+    let command = given.without_scripts(search_path.as_deref().map(OsStr::as_bytes));
+    let runtime::Command { path, mut words } = command.map_err(|error| anyhow!("{}", Name(error.headline())))?;
+    if path != file.as_os_str().as_bytes() {
         log::warn!(
             "{} is a script. To follow what it starts too: myldctl usage -- myldctl run -- COMMAND",
             Name::of_path(&file)
         );
     }
-    let leading = match interpreter.as_slice() {
-        [] => vec!["--argv0".into(), name.clone(), "--".into()],
-        // What env starts would be the system loader's to load.
-        [env, program] if Path::new(env).ends_with("env") && is_plain_name(program) => vec![locate(program)?.into()],
-        line => line.iter().map(Into::into).collect(),
-    };
-    Ok([&leading, &[file.into()][..], arguments].concat())
-}
-
-fn is_plain_name(word: &OsStr) -> bool {
-    !word.as_bytes().iter().any(|byte| b" \t=".contains(byte))
-}
-
-/// The interpreter of a script, and its one argument if it has one.
-fn interpreter_of(start: &[u8]) -> Vec<&OsStr> {
-    let line = start.strip_prefix(b"#!").and_then(|rest| rest.split(|&byte| byte == b'\n').next());
-    let words = line.into_iter().flat_map(|line| line.trim_ascii().splitn(2, u8::is_ascii_whitespace));
-    words.map(|word| OsStr::from_bytes(word.trim_ascii())).collect()
+    let leading = [b"--argv0".to_vec(), words.remove(0), b"--".to_vec(), path];
+    Ok(leading.into_iter().chain(words).map(OsString::from_vec).chain(arguments.iter().cloned()).collect())
 }
 
 fn locate(name: &OsStr) -> Result<PathBuf> {
     commands::find(name.as_ref()).with_context(|| Name::of_path(name).to_string())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_shebang_has_at_most_one_argument() {
-        assert_eq!(super::interpreter_of(b"#! /bin/sh  -e -u \necho"), ["/bin/sh", "-e -u"]);
-        assert!(super::interpreter_of(b"\x7fELF").is_empty());
-    }
 }

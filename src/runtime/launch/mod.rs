@@ -24,6 +24,7 @@ use core::ffi::CStr;
 use cached::Cache;
 use command_line::CommandLine;
 pub use handover::is_myld;
+pub use shell_command::Command;
 use startup::Libraries;
 
 use super::abi;

@@ -23,10 +23,10 @@ const LONGEST_LINE: usize = 256;
 const MOST_SCRIPTS: usize = 5;
 const DEFAULT_PATH: &[u8] = b"/bin:/usr/bin";
 
-struct Command {
-    path: Text,
+pub struct Command {
+    pub path: Text,
     /// The first is `argv[0]`.
-    words: Vec<Text>,
+    pub words: Vec<Text>,
 }
 
 /// Returns only if the program of `line`, which failed with `error`, is neither a command nor a script that can run.
@@ -34,7 +34,7 @@ struct Command {
 pub fn start(config: &Config, stack: &InitialStack, line: &CommandLine, error: Box<Error>) -> Box<Error> {
     let applies = !config.secure && matches!(config.mode, Mode::Run | Mode::List);
     let Some(name) = line.program.map(CStr::to_bytes).filter(|_| applies) else { return error };
-    let search_path = stack.variables(b"P").find_map(|it| it.strip_prefix(b"PATH=")).unwrap_or(DEFAULT_PATH);
+    let search_path = stack.variables(b"P").find_map(|it| it.strip_prefix(b"PATH="));
     // The search for a library may have ended at something else of that name, such as the folder /lib/python3.
     let in_path = if name.contains(&b'/') { None } else { find_command(name, search_path) };
     let may_be_script = matches!(error.cause, Cause::Malformed(_)) && !error.is_not_found();
@@ -59,7 +59,7 @@ pub fn start(config: &Config, stack: &InitialStack, line: &CommandLine, error: B
 
 impl Command {
     /// Puts each script's interpreter before it, as the kernel does.
-    fn without_scripts(mut self, search_path: &[u8]) -> Result<Command, Box<Error>> {
+    pub fn without_scripts(mut self, search_path: Option<&[u8]>) -> Result<Command, Box<Error>> {
         for _ in 0..=MOST_SCRIPTS {
             let Some(line) = first_line(&self.path) else { return Ok(self) };
             let mut interpreter = Command::of_line(&line, search_path);
@@ -77,7 +77,7 @@ impl Command {
     }
 
     /// `env NAME` stands for that command: it is the one that the user wants myld to load.
-    fn of_line(line: &[u8], search_path: &[u8]) -> Command {
+    fn of_line(line: &[u8], search_path: Option<&[u8]>) -> Command {
         let (program, argument) = line.split_at(line.iter().position(|it| b" \t".contains(it)).unwrap_or(line.len()));
         let argument = argument.trim_ascii_start();
         let is_plain = |byte: &u8| !b"\\'\"$#".contains(byte);
@@ -106,7 +106,7 @@ fn first_line(path: &[u8]) -> Option<Text> {
     (!line.is_empty()).then(|| line.to_vec())
 }
 
-fn find_command(name: &[u8], search_path: &[u8]) -> Option<Text> {
+fn find_command(name: &[u8], search_path: Option<&[u8]>) -> Option<Text> {
     let can_run = |path: &Text| {
         let execute = Permissions::XUSR | Permissions::XGRP | Permissions::XOTH;
         FileSystem::OWN
@@ -116,6 +116,6 @@ fn find_command(name: &[u8], search_path: &[u8]) -> Option<Text> {
     if name.contains(&b'/') {
         return Some(name.to_vec()).filter(can_run);
     }
-    let folders = search_path.split(|&byte| byte == b':');
+    let folders = search_path.unwrap_or(DEFAULT_PATH).split(|&byte| byte == b':');
     folders.map(|folder| join_path(if folder.is_empty() { b"." } else { folder }, name)).find(can_run)
 }
