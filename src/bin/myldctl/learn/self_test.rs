@@ -10,8 +10,8 @@ use super::processor;
 use super::scratch::Scratch;
 use crate::output::Name;
 
-/// The tunables that the loader itself computes or uses. libc never asks for them.
-const LOADERS_GROUPS: [&str; 3] = ["glibc.cpu.", "glibc.rtld.", "glibc.elf."];
+/// The tunables that the loader itself computes or uses.
+const LOADERS_GROUPS: [&str; 4] = ["glibc.cpu.", "glibc.rtld.", "glibc.elf.", "glibc.mem.tagging"];
 /// Some builds leave rseq off unless they are asked, and myld does not.
 pub const RSEQ: (&str, &str) = ("GLIBC_TUNABLES", "glibc.pthread.rseq=1");
 const SOME_TUNABLES: [(&str, &str); 2] = [

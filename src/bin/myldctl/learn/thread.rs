@@ -1,6 +1,7 @@
 //! `struct pthread`, from four threads that were started in different ways.
 
 use anyhow::Result;
+use myld::arch::{TLS_VARIANT, TlsVariant};
 
 use super::draft::Draft;
 use super::report::{BYTE, INT, Report, WORD, holding, satisfying};
@@ -41,7 +42,9 @@ pub fn learn(seen: &Report, draft: &mut Draft) -> Result<()> {
     // The size that `pthread_getattr_np` reports comes later, and is the same for all but reused stacks.
     draft.only("thread.guardsize", guarded.find(WORD, seen.number("guard_size")?).into_iter().take(1))?;
 
-    let area = draft.optional("thread.rseq_area", Some(seen.offset("rseq_offset")?).filter(|&offset| offset < size))?;
+    let pointer = if TLS_VARIANT == TlsVariant::Two { 0 } else { size };
+    let area = Some(pointer.wrapping_add(seen.offset("rseq_offset")?)).filter(|&offset| offset < size);
+    let area = draft.optional("thread.rseq_area", area)?;
     // The size is zero where the kernel refuses rseq. Outside the struct it is the kernel's choice.
     let own_size = area.and(Some(seen.number("rseq_size")?)).filter(|&size| size != 0);
     draft.put("rseq_size", own_size.unwrap_or(LEAST_RSEQ_SIZE));

@@ -26,11 +26,11 @@ pub fn learn(probe: &Probe, loader: &OwnLoader, draft: &mut Draft) -> Result<()>
     let name_room = records.iter().map(|(_, name)| name.len() + 1).max().unwrap_or(0).next_multiple_of(WORD);
     let stride = records[1].0 - records[0].0;
 
-    // A strict loader answers a malformed number with a warning.
+    // A strict loader ignores a malformed number, and any other takes its digits.
     let malformed = probe.ask_loader("--list-tunables", &[("GLIBC_TUNABLES", "glibc.malloc.perturb=1x")])?;
-    writeln!(draft.tunables, "strict_tunables {}", u8::from(malformed.contains("WARNING")))?;
+    writeln!(draft.tunables, "strict_tunables {}", u8::from(!malformed.contains("glibc.malloc.perturb: 1 ")))?;
     for (start, name) in records {
-        let line = loader.data.get(start + name_room..start + stride).and_then(describe);
+        let line = loader.data().get(start + name_room..start + stride).and_then(describe);
         let line = line.with_context(|| format!("cannot establish the type and range of {}", Name::of(name)))?;
         writeln!(draft.tunables, "tunable {} {line}", Name::of(name))?;
     }

@@ -3,10 +3,10 @@
 __asm__(".weak __tls_get_addr");
 void plugin_is(const char *stage) __attribute__((weak));
 
-static __thread int counter = 7;
+__thread int plugin_count = 7;
 
 int *plugin_counter(void) {
-    return &counter;
+    return &plugin_count;
 }
 
 static int answer(void) {

@@ -128,6 +128,8 @@ static void tls(void) {
     /* The second thread gets the first one's stack. */
     SHOW(in_thread(NULL, count_up, plugin));
     SHOW(in_thread(NULL, count_up, plugin));
+    /* glibc reports no block that has only been reached through a TLS descriptor. */
+    SHOW(dlsym(plugin, "plugin_count") == counter());
     SHOW(dl_iterate_phdr(has_tls_at, counter()));
     __cxa_thread_atexit_impl(destroy, NULL, counter);
     dlclose(plugin);
