@@ -4,6 +4,7 @@
 use alloc::boxed::Box;
 
 use super::{Class, Definition};
+use crate::arch;
 use crate::elf::{Contents, notes};
 use crate::error::{Cause, Error};
 use crate::object::{Object, Role};
@@ -47,5 +48,5 @@ impl ProtectedConflict {
 fn needs_indirect_access(library: &Object) -> bool {
     let properties = library.bytes(library.layout().outline.properties);
     let needed = properties.and_then(|properties| notes::property(properties, GNU_PROPERTY_1_NEEDED));
-    needed.is_some_and(|needed| needed & INDIRECT_EXTERN_ACCESS != 0)
+    arch::machine().enforces_indirect_access && needed.is_some_and(|needed| needed & INDIRECT_EXTERN_ACCESS != 0)
 }

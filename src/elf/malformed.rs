@@ -117,7 +117,8 @@ impl Piece for Malformed {
                 say(format_args!("TLS segment is beyond the limit of {size} MiB, aligned to at most {align} MiB"));
             }
             Self::TooLarge(part) => text![part.name(), " is beyond the loader's limits", part.limit()].append_to(out),
-            Self::RelocationType(kind) => say(format_args!("unexpected reloc type {kind:#04x}")),
+            Self::RelocationType(kind @ ..=0xff) => say(format_args!("unexpected reloc type {kind:#04x}")),
+            Self::RelocationType(kind) => say(format_args!("unexpected reloc type {kind:#010x}")),
             Self::RelocationPlace(place) => {
                 say(format_args!("malformed relocation: address {place:#x} is not in a writable segment"));
             }

@@ -1,7 +1,10 @@
 //! Programs that were linked before a library made its symbols protected.
 
-use loader_tests::{Lab, Outcome, host, require};
+use loader_tests::processor::{IS_X86_64, either};
+use loader_tests::{Lab, Outcome, host, require, require_x86_64};
 
+/// On AArch64 only a program with a fixed address has COPY relocations.
+const COPY: &str = either("-DDATA", "-DDATA -fno-pie -no-pie");
 const CANONICAL_PLT: &str = "-DADDRESS -fno-pie -no-pie";
 const COPY_WARNING: &str = "warning: copy relocation against non-copyable protected symbol `count' in `";
 const PLT_WARNING: &str = "warning: direct reference to protected function `bump' in `";
@@ -27,12 +30,16 @@ fn compare(lab: &Lab, line: &str, assertions: impl Fn(&Outcome) -> &Outcome) {
 
 #[test]
 fn a_copy_is_warned_of_in_every_launch() {
-    compare(&build("-DDATA", ""), "./app", |it| it.exits(0).shows("^count=1$").complains(COPY_WARNING));
+    compare(&build(COPY, ""), "./app", |it| it.exits(0).shows("^count=1$").complains(COPY_WARNING));
 }
 
 #[test]
 fn a_copy_is_refused_if_the_library_needs_indirect_access() {
-    compare(&build_strict("-DDATA"), "./app", |it| {
+    if !IS_X86_64 {
+        // There glibc's loader does not read the property.
+        return compare(&build_strict(COPY), "./app", |it| it.exits(0).complains(COPY_WARNING));
+    }
+    compare(&build_strict(COPY), "./app", |it| {
         it.exits(127).lacks("started").complains(COPY_WARNING).complains("./app: count: ").shows(REFUSAL)
     });
 }
@@ -52,6 +59,7 @@ fn a_canonical_plt_entry_is_warned_of_when_it_is_bound() {
 
 #[test]
 fn a_canonical_plt_entry_is_refused_when_it_is_bound() {
+    require_x86_64!();
     let lab = build_strict(CANONICAL_PLT);
     fn refuses(it: &Outcome) -> &Outcome {
         it.exits(127).complains(PLT_WARNING).complains("./app: bump: ").shows(REFUSAL)
@@ -69,7 +77,8 @@ fn indirect_access_gets_no_complaint() {
 
 #[test]
 fn ldd_r_refuses_it_too() {
-    compare(&build_strict("-DDATA"), "LD_TRACE_LOADED_OBJECTS=1 LD_WARN=1 ./app", |it| {
+    require_x86_64!();
+    compare(&build_strict(COPY), "LD_TRACE_LOADED_OBJECTS=1 LD_WARN=1 ./app", |it| {
         it.exits(127).complains(COPY_WARNING).shows(REFUSAL)
     });
 }
@@ -78,6 +87,8 @@ fn ldd_r_refuses_it_too() {
 fn myldctl_check_reports_it() {
     require!(host::testing_myld(), "myld as the loader under test");
     let check = format!("{} check --json app", host::myldctl().display());
-    build("-DDATA", "").try_tool(&check).exits(0).shows("\"direct-access\"");
-    build_strict("-DDATA").try_tool(&check).exits(1).shows("INDIRECT_EXTERN_ACCESS").shows("-fPIC");
+    build(COPY, "").try_tool(&check).exits(0).shows("\"direct-access\"");
+    if IS_X86_64 {
+        build_strict(COPY).try_tool(&check).exits(1).shows("INDIRECT_EXTERN_ACCESS").shows("-fPIC");
+    }
 }

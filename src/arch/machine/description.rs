@@ -10,6 +10,8 @@ pub struct Machine {
     pub default_stack_flags: u32,
     /// Whether GLOB_DAT and JUMP_SLOT add their addend to the symbol's address.
     pub got_entries_have_addends: bool,
+    /// Whether glibc's loader reads GNU_PROPERTY_1_NEEDED, and so refuses what it otherwise only warns of.
+    pub enforces_indirect_access: bool,
     pub loader_soname: &'static [u8],
     pub loader_path: &'static [u8],
     /// `$LIB` and the default folders, on Debian and its derivatives.
