@@ -7,10 +7,22 @@
 #include <asm/unistd.h>
 #include <myld.h>
 
-static long system_call(long number, long first, long second, long third) {
+/* The program starts with its arguments on the stack, and with a function that runs the destructors. */
+#ifdef __x86_64__
+#define CALL_START "mov %rsp, %rdi; mov %rdx, %rsi; call start"
+
+static void system_call(long number, long first, long second, long third) {
     __asm__ volatile("syscall" : "+a"(number) : "D"(first), "S"(second), "d"(third) : "rcx", "r11", "memory");
-    return number;
 }
+#else
+#define CALL_START "mov x1, x0; mov x0, sp; bl start"
+
+static void system_call(long number, long first, long second, long third) {
+    register long x8 __asm__("x8") = number, x0 __asm__("x0") = first;
+    register long x1 __asm__("x1") = second, x2 __asm__("x2") = third;
+    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2) : "memory");
+}
+#endif
 
 static int fail(const char *message) {
     long length = 0;
@@ -40,7 +52,5 @@ __attribute__((used)) static void start(long *stack, void (*finalize)(void)) {
 
 __asm__(".pushsection .text\n"
         ".globl _start\n"
-        "_start: mov %rsp, %rdi\n"
-        "        mov %rdx, %rsi\n"
-        "        call start\n"
+        "_start: " CALL_START "\n"
         ".popsection");
