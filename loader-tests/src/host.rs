@@ -53,13 +53,20 @@ pub fn root_under_test() -> Option<String> {
     env::var("MYLD_TEST_ROOT").ok()
 }
 
+/// The libc that programs run with. A cross compiler links against another.
+pub fn libc() -> String {
+    let listing = crate::process::command(&[SYSTEM_LOADER, "--list", "/bin/sh"]).output().unwrap().stdout;
+    crate::captures(r"libc\.so\.6 => (\S+)", &String::from_utf8(listing).unwrap()).remove(0)
+}
+
 /// The N of this system's glibc 2.N.
 pub fn glibc_release() -> u32 {
     let answer = crate::process::command(&["getconf", "GNU_LIBC_VERSION"]).output().unwrap().stdout;
     String::from_utf8(answer).unwrap().trim().split('.').nth(1).unwrap().parse().unwrap()
 }
 
-/// False under qemu-user, which makes up /proc/self, and has no ptrace, no seccomp and only part of mmap and madvise.
+/// False under qemu-user. It makes up /proc/self, and has no ptrace, seccomp, robust futexes or limits on memory, and
+/// only part of mmap and madvise. In secure mode its own libc removes the loader's variables.
 pub fn has_own_kernel() -> bool {
     env::var_os("MYLD_TEST_QEMU_USER").is_none()
 }

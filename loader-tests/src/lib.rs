@@ -50,6 +50,14 @@ macro_rules! require {
     };
 }
 
+/// For a test of what qemu-user lacks: see [`host::has_own_kernel`].
+#[macro_export]
+macro_rules! require_own_kernel {
+    () => {
+        $crate::require!($crate::host::has_own_kernel(), "a real kernel")
+    };
+}
+
 /// For a test of what only x86-64 has.
 #[macro_export]
 macro_rules! require_x86_64 {

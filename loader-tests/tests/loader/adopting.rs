@@ -79,6 +79,7 @@ fn the_command_takes_the_place_of_myldctl() {
 fn the_cache_mode_reaches_the_command() {
     let lab = lab_with_namespaces!();
     assert_eq!(run(&lab, "--cache image -- printenv MYLD_CACHE").said(), "image");
+    loader_tests::require_own_kernel!();
     lab.compile("filtered", "filtered.c");
     assert_eq!(lab.tool("./filtered ./myldctl run -- printenv MYLD_CACHE").said(), "closure");
     assert_eq!(lab.tool("./filtered env MYLD_CACHE=off ./myldctl run -- printenv MYLD_CACHE").said(), "off");
@@ -138,7 +139,7 @@ fn doctor_tells_whether_launches_can_use_the_cache() {
     doctor("HOME={dir}/no").shows("not used: {dir}/no, which");
     doctor("HOME={dir}").shows("^cache +{dir}/.cache/myld: 0 files");
 
-    require!(host::can_unshare_mounts(), "mount namespaces");
+    require!(lab.try_tool("unshare --mount --map-root-user true").status == 0, "user namespaces");
     lab.write("read-only", "#!/bin/sh\nmount -t tmpfs -o ro,mode=700 none open && exec \"$@\"\n");
     doctor("MYLD_CACHE_DIR={dir}/open/cache unshare --mount --map-root-user ./read-only")
         .shows("not used: .*Read-only file system");
@@ -146,6 +147,7 @@ fn doctor_tells_whether_launches_can_use_the_cache() {
 
 #[test]
 fn doctor_does_not_take_a_lack_of_memory_for_a_lack_of_glibc() {
+    loader_tests::require_own_kernel!();
     require!(host::testing_myld(), "myld as the loader under test");
     let lab = install();
     let doctor = |limit: u32| lab.try_tool(format!("prlimit --as={} ./myldctl doctor", limit << 10));

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use loader_tests::processor::LOADER_NAME;
+use loader_tests::processor::{LOADER_NAME, either};
 use loader_tests::{Lab, host, require};
 
 /// Links against the loader under test, as docs/api.md says.
@@ -64,7 +64,8 @@ fn descriptors_are_told_apart_by_their_files_and_stay_the_callers() {
 fn files_linked_with_myld_in_the_system_place_are_identical() {
     require!(host::can_unshare_mounts(), "a private mount namespace");
     let lab = Lab::new();
-    lab.compile("plugin.o", "plugin.c -c -fPIC -DWITH_LIBC");
+    // It takes `__tls_get_addr` from the loader, or on AArch64 the stack guard.
+    lab.compile("plugin.o", &format!("plugin.c -c -fPIC -DWITH_LIBC {}", either("", "-fstack-protector-all")));
     lab.compile("caller.o", "caller.c -c -fPIC -DCALLS=answer");
     // docs/compatibility.md says how the output of gold and mold differs.
     for linker in ["bfd", "lld"] {

@@ -165,6 +165,7 @@ fn a_listing_runs_no_auditor() {
 
 #[test]
 fn secure_mode_takes_only_set_user_id_auditors_and_no_paths() {
+    loader_tests::require_own_kernel!();
     let lab = audited_app("");
     lab.compile("app", "caller.c liba.so -Wl,-rpath,{dir},--dynamic-linker={interp}");
     let secure = |auditor| {

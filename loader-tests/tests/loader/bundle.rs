@@ -1,7 +1,7 @@
 //! `myldctl bundle`, and the folders that it makes. Each is moved, and its sources are removed, before it runs.
 
 use loader_tests::processor::MULTIARCH_FOLDER;
-use loader_tests::{Lab, Outcome, host, require};
+use loader_tests::{Lab, Outcome, host, require, require_own_kernel};
 
 use crate::handover::install_strange_glibc;
 use crate::learn::myldctl;
@@ -10,7 +10,7 @@ const APP: &str = "'a b:c/bin/app'";
 
 /// `source/bin/app` needs `source/lib/liba.so`.
 fn sources(lab: Lab) -> Lab {
-    lab.library("source/lib/liba.so", "part.c -DLABEL=a");
+    lab.library("source/lib/liba.so", "part.c -DLABEL=a -Wl,--build-id");
     lab.program("source/bin/app", "app.c source/lib/liba.so -Wl,-rpath,$ORIGIN/../lib");
     lab
 }
@@ -68,13 +68,14 @@ fn its_closures_hold_wherever_it_is_and_whoever_owns_it_until_a_library_changes(
     lab.tool("sh -c 'rm data && find a* -type f -exec touch -d 2001-01-01 {} + && chmod -R a+w a*'");
     let launch = || lab.tool(format!("env LD_DEBUG=cache {APP} who iconv show {{dir}}/data"));
     assert_eq!(launch().shows("cache: prebuilt hit").said(), "a ą bundled");
-    lab.library("liba.so", "part.c -DLABEL=b");
+    lab.library("liba.so", "part.c -DLABEL=b -Wl,--build-id");
     lab.tool("mv liba.so 'a b:c/lib'");
     assert_eq!(launch().shows("prebuilt rejected: .*liba.so has changed").said(), "b ą bundled");
 }
 
 #[test]
 fn a_program_finds_its_launcher_and_starts_itself_and_its_siblings() {
+    require_own_kernel!();
     let lab = lab!(Lab::new());
     lab.tool("ln -s app source/bin/other");
     bundle(&lab, "source/bin/app source/bin/other");
@@ -113,6 +114,7 @@ fn a_library_that_it_lacks_is_not_taken_from_the_host() {
 
 #[test]
 fn drivers_and_what_they_need_stay_the_hosts() {
+    require_own_kernel!();
     let lab = lab!(Lab::new());
     lab.part("host/libhelper.so", "");
     lab.part("host/libGLX_card.so", "host/libhelper.so");
@@ -129,6 +131,7 @@ fn drivers_and_what_they_need_stay_the_hosts() {
 
 #[test]
 fn training_adds_what_was_opened_and_reports_what_else_was_used() {
+    require_own_kernel!();
     let lab = lab!(Lab::new());
     lab.part("source/deep/libneeded.so", "");
     lab.part("source/plugins/libp.so", "source/deep/libneeded.so -Wl,-rpath,{dir}/source/deep");
@@ -161,6 +164,7 @@ fn included_folders_bring_their_links_libraries_and_programs() {
 
 #[test]
 fn included_files_and_trained_plugins_are_found_at_their_old_paths() {
+    require_own_kernel!();
     let lab = lab!(Lab::new());
     lab.write("data/kept", "bundled");
     lab.write("other", "old");
@@ -193,6 +197,7 @@ fn a_libc_that_myld_does_not_know_is_learned_and_its_profile_goes_along() {
 
 #[test]
 fn what_cannot_be_bundled_is_refused_and_leaves_nothing() {
+    require_own_kernel!();
     let lab = lab!(Lab::new());
     lab.write("script", "#!/bin/sh\n");
     lab.write("other/app", lab.read("source/bin/app"));

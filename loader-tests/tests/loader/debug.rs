@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use loader_tests::processor::either;
 use loader_tests::{Lab, Launch, captures};
 
 /// `./app` needs liba.so, which needs libb.so.
@@ -84,8 +85,9 @@ fn versions_shows_each_check() {
 fn statistics_counts_relocations() {
     // A hit processes no relocations.
     traced(&build_chain(), "statistics MYLD_CACHE=off").check(|it| {
+        // glibc's loader counts cycles only on x86-64.
         it.shows(r"^ *\d+:\truntime linker statistics:$")
-            .shows(r"total startup time in dynamic loader: \d+ cycles")
+            .shows(either(r"total startup time in dynamic loader: \d+ cycles", ""))
             .shows(r"\t +number of relocations: [1-9]\d*$")
             .shows(r"\t +number of relative relocations: [1-9]\d*$")
     });

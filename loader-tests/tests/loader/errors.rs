@@ -83,7 +83,7 @@ fn damaged_elf_headers() {
         (libc::EI_VERSION, &[9], "{dir}/libbad.so: ELF file version ident does not match current one"),
         (libc::EI_OSABI, &[9], "{dir}/libbad.so: ELF file OS ABI invalid"),
         (libc::EI_ABIVERSION, &[99], "{dir}/libbad.so: ELF file ABI version invalid"),
-        (offset_of!(Header, e_machine), &[183], "libbad.so: cannot open shared object file"),
+        (offset_of!(Header, e_machine), &[libc::EM_S390 as u8], "libbad.so: cannot open shared object file"),
         (offset_of!(Header, e_version), &[9], "{dir}/libbad.so: ELF file version does not match current one"),
         (offset_of!(Header, e_phentsize), &[9], "{dir}/libbad.so: ELF file's phentsize not the expected size"),
         (offset_of!(Header, e_phoff), &[0, 0, 0, 1], "{dir}/libbad.so: cannot read file data"),
@@ -130,11 +130,11 @@ fn last_relocation(file: &[u8]) -> usize {
 #[test]
 fn an_unknown_relocation_type() {
     let lab = build_victims();
-    lab.edit("libbad.so", |file| {
-        let at = last_relocation(file) + 8;
-        file[at] = 0xee;
-    });
-    assert_refused(&lab, "{dir}/libbad.so: unexpected reloc type 0xee");
+    let at = last_relocation(&lab.read("libbad.so")) + 8;
+    for (kind, shown) in [(0xeeu16, "0xee"), (0x4ee, "0x000004ee")] {
+        lab.edit("libbad.so", |file| put(file, at, &kind.to_le_bytes()));
+        assert_refused(&lab, &format!("{{dir}}/libbad.so: unexpected reloc type {shown}"));
+    }
 }
 
 /// For damage that kills glibc's loader.

@@ -158,6 +158,7 @@ fn a_library_that_the_user_cannot_read() {
 
 #[test]
 fn a_noexec_mount() {
+    loader_tests::require_own_kernel!();
     require!(host::can_unshare_mounts(), "mount namespaces");
     let lab = build_app(Lab::new());
     let line = "sh -c 'mount -o remount,bind,noexec lib && exec ./app'";
@@ -278,6 +279,7 @@ fn control_characters_in_an_explanation_are_escaped() {
 
 #[test]
 fn an_explanation_makes_only_the_system_calls_of_glibcs_loader() {
+    loader_tests::require_own_kernel!();
     require!(host::can_unshare_mounts(), "mount namespaces");
     let lab = Lab::new();
     lab.part("gone/libleaf.so.1", "");

@@ -8,8 +8,7 @@ const LOADER: &str = either("strange/ld-linux-x86-64.so.2", "strange/ld-linux-aa
 
 /// Copies the system's libc and its loader into `folder`.
 pub fn install_own_glibc(lab: &Lab, folder: &str) {
-    let libc = lab.tool("gcc -print-file-name=libc.so.6").said();
-    lab.tool(format!("install -D -t {folder} {libc} {}", host::SYSTEM_LOADER));
+    lab.tool(format!("install -D -t {folder} {} {}", host::libc(), host::SYSTEM_LOADER));
 }
 
 /// Puts the system's libc, with a release number that no profile has, and its loader into `strange`.
@@ -111,6 +110,7 @@ fn with_no_other_loader_the_launch_is_refused() {
 
 #[test]
 fn secure_mode_keeps_its_rules() {
+    loader_tests::require_own_kernel!();
     require!(host::is_root(), "root");
     let lab = build_app(Lab::public(), "");
     lab.part("strange/libextra.so", "-DNOISY");

@@ -46,8 +46,10 @@ fn assert_fixups_agree(lab: &Lab, file: &str) {
     // A packed relocation has only its place.
     for words in relocations.iter().filter(|words| words.get(2).is_some_and(|it| it.starts_with("R_"))) {
         let fixup = fixups.iter().find(|it| it["place"] == hex(&words[0])).unwrap();
+        // readelf has older names for AArch64's TLS relocations than the psABI.
+        let kind = words[2].strip_suffix("64").filter(|name| name.starts_with("R_AARCH64_TLS")).unwrap_or(&words[2]);
         match words.get(4) {
-            Some(symbol) => assert_eq!((&fixup["relocation"], &versioned(fixup)), (&words[2].as_str().into(), symbol)),
+            Some(symbol) => assert_eq!((&fixup["relocation"], &versioned(fixup)), (&kind.into(), symbol)),
             None => assert_eq!(fixup["target"], hex(&words[3])),
         }
     }
@@ -93,7 +95,7 @@ fn a_bind_names_the_provider_and_the_address_in_it() {
         .shows(r"bind +absent  optional")
         .shows(r"tls +libvaried.so\+0x0  per_thread")
         .shows(r"ifunc +0x")
-        .shows(r"^libc.so.6 +function +fopen@GLIBC_2.2.5$");
+        .shows(r"^libc.so.6 +function +fopen@GLIBC_2\.(2\.5|17)$");
     lab.tool("rm liba.so");
     lab.tool(info("libvaried.so --fixups --imports")).shows("bind +missing  who").shows("^missing +function +who");
 }

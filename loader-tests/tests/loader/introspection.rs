@@ -1,10 +1,11 @@
 //! What a program can ask about the loaded objects.
 
+use loader_tests::processor::TLS_CALLS;
 use loader_tests::{Lab, elf, host, require};
 
 fn lab_with(arguments: &str) -> Lab {
     let lab = Lab::new();
-    lab.library("plugins/libsubject.so", "subject.c");
+    lab.library("plugins/libsubject.so", &format!("subject.c {TLS_CALLS}"));
     lab.program("app", arguments);
     lab
 }

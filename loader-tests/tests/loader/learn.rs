@@ -8,8 +8,8 @@ use std::{env, fs};
 
 use bstr::ByteSlice;
 use loader_tests::host::AS_NOBODY;
-use loader_tests::processor::{LOADER_NAME as LOADER, MULTIARCH_FOLDER};
-use loader_tests::{Lab, Outcome, captures, host, require};
+use loader_tests::processor::{IS_X86_64, LOADER_NAME as LOADER, MULTIARCH_FOLDER};
+use loader_tests::{Lab, Outcome, captures, host, require, require_own_kernel};
 
 use crate::adopting::{SHOW_LOADER, install};
 use crate::handover::install_strange_glibc;
@@ -150,6 +150,7 @@ fn a_file_that_others_can_change_or_that_is_damaged_is_ignored() {
 
 #[test]
 fn roots_profile_serves_everyone_and_alone_serves_secure_mode() {
+    require_own_kernel!();
     require!(host::is_root() && host::can_unshare_mounts(), "root, and mount namespaces");
     let lab = lab!();
     let secure = as_user("GLIBC_TUNABLES=glibc.rtld.enable_secure=1 ./app");
@@ -231,7 +232,9 @@ fn run_learns_when_it_must() {
 fn a_profile_that_fails_the_self_test_is_not_kept() {
     let lab = lab!();
     // This myld does not find one of the vDSO's functions.
-    lab.edit("myld", |file| *file = file.replace("__vdso_getcpu", "__vdso_nocpus"));
+    lab.edit("myld", |file| {
+        *file = file.replace("__vdso_getcpu", "__vdso_nocpus").replace("l_clock_getres", "l_clock_nosuch")
+    });
     lab.try_tool(as_user(LEARN)).exits(2).shows("self-test of vDSO fails under myld: it prints `vDSO pointer at");
     lab.try_tool(format!("{LEARN} --output kept.profile")).exits(2);
     assert_eq!(lab.tool("find home . -name *.profile").stdout, "");
@@ -250,7 +253,9 @@ fn what_cannot_be_learned_is_named() {
     lab.write("alone/libc.so.6", &libc);
     fails("alone/libc.so.6", &format!("its own {LOADER} is not beside it$"));
     lab.write(&format!("alone/{LOADER}"), loader.replace("rep_stosb_threshold\0", "rep_stosb_thresholx\0"));
-    fails("alone/libc.so.6", "cannot establish cpu.rep_stosb_threshold");
+    if IS_X86_64 {
+        fails("alone/libc.so.6", "cannot establish cpu.rep_stosb_threshold");
+    }
     lab.write("alone/libc.so.6", libc.replace("__nptl_version", "__nptl_nothing"));
     fails("alone/libc.so.6", "is older than glibc 2.34$");
 }

@@ -95,7 +95,8 @@ fn rewritten_by_patchelf() {
 #[test]
 fn tables_at_odd_addresses() {
     let lab = Lab::new();
-    for flags in ["-Wl,--hash-style=gnu,--default-symver", "-Wl,--hash-style=sysv,-z,pack-relative-relocs"] {
+    let packed = if host::glibc_release() >= 36 { ",-z,pack-relative-relocs" } else { "" };
+    for flags in ["-Wl,--hash-style=gnu,--default-symver", &format!("-Wl,--hash-style=sysv{packed}")] {
         build_sample(&lab, &format!("room.c {flags}"), &format!("room.c {flags}"));
         lab.edit("libsample.so", |file| elf::misalign_tables(file));
         lab.edit("app", |file| elf::misalign_tables(file));
@@ -255,8 +256,8 @@ fn a_library_that_is_linked_for_an_address_gets_it_if_it_is_free() {
     ["liba.so", "libb.so"].iter().for_each(|name| lab.library(name, "base.c -Wl,-Ttext-segment=0x30000000"));
     lab.driver("");
     lab.program("app", "caller.c -Wl,--no-as-needed liba.so libb.so");
-    // The RHEL family's 2.34 ignores the address when the program is position-independent.
-    let run = |line| lab.run(line).compared_since(35);
+    // Older loaders ignore the address when the program is position-independent.
+    let run = |line| lab.run(line).compared_since(36);
     run("./app").prints("there");
     run("./driver open:liba.so open:libb.so call:liba.so:who call:libb.so:who").prints("there elsewhere");
 }

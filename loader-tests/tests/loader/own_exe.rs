@@ -18,7 +18,7 @@ fn launch<'a>(lab: &'a Lab, capable: bool, words: &str) -> Launch<'a> {
 
 #[test]
 fn with_the_capability_the_kernel_names_the_program() {
-    require!(host::has_own_kernel(), "a real kernel");
+    loader_tests::require_own_kernel!();
     require!(host::is_root() && host::can_unshare_mounts(), "CAP_SYS_ADMIN");
     launch(&build_bundle(""), true, "./alias").prints("{dir}/app the kernel knows");
 }

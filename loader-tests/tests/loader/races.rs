@@ -1,7 +1,7 @@
-//! Loading and unloading while the rest of the process is busy.
+//! Loading and unloading while the rest of the process is busy. qemu-user itself can deadlock when it forks then.
 
-use loader_tests::Lab;
 use loader_tests::processor::{TLS_CALLS, TLS_DESCRIPTORS};
+use loader_tests::{Lab, require_own_kernel};
 
 fn build_race() -> Lab {
     let lab = Lab::new();
@@ -19,7 +19,7 @@ fn build_race() -> Lab {
 fn with_tls_library() -> Lab {
     let lab = Lab::new();
     lab.write("tls.c", "__thread int count; void use(void) { count++; }");
-    lab.library("libtls.so", "tls.c");
+    lab.library("libtls.so", &format!("tls.c {TLS_CALLS}"));
     lab
 }
 
@@ -36,6 +36,7 @@ fn a_child_forked_in_the_midst_of_it_can_use_the_loader() {
 
 #[test]
 fn fork_closes_no_cycle_of_waits() {
+    require_own_kernel!();
     let lab = with_tls_library();
     lab.part("libquiet.so", "");
     lab.program("app", "fork_cycles.c");
@@ -61,6 +62,7 @@ fn a_signal_handler_can_fork_while_its_thread_is_in_the_loader() {
 
 #[test]
 fn a_signal_handler_can_fork_while_its_thread_starts_another() {
+    require_own_kernel!();
     let lab = Lab::new();
     lab.library("libstatic.so", "../tls/variables.c -ftls-model=initial-exec");
     lab.program("app", "fork_in_creator.c");

@@ -201,8 +201,7 @@ fn check_looks_only_inside_a_root() {
     let missing = faults("myldctl check --json --root root /bin/app");
     assert!(missing.starts_with("{loader} libx.so libc.so.6"), "{missing}");
 
-    let libc = lab.tool("gcc -print-file-name=libc.so.6").said();
-    lab.tool(format!("install -D -t root/lib64 {libc}"));
+    lab.tool(format!("install -D -t root/lib64 {}", host::libc()));
     lab.tool(format!("install -D {0} root{0}", host::SYSTEM_LOADER));
     lab.tool("ln -s /opt/libx.so.1 root/opt/libx.so");
     lab.tool("cp root/bin/app outside");

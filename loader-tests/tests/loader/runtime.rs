@@ -11,6 +11,7 @@ fn lab_with(arguments: &str) -> Lab {
 
 #[test]
 fn the_main_thread_is_a_full_thread() {
+    loader_tests::require_own_kernel!();
     lab_with("main_thread.c").run("./app").prints("locks stack robust joined");
 }
 

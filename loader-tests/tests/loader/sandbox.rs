@@ -12,6 +12,7 @@ fn build_plugins() -> Lab {
 
 #[test]
 fn a_launch_survives_an_inherited_filter() {
+    loader_tests::require_own_kernel!();
     let lab = build_plugins();
     lab.compile("jail", "jail.c");
     lab.driver("liblarge.so -lm -lstdc++");
@@ -33,6 +34,7 @@ fn a_launch_survives_an_inherited_filter() {
 
 #[test]
 fn a_failed_launch_is_explained_under_a_filter() {
+    loader_tests::require_own_kernel!();
     let lab = Lab::new();
     lab.compile("jail", "jail.c");
     lab.part("gone/libleaf.so", "");
@@ -43,6 +45,7 @@ fn a_failed_launch_is_explained_under_a_filter() {
 
 #[test]
 fn the_loader_goes_on_serving_a_program_that_confines_itself() {
+    loader_tests::require_own_kernel!();
     let lab = build_plugins();
     lab.program("app", "later.c -Wl,-z,lazy");
     for threads in ["alone", "threaded"] {
@@ -52,6 +55,7 @@ fn the_loader_goes_on_serving_a_program_that_confines_itself() {
 
 #[test]
 fn lookups_and_the_first_use_of_tls_make_no_system_call() {
+    loader_tests::require_own_kernel!();
     let lab = build_plugins();
     lab.program("app", "later.c -Wl,-z,lazy");
     lab.run("MYLD_TRACE= ./app quiet").uncached().myld_only().prints("");

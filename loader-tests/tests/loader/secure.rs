@@ -39,6 +39,7 @@ fn search_variables_and_preloads_are_ignored() {
 
 #[test]
 fn a_preload_by_name_must_be_set_user_id_itself() {
+    loader_tests::require_own_kernel!();
     let lab = setuid_lab!("{dir}/genuine");
     lab.part("genuine/libextra.so", "-DNOISY");
     lab.tool("chmod a+r genuine/libextra.so");

@@ -1,6 +1,7 @@
 //! Which definition a reference gets, and the rarer relocations.
 
 use loader_tests::Lab;
+use loader_tests::processor::either;
 
 #[test]
 fn the_scope_is_breadth_first() {
@@ -106,7 +107,7 @@ fn size_absolute_and_narrow_relocations() {
 fn a_copy_of_data_that_changed_size_is_reported() {
     let lab = Lab::new();
     lab.library("libtable.so", "table.c -DLENGTH=2");
-    lab.program("app", "table_user.c libtable.so");
+    lab.program("app", either("table_user.c libtable.so", "table_user.c libtable.so -fno-pie -no-pie"));
     lab.run("./app").prints("1 2");
     lab.library("libtable.so", "table.c -DLENGTH=64");
     let warning = "./app: Symbol `table' has different size in shared object, consider re-linking";

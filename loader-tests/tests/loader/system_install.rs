@@ -11,7 +11,7 @@ macro_rules! lab {
     () => {{
         require!(host::testing_myld(), "myld as the loader under test");
         require!(host::is_root() && host::can_unshare_mounts(), "CAP_SYS_ADMIN");
-        require!(Path::new("/var/lib/dpkg").exists() && host::root_under_test().is_none(), "a Debian host");
+        require!(Path::new("/var/lib/dpkg").exists(), "Debian");
         let lab = Lab::new();
         lab.tool(format!("install -D '{}' files/myld", host::loader().display()));
         lab.tool(format!("install '{}' files/myldctl", host::myldctl().display()));
@@ -23,7 +23,8 @@ macro_rules! lab {
 #[track_caller]
 fn in_overlay(lab: &Lab, script: &str) -> Outcome {
     let fixtures = host::checkout().join("loader-tests/fixtures/system_install");
-    lab.write("files/script", [&std::fs::read(fixtures.join("functions.sh")).unwrap(), script.as_bytes()].concat());
+    let functions = std::fs::read_to_string(fixtures.join("functions.sh")).unwrap();
+    lab.write("files/script", format!("link={}\n{functions}{script}", host::SYSTEM_LOADER));
     lab.tool(format!("unshare --mount bash '{}'", fixtures.join("overlay.sh").display()))
 }
 
@@ -40,6 +41,7 @@ fn install_asks_switches_and_upgrades_and_uninstall_restores_everything() {
         $link.distrib /bin/grep -q ld-linux /proc/self/maps
         dpkg-divert --list | grep "^local diversion of .*/ld-linux.* to .*distrib"
         ./myldctl install --yes | grep already
+        (cp /etc/ld.so.cache . && ldconfig && uses myld && mv ld.so.cache /etc)
 
         sleep 60 &
         printf x >>myld

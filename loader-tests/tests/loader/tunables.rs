@@ -9,6 +9,7 @@ use crate::learn::{change_build_id, myldctl};
 
 #[test]
 fn malloc_follows_tunables_and_their_aliases() {
+    loader_tests::require_own_kernel!();
     let lab = Lab::new();
     lab.program("app", "malloc.c -O0 -Wno-maybe-uninitialized");
     let cases = [

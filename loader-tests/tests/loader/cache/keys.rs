@@ -1,5 +1,6 @@
 //! Launches that differ in anything but their files never get each other's recording.
 
+use loader_tests::processor::either;
 use loader_tests::{Lab, captures, host, require};
 
 use super::{FOLDER, files, only_file, watch, with_app};
@@ -55,7 +56,8 @@ fn tunables_and_options_that_change_the_hwcaps_level() {
 #[test]
 fn a_users_profile_counts_by_its_contents() {
     let lab = with_app(lab!());
-    lab.write("profile", std::fs::read(host::checkout().join("profiles/debian-12.profile")).unwrap());
+    let built_in = host::checkout().join(either("profiles", "profiles/aarch64")).join("debian-12.profile");
+    lab.write("profile", std::fs::read(built_in).unwrap());
     watch(&lab, "./app").records("x");
     watch(&lab, "MYLD_PROFILE=profile ./app").records("x");
     lab.edit("profile", |text| text.push(b'\n'));
@@ -171,6 +173,7 @@ fn programs_under_valgrind_are_not_taken_for_each_other() {
 
 #[test]
 fn direct_calls_count_where_they_are_in_force() {
+    loader_tests::require_x86_64!();
     let lab = with_app(lab!());
     assert_apart(&lab, &[("MYLD_PLT=direct LD_BIND_NOT=1 ./app", "x"), ("MYLD_PLT=direct ./app", "x")]);
     watch(&lab, "./app").hits("x");

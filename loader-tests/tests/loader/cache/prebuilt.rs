@@ -251,6 +251,7 @@ fn a_library_that_needs_a_newer_processor_is_still_refused() {
 
 #[test]
 fn ldconfig_matters_only_where_it_changes_an_answer() {
+    loader_tests::require_own_kernel!();
     require!(host::can_unshare_mounts(), "mount namespaces");
     let lab = lab!();
     ["one/libx.so", "two/libx.so", "two/libz.so", "libfirst.so"].iter().for_each(|name| lab.part(name, ""));

@@ -125,6 +125,7 @@ fn two_names_of_one_file_that_become_two_files() {
 
 #[test]
 fn ldconfig_and_the_system_preload_file() {
+    loader_tests::require_own_kernel!();
     require!(host::can_unshare_mounts(), "mount namespaces");
     let lab = lab!();
     lab.part("one/libx.so", "");

@@ -152,7 +152,7 @@ fn the_dockerfiles_line_trains_an_image_that_is_unpacked_elsewhere() {
         mkdir -p root/proc root/dev root/lib64
         cp '{myldctl}' root/usr/bin/myldctl && cp '{loader}' root/usr/bin/myld && cp -L /usr/bin/env root/usr/bin
         for library in $(ldd root/usr/bin/myldctl /usr/bin/env | grep -o '=> /[^ ]*' | cut -c4-); do
-            cp -L --parents $library root
+            cp -L --parents $library root && cp -Ln $library root/lib64
         done
         ln -s /usr/bin/myld root{system_loader}
         inside root {training}

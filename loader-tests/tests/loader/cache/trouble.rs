@@ -103,6 +103,7 @@ fn a_limit_on_file_size_raises_no_signal() {
 
 #[test]
 fn a_launch_with_little_memory_to_spare_is_not_recorded() {
+    loader_tests::require_own_kernel!();
     let lab = lab!();
     lab.write("large.c", "char large[64 << 20] = {1};");
     lab.part("libx.so", "large.c");
@@ -177,6 +178,7 @@ fn fifty_first_launches_at_once() {
 
 #[test]
 fn recording_leaves_nothing_behind_in_the_process() {
+    loader_tests::require_own_kernel!();
     let lab = lab!();
     lab.library("libleftovers.so", "leftovers.c");
     lab.part("libx.so", "");
@@ -209,6 +211,7 @@ fn with_filter(lab: Lab) -> Lab {
 
 #[test]
 fn under_a_seccomp_filter_only_a_chosen_mode_records() {
+    loader_tests::require_own_kernel!();
     let lab = with_filter(lab!());
     let app = watch(&lab, "./app").by_default(BY_DEFAULT);
     app.clone().through("./filtered kill").goes_without("seccomp", "x");

@@ -1,7 +1,7 @@
 //! All that can touch the loader, at once and for long.
 
 use loader_tests::processor::{TLS_CALLS, TLS_DESCRIPTORS};
-use loader_tests::{Lab, Outcome, captures, host};
+use loader_tests::{Lab, Outcome, captures, host, require_own_kernel};
 
 use super::{execute, is_long, is_repeat, myld, report, short_or_long};
 
@@ -19,6 +19,7 @@ fn growth_in_kib(outcome: &Outcome) -> i64 {
 
 #[test]
 fn cycles_race_exceptions_threads_forks_and_signals() {
+    require_own_kernel!();
     if is_repeat() {
         return;
     }
@@ -45,6 +46,7 @@ fn cycles_race_exceptions_threads_forks_and_signals() {
 
 #[test]
 fn memory_does_not_grow_with_the_cycles() {
+    require_own_kernel!();
     if is_repeat() {
         return;
     }

@@ -120,6 +120,7 @@ fn each_system_call_fails_in_turn() {
 
 #[test]
 fn tight_resource_limits() {
+    loader_tests::require_own_kernel!();
     if is_repeat() {
         return;
     }
@@ -142,6 +143,7 @@ fn tight_resource_limits() {
 
 #[test]
 fn dlopen_fails_cleanly_when_memory_runs_out() {
+    loader_tests::require_own_kernel!();
     require!(host::testing_myld(), "myld as the loader under test");
     let lab = Lab::new();
     lab.library("libindirect.so", "many_indirect.c");
@@ -165,6 +167,7 @@ fn an_empty_environment() {
 
 #[test]
 fn no_proc() {
+    loader_tests::require_own_kernel!();
     require!(host::can_unshare_mounts(), "a mount namespace");
     let lab = build_app();
     lab.tool("mkdir empty");
