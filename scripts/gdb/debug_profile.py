@@ -78,8 +78,8 @@ def number(expression: str) -> int:
 
 
 def find_loader(root: Path) -> tuple[str, Path]:
-    """The root's processor, and its loader."""
-    for processor, loader in LOADERS.items():
+    """The root's processor, and its loader. A root that has both counts as this machine's."""
+    for processor, loader in sorted(LOADERS.items(), key=lambda entry: entry[0] != os.uname().machine):
         for folder in (root / name.format(processor) for name in LIBRARY_FOLDERS):
             if (folder / loader).is_file() and (folder / LIBC).is_file():
                 return processor, folder / loader
