@@ -8,6 +8,7 @@ use super::folder::{Folder, Kind, Listed};
 use super::format::entry::{Entry, Subject};
 use super::prebuilt::anchor::Anchor;
 use super::{Mode, Unusable};
+use crate::arch::page_size;
 use crate::sys::file::{File, FileSystem};
 use crate::sys::{Errno, hash_number};
 use crate::text::{Text, split_path};
@@ -24,9 +25,8 @@ const MOST_EXAMINED: usize = 256;
 const RECORDINGS_BETWEEN_MEASURES: u64 = 4;
 /// Up to this size of the folder itself, it has few enough names to be measured each time.
 const SMALL_FOLDER: u64 = 8 << 10;
-/// Nothing is recorded that would leave less than a twentieth of the file system free, or less than this.
+/// A recording must leave this much free, or a twentieth of the file system if that is less.
 const RESERVE: u64 = 1 << 30;
-const BLOCK: u64 = 4096;
 /// An unfinished file this old was left by a process that was killed.
 const ABANDONED_AFTER: i64 = 60_000_000_000;
 
@@ -69,7 +69,7 @@ impl Budget {
             return Ok(());
         }
         let mut files = folder.list()?;
-        let mut taken = Taken { bytes: size.next_multiple_of(BLOCK), files: 1 + files.len() as u64, evicted: 0 };
+        let mut taken = Taken { bytes: size.next_multiple_of(page_size()), files: 1 + files.len() as u64, evicted: 0 };
         taken.bytes = files.iter().map(room_of).fold(taken.bytes, u64::saturating_add);
         for file in files.iter().filter(|file| is_abandoned(file, now)).take(MOST_EVICTED) {
             taken.evict(folder, file);
@@ -106,8 +106,9 @@ impl Taken {
     }
 }
 
+/// A file takes whole pages in tmpfs, and most other file systems have blocks of a page or less.
 fn room_of(file: &Listed) -> u64 {
-    file.status.stamp.size.next_multiple_of(BLOCK)
+    file.status.stamp.size.next_multiple_of(page_size())
 }
 
 pub fn is_abandoned(file: &Listed, now: i64) -> bool {
