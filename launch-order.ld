@@ -116,7 +116,6 @@
     .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
-    .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
     .text*._ZN71_$LT$myld..glibc..mutex..HeldMutex$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
     .text*._ZN80_$LT$myld..runtime..state..world..World$u20$as$u20$myld..graph..remove..Uses$GT$8bound_to17h*
@@ -137,9 +136,7 @@
     .text*._ZN4core3ptr47drop_in_place$LT$myld..search..walk..Search$GT$17h*
     .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
     .text*._ZN4core3ptr91drop_in_place$LT$core..option..Option$LT$myld..runtime..launch..recording..Recorder$GT$$GT$17h*
-    .text*._ZN4core4cell4lazy21LazyCell$LT$T$C$F$GT$11really_init17h*
     .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
-    .text*._ZN4core4iter8adapters3map12map_try_fold28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4core5slice4sort6stable14driftsort_main17h*
     .text*._ZN4core5slice4sort6stable5drift4sort17h*
     .text*._ZN4myld3elf5notes8property17h*
@@ -147,9 +144,9 @@
     .text*._ZN4myld4bind6binder6Binder10bind_table17h*
     .text*._ZN4myld4bind6binder6Binder16expected_lookups17h*
     .text*._ZN4myld4bind6binder6Binder3new17h*
+    .text*._ZN4myld4bind6binder6Binder7resolve17h*
     .text*._ZN4myld4bind6binder6Binder8bind_one17h*
     .text*._ZN4myld4bind6lookup7Request2of17h*
-    .text*._ZN4myld4bind6lookup7Request7resolve17h*
     .text*._ZN4myld4bind6lookup7Request9strong_in17h*
     .text*._ZN4myld4bind9fast_path14own_definition28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld4bind9protected17ProtectedConflict2of17h*
@@ -158,7 +155,6 @@
     .text*._ZN4myld5glibc7library12symbol_bytes17h*
     .text*._ZN4myld5glibc7library8identify17h*
     .text*._ZN4myld5glibc7library8identify28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5glibc7profile6format13tunable_table9Numbering4push17h*
     .text*._ZN4myld5glibc7profile6format7version7Version11is_at_least17h*
     .text*._ZN4myld5glibc7profile6format7version7Version3new17h*
     .text*._ZN4myld5glibc7profile8identify120_$LT$impl$u20$myld..glibc..profile..format..parse..ProfileFor$LT$myld..glibc..profile..format..x86_64..CpuLayout$GT$$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -176,8 +172,8 @@
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$7root_at17h*
     .text*._ZN4myld6object6Object5check17h*
     .text*._ZN4myld6object6Object7strings17h*
-    .text*._ZN4myld6search4walk6Search10read_table17h*
     .text*._ZN4myld6search4walk6Search4find17h*
+    .text*._ZN4myld6search4walk6Search8ld_cache17h*
     .text*._ZN4myld6search4walk6Search8try_path17h*
     .text*._ZN4myld6search4walk6Search9try_place17h*
     .text*._ZN4myld6search6places50_$LT$impl$u20$myld..search..settings..Settings$GT$6expand17h*
@@ -196,6 +192,7 @@
     .text*._ZN4myld7runtime4load6stages4Load4join17h*
     .text*._ZN4myld7runtime4load6stages4Load5check17h*
     .text*._ZN4myld7runtime4load6stages4Load6faults17h*
+    .text*._ZN4myld7runtime5state5world5World10candidates28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime5state7process7Process11accept_libc17h*
     .text*._ZN4myld7runtime6launch8handover11refuse_musl17h*
     .text*._ZN4myld7runtime7resolve5found13keep_provider17h*
@@ -218,6 +215,7 @@
     .text*._ZN11xxhash_rust4xxh323hash_long_internal_loop17h*
     .text*._ZN4core3ptr87drop_in_place$LT$core..option..Option$LT$myld..runtime..launch..recording..Plan$GT$$GT$17h*
     .text*._ZN4core3ptr89drop_in_place$LT$alloc..vec..Vec$LT$myld..cache..prebuilt..conditions..Conditions$GT$$GT$17h*
+    .text*._ZN4myld3sys4file10FileSystem17status_by_opening17h*
     .text*._ZN4myld3sys4file10FileSystem6status17h*
     .text*._ZN4myld5cache5codec7Decoder4list17h*
     .text*._ZN4myld5cache5codec7Encoder6padded17h*
@@ -243,6 +241,7 @@
     .text*._ZN4myld7runtime6launch6cached5Cache3map17h*
     .text*._ZN4myld7runtime6launch6cached5Cache7map_own28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime6launch9cache_key8Settings6add_to17h*
+    .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
     .text*._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
     .text*._ZN6rustix4path3arg10with_c_str17h*
 )
@@ -250,35 +249,32 @@
 /* Large ones from the cache. */
 *(
     .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
-    .text*._ZN4core3ptr120drop_in_place$LT$alloc..vec..Vec$LT$alloc..borrow..Cow$LT$$u5b$myld..elf..records..Unaligned$LT$u32$GT$$u5d$$GT$$GT$$GT$17h*
-    .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Error$GT$17h*
-    .text*._ZN4core3ptr95drop_in_place$LT$myld..runtime..abi..dlerror..remember_failure..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
     .text*._ZN4core5slice4sort6shared9smallsort12swap_if_less17h*
     .text*._ZN4core5slice4sort8unstable7ipnsort17h*
     .text*._ZN4core5slice4sort8unstable9quicksort9quicksort17h*
+    .text*._ZN4myld3elf6tables6Tables13symbol_hashes17h*
     .text*._ZN4myld3sys4heap8has_room17h*
     .text*._ZN4myld3sys4lock13Held$LT$T$GT$8unlocked17h*
     .text*._ZN4myld3sys4view8FileView6prefix17h*
     .text*._ZN4myld3sys7sandbox13is_unfiltered17h*
     .text*._ZN4myld4arch6x86_6412entry_points12tls_get_addr17h*
-    .text*._ZN4myld4bind6lookup7Request12undefined_in17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
-    .text*._ZN4myld5error5Error3new17h*
     .text*._ZN4myld5glibc10descriptor10Descriptor5stack17h*
     .text*._ZN4myld5glibc6thread10ThreadArea10stack_left17h*
     .text*._ZN4myld6memory3map12map_prepared17h*
     .text*._ZN4myld7runtime2dl4open4load8transact17h*
     .text*._ZN4myld7runtime2dl4open4open17h*
     .text*._ZN4myld7runtime2dl4open4open28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime2dl5dlsym11search_list17h*
     .text*._ZN4myld7runtime2dl5dlsym4find17h*
     .text*._ZN4myld7runtime3abi5dlfcn12open_checked17h*
     .text*._ZN4myld7runtime3abi5dlfcn5dlsym17h*
     .text*._ZN4myld7runtime3abi5dlfcn6dlopen17h*
     .text*._ZN4myld7runtime3abi5dlfcn6dlvsym17h*
-    .text*._ZN4myld7runtime3abi7dlerror16remember_failure17h*
     .text*._ZN4myld7runtime3abi7private18lookup_vdso_symbol17h*
     .text*._ZN4myld7runtime5state5world5World10at_address17h*
     .text*._ZN4myld7runtime5state5world5World9at_launch17h*
+    .text*._ZN60_$LT$myld..error..Undefined$u20$as$u20$myld..text..Piece$GT$9append_to17h*
 )
 
 /* Large ones without it. */
