@@ -134,14 +134,16 @@ mod tests {
             ("liba.so", "/lib/liba.so", [0, 0]),
         ]);
         let cache = LdCache::parse(bytemuck::cast_slice(&words)).unwrap();
-        let find = |name: &str, level| {
-            let path = cache.lookup(name.as_bytes(), &Hwcaps { level, isa_levels: 1, ..Hwcaps::default() });
+        let find = |name: &str, folders: &str| {
+            let hwcaps = Hwcaps { prepend: folders.as_bytes(), isa_levels: 1, ..Hwcaps::default() };
+            let path = cache.lookup(name.as_bytes(), &hwcaps);
             path.map(|path| str::from_utf8(path).unwrap())
         };
-        assert_eq!(find("libz.so.9", 4), Some("/lib/glibc-hwcaps/x86-64-v3/libz.so.9"));
-        assert_eq!(find("libz.so.9", 1), Some("/lib/libz.so.9"));
+        let best_first = "x86-64-v4:x86-64-v3:x86-64-v2";
+        assert_eq!(find("libz.so.9", best_first), Some("/lib/glibc-hwcaps/x86-64-v3/libz.so.9"));
+        assert_eq!(find("libz.so.9", ""), Some("/lib/libz.so.9"));
         assert_eq!(
-            [find("libz.so.10", 1), find("liba.so", 1), find("libz.so", 1)],
+            [find("libz.so.10", ""), find("liba.so", ""), find("libz.so", "")],
             [Some("/lib/libz.so.10"), Some("/lib/liba.so"), None]
         );
     }

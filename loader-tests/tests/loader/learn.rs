@@ -77,7 +77,7 @@ fn facts(profile: &str) -> BTreeSet<&str> {
     // On a kernel without it, this pointer is null and cannot be found. libc then makes the system call.
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
     let release: Vec<u32> = kernel.split(['.', '-']).take(2).map(|number| number.trim().parse().unwrap()).collect();
-    let is_unseen = |key| key == "read_only.vdso_getrandom" && release < vec![6, 11];
+    let is_unseen = |key| key == "read_only.vdso_getrandom" && (release < vec![6, 11] || !host::has_own_kernel());
     let is_fact = |key| !["", "#", "name", "build_id"].contains(&key) && !is_unseen(key);
     profile.lines().filter(|line| is_fact(line.split(' ').next().unwrap())).collect()
 }

@@ -30,7 +30,7 @@ fn scope_of(objects: &[&str]) -> Graph {
         fs::write(folder.join("source.c"), source).unwrap();
         let kind = if flags.contains("-no-pie") { "-fno-pie -Wl,-e,0" } else { "-fPIC -shared" };
         let line = format!("-w -nostdlib -Wl,-z,lazy,--hash-style=gnu {kind} source.c -o {number}.so {flags}");
-        assert!(Command::new("cc").args(line.split_whitespace()).current_dir(&folder).status().unwrap().success());
+        assert!(Command::new("gcc").args(line.split_whitespace()).current_dir(&folder).status().unwrap().success());
     }
 
     let (files, mut graph) = (&FileSystem::OWN, Graph::default());
