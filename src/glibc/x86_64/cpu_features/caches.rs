@@ -27,7 +27,7 @@ impl Caches {
             }
             Vendor::Amd | Vendor::Hygon => {
                 let caches = Caches::each(|level| amd_cache(cpu, level));
-                if tuning >= since::MODEL_THRESHOLDS {
+                if tuning >= since::CORE_COMPLEX_CACHE {
                     caches.shared_by_core_complex(cpu, model)
                 } else {
                     caches.shared_by_package(cpu, model)

@@ -29,16 +29,26 @@ use crate::glibc::tunables::Tunables;
 
 /// The `tuning` of a profile from which each rule holds.
 mod since {
-    /// Thresholds that depend on Intel's model and AMD's core complex, and AMD's avoidance of `rep`.
+    /// Until then AMD's third level counts as the whole package's.
+    pub const CORE_COMPLEX_CACHE: u16 = 37;
+    /// Thresholds that depend on Intel's model.
     pub const MODEL_THRESHOLDS: u16 = 38;
     pub const RECENT_FLAGS: u16 = 38;
-    pub const FSGSBASE: u16 = 39;
+    pub const FSGSBASE: u16 = 38;
+    /// The rules for Intel's models from 2024 on.
+    pub const LATER_MODELS: u16 = 39;
+    pub const AMD_AVOIDS_REP: u16 = 39;
     pub const ZHAOXIN_MODELS: u16 = 40;
     /// Until then Hygon counts as AMD.
     pub const HYGON: u16 = 41;
     pub const HYGON_MODELS: u16 = 43;
     pub const HYGON_THRESHOLD: u16 = 44;
     pub const STOSB_BELOW_NON_TEMPORAL: u16 = 44;
+}
+
+/// RHEL 9's glibc 2.34 has the rules of 2.38 by backports, but with `AMD_AVOIDS_REP` and without `FSGSBASE`.
+fn has_rhel_9_rules(profile: &Profile) -> bool {
+    profile.cpu.tuning == 38 && !profile.version.is_at_least(38)
 }
 
 /// Whether this libc's own loader would try to give the process shadow stacks. It does so from glibc 2.39, and only
@@ -74,6 +84,7 @@ pub struct Features {
     cpu: Cpu,
     model: Model,
     tuning: u16,
+    reports_fsgsbase: bool,
     active: Flags,
     preferred: u32,
     /// What the hardware can run, whatever the tunables and the rules for its model turn off.
@@ -102,21 +113,23 @@ impl Features {
 
         // As in glibc, `glibc.cpu.hwcaps` comes too late to move the thresholds.
         let caches = Caches::new(cpu, model, tuning);
-        let machine = Machine { model, tuning, active: &active, preferences: &preferences, caches: &caches };
+        let shuns_rep = model.vendor == Vendor::Amd && (tuning >= since::AMD_AVOIDS_REP || has_rhel_9_rules(profile));
+        let machine = Machine { model, tuning, shuns_rep, active: &active, preferences: &preferences, caches: &caches };
         let thresholds = machine.thresholds(tunables);
         if let Some(list) = tunables.text("glibc.cpu.hwcaps") {
             hwcaps::apply(list, &mut active, &mut preferences);
         }
         preferences.put(Preference::Map32BitExec, tunables.number("glibc.cpu.prefer_map_32bit_exec") == Some(1));
 
-        Features { cpu: *cpu, model, tuning, active, preferred: preferences.bits, hardware_level, caches, thresholds }
+        let (preferred, reports_fsgsbase) = (preferences.bits, tuning >= since::FSGSBASE && !has_rhel_9_rules(profile));
+        Features { cpu: *cpu, model, tuning, reports_fsgsbase, active, preferred, hardware_level, caches, thresholds }
     }
 
     /// Takes in AT_HWCAP2, which alone says whether programs may use FSGSBASE. libc itself never asks.
     pub fn note_hwcap2(&mut self, hwcap2: u64) {
         const HWCAP2_FSGSBASE: u64 = 1 << 1;
         let is_enabled = hwcap2 & HWCAP2_FSGSBASE != 0 && Flags::present(&self.cpu).has(FSGSBASE);
-        self.active.put(FSGSBASE, is_enabled && self.tuning >= since::FSGSBASE);
+        self.active.put(FSGSBASE, is_enabled && self.reports_fsgsbase);
     }
 
     /// Fills `cpu_features` in `read_only`, the whole of `_rtld_global_ro`. `profile` is the one given to `new`.

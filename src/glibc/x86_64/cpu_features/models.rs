@@ -56,7 +56,7 @@ pub fn prefer(model: Model, tuning: u16, present: &Flags, active: &Flags, prefer
 }
 
 fn prefer_for_intel(model: Model, tuning: u16, present: &Flags, active: &Flags, preferences: &mut Preferences) {
-    let is_mainstream = present.has(AVX) && (model.family == 6 || tuning >= since::MODEL_THRESHOLDS);
+    let is_mainstream = present.has(AVX) && (model.family == 6 || tuning >= since::LATER_MODELS);
     let mut fast_unaligned_and = |more: &[Preference]| {
         preferences.add(&FAST_UNALIGNED);
         preferences.add(more);
@@ -98,6 +98,7 @@ fn avoids_non_temporal_memset(model: Model) -> bool {
 pub fn shared_cache_divisor(model: Model, tuning: u16) -> u64 {
     match (model.vendor, model.family, model.number) {
         _ if tuning < since::MODEL_THRESHOLDS => 4,
+        (Vendor::Intel, 6, 0xb5 | 0xc5 | 0xcc | 0xd5) | (Vendor::Intel, 18.., _) if tuning < since::LATER_MODELS => 4,
         // Nehalem to Broadwell
         (Vendor::Intel, 6,
             0x1a | 0x1e | 0x1f | 0x25 | 0x2a | 0x2c..=0x2f | 0x3a | 0x3c..=0x3f | 0x45..=0x47 | 0x4f | 0x56) => 8,

@@ -142,6 +142,19 @@ fn other_processors_are_described_as_by_glibc() {
     assert!(failures.is_empty(), "{failures:#?}");
 }
 
+/// CI has none of these libcs, so the values are those that their loaders list for this processor.
+#[test]
+fn the_rules_for_zen_change_in_three_steps() {
+    let zen_4 = Processor::all().iter().map(Processor::read).find(|cpu| cpu.model().family == 0x19).unwrap();
+    let rules = |name: &str| {
+        let profile = crate::glibc::profile::BUILT_IN.iter().find(|profile| profile.name() == name).unwrap();
+        let listed = ours(&zen_4, profile, "GLIBC_TUNABLES=", 2);
+        (listed["shared_cache_size"] >> 20, listed["rep_stosb_threshold"], listed["features[0x1].active[0x1]"] & 1)
+    };
+    let expected = [(64, 2048, 0), (32, 2048, 0), (32, 2048, 1), (32, u64::MAX, 1), (32, u64::MAX, 0)];
+    assert_eq!(["glibc-2.35", "glibc-2.37", "glibc-2.38", "glibc-2.39", "el9"].map(rules), expected);
+}
+
 #[test]
 fn turning_xsave_off_takes_the_vector_registers_with_it() {
     let profile = &crate::glibc::profile::BUILT_IN[0];

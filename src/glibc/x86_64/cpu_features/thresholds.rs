@@ -37,6 +37,8 @@ pub struct Thresholds {
 pub struct Machine<'a> {
     pub model: Model,
     pub tuning: u16,
+    /// Whether libc is to do without `rep movsb` and `rep stosb`.
+    pub shuns_rep: bool,
     pub active: &'a Flags,
     pub preferences: &'a Preferences<'a>,
     pub caches: &'a Caches,
@@ -44,9 +46,8 @@ pub struct Machine<'a> {
 
 impl Machine<'_> {
     pub fn thresholds(&self, tunables: &Tunables) -> Thresholds {
-        let Machine { model, tuning, caches, preferences, .. } = *self;
+        let Machine { model, tuning, shuns_rep, caches, preferences, .. } = *self;
         let chosen = |name, above: u64, max: u64| tunables.number(name).filter(|&value| above < value && value <= max);
-        let shuns_rep = model.vendor == Vendor::Amd && tuning >= since::MODEL_THRESHOLDS;
 
         let beyond_cache = self.beyond_cache();
         let non_temporal = chosen(NON_TEMPORAL, MIN_NON_TEMPORAL, MAX_NON_TEMPORAL).unwrap_or(match model.vendor {
