@@ -71,8 +71,9 @@ impl Cache {
         profile_text: Option<&'static [u8]>,
     ) -> Option<Cache> {
         // An image made without randomization, as in a debugger, would give known addresses to all later launches.
+        // And valgrind aborts if a library's data is not mapped from its own file.
         let mode = match wanted {
-            Mode::Image if is_randomized(stack) => Mode::Image,
+            Mode::Image if is_randomized(stack) && !arch::valgrind::is_running() => Mode::Image,
             _ => Mode::Closure,
         };
         let skip = |reason: &dyn Piece| {
