@@ -25,8 +25,6 @@ pub struct Error {
     pub requester: Option<ObjectId>,
     /// Whole lines that explain the failure.
     pub notes: Text,
-    /// The lines that dlerror leaves out, because programs compare its text when they probe for a library.
-    pub withheld: Text,
     /// Equal for all the failures that one change would mend; empty if we cannot tell.
     pub culprit: Text,
 }
@@ -100,9 +98,9 @@ pub enum Misuse {
 impl Error {
     #[cold]
     pub fn new(file: &[u8], cause: impl Into<Cause>) -> Box<Error> {
-        let [notes, withheld, culprit] = [const { Text::new() }; 3];
+        let (notes, culprit) = (Text::new(), Text::new());
         let (file, cause) = (file.to_vec(), cause.into());
-        Box::new(Error { file, alias: None, cause, requester: None, notes, withheld, culprit })
+        Box::new(Error { file, alias: None, cause, requester: None, notes, culprit })
     }
 
     /// A fault of `object` itself.
@@ -139,22 +137,19 @@ impl Error {
         text![self.file, (!self.file.is_empty()).then_some(": "), self.cause]
     }
 
-    /// As `dlerror` has it.
-    pub fn first_line(&self) -> Text {
-        self.alias.as_ref().map_or_else(|| self.headline(), |alias| text![alias, ": ", self.cause])
+    /// What glibc's message calls the file.
+    pub fn name(&self) -> &[u8] {
+        self.alias.as_ref().unwrap_or(&self.file)
     }
 
-    /// What `dlerror` returns.
-    pub fn message(&self) -> Text {
+    pub fn first_line(&self) -> Text {
+        text![self.name(), (!self.name().is_empty()).then_some(": "), self.cause]
+    }
+
+    /// With the explanation, for a trace.
+    pub fn whole_message(&self) -> Text {
         let notes = self.notes.strip_suffix(b"\n");
         text![self.first_line(), notes.map(|_| "\n"), notes]
-    }
-
-    /// The same with all that is known, for a trace.
-    pub fn whole_message(&self) -> Text {
-        let mut message = text![self.first_line(), "\n", self.withheld, self.notes];
-        message.pop();
-        message
     }
 
     /// What a failed launch of `program` prints.
@@ -200,7 +195,12 @@ impl Cause {
         }
     }
 
-    /// As glibc words it for a preload or an auditor that it passes over.
+    /// glibc does not say why a mapping has failed.
+    pub fn dlerrors_errno(&self) -> Option<Errno> {
+        self.errno().filter(|_| !matches!(self, Cause::Map(_)))
+    }
+
+    /// As glibc words it for a preload or an auditor that it passes over, and as its translations know it.
     pub fn without_errno(&self) -> Text {
         if self.errno().is_some() { text![self.words()] } else { text![self] }
     }

@@ -37,6 +37,8 @@ pub enum Malformed {
     /// Holds `e_type`.
     Type(u16),
     HeaderSize,
+    /// The file ends before its program headers do.
+    TruncatedHeaders,
     NoSegments,
     MisalignedSegment,
     Truncated {
@@ -50,6 +52,14 @@ pub enum Malformed {
     RelocationType(u32),
     /// Holds the address that a relocation would write to.
     RelocationPlace(u64),
+}
+
+impl Malformed {
+    /// Whether it shows before the contents of any program header are looked at.
+    pub fn is_in_elf_header(self) -> bool {
+        use Malformed::*;
+        !matches!(self, NoSegments | MisalignedSegment | Truncated { .. } | NoDynamicSection | Bad(_) | TooLarge(_))
+    }
 }
 
 impl Part {
@@ -103,6 +113,7 @@ impl Piece for Malformed {
             Self::Version => say(format_args!("ELF file version does not match current one")),
             Self::Type(_) => say(format_args!("only ET_DYN and ET_EXEC can be loaded")),
             Self::HeaderSize => say(format_args!("ELF file's phentsize not the expected size")),
+            Self::TruncatedHeaders => say(format_args!("cannot read file data")),
             Self::NoSegments => say(format_args!("object file has no loadable segments")),
             Self::MisalignedSegment => say(format_args!("ELF load command address/offset not page-aligned")),
             Self::Truncated { needed, size } => {

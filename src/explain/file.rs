@@ -79,7 +79,7 @@ fn examine_contents(file: &File) -> Verdict {
             unusable(text!["an object file that has not been linked"], "link it; for a library, with `cc -shared`")
         }
         Cause::Malformed(Malformed::Type(ET_CORE)) => unusable(text!["a core dump"], "open it in a debugger"),
-        Cause::Malformed(Malformed::Truncated { .. } | Malformed::TooShort) => {
+        Cause::Malformed(Malformed::Truncated { .. } | Malformed::TruncatedHeaders | Malformed::TooShort) => {
             unusable(text!["cut short, as by a full disk or a broken download"], REINSTALL)
         }
         Cause::Malformed(Malformed::OsAbi) => {

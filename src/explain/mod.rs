@@ -49,7 +49,7 @@ use crate::text::{Text, split_path};
 pub enum Occasion {
     /// The user, on standard error, as the process ends.
     Launch,
-    /// The program, through dlerror.
+    /// The user who has asked for it, through dlerror or a trace.
     Dlopen,
     /// The user, in a report of myldctl.
     Report,
@@ -65,10 +65,8 @@ pub fn annotate(errors: &mut Vec<Error>, graph: &Graph, settings: &Settings, occ
             notes.facts.insert(0, text!["found at ", explainer.tidy(&error.file)]);
         }
         // Advice that serves several errors is given once, after the last of them.
-        let is_repeated = blocks.as_slice().iter().any(|it| !it.notes.is_withheld && it.notes.advice == notes.advice);
-        if notes.is_withheld {
-            error.withheld = notes.lines(true);
-        } else if error.notes.is_empty() {
+        let is_repeated = blocks.as_slice().iter().any(|it| it.notes.advice == notes.advice);
+        if error.notes.is_empty() {
             error.notes = notes.lines(!is_repeated);
         }
         error.culprit = notes.cause;
@@ -154,8 +152,6 @@ impl<'a> Explainer<'a> {
                 self.explain_file(error, &mut notes);
             }
         }
-        notes.is_withheld =
-            self.occasion == Occasion::Dlopen && notes.advice.is_empty() && self.is_probe(error, needer);
         if needer == Some(requester.object.id) && !notes.cause.starts_with(platform::CAUSE.as_bytes()) {
             platform::hint(&error.file, &mut notes);
         }
@@ -176,13 +172,6 @@ impl<'a> Explainer<'a> {
     /// While files are being found, the caller is part of a scope and what the failed load has added is not.
     fn is_dlopens_caller(&self, requester: &Node) -> bool {
         self.occasion == Occasion::Dlopen && !requester.scopes.is_empty()
-    }
-
-    /// Programs try optional libraries by name, and some compare the whole of dlerror's text. So if no cause has
-    /// turned up, the text stays glibc's for the file that was asked for, and for what one asked for by name needs.
-    fn is_probe(&self, error: &Error, needer: Option<ObjectId>) -> bool {
-        let was_searched_for = |node: &Node| node.loader.is_none() && node.rule != Rule::Given;
-        needer.is_none_or(|id| error.is_not_found() && was_searched_for(&self.graph[id]))
     }
 
     /// With raised privileges we can read files that the user cannot, so we look at none.

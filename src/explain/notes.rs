@@ -13,8 +13,6 @@ pub struct Notes {
     pub advice: Text,
     /// Equal for all the failures that one change would mend, in whichever file; empty if we cannot tell.
     pub cause: Text,
-    /// No cause has turned up for what may be a probe, so dlerror is not to tell any of this.
-    pub is_withheld: bool,
 }
 
 impl Notes {

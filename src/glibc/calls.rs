@@ -1,11 +1,11 @@
 //! The functions that the loader calls in libc. Each call does nothing where libc lacks the function.
 
 use alloc::sync::Arc;
-use core::ffi::c_int;
+use core::ffi::{CStr, c_int};
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::bind::{Definition, Request};
+use crate::bind::Request;
 use crate::object::Object;
 use crate::sys::Errno;
 use crate::sys::record::Record;
@@ -101,12 +101,25 @@ impl CancelState {
     }
 }
 
-/// `look_up` finds the definition that the program uses.
-pub fn set_errno<'a>(look_up: impl FnOnce(&'a [u8]) -> Option<Definition<'a>>, errno: Errno) {
-    let Some(function) = look_up(b"__errno_location") else { return };
+/// One of libc's messages in the language of the thread's locale.
+pub fn translate<'a>(libc: &'a Object, english: &'a CStr) -> Option<&'a CStr> {
+    let arguments = [c"libc".as_ptr() as u64, english.as_ptr() as u64, libc::LC_MESSAGES as u64];
+    // SAFETY: it takes a domain, a message and a category. It returns the message, or a string that libc keeps.
+    unsafe { libc.call(find(libc, b"dcgettext")?, &arguments).map(|it| CStr::from_ptr(it as *const _)) }
+}
+
+/// `strerror`, without the buffer that it shares with the program.
+pub fn describe_errno(libc: &Object, errno: Errno) -> Option<&CStr> {
+    // SAFETY: it takes a number.
+    let english = unsafe { libc.call(find(libc, b"strerrordesc_np")?, &[errno.raw_os_error() as u64]) }?;
+    // SAFETY: it returns null or a constant string.
+    translate(libc, (english != 0).then(|| unsafe { CStr::from_ptr(english as *const _) })?)
+}
+
+pub fn set_errno(libc: &Object, errno: Errno) {
     // SAFETY: that function takes no arguments, and returns the address of the calling thread's errno.
     unsafe {
-        if let Some(location) = function.object.call(function.symbol.st_value, &[]) {
+        if let Some(location) = find(libc, b"__errno_location").and_then(|function| libc.call(function, &[])) {
             (location as *mut c_int).write(errno.raw_os_error());
         }
     }

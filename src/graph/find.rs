@@ -47,7 +47,7 @@ pub enum Want {
     OnlyIfLoaded,
 }
 
-/// A dependency that could not be loaded. The others are still looked for, so that one run tells of all.
+/// A dependency that could not be loaded.
 pub struct Missing {
     pub error: Box<Error>,
     /// How many objects had been added by then.
@@ -91,13 +91,15 @@ pub struct Policy {
     pub waits_for_leaving: bool,
     /// RTLD_NODELETE.
     pub keeps_root: bool,
+    /// Go on past a library that cannot be loaded, so that one run tells of all.
+    pub finds_all_faults: bool,
 }
 
 impl Policy {
     /// As a launch has it.
     pub fn new(purpose: Purpose) -> Policy {
         let (namespace, precedence) = (NamespaceId::BASE, Precedence::Global);
-        Policy { purpose, namespace, precedence, waits_for_leaving: false, keeps_root: false }
+        Policy { purpose, namespace, precedence, waits_for_leaving: false, keeps_root: false, finds_all_faults: true }
     }
 }
 
@@ -169,7 +171,7 @@ impl<'a, 's> Finder<'a, 's> {
         Finder { graph, search, placer, watcher, policy, found: Discovery::default() }
     }
 
-    /// Maps the goal and what it needs, breadth first, and goes on past all that is missing.
+    /// Maps the goal and what it needs, breadth first.
     pub fn find(mut self, goal: Goal) -> Discovery {
         let finished = match goal {
             Goal::Program(preloads) => trace::stage(Stage::Find, None, || {
@@ -222,7 +224,18 @@ impl<'a, 's> Finder<'a, 's> {
         self.watcher.before_search(self.graph);
         let candidate = self.search_for(name, requester, want);
         self.watcher.after_search(self.graph);
-        let candidate = candidate.map_err(with_requester)?;
+        let candidate = candidate.map_err(|mut error| {
+            match error.cause {
+                // RTLD_NOLOAD looks no further than the ELF header.
+                Cause::Malformed(fault) if want == Want::OnlyIfLoaded && !fault.is_in_elf_header() => {
+                    error.cause = Cause::NotLoaded;
+                }
+                // The search shortens such a name, since a file may have thousands of them.
+                Cause::NameTooLong if want != Want::Needed => error.file = name.to_vec(),
+                _ => {}
+            }
+            with_requester(error)
+        })?;
         let name = if is_literal { name.to_vec() } else { candidate.path.clone() };
         self.adopt(Some(&name), candidate, requester, want).map_err(with_requester)
     }
@@ -326,7 +339,8 @@ impl<'a, 's> Finder<'a, 's> {
                 }
                 Err(error) if tag == DT_AUXILIARY && error.cause.is_the_files_own() => {}
                 Err(error) if matches!(error.cause, Cause::Leaving(_) | Cause::TooManyObjects) => return Err(error),
-                Err(error) => self.note_missing(error),
+                Err(error) if self.policy.finds_all_faults => self.note_missing(error),
+                Err(error) => return Err(error),
             }
         }
         Ok(())

@@ -46,7 +46,7 @@ pub fn read_layout(file: &File) -> Result<Layout, Cause> {
     let table_size = usize::from(header.e_phnum) * usize::from(header.e_phentsize);
     let needed = header.e_phoff.saturating_add(table_size as u64);
     if needed > size {
-        return Err(Malformed::Truncated { needed, size }.into());
+        return Err(Malformed::TruncatedHeaders.into());
     }
     let start = &start[..length];
     let mut layout = match start.get(header.e_phoff as usize..needed as usize).map(bytemuck::try_cast_slice) {

@@ -1,35 +1,20 @@
 //! One thread's blocks. The thread makes them with no lock, so a signal handler can too. That takes no system call,
 //! unless the loader's heap has to grow.
 
-use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::cell::RefCell;
 use core::sync::atomic::Ordering::Acquire;
 
-use super::Template;
 use super::dtv::{self, Dtv};
 use super::slot::{DynamicBlock, Slot};
+use super::{LastErrors, Template};
 use crate::arch::tcb;
 use crate::sys::record::{Block, Record};
 use crate::sys::shared::AppendList;
-use crate::sys::{Errno, thread};
-use crate::text::Text;
+use crate::sys::thread;
 
 const SPARE_ENTRIES: u32 = 14;
 const GROUP: u32 = 32;
-
-/// A thread's last failure in a dl function.
-#[derive(Default)]
-pub struct LastError {
-    /// Works out the message, if dlerror ever asks.
-    pub describe: Option<Box<dyn FnOnce() -> Text + Send>>,
-    /// The message, if there is no such work to do. It takes turns with `message`, so both keep their memory.
-    pub pending: Text,
-    /// What dlerror returned last, with a terminating NUL.
-    pub message: Text,
-    pub errno: Option<Errno>,
-    pub unread: bool,
-}
 
 /// A thread's static TLS and libc's descriptor of it.
 #[derive(Clone, Copy)]
@@ -56,10 +41,10 @@ pub struct ThreadBlocks {
     /// A signal may have interrupted a reader of an outgrown one, so those stay too.
     dtvs: AppendList<Dtv>,
     groups: AppendList<Group>,
-    last_error: RefCell<LastError>,
+    last_errors: RefCell<LastErrors>,
 }
 
-// SAFETY: `last_error` is only reached by the thread whose blocks these are, and all else is atomic.
+// SAFETY: `last_errors` is only reached by the thread whose blocks these are, and all else is atomic.
 unsafe impl Sync for ThreadBlocks {}
 
 /// A thread's own view of its blocks.
@@ -81,7 +66,7 @@ impl ThreadBlocks {
     /// No thread may be running on the area. The result must be kept for as long as one does.
     pub(super) unsafe fn new(area: Area<'static>, highest_module: u32) -> Option<Arc<ThreadBlocks>> {
         let (dtvs, groups) = (AppendList::empty(), AppendList::empty());
-        let blocks = Arc::new(ThreadBlocks { area, dtvs, groups, last_error: RefCell::default() });
+        let blocks = Arc::new(ThreadBlocks { area, dtvs, groups, last_errors: RefCell::default() });
         blocks.install_dtv(highest_module + SPARE_ENTRIES, None)?;
         Some(blocks)
     }
@@ -147,8 +132,8 @@ impl<'a> OwnBlocks<'a> {
     }
 
     /// Returns `None` in a signal handler that has interrupted another use of it.
-    pub fn with_last_error<R>(&self, work: impl FnOnce(&mut LastError) -> R) -> Option<R> {
-        Some(work(&mut *self.0.last_error.try_borrow_mut().ok()?))
+    pub fn with_last_errors<R>(&self, work: impl FnOnce(&mut LastErrors) -> R) -> Option<R> {
+        Some(work(&mut *self.0.last_errors.try_borrow_mut().ok()?))
     }
 
     /// The block of a module, if the thread has used it.

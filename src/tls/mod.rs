@@ -2,13 +2,15 @@
 
 mod blocks;
 mod dtv;
+mod last_error;
 mod layout;
 mod loaded;
 mod registry;
 mod slot;
 mod template;
 
-pub use blocks::{Area, LastError, with_current};
+pub use blocks::{Area, with_current};
+pub use last_error::{LastError, LastErrors};
 pub use layout::{Layout, Module};
 pub use loaded::{set_template, with_template};
 pub use registry::{REGISTRY, Registry, with_registry};

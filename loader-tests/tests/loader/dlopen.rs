@@ -1,4 +1,4 @@
-//! dlopen, dlsym, dlclose and dlerror: scopes, flags and lifetimes.
+//! dlopen, dlsym and dlclose: scopes, flags and lifetimes.
 
 use loader_tests::Lab;
 
@@ -178,27 +178,4 @@ fn a_library_loads_from_a_memfd() {
     let lab = lab_with(&[("a", "")]);
     lab.program("app", "memfd.c");
     lab.run("./app").prints("a");
-}
-
-#[test]
-fn dlerror_is_per_thread_and_read_once() {
-    let lab = Lab::new();
-    lab.program("app", "dlerror.c");
-    lab.run("./app").prints("dlerror ok");
-}
-
-#[test]
-fn dlerror_begins_with_glibcs_words() {
-    let lab = lab_with(&[("a", ""), USER]);
-    lab.run(
-        "./driver open:libgone.so open:./libuser.so open:./liba.so call:./liba.so:x call:default:y \
-             call:default:puts:V9",
-    )
-    .check(|it| {
-        it.complains("libgone.so: cannot open shared object file: No such file or directory")
-            .complains("./libuser.so: undefined symbol: who")
-            .complains("./liba.so: undefined symbol: x")
-            .complains("./driver: undefined symbol: y")
-            .complains("./driver: undefined symbol: puts, version V9")
-    });
 }

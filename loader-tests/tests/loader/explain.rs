@@ -240,26 +240,13 @@ fn a_name_is_looked_up_in_path_and_a_script_gets_its_interpreter() {
 }
 
 #[test]
-fn dlerror_keeps_glibcs_whole_text_for_a_probe() {
-    let lab = Lab::new();
-    lab.part("gone/libleaf.so", "");
-    lab.part("libmid.so", "gone/libleaf.so");
-    lab.driver("");
-    for name in ["libnowhere.so", "./libnowhere.so", "libmid.so"] {
-        lab.run(format!("./driver open:{name}")).agrees(|it| it.shows(NOT_FOUND).stderr.clone());
-    }
-    let told = format!(r"\Alibleaf.so: {NOT_FOUND}\n  needed by ./libmid.so, which was opened with dlopen$");
-    lab.run("./driver open:./libmid.so").myld_only().check(|it| it.shows(&told));
-}
-
-#[test]
 fn dlerror_tells_of_a_symbol_outside_the_scope() {
     let lab = Lab::new();
     lab.part("libhost.so", "");
     lab.part("libplugin.so", "-DDEFINES=plugin -DCALLS=who");
     lab.driver("");
     let told = r"undefined symbol: who\n  {dir}/libhost.so has it, but was opened without RTLD_GLOBAL";
-    lab.run("./driver open:libhost.so open:libplugin.so").myld_only().check(|it| it.shows(told));
+    lab.run("MYLD_EXPLAIN=1 ./driver open:libhost.so open:libplugin.so").myld_only().check(|it| it.shows(told));
 }
 
 #[test]
@@ -292,7 +279,9 @@ fn an_explanation_makes_only_the_system_calls_of_glibcs_loader() {
     lab.tool("ln -s nowhere dangling.so");
     lab.program("app", "confined.c");
     let files = "./libmid.so ./dangling.so ./libneedy.so ./deep/libnear.so ./noexec/libx.so";
-    let launch = lab.command(format!("sh -c 'mount -o remount,bind,noexec noexec && MYLD_TRACE= exec ./app {files}'"));
+    let launch = lab.command(format!(
+        "sh -c 'mount -o remount,bind,noexec noexec && MYLD_TRACE= MYLD_EXPLAIN=1 exec ./app {files}'"
+    ));
     launch.mount("{dir}/noexec", "{dir}/noexec").myld_only().uncached().check(|it| {
         it.exits(0)
             .shows("other versions are here: .*libleaf.so.3$")
@@ -300,16 +289,4 @@ fn an_explanation_makes_only_the_system_calls_of_glibcs_loader() {
             .shows("mounted noexec")
             .shows("{dir}/libcore.so .* with other parameters")
     });
-}
-
-#[test]
-fn dlerror_looks_for_the_explanation_when_it_is_asked_and_keeps_to_what_happened() {
-    let lab = Lab::new();
-    lab.part("gone/libleaf.so.1", "");
-    lab.part("libmid.so", "gone/libleaf.so.1");
-    lab.program("app", "asks_later.c");
-    let meanwhile = |command: &str| lab.command(format!("./app ./libmid.so '{command}'")).once();
-    meanwhile("cp gone/libleaf.so.1 libleaf.so.2").exits(0).shows("other versions are here: .*libleaf.so.2$");
-    let mended = meanwhile("cp gone/libleaf.so.1 .");
-    assert_eq!(mended.exits(0).stdout, format!("libleaf.so.1: {NOT_FOUND}\n"));
 }

@@ -1,4 +1,4 @@
-//! Why a plug-in cannot be opened: what dlerror says of the causes that an import meets.
+//! Why a plug-in cannot be opened: what dlerror says, on request, of the causes that an import meets.
 
 use loader_tests::{Lab, Outcome, host};
 
@@ -19,7 +19,7 @@ fn lab_with_host() -> Lab {
 
 #[track_caller]
 fn assert_tells(lab: &Lab, arguments: &str, patterns: &[&str]) {
-    lab.run(format!("./host {arguments}")).myld_only().uncached().check(|it| tells(it, patterns));
+    lab.run(format!("MYLD_EXPLAIN=1 ./host {arguments}")).myld_only().uncached().check(|it| tells(it, patterns));
 }
 
 #[track_caller]
@@ -111,7 +111,10 @@ fn a_name_too_deep_to_demangle_is_still_reported() {
 fn a_function_of_libc_is_no_near_miss() {
     let lab = lab_with_host();
     library(&lab, "ext.so", "int remove(int, int); int use() { return remove(1, 2); } //C++", "");
-    lab.run("./host ./ext.so").myld_only().uncached().check(|it| tells(it, &["host program"]).lacks("linkage"));
+    lab.run("MYLD_EXPLAIN=1 ./host ./ext.so")
+        .myld_only()
+        .uncached()
+        .check(|it| tells(it, &["host program"]).lacks("linkage"));
 }
 
 #[test]
@@ -153,7 +156,7 @@ fn a_variable_that_was_set_after_the_launch() {
     lab.part("libdep.so", "-DDEFINES=other");
     assert_tells(&lab, "LD_LIBRARY_PATH={dir}/vendor ./ext.so", &late);
     assert_tells(&lab, "LD_PRELOAD=vendor/libdep.so ./ext.so", &["undefined symbol", "added to LD_PRELOAD too late"]);
-    let unrelated = lab.run("./host LD_LIBRARY_PATH=/nowhere ./ext.so").myld_only().uncached();
+    let unrelated = lab.run("MYLD_EXPLAIN=1 ./host LD_LIBRARY_PATH=/nowhere ./ext.so").myld_only().uncached();
     unrelated.check(|it| it.exits(1).lacks("LD_LIBRARY_PATH"));
 }
 
@@ -163,9 +166,9 @@ fn the_option_is_not_called_a_variable() {
     lab.part("vendor/libdep.so", "");
     lab.part("ext.so", "vendor/libdep.so");
     let launch = |line| lab.command(line).myld_only().uncached();
-    launch("{loader} --library-path /nowhere ./host ./ext.so")
+    launch("{loader} --explain --library-path /nowhere ./host ./ext.so")
         .check(|it| tells(it, &["--library-path: not in /nowhere", "to --library-path"]).lacks("LD_LIBRARY_PATH"));
-    launch("LD_LIBRARY_PATH=vendor {loader} --library-path /nowhere ./host ./ext.so")
+    launch("LD_LIBRARY_PATH=vendor {loader} --explain --library-path /nowhere ./host ./ext.so")
         .check(|it| tells(it, &["--library-path replaces that variable"]));
 }
 
@@ -187,7 +190,7 @@ fn an_old_copy_that_came_first_is_one_cause_and_the_order_its_cure() {
         "^  also affects libpart1.so, .* and 5 more$",
         "fix: change the order: load or import second.so before first.so; or .* LD_PRELOAD={dir}/new/libbase.so$",
     ];
-    let launch = lab.run("./host ./old/first.so ./new/deep/second.so").myld_only().uncached();
+    let launch = lab.run("MYLD_EXPLAIN=1 ./host ./old/first.so ./new/deep/second.so").myld_only().uncached();
     launch.check(|it| tells(it, &patterns).lacks(r"^  .*/\.\./|remove"));
     lab.run("./host ./new/deep/second.so ./old/first.so").check(|it| it.exits(0));
 }

@@ -10,6 +10,7 @@ mod cache;
 mod debug;
 #[cfg(target_arch = "x86_64")]
 mod direct_calls;
+mod dlerror;
 mod dlopen;
 mod errors;
 mod explain;

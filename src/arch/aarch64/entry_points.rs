@@ -225,14 +225,25 @@ pub unsafe extern "C" fn dynamic_descriptor<H: Handlers>() {
     )
 }
 
-/// Defines a C function of up to two integer arguments that jumps to `$target`, with its caller's address as a third.
+/// Defines a C function of up to three integer arguments that jumps to `$target`, with its caller's address after them.
 #[macro_export]
 macro_rules! pass_return_address {
+    (@after) => { "x0" };
+    (@after $first:ident) => { "x1" };
+    (@after $first:ident $second:ident) => { "x2" };
+    (@after $first:ident $second:ident $third:ident) => { "x3" };
     ($(#[$attribute:meta])* $visibility:vis fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty => $target:path) => {
         $(#[$attribute])*
         #[unsafe(naked)]
         $visibility unsafe extern "C" fn $name($($argument: $type),*) -> $result {
-            core::arch::naked_asm!(".cfi_startproc", "bti c", "mov x2, x30", "b {}", ".cfi_endproc", sym $target)
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "bti c",
+                concat!("mov ", $crate::pass_return_address!(@after $($argument)*), ", x30"),
+                "b {}",
+                ".cfi_endproc",
+                sym $target,
+            )
         }
     };
 }

@@ -218,14 +218,25 @@ pub unsafe extern "C" fn dynamic_descriptor<H: Handlers>() {
     )
 }
 
-/// Defines a C function of up to two integer arguments that jumps to `$target`, with its caller's address as a third.
+/// Defines a C function of up to three integer arguments that jumps to `$target`, with its caller's address after them.
 #[macro_export]
 macro_rules! pass_return_address {
+    (@after) => { "rdi" };
+    (@after $first:ident) => { "rsi" };
+    (@after $first:ident $second:ident) => { "rdx" };
+    (@after $first:ident $second:ident $third:ident) => { "rcx" };
     ($(#[$attribute:meta])* $visibility:vis fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty => $target:path) => {
         $(#[$attribute])*
         #[unsafe(naked)]
         $visibility unsafe extern "C" fn $name($($argument: $type),*) -> $result {
-            core::arch::naked_asm!(".cfi_startproc", "endbr64", "mov rdx, [rsp]", "jmp {}", ".cfi_endproc", sym $target)
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "endbr64",
+                concat!("mov ", $crate::pass_return_address!(@after $($argument)*), ", [rsp]"),
+                "jmp {}",
+                ".cfi_endproc",
+                sym $target,
+            )
         }
     };
 }

@@ -44,6 +44,9 @@ pub struct Args {
     /// Set MYLD_CACHE for the command
     #[arg(long, value_name = "MODE", value_parser = ["off", "closure", "image"])]
     cache: Option<String>,
+    /// Have dlerror say why a library cannot be opened, and what to do
+    #[arg(long)]
+    explain: bool,
     #[command(flatten)]
     loader: LoaderChoice,
     /// The command and its arguments
@@ -94,6 +97,7 @@ fn prepare(args: &Args, command: &mut Command) -> Result<()> {
         covered.map_err(|error| anyhow!("{error:#}\n{ALTERNATIVE}"))?;
     }
     command.envs(args.cache.as_deref().or(default_cache_mode()).map(|mode| ("MYLD_CACHE", mode)));
+    command.envs(args.explain.then_some(("MYLD_EXPLAIN", "1")));
     if let Some(profile) = profile {
         // The command's descendants will be in other folders.
         command.env("MYLD_PROFILE", std::path::absolute(profile)?);

@@ -3,7 +3,7 @@
 use core::ffi::{c_char, c_int};
 use core::ptr::null;
 
-use super::dlerror::{dlerror, remember, remember_undefined};
+use super::dlerror::{attempt, dlerror, remember_undefined};
 use super::{bytes, dlinfo};
 use crate::arch::pass_return_address;
 use crate::error::{Error, Misuse, Result, Undefined};
@@ -15,10 +15,10 @@ use crate::runtime::dl::open::{Destination, Flags, Opening, open};
 #[repr(C)]
 pub struct Table {
     dlopen: unsafe extern "C" fn(*const c_char, c_int, u64) -> u64,
-    dlclose: extern "C" fn(u64) -> c_int,
+    dlclose: unsafe extern "C" fn(u64) -> c_int,
     dlsym: unsafe extern "C" fn(u64, *const c_char, u64) -> u64,
     dlvsym: unsafe extern "C" fn(u64, *const c_char, *const c_char, u64) -> u64,
-    dlerror: extern "C" fn() -> *const c_char,
+    dlerror: unsafe extern "C" fn() -> *const c_char,
     dladdr: unsafe extern "C" fn(u64, *mut libc::Dl_info) -> c_int,
     dladdr1: unsafe extern "C" fn(u64, *mut libc::Dl_info, *mut u64, c_int) -> c_int,
     dlinfo: unsafe extern "C" fn(u64, c_int, *mut u8) -> c_int,
@@ -53,10 +53,11 @@ pub fn open_checked(
     destination: Destination,
     caller: u64,
 ) -> u64 {
-    let opened = check_mode(name, mode, destination)
-        .map_err(|misuse| Error::new(b"", misuse).into())
-        .and_then(|flags| open(&Opening { name: name.unwrap_or_default(), descriptor, flags, destination, caller }));
-    remember(opened).flatten().unwrap_or(0)
+    let work = || {
+        let flags = check_mode(name, mode, destination).map_err(|misuse| Error::new(b"", misuse))?;
+        open(&Opening { name: name.unwrap_or_default(), descriptor, flags, destination, caller })
+    };
+    attempt(caller, work).flatten().unwrap_or(0)
 }
 
 fn check_mode(name: Option<&[u8]>, mode: c_int, destination: Destination) -> Result<Flags, Misuse> {
@@ -82,8 +83,12 @@ unsafe extern "C" fn dlmopen(namespace: i64, name: *const c_char, mode: c_int, c
     open_checked(unsafe { bytes(name) }, None, mode, destination, caller)
 }
 
-pub extern "C" fn dlclose(handle: u64) -> c_int {
-    remember(close::close(handle)).map_or(-1, |()| 0)
+pass_return_address! {
+    pub fn dlclose(handle: u64) -> c_int => dlclose_for
+}
+
+extern "C" fn dlclose_for(handle: u64, caller: u64) -> c_int {
+    attempt(caller, || close::close(handle)).map_or(-1, |()| 0)
 }
 
 pub unsafe extern "C" fn dlsym(handle: u64, name: *const c_char, caller: u64) -> u64 {
@@ -94,9 +99,9 @@ pub unsafe extern "C" fn dlsym(handle: u64, name: *const c_char, caller: u64) ->
 unsafe extern "C" fn dlvsym(handle: u64, name: *const c_char, version: *const c_char, caller: u64) -> u64 {
     // SAFETY: dlvsym takes strings.
     let (name, version) = unsafe { (bytes(name).unwrap_or_default(), bytes(version)) };
-    match remember(dlsym::find(Handle::of(handle), name, version, caller)) {
+    match attempt(caller, || dlsym::find(Handle::of(handle), name, version, caller)) {
         Some(Answer::Address(address)) => return address,
-        Some(Answer::UndefinedIn(user)) => remember_undefined(&user, Undefined { name, version }),
+        Some(Answer::UndefinedIn(user)) => remember_undefined(caller, &user, Undefined { name, version }),
         None => {}
     }
     0

@@ -37,7 +37,7 @@ fn names<'a>(config: &Config, program: &'a Object) -> Vec<&'a [u8]> {
 /// An auditor that cannot be used is passed over.
 fn load(name: &[u8]) -> Option<Auditor> {
     let opening = Opening { name, descriptor: None, flags: Flags::LAZY, destination: Destination::Auditor, caller: 0 };
-    let handle = open(&opening).inspect_err(|failure| complain(name, &failure.error)).ok()??;
+    let handle = open(&opening).inspect_err(|error| complain(name, error)).ok()??;
     LockedList::wait_for(&lock(), NamespaceId::BASE, false).show(&world::current(), &[ObjectId::PROGRAM], 0);
     let find = |name: &str| dlsym::address_in(handle, name.as_bytes(), None);
     // SAFETY: the handle is only closed if the auditor is dropped.

@@ -42,7 +42,7 @@ impl Settings<'_> {
             prebuilt_folder: _, prebuild: _, relocatable: _,
             // These change nothing that is recorded.
             library_path_is_option: _, warn: _, verbose: _, show_auxv: _, debug_output: _, trace_file: _,
-            strict: _, seal: _, huge_code: _,
+            strict: _, explain: _, seal: _, huge_code: _,
         } = *config;
         let Placement { is_near_program, is_low } =
             if key.mode == Mode::Image { placement } else { Placement::default() };

@@ -59,6 +59,7 @@ impl CommandLine {
                 b"--glibc-hwcaps-prepend" => config.hwcaps_prepend = Some(value()?.to_bytes()),
                 b"--glibc-hwcaps-mask" => config.hwcaps_mask = Some(value()?.to_bytes()),
                 b"--argv0" => line.argv0 = Some(value()?),
+                b"--explain" => config.explain = true,
                 b"--own-exe" => config.own_exe = !config.secure,
                 b"--" => {
                     (line.consumed, line.program) = (position + 1, arguments.next().map(|(_, program)| program));

@@ -28,6 +28,7 @@ pub fn options(config: &Config, stack: &InitialStack) -> Vec<LoaderOption> {
     let valued = |name, value: Setting, prefix: Option<Text>| {
         value.map(|value| LoaderOption { name, value: Some(value), variable: prefix.map(|it| text![it, value]) })
     };
+    let flag = |name, is_set: bool| is_set.then_some(LoaderOption { name, value: None, variable: None });
     let is_variable = |list: &&[u8]| stack.variables(b"L").any(|it| it.strip_prefix(b"LD_AUDIT=") == Some(list));
     let auditors = config.audit.iter().copied().filter(|list| !is_variable(list));
     let single = [
@@ -36,7 +37,8 @@ pub fn options(config: &Config, stack: &InitialStack) -> Vec<LoaderOption> {
         valued(c"--inhibit-rpath", config.inhibit_rpath, None),
         valued(c"--glibc-hwcaps-prepend", config.hwcaps_prepend, None),
         valued(c"--glibc-hwcaps-mask", config.hwcaps_mask, None),
-        config.inhibit_cache.then_some(LoaderOption { name: c"--inhibit-cache", value: None, variable: None }),
+        flag(c"--inhibit-cache", config.inhibit_cache),
+        flag(c"--explain", config.explain),
     ];
     let repeated = auditors.map(|list| valued(c"--audit", Some(list), Some(text!["LD_AUDIT="])));
     single.into_iter().chain(repeated).flatten().collect()

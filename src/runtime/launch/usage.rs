@@ -14,6 +14,7 @@ Run a dynamically linked program, with myld in place of glibc's loader.
 
   --list                       list the libraries that the program needs, and where each is
   --verify                     exit with 0 if the file is a dynamic program, or 2 if it is a library
+  --explain                    have dlerror say why a library cannot be opened, and what to do
   --warm                       record the launch in the cache, and exit before any constructor
   --prebuild DIR               write a prebuilt closure into DIR, and run nothing
   --relocatable                with --prebuild: the closure may move with the folder that holds DIR
@@ -37,6 +38,7 @@ Variables, besides glibc's LD_* (try LD_DEBUG=help) and GLIBC_TUNABLES:
   MYLD_PREBUILT=DIR             prebuilt closures to read before those in /var/cache/myld
   MYLD_HUGE_CODE=1              read the code of large libraries as huge pages
   MYLD_STRICT=1                 refuse an unknown libc, rather than hand over to its own loader
+  MYLD_EXPLAIN=1                as --explain, also in the programs that this one starts
   MYLD_PROFILE=FILE             an extra libc profile
   MYLD_PLT=direct               turn calls through the PLT into direct jumps
   MYLD_SEAL=1                   seal the code and RELRO of objects that are never unloaded

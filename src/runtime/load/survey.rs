@@ -1,4 +1,4 @@
-//! A load that stops short of changing anything: for `--list`, ldd, dlerror and myldctl. The files are mapped
+//! A load that stops short of changing anything: for `--list`, ldd and myldctl. The files are mapped
 //! read-only, and none of their code runs.
 
 use alloc::boxed::Box;
@@ -53,30 +53,13 @@ impl Survey {
         if survey.load.found.root.is_some() { Ok(survey) } else { Err(survey.load.found.missing.remove(0).error) }
     }
 
-    fn inspect(world: World, goal: Goal, settings: &Settings, placer: Placer) -> Survey {
+    fn inspect(mut world: World, goal: Goal, settings: &Settings, placer: Placer) -> Survey {
         let (policy, search) = (Policy::new(Purpose::Inspect), &mut Search::new(settings));
-        let mut survey = Survey::of(world, Query { goal, policy, search, placer, options: Options::default() });
+        let query = Query { goal, policy, search, placer, options: Options::default() };
+        let mut load = Load::find(&mut world, query, &mut Watch::none());
         // A report goes on past what is missing.
-        survey.load.join(&mut survey.world);
-        survey
-    }
-
-    pub(crate) fn of(mut world: World, query: Query) -> Survey {
-        Survey { load: Load::find(&mut world, query, &mut Watch::none()), world }
-    }
-
-    /// The errors of the first stage at which the load would fail.
-    pub(crate) fn first_failures(&mut self, settings: &Settings) -> Vec<Error> {
-        let checked = self.load.found.complete().and_then(|()| {
-            self.load.join(&mut self.world);
-            self.load.check(settings, &self.world.graph)
-        });
-        checked.err().unwrap_or_else(|| {
-            let (objects, options) = (self.load.objects.clone(), self.load.options);
-            let first_error =
-                |it: Result<Bindings>| it.map_or_else(|error| Some(*error), |it| it.undefined.into_iter().next());
-            self.bind(&objects, options).into_iter().filter_map(first_error).take(1).collect()
-        })
+        load.join(&mut world);
+        Survey { world, load }
     }
 
     /// The program, or the file that was opened.

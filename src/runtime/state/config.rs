@@ -55,6 +55,8 @@ pub struct Config {
     pub tunables: Vec<&'static [u8]>,
 
     pub strict: bool,
+    /// dlerror's text has an explanation after glibc's words.
+    pub explain: bool,
     pub own_exe: bool,
     /// The bundle whose launcher this is.
     pub bundle: Option<&'static Bundle<'static>>,
@@ -161,6 +163,7 @@ impl Config {
             b"GLIBC_TUNABLES" | b"LD_HWCAP_MASK" | b"LD_PREFER_MAP_32BIT_EXEC" => self.tunables.push(variable),
             _ if name.starts_with(b"MALLOC_") => self.tunables.push(variable),
             b"MYLD_STRICT" => self.strict = value == b"1",
+            b"MYLD_EXPLAIN" => self.explain = value == b"1",
             b"MYLD_SEAL" => self.seal = value == b"1",
             b"MYLD_PROFILE" => self.libc_profile = setting,
             b"MYLD_TRACE" => self.trace_file = setting,

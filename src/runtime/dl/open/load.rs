@@ -2,14 +2,14 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 
-use super::failure::{self, Failure, Retry};
 use super::{Destination, Flags, Opened, Opening};
 use crate::bind::{Binder, LateFixup};
 use crate::error::{Cause, Error, Misuse, Result};
+use crate::explain::{self, Occasion};
 use crate::glibc::library;
 use crate::graph::{Goal, Graph, Policy, Precedence, Want};
-use crate::limits;
 use crate::memory::Purpose;
 use crate::object::{NamespaceId, ObjectId};
 use crate::runtime::audit;
@@ -23,10 +23,12 @@ use crate::search::{Candidate, Search};
 use crate::sys::file::File;
 use crate::sys::process::duplicate;
 use crate::sys::{heap, sandbox, thread};
+use crate::trace::{self, Topics};
+use crate::{limits, text};
 
 const ROOM_PER_OBJECT: usize = 4096;
 
-pub fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<Opened, Failure> {
+pub fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<Opened> {
     let (caller, namespace, known) = world::read(|world| -> Result<_> {
         // Not `World::caller`: the first auditor is opened before the program is a resident.
         let caller = world.at_address(opening.caller).map_or(ObjectId::PROGRAM, |caller| caller.object.id);
@@ -37,7 +39,7 @@ pub fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<O
         return Ok(Opened { root, is_new: false, has_mapped: false, initialize_first: None });
     }
     if !lock.can_change(namespace) {
-        return Err(Error::new(opening.name, Misuse::DuringLoad).into());
+        return Err(Error::new(opening.name, Misuse::DuringLoad));
     }
     if let Some(libc) = world::current().graph.find_name(NamespaceId::BASE, library::SONAME) {
         process().settings.learn_from_libc(libc.object.path());
@@ -47,13 +49,15 @@ pub fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<O
     }
     let precedence = if opening.flags.contains(Flags::DEEPBIND) { Precedence::Local } else { Precedence::Global };
     let keeps_root = opening.flags.contains(Flags::NODELETE);
-    let policy = Policy { purpose: Purpose::Run, namespace, precedence, waits_for_leaving, keeps_root };
+    let finds_all_faults = is_explained();
+    let policy =
+        Policy { purpose: Purpose::Run, namespace, precedence, waits_for_leaving, keeps_root, finds_all_faults };
     if thread::is_alone() && !audit::is_active() {
         sandbox::ask_again();
     }
     let opened = with_enough_stack(|| transact(lock, opening, caller, policy));
     sandbox::forbid_extra_calls();
-    opened.unwrap_or_else(|| Err(Error::new(opening.name, Cause::OutOfMemory).into()))
+    opened.unwrap_or_else(|| Err(Error::new(opening.name, Cause::OutOfMemory)))
 }
 
 /// The object that the name stands for, if dlopen has nothing to add to it.
@@ -82,7 +86,7 @@ fn destination(lock: &Lock, world: &World, opening: &Opening, caller: ObjectId) 
 
 // Its frame is what a small stack has no room for.
 #[inline(never)]
-fn transact(lock: &Lock, opening: &Opening, caller: ObjectId, policy: Policy) -> Result<Opened, Failure> {
+fn transact(lock: &Lock, opening: &Opening, caller: ObjectId, policy: Policy) -> Result<Opened> {
     let (process, Opening { name, flags, .. }) = (process(), *opening);
     require_room(name, 0)?;
     let mut transaction = Transaction::begin(lock, world::draft);
@@ -96,11 +100,7 @@ fn transact(lock: &Lock, opening: &Opening, caller: ObjectId, policy: Policy) ->
             .link(LoadSource::Search(query), |graph, load| require_room(name, room_to_bind(graph, load)).map(|()| None))
     });
     lock.learned.set(search.learned.lasting());
-    if let Err(errors) = linked {
-        let caller = transaction.draft.find_resident(caller).filter(|_| opening.descriptor.is_none());
-        let retry = caller.map(|caller| Retry { name: name.to_vec(), caller: Arc::downgrade(caller), policy, options });
-        return Err(failure::explain(errors, &transaction.draft.graph, retry));
-    }
+    linked.map_err(|errors| first_error(errors, &transaction.draft.graph))?;
     let (load, world) = (transaction.commit()?, world::current());
     let root = Arc::clone(world.resident(load.root));
     // An old member that has become a root may be busy still, with another thread's constructors.
@@ -110,6 +110,23 @@ fn transact(lock: &Lock, opening: &Opening, caller: ObjectId, policy: Policy) ->
     }
     let initialize_first = load.first_to_initialize(&world.graph);
     Ok(Opened { root, is_new, has_mapped: load.adds_objects(), initialize_first })
+}
+
+/// Most programs try names that they expect to be missing, so a failure is looked into only if the user has asked.
+fn is_explained() -> bool {
+    process().config.explain || trace::enabled(Topics::JSON)
+}
+
+/// An explanation has the other errors among its notes. `graph` still holds all that the load had mapped.
+#[cold]
+fn first_error(mut errors: Vec<Error>, graph: &Graph) -> Box<Error> {
+    if !is_explained() {
+        return Box::new(errors.swap_remove(0));
+    }
+    explain::annotate(&mut errors, graph, &process().settings, Occasion::Dlopen);
+    let mut first = Box::new(errors.remove(0));
+    first.notes.extend(errors.iter().flat_map(|error| text![error.first_line(), "\n", error.notes]));
+    first
 }
 
 fn goal<'a>(opening: &Opening<'a>, requester: ObjectId) -> Result<Goal<'a>> {

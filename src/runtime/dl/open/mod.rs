@@ -1,12 +1,9 @@
 //! dlopen and dlmopen.
 
-mod failure;
 mod load;
 
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
-
-pub use failure::Failure;
 
 use super::cancellation::uncancelled;
 use crate::error::{Cause, Error, Misuse, Result};
@@ -67,20 +64,18 @@ struct Opened {
 }
 
 /// Returns the handle. RTLD_NOLOAD gives `None` for a file that is there but not loaded.
-pub fn open(opening: &Opening) -> Result<Option<u64>, Failure> {
-    let report = |Failure { error, .. }: &Failure| {
-        trace::emit(Event::Failed { stage: Stage::Dlopen, file: opening.name, error });
-    };
-    uncancelled(|| open_under_lock(opening)).inspect_err(report)
+pub fn open(opening: &Opening) -> Result<Option<u64>> {
+    let report = |error: &Error| trace::emit(Event::Failed { stage: Stage::Dlopen, file: opening.name, error });
+    uncancelled(|| open_under_lock(opening)).inspect_err(|error| report(error))
 }
 
-fn open_under_lock(opening: &Opening) -> Result<Option<u64>, Failure> {
+fn open_under_lock(opening: &Opening) -> Result<Option<u64>> {
     if !opening.flags.intersects(Flags::LAZY | Flags::NOW) {
-        return Err(Error::new(opening.name, Misuse::NoBindingMode).into());
+        return Err(Error::new(opening.name, Misuse::NoBindingMode));
     }
     let mut lock = lock();
     if lock.has_draft() {
-        return Err(Error::new(opening.name, Misuse::DuringLoad).into());
+        return Err(Error::new(opening.name, Misuse::DuringLoad));
     }
     trace::stage(Stage::Dlopen, Some(opening.name), || {
         let opened = load_when_possible(&mut lock, opening)?;
@@ -114,11 +109,11 @@ fn finish(lock: &mut Lock, opened: Opened, flags: Flags) -> u64 {
     root.handle()
 }
 
-fn load_when_possible(lock: &mut Lock, opening: &Opening) -> Result<Option<Opened>, Failure> {
+fn load_when_possible(lock: &mut Lock, opening: &Opening) -> Result<Option<Opened>> {
     let mut waits_for_leaving = true;
     loop {
         let result = load::load(lock, opening, waits_for_leaving);
-        match result.as_ref().map_err(|failure| &failure.error.cause) {
+        match result.as_ref().map_err(|error| &error.cause) {
             Err(&Cause::Leaving(id)) => {
                 let leaving = Arc::clone(world::current().resident(id));
                 // One that no thread is busy with was being unloaded by a thread that a fork left behind.
