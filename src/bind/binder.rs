@@ -68,7 +68,7 @@ impl<'a> Binder<'a> {
 
     pub fn expected_lookups(graph: &Graph, objects: &[ObjectId], options: Options) -> usize {
         let lookups = |object: &Object| {
-            let slots = if options.is_lazy_for(object) && !options.plt.is_direct() {
+            let slots = if options.connects_plt(object) && !options.plt.is_direct() {
                 0
             } else {
                 object.tables().plt_relocations.len()
@@ -79,7 +79,7 @@ impl<'a> Binder<'a> {
     }
 
     pub fn bind(&mut self, object: &'a Object, sink: &mut impl Sink<'a>) -> Result<()> {
-        let (tables, lazy) = (object.tables(), self.options.is_lazy_for(object));
+        let (tables, lazy) = (object.tables(), self.options.connects_plt(object));
         let malformed = |fault| Error::of(object, fault);
         trace::emit(Event::Relocating { object, lazy: self.options.plt.is_lazy() && !object.dynamic().binds_now() });
         self.last = None;
@@ -162,11 +162,10 @@ impl<'a> Binder<'a> {
             let request = || Request::of(object, symbol_of(relocation), Class::Plt).ok();
             let found = (self.own_definition(object, relocation))
                 .or_else(|| request().and_then(|request| self.resolve(object, &request)))
-                .filter(|found| !found.is_absolute() && !found.is_thread_local())
                 .filter(|found| !warns_at_first_call(object, relocation, found))?;
-            SlotTarget::new(found.object.id, found.symbol.st_value, found.is_indirect())
+            SlotTarget::new(found.object.id, found.index(), found.symbol)
         };
-        let is_useful = self.options.is_lazy_for(object) && !self.options.prefers_strong;
+        let is_useful = self.options.connects_plt(object) && !self.options.prefers_strong;
         let slots = if is_useful { object.tables().plt_relocations } else { &[] };
         slots.iter().map(|relocation| target(relocation).unwrap_or_default()).collect()
     }

@@ -1,5 +1,6 @@
 //! How a load binds, and above all when it fills PLT slots.
 
+use super::Definition;
 use crate::elf::Rela;
 use crate::elf::relocations::{Kind, addend_of, symbol_of};
 use crate::object::{Object, ObjectId};
@@ -46,21 +47,16 @@ pub struct Options {
     pub plt: PltPolicy,
     /// LD_DYNAMIC_WEAK: a later strong definition wins over an earlier weak one.
     pub prefers_strong: bool,
-    /// Every launch calls through libc's slots, so they are bound at load time unless they are intercepted.
+    /// Every launch has libc call the loader, so those slots are bound at load time unless they are intercepted.
     pub libc: Option<ObjectId>,
 }
 
 impl Options {
-    /// Whether the object's GOT[1] and GOT[2] are set up for lazy binding.
+    /// Whether the object's GOT[1] and GOT[2] are set up for lazy binding, so that slots may be left unbound.
     pub fn connects_plt(self, object: &Object) -> bool {
         let dynamic = object.dynamic();
         let allows = self.plt.is_intercepted() || !dynamic.binds_now();
         self.plt.is_lazy() && allows && !dynamic.plt_relocations.is_empty() && dynamic.got != 0
-    }
-
-    /// Whether any of the object's slots may be left unbound.
-    pub fn is_lazy_for(self, object: &Object) -> bool {
-        self.connects_plt(object) && (self.plt.is_intercepted() || self.libc != Some(object.id))
     }
 
     /// Whether this slot of such an object can be left: the trampoline keeps all that its caller has in registers,
@@ -70,7 +66,10 @@ impl Options {
         let is_marked = |mark| object.tables().symbol(symbol_of(slot)).is_ok_and(|it| it.st_other & mark != 0);
         let is_plain =
             !object.dynamic().variant_pcs_mark().is_some_and(is_marked) && addend_of(slot, Kind::PltSlot) == 0;
-        let place = slot.r_offset;
-        is_plain && ((place.is_multiple_of(8) && object.stays_writable(place)) || self.plt.is_intercepted())
+        let calls_loader = || Definition::at(object, symbol_of(slot)).is_ok_and(|it| it.is_undefined());
+        let can_wait = slot.r_offset.is_multiple_of(8)
+            && object.stays_writable(slot.r_offset)
+            && !(self.libc == Some(object.id) && calls_loader());
+        is_plain && (can_wait || self.plt.is_intercepted())
     }
 }

@@ -1,33 +1,32 @@
-//! Where a lazy PLT slot is going to lead, in the six bytes that a cache keeps of it.
+//! Which symbol a lazy PLT slot is going to be bound to, in the eight bytes that a cache keeps of it.
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::elf::Symbol;
 use crate::object::ObjectId;
 
+/// It has no address, since a hook may rewrite the symbol before the first call.
 /// The default stands for a slot that takes a lookup.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct SlotTarget {
+    /// In the object's symbol table.
+    pub index: u32,
     object: u16,
-    /// Twice the function's link-time address, plus one if it is an IFUNC resolver.
-    function: [u16; 2],
+    /// The low bits of its name's offset.
+    name: u16,
 }
 
 impl SlotTarget {
-    pub fn new(object: ObjectId, function: u64, is_indirect: bool) -> Option<SlotTarget> {
-        let function = u32::try_from(function).ok()?.checked_mul(2)? + u32::from(is_indirect);
-        Some(SlotTarget { object: object.0.try_into().ok()?, function: bytemuck::cast(function) })
+    pub fn new(object: ObjectId, index: u32, symbol: &Symbol) -> Option<SlotTarget> {
+        Some(SlotTarget { index, object: object.0.try_into().ok()?, name: symbol.st_name as u16 })
     }
 
-    pub fn object(self) -> ObjectId {
-        ObjectId(self.object.into())
+    pub fn object(self) -> Option<ObjectId> {
+        (self.index != 0).then_some(ObjectId(self.object.into()))
     }
 
-    pub fn function(self) -> Option<u64> {
-        Some(u64::from(bytemuck::cast::<_, u32>(self.function) / 2)).filter(|&function| function != 0)
-    }
-
-    pub fn is_indirect(self) -> bool {
-        bytemuck::cast::<_, u32>(self.function) % 2 == 1
+    pub fn has_name_of(self, symbol: &Symbol) -> bool {
+        self.name == symbol.st_name as u16
     }
 }

@@ -90,3 +90,17 @@ fn the_stack_unwinds_from_every_instruction_of_a_binding() {
     lab.program("app", "unwind_each_step.c -fno-omit-frame-pointer -Wl,-z,lazy");
     lab.run("./app").myld_only().prints("lost 0");
 }
+
+#[test]
+fn a_first_call_sees_what_a_hook_has_done_to_the_symbol() {
+    let lab = Lab::new();
+    lab.part("libfirst.so", "");
+    lab.part("libsecond.so", "");
+    lab.program("app", "symbol_hook.c libfirst.so libsecond.so -Wl,-z,lazy");
+    lab.run("./app move").prints("hooked");
+    for how in ["undefine", "localize", "rename"] {
+        lab.run(format!("./app {how}")).prints("second");
+    }
+    // Whether libc's own calls are lazy is up to its build.
+    lab.run("./app libc").agrees(|outcome| outcome.exits(0).said());
+}

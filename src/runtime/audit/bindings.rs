@@ -114,7 +114,7 @@ pub fn bind_eagerly(user: &Resident, options: Options) -> Result<()> {
         return Ok(());
     }
     let slots = object.tables().plt_relocations.iter().filter(|it| relocation_kind(type_of(it)) == Some(Kind::PltSlot));
-    let is_lazy = options.is_lazy_for(object);
+    let is_lazy = options.connects_plt(object);
     for slot in slots.filter(|slot| !(is_lazy && options.can_defer(object, slot))) {
         if let Some(found) = slots::look_up(user, slot)? {
             let written = object.writer().update(slot.r_offset, |address| bind(user, &found, address, Flags::NO_CALLS));

@@ -3,6 +3,7 @@
 use alloc::sync::Arc;
 
 use crate::arch::entry_points::Handlers;
+use crate::bind::{Class, Definition};
 use crate::error::{Error, Result};
 use crate::runtime::audit;
 use crate::runtime::resolve::{dynamic_tls, slots};
@@ -39,11 +40,17 @@ fn try_bind_slot(user: &Resident, index: u64) -> Result<u64> {
     Ok(function)
 }
 
-/// A cached launch knows the answer, and saves the page faults of reading the symbol tables. It is never audited.
+/// A cached launch knows the symbol, and saves the page faults of a lookup. It is never audited.
 fn recorded_function(user: &Resident, index: u64) -> Option<u64> {
     let world = world::current();
     let target = *world.graph[user.object.id].slot_targets.get(index as usize)?;
-    let (provider, function) = (Arc::clone(&world.graph.get(target.object())?.object), target.function()?);
+    let provider = Arc::clone(&world.graph.get(target.object()?)?.object);
     drop(world);
-    if target.is_indirect() { provider.resolve_indirect(function) } else { Some(provider.address(function)) }
+    // A hook may have moved the function since the launch began, or hidden it.
+    let found = Definition::at(&provider, target.index).ok()?;
+    if !target.has_name_of(found.symbol) || !found.defines(Class::Plt) || found.is_private() || found.is_thread_local()
+    {
+        return None;
+    }
+    if found.is_indirect() { provider.resolve_indirect(found.symbol.st_value) } else { Some(found.address()) }
 }

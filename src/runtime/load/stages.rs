@@ -125,7 +125,6 @@ impl Load {
         }
         let order = graph[self.root].root.iter().flat_map(|root| root.order.iter().rev());
         self.objects = order.copied().filter(|&id| is_new.contains(id)).collect();
-        // Every launch calls through libc's few slots, and each lazy lookup would fault in every library's tables.
         self.options.libc = graph.find_name(self.namespace, library::SONAME).map(|node| node.object.id);
         // Others' IFUNC resolvers call into libc, whether or not their files say that they need it.
         if let Some(position) = self.objects.iter().position(|&id| Some(id) == self.options.libc) {
