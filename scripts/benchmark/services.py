@@ -22,7 +22,6 @@ class Service:
     loaded: int
     repeats: int
     has_tls: bool = False
-    has_target: bool = True
 
     @property
     def plugins(self) -> int:
@@ -38,8 +37,7 @@ SERVICES = [
     Service("`dlopen`, a call and `dlclose`, 1,000 loaded", "µs", "cycle", 1000, 300),
     Service("`dlopen` of one of 10 that are loaded", "ns", "reopen", 10, 100_000),
     Service("`dlopen` that fails", "µs", "fail", 10, 1000),
-    # myld looks for the cause here, and glibc's loader does not.
-    Service("`dlopen` that fails, and `dlerror` (no target)", "µs", "explain", 10, 200, has_target=False),
+    Service("`dlopen` that fails, and `dlerror`", "µs", "explain", 10, 200),
     Service("`dlsym` in a plug-in", "ns", "dlsym", 10, 200_000),
     Service("`dlsym` with `RTLD_DEFAULT`", "ns", "dlsym-default", 10, 200_000),
     Service("`dlsym` that fails", "ns", "dlsym-absent", 10, 200_000),
@@ -73,6 +71,5 @@ def services(bench: Bench) -> Section:
         costs = bench.poll({SYSTEM: launch, DEFAULT: bench.interpreted(launch, DEFAULT)}, ROUNDS)
         theirs, ours = (costs[key] / UNITS[service.unit] for key in [SYSTEM, DEFAULT])
         rows.append([service.title, service.unit, amount(theirs), against(theirs, ours)])
-        if service.has_target:
-            gains.append(theirs / ours)
+        gains.append(theirs / ours)
     return Section(rows, [Target("Geometric mean", geometric_mean(gains), 1.2), Target("The worst", min(gains), 0.8)])
