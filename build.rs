@@ -15,11 +15,11 @@ fn main() {
     // Not `cfg`, which would describe the machine that builds.
     match env::var("CARGO_CFG_TARGET_ARCH").expect("set by Cargo").as_str() {
         "x86_64" => {
-            link_loader("ld-linux-x86-64.so.2", "x86_64.map");
+            link_loader("/lib64", "/lib/x86_64-linux-gnu", "ld-linux-x86-64.so.2", "x86_64.map");
             parse_profiles::<format::x86_64::CpuLayout>("profiles");
         }
         "aarch64" => {
-            link_loader("ld-linux-aarch64.so.1", "aarch64.map");
+            link_loader("/lib", "/lib/aarch64-linux-gnu", "ld-linux-aarch64.so.1", "aarch64.map");
             parse_profiles::<format::aarch64::CpuLayout>("profiles/aarch64");
         }
         other => return println!("cargo::error=myld runs on x86-64 and AArch64, not on {other}"),
@@ -28,7 +28,7 @@ fn main() {
 }
 
 /// These are here because `cargo install` reads no `.cargo/config.toml`.
-fn link_loader(soname: &str, versions: &str) {
+fn link_loader(link_folder: &str, multiarch_folder: &str, soname: &str, versions: &str) {
     let root = env::var("CARGO_MANIFEST_DIR").expect("set by Cargo");
     let (script, versions) = (format!("{root}/linker-script.ld"), format!("{root}/src/bin/myld/{versions}"));
     for input in [&script, &versions, "launch-order.ld"] {
@@ -41,6 +41,12 @@ fn link_loader(soname: &str, versions: &str) {
     let files = ["-L", &root, "-T", &script, "-Xlinker", &version_script];
     for argument in ["-nostartfiles", "-nostdlib", "-shared", options].into_iter().chain(files) {
         println!("cargo::rustc-link-arg-bin=myld={argument}");
+    }
+    // A static program's dlopen loads whatever has the loader's name as a library, and needs glibc's own there. As an
+    // auxiliary filter, myld has it load those of these that exist, whose symbols then come before myld's.
+    let kept = format!("{soname}.distrib");
+    for filtee in [&kept, &format!("{link_folder}/{kept}"), &format!("{multiarch_folder}/{soname}")] {
+        println!("cargo::rustc-link-arg-bin=myld=-Wl,--auxiliary={filtee}");
     }
 }
 

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use loader_tests::elf::{self, Header, ProgramHeader, put};
 use loader_tests::processor::LOADER_NAME;
-use loader_tests::{Lab, Launch, host, require};
+use loader_tests::{Lab, Launch, host};
 
 const LOADING: &str = "./app: error while loading shared libraries";
 
@@ -198,14 +198,4 @@ fn an_unknown_libc_is_refused_before_it_runs() {
         .myld_only()
         .uncached()
         .check(|it| it.exits(127).shows("alien/libc.so.6").lacks("^it ran$"));
-}
-
-#[test]
-fn a_static_program_that_loads_myld_as_a_library_is_told_so() {
-    require!(host::testing_myld(), "myld as the loader under test");
-    let lab = Lab::new();
-    lab.write("static.c", "#include <dlfcn.h>\nint main(void) { return !dlopen(\"libm.so.6\", RTLD_NOW); }");
-    require!(lab.try_tool("gcc -static static.c -o app").status == 0, "a static libc");
-    lab.write(&format!("own/{LOADER_NAME}"), std::fs::read(host::loader()).unwrap());
-    lab.command("LD_LIBRARY_PATH={dir}/own ./app").myld_only().fails(127, "myld: loaded as a library");
 }

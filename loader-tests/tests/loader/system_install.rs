@@ -24,6 +24,7 @@ macro_rules! lab {
 fn in_overlay(lab: &Lab, script: &str) -> Outcome {
     let fixtures = host::checkout().join("loader-tests/fixtures/system_install");
     let functions = std::fs::read_to_string(fixtures.join("functions.sh")).unwrap();
+    lab.write("files/release-0.2", std::fs::read(fixtures.join("release-0.2.sh")).unwrap());
     lab.write("files/script", format!("link={}\n{functions}{script}", host::SYSTEM_LOADER));
     lab.tool(format!("unshare --mount bash '{}'", fixtures.join("overlay.sh").display()))
 }
@@ -58,6 +59,84 @@ fn install_asks_switches_and_upgrades_and_uninstall_restores_everything() {
         ./myldctl uninstall | grep "not installed"
     "#;
     in_overlay(&lab!(), script).shows("^  point .* at /usr/lib/myld/").shows("^  replace ");
+}
+
+#[test]
+fn an_installation_by_release_0_2_upgrades_and_uninstalls() {
+    let script = r#"
+        mkdir -p /etc/initramfs-tools/hooks /etc/dracut.conf.d
+        ln -sfr $(realpath $link) $link
+        before=$(state)
+        uninstall() { ./myldctl uninstall --yes && uses glibc && diff <(echo "$before") <(state); }
+        ./myldctl install --yes
+        fresh=$(state)
+        uninstall
+
+        (. ./release-0.2)
+        uses myld
+        uninstall
+
+        (. ./release-0.2)
+        ./myldctl install --refresh
+        uses myld
+        cmp myld $installed
+        cmp myldctl /usr/lib/myld/myldctl
+        diff <(echo "$fresh") <(state | grep -Ev '^/etc/myld|/learned ')
+        uninstall
+    "#;
+    in_overlay(&lab!(), script);
+}
+
+#[test]
+fn the_link_stays_relative_or_absolute_and_leads_to_a_name_that_tools_take_for_a_loaders() {
+    let script = r#"
+        real=$(realpath $link)
+        for kind in -r --; do
+            ln -sf $kind $real $link
+            before=$(readlink $link)
+            ./myldctl install --yes
+            uses myld
+            ./myldctl install --yes | grep already
+            after=$(readlink $link)
+            [[ ${after%%[!/]*} == "${before%%[!/]*}" && ${after##*/} =~ ^ld-[a-z]+\.so\.[0-9]+$ ]]
+            ./myldctl uninstall --yes
+            [[ $(readlink $link) == "$before" ]]
+        done
+    "#;
+    in_overlay(&lab!(), script);
+}
+
+#[test]
+fn a_static_program_that_finds_myld_by_the_loaders_name_gets_glibcs_loader() {
+    let lab = lab!();
+    let source = r#"
+        #include <dlfcn.h>
+        #include <iconv.h>
+        #include <pwd.h>
+        int main(void) {
+            int converts = iconv_open("UTF-16", "KOI8-R") != (iconv_t)-1;
+            double (*cosine)(double) = dlsym(dlopen("libm.so.6", RTLD_NOW), "cos");
+            return !(converts && cosine(0) == 1 && getpwuid(0) && !getpwuid(54321));
+        }
+    "#;
+    lab.write("static.c", source);
+    require!(lab.try_tool("gcc -static static.c -o files/app").status == 0, "a static libc");
+    let script = r#"
+        real=$(realpath $link)
+        echo 'passwd: compat' >/etc/nsswitch.conf
+        LD_LIBRARY_PATH=${link%/*} ./myldctl run -- ./app
+        ./myldctl install --yes
+        LD_LIBRARY_PATH=${link%/*} ./app
+        # The only copy of glibc's loader is now the one that is kept beside the link.
+        mv $real /lab/kept && ln -sf /lab/kept $link.distrib
+        LD_LIBRARY_PATH=${link%/*} ./app
+        echo ${link%/*} >/etc/ld.so.conf.d/0.conf && ldconfig -X
+        ./app
+        rm /lab/kept
+        ./app && exit 1
+        uses myld
+    "#;
+    in_overlay(&lab, script).shows("myld: loaded as a library");
 }
 
 #[test]

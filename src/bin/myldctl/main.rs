@@ -13,6 +13,7 @@ mod install;
 mod learn;
 mod manual;
 mod output;
+mod paths;
 mod run;
 mod system;
 mod target;

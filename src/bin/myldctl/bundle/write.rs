@@ -1,12 +1,12 @@
 //! Writing a bundle, whole or not at all.
 
 use std::fs::{self, File, Permissions};
+use std::io;
 use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{io, iter};
 
 use anyhow::{Context, Result};
 use myld::elf::layout::Header;
@@ -17,6 +17,7 @@ use super::contents::{Contents, Item, Kind};
 use super::libraries::path_of;
 use crate::cache::recorder;
 use crate::output::{Name, with_progress};
+use crate::paths::relative_path;
 use crate::system::Loader;
 
 /// Returns how many bytes its files have.
@@ -71,7 +72,7 @@ impl Writer<'_> {
         match &item.kind {
             Kind::Folder => fs::create_dir_all(path),
             Kind::File => self.copy(&item.source, &path).map(drop),
-            Kind::Link(target) => symlink(relative(place, target), path),
+            Kind::Link(target) => symlink(relative_path(place.parent().unwrap_or(place), target), path),
             Kind::Program => {
                 self.copy(&item.source, path_of(&Bundle::program_of(path.as_os_str().as_bytes())))?;
                 if self.launcher.as_ref().is_some_and(|first| fs::hard_link(first, &path).is_ok()) {
@@ -107,11 +108,4 @@ impl Writer<'_> {
         let mode = if metadata.permissions().mode() & 0o111 != 0 { 0o755 } else { 0o644 };
         to.set_permissions(Permissions::from_mode(mode)).map(|()| to)
     }
-}
-
-/// The way from a link at `place` to `target`.
-fn relative(place: &Path, target: &Path) -> PathBuf {
-    let folder = place.parent().unwrap_or(place);
-    let shared = iter::zip(folder, target).take_while(|(one, other)| one == other).count();
-    folder.iter().skip(shared).map(|_| "..".as_ref()).chain(target.iter().skip(shared)).collect()
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use myld::object::Role;
 
-use super::site::{self, FOLDER, LEARNED, LOADER, TOOL, diverted, link};
+use super::site::{self, FOLDER, FORMER_LOADER, LEARNED, LOADER, TOOL, diverted, link};
 use super::step::Step;
 use super::{dpkg, files, initramfs};
 use crate::system::{self, Loader};
@@ -16,7 +16,10 @@ pub fn install(loader: &Loader) -> Result<Vec<Step>> {
     site::check(&libc)?;
     let differs = |one: &Path, other: &str| Ok::<_, std::io::Error>(Some(fs::read(one)?) != fs::read(other).ok());
     let tool = std::env::current_exe().context("cannot find myldctl's own file; is /proc mounted?")?;
-    let is_new = differs(&loader.path, LOADER)? || !site::is_installed();
+    let original = site::original_target()?;
+    let target = site::installed_target(&original)?;
+    let is_linked = fs::read_link(link())? == target;
+    let is_new = differs(&loader.path, LOADER)? || !is_linked;
 
     let mut steps = Vec::new();
     if !loader.serves_every_user(&system::map_file(&libc, Role::Library)?) {
@@ -28,7 +31,6 @@ pub fn install(loader: &Loader) -> Result<Vec<Step>> {
     if differs(&tool, TOOL)? {
         steps.push(Step::CopyTool(tool));
     }
-    let original = site::original_target()?;
     if fs::read_link(diverted(link())).ok().as_ref() != Some(&original) {
         steps.push(Step::Keep(original));
     }
@@ -37,7 +39,10 @@ pub fn install(loader: &Loader) -> Result<Vec<Step>> {
     let hooks = initramfs::hooks().into_iter().filter(|(path, _)| is_wanted(Path::new(path)));
     steps.extend(hooks.map(|(path, text)| Step::Hook(path, text)));
     if is_new {
-        steps.push(if site::is_installed() { Step::Upgrade } else { Step::Switch });
+        steps.push(if is_linked { Step::Upgrade } else { Step::Switch(target) });
+    }
+    if files::exists(FORMER_LOADER) {
+        steps.push(Step::Remove(FORMER_LOADER.into()));
     }
     Ok(steps)
 }

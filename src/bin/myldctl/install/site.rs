@@ -15,12 +15,16 @@ use myld::runtime::is_myld;
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use crate::output::Name;
+use crate::paths::relative_path;
 use crate::system::{self, Loader};
 use crate::target::Target;
 
 /// Sandboxes allow code in /usr/lib: systemd's ExecPaths= by the folder, and AppArmor's base rules by the `.so`.
 pub const FOLDER: &str = "/usr/lib/myld";
-pub const LOADER: &str = "/usr/lib/myld/ld-myld.so";
+/// Tools such as PyInstaller know a loader by a name of this form.
+pub const LOADER: &str = "/usr/lib/myld/ld-myld.so.1";
+/// Where release 0.2 has it.
+pub const FORMER_LOADER: &str = "/usr/lib/myld/ld-myld.so";
 /// No longer than any system loader's path, so that the self-test can write it into a program.
 pub const CANDIDATE: &str = "/usr/lib/myld/ld-new.so";
 pub const PREVIOUS: &str = "/usr/lib/myld/ld-old.so";
@@ -44,7 +48,16 @@ pub fn diverted(path: &Path) -> PathBuf {
 }
 
 pub fn is_installed() -> bool {
-    fs::read_link(link()).is_ok_and(|target| target == Path::new(LOADER))
+    let folder = |target: PathBuf| link_folder().join(target).parent()?.canonicalize().ok();
+    fs::read_link(link()).ok().and_then(folder).is_some_and(|it| Path::new(FOLDER).canonicalize().ok() == Some(it))
+}
+
+/// What the link is to say. It stays relative if it was, so that the root still works from outside, as a sysroot.
+pub fn installed_target(original: &Path) -> Result<PathBuf> {
+    if original.is_absolute() {
+        return Ok(LOADER.into());
+    }
+    Ok(relative_path(&link_folder().canonicalize()?, Path::new(LOADER)))
 }
 
 /// Whether it was installed or put there by hand.

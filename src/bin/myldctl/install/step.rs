@@ -26,7 +26,8 @@ pub enum Step {
     Keep(PathBuf),
     Divert(PathBuf),
     Hook(&'static str, String),
-    Switch,
+    /// The link's new target.
+    Switch(PathBuf),
     Upgrade,
     /// The link's original target.
     Restore(PathBuf),
@@ -47,7 +48,7 @@ impl fmt::Display for Step {
             Step::Keep(target) => write!(out, "keep glibc's loader as {kept}, a link to {}", name(target)),
             Step::Divert(path) => write!(out, "have dpkg divert {}, so that upgrades leave it alone", name(path)),
             Step::Hook(path, _) => write!(out, "write {path}, so that an initramfs has glibc's loader too"),
-            Step::Switch => write!(out, "point {link} at {LOADER}, and test it again"),
+            Step::Switch(target) => write!(out, "point {link} at {}, and test it again", name(target)),
             Step::Upgrade => write!(out, "replace {LOADER}, and test it again"),
             Step::Restore(target) => write!(out, "point {link} at {}", name(target)),
             Step::Undivert(path) => write!(out, "remove dpkg's diversion of {}", name(path)),
@@ -82,8 +83,8 @@ impl Step {
             Step::Hook(path, text) => {
                 files::write(path, text.as_bytes(), if text.starts_with("#!") { EXECUTABLE } else { READABLE })?;
             }
-            Step::Switch => switch()?,
-            Step::Upgrade => upgrade()?,
+            Step::Switch(target) => replace_loader(|| switch(target))?,
+            Step::Upgrade => replace_loader(self_test::after_switch)?,
             Step::Restore(target) => {
                 self_test::before_restoring(&site::link_folder().join(target))?;
                 files::link(link(), target)?;
@@ -98,21 +99,21 @@ impl Step {
     }
 }
 
-fn switch() -> Result<()> {
+fn switch(target: &Path) -> Result<()> {
     let before = fs::read_link(link())?;
-    files::rename(CANDIDATE, LOADER)?;
-    let switched = files::link(link(), LOADER).map_err(Into::into).and_then(|()| self_test::after_switch());
+    let switched = files::link(link(), target).map_err(Into::into).and_then(|()| self_test::after_switch());
     switched.or_else(|error| files::link(link(), before).context("cannot switch back").and(Err(error)))
 }
 
-/// A new file takes the old one's name. Running programs keep the old one, and none sees half of either.
-fn upgrade() -> Result<()> {
+/// The candidate takes the loader's name, and keeps it if `confirm` succeeds. Running programs keep the old file, and
+/// none sees half of either.
+fn replace_loader(confirm: impl FnOnce() -> Result<()>) -> Result<()> {
     files::remove(PREVIOUS)?;
     let can_go_back = files::exists(LOADER);
     if can_go_back {
         fs::hard_link(LOADER, PREVIOUS)?;
     }
-    match files::rename(CANDIDATE, LOADER).map_err(Into::into).and_then(|()| self_test::after_switch()) {
+    match files::rename(CANDIDATE, LOADER).map_err(Into::into).and_then(|()| confirm()) {
         Err(error) if can_go_back => files::rename(PREVIOUS, LOADER).context("cannot switch back").and(Err(error)),
         result => result.and(Ok(files::remove(PREVIOUS)?)),
     }
