@@ -12,10 +12,10 @@ pub const SEARCH_PATH: usize = 128 << 10;
 pub const SEGMENTS: usize = 1024;
 /// Addresses and sizes inside one object. No processor gives a process more unless it asks.
 pub const ADDRESS: u64 = 1 << 48;
-/// Bytes of thread-local storage in one object.
-pub const TLS_SIZE: u64 = 1 << 30;
+/// Bytes of thread-local storage in one object. A TLS descriptor has no room for a larger offset.
+pub const TLS_SIZE: u64 = 1 << 40;
 /// Alignment of a thread-local block.
-pub const TLS_ALIGN: u64 = 1 << 24;
+pub const TLS_ALIGN: u64 = 1 << 32;
 /// Symbol versions that one object defines, and that it needs.
 pub const VERSIONS: usize = 8192;
 /// Bytes in the name of a symbol version, with its NUL.

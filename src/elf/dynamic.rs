@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 pub use goblin::elf64::dynamic::*;
 
+use super::layout::Layout;
 use super::{Contents, DynamicEntry, Malformed, Part, Rela, Span, Symbol, read, records};
 use crate::arch::VARIANT_PCS;
 
@@ -86,6 +87,23 @@ impl Dynamic {
     /// The places of all tables that are only read.
     pub fn tables(&self, section: Span) -> impl Iterator<Item = Span> {
         self.open_ended_tables().map(move |start| self.room_from(start, section)).chain(self.sized_tables())
+    }
+
+    /// As [`Dynamic::room_from`], but what follows a read-only segment is code or data unless another table comes
+    /// next there.
+    pub fn extent_from(&self, start: u64, layout: &Layout) -> Span {
+        let room = self.room_from(start, layout.outline.dynamic);
+        let sized = self.sized_tables().into_iter().map(|table| table.start);
+        let ends_at_table = sized.chain(self.open_ended_tables()).any(|next| next == room.end());
+        let own = layout.segment_at(start).filter(|own| !own.is_writable() && !ends_at_table);
+        Span { start, size: own.map_or(room.size, |own| room.size.min(own.memory.end() - start)) }
+    }
+
+    /// As [`Dynamic::tables`], by [`Dynamic::extent_from`], for the tables whose start is `wanted`.
+    pub fn extents(&self, layout: &Layout, wanted: impl Fn(u64) -> bool + Copy) -> impl Iterator<Item = Span> {
+        let open_ended = self.open_ended_tables().filter(move |&start| wanted(start));
+        let sized = self.sized_tables().into_iter().filter(move |table| wanted(table.start));
+        open_ended.map(|start| self.extent_from(start, layout)).chain(sized)
     }
 
     fn sized_tables(&self) -> [Span; 4] {

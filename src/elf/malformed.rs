@@ -85,6 +85,9 @@ impl Part {
         Some(match self {
             Part::ProgramHeaders => text![": ", limits::SEGMENTS, " loadable segments"],
             Part::Segment => text![": addresses below ", limits::ADDRESS >> 40, " TiB"],
+            Part::TlsSegment => {
+                text![": ", limits::TLS_SIZE >> 40, " TiB, aligned to at most ", limits::TLS_ALIGN >> 30, " GiB"]
+            }
             Part::Dynamic => text![": ", u64::from(u16::MAX), " entries"],
             Part::HashTable => text![": ", limits::HASH_CHAIN, " symbols on a chain"],
             Part::Strings => text![": uses of long names up to ", limits::LONG_NAME_USES, " times its size"],
@@ -123,10 +126,6 @@ impl Piece for Malformed {
             }
             Self::NoDynamicSection => say(format_args!("object file has no dynamic section")),
             Self::Bad(part) => say(format_args!("malformed {}", part.name())),
-            Self::TooLarge(Part::TlsSegment) => {
-                let [size, align] = [limits::TLS_SIZE >> 20, limits::TLS_ALIGN >> 20];
-                say(format_args!("TLS segment is beyond the limit of {size} MiB, aligned to at most {align} MiB"));
-            }
             Self::TooLarge(part) => text![part.name(), " is beyond the loader's limits", part.limit()].append_to(out),
             Self::RelocationType(kind @ ..=0xff) => say(format_args!("unexpected reloc type {kind:#04x}")),
             Self::RelocationType(kind) => say(format_args!("unexpected reloc type {kind:#010x}")),

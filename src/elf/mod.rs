@@ -21,7 +21,7 @@ pub use crate::span::{Span, read};
 
 /// An object's contents, by link-time address.
 pub trait Contents {
-    /// The bytes from `address` to the end of what the file holds of its segment.
+    /// The bytes from `address` to the end of what the file holds of its segment, and of those that adjoin it.
     fn bytes_from(&self, address: u64) -> Option<&[u8]>;
 
     fn bytes(&self, span: Span) -> Option<&[u8]> {

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::dynamic::Dynamic;
 use super::hash::{HashTable, Word, gnu_hash};
-use super::layout::Layout;
+use super::layout::{Layout, Segment};
 use super::{Contents, Malformed, Part, Rela, Span, Symbol, Unaligned, records};
 use crate::text::until_nul;
 
@@ -36,7 +36,9 @@ impl<'a> Tables<'a> {
         let open_ended = |start: u64, part: Part| -> Result<&'a [u8], Malformed> {
             let rest = if start == 0 { &[] } else { contents.bytes_from(start).ok_or(Malformed::Bad(part))? };
             // Code may follow, and be patched.
-            let room = layout.is_code(start).then(|| dynamic.room_from(start, layout.outline.dynamic).size as usize);
+            let is_apart = |own: &Segment| !own.is_executable() && rest.len() as u64 <= own.memory.end() - start;
+            let meets_code = layout.segment_at(start).is_some_and(|own| !is_apart(own));
+            let room = meets_code.then(|| dynamic.extent_from(start, layout).size as usize);
             Ok(room.and_then(|room| rest.get(..room)).unwrap_or(rest))
         };
         let hash = match (dynamic.gnu_hash, dynamic.sysv_hash) {

@@ -31,9 +31,15 @@ impl Contents for Exclusive<'_> {
 impl Contents for Mapping {
     fn bytes_from(&self, address: u64) -> Option<&[u8]> {
         let mut span = self.stored_from(address)?;
-        if self.purpose() == Purpose::Run && self.is_written(self.layout().segment_at(address)?) {
-            let end = self.frozen.spans.iter().filter(|it| it.contains(address)).map(|it| it.end()).max()?;
-            span.size = span.size.min(end - address);
+        if self.purpose() == Purpose::Run {
+            let segments = self.layout().adjoining(address).iter();
+            let mut written = segments.filter(|it| self.is_written(it)).map(Segment::stored);
+            let first_written = written.find_map(|part| {
+                let start = part.start.max(address);
+                let frozen = self.frozen.spans.iter().filter(|it| it.contains(start)).map(|it| it.end()).max();
+                Some(frozen.unwrap_or(start)).filter(|&end| end < part.end())
+            });
+            span.size = first_written.map_or(span.size, |end| end - address);
         }
         // SAFETY: no writer accepts these bytes.
         unsafe { self.view(span) }
@@ -49,19 +55,27 @@ impl Mapping {
         segment.is_writable() || self.frozen.has_text_relocations
     }
 
-    /// From `address` to the end of what the file holds of its segment.
+    /// From `address` to the end of what the file holds of its segment, and of those that adjoin it.
     fn stored_from(&self, address: u64) -> Option<Span> {
-        Some(Span { start: address, size: self.layout().segment_at(address)?.stored().end().checked_sub(address)? })
+        let end = self.layout().adjoining(address).last()?.stored().end();
+        Some(Span { start: address, size: end.checked_sub(address)? })
     }
 
-    /// Whether the span lies in one readable segment. The part that starts as zeros counts too.
+    /// Whether the span lies in the pages of readable segments. The part that starts as zeros counts too.
     pub fn holds(&self, span: Span) -> bool {
-        self.layout().segment_at(span.start).is_some_and(|it| it.is_readable() && span.end() <= it.memory.end())
+        let mut next = span.start;
+        while let Some((_, pages)) = self.layout().pages_around(next).filter(|(it, _)| it.is_readable()) {
+            next = pages.end();
+            if span.end() <= next {
+                return true;
+            }
+        }
+        false
     }
 
     /// Whether the span is empty, or readable and from the file.
     pub fn stores(&self, span: Span) -> bool {
-        span.is_empty() || self.holds(span) && self.stored_from(span.start).is_some_and(|rest| span.size <= rest.size)
+        span.is_empty() || self.stored_from(span.start).is_some_and(|rest| span.size <= rest.size)
     }
 
     /// # Safety
@@ -103,16 +117,16 @@ impl Mapping {
     pub(super) fn freeze(&mut self, dynamic: &Dynamic) {
         let outline = self.layout().outline;
         self.frozen = Frozen { spans: Vec::new(), has_text_relocations: dynamic.has_text_relocations() };
-        let is_exposed = |mapping: &Mapping, span: &Span| {
-            !span.is_empty() && mapping.layout().segment_at(span.start).is_some_and(|it| mapping.is_written(it))
-        };
-        let tables = dynamic.tables(outline.dynamic);
+        let written_from = |start| self.layout().adjoining(start).iter().find(|it| self.is_written(it));
+        let is_exposed =
+            |span: &Span| !span.is_empty() && written_from(span.start).is_some_and(|it| it.memory.start < span.end());
+        let tables = dynamic.extents(self.layout(), |start| written_from(start).is_some());
         let all = tables.chain([outline.headers, outline.interpreter, outline.properties]);
-        let mut spans: Vec<Span> = all.filter(|span| is_exposed(self, span)).collect();
+        let mut spans: Vec<Span> = all.filter(is_exposed).collect();
         if !spans.is_empty() {
             spans.extend(notes_of(&self.exclusive(), outline.headers).map(|(span, _)| span));
         }
-        // A table of unknown length may reach beyond its segment.
+        // A table of unknown length may reach beyond its segments.
         let within_segment =
             |span: Span| Some(Span { size: span.size.min(self.stored_from(span.start)?.size), ..span });
         self.frozen.spans = spans.into_iter().filter_map(within_segment).collect();

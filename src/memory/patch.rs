@@ -62,10 +62,10 @@ impl Mapped {
     pub unsafe fn move_symbols(&self, changes: &[(u32, u64)]) -> Result<(), Errno> {
         let count = changes.iter().map(|&(index, _)| u64::from(index) + 1).max().unwrap_or(0);
         let table = Span { start: self.dynamic().symbols, size: count * size_of::<Symbol>() as u64 };
-        let segment = self.layout().segment_at(table.start).filter(|_| self.holds(table));
-        let permissions = protection(segment.ok_or(Errno::INVAL)?);
+        self.stores(table).then_some(()).ok_or(Errno::INVAL)?;
+        let segments = || self.layout().adjoining(table.start).iter().filter(|it| it.memory.start < table.end());
         let symbols = self.address(table.start) as *mut Symbol;
-        // SAFETY: the table lies in one segment and holds each index. It is writable meanwhile.
+        // SAFETY: the table is mapped and holds each index. It is writable meanwhile.
         unsafe {
             self.pages.protect(self.pages_of(table), READ_WRITE)?;
             for &(index, address) in changes {
@@ -73,7 +73,10 @@ impl Mapped {
                 symbol.byte_add(offset_of!(Symbol, st_value)).cast::<u64>().write_unaligned(address);
                 symbol.byte_add(offset_of!(Symbol, st_shndx)).cast::<u16>().write_unaligned(SHN_ABS as u16);
             }
-            self.pages.protect(self.pages_of(table), permissions)
+            segments().try_for_each(|segment| {
+                let (start, end) = (table.start.max(segment.memory.start), table.end().min(segment.memory.end()));
+                self.pages.protect(self.pages_of(Span { start, size: end - start }), protection(segment))
+            })
         }
     }
 }

@@ -107,8 +107,8 @@ impl Writer<'_> {
 
     #[cold]
     fn writable_around(&self, place: u64) -> Option<Span> {
-        let segment = self.mapping.layout().segment_at(place)?;
-        let (mut start, mut end) = (segment.memory.start, segment.memory.end());
+        let (segment, pages) = self.mapping.layout().pages_around(place)?;
+        let (mut start, mut end) = (pages.start, pages.end());
         if self.mapping.is_relocated {
             let dynamic = self.mapping.layout().outline.dynamic;
             (start, end) = (start.max(dynamic.start), end.min(dynamic.end()));

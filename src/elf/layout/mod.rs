@@ -155,6 +155,22 @@ impl Layout {
         self.segments.iter().find(|segment| segment.memory.contains(address))
     }
 
+    /// The segment whose pages hold `address`, and those pages. strip can cut a short .bss off its segment, which
+    /// then lives on in the rest of the last page.
+    pub fn pages_around(&self, address: u64) -> Option<(&Segment, Span)> {
+        self.segments.iter().map(|segment| (segment, segment.pages())).find(|(_, pages)| pages.contains(address))
+    }
+
+    /// The readable segment at `address`, and those that continue its stored part without a gap. Tools that edit files
+    /// lay tables across them, and a table that ends in a shared page is split in the same way.
+    #[inline]
+    pub fn adjoining(&self, address: u64) -> &[Segment] {
+        let first = self.segments.iter().position(|segment| segment.memory.contains(address));
+        let rest = first.map(|first| &self.segments[first..]).filter(|rest| rest[0].is_readable());
+        let continues = |one: &Segment, next: &Segment| one.stored().end() == next.memory.start && next.is_readable();
+        rest.and_then(|rest| rest.chunk_by(continues).next()).unwrap_or_default()
+    }
+
     pub fn read_only_code(&self) -> impl Iterator<Item = &Segment> {
         self.segments.iter().filter(|segment| segment.is_executable() && !segment.is_writable())
     }

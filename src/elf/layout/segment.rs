@@ -8,7 +8,7 @@ use goblin::elf64::program_header::{PF_R, PF_W, PF_X, PT_LOAD};
 use crate::arch::page_size;
 use crate::elf::{Malformed, Part, ProgramHeader, Span};
 use crate::limits;
-use crate::sys::pages::page_start;
+use crate::sys::pages::{page_end, page_start};
 
 /// Our own flag, above those that a file can have.
 pub(super) const LANDING_PADS: u64 = 1 << 32;
@@ -48,6 +48,11 @@ impl Segment {
     /// The part that comes from the file.
     pub fn stored(&self) -> Span {
         Span { start: self.memory.start, size: self.file_size }
+    }
+
+    pub fn pages(&self) -> Span {
+        let start = page_start(self.memory.start);
+        Span { start, size: page_end(self.memory.end()) - start }
     }
 
     fn parse(header: &ProgramHeader, file_size: u64) -> Result<Segment, Malformed> {

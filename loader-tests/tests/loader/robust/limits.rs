@@ -58,9 +58,17 @@ fn segments_and_addresses() {
 fn thread_local_storage() {
     let lab = build_driver();
     let block = |size, align| with_headers([[libc::PT_TLS.into(), 0, size, align]]);
-    assert_opens(&lab, &block(1 << 30, 1 << 24));
-    assert_refused(&lab, &block((1 << 30) + 1, 8), "TLS segment is beyond the limit of 1024 MiB");
-    assert_refused(&lab, &block(8, 1 << 25), "TLS segment is beyond the limit .* 16 MiB");
+    assert_opens(&lab, &block(1 << 40, 1 << 32));
+    assert_refused(&lab, &block((1 << 40) + 1, 8), "TLS segment is beyond the loader's limits: 1 TiB");
+    assert_refused(&lab, &block(8, 1 << 33), "TLS segment is beyond the loader's limits: .* 4 GiB");
+}
+
+#[test]
+fn a_huge_thread_local_block_costs_only_the_pages_in_use() {
+    let lab = Lab::new();
+    lab.library("libgrid.so", "grid.c");
+    lab.driver("");
+    lab.run("./driver open:libgrid.so call:libgrid.so:touch").myld_only().prints("1 2 small");
 }
 
 #[test]

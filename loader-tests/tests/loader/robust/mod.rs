@@ -3,6 +3,7 @@
 
 mod contention;
 mod damage;
+mod edited;
 mod faults;
 mod graphs;
 mod hardening;
