@@ -17,6 +17,8 @@ pub mod persistent;
 
 pub mod limits;
 
+pub mod release;
+
 pub mod arch;
 
 pub mod sys;

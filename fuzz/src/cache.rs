@@ -49,7 +49,7 @@ static RECORDED: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| {
 });
 
 static HWCAPS: LazyLock<Hwcaps> = LazyLock::new(|| {
-    let own = myld::runtime::hwcaps(&Cpu::read(), &[], false);
+    let own = myld::runtime::hwcaps(&Cpu::read(), &Default::default());
     Hwcaps { platform: own.platform.or(Some(std::env::consts::ARCH.as_bytes())), ..own }
 });
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use myld::arch::cpu::Cpu;
 use myld::glibc::cpu_features::Features;
 use myld::glibc::profile::{BUILT_IN, MAX_READ_ONLY_SIZE, Profile};
-use myld::glibc::tunables::Tunables;
+use myld::glibc::tunables::{TunableSources, Tunables};
 
 use crate::Target;
 
@@ -29,7 +29,7 @@ fn run(input: &[u8]) -> bool {
 }
 
 fn read(input: &'static [u8], profile: &'static Profile) -> bool {
-    let tunables = Tunables::parse(profile, input.split(|&byte| byte == b'\n'), false);
+    let tunables = Tunables::parse(profile, &TunableSources::of_variables(input.split(|&byte| byte == b'\n')));
     let features = Features::new(&CPU, profile, &tunables);
     features.write(&mut [0; MAX_READ_ONLY_SIZE], profile);
     assert!(features.min_signal_stack_size(None) > 0);

@@ -25,7 +25,6 @@ pub const NAME: &str = machine::OWN.name;
 pub const MACHINE: u16 = machine::OWN.number;
 pub const LOADER_SONAME: &[u8] = machine::OWN.loader_soname;
 pub const LOADER_PATH: &[u8] = machine::OWN.loader_path;
-/// `$LIB` and the default folders, on Debian and its derivatives and then elsewhere.
+/// `$LIB` and the default folders, on Debian and its derivatives and then in the RHEL family.
 pub const MULTIARCH_FOLDERS: (&[u8], &[u8]) = machine::OWN.multiarch_folders;
 pub const LIB64_FOLDERS: (&[u8], &[u8]) = (b"lib64", b"/lib64:/usr/lib64");
-pub const MULTIARCH_MARK: &[u8] = machine::OWN.multiarch_mark;

@@ -11,6 +11,7 @@ mod mutex;
 pub mod profile;
 pub mod rendezvous;
 mod rseq;
+pub mod secure;
 pub mod thread;
 pub mod tunables;
 pub mod variables;

@@ -11,10 +11,10 @@ use crate::text::{split_path, until_nul};
 
 pub const PATH: &[u8] = b"/etc/ld.so.cache";
 
-const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
+pub(super) const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
 /// Until glibc 2.32, a table for libc5 came first.
 const OLD_MAGIC: &[u8] = b"ld.so-1.7.0";
-const HEADER_SIZE: usize = 48;
+pub(super) const HEADER_SIZE: usize = 48;
 /// In the upper half of `hwcap`: the lower half selects a glibc-hwcaps name. The low bits are an ISA level.
 const NAMED_HWCAPS: u32 = 1 << 30;
 const ISA_LEVEL_MASK: u32 = (1 << 10) - 1;

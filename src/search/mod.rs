@@ -4,15 +4,21 @@
 
 pub mod bundle;
 mod candidate;
+mod hwcaps;
 pub mod ld_cache;
+mod ld_cache_extensions;
 mod ld_cache_file;
 mod places;
 mod settings;
 mod subfolders;
+mod system;
 pub mod tokens;
 mod walk;
 
 pub use candidate::{Candidate, read_layout};
+pub use hwcaps::Hwcaps;
+pub use ld_cache_extensions::{Extensions, SystemTunable};
 pub use places::{Lineage, Place, Requester, Rule};
-pub use settings::{Hwcaps, Settings};
+pub use settings::Settings;
+pub use system::{FolderScheme, system_release};
 pub use walk::{Attempt, Learned, Outcome, Redirect, Search};

@@ -8,7 +8,7 @@ use super::tokens::{self, Token};
 use crate::elf::dynamic::{DF_1_NODEFLIB, DT_RPATH, DT_RUNPATH};
 use crate::limits;
 use crate::object::{NamespaceId, Object, ObjectId, Role};
-use crate::text::Text;
+use crate::text::{Text, plain_path};
 
 /// The rule that found a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -162,6 +162,10 @@ impl Settings<'_> {
                 owner.origin(&self.files).or(self.origin_path)
             }
         })?;
-        (!must_be_trusted || self.is_in_system_folder(&expanded)).then_some(expanded)
+        if !must_be_trusted {
+            return Some(expanded);
+        }
+        // What is opened must be what was checked: after a symbolic link, the kernel takes `..` to mean another folder.
+        self.is_in_system_folder(&expanded).then(|| plain_path(&expanded))
     }
 }

@@ -2,7 +2,8 @@
 
 use alloc::vec::Vec;
 
-use super::Hwcaps;
+use super::Settings;
+use crate::release::Behaviour;
 use crate::sys::{Table, hash_bytes};
 use crate::text::{Text, items, join_path};
 
@@ -28,16 +29,16 @@ impl Subfolders {
         &mut self,
         folder: &[u8],
         name: &[u8],
-        hwcaps: &Hwcaps,
+        settings: &Settings,
         is_folder: impl FnMut(&[u8]) -> bool,
     ) -> Vec<Text> {
         let Subfolders { names, folders } = self;
         if names.is_empty() {
-            *names = hwcaps.subfolders();
+            *names = settings.hwcaps.subfolders();
         }
         let entry = folders.entry(hash_bytes(folder), |known| known.path == folder, |known| hash_bytes(&known.path));
-        let known =
-            entry.or_insert_with(|| Folder { path: folder.to_vec(), present: present(folder, names, is_folder) });
+        let known = entry
+            .or_insert_with(|| Folder { path: folder.to_vec(), present: present(folder, names, settings, is_folder) });
         known.get().present.iter().map(|&index| join_path(&join_path(folder, &names[index]), name)).collect()
     }
 
@@ -50,12 +51,22 @@ impl Subfolders {
 }
 
 /// Subfolders share their first components, and one look at each of those usually rules all out.
-fn present(folder: &[u8], names: &[Text], mut is_folder: impl FnMut(&[u8]) -> bool) -> Vec<usize> {
+fn present(folder: &[u8], names: &[Text], settings: &Settings, mut is_folder: impl FnMut(&[u8]) -> bool) -> Vec<usize> {
+    // An unknown release is costly to find out, so that waits for a legacy subfolder that exists.
+    let mut is_searched = |top: &[u8]| match top {
+        b"" => true,
+        b"glibc-hwcaps" => is_folder(&join_path(folder, top)),
+        _ => {
+            settings.release_if_known().is_none_or(|release| release.has(Behaviour::LegacyHwcaps))
+                && is_folder(&join_path(folder, top))
+                && settings.release().has(Behaviour::LegacyHwcaps)
+        }
+    };
     let mut seen: Vec<(&[u8], bool)> = Vec::new();
     let exists = |&index: &usize| {
         let top = items(&names[index], b"/").next().unwrap_or_default();
         let known = seen.iter().find(|seen| seen.0 == top).map(|seen| seen.1);
-        let exists = known.unwrap_or_else(|| top.is_empty() || is_folder(&join_path(folder, top)));
+        let exists = known.unwrap_or_else(|| is_searched(top));
         seen.push((top, exists));
         exists
     };

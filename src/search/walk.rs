@@ -13,6 +13,7 @@ use super::{Candidate, Place, Requester, Rule, Settings, read_layout};
 use crate::elf::Malformed;
 use crate::error::{Cause, Error, Result};
 use crate::limits;
+use crate::release::Behaviour;
 use crate::sys::Errno;
 use crate::sys::errno::is_transient;
 use crate::sys::file::{File, Stamp};
@@ -83,12 +84,33 @@ struct Query<'a, 'r> {
     /// What to report if nothing is found.
     failure: Cause,
     paths_tried: usize,
+    /// Why the last path could not be opened.
+    last_errno: Errno,
+    trouble: Trouble,
+}
+
+/// What has become of the lists in which a folder gave an unusual error.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trouble {
+    None,
+    /// The rest of such a list has been left out, as glibc does.
+    ListAbandoned,
+    /// That found nothing, so this search goes on past such folders.
+    Ignored,
 }
 
 impl<'a, 'r> Query<'a, 'r> {
     fn new(name: &'a [u8], requester: &'a Requester<'a>, redirect: Redirect<'r>) -> Self {
         let errno = if split_path(name).1.len() > NAME_MAX { Errno::NAMETOOLONG } else { Errno::NOENT };
-        Query { name, requester, redirect, failure: Cause::CannotOpen(errno), paths_tried: 0 }
+        Query {
+            name,
+            requester,
+            redirect,
+            failure: Cause::CannotOpen(errno),
+            paths_tried: 0,
+            last_errno: errno,
+            trouble: Trouble::None,
+        }
     }
 }
 
@@ -119,7 +141,13 @@ impl<'a> Search<'a> {
             path.map_or(Ok(None), |path| self.try_path(path, Rule::Given, &mut query))?
         } else {
             self.emit(Event::SearchBegan { name, namespace: requester.namespace });
-            let found = requester.places(self.settings).find_map(|place| self.try_place(place, &mut query).transpose());
+            let found = loop {
+                let found = requester.places(self.settings).find_map(|it| self.try_place(it, &mut query).transpose());
+                if found.is_some() || query.trouble != Trouble::ListAbandoned {
+                    break found;
+                }
+                query.trouble = Trouble::Ignored;
+            };
             self.emit(Event::SearchEnded);
             found.transpose()?
         };
@@ -202,8 +230,23 @@ impl<'a> Search<'a> {
                     return Ok(Some(candidate));
                 }
             }
+            if query.trouble != Trouble::Ignored && self.ends_list(&folder, query.last_errno) {
+                query.trouble = Trouble::ListAbandoned;
+                break;
+            }
         }
         Ok(None)
+    }
+
+    /// Whether glibc leaves a list of folders after this error. It takes a relative folder to exist.
+    fn ends_list(&self, folder: &[u8], errno: Errno) -> bool {
+        let is_unusual = match errno {
+            Errno::NOENT | Errno::ACCESS => false,
+            Errno::NOTDIR => !self.settings.release().has(Behaviour::SearchesPastNonFolder),
+            _ => true,
+        };
+        let exists = || self.settings.files.status(folder).is_ok_and(|status| status.kind == FileType::Directory);
+        is_unusual && self.settings.bundle.is_none() && (!folder.starts_with(b"/") || exists())
     }
 
     #[cold]
@@ -218,7 +261,7 @@ impl<'a> Search<'a> {
 
     fn paths_in(&mut self, folder: &[u8], name: &[u8], rule: Rule) -> Vec<Text> {
         let mut subfolders = mem::take(&mut self.learned.subfolders);
-        let paths = subfolders.paths(folder, name, &self.settings.hwcaps, |path| self.is_folder(path, rule));
+        let paths = subfolders.paths(folder, name, self.settings, |path| self.is_folder(path, rule));
         self.learned.subfolders = subfolders;
         paths
     }
@@ -239,11 +282,15 @@ impl<'a> Search<'a> {
             self.emit(Event::Trying { path: &path, rule: rule.name() });
         }
         query.paths_tried += 1;
+        query.last_errno = Errno::NOENT;
         let Some(path) = (query.redirect)(path, rule) else { return Ok(None) };
         let outcome = match self.settings.files.open(&path) {
-            // Going on could pick a later copy, which a machine in better health would not.
-            Err(errno) if is_transient(errno) => return Err(Error::new(query.name, Cause::CannotOpen(errno))),
-            Err(errno) => Outcome::Unopened(errno),
+            // No other file could be opened either.
+            Err(errno @ (Errno::MFILE | Errno::NFILE)) => return Err(Error::new(query.name, Cause::CannotOpen(errno))),
+            Err(errno) => {
+                query.last_errno = errno;
+                Outcome::Unopened(errno)
+            }
             Ok(file) if query.requester.setuid_only && !file.status.permissions.contains(Mode::SUID) => {
                 Outcome::NotSetuid
             }

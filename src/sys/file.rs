@@ -2,8 +2,9 @@
 
 use alloc::ffi::CString;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicU64;
+use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU8, AtomicU64};
 
 use bytemuck::{Pod, Zeroable};
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -11,8 +12,21 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, St
 use rustix::io::{IoSlice, retry_on_intr};
 
 use super::Errno;
+use crate::release::{Behaviour, Release};
 use crate::text::{Text, join_path, plain_path};
 use crate::{arch, text};
+
+/// The release of glibc whose loader's system calls are made. At first it is the oldest.
+static RELEASE: AtomicU8 = AtomicU8::new(0);
+
+/// Where two calls do the same, makes the one that this release's loader does: a seccomp filter may allow no other.
+pub fn make_calls_of(release: Release) {
+    RELEASE.store(release.0, Relaxed);
+}
+
+fn follows(behaviour: Behaviour) -> bool {
+    Release(RELEASE.load(Relaxed)).has(behaviour)
+}
 
 /// The five numbers that change when a file is replaced or written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -147,8 +161,16 @@ impl FileSystem {
 
     pub fn status(&self, path: &[u8]) -> Result<Status, Errno> {
         match self.root {
-            None => fs::statat(fs::CWD, path, AtFlags::empty()).map(Status::from),
+            None => status_at(fs::CWD, path, AtFlags::empty()),
             Some(_) => self.status_by_opening(path),
+        }
+    }
+
+    /// Of a symbolic link itself.
+    pub fn link_status(&self, path: &[u8]) -> Result<Status, Errno> {
+        match self.root {
+            None => status_at(fs::CWD, path, AtFlags::SYMLINK_NOFOLLOW),
+            Some(_) => status_of(self.open_with(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC)?),
         }
     }
 
@@ -205,9 +227,42 @@ impl FileSystem {
     }
 }
 
-/// By newfstatat, which more seccomp filters allow than fstat.
 pub fn status_of(descriptor: impl AsFd) -> Result<Status, Errno> {
-    fs::statat(descriptor, c"", AtFlags::EMPTY_PATH).map(Status::from)
+    match follows(Behaviour::CallsFstat) {
+        true => fs::fstat(descriptor).map(Status::from),
+        false => fs::statat(descriptor, c"", AtFlags::EMPTY_PATH).map(Status::from),
+    }
+}
+
+/// `flags` is empty, or `SYMLINK_NOFOLLOW`.
+pub fn status_at(folder: impl AsFd, path: &[u8], flags: AtFlags) -> Result<Status, Errno> {
+    if !follows(Behaviour::CallsFstat) {
+        return fs::statat(folder, path, flags).map(Status::from);
+    }
+    let no_follow = if flags.contains(AtFlags::SYMLINK_NOFOLLOW) { OFlags::NOFOLLOW } else { OFlags::empty() };
+    status_of(retry_on_intr(|| fs::openat(&folder, path, OFlags::PATH | OFlags::CLOEXEC | no_follow, Mode::empty()))?)
+}
+
+/// Reads at `offset` of a file that has been read up to `position`, by calls that every launch makes under glibc.
+pub fn read_ahead_of(file: &OwnedFd, position: usize, offset: usize, buffer: &mut [u8]) -> Result<usize, Errno> {
+    if arch::LAUNCH_CALLS_PREAD {
+        return rustix::io::pread(file, buffer, offset as u64);
+    }
+    skip(file, offset.checked_sub(position).ok_or(Errno::INVAL)?)?;
+    rustix::io::read(file, buffer)
+}
+
+#[inline(never)]
+fn skip(file: &OwnedFd, mut count: usize) -> Result<(), Errno> {
+    let mut unwanted = [MaybeUninit::uninit(); 8 << 10];
+    while count > 0 {
+        let size = count.min(unwanted.len());
+        match rustix::io::read(file, &mut unwanted[..size])?.0.len() {
+            0 => break,
+            length => count -= length,
+        }
+    }
+    Ok(())
 }
 
 /// The names in a folder that is open for reading.
@@ -225,7 +280,11 @@ pub fn read_link(path: &[u8]) -> Option<Text> {
     // A result that fills the buffer may be cut short.
     loop {
         target.resize(target.capacity(), 0);
-        let length = usize::try_from(arch::read_link(&path, &mut target)).ok()?;
+        let length = match (!follows(Behaviour::CallsReadlinkat)).then(|| arch::read_link(&path, &mut target)).flatten()
+        {
+            Some(result) => usize::try_from(result).ok()?,
+            None => fs::readlinkat_raw(fs::CWD, &path, &mut target[..]).ok()?,
+        };
         if length < target.len() {
             target.truncate(length);
             return Some(target);

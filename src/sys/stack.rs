@@ -97,6 +97,15 @@ impl InitialStack {
         self.auxiliary(libc::AT_RANDOM).map_or([0; 16], |address| unsafe { *(address as *const [u8; 16]) })
     }
 
+    /// Replaces them with new ones, if the kernel has any yet.
+    pub fn renew_random_bytes(&mut self) {
+        if let Some(address) = self.auxiliary(libc::AT_RANDOM) {
+            let arguments = [address as usize, 16, libc::GRND_NONBLOCK as usize, 0];
+            // SAFETY: AT_RANDOM points at 16 bytes on this stack, which are only ever read by value.
+            unsafe { crate::arch::syscall(libc::SYS_getrandom, arguments) };
+        }
+    }
+
     /// Sets AT_PHDR, AT_PHNUM, AT_ENTRY or AT_BASE.
     pub fn set_auxiliary(&mut self, kind: u64, value: u64) {
         assert!([libc::AT_PHDR, libc::AT_PHNUM, libc::AT_ENTRY, libc::AT_BASE].contains(&kind));
@@ -127,12 +136,13 @@ impl InitialStack {
         self.remove(1, count);
     }
 
-    pub fn retain_variables(&mut self, keep: impl Fn(&[u8]) -> bool) {
+    /// Puts what `replace` makes of each variable in its place, and removes those of which it makes nothing.
+    pub fn filter_variables(&mut self, replace: impl Fn(&'static CStr) -> Option<&'static CStr>) {
         let (start, end) = (self.argument_count() + 2, self.auxiliary - 1);
         let mut kept = start;
         for index in start..end {
-            if keep(string(self.words[index]).to_bytes()) {
-                self.words[kept] = self.words[index];
+            if let Some(variable) = replace(string(self.words[index])) {
+                self.words[kept] = variable.as_ptr() as u64;
                 kept += 1;
             }
         }

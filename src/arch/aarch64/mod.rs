@@ -40,6 +40,10 @@ pub const USUAL_MAPPINGS_START: u64 = 0x6000_0000_0000;
 pub const HWCAPS_FOLDERS: [&[u8]; 0] = [];
 /// What the processor's lines in `--list-diagnostics` begin with.
 pub const DIAGNOSTICS_PREFIX: &str = "aarch64";
+/// Whether glibc's loader calls `pread64` in every launch, as it does if libc has many program headers.
+pub const LAUNCH_CALLS_PREAD: bool = false;
+/// Whether later releases of glibc have malloc ask for huge pages by default.
+pub const MALLOC_GAINS_BY_HUGE_PAGES: bool = true;
 /// The folders that glibc before 2.37 searches for each bit of its `_dl_hwcap`, most specific first.
 pub const LEGACY_HWCAP_FOLDERS: [(u64, &[u8]); 1] = [(cpu::HWCAP_ATOMICS, b"atomics")];
 /// The GNU property that holds the instruction set levels that an object needs.
@@ -100,10 +104,9 @@ pub unsafe fn syscall(number: libc::c_long, [first, second, third, fourth]: [usi
     result
 }
 
-pub fn read_link(path: &core::ffi::CStr, buffer: &mut [u8]) -> isize {
-    let arguments = [libc::AT_FDCWD as usize, path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()];
-    // SAFETY: the kernel reads the string, and writes within the buffer.
-    unsafe { syscall(libc::SYS_readlinkat, arguments) }
+/// `readlink`, on a processor that has that call besides `readlinkat`.
+pub fn read_link(_path: &core::ffi::CStr, _buffer: &mut [u8]) -> Option<isize> {
+    None
 }
 
 /// # Safety

@@ -16,7 +16,6 @@ pub const MACHINE: Machine = Machine {
     loader_soname: b"ld-linux-aarch64.so.1",
     loader_path: b"/lib/ld-linux-aarch64.so.1",
     multiarch_folders: (b"lib/aarch64-linux-gnu", b"/lib/aarch64-linux-gnu:/usr/lib/aarch64-linux-gnu:/lib:/usr/lib"),
-    multiarch_mark: b"/lib/aarch64-linux-gnu",
     ld_cache_flags: 0xa03,
     has_signed_char: false,
 };

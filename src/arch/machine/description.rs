@@ -16,8 +16,6 @@ pub struct Machine {
     pub loader_path: &'static [u8],
     /// `$LIB` and the default folders, on Debian and its derivatives.
     pub multiarch_folders: (&'static [u8], &'static [u8]),
-    /// The path whose presence marks such a system.
-    pub multiarch_mark: &'static [u8],
     /// How ld.so.cache marks the libraries.
     pub ld_cache_flags: u32,
     /// This decides how ldconfig sorts names.

@@ -16,7 +16,6 @@ pub const MACHINE: Machine = Machine {
     loader_soname: b"ld-linux-x86-64.so.2",
     loader_path: b"/lib64/ld-linux-x86-64.so.2",
     multiarch_folders: (b"lib/x86_64-linux-gnu", b"/lib/x86_64-linux-gnu:/usr/lib/x86_64-linux-gnu:/lib:/usr/lib"),
-    multiarch_mark: b"/lib/x86_64-linux-gnu",
     ld_cache_flags: 0x303,
     has_signed_char: true,
 };

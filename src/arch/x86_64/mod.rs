@@ -34,6 +34,10 @@ pub const USUAL_MAPPINGS_START: u64 = 0x6000_0000_0000;
 pub const HWCAPS_FOLDERS: [&[u8]; 3] = [b"x86-64-v2", b"x86-64-v3", b"x86-64-v4"];
 /// What the processor's lines in `--list-diagnostics` begin with.
 pub const DIAGNOSTICS_PREFIX: &str = "x86";
+/// Whether glibc's loader calls `pread64` in every launch, as it does if libc has many program headers.
+pub const LAUNCH_CALLS_PREAD: bool = true;
+/// Whether later releases of glibc have malloc ask for huge pages by default.
+pub const MALLOC_GAINS_BY_HUGE_PAGES: bool = false;
 /// The folders that glibc before 2.37 searches for each bit of its `_dl_hwcap`, most specific first.
 pub const LEGACY_HWCAP_FOLDERS: [(u64, &[u8]); 2] = [(4, b"avx512_1"), (2, b"x86_64")];
 /// The GNU property that holds the instruction set levels that an object needs.
@@ -100,10 +104,11 @@ pub unsafe fn syscall(number: libc::c_long, [first, second, third, fourth]: [usi
     result
 }
 
-/// `readlink`, as glibc's loader calls it. A seccomp filter that was made for that loader may not allow `readlinkat`.
-pub fn read_link(path: &core::ffi::CStr, buffer: &mut [u8]) -> isize {
+/// `readlink`, on a processor that has that call besides `readlinkat`.
+pub fn read_link(path: &core::ffi::CStr, buffer: &mut [u8]) -> Option<isize> {
+    let arguments = [path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len(), 0];
     // SAFETY: the kernel reads the string, and writes within the buffer.
-    unsafe { syscall(libc::SYS_readlink, [path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len(), 0]) }
+    Some(unsafe { syscall(libc::SYS_readlink, arguments) })
 }
 
 /// # Safety

@@ -14,11 +14,12 @@ use myld::arch::{self, cpu::Cpu};
 use myld::elf::Malformed;
 use myld::error::{Cause, Error};
 use myld::explain;
+use myld::glibc::tunables::TunableSources;
 use myld::graph::{Graph, Preloads, map_object};
 use myld::memory::{Placer, Purpose};
 use myld::object::{Identity, Object, ObjectId, Role};
 use myld::runtime::{self, Survey};
-use myld::search::{Candidate, Hwcaps, Rule, Settings};
+use myld::search::{Candidate, Extensions, Hwcaps, Rule, Settings};
 use myld::sys::file::FileSystem;
 use myld::text;
 
@@ -98,8 +99,12 @@ impl Target {
         })?;
         let files = if let Some(folder) = shown { files.binding(folder) } else { files };
         let assignment = |name| Some(&*text![name, "=", self.variable(name)?].leak());
-        let tunables: Vec<_> = ["GLIBC_TUNABLES", "LD_HWCAP_MASK"].into_iter().filter_map(assignment).collect();
-        let mut hwcaps = runtime::hwcaps(&Cpu::read(), &tunables, false);
+        let extensions = Extensions::read(&files);
+        let tunables = TunableSources {
+            system: extensions.tunables(&files, false, || Some(file?.as_os_str().as_bytes().to_vec())),
+            variables: ["GLIBC_TUNABLES", "LD_HWCAP_MASK"].into_iter().filter_map(assignment).collect(),
+        };
+        let mut hwcaps = runtime::hwcaps(&Cpu::read(), &tunables);
         if self.root.is_some() && self.is_for_other_processor(file, &files) {
             machine::read_other();
             // Nothing is known of the processor that will run them: it has no optional folder, and refuses no file.

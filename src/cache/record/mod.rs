@@ -70,11 +70,9 @@ impl Found<'_> {
 
     /// Completes the list of the `count` path checks in `encoded`.
     fn path_check_list(&self, count: usize, mut encoded: Encoder) -> Encoder {
-        let (mut list, multiarch) = (Encoder::default(), self.settings.multiarch_if_asked());
-        if let Some(expected) = multiarch {
-            PathCheck::IsFolder { path: Settings::MULTIARCH_MARK, expected }.encode(&mut encoded);
-        }
-        list.count(count + usize::from(multiarch.is_some()));
+        let (mut list, scheme) = (Encoder::default(), self.settings.scheme_if_asked());
+        scheme.inspect(|&scheme| PathCheck::Scheme(scheme).encode(&mut encoded));
+        list.count(count + usize::from(scheme.is_some()));
         list.0.append(&mut encoded.0);
         list
     }

@@ -2,14 +2,14 @@
 
 use alloc::vec::Vec;
 
-use rustix::fs::{self, FileType};
+use rustix::fs::FileType;
 
 use super::stamps::StampCheck;
 use crate::cache::Unusable;
 use crate::cache::codec::{Decoder, Encoder, join_strings, strings};
 use crate::cache::prebuilt::anchor::Move;
 use crate::cache::prebuilt::fingerprint::Fingerprint;
-use crate::search::{Attempt, Outcome};
+use crate::search::{Attempt, FolderScheme, Outcome};
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, Stamp};
 use crate::text::{join_path, split_path};
@@ -49,6 +49,8 @@ pub enum PathCheck<'a> {
         size: u64,
         contents: Fingerprint<'a>,
     },
+    /// The default folders and `$LIB` are these.
+    Scheme(FolderScheme),
 }
 
 impl<'a> PathCheck<'a> {
@@ -61,6 +63,7 @@ impl<'a> PathCheck<'a> {
                 (path, FILES.open(path).is_err_and(|now| now.raw_os_error() == errno))
             }
             PathCheck::IsFolder { path, expected } => (path, is_folder(path) == Ok(expected)),
+            PathCheck::Scheme(scheme) => (scheme.folders(), FolderScheme::of(&FILES) == scheme),
             PathCheck::Alias { path, other } => (path, FILES.status(other).is_ok_and(|it| is_same(path, it.stamp))),
             PathCheck::Holds { path, size, contents } => {
                 (path, FILES.open(path).is_ok_and(|file| file.status.stamp.size == size && contents.matches(&file)))
@@ -84,6 +87,7 @@ impl<'a> PathCheck<'a> {
             PathCheck::Lacks { folder, .. } => (3, folder, 0),
             PathCheck::Alias { path, .. } => (4, path, 0),
             PathCheck::Holds { path, .. } => (5, path, 0),
+            PathCheck::Scheme(scheme) => (6, &b""[..], scheme as i32),
         };
         out.value::<[i32; 2]>(&[kind, number]);
         out.list(path);
@@ -107,6 +111,7 @@ impl<'a> PathCheck<'a> {
             | PathCheck::IsFolder { path, .. }
             | PathCheck::Lacks { folder: path, .. }
             | PathCheck::Holds { path, .. } => moved.apply(path),
+            PathCheck::Scheme(_) => {}
         }
     }
 
@@ -119,6 +124,7 @@ impl<'a> PathCheck<'a> {
             3 => PathCheck::Lacks { folder: path, stamp: *input.value()?, names: input.list()? },
             4 => PathCheck::Alias { path, other: input.list()? },
             5 => PathCheck::Holds { path, size: *input.value()?, contents: Fingerprint::decode(input)? },
+            6 => PathCheck::Scheme(FolderScheme::ALL.into_iter().find(|&scheme| scheme as i32 == number)?),
             _ => return None,
         })
     }
@@ -126,7 +132,7 @@ impl<'a> PathCheck<'a> {
 
 /// No entry has that name, not even a dangling symlink.
 fn is_absent(path: &[u8]) -> bool {
-    fs::lstat(path).err() == Some(Errno::NOENT)
+    FILES.link_status(path).err() == Some(Errno::NOENT)
 }
 
 fn is_folder(path: &[u8]) -> Result<bool, Errno> {

@@ -3,6 +3,7 @@
 use super::format::Source::{BuiltIn, Loaded};
 use super::format::processor::CpuLayout;
 use super::format::*;
+use crate::release::Release;
 
 /// As `include_str!`, but apart from the constants that every launch reads: a page fault maps its neighbours too.
 macro_rules! seldom_read {
@@ -28,6 +29,10 @@ impl Profile {
 
     pub fn name(&self) -> &'static str {
         value_in(self.text(), "name")
+    }
+
+    pub fn release(&self) -> Release {
+        Release::parse(&self.version.0).unwrap_or(Release::NEWEST)
     }
 
     /// In the order of their ids.

@@ -8,7 +8,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
 use super::format::{ParseError, Profile};
 use crate::sys::Errno;
-use crate::sys::file::{File, FileSystem, READ, Status};
+use crate::sys::file::{File, FileSystem, READ, Status, status_at};
 use crate::text;
 use crate::text::{Piece, Text, items, join_path};
 
@@ -127,11 +127,11 @@ impl Folder {
             Err(Errno::PERM | Errno::LOOP) => return Err(Fault::Untrusted),
             file => file.map_err(Fault::Unreadable)?,
         };
-        let parent = fs::statat(&folder, c"..", AtFlags::empty()).map_err(Fault::Unreadable)?;
+        let parent = status_at(&folder, b"..", AtFlags::empty()).map_err(Fault::Unreadable)?;
         let is_trusted = self.is_private(&folder.status)
             && self.is_private(&file.status)
             && file.status.kind == FileType::RegularFile
-            && [self.owner, ROOT].contains(&parent.st_uid);
+            && [self.owner, ROOT].contains(&parent.owner);
         if !is_trusted {
             return Err(Fault::Untrusted);
         }

@@ -1,4 +1,5 @@
-//! GLIBC_TUNABLES and its aliases, such as MALLOC_ARENA_MAX. The loader parses them and libc asks for them by id.
+//! GLIBC_TUNABLES, its aliases such as MALLOC_ARENA_MAX, and the system's settings. The loader parses them, and libc
+//! asks for them by id.
 
 mod number;
 #[cfg(test)]
@@ -10,8 +11,28 @@ use core::fmt;
 use core::ops::RangeInclusive;
 
 use super::profile::{Profile, Tunable, TunableKind};
+use crate::arch;
+use crate::release::Behaviour;
+use crate::search::SystemTunable;
+use crate::text::items;
 
-const ENABLE_SECURE: &str = "glibc.rtld.enable_secure";
+/// All that sets tunables for one process. The environment of a secure one does not count.
+#[derive(Default)]
+pub struct TunableSources {
+    pub system: Vec<SystemTunable>,
+    /// GLIBC_TUNABLES and its aliases, each as `NAME=value`.
+    pub variables: Vec<&'static [u8]>,
+}
+
+impl TunableSources {
+    pub fn of_variables(variables: impl IntoIterator<Item = &'static [u8]>) -> Self {
+        TunableSources { system: Vec::new(), variables: variables.into_iter().collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.system.is_empty() && self.variables.is_empty()
+    }
+}
 
 pub struct Tunables {
     profile: &'static Profile,
@@ -32,6 +53,16 @@ struct Setting {
     id: usize,
     name: &'static str,
     value: Value,
+    authority: Authority,
+}
+
+/// Of two settings of a tunable, the one with more authority counts, or else the later one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Authority {
+    System,
+    Alias,
+    List,
+    Locked,
 }
 
 enum Value {
@@ -57,14 +88,22 @@ impl fmt::Display for Warning {
 }
 
 impl Tunables {
-    /// `environment` holds `NAME=value` strings. A secure process ignores them all.
-    pub fn parse(profile: &'static Profile, environment: impl Iterator<Item = &'static [u8]>, secure: bool) -> Self {
+    /// As the loader of the profile's build would take them.
+    pub fn parse(profile: &'static Profile, sources: &TunableSources) -> Self {
+        let follows = |behaviour| profile.release().has(behaviour);
+        let mut system = sources.system.clone();
+        system.retain(|_| follows(Behaviour::SystemTunables));
+        if arch::MALLOC_GAINS_BY_HUGE_PAGES && follows(Behaviour::MallocUsesHugePages) {
+            system.insert(0, SystemTunable { name: b"glibc.malloc.hugetlb", value: b"1", is_locked: false });
+        }
+        Self::new(profile, &system, &sources.variables)
+    }
+
+    /// For a profile that only stands in for libc's: all of `system` counts.
+    pub fn new(profile: &'static Profile, system: &[SystemTunable], variables: &[&'static [u8]]) -> Self {
         let mut tunables = Self { profile, settings: Vec::new(), warnings: Vec::new() };
-        if !secure {
-            let variables: Vec<_> = environment.filter(|variable| may_set_tunables(variable)).collect();
-            if !variables.is_empty() {
-                tunables.read(&variables);
-            }
+        if !system.is_empty() || variables.iter().any(|variable| may_set_tunables(variable)) {
+            tunables.read(system, variables);
         }
         tunables
     }
@@ -124,30 +163,42 @@ impl Tunables {
     }
 
     fn value_of(&self, id: usize) -> Option<&Value> {
-        self.settings.iter().rfind(|setting| setting.id == id).map(|setting| &setting.value)
+        self.value_where(|setting| setting.id == id)
     }
 
     fn value_named(&self, name: &str) -> Option<&Value> {
-        self.settings.iter().rfind(|setting| setting.name == name).map(|setting| &setting.value)
+        self.value_where(|setting| setting.name == name)
     }
 
-    /// GLIBC_TUNABLES outranks an alias, wherever each stands.
+    fn value_where(&self, is_it: impl Fn(&&Setting) -> bool) -> Option<&Value> {
+        self.settings.iter().filter(is_it).max_by_key(|setting| setting.authority).map(|setting| &setting.value)
+    }
+
     #[cold]
-    fn read(&mut self, variables: &[&'static [u8]]) {
+    fn read(&mut self, system: &[SystemTunable], variables: &[&'static [u8]]) {
         let table: Vec<Tunable> = self.profile.described_tunables().collect();
+        for &SystemTunable { name, value, is_locked } in system {
+            if let Some(id) = table.iter().position(|tunable| tunable.name.as_bytes() == name) {
+                self.set(id, &table[id], value, Authority::System);
+                // The last line decides whether the tunable is locked, even if its value is of no use.
+                let authority = if is_locked { Authority::Locked } else { Authority::System };
+                self.settings.iter_mut().filter(|it| it.id == id).for_each(|it| it.authority = authority);
+                if is_locked && self.value_of(id).is_none() {
+                    let value = Value::Number(table[id].default);
+                    self.settings.push(Setting { id, name: table[id].name, value, authority });
+                }
+            }
+        }
+        self.warnings.clear();
         let variables = || variables.iter().filter_map(|variable| split_assignment(variable));
         for (_, list) in variables().filter(|(name, _)| name == b"GLIBC_TUNABLES") {
             self.read_list(&table, list);
         }
-        if self.number(ENABLE_SECURE) == Some(1) {
-            self.settings.retain(|setting| setting.name == ENABLE_SECURE);
-            return;
-        }
         for (name, value) in variables() {
-            if let Some(id) = table.iter().position(|tunable| tunable.alias.as_bytes() == name)
-                && self.value_of(id).is_none()
+            if let Some(id) = table.iter().position(|tunable| !name.is_empty() && tunable.alias.as_bytes() == name)
+                && !self.settings.iter().any(|setting| setting.id == id && setting.authority >= Authority::Alias)
             {
-                self.set(id, &table[id], value);
+                self.set(id, &table[id], value, Authority::Alias);
             }
         }
     }
@@ -159,13 +210,13 @@ impl Tunables {
         }
         for (name, value) in list.split(|&byte| byte == b':').filter_map(split_assignment) {
             if let Some(id) = table.iter().position(|tunable| tunable.name.as_bytes() == name) {
-                self.set(id, &table[id], value);
+                self.set(id, &table[id], value, Authority::List);
             }
         }
     }
 
     /// A number outside the tunable's range changes nothing.
-    fn set(&mut self, id: usize, tunable: &Tunable, text: &'static [u8]) {
+    fn set(&mut self, id: usize, tunable: &Tunable, text: &'static [u8], authority: Authority) {
         let name = tunable.name;
         let value = if tunable.kind == TunableKind::Text {
             CString::new(text).ok().map(Value::Text)
@@ -176,8 +227,15 @@ impl Tunables {
             }
             tunable.admits(number).then_some(Value::Number(number))
         };
-        self.settings.extend(value.map(|value| Setting { id, name, value }));
+        self.settings.extend(value.map(|value| Setting { id, name, value, authority }));
     }
+}
+
+/// This tunable decides which of the others count, so it cannot wait for libc's table of them.
+pub fn asks_for_secure_mode(variable: &[u8]) -> bool {
+    let list = variable.strip_prefix(b"GLIBC_TUNABLES=").unwrap_or_default();
+    let last = items(list, b":").filter_map(|item| item.strip_prefix(b"glibc.rtld.enable_secure=")).last();
+    last.is_some_and(|value| matches!(number::parse_prefix(value), (1, [])) && is_well_formed(list))
 }
 
 /// Covers the aliases of every profile, so that an ordinary environment never has us read the table.

@@ -4,8 +4,8 @@ use crate::glibc::cpu_features::Features;
 use crate::glibc::profile::BUILT_IN;
 use crate::glibc::profile::installed::Glibc;
 
-fn parse(profile: &'static Profile, environment: &[&'static str], secure: bool) -> Tunables {
-    Tunables::parse(profile, environment.iter().map(|variable| variable.as_bytes()), secure)
+fn parse(profile: &'static Profile, environment: &[&'static str]) -> Tunables {
+    Tunables::parse(profile, &TunableSources::of_variables(environment.iter().map(|variable| variable.as_bytes())))
 }
 
 #[test]
@@ -31,7 +31,7 @@ fn listing_and_warnings_match_glibc() {
     for glibc in Glibc::all() {
         for environment in environments {
             let expected = glibc.run_loader("--list-tunables", environment);
-            let tunables = parse(glibc.profile(), environment, false);
+            let tunables = parse(glibc.profile(), environment);
             let mut listing = String::new();
             let features = Features::new(&cpu, glibc.profile(), &tunables);
             tunables.list(|name| features.tunable_in_effect(name), &mut listing).unwrap();
@@ -49,7 +49,7 @@ fn listing_and_warnings_match_glibc() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn libc_reads_by_id() {
-    let tunables = parse(&BUILT_IN[0], &["MALLOC_PERTURB_=7", "GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX:x=y"], false);
+    let tunables = parse(&BUILT_IN[0], &["MALLOC_PERTURB_=7", "GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX:x=y"]);
     assert_eq!(tunables.by_id(3), Some(Reading { value: 7, is_int32: true, set_by_user: true }));
     assert_eq!(tunables.by_id(0), Some(Reading { value: 4, is_int32: false, set_by_user: false }));
     assert_eq!(tunables.by_id(37), None);
@@ -61,14 +61,32 @@ fn libc_reads_by_id() {
 // glibc 2.44 alone drops both.
 #[test]
 fn an_alias_stands_in_for_a_value_out_of_range() {
-    let tunables = parse(&BUILT_IN[0], &["GLIBC_TUNABLES=glibc.malloc.check=7", "MALLOC_CHECK_=1"], false);
+    let tunables = parse(&BUILT_IN[0], &["GLIBC_TUNABLES=glibc.malloc.check=7", "MALLOC_CHECK_=1"]);
     assert_eq!(tunables.number("glibc.malloc.check"), Some(1));
 }
 
 #[test]
-fn a_secure_process_ignores_everything() {
-    let tunables = parse(&BUILT_IN[0], &["MALLOC_PERTURB_=7", "GLIBC_TUNABLES=glibc.malloc.check=1"], true);
-    assert!(tunables.settings.is_empty());
+fn the_environment_outranks_the_system_unless_that_locks() {
+    let perturb = |system: &[(&'static str, bool)], variables: &[&'static [u8]]| {
+        let name = b"glibc.malloc.perturb";
+        let system =
+            system.iter().map(|&(value, is_locked)| SystemTunable { name, value: value.as_bytes(), is_locked });
+        Tunables::new(&BUILT_IN[0], &system.collect::<Vec<_>>(), variables).number("glibc.malloc.perturb")
+    };
+    for variable in [&b"MALLOC_PERTURB_=7"[..], b"GLIBC_TUNABLES=glibc.malloc.perturb=7"] {
+        assert_eq!(perturb(&[("5", false)], &[variable]), Some(7));
+        assert_eq!(perturb(&[("4", false), ("5", true)], &[variable]), Some(5));
+        assert_eq!(perturb(&[("5", true), ("4", false)], &[variable]), Some(7));
+        assert_eq!(perturb(&[("999", true)], &[variable]), Some(0));
+    }
+    assert_eq!(perturb(&[("5", true), ("4", false)], &[]), Some(4));
+}
+
+#[test]
+fn secure_mode_is_asked_for_by_any_spelling_of_one() {
+    let asks = |value| asks_for_secure_mode(format!("GLIBC_TUNABLES=glibc.rtld.enable_secure={value}").as_bytes());
+    assert!(["1", "0x1", "01", " +1", "1:a=b"].into_iter().all(asks));
+    assert!(!["0", "2", "1x", "", "1:junk", "1:glibc.rtld.enable_secure=0"].into_iter().any(asks));
 }
 
 #[test]

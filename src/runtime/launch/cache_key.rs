@@ -3,7 +3,9 @@
 use core::ffi::CStr;
 
 use crate::cache::{Anchor, Key, Mode};
+use crate::release::Behaviour;
 use crate::runtime::state::config::Config;
+use crate::search::SystemTunable;
 use crate::sys::stack::InitialStack;
 
 /// What decides where an image's objects may lie.
@@ -32,7 +34,7 @@ impl Settings<'_> {
         #[rustfmt::skip]
         let Config {
             library_path, preload, origin_path, inhibit_rpath, hwcaps_prepend, hwcaps_mask, ref tunables,
-            bind_now, dynamic_weak, inhibit_cache, own_exe, bundle,
+            bind_now, dynamic_weak, inhibit_cache, own_exe, bundle, release,
             // These are keyed by their effect: a direct PLT, and the profile's text.
             plt: _, bind_not: _, libc_profile: _,
             // With these the cache is bypassed.
@@ -63,7 +65,14 @@ impl Settings<'_> {
         texts.into_iter().for_each(|setting| key.add(setting));
         // A prebuilt closure has the effects of the tunables checked, as it has the processor's.
         if key.mode != Mode::Prebuilt {
-            tunables.iter().for_each(|tunable| key.add(Some(tunable)));
+            tunables.variables.iter().for_each(|variable| key.add(Some(variable)));
+            for &SystemTunable { name, value, is_locked } in &tunables.system {
+                [name, value, &[is_locked.into()]].into_iter().for_each(|part| key.add(Some(part)));
+            }
+            key.add(Some(&[release.map_or(0, |release| release.0)]));
+        } else if bundle.is_none() {
+            // It may move to a system without ld.so.cache, so only what changes every search is keyed.
+            key.add(Some(&[release.is_none_or(|release| release.has(Behaviour::LegacyHwcaps)).into()]));
         }
         key
     }

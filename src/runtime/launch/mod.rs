@@ -40,6 +40,7 @@ use crate::glibc::variables::Exports;
 use crate::graph::Graph;
 use crate::memory::{self, Mapping, Placer, Purpose};
 use crate::object::Object;
+use crate::release::Behaviour;
 use crate::search::Candidate;
 use crate::sys::file::File;
 use crate::sys::heap::HEAP;
@@ -76,8 +77,10 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     };
     begin(&config, &stack);
     let profile_text = read_profile(&config);
-    let mut cache =
-        config.cache_mode().and_then(|mode| Cache::new(mode, &config, &stack, line.program, &own, profile_text));
+    let link_folder = line.program.and_then(|path| program::folder_of_link(own_name, path.to_bytes(), &config));
+    // A recording is of the program's own folder.
+    let mode = config.cache_mode().filter(|_| link_folder.is_none());
+    let mut cache = mode.and_then(|mode| Cache::new(mode, &config, &stack, line.program, &own, profile_text));
     let entry = cache.as_mut().and_then(Cache::read_entry);
     let replay = cache.as_mut().zip(entry.as_ref()).and_then(|(cache, entry)| cache.replay(entry));
     let cpu = replay.as_ref().map_or_else(Cpu::read, |replay| replay.facts().cpu);
@@ -96,7 +99,7 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     let missed = cache.filter(|_| hit.is_none());
     let (file, plan) = missed.map_or((None, None), |cache| recording::Plan::new(cache, &process.config, &stack));
     match &hit {
-        Some(hit) => hit.libc.iter().for_each(|libc| process.profiles.choose(libc.profile)),
+        Some(hit) => hit.libc.iter().for_each(|libc| process.follow(libc.profile)),
         None => HEAP.reserve(HEAP_OF_A_SEARCH),
     }
     let origin = match (line.program, hit.as_mut().and_then(|hit| hit.placed.program.take())) {
@@ -109,6 +112,7 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
         Mode::Verify => exit(1),
         _ => process.fail(shell_command::start(&process.config, &stack, &line, error).into(), &Graph::default()),
     });
+    link_folder.inspect(|folder| graph.program().set_origin(folder));
     if process.config.mode != Mode::Run {
         listing::list(process, graph, placer);
     }
@@ -123,6 +127,9 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
         startup::load(process, graph, hit.map_or_else(|| Libraries::ToFind(placer, plan), Libraries::Recorded));
     drop((entry, shelf));
     let load = loaded.unwrap_or_else(|failed| handover::or_fail(process, &mut stack, &line, *failed));
+    if process.follows(Behaviour::RenewsRandomBytes) {
+        stack.renew_random_bytes();
+    }
     Start { entry: startup::run(process, load, began), finalizer: Some(init::finalize_all) }
 }
 

@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 use core::ffi::CStr;
 
-use rustix::fs::OFlags;
+use rustix::fs::{FileType, OFlags};
 
 use crate::arch;
 use crate::cache::MemberHeader;
@@ -13,10 +13,13 @@ use crate::error::{Error, Result};
 use crate::graph::{Graph, map_object};
 use crate::memory::{MapError, Mapped, Mapping, Placer, Pool, Purpose};
 use crate::object::{Identity, NamespaceId, Object, ObjectId, Role, Source};
+use crate::release::Behaviour;
+use crate::runtime::state::config::Config;
 use crate::runtime::state::process::Process;
-use crate::search::{Candidate, Requester, Rule, Search};
+use crate::search::{Candidate, Requester, Rule, Search, system_release};
 use crate::sys::file::FileSystem;
 use crate::sys::stack::InitialStack;
+use crate::text::{Text, split_path};
 
 pub const LOADER: ObjectId = ObjectId(1);
 const VDSO: ObjectId = ObjectId(2);
@@ -82,6 +85,17 @@ pub fn find(process: &Process, path: &CStr, loader: &Object) -> Result<Candidate
         ];
         error
     })
+}
+
+/// `$ORIGIN`, for a program that is named by a symbolic link to a loader that stands in for an older glibc's.
+pub fn folder_of_link(own_name: &[u8], path: &[u8], config: &Config) -> Option<Text> {
+    let files = &FileSystem::OWN;
+    let keeps_link = [arch::LOADER_SONAME, b"ld.so"].contains(&split_path(own_name).1)
+        && config.bundle.is_none()
+        && path.contains(&b'/')
+        && files.link_status(path).is_ok_and(|status| status.kind == FileType::Symlink)
+        && !config.release.unwrap_or_else(|| system_release(files)).has(Behaviour::ResolvesNamedProgram);
+    keeps_link.then(|| Some(split_path(&files.absolute(path)?).0.to_vec())).flatten()
 }
 
 pub fn map(candidate: Candidate, purpose: Purpose, placer: &mut Placer) -> Result<Arc<Object>> {

@@ -2,6 +2,7 @@
 
 use crate::arch;
 use crate::glibc::profile::BUILT_IN;
+use crate::release::Behaviour;
 use crate::runtime::state::process::Process;
 use crate::sys::stack::InitialStack;
 use crate::text;
@@ -79,8 +80,10 @@ pub fn help(own_name: &[u8], process: &Process) -> Text {
         "\nSubdirectories of glibc-hwcaps directories, in priority order:\n",
         lines(&mut items(hwcaps.prepend, b":"), " (searched)"),
         arch::HWCAPS_FOLDERS.into_iter().enumerate().rev().flat_map(level).collect::<Text>(),
-        "\nLegacy HWCAP subdirectories under library search path directories:\n",
-        lines(&mut hwcaps.legacy_names(), " (supported, searched)"),
+        process.follows(Behaviour::LegacyHwcaps).then(|| text![
+            "\nLegacy HWCAP subdirectories under library search path directories:\n",
+            lines(&mut hwcaps.legacy_names(), " (supported, searched)"),
+        ]),
     ]
 }
 

@@ -1,9 +1,17 @@
-//! What the environment asks of the loader. The command line can add to it.
+//! What the environment and the system ask of the loader. The command line can add to it.
 
+use alloc::ffi::CString;
 use alloc::vec::Vec;
+use core::cell::LazyCell;
+use core::ffi::CStr;
 
+use crate::glibc::secure;
+use crate::glibc::tunables::{self, TunableSources};
 use crate::graph::Preloads;
+use crate::release::{Behaviour, Release};
 use crate::search::bundle::Bundle;
+use crate::search::{Extensions, system_release};
+use crate::sys::file::{FileSystem, make_calls_of, read_link};
 use crate::sys::process::print_error;
 use crate::sys::stack::InitialStack;
 use crate::trace::Topics;
@@ -30,6 +38,8 @@ pub type Setting = Option<&'static [u8]>;
 pub struct Config {
     pub mode: Mode,
     pub secure: bool,
+    /// That of the system's glibc, if ld.so.cache names it.
+    pub release: Option<Release>,
     pub library_path: Setting,
     /// `--library-path` has replaced the variable.
     pub library_path_is_option: bool,
@@ -51,8 +61,7 @@ pub struct Config {
     pub inhibit_rpath: Setting,
     pub hwcaps_prepend: Setting,
     pub hwcaps_mask: Setting,
-    /// GLIBC_TUNABLES and its aliases, each as `NAME=value`.
-    pub tunables: Vec<&'static [u8]>,
+    pub tunables: TunableSources,
 
     pub strict: bool,
     /// dlerror's text has an explanation after glibc's words.
@@ -78,52 +87,58 @@ pub struct Config {
     pub home: Setting,
 }
 
-/// What a program that has gained privileges must not see, or hand to its children.
-const UNSAFE_VARIABLES: &str = "GCONV_PATH GETCONF_DIR GLIBC_TUNABLES HOSTALIASES LD_AUDIT LD_BIND_NOT LD_DEBUG \
-    LD_DEBUG_OUTPUT LD_DYNAMIC_WEAK LD_HWCAP_MASK LD_LIBRARY_PATH LD_ORIGIN_PATH LD_PREFER_MAP_32BIT_EXEC LD_PRELOAD \
-    LD_PROFILE LD_PROFILE_OUTPUT LD_SHOW_AUXV LD_VERBOSE LD_WARN LOCALDOMAIN LOCPATH MALLOC_ARENA_MAX MALLOC_ARENA_TEST \
-    MALLOC_CHECK_ MALLOC_MMAP_MAX_ MALLOC_MMAP_THRESHOLD_ MALLOC_PERTURB_ MALLOC_TOP_PAD_ MALLOC_TRACE \
-    MALLOC_TRIM_THRESHOLD_ NIS_PATH NLSPATH OUTPUT_CHARSET RESOLV_HOST_CONF RES_OPTIONS TMPDIR TZDIR";
-
 pub fn split(variable: &[u8]) -> (&[u8], Option<&[u8]>) {
     let mut parts = variable.splitn(2, |&byte| byte == b'=');
     (parts.next().unwrap_or_default(), parts.next())
 }
 
-fn is_unsafe(variable: &[u8]) -> bool {
-    let name = split(variable).0;
-    name.starts_with(b"MYLD_") || UNSAFE_VARIABLES.split(' ').any(|unsafe_name| unsafe_name.as_bytes() == name)
-}
-
 /// Whether a variable of this name steers the loader or libc.
 pub fn concerns_libc(name: &[u8]) -> bool {
     let has_prefix = [&b"LD_"[..], b"LC_", b"MALLOC_"].iter().any(|prefix| name.starts_with(prefix));
-    has_prefix || is_unsafe(name) || matches!(name, b"LANG" | b"PATH" | b"POSIXLY_CORRECT" | b"TZ")
-}
-
-/// This tunable decides which of the others count, so it cannot wait for libc's table of them.
-fn asks_for_secure_mode(variable: &[u8]) -> bool {
-    let tunables = variable.strip_prefix(b"GLIBC_TUNABLES=").unwrap_or_default();
-    text::items(tunables, b":").filter_map(|it| it.strip_prefix(b"glibc.rtld.enable_secure=")).last() == Some(b"1")
+    has_prefix
+        || secure::removes(name, Release::NEWEST)
+        || matches!(name, b"LANG" | b"PATH" | b"POSIXLY_CORRECT" | b"TZ")
 }
 
 impl Config {
-    /// In secure mode this also takes the unsafe variables out of the environment.
+    /// This settles which system calls are made from now on. In secure mode it also cleans the environment.
     pub fn read(stack: &mut InitialStack) -> Config {
-        let secure = stack.auxiliary(libc::AT_SECURE).is_some_and(|flag| flag != 0)
-            || stack.variables(b"G").any(asks_for_secure_mode);
-        let mut config = Config { secure, ..Config::default() };
-        for variable in stack.variables(b"GHLMX") {
-            // These two stay in force, with limits on the files that they can name.
-            let restricted = variable.starts_with(b"LD_PRELOAD=") || variable.starts_with(b"LD_AUDIT=");
-            if !secure || restricted || !is_unsafe(variable) {
-                config.note(variable);
-            }
-        }
+        let extensions = Extensions::read(&FileSystem::OWN);
+        extensions.release.inspect(|&release| make_calls_of(release));
+        let release = LazyCell::new(|| extensions.release.unwrap_or_else(|| system_release(&FileSystem::OWN)));
+
+        let is_privileged = stack.auxiliary(libc::AT_SECURE).is_some_and(|flag| flag != 0);
+        let secure = is_privileged || stack.variables(b"G").any(tunables::asks_for_secure_mode);
+        let mut config = Config { secure, release: extensions.release, ..Config::default() };
+        let program = || {
+            let given = || Some(stack.arguments().next()?.to_bytes().to_vec()).filter(|_| !is_privileged);
+            read_link(b"/proc/self/exe").or_else(given)
+        };
+        config.tunables.system = extensions.tunables(&FileSystem::OWN, is_privileged, program);
         if secure {
-            stack.retain_variables(|variable| !is_unsafe(variable));
+            // A user who asks for secure mode gets it as the releases that offer it have it.
+            config.read_securely(stack, if is_privileged { *release } else { Release::NEWEST });
+        } else {
+            stack.variables(b"GHLMX").for_each(|variable| config.note(variable, &|| *release));
+        }
+        if config.profile.is_some() && config.profile_output.is_none() && release.has(Behaviour::ProfileNeedsFolder) {
+            print_error(b"warning: LD_PROFILE ignored because LD_PROFILE_OUTPUT not specified\n");
+            config.profile = None;
         }
         config
+    }
+
+    #[cold]
+    fn read_securely(&mut self, stack: &mut InitialStack, release: Release) {
+        let obeyed = stack.variables(b"L").filter(|variable| secure::obeys(split(variable).0, release));
+        obeyed.for_each(|variable| self.note(variable, &|| release));
+        stack.filter_variables(|variable| match split(variable.to_bytes()) {
+            (b"GLIBC_TUNABLES", Some(list)) => {
+                let inherited = CString::new(secure::inherited_tunables(list, release)?).ok()?;
+                CStr::from_bytes_with_nul(inherited.into_bytes_with_nul().leak()).ok()
+            }
+            (name, _) => (!secure::removes(name, release)).then_some(variable),
+        });
     }
 
     /// What MYLD_CACHE asks for.
@@ -141,7 +156,7 @@ impl Config {
         crate::arch::plt::IS_DECODED && self.plt == Some(b"direct") && self.mode == Mode::Run && !self.bind_not
     }
 
-    fn note(&mut self, variable: &'static [u8]) {
+    fn note(&mut self, variable: &'static [u8], release: &dyn Fn() -> Release) {
         let (name, Some(value)) = split(variable) else { return };
         let (on, setting) = (!value.is_empty(), Some(value).filter(|value| !value.is_empty()));
         match name {
@@ -156,12 +171,14 @@ impl Config {
             b"LD_WARN" => self.warn = on,
             b"LD_VERBOSE" => self.verbose = on,
             b"LD_SHOW_AUXV" => self.show_auxv = true,
-            b"LD_DEBUG" => self.debug |= Topics::parse(value, warn_of_topic),
+            b"LD_DEBUG" => self.debug.read(value, release(), warn_of_topic),
             b"LD_DEBUG_OUTPUT" => self.debug_output = setting,
             b"LD_ORIGIN_PATH" => self.origin_path = setting,
             b"LD_TRACE_LOADED_OBJECTS" => self.mode = Mode::Trace,
-            b"GLIBC_TUNABLES" | b"LD_HWCAP_MASK" | b"LD_PREFER_MAP_32BIT_EXEC" => self.tunables.push(variable),
-            _ if name.starts_with(b"MALLOC_") => self.tunables.push(variable),
+            b"GLIBC_TUNABLES" | b"LD_HWCAP_MASK" | b"LD_PREFER_MAP_32BIT_EXEC" => {
+                self.tunables.variables.push(variable)
+            }
+            _ if name.starts_with(b"MALLOC_") => self.tunables.variables.push(variable),
             b"MYLD_STRICT" => self.strict = value == b"1",
             b"MYLD_EXPLAIN" => self.explain = value == b"1",
             b"MYLD_SEAL" => self.seal = value == b"1",

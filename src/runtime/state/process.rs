@@ -16,12 +16,14 @@ use crate::glibc::globals::{Auxiliary, Hooks};
 use crate::glibc::library;
 use crate::glibc::profile::Profile;
 use crate::glibc::rendezvous::Rendezvous;
-use crate::glibc::tunables::Tunables;
+use crate::glibc::tunables::{TunableSources, Tunables};
 use crate::glibc::variables::Exports;
 use crate::graph::Graph;
 use crate::memory::Arguments;
 use crate::object::Object;
+use crate::release::Behaviour;
 use crate::search::Settings;
+use crate::sys::file::make_calls_of;
 use crate::sys::process::{die, exit, print_error};
 use crate::sys::shared::Once;
 use crate::sys::stack::InitialStack;
@@ -101,12 +103,13 @@ impl Process {
     /// LD_PREFER_MAP_32BIT_EXEC. Libraries are placed before libc is known, so it counts if the system's has it.
     fn prefers_low_addresses(&self) -> bool {
         let mentions = |setting: &&[u8]| setting.windows(5).any(|word| word.eq_ignore_ascii_case(b"32bit"));
-        self.config.tunables.iter().any(mentions)
+        let TunableSources { system, variables } = &self.config.tunables;
+        (variables.iter().any(mentions) || system.iter().any(|tunable| mentions(&tunable.name)))
             && self.tunables(self.system_profile()).number("glibc.cpu.prefer_map_32bit_exec") == Some(1)
     }
 
     pub fn tunables(&self, profile: &'static Profile) -> Tunables {
-        Tunables::parse(profile, self.config.tunables.iter().copied(), self.config.secure)
+        Tunables::parse(profile, &self.config.tunables)
     }
 
     pub fn features(&self, profile: &'static Profile, tunables: &Tunables) -> Features {
@@ -121,7 +124,18 @@ impl Process {
         if !self.config.tunables.is_empty() && wants_hardening(&self.cpu, profile, &self.tunables(profile)) {
             return Err(Error::of(libc, Cause::Hardening));
         }
+        self.follow(profile);
         Ok(profile)
+    }
+
+    /// From now on the rules are those of the first libc's release, whatever the system's is.
+    pub fn follow(&self, libc: &'static Profile) {
+        self.profiles.choose(libc);
+        make_calls_of(*self.settings.libc_release.get_or_init(|| libc.release()));
+    }
+
+    pub fn follows(&self, behaviour: Behaviour) -> bool {
+        self.settings.release().has(behaviour)
     }
 
     pub fn bind_options(&self, lazy: bool) -> Options {

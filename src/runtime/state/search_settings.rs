@@ -4,15 +4,14 @@ use super::config::{Config, Setting};
 use crate::arch::cpu::Cpu;
 use crate::glibc::cpu_features::Features;
 use crate::glibc::library;
-use crate::glibc::tunables::Tunables;
+use crate::glibc::tunables::{TunableSources, Tunables};
 use crate::search::{Hwcaps, Settings};
 use crate::sys::file::FileSystem;
 use crate::sys::stack::InitialStack;
 
-/// Each of the tunables is `NAME=value`.
-pub fn hwcaps(cpu: &Cpu, tunables: &[&'static [u8]], secure: bool) -> Hwcaps<'static> {
+pub fn hwcaps(cpu: &Cpu, sources: &TunableSources) -> Hwcaps<'static> {
     let profile = library::default_profile();
-    let tunables = Tunables::parse(profile, tunables.iter().copied(), secure);
+    let tunables = Tunables::new(profile, &sources.system, &sources.variables);
     let features = Features::new(cpu, profile, &tunables);
     Hwcaps {
         level: features.hwcaps_level(),
@@ -26,7 +25,7 @@ pub fn hwcaps(cpu: &Cpu, tunables: &[&'static [u8]], secure: bool) -> Hwcaps<'st
 /// dlopen searches long after the launch, so it gets copies of the strings.
 pub fn search_settings(config: &Config, stack: &InitialStack, cpu: &Cpu) -> Settings<'static> {
     let keep = |setting: Setting| setting.map(|bytes| &*bytes.to_vec().leak());
-    let own = hwcaps(cpu, &config.tunables, config.secure);
+    let own = hwcaps(cpu, &config.tunables);
     let hwcaps = Hwcaps {
         platform: own.platform.or(keep(stack.auxiliary_string(libc::AT_PLATFORM).map(|name| name.to_bytes()))),
         prepend: keep(config.hwcaps_prepend).unwrap_or_default(),
@@ -41,6 +40,7 @@ pub fn search_settings(config: &Config, stack: &InitialStack, cpu: &Cpu) -> Sett
     settings.inhibit_rpath = keep(config.inhibit_rpath).filter(|_| !config.secure);
     settings.origin_path = keep(config.origin_path);
     settings.bundle = config.bundle;
+    config.release.inspect(|&release| _ = settings.system_release.get_or_init(|| release));
     settings.secure = config.secure;
     settings
 }

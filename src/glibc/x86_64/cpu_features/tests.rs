@@ -11,7 +11,7 @@ use crate::glibc::profile::value_in;
 type Diagnostics = BTreeMap<String, u64>;
 
 fn ours(cpu: &Cpu, profile: &'static Profile, environment: &'static str, hwcap2: u64) -> Diagnostics {
-    let tunables = Tunables::parse(profile, [environment.as_bytes()].into_iter(), false);
+    let tunables = Tunables::new(profile, &[], &[environment.as_bytes()]);
     let mut features = Features::new(cpu, profile, &tunables);
     features.note_hwcap2(hwcap2);
     let searched = [
@@ -160,8 +160,7 @@ fn turning_xsave_off_takes_the_vector_registers_with_it() {
     let profile = &crate::glibc::profile::BUILT_IN[0];
     let sapphire_rapids = Processor::all()[0].read();
     let levels = |environment: &'static [u8]| {
-        let features =
-            Features::new(&sapphire_rapids, profile, &Tunables::parse(profile, [environment].into_iter(), false));
+        let features = Features::new(&sapphire_rapids, profile, &Tunables::new(profile, &[], &[environment]));
         (features.hwcaps_level(), features.isa_levels(), features.platform())
     };
     assert_eq!(levels(b"GLIBC_TUNABLES=glibc.cpu.hwcaps=-XSAVE"), (4, 0xf, Some(&b"haswell"[..])));
@@ -172,7 +171,7 @@ fn turning_xsave_off_takes_the_vector_registers_with_it() {
 #[test]
 fn the_signal_stack_holds_a_frame() {
     let profile = &crate::glibc::profile::BUILT_IN[0];
-    let features = |cpu| Features::new(&cpu, profile, &Tunables::parse(profile, [].into_iter(), false));
+    let features = |cpu| Features::new(&cpu, profile, &Tunables::new(profile, &[], &[]));
     let with_area_of_832 = Processor::all().iter().map(Processor::read).find(|cpu| cpu.xcr0 == 7 && cpu.xsave.eax == 1);
     assert_eq!(features(with_area_of_832.unwrap()).min_signal_stack_size(None), 1348);
     assert_eq!(features(Cpu::default()).min_signal_stack_size(None), 2048);
