@@ -51,12 +51,12 @@ impl<'a> Hwcaps<'a> {
 }
 
 #[cfg(test)]
-#[cfg(target_arch = "x86_64")]
 mod tests {
-    use super::*;
-
     #[test]
+    #[cfg(target_arch = "x86_64")]
     fn subfolders_go_from_the_most_specific_to_none() {
+        use super::Hwcaps;
+
         let hwcaps =
             Hwcaps { level: 3, legacy: 2, prepend: b"own", mask: Some(b"x86-64-v2:x86-64-v4"), ..Hwcaps::default() };
         assert_eq!(hwcaps.subfolders().join(&b' '), b"glibc-hwcaps/own glibc-hwcaps/x86-64-v2 tls/x86_64 tls x86_64 ");
