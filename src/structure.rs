@@ -17,7 +17,7 @@ const UNSAFE: &[&str] = &[
     "runtime/abi",
     "runtime/audit/auditor.rs",
     "runtime/launch/auditors.rs",
-    "runtime/launch/bundle/data.rs",
+    "runtime/launch/bundle/data",
     "runtime/launch/detour.rs",
     "runtime/launch/own_exe",
     "runtime/load/direct_plt.rs",

@@ -96,30 +96,8 @@ impl<'a> Bundle<'a> {
     }
 }
 
-/// The `data` lines of a manifest.
-pub struct DataPaths<'a> {
-    bundle: &'a Bundle<'a>,
-    paths: Vec<&'a [u8]>,
-}
-
-impl<'a> DataPaths<'a> {
-    /// `None` if there are none.
-    pub fn of(bundle: &'a Bundle<'a>) -> Option<Self> {
-        Some(DataPaths { bundle, paths: bundle.values(key::DATA).collect() }).filter(|data| !data.paths.is_empty())
-    }
-
-    /// What to use in place of `path`. A folder above the data is only supplied where the host has none.
-    pub fn find(&self, files: &FileSystem, path: &[u8]) -> Option<Text> {
-        let plain = path.starts_with(b"/").then(|| plain_path(path)).filter(|plain| !self.bundle.contains(plain))?;
-        let is_data = self.paths.iter().any(|data| below(&plain, data).is_some());
-        let is_lacking = || self.paths.iter().any(|data| below(data, &plain).is_some()) && files.status(path).is_err();
-        let bundled = (is_data || is_lacking()).then(|| self.bundle.path(&self.bundle.place(&plain)));
-        bundled.filter(|bundled| files.status(bundled).is_ok())
-    }
-}
-
 /// The rest of a plain path that is `folder` or lies in it.
-fn below<'p>(path: &'p [u8], folder: &[u8]) -> Option<&'p [u8]> {
+pub fn below<'p>(path: &'p [u8], folder: &[u8]) -> Option<&'p [u8]> {
     let rest = path.strip_prefix(folder)?;
     rest.strip_prefix(b"/").or(rest.is_empty().then_some(rest))
 }

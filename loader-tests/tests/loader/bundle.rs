@@ -103,7 +103,7 @@ fn a_library_that_it_lacks_is_not_taken_from_the_host() {
     lab.part("host/libb.so", "");
     bundle(&lab, "source/bin/app");
     for name in ["libutil.so", "libstdc++.so.6", "{dir}/host/libb.so", "host/libb.so", "libb.so"] {
-        let outcome = lab.tool(format!("env LD_LIBRARY_PATH=host {APP} open {name}"));
+        let outcome = lab.tool(format!("env MYLD_EXPLAIN=1 LD_LIBRARY_PATH=host {APP} open {name}"));
         outcome.shows("cannot open shared object file").shows("not in the bundle {dir}/a b:c, and the host's");
     }
     lab.tool(format!("env LD_PRELOAD=host/libb.so {APP} who")).shows("cannot be preloaded").shows("^a$");
@@ -126,7 +126,7 @@ fn drivers_and_what_they_need_stay_the_hosts() {
     lab.tool("find 'a b:c'").lacks("libGLX|libhelper|libnamed");
     let line = format!("{APP} open libGLX_card.so open libnamed.so open plugins/libp.so");
     assert_eq!(lab.tool(format!("env LD_LIBRARY_PATH=host {line}")).said(), "host/GLX_card host/named plugins/p");
-    lab.tool(line).shows("leaves it to the host, which does not have it");
+    lab.tool(format!("env MYLD_EXPLAIN=1 {line}")).shows("leaves it to the host, which does not have it");
 }
 
 #[test]
@@ -172,13 +172,157 @@ fn included_files_and_trained_plugins_are_found_at_their_old_paths() {
     lab.program("data/helper", "app.c plugins/libp.so -Wl,-z,now,-rpath,{dir}/plugins");
     bundle(&lab, "--include data --train 'source/bin/app open {dir}/plugins/libp.so' source/bin/app");
     lab.tool("rm -r plugins data");
-    for name in ["data/kept", "data/new", "other"] {
+    for name in ["data/new", "other"] {
         lab.write(name, "host's");
     }
     let shown = "show {dir}/data/kept show {dir}/data/new show {dir}/data/none show {dir}/other list {dir}/plugins";
-    let line = format!("{APP} {shown} host 'cat {{dir}}/data/kept; echo' become {{dir}}/data/helper who {shown}");
+    let line = format!("{APP} {shown} host 'ls {{dir}}/data' become {{dir}}/data/helper who {shown}");
     let seen = "bundled host's absent host's libp.so";
-    lab.command(line).myld_only().uncached().prints(&format!("{seen} host's plugins/p {seen}"));
+    lab.command(line).myld_only().uncached().prints(&format!("{seen} new plugins/p {seen}"));
+}
+
+/// Compares a bundled program with the same one on files of its own. `setup` runs first, and `hosts` gives the host
+/// what it is to have in `$data`.
+fn check_changes(prefix: &str, setup: &str, data: &str, hosts: &str) {
+    let lab = Lab::new();
+    lab.program("changes", "changes.c");
+    let script = format!(
+        r#"
+        {setup}
+        export XDG_DATA_HOME=$PWD/journal
+        data={data}
+        state() {{ find made -printf '%p %m %s %T@ %C@\n' | sort; }}
+        umask 022 && mkdir -p $data && ./changes ship $data >shipped
+        {bundle}
+        ./changes change $data >changed
+        rm -r $data
+        {hosts}
+        before=$(state)
+        made/bin/changes show $data | diff shipped -
+        made/bin/changes change $data | diff changed -
+        made/bin/changes show $data | diff changed -
+        [[ $(cat $data/w $data/deep/er/openat) == newdeep/er/openatnew ]]
+        diff <(echo "$before") <(state)
+        "#,
+        bundle = myldctl("bundle --output made --include $data ./changes"),
+    );
+    lab.write("script", script);
+    lab.tool(format!("{prefix} bash -eo pipefail script"));
+}
+
+#[test]
+fn changes_go_to_the_host_and_are_read_back() {
+    require!(host::testing_myld(), "myld as the loader under test");
+    require_own_kernel!();
+    check_changes("", "", "$PWD/var/app", "rmdir var");
+    check_changes("", "", "$PWD/var/app", "mkdir -p $data/deep");
+}
+
+#[test]
+fn below_the_systems_folders_the_bundles_copy_comes_first_until_it_is_saved() {
+    require!(host::testing_myld(), "myld as the loader under test");
+    require!(host::is_root() && host::can_unshare_mounts(), "CAP_SYS_ADMIN");
+    require_own_kernel!();
+    let other_release = "mkdir $data && echo other | tee $data/kept $data/w >$data/unlisted";
+    // ramfs has no extended attributes.
+    check_changes("unshare --mount", "mount -t ramfs none /opt", "/opt/app", other_release);
+    check_changes("unshare --mount", "mount -t tmpfs none /usr/src", "/usr/src/app", "");
+}
+
+#[test]
+fn what_others_cannot_read_is_left_out_or_stays_private() {
+    require_own_kernel!();
+    let lab = lab!(Lab::new());
+    for name in ["data/open", "data/own", "data/acl", "data/closed/file", "keys/linked", "vault/deep/linked"] {
+        lab.write(name, "text");
+    }
+    lab.part("plugins/libp.so", "");
+    lab.tool("ln -s ../keys ../vault/deep/linked data");
+    lab.tool("chmod -R a-x,a+rX data keys vault");
+    lab.tool("chmod go= data/own data/closed keys vault plugins/libp.so source/lib/liba.so");
+    // The owner, one user who is shut out, the group, the mask and the others.
+    let acl = "02000000 01000600ffffffff 0200000007000000 04000400ffffffff 10000400ffffffff 20000400ffffffff";
+    let set = format!("import os; os.setxattr('data/acl', 'system.posix_acl_access', bytes.fromhex('{acl}'))");
+    lab.tool(format!("python3 -c \"{set}\""));
+    let train = "--train 'source/bin/app open plugins/libp.so'";
+    let check = |words: &str, left_out: &[&str], copies: &str| {
+        let outcome = try_bundle(&lab, &format!("--json {train} {words} source/bin/app"));
+        let report: serde_json::Value = serde_json::from_str(&outcome.exits(0).stdout).unwrap();
+        let paths: Vec<_> = left_out.iter().map(|name| format!("{{dir}}/{name}")).collect();
+        assert_eq!(report["left_out"], serde_json::json!(paths));
+        let names = "-regex '.*/(open|own|acl|closed|file|keys|linked|lib[ap].so)' ! -type l";
+        let found = lab.tool(format!("find made -regextype egrep {names} -printf '%f:%m\\n'"));
+        let mut found: Vec<_> = found.stdout.lines().collect();
+        found.sort_unstable();
+        found.dedup();
+        assert_eq!(found.join(" "), copies);
+        lab.tool("rm -r made");
+    };
+    let private = ["data/acl", "data/closed", "data/keys", "data/linked", "data/own", "plugins/libp.so"];
+    check("--include data", &private, "liba.so:700 open:644");
+    let taken = "acl:600 closed:700 file:600 keys:700 liba.so:700 libp.so:700 linked:600 open:644 own:600";
+    check("--include-private data", &private[5..], &taken.replace(" libp.so:700", ""));
+    check("--include data --include-private", &[], taken);
+
+    lab.tool("mkdir -m 700 made");
+    try_bundle(&lab, "--include data source/bin/app").shows("^Left out, ").shows("^  {dir}/data/own$");
+    assert_eq!(lab.tool("stat -c %a made").said(), "700");
+}
+
+#[test]
+fn a_program_never_gets_another_library_of_the_same_name() {
+    require!(host::testing_myld(), "myld as the loader under test");
+    require_own_kernel!();
+    let lab = Lab::new();
+    for tool in ["one", "two"] {
+        // `$ORIGIN/../..` leads out of a bundle.
+        let rpath = "-Wl,-rpath,$ORIGIN/../../lib";
+        lab.library(&format!("{tool}/lib/libcore.so"), &format!("part.c -DLABEL={tool}"));
+        lab.library(&format!("{tool}/lib/libown{tool}.so"), "part.c -DLABEL=own");
+        lab.library(
+            &format!("{tool}/plug/ins/libp.so"),
+            &format!("part.c -DLABEL=p{tool} {tool}/lib/libcore.so {rpath}"),
+        );
+        lab.program(&format!("{tool}/bin/x/needs-{tool}"), &format!("app.c {tool}/lib/libcore.so {rpath}"));
+        lab.program(&format!("{tool}/bin/x/opens-{tool}"), &format!("app.c {tool}/lib/libown{tool}.so {rpath}"));
+        lab.program(
+            &format!("{tool}/bin/x/fixed-{tool}"),
+            &format!("app.c {tool}/lib/libcore.so -Wl,-rpath,{{dir}}/{tool}/lib"),
+        );
+    }
+    let each = |words: &str| ["one", "two"].map(|tool| words.replace('@', tool)).join(" ");
+    for words in [
+        each("@/bin/x/needs-@"),
+        each("--train '@/bin/x/opens-@ open libcore.so' @/bin/x/opens-@"),
+        each("--include @/lib @/bin/x/opens-@"),
+        each("--train '@/bin/x/opens-@ open @/plug/ins/libp.so' @/bin/x/opens-@"),
+        each("--train 'LD_LIBRARY_PATH=@/plug/ins @/bin/x/fixed-@ open libp.so' @/bin/x/fixed-@"),
+    ] {
+        try_bundle(&lab, &words).exits(2).shows(r"would get {dir}/one/\S+ in place of {dir}/two/");
+        lab.tool("ls -A").lacks("made|myld-bundle");
+    }
+    try_bundle(&lab, &each("@/bin/x/fixed-@")).exits(0);
+    assert_eq!(["one", "two"].map(|tool| lab.tool(format!("made/bin/fixed-{tool} who")).said()), ["one", "two"]);
+}
+
+#[test]
+fn a_program_that_cannot_load_fails_the_bundle() {
+    let lab = lab!(Lab::new());
+    lab.write("versions", "NEW { *; };");
+    lab.library("old/liba.so", "part.c -DLABEL=a -Wl,--version-script=versions");
+    lab.program("old/versioned", "app.c old/liba.so -Wl,-rpath,$ORIGIN");
+    lab.program("old/eager", "app.c source/lib/liba.so -Wl,-z,now,-rpath,$ORIGIN");
+    lab.program("tools/lacking", "app.c source/lib/liba.so");
+    lab.write("versions", "OLD { local: *; };");
+    lab.library("old/liba.so", "part.c -DLABEL=a -Wl,--version-script=versions");
+    for (words, why) in [
+        ("old/versioned", "version `NEW' not found .required by {dir}/old/versioned"),
+        ("old/eager", "undefined symbol: who"),
+        ("--include tools cat", "lacking: it cannot load: liba.so: cannot open"),
+    ] {
+        lab.try_tool(myldctl(&format!("bundle --output new/made {words}"))).exits(2).shows(why);
+        lab.tool("ls -A").lacks("new");
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use core::arch::naked_asm;
 use super::entry_points::{close_frame, each_pair, open_frame};
 pub use crate::arch::detour::Next;
 
-const STUBS: usize = 64;
+const STUBS: usize = 160;
 /// Three instructions.
 const STUB_SIZE: usize = 12;
 

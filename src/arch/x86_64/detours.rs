@@ -4,7 +4,7 @@ use core::arch::naked_asm;
 
 pub use crate::arch::detour::Next;
 
-const STUBS: usize = 64;
+const STUBS: usize = 160;
 const STUB_SIZE: usize = 16;
 
 pub trait Handler {

@@ -8,12 +8,11 @@ use crate::elf::hash::{HashTable, gnu_hash};
 use crate::error::{Error, Result};
 use crate::memory::MapError;
 use crate::object::Object;
+use crate::sys::process::die;
 
 #[derive(Clone, Copy)]
 pub struct Detour<Call> {
     pub call: Call,
-    /// The position of the path among the arguments.
-    pub path: usize,
     pub original: u64,
 }
 
@@ -29,13 +28,16 @@ pub fn versions<'a>(libc: &'a Object, name: &'a str) -> impl Iterator<Item = (u3
 /// Points libc's symbols at the stubs of `H`, so that every later lookup finds those, in the usual order. Returns the
 /// detours by their numbers, which are the same in every launch, since a recording refers to the stubs.
 ///
-/// `functions` has each kind of call, the position of its path, and its names. None of libc's code may have run yet.
-pub fn install<H: Handler, Call: Copy>(libc: &Object, functions: &[(Call, usize, &str)]) -> Result<Vec<Detour<Call>>> {
+/// `functions` has each kind of call and its names. None of libc's code may have run yet.
+pub fn install<H: Handler, Call: Copy>(
+    libc: &Object,
+    functions: impl IntoIterator<Item = (Call, &'static str)>,
+) -> Result<Vec<Detour<Call>>> {
     let (mut list, mut changes) = (Vec::new(), Vec::new());
-    for &(call, path, names) in functions {
+    for (call, names) in functions {
         for (index, original) in names.split(' ').flat_map(|name| versions(libc, name)) {
-            let Some(stub) = detours::stub::<H>(list.len()) else { break };
-            list.push(Detour { call, path, original });
+            let stub = detours::stub::<H>(list.len()).unwrap_or_else(|| die("libc has too many functions to detour"));
+            list.push(Detour { call, original });
             changes.push((index, stub));
         }
     }

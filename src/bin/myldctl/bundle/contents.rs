@@ -9,11 +9,13 @@ use anyhow::{Context, Result, bail, ensure};
 use walkdir::WalkDir;
 
 use super::manifest::Manifest;
+use super::privacy::Privacy;
 use crate::output::Name;
 
 pub struct Contents {
     pub manifest: Manifest,
     pub profile: String,
+    pub privacy: Privacy,
     /// By their places, from the bundle's top.
     pub items: BTreeMap<PathBuf, Item>,
 }
@@ -35,7 +37,7 @@ pub enum Kind {
 
 impl Contents {
     pub fn new(manifest: Manifest) -> Contents {
-        Contents { manifest, profile: String::new(), items: BTreeMap::new() }
+        Contents { manifest, profile: String::new(), privacy: Privacy::default(), items: BTreeMap::new() }
     }
 
     /// The first item of a place stays, but a file may turn out to be a program.
@@ -62,28 +64,57 @@ impl Contents {
     }
 
     /// Adds a file, or all that lies below a folder, and returns the files. Links are followed.
-    pub fn include(&mut self, path: &Path) -> Result<Vec<PathBuf>> {
+    pub fn include(&mut self, path: &Path, takes_private: bool) -> Result<Vec<PathBuf>> {
         fs::metadata(path)?;
+        let path = std::path::absolute(path)?;
+        // The parent of `a/..` is not `a`.
+        let named = if path.file_name().is_some() { path.clone() } else { path.canonicalize()? };
+        let outside = named.parent().unwrap_or(&named).canonicalize()?;
         let mut files = Vec::new();
-        for entry in WalkDir::new(std::path::absolute(path)?).follow_links(true).sort_by_file_name() {
-            match entry {
-                Ok(entry) if entry.file_type().is_dir() => {
-                    self.put(self.manifest.place(entry.path()), entry.path(), Kind::Folder)?;
-                }
-                Ok(entry) if entry.file_type().is_file() => {
-                    self.add(entry.path(), Kind::File)?;
-                    files.push(entry.into_path());
-                }
+        let mut entries = WalkDir::new(&path).follow_links(true).sort_by_file_name().into_iter();
+        while let Some(entry) = entries.next() {
+            let entry = match entry {
+                Ok(entry) if entry.file_type().is_dir() || entry.file_type().is_file() => entry,
                 // A socket, a pipe or a device.
-                Ok(_) => {}
-                // A link that leads nowhere, or in a circle.
-                Err(error) if error.io_error().is_none_or(|error| error.kind() == ErrorKind::NotFound) => {}
+                Ok(_) => continue,
                 Err(error) => {
-                    let file = Name::of_path(error.path().unwrap_or(path));
-                    bail!("{file}: {}", error.io_error().map_or(ErrorKind::Other, std::io::Error::kind));
+                    let file = error.path().unwrap_or(&path);
+                    match error.io_error().map(std::io::Error::kind) {
+                        // A link that leads nowhere, or in a circle.
+                        None | Some(ErrorKind::NotFound) => {}
+                        Some(ErrorKind::PermissionDenied) if !takes_private => {
+                            self.privacy.left_out.insert(file.into());
+                        }
+                        Some(kind) => bail!("{}: {kind}", Name::of_path(file)),
+                    }
+                    continue;
                 }
+            };
+            let (real, is_folder) = (entry.path().canonicalize()?, entry.file_type().is_dir());
+            self.privacy.note_folders(&real, &outside)?;
+            if !takes_private && !self.privacy.admits(entry.path())? {
+                is_folder.then(|| entries.skip_current_dir());
+            } else if is_folder {
+                // The files of a linked folder go to their real places, which must be as closed as it is.
+                for path in [entry.path(), &real] {
+                    self.put(self.manifest.place(path), &real, Kind::Folder)?;
+                }
+            } else {
+                self.add(entry.path(), Kind::File)?;
+                files.push(entry.into_path());
             }
         }
         Ok(files)
+    }
+
+    /// Whether the file that `path` leads to has been added.
+    pub fn has(&self, path: &Path) -> bool {
+        let item = |real| self.items.get(&self.manifest.place(real)).filter(|item| item.source == real);
+        path.canonicalize().ok().as_deref().and_then(item).is_some()
+    }
+
+    /// Whether a library that no named program starts with may be added.
+    pub fn admits(&mut self, library: &Path) -> Result<bool> {
+        Ok(self.has(library) || self.privacy.admits(library)?)
     }
 }

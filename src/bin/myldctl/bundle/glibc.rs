@@ -32,7 +32,7 @@ pub fn add(libraries: &mut Libraries, loader: &Loader, contents: &mut Contents) 
     };
     let table = gconv_table(libc);
     match table.as_ref().and_then(|(_, table)| Some(path_of(table)).filter(|table| table.exists())?.parent()) {
-        Some(folder) => drop(contents.include(folder)?),
+        Some(folder) => drop(contents.include(folder, false)?),
         None => {
             log::warn!("{} has no gconv-modules.cache, so iconv will know few character sets", Name::of_path(&path))
         }

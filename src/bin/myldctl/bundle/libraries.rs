@@ -13,7 +13,7 @@ use myld::glibc::library;
 use myld::object::{NamespaceId, Object, ObjectId, Role};
 use myld::runtime::Survey;
 use myld::search::bundle::{Bundle, key};
-use myld::search::{Candidate, Search};
+use myld::search::{Candidate, Search, Settings};
 use myld::sys::file::FileSystem;
 
 use super::contents::{Contents, Kind};
@@ -36,8 +36,10 @@ pub struct Program {
 
 #[derive(Default)]
 pub struct Libraries {
-    /// The first dynamic program. Libraries that nothing needs are looked at as if it opened them.
-    opener: Option<Rc<Inspection>>,
+    /// The named dynamic programs. Libraries that nothing needs are looked at as if each opened them.
+    openers: Vec<Rc<Inspection>>,
+    /// Those libraries.
+    pub opened: BTreeSet<PathBuf>,
     pub bundled: BTreeSet<PathBuf>,
     /// Those of them that the named programs start with.
     at_launch: BTreeSet<PathBuf>,
@@ -45,6 +47,14 @@ pub struct Libraries {
     pub hosts: BTreeSet<Name>,
     /// Each with whether only an RPATH or a RUNPATH led there.
     folders: Vec<(bool, PathBuf)>,
+}
+
+/// What becomes of a needed library that other users cannot read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Private {
+    /// Whoever names a program asks for what it starts with. The copy stays private.
+    Taken,
+    LeftOut,
 }
 
 pub fn path_of(bytes: &[u8]) -> &Path {
@@ -82,17 +92,21 @@ impl Program {
 
 impl Libraries {
     pub fn libc(&self) -> Option<&Object> {
-        libc_of(self.opener.as_ref()?)
+        libc_of(self.openers.first()?)
+    }
+
+    pub fn is_opener(&self, program: &Path) -> bool {
+        self.openers.iter().any(|opener| path_of(opener.file().path()) == program)
     }
 
     pub fn add_program(&mut self, program: &Program, contents: &mut Contents) -> Result<()> {
         let kind = if program.is_static() { Kind::File } else { Kind::Program };
         contents.put(program.place.clone(), &program.path, kind)?;
         let Some(inspection) = &program.inspection else { return Ok(()) };
-        self.opener.get_or_insert_with(|| Rc::clone(inspection));
+        self.openers.push(Rc::clone(inspection));
         let shown = Name::of_path(&program.path);
         ensure!(self.has_same_libc(inspection), "{shown} has another libc than the first program; a bundle has one");
-        let missing = self.add_needs(&inspection.survey, contents)?;
+        let missing = self.add_needs(&inspection.survey, Private::Taken, contents)?;
         self.at_launch.clone_from(&self.bundled);
         match missing.first() {
             Some(missing) => bail!("cannot bundle {shown}: {missing}\n`myldctl check` explains it"),
@@ -115,7 +129,8 @@ impl Libraries {
         let inspection = Target::default().inspect(&file.canonicalize()?)?;
         if self.has_same_libc(&inspection) {
             contents.add(file, Kind::Program)?;
-            warn_of(file, self.add_needs(&inspection.survey, contents)?);
+            // What it lacks here, the bundle may have. If not, the bundle is refused once it is complete.
+            self.add_needs(&inspection.survey, Private::LeftOut, contents)?;
         }
         Ok(())
     }
@@ -126,10 +141,13 @@ impl Libraries {
             files.iter().partition(|file| contents.manifest.is_hosts(file.as_os_str().as_bytes()));
         self.hosts.extend(hosts.iter().filter_map(|file| file.file_name()).map(Name::of_path));
         let mut for_hosts = HashSet::new();
-        for survey in hosts.into_iter().filter_map(|file| self.open(file)) {
+        for survey in hosts.into_iter().flat_map(|file| self.open(file)) {
             for_hosts.extend(survey.added.iter().map(|&id| path_of(survey.graph().object(id).path()).to_owned()));
         }
         for file in others.into_iter().filter(|file| !for_hosts.contains(*file)) {
+            if !contents.admits(file)? {
+                continue;
+            }
             // A program may look at a plugin, or list its folder, before it opens it.
             if !self.at_launch.contains(&file.canonicalize()?)
                 && !file.parent().is_some_and(|it| self.is_libcs_folder(it))
@@ -147,30 +165,41 @@ impl Libraries {
     }
 
     pub fn add_library(&mut self, file: &Path, contents: &mut Contents) -> Result<()> {
-        let Some(survey) = self.open(file) else { return Ok(()) };
+        let surveys: Vec<Survey> = self.open(file).collect();
+        if surveys.is_empty() || !contents.admits(file)? {
+            return Ok(());
+        }
+        self.opened.insert(std::path::absolute(file)?);
         // It may have been opened by its name alone, as few but lib* are.
-        let may_be_searched = file.file_name().is_some_and(|name| name.as_bytes().starts_with(b"lib"));
+        let name = file.file_name().unwrap_or_default().as_bytes();
+        let may_be_searched = name.starts_with(b"lib") || self.search(name).next().is_some();
         self.add_file(file, may_be_searched.then_some(true), contents)?;
-        warn_of(file, self.add_needs(&survey, contents)?);
+        let missing = surveys.iter().map(|survey| self.add_needs(survey, Private::LeftOut, contents));
+        // It need only load in one of the programs.
+        for line in missing.collect::<Result<Vec<_>>>()?.iter().min_by_key(|lines| lines.len()).into_iter().flatten() {
+            log::warn!("{} may not load: {line}", Name::of_path(file));
+        }
         Ok(())
     }
 
     /// Adds the library that dlopen would find, if there is one.
     pub fn add_by_name(&mut self, name: &[u8], contents: &mut Contents) -> Result<()> {
-        let Some(opener) = self.opener.clone() else { return Ok(()) };
-        let requester = opener.graph().requester(ObjectId::PROGRAM, NamespaceId::BASE);
-        let found = Search::new(&opener.settings).find(name, &requester, &mut |path, _| Some(path));
-        found.map_or(Ok(()), |found| self.add_library(path_of(&found.path), contents))
+        let found: Vec<Candidate> = self.search(name).collect();
+        found.iter().try_for_each(|found| self.add_library(path_of(&found.path), contents))
     }
 
-    fn open(&self, file: &Path) -> Option<Survey> {
-        let opener = self.opener.as_ref()?;
-        let candidate = Candidate::open(&FileSystem::OWN, file.as_os_str().as_bytes()).ok()?;
-        opener.survey.open(candidate, &opener.settings).ok()
+    fn search(&self, name: &[u8]) -> impl Iterator<Item = Candidate> {
+        let find =
+            |it: &Rc<Inspection>| find_by_name(name, &it.survey, ObjectId::PROGRAM, &mut Search::new(&it.settings));
+        self.openers.iter().filter_map(find)
+    }
+
+    fn open(&self, file: &Path) -> impl Iterator<Item = Survey> {
+        self.openers.iter().filter_map(|opener| open_in(&opener.survey, file, &opener.settings))
     }
 
     /// Adds all that the survey's root needs, and returns a line on each library that is missing.
-    fn add_needs(&mut self, survey: &Survey, contents: &mut Contents) -> Result<Vec<Name>> {
+    fn add_needs(&mut self, survey: &Survey, private: Private, contents: &mut Contents) -> Result<Vec<Name>> {
         let graph = survey.graph();
         let (mut pending, mut reached) = (vec![survey.root()], HashSet::from([survey.root()]));
         while let Some(needer) = pending.pop() {
@@ -181,7 +210,7 @@ impl Libraries {
                 }
                 if contents.manifest.is_hosts(path) {
                     self.hosts.insert(Name::of(myld::text::split_path(path).1));
-                } else if reached.insert(id) {
+                } else if (private == Private::Taken || contents.admits(path_of(path))?) && reached.insert(id) {
                     self.add_file(path_of(path), Some(node.rule.owner().is_some()), contents)?;
                     pending.push(id);
                 }
@@ -194,14 +223,14 @@ impl Libraries {
         Ok(missing.iter().map(|error| Name(error.headline())).collect())
     }
 
-    /// `is_private` is `None` if its folder need not be searched.
-    fn add_file(&mut self, path: &Path, is_private: Option<bool>, contents: &mut Contents) -> Result<()> {
+    /// `is_by_rpath` is `None` if its folder need not be searched.
+    fn add_file(&mut self, path: &Path, is_by_rpath: Option<bool>, contents: &mut Contents) -> Result<()> {
         let path = std::path::absolute(path)?;
         // A build for this processor is no use on an older one, so the plain build comes too.
         let hwcaps = path.ancestors().nth(2).filter(|folder| folder.ends_with(HWCAPS));
         let plain = hwcaps.and_then(|folder| Some(folder.with_file_name(path.file_name()?)));
         let folder = plain.as_ref().unwrap_or(&path).parent().map(|folder| contents.manifest.place(folder));
-        self.folders.extend(is_private.zip(folder));
+        self.folders.extend(is_by_rpath.zip(folder));
         for file in plain.filter(|file| file.exists()).into_iter().chain([path]) {
             contents.add(&file, Kind::File)?;
             self.bundled.insert(file.canonicalize()?);
@@ -211,11 +240,17 @@ impl Libraries {
 
     /// The folders that every library could reach come first, as they did on this system.
     pub fn name_folders(&mut self, manifest: &mut Manifest) -> Result<()> {
-        self.folders.sort_by_key(|&(is_private, _)| is_private);
+        self.folders.sort_by_key(|&(is_by_rpath, _)| is_by_rpath);
         self.folders.iter().try_for_each(|(_, folder)| manifest.add(key::SEARCH, folder.as_os_str().as_bytes()))
     }
 }
 
-fn warn_of(file: &Path, missing: Vec<Name>) {
-    missing.iter().for_each(|line| log::warn!("{} may not load: {line}", Name::of_path(file)));
+/// What would come of it if the survey's program opened `file`.
+pub fn open_in(survey: &Survey, file: &Path, settings: &Settings) -> Option<Survey> {
+    survey.open(Candidate::open(&FileSystem::OWN, file.as_os_str().as_bytes()).ok()?, settings).ok()
+}
+
+/// The file that dlopen would search out for one of the survey's objects.
+pub fn find_by_name(name: &[u8], survey: &Survey, caller: ObjectId, search: &mut Search) -> Option<Candidate> {
+    search.find(name, &survey.graph().requester(caller, NamespaceId::BASE), &mut |path, _| Some(path)).ok()
 }

@@ -4,23 +4,27 @@ mod contents;
 mod glibc;
 mod libraries;
 mod manifest;
+mod privacy;
 mod report;
 mod tracer;
 mod train;
+mod verify;
 mod write;
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::{fs, mem};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use self::contents::Contents;
 use self::libraries::{Libraries, Program};
 use self::manifest::Manifest;
 use self::report::Report;
+use crate::commands;
 use crate::output::{Format, Name};
 use crate::system::LoaderChoice;
 
@@ -42,9 +46,15 @@ pub struct Args {
     /// Run this shell command, and add the libraries that the programs open meanwhile. May be repeated
     #[arg(long, value_name = "COMMAND", value_hint = ValueHint::CommandString)]
     train: Vec<OsString>,
-    /// Add a file or a folder, which the programs then find at its usual path. May be repeated
+    /// Add a file or a folder, which the programs then find at its usual path. What other users cannot read is
+    /// left out. May be repeated
     #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
     include: Vec<PathBuf>,
+    /// Like --include, but also take what other users cannot read, which stays private. Without a PATH, do so for every
+    /// --include and --train
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath, num_args = 0..=1)]
+    #[arg(default_missing_value = "", value_parser = OsStringValueParser::new().map(PathBuf::from))]
+    include_private: Vec<PathBuf>,
     /// Leave libraries of this name to the host, or of this path if it has a slash. `*` stands for any text. May be
     /// repeated
     #[arg(long, value_name = "PATTERN")]
@@ -54,11 +64,16 @@ pub struct Args {
     #[command(flatten)]
     format: Format,
     /// A path, or a name to look for in PATH
-    #[arg(required = true, value_name = "PROGRAM", value_hint = ValueHint::CommandName)]
+    #[arg(required_unless_present = "include_private", value_name = "PROGRAM", value_hint = ValueHint::CommandName)]
     programs: Vec<PathBuf>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    // The word after a last `--include-private` is the program if there is no other.
+    if args.programs.is_empty() {
+        let last = args.include_private.last_mut().filter(|last| last.is_file() || commands::find(last).is_ok());
+        args.programs.push(mem::take(last.context("no PROGRAM is named")?));
+    }
     let loader = args.loader.find()?;
     let is_free = fs::read_dir(&args.output).map_or(!args.output.exists(), |mut entries| entries.next().is_none());
     ensure!(is_free, "{} exists, and is not an empty folder", Name::of_path(&args.output));
@@ -70,17 +85,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut contents = Contents::new(Manifest::new(&paths, &args.host)?);
     let mut libraries = Libraries::default();
     programs.iter().try_for_each(|program| libraries.add_program(program, &mut contents))?;
-    for path in &args.include {
-        let files = contents.include(path).with_context(|| format!("cannot include {}", Name::of_path(path)))?;
+    let (no_paths, private): (Vec<_>, _) = args.include_private.iter().partition(|path| path.as_os_str().is_empty());
+    contents.privacy.takes_all = !no_paths.is_empty();
+    let mut included = Vec::new();
+    for path in private.iter().copied().chain(&args.include) {
+        let files = contents.include(path, private.contains(&path));
+        included.extend(files.with_context(|| format!("cannot include {}", Name::of_path(path)))?);
         contents.manifest.redirect(path)?;
-        files.iter().try_for_each(|file| libraries.add_included(file, &mut contents))?;
     }
+    included.iter().try_for_each(|file| libraries.add_included(file, &mut contents))?;
     libraries.add_opened(&seen.libraries(), &mut contents)?;
     glibc::add(&mut libraries, &loader, &mut contents)?;
     libraries.name_folders(&mut contents.manifest)?;
 
-    let size = write::write(&contents, &loader, &args.output)?;
-    let report = Report::new(&args.output, size, &programs, &libraries, seen.outside(&contents));
+    let size = write::write(&contents, &loader, &args.output, |top| verify::run(top, &contents, &libraries, &seen))?;
+    let report = Report::new(&args.output, size, &programs, &libraries, &contents, seen.outside(&contents));
     args.format.print(&report, Report::write)?;
     Ok(ExitCode::SUCCESS)
 }

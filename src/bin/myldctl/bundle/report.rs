@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::contents::{Contents, Kind};
 use super::libraries::{Libraries, Program, path_of};
 use super::train::Outside;
 use crate::output::{Name, STRONG, count, paint};
@@ -21,10 +22,24 @@ pub struct Report {
     /// Those that the programs need or opened, and the host is to provide.
     host_libraries: Vec<Name>,
     outside: Outside,
+    /// What other users cannot read, and the bundle therefore lacks.
+    left_out: Vec<Name>,
+    /// What they cannot read in the bundle either.
+    private: Vec<Name>,
 }
 
 impl Report {
-    pub fn new(output: &Path, bytes: u64, programs: &[Program], libraries: &Libraries, outside: Outside) -> Report {
+    pub fn new(
+        output: &Path,
+        bytes: u64,
+        programs: &[Program],
+        libraries: &Libraries,
+        contents: &Contents,
+        outside: Outside,
+    ) -> Report {
+        let Contents { items, privacy, .. } = contents;
+        let files = items.values().filter(|item| matches!(item.kind, Kind::File | Kind::Program));
+        let private = files.map(|item| &item.source).filter(|file| privacy.is_private(file).unwrap_or(true));
         Report {
             output: Name::of_path(output),
             bytes,
@@ -32,6 +47,8 @@ impl Report {
             libraries: libraries.bundled.len(),
             host_libraries: libraries.hosts.iter().cloned().collect(),
             outside,
+            left_out: privacy.left_out.iter().filter(|path| !contents.has(path)).map(Name::of_path).collect(),
+            private: private.map(Name::of_path).collect(),
         }
     }
 
@@ -40,9 +57,11 @@ impl Report {
         let size = report.bytes as f64 / f64::from(1 << 20);
         writeln!(out, "{}: {programs} and {libraries}, {size:.1} MiB", paint(STRONG, &report.output))?;
         let lines = |names: &[Name]| names.iter().map(Name::to_string).collect();
-        let sections: [(&str, Vec<String>); 4] = [
+        let sections: [(&str, Vec<String>); 6] = [
             ("Start:", lines(&report.programs)),
             ("Libraries left to the host:", lines(&report.host_libraries)),
+            ("Left out, as other users cannot read them (--include-private takes them):", lines(&report.left_out)),
+            ("Other users cannot read these, nor their copies in the bundle:", lines(&report.private)),
             ("The run started these programs, which are not in the bundle:", lines(&report.outside.programs)),
             (
                 "The run read these files, which are not in the bundle (--include adds one):",

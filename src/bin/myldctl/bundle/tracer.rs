@@ -11,7 +11,7 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
 use myld::limits;
-use myld::text::until_nul;
+use myld::text::{items, until_nul};
 
 /// With PTRACE_O_TRACESYSGOOD.
 const SYSTEM_CALL: i32 = libc::SIGTRAP | 0x80;
@@ -83,6 +83,15 @@ impl Call {
 
     pub fn program(&self) -> Option<PathBuf> {
         self.link("exe")
+    }
+
+    /// The folders of the LD_LIBRARY_PATH that the program was started with, without symbolic links.
+    pub fn library_path(&self) -> Option<Vec<PathBuf>> {
+        let (environment, start) = (fs::read(format!("/proc/{}/environ", self.thread)).ok()?, self.link("cwd")?);
+        let list = items(&environment, b"\0").find_map(|variable| variable.strip_prefix(b"LD_LIBRARY_PATH="))?;
+        Some(
+            items(list, b":;").filter_map(|folder| start.join(OsStr::from_bytes(folder)).canonicalize().ok()).collect(),
+        )
     }
 
     pub fn descriptor(&self, number: i32) -> Option<PathBuf> {

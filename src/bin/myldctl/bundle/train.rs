@@ -21,6 +21,8 @@ pub struct Seen {
     written: HashSet<PathBuf>,
     executable: HashSet<PathBuf>,
     started: BTreeSet<PathBuf>,
+    /// Each program with a file that it read from a folder in LD_LIBRARY_PATH, by the name that it was given.
+    searched: BTreeSet<(PathBuf, PathBuf)>,
     calls: usize,
 }
 
@@ -57,6 +59,10 @@ impl Seen {
                 let path = call.path(folder as i32, path)?;
                 let real = real(&path)?;
                 if flags as i32 & libc::O_ACCMODE == libc::O_RDONLY {
+                    let folder = path.parent()?.canonicalize().ok()?;
+                    if call.library_path().is_some_and(|folders| folders.contains(&folder)) {
+                        self.searched.insert((call.program()?, path.clone()));
+                    }
                     self.read.insert(path, real);
                 } else {
                     self.written.insert(real);
@@ -78,6 +84,12 @@ impl Seen {
 
     pub fn libraries(&self) -> Vec<PathBuf> {
         self.inputs().filter(|(_, real)| self.executable.contains(*real)).map(|(path, _)| path.clone()).collect()
+    }
+
+    /// The libraries that LD_LIBRARY_PATH has led this program to.
+    pub fn found_by_variable(&self, program: &Path) -> impl Iterator<Item = &PathBuf> {
+        let files = self.searched.iter().filter(move |(reader, _)| reader == program).map(|(_, path)| path);
+        files.filter(|path| self.executable.contains(&self.read[*path]) && path.exists())
     }
 
     pub fn outside(&self, contents: &Contents) -> Outside {

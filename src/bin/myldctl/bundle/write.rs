@@ -1,10 +1,10 @@
 //! Writing a bundle, whole or not at all.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -15,29 +15,36 @@ use nix::sys::stat::{Mode, umask};
 
 use super::contents::{Contents, Item, Kind};
 use super::libraries::path_of;
+use super::privacy::Privacy;
 use crate::cache::recorder;
 use crate::output::{Name, with_progress};
 use crate::paths::relative_path;
 use crate::system::Loader;
 
-/// Returns how many bytes its files have.
-pub fn write(contents: &Contents, loader: &Loader, output: &Path) -> Result<u64> {
+/// Returns how many bytes its files have. `verify` sees the folder before that gets its name.
+pub fn write(contents: &Contents, loader: &Loader, output: &Path, verify: impl Fn(&Path) -> Result<()>) -> Result<u64> {
     let output = output.canonicalize().or_else(|_| std::path::absolute(output))?;
     let parent = output.parent().context("the root cannot be replaced")?;
+    let new_folders: Vec<_> = parent.ancestors().take_while(|folder| !folder.exists()).collect();
     // A bundle is for every user.
     umask(Mode::S_IWGRP | Mode::S_IWOTH);
     let made = fs::create_dir_all(parent).and_then(|()| {
         let draft = parent.canonicalize()?.join(format!(".myld-bundle-{}", std::process::id()));
-        fs::create_dir(&draft).map(|()| draft)
+        // But not if its folder has been made beforehand, and closed.
+        let mode = output.metadata().map_or(0o755, |folder| folder.permissions().mode() & 0o755);
+        DirBuilder::new().mode(mode).create(&draft).map(|()| draft)
     });
-    let draft = made.with_context(|| format!("cannot write to {}", Name::of_path(parent)))?;
-    let size = fill(contents, loader, &draft).and_then(|size| Ok(fs::rename(&draft, &output).map(|()| size)?));
-    size.inspect_err(|_| _ = fs::remove_dir_all(&draft))
-        .with_context(|| format!("cannot make {}", Name::of_path(&output)))
+    let size = made.with_context(|| format!("cannot write to {}", Name::of_path(parent))).and_then(|draft| {
+        let size = fill(contents, loader, &draft, verify);
+        let size = size.and_then(|size| Ok(fs::rename(&draft, &output).map(|()| size)?));
+        size.inspect_err(|_| _ = fs::remove_dir_all(&draft))
+            .with_context(|| format!("cannot make {}", Name::of_path(&output)))
+    });
+    size.inspect_err(|_| new_folders.iter().for_each(|folder| _ = fs::remove_dir(folder)))
 }
 
-fn fill(contents: &Contents, loader: &Loader, top: &Path) -> Result<u64> {
-    let mut writer = Writer { top, loader, launcher: None, size: 0 };
+fn fill(contents: &Contents, loader: &Loader, top: &Path, verify: impl Fn(&Path) -> Result<()>) -> Result<u64> {
+    let mut writer = Writer { top, loader, privacy: &contents.privacy, launcher: None, size: 0 };
     let items: Vec<_> = contents.items.iter().collect();
     for (place, item) in with_progress("copying", &items) {
         writer.write(place, item).with_context(|| format!("cannot copy {}", Name::of_path(&item.source)))?;
@@ -47,6 +54,7 @@ fn fill(contents: &Contents, loader: &Loader, top: &Path) -> Result<u64> {
         File::create_new(&path)?.write_all_at(text, 0)?;
         writer.size += text.len() as u64;
     }
+    verify(top)?;
     let programs = items.iter().filter(|(_, item)| matches!(item.kind, Kind::Program));
     for place in with_progress("building", &programs.map(|(place, _)| place).collect::<Vec<_>>()) {
         writer.prebuild(place)?;
@@ -57,6 +65,7 @@ fn fill(contents: &Contents, loader: &Loader, top: &Path) -> Result<u64> {
 struct Writer<'a> {
     top: &'a Path,
     loader: &'a Loader,
+    privacy: &'a Privacy,
     /// The first, of which the others are hard links.
     launcher: Option<PathBuf>,
     size: u64,
@@ -69,19 +78,23 @@ impl Writer<'_> {
 
     fn write(&mut self, place: &Path, item: &Item) -> io::Result<()> {
         let path = self.prepare(place)?;
+        let mode = self.privacy.mode_for(&item.source)?;
         match &item.kind {
-            Kind::Folder => fs::create_dir_all(path),
-            Kind::File => self.copy(&item.source, &path).map(drop),
+            Kind::Folder => {
+                fs::create_dir_all(&path)?;
+                fs::set_permissions(&path, Permissions::from_mode(path.metadata()?.permissions().mode() & mode))
+            }
+            Kind::File => self.copy(&item.source, &path, mode).map(drop),
             Kind::Link(target) => symlink(relative_path(place.parent().unwrap_or(place), target), path),
             Kind::Program => {
-                self.copy(&item.source, path_of(&Bundle::program_of(path.as_os_str().as_bytes())))?;
+                self.copy(&item.source, path_of(&Bundle::program_of(path.as_os_str().as_bytes())), mode)?;
                 if self.launcher.as_ref().is_some_and(|first| fs::hard_link(first, &path).is_ok()) {
                     return Ok(());
                 }
-                let launcher = self.copy(&self.loader.path, &path)?;
+                let launcher = self.copy(&self.loader.path, &path, 0o755)?;
                 launcher.write_all_at(&Bundle::LAUNCHER_FLAGS.to_le_bytes(), offset_of!(Header, e_flags) as u64)?;
                 self.launcher = Some(path);
-                launcher.set_permissions(Permissions::from_mode(0o755))
+                Ok(())
             }
         }
     }
@@ -99,13 +112,13 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Keeps the time, which Python's compiled files go by, and no permission but to execute.
-    fn copy(&mut self, source: &Path, path: &Path) -> io::Result<File> {
-        let (mut from, mut to) = (File::open(source)?, File::create_new(path)?);
-        let metadata = from.metadata()?;
+    /// Keeps the time, which Python's compiled files go by.
+    fn copy(&mut self, source: &Path, path: &Path, mode: u32) -> io::Result<File> {
+        let mut from = File::open(source)?;
+        let mut to = File::options().write(true).create_new(true).mode(mode).open(path)?;
         self.size += io::copy(&mut from, &mut to)?;
-        to.set_modified(metadata.modified()?)?;
-        let mode = if metadata.permissions().mode() & 0o111 != 0 { 0o755 } else { 0o644 };
+        to.set_modified(from.metadata()?.modified()?)?;
+        // A default access control list may have taken permissions away.
         to.set_permissions(Permissions::from_mode(mode)).map(|()| to)
     }
 }

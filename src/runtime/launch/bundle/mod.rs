@@ -1,6 +1,7 @@
 //! A bundle's `bin/NAME` is a marked copy of myld. It takes no options, and starts the program that lies beside it.
 
 pub mod data;
+mod overlay;
 
 use alloc::boxed::Box;
 use core::ffi::CStr;

@@ -39,7 +39,13 @@ struct Detours {
     execute: [u64; 2],
 }
 
-type Detour = detour::Detour<Call>;
+#[derive(Clone, Copy)]
+struct Detour {
+    call: Call,
+    /// The position of the path among the arguments.
+    path: usize,
+    original: u64,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Call {
@@ -96,7 +102,11 @@ fn tell_kernel(program: &Object, loader: &Object, stack: &InitialStack) -> Resul
 pub fn detour(libc: &Object) -> Result<()> {
     let Some(own) = OWN_EXE.get() else { return Ok(()) };
     let execute = ["execv", "execve"].map(|name| detour::versions(libc, name).next().map_or(0, |(_, address)| address));
-    let list = detour::install::<OwnExe, _>(libc, &FUNCTIONS)?;
+    let list = detour::install::<OwnExe, _>(libc, FUNCTIONS.map(|(call, path, names)| ((call, path), names)))?;
+    let list = list
+        .into_iter()
+        .map(|detour::Detour { call: (call, path), original }| Detour { call, path, original })
+        .collect();
     own.detours.get_or_init(|| Detours { list, execute });
     Ok(())
 }

@@ -1,0 +1,80 @@
+//! From a descriptor or the working folder back to the path that the program believes it has.
+//!
+//! A descriptor that a program got in place of the host's is *lent*. It differs from one that the program opened by the
+//! bundle's own path in having O_APPEND, which does nothing to a reader and survives `dup`, `fork` and `exec`.
+
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use rustix::fd::BorrowedFd;
+use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl};
+
+use crate::runtime::launch::bundle::overlay::Overlay;
+use crate::sys::Errno;
+use crate::sys::file::{FileSystem, path_of, status_of};
+use crate::text;
+use crate::text::{Text, plain_path};
+
+static IS_WORKING_FOLDER_LENT: AtomicBool = AtomicBool::new(false);
+
+/// A file as the program sees it.
+pub struct Seen {
+    pub path: Text,
+    /// The kernel would look for it in the bundle.
+    pub is_lent: bool,
+}
+
+fn borrow(number: i32) -> Option<BorrowedFd<'static>> {
+    // SAFETY: it is only used during the program's own call with that number, and a bad one gives EBADF.
+    (number >= 0).then(|| unsafe { BorrowedFd::borrow_raw(number) })
+}
+
+fn is_marked(flags: OFlags) -> bool {
+    flags & (OFlags::APPEND | OFlags::RWMODE) == OFlags::APPEND
+}
+
+/// Marks a reader's new descriptor. The host's folders are marked too, since names in them may be the bundle's.
+pub fn mark(number: i32, is_bundles: bool) -> Option<()> {
+    let file = borrow(number)?;
+    let is_folder = || status_of(file).is_ok_and(|it| it.kind == FileType::Directory) && path_of(file).is_some();
+    (is_bundles || is_folder()).then(|| fcntl_setfl(file, fcntl_getfl(file).ok()? | OFlags::APPEND).ok())?
+}
+
+pub fn has_mark(number: i32) -> bool {
+    borrow(number).is_some_and(|file| fcntl_getfl(file).is_ok_and(is_marked))
+}
+
+pub fn set_working_folder_lent(is_lent: bool) {
+    IS_WORKING_FOLDER_LENT.store(is_lent, Relaxed);
+}
+
+/// What `path` names, from the descriptor `start`. `None` if the call can go ahead as it is.
+pub fn locate(overlay: &Overlay, start: i32, path: &[u8], is_change: bool) -> Result<Option<Seen>, Errno> {
+    let (start, path) = split_descriptor_link(path).filter(|_| is_change).unwrap_or((start, path));
+    if path.starts_with(b"/") {
+        return Ok(Some(Seen { path: plain_path(path), is_lent: false }));
+    }
+    let (folder, is_marked) = if start == libc::AT_FDCWD {
+        (FileSystem::OWN.absolute(b""), IS_WORKING_FOLDER_LENT.load(Relaxed))
+    } else {
+        let Some((file, Ok(flags))) = borrow(start).map(|file| (file, fcntl_getfl(file))) else { return Ok(None) };
+        let may_matter = is_marked(flags) || (!path.is_empty() && (is_change || flags.contains(OFlags::PATH)));
+        (may_matter.then(|| path_of(file)).flatten(), is_marked(flags))
+    };
+    // Without /proc there is no telling where the change belongs.
+    let Some(folder) = folder else { return if is_marked && is_change { Err(Errno::ROFS) } else { Ok(None) } };
+    let folder = plain_path(&folder);
+    let is_lent = is_marked && overlay.is_in_bundle(&folder);
+    let folder = if is_lent { overlay.original(&folder) } else { Some(folder) };
+    match folder {
+        None if is_change => Err(Errno::ROFS),
+        folder => Ok(folder.map(|folder| Seen { path: plain_path(&text![folder, "/", path]), is_lent })),
+    }
+}
+
+/// The descriptor that a path such as /proc/self/fd/3/name starts from, and the rest.
+fn split_descriptor_link(path: &[u8]) -> Option<(i32, &[u8])> {
+    let rest = path.strip_prefix(b"/proc/self/fd/").or_else(|| path.strip_prefix(b"/dev/fd/"))?;
+    let mut parts = rest.splitn(2, |&byte| byte == b'/');
+    Some((str::from_utf8(parts.next()?).ok()?.parse().ok()?, parts.next().unwrap_or_default()))
+}

@@ -1,0 +1,108 @@
+//! A bundle's programs find its data files at the paths that those had. Variables that told each library where to look
+//! would reach the host's programs, so libc's functions that take a path are detoured. `overlay` has the rules.
+
+mod descriptors;
+mod functions;
+mod libc_calls;
+mod listings;
+mod route;
+
+use alloc::vec::Vec;
+
+use self::descriptors::Seen;
+use self::functions::{FUNCTIONS, Function};
+use self::libc_calls::{LibcCalls, call_with};
+use super::overlay::{Journal, Overlay};
+use crate::arch::detours::{Arguments, Handler, Next};
+use crate::error::Result;
+use crate::limits;
+use crate::object::Object;
+use crate::runtime::abi::bytes;
+use crate::runtime::launch::detour::{self, Detour};
+use crate::runtime::state::process::process;
+use crate::search::bundle::Bundle;
+use crate::sys::file::FileSystem;
+use crate::sys::process::die;
+use crate::sys::shared::Once;
+use crate::text;
+use crate::text::Text;
+
+static DATA: Once<Data> = Once::empty();
+
+struct Data {
+    overlay: Overlay,
+    libc: LibcCalls,
+    detours: Vec<Detour<Function>>,
+}
+
+#[cold]
+#[inline(never)]
+pub fn detour(bundle: &'static Bundle, libc: &Object) -> Result<()> {
+    let config = &process().config;
+    let journal = Journal::new(bundle.root, config.xdg_data_home, config.home);
+    let Some(overlay) = Overlay::of(bundle, journal) else { return Ok(()) };
+    let calls = LibcCalls::of(libc).unwrap_or_else(|| die("the bundle's libc lacks a standard function"));
+    let detours = detour::install::<Data, _>(libc, FUNCTIONS)?;
+    DATA.get_or_init(|| Data { overlay, libc: calls, detours });
+    Ok(())
+}
+
+impl Handler for Data {
+    unsafe extern "C" fn divert(number: usize, arguments: &mut Arguments) -> Next {
+        let found = DATA.get().and_then(|data| Some((data, *data.detours.get(number)?)));
+        let (data, Detour { call, original }) = found.unwrap_or_else(|| die("an unknown detour was called"));
+        let registers @ [first, second, ..] = arguments.registers;
+        // SAFETY: `call` says what the function's arguments are.
+        let answer = unsafe {
+            match call {
+                Function::Files(operands, returns) => return route::call(data, original, registers, operands, returns),
+                Function::RealPath { takes_buffer } => data.real_path(bytes(first as *const _)).map(|path| {
+                    if !takes_buffer || second == 0 {
+                        return data.libc.duplicate(&path);
+                    }
+                    (second as *mut u8).copy_from_nonoverlapping(text![path, "\0"].as_ptr(), path.len() + 1);
+                    second
+                }),
+                Function::ChangeFolder { by_descriptor } => {
+                    let result = call_with(original, first);
+                    if result as i32 == 0 && (by_descriptor || *(first as *const u8) == b'/') {
+                        descriptors::set_working_folder_lent(by_descriptor && descriptors::has_mark(first as i32));
+                    }
+                    Some(result)
+                }
+                Function::ListDescriptor => data.locate(first as i32, b"").map(|Seen { path, is_lent }| {
+                    let stream = call_with(original, first);
+                    (stream != 0).then(|| listings::open(&data.overlay, &data.libc, stream, &path, is_lent));
+                    stream
+                }),
+                Function::NextEntry => {
+                    listings::find(first).map(|it| it.next(&data.overlay, |stream| call_with(original, stream)))
+                }
+                Function::Rewind => listings::find(first).map(|listing| {
+                    call_with(original, listing.own_stream());
+                    call_with(original, first)
+                }),
+                Function::CloseListing => {
+                    listings::close(&data.libc, first);
+                    None
+                }
+            }
+        };
+        answer.map_or(Next::jump_to(original), Next::return_with)
+    }
+}
+
+impl Data {
+    fn locate(&self, start: i32, path: &[u8]) -> Option<Seen> {
+        descriptors::locate(&self.overlay, start, path, false).ok()?
+    }
+
+    /// The answer for a file that the bundle provides. It never leads into the bundle, as programs go on to write there.
+    fn real_path(&self, given: Option<&[u8]>) -> Option<Text> {
+        let Seen { path, is_lent } = self.locate(libc::AT_FDCWD, given.filter(|given| !given.is_empty())?)?;
+        let source = self.overlay.source(&path).or_else(|| is_lent.then(|| path.clone()))?;
+        let real = FileSystem::OWN.real_path(&source).filter(|real| FileSystem::OWN.status(real).is_ok())?;
+        let seen = if self.overlay.is_in_bundle(&real) { self.overlay.original(&real).unwrap_or(path) } else { real };
+        (seen.len() < limits::PATH).then_some(seen)
+    }
+}

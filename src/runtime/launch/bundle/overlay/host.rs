@@ -1,0 +1,71 @@
+//! Looking at the host's files, and giving it copies of the bundle's.
+
+use alloc::vec::Vec;
+use core::iter::successors;
+
+use rustix::fs::{self, CWD, FileType, Mode, OFlags, RenameFlags};
+use rustix::io::retry_on_intr;
+
+use super::parent;
+use crate::sys::Errno;
+use crate::sys::file::{File, FileSystem, READ, names_in};
+use crate::sys::process::thread_id;
+use crate::text;
+use crate::text::{Text, split_path};
+
+const FILES: FileSystem = FileSystem::OWN;
+
+pub fn has(path: &[u8]) -> bool {
+    fs::lstat(path).is_ok()
+}
+
+pub fn is_folder(path: &[u8]) -> bool {
+    FILES.status(path).is_ok_and(|status| status.kind == FileType::Directory)
+}
+
+pub fn nearest(path: &[u8]) -> &[u8] {
+    successors(Some(path), |path| parent(path)).find(|path| has(path)).unwrap_or(b"/")
+}
+
+/// The paths that the entries of `folder` have when it is seen at `seen_at`. A link has none.
+pub fn entries(folder: &[u8], seen_at: &[u8]) -> impl Iterator<Item = Text> + use<> {
+    let names = FILES.open_with(folder, READ | OFlags::DIRECTORY | OFlags::NOFOLLOW).and_then(names_in);
+    let names = names.into_iter().flatten().filter(|name| name != b"." && name != b"..");
+    names.map(|name| text![seen_at, "/", name]).collect::<Vec<_>>().into_iter()
+}
+
+pub fn link(path: &[u8], target: &[u8]) -> Result<(), Errno> {
+    unless_present(fs::symlink(target, path))
+}
+
+/// Copies a file whole or not at all, or a folder without its entries.
+pub fn copy(from: &[u8], to: &[u8]) -> Result<(), Errno> {
+    let source = FILES.open(from)?;
+    // The bundle may have been made read-only.
+    let mode = source.status.permissions & (Mode::RWXU | Mode::RWXG | Mode::RWXO) | Mode::WUSR;
+    if source.status.kind == FileType::Directory {
+        return unless_present(fs::mkdir(to, mode));
+    }
+    let draft = text![split_path(to).0, "/.myld-draft-", u64::from(thread_id())];
+    let _ = fs::unlink(&draft[..]);
+    let placed = write(&source, &draft, mode).and_then(|()| {
+        match fs::renameat_with(CWD, &draft[..], CWD, to, RenameFlags::NOREPLACE) {
+            // NFS cannot rename that way.
+            Err(Errno::INVAL) => fs::link(&draft[..], to),
+            renamed => renamed,
+        }
+    });
+    let _ = fs::unlink(&draft[..]);
+    unless_present(placed)
+}
+
+fn write(source: &File, path: &[u8], mode: Mode) -> Result<(), Errno> {
+    let file = fs::open(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, mode)?;
+    while retry_on_intr(|| fs::sendfile(&file, source, None, 1 << 30))? > 0 {}
+    Ok(())
+}
+
+/// Another thread or process may have been first.
+fn unless_present(result: Result<(), Errno>) -> Result<(), Errno> {
+    if result == Err(Errno::EXIST) { Ok(()) } else { result }
+}

@@ -1,0 +1,178 @@
+//! The included files of a bundle, laid over the host's: which copy a program reads, and what a change must do.
+//!
+//! A change always goes to the host. Every path here is absolute and plain, as `plain_path` makes it.
+
+mod host;
+mod journal;
+
+use alloc::vec::Vec;
+use core::iter::successors;
+
+pub use self::journal::Journal;
+use crate::search::bundle::{Bundle, below, key};
+use crate::sys::Errno;
+use crate::sys::file::{FileSystem, read_link};
+use crate::text;
+use crate::text::{Text, plain_path, split_path};
+
+/// What the host has in these belongs to its own packages, and may not fit the bundle's programs. So the bundle's copy
+/// comes first here, until a program saves the file. Elsewhere the host's comes first.
+const SYSTEM_FOLDERS: [&str; 7] = ["/usr", "/opt", "/lib", "/lib32", "/lib64", "/bin", "/sbin"];
+
+/// What a call does to a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    /// Changes the contents or the attributes, or makes the file if there is none.
+    Edit,
+    /// Makes a name that must not exist.
+    Create,
+    /// Removes a file or an empty folder.
+    Remove,
+    /// Renames it or another file to it, with all that lies below.
+    Move,
+}
+
+pub struct Overlay {
+    bundle: &'static Bundle<'static>,
+    /// The manifest's `data` lines.
+    included: Vec<&'static [u8]>,
+    journal: Journal,
+}
+
+impl Overlay {
+    /// `None` if the bundle has no included files.
+    pub fn of(bundle: &'static Bundle, journal: Journal) -> Option<Overlay> {
+        let included: Vec<_> = bundle.values(key::DATA).collect();
+        (!included.is_empty()).then_some(Overlay { bundle, included, journal })
+    }
+
+    /// The file to read in place of `path`, unless that is the host's own.
+    pub fn source(&self, path: &[u8]) -> Option<Text> {
+        let copy = self.visible_copy(path)?;
+        let hosts_target = self.link_target(&copy).filter(|target| self.visible_copy(target).is_none());
+        Some(hosts_target.unwrap_or(copy))
+    }
+
+    /// The bundle's copy, if that is the one that counts.
+    fn visible_copy(&self, path: &[u8]) -> Option<Text> {
+        self.copy_of(path).filter(|_| match host::has(path) {
+            true => self.is_included(path) && is_system(path) && !self.journal.is_saved(path),
+            false => !self.journal.is_deleted(path),
+        })
+    }
+
+    /// The bundle's and the host's folder, if a listing of `path` is made of both.
+    pub fn layers(&self, path: &[u8]) -> Option<[Text; 2]> {
+        Some([self.copy_of(path).filter(|_| self.is_included(path) && host::has(path))?, path.to_vec()])
+    }
+
+    /// Whether such a listing shows an entry that one of the two has. No name is shown twice.
+    pub fn lists(&self, entry: &[u8], is_bundles: bool) -> bool {
+        self.visible_copy(entry).is_some() == is_bundles
+            && (is_bundles || !is_system(entry) || self.journal.is_saved(entry))
+    }
+
+    /// Gives the host what the program sees at `path`, so that the kernel's answer to the change is the right one.
+    pub fn prepare(&self, path: &[u8], change: Change) -> Result<(), Errno> {
+        match change {
+            Change::Create if self.visible_copy(path).is_some() => {
+                // A program goes on to use the folder that it has asked for, perhaps in ways that reach only the host.
+                let _ = self.copy_of(path).filter(|copy| host::is_folder(copy)).map(|_| self.copy_up(path));
+                Err(Errno::EXIST)
+            }
+            Change::Remove if self.bundled_entries(path).any(|it| self.visible_copy(&it).is_some()) => {
+                Err(Errno::NOTEMPTY)
+            }
+            Change::Move => {
+                self.copy_up(path)?;
+                self.bundled_entries(path).try_for_each(|entry| self.prepare(&entry, change))
+            }
+            _ => self.copy_up(path),
+        }
+    }
+
+    /// Follows a change that has succeeded, so that what the host now has or lacks is what is read back.
+    pub fn commit(&self, path: &[u8], change: Change) {
+        let (is_bundled, is_on_host) = (self.copy_of(path).is_some(), host::has(path));
+        if is_on_host && self.is_included(path) && is_system(path) {
+            self.journal.note_saved(path);
+        }
+        if is_bundled {
+            self.journal.set_deleted(path, !is_on_host);
+        }
+        if change == Change::Edit && read_link(path).is_some() {
+            FileSystem::OWN.real_path(path).inspect(|target| self.commit(target, change));
+        }
+        if change == Change::Move && self.covers(path) {
+            let gone = self.bundled_entries(path).filter(|entry| !host::has(entry));
+            host::entries(path, path).chain(gone).for_each(|entry| self.commit(&entry, change));
+        }
+    }
+
+    /// Never replaces a file of the host's.
+    fn copy_up(&self, path: &[u8]) -> Result<(), Errno> {
+        if path.is_empty() || host::has(path) {
+            return Ok(());
+        }
+        self.copy_up(parent(path).unwrap_or_default())?;
+        let Some(copy) = self.visible_copy(path) else { return Ok(()) };
+        match self.link_target(&copy) {
+            Some(target) => self.copy_up(&target).and_then(|()| host::link(path, &target)),
+            None => host::copy(&Some(Bundle::program_of(&copy)).filter(|it| host::has(it)).unwrap_or(copy), path),
+        }
+    }
+
+    /// Whether `path` is included, or is a folder above something that is.
+    pub fn covers(&self, path: &[u8]) -> bool {
+        let is_above = || self.included.iter().any(|included| below(included, path).is_some());
+        (self.is_included(path) || is_above()) && !self.bundle.contains(path)
+    }
+
+    /// Whether a change of `path` may need `prepare` and `commit`.
+    pub fn is_affected_by(&self, path: &[u8]) -> bool {
+        self.covers(path) || parent(path).is_some_and(|folder| self.covers(folder) && !host::has(folder))
+    }
+
+    /// The nearest file of the host's at or above `path`. A change needs the permission to write that.
+    pub fn nearest_on_host(path: &[u8]) -> &[u8] {
+        host::nearest(path)
+    }
+
+    pub fn is_in_bundle(&self, path: &[u8]) -> bool {
+        self.bundle.contains(path)
+    }
+
+    /// The path at which programs see this file of the bundle.
+    pub fn original(&self, copy: &[u8]) -> Option<Text> {
+        let place = |path| plain_path(&self.bundle.path(&self.bundle.place(path)));
+        let inside = |&path| Some(plain_path(&text![path, "/", below(copy, &place(path))?]));
+        let mut above = self.included.iter().flat_map(|&path| successors(parent(path), |path| parent(path)));
+        self.included.iter().find_map(inside).or_else(|| Some(above.find(|&path| place(path) == copy)?.to_vec()))
+    }
+
+    fn is_included(&self, path: &[u8]) -> bool {
+        self.included.iter().any(|included| below(path, included).is_some())
+    }
+
+    fn copy_of(&self, path: &[u8]) -> Option<Text> {
+        let copy = (!path.is_empty() && self.covers(path)).then(|| self.bundle.path(&self.bundle.place(path)));
+        copy.filter(|copy| FileSystem::OWN.status(copy).is_ok())
+    }
+
+    /// The included file that a link of the bundle's stands for.
+    fn link_target(&self, copy: &[u8]) -> Option<Text> {
+        self.original(&plain_path(&text![split_path(copy).0, "/", read_link(copy)?]))
+    }
+
+    fn bundled_entries(&self, path: &[u8]) -> impl Iterator<Item = Text> {
+        self.copy_of(path).into_iter().flat_map(move |copy| host::entries(&copy, path))
+    }
+}
+
+fn is_system(path: &[u8]) -> bool {
+    SYSTEM_FOLDERS.iter().any(|folder| below(path, folder.as_bytes()).is_some())
+}
+
+fn parent(path: &[u8]) -> Option<&[u8]> {
+    Some(&path[..path.iter().rposition(|&byte| byte == b'/')?])
+}
