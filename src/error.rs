@@ -71,8 +71,6 @@ pub enum Cause {
     UnsupportedLibc(Text),
     /// The launch asks for shadow stacks, which only libc's own loader sets up.
     Hardening,
-    /// Another thread is running this object's destructors; the load must wait and start again.
-    Leaving(ObjectId),
     /// RTLD_NOLOAD has found a file that is not loaded.
     NotLoaded,
     /// A dl function was called wrongly.
@@ -174,7 +172,7 @@ impl Error {
 impl Cause {
     /// Whether another try would fail in the same way, however healthy the machine and the process.
     pub fn is_the_files_own(&self) -> bool {
-        !matches!(self, Cause::Leaving(_) | Cause::OutOfMemory) && !self.errno().is_some_and(is_transient)
+        !matches!(self, Cause::OutOfMemory) && !self.errno().is_some_and(is_transient)
     }
 
     pub fn errno(&self) -> Option<Errno> {
@@ -227,7 +225,6 @@ impl Cause {
             Cause::ExecutableStack(_) => "cannot enable executable stack as shared object requires",
             Cause::ThreadSetup(_) => "cannot set up thread-local storage",
             Cause::Hardening => crate::arch::UNSUPPORTED_HARDENING,
-            Cause::Leaving(_) => "shared object is being unloaded",
             Cause::NotLoaded => "shared object is not loaded",
             Cause::Misuse(misuse) => misuse.words(),
             Cause::Malformed(_)

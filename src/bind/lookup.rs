@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use core::cell::OnceCell;
+use core::iter::once;
 
 use super::{Class, Definition};
 use crate::elf::hash::{HashTable, gnu_hash, sysv_hash};
@@ -31,6 +32,11 @@ pub struct Request<'a> {
     /// LD_DYNAMIC_WEAK: a later strong definition wins over an earlier weak one.
     pub prefers_strong: bool,
 }
+
+/// [`Request::strong_in`] for one scope.
+pub trait SearchScope<'a>: Fn(&Request<'a>, &mut Option<Definition<'a>>) -> Option<Definition<'a>> {}
+
+impl<'a, F: Fn(&Request<'a>, &mut Option<Definition<'a>>) -> Option<Definition<'a>>> SearchScope<'a> for F {}
 
 impl<'a> Request<'a> {
     pub fn named(name: &'a [u8], version: Option<&'a [u8]>) -> Self {
@@ -92,21 +98,34 @@ impl<'a> Request<'a> {
 
     /// The definition that a relocation gets: `scope`'s first, unless the symbol is bound to its own object.
     pub fn resolve(&self, scope: impl Iterator<Item = &'a Object> + Clone) -> Option<Definition<'a>> {
-        let Some(reference) = self.reference else { return self.first_in(scope) };
+        self.resolve_by(|request, weak| request.strong_in(scope.clone(), weak))
+    }
+
+    /// As [`Request::resolve`], where `search` is [`Request::strong_in`] for the whole scope.
+    #[inline]
+    pub fn resolve_by(&self, search: impl SearchScope<'a>) -> Option<Definition<'a>> {
+        let Some(reference) = self.reference else { return self.first_by(&search) };
         if reference.is_private() {
             return Some(reference);
         }
-        let own_first = reference.object.is_symbolic.then_some(reference.object);
-        let scope = own_first.into_iter().chain(scope);
-        let found = self.first_in(scope.clone())?;
-        if reference.is_protected() && !reference.is_undefined() && found.object.id != reference.object.id {
-            // No other definition overrides a protected one, but the program's PLT entry may still be its address.
-            let real = Request { class: Class::Plt, name: self.name.clone(), ..*self }.first_in(scope);
-            if real.is_some_and(|real| real.object.id != reference.object.id) {
-                return Some(reference);
-            }
-        }
-        Some(found)
+        let found = self.first_by(&search)?;
+        let is_contested =
+            reference.is_protected() && !reference.is_undefined() && found.object.id != reference.object.id;
+        Some(if is_contested && self.is_overridden(reference.object, &search) { reference } else { found })
+    }
+
+    /// No other definition overrides a protected one, but the program's PLT entry may still be its address.
+    #[cold]
+    #[inline(never)]
+    fn is_overridden(&self, user: &Object, search: &impl SearchScope<'a>) -> bool {
+        let real = Request { class: Class::Plt, name: self.name.clone(), ..*self }.first_by(search);
+        real.is_some_and(|real| real.object.id != user.id)
+    }
+
+    #[inline]
+    fn first_by(&self, search: &impl SearchScope<'a>) -> Option<Definition<'a>> {
+        let (own, mut weak) = (self.reference.map(|it| it.object).filter(|user| user.is_symbolic), None);
+        own.and_then(|own| self.strong_in(once(own), &mut weak)).or_else(|| search(self, &mut weak)).or(weak)
     }
 
     #[inline]

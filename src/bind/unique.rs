@@ -6,6 +6,7 @@ use super::{Class, Definition, Request};
 use crate::graph::Graph;
 use crate::object::ObjectId;
 use crate::persistent::SortedSet;
+use crate::trace::{self, Event, NoDelete};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(C)]
@@ -40,6 +41,9 @@ impl UniqueSymbols {
         let copy = request.reference.filter(|_| request.class == Class::Copy);
         let chosen = self.chosen(graph, request, &found).unwrap_or_else(|| {
             let chosen = copy.unwrap_or(found);
+            if !self.is_provider(chosen.object.id) && !graph[chosen.object.id].is_permanent() {
+                trace::emit(Event::NoDelete { object: chosen.object, cause: NoDelete::UniqueSymbol });
+            }
             self.insert(UniqueSymbol { hash: request.hash, object: chosen.object.id.0, index: chosen.index() });
             chosen
         });

@@ -6,7 +6,7 @@ use core::fmt;
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
 use crate::limits;
-use crate::sys::spare_stack;
+use crate::sys::spare_stack::SpareStack;
 use crate::text::Text;
 
 /// The demangler recurses, with up to 8 KiB for each level, or about 50 KiB if it is not optimized.
@@ -71,7 +71,7 @@ impl Spelling {
         }
         // dlopen may be called on the smallest of stacks.
         let mut spelling = None;
-        spare_stack::run_with(STACK, &mut || spelling = Spelling::demangle(symbol)).ok()?;
+        SpareStack::new(STACK).ok()?.run(&mut || spelling = Spelling::demangle(symbol));
         spelling
     }
 

@@ -116,7 +116,7 @@ impl<'a> Explainer<'a> {
     #[cold]
     pub fn explain(&mut self, error: &Error) -> Notes {
         let mut notes = Notes::default();
-        if matches!(error.cause, Cause::Leaving(_) | Cause::UnsupportedLibc(_) | Cause::Hardening | Cause::NotLoaded) {
+        if matches!(error.cause, Cause::UnsupportedLibc(_) | Cause::Hardening | Cause::NotLoaded) {
             return notes;
         }
         if self.settings.secure {

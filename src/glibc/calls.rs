@@ -10,8 +10,6 @@ use crate::object::Object;
 use crate::sys::Errno;
 use crate::sys::record::Record;
 
-const PTHREAD_CANCEL_DISABLE: c_int = 1;
-
 fn find(libc: &Object, name: &[u8]) -> Option<u64> {
     Request::named(name, None).within(libc).map(|function| function.symbol.st_value)
 }
@@ -73,31 +71,6 @@ impl StreamList {
     fn call(&self, name: &[u8]) {
         // SAFETY: those three take no arguments.
         self.0.as_ref().and_then(|libc| unsafe { libc.call(find(libc, name)?, &[]) });
-    }
-}
-
-/// libc's `pthread_setcancelstate`.
-pub struct CancelState {
-    libc: Arc<Object>,
-    function: u64,
-}
-
-impl CancelState {
-    pub fn of(libc: &Arc<Object>) -> Option<CancelState> {
-        Some(CancelState { function: find(libc, b"pthread_setcancelstate")?, libc: Arc::clone(libc) })
-    }
-
-    /// Puts off a cancellation of the calling thread until `work` is done.
-    pub fn disabled<R>(&self, work: impl FnOnce() -> R) -> R {
-        let swap_state = |state: c_int| {
-            let mut before = 0;
-            // SAFETY: it takes a state, and room for the one before.
-            unsafe { self.libc.call(self.function, &[state as u64, &raw mut before as u64]) }.map(|_| before)
-        };
-        let before = swap_state(PTHREAD_CANCEL_DISABLE);
-        let result = work();
-        before.and_then(swap_state);
-        result
     }
 }
 

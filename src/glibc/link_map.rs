@@ -1,13 +1,16 @@
 //! `struct link_map`: a mirror of an object for libc and debuggers. The loader keeps its own facts elsewhere.
 
+use core::ffi::CStr;
 use core::sync::atomic::Ordering::Acquire;
 
 use super::profile::{self, Profile};
+use crate::arch::{self, TlsVariant};
 use crate::elf::DynamicEntry;
 use crate::elf::dynamic::{DT_GNU_HASH, STANDARD_TAGS};
 use crate::elf::hash::HashTable;
 use crate::object::{Object, Role};
 use crate::sys::record::{Block, Record};
+use crate::text::Text;
 use crate::tls::Module;
 
 // These are the same in every build.
@@ -23,6 +26,7 @@ const NAME_NODE_SIZE: usize = 24;
 pub struct LinkMap {
     block: Block,
     layout: &'static profile::LinkMap,
+    own_name: u64,
 }
 
 impl LinkMap {
@@ -30,9 +34,9 @@ impl LinkMap {
     pub fn new(object: &Object, by_dlopen: bool, profile: &'static Profile) -> LinkMap {
         let layout = &profile.link_map;
         let names = layout.size.next_multiple_of(8);
-        let link_map = LinkMap { block: Block::new(names + NAME_NODE_SIZE), layout };
-        let (map, outline) = (link_map.block.record(), &object.layout().outline);
         let name = if object.role == Role::Program { c"" } else { &object.source.path }.as_ptr() as u64;
+        let link_map = LinkMap { block: Block::new(names + NAME_NODE_SIZE), layout, own_name: name };
+        let (map, outline) = (link_map.block.record(), &object.layout().outline);
         let dynamic = object.address(outline.dynamic.start);
         // `dl_iterate_phdr` picks the namespace by its caller's address, and the loader's belongs to the first.
         let range = if object.is_a_view() { 0..0 } else { object.range() };
@@ -90,9 +94,24 @@ impl LinkMap {
         self.block.address()
     }
 
+    /// The address of `l_name`. Programs change it, as for a library that they have opened from a memfd.
+    pub fn name(&self) -> u64 {
+        self.block.record().word(NAME).load(Acquire)
+    }
+
+    /// A copy of `l_name`, if that is no longer the loader's own.
+    #[inline]
+    pub fn changed_name(&self) -> Option<Text> {
+        let name = Some(self.name()).filter(|&name| name != self.own_name && name != 0)?;
+        // SAFETY: libc and debuggers read it too, so the program must keep it a string.
+        Some(unsafe { CStr::from_ptr(name as *const _) }.to_bytes().to_vec())
+    }
+
     pub fn set_tls(&self, module: &Module) {
+        let offset = module.offset.unwrap_or(0);
+        let distance = if arch::TLS_VARIANT == TlsVariant::Two { -offset } else { offset };
         self.block.record().set(self.layout.tls_modid, module.id.into());
-        self.block.record().set(self.layout.tls_offset, module.offset.map_or(0, i64::unsigned_abs));
+        self.block.record().set(self.layout.tls_offset, distance as u64);
     }
 
     /// What [`LinkMap::set_tls`] has stored, or zero.

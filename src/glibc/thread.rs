@@ -1,5 +1,6 @@
 //! Each thread's area. libc sets up the threads that it starts, and expects the loader to set up the first.
 
+use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -169,10 +170,9 @@ impl ThreadArea {
         }
     }
 
-    /// The room that the calling thread has left, unless it is on a stack that libc does not know.
-    pub fn stack_left(&self) -> Option<u64> {
-        let stack = tls::with_current(|blocks| self.descriptor(blocks.area()).stack())?;
-        let here = &raw const stack as u64;
-        stack.contains(&here).then(|| here - stack.start)
+    /// The calling thread's stack, less its guard, unless that is the first thread.
+    pub fn own_stack(&self) -> Option<Range<u64>> {
+        let area_of_later = |area: Area| (!thread::is_first(area.pointer())).then(|| self.descriptor(area).stack());
+        tls::with_current(|blocks| area_of_later(blocks.area()))?
     }
 }

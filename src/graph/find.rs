@@ -87,8 +87,6 @@ pub struct Policy {
     pub purpose: Purpose,
     pub namespace: NamespaceId,
     pub precedence: Precedence,
-    /// Stop at an object that is leaving, rather than load a second copy beside it.
-    pub waits_for_leaving: bool,
     /// RTLD_NODELETE.
     pub keeps_root: bool,
     /// Go on past a library that cannot be loaded, so that one run tells of all.
@@ -99,7 +97,7 @@ impl Policy {
     /// As a launch has it.
     pub fn new(purpose: Purpose) -> Policy {
         let (namespace, precedence) = (NamespaceId::BASE, Precedence::Global);
-        Policy { purpose, namespace, precedence, waits_for_leaving: false, keeps_root: false, finds_all_faults: true }
+        Policy { purpose, namespace, precedence, keeps_root: false, finds_all_faults: true }
     }
 }
 
@@ -120,11 +118,7 @@ pub struct Discovery {
 impl Discovery {
     /// Fails with one error for each file that is missing.
     pub fn complete(&self) -> Result<(), Vec<Error>> {
-        match self.missing.last() {
-            None => Ok(()),
-            Some(Missing { error, .. }) if matches!(error.cause, Cause::Leaving(_)) => Err(error.clone().into()),
-            Some(_) => Err(Missing::distinct(&self.missing, limits::REPORTED_LIBRARIES)),
-        }
+        if self.missing.is_empty() { Ok(()) } else { Err(Missing::distinct(&self.missing, limits::REPORTED_LIBRARIES)) }
     }
 }
 
@@ -213,7 +207,7 @@ impl<'a, 's> Finder<'a, 's> {
         let with_requester = |error: Box<Error>| error.requested_by(requester).asked_for_as(name);
         // The same text with a token in it means another file to each requester.
         let is_literal = !(name.contains(&b'$') && name.contains(&b'/'));
-        if let Some(id) = self.usable(self.graph.find_name(self.policy.namespace, name))? {
+        if let Some(id) = staying(self.graph.find_name(self.policy.namespace, name)) {
             return Ok(id);
         }
         if split_path(name).1 == arch::machine().loader_soname
@@ -248,7 +242,7 @@ impl<'a, 's> Finder<'a, 's> {
         requester: ObjectId,
         want: Want,
     ) -> Result<ObjectId> {
-        if let Some(id) = self.usable(self.graph.find_file(self.policy.namespace, &candidate.file.status.stamp))? {
+        if let Some(id) = staying(self.graph.find_file(self.policy.namespace, &candidate.file.status.stamp)) {
             name.inspect(|name| self.graph.add_name(id, name));
             return Ok(id);
         }
@@ -338,7 +332,7 @@ impl<'a, 's> Finder<'a, 's> {
                     }
                 }
                 Err(error) if tag == DT_AUXILIARY && error.cause.is_the_files_own() => {}
-                Err(error) if matches!(error.cause, Cause::Leaving(_) | Cause::TooManyObjects) => return Err(error),
+                Err(error) if matches!(error.cause, Cause::TooManyObjects) => return Err(error),
                 Err(error) if self.policy.finds_all_faults => self.note_missing(error),
                 Err(error) => return Err(error),
             }
@@ -355,15 +349,6 @@ impl<'a, 's> Finder<'a, 's> {
         let vetoed = || Error::new(name, Cause::CannotOpen(Errno::NOENT));
         let name = self.watcher.redirect(name.to_vec(), requester.object, None).ok_or_else(vetoed)?;
         self.search.find(&name, &requester, &mut |path, rule| self.watcher.redirect(path, requester.object, Some(rule)))
-    }
-
-    fn usable(&self, node: Option<&Node>) -> Result<Option<ObjectId>> {
-        match node {
-            Some(node) if node.leaving && self.policy.waits_for_leaving => {
-                Err(Error::of(&node.object, Cause::Leaving(node.object.id)))
-            }
-            _ => Ok(node.filter(|node| !node.leaving).map(|node| node.object.id)),
-        }
     }
 
     fn is_after_launch(&self) -> bool {
@@ -386,4 +371,9 @@ impl<'a, 's> Finder<'a, 's> {
         self.found.added.push(id);
         Some(id)
     }
+}
+
+/// An object whose destructors are due serves no new load.
+fn staying(node: Option<&Node>) -> Option<ObjectId> {
+    node.filter(|node| !node.leaving).map(|node| node.object.id)
 }

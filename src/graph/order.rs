@@ -62,16 +62,17 @@ impl Graph {
 
         let needed = |id| self.static_edges(id).iter().copied();
         let only_bound =
-            |id| bindings.bound_to(id).into_iter().rev().filter(move |it| !self.static_edges(id).contains(it));
+            |id| bindings.finalized_after(id).into_iter().rev().filter(move |it| !self.static_edges(id).contains(it));
         let going = |edges: &mut dyn Iterator<Item = ObjectId>| edges.filter(|&id| is_going.contains(id)).collect();
         let by_all = self.users_first(&starts, &mut |id| going(&mut needed(id).chain(only_bound(id))));
         let by_need = self.users_first(&by_all, &mut |id| going(&mut needed(id)));
-        // glibc sorts a second time if any object of the namespace has such a binding.
-        let sorts_again = by_need != by_all && list.iter().any(|id| only_bound(id).next().is_some());
+        // glibc sorts a second time if any object of the namespace has had such a binding.
+        let sorts_again = by_need != by_all && list.iter().any(|id| !bindings.finalized_after(id).is_empty());
         move_to_front(if sorts_again { by_need } else { by_all }, first)
     }
 
-    fn static_edges(&self, id: ObjectId) -> &[ObjectId] {
+    /// What the files say that an object needs: for a root, also through others.
+    pub fn static_edges(&self, id: ObjectId) -> &[ObjectId] {
         self[id].root.as_ref().map_or(&self[id].needs, |root| &root.order)
     }
 

@@ -3,13 +3,18 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::{Graph, IdSet, Node, ScopeRef};
+use super::{Graph, IdSet, Node, Root, ScopeRef};
 use crate::object::ObjectId;
 
 /// The uses that come from binding symbols, which go on while the program runs.
 pub trait Uses {
     /// The unloadable objects that `user` has been bound to, from the oldest.
     fn bound_to(&self, user: ObjectId) -> Vec<ObjectId>;
+
+    /// Those of them whose destructors are to run after `user`'s.
+    fn finalized_after(&self, user: ObjectId) -> Vec<ObjectId> {
+        self.bound_to(user)
+    }
 
     /// How many of those lists have `provider`. It may count one before the list shows it.
     fn bound_by(&self, provider: ObjectId) -> usize;
@@ -99,7 +104,8 @@ impl Graph {
     /// An object that outlives the root it was loaded for must still see its own dependencies.
     fn replace_scope(&mut self, id: ObjectId, position: usize, is_lost: impl Fn(&ScopeRef) -> bool) {
         if self[id].root.is_none() {
-            let root = self.root_at(id);
+            // Its constructors have run, and glibc goes on ordering destructors by its direct needs alone.
+            let root = Root { members: self.search_list(id), order: [&[id], &self[id].needs[..]].concat() };
             let node = self.node_mut(id);
             node.root = Some(root);
             node.scopes[position] = ScopeRef::Local(id);

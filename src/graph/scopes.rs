@@ -68,7 +68,7 @@ impl Graph {
         known
     }
 
-    pub(super) fn root_at(&self, id: ObjectId) -> Root {
+    fn root_at(&self, id: ObjectId) -> Root {
         let members = self.search_list(id);
         Root { order: self.initialization_order(id, &members), members }
     }

@@ -96,6 +96,40 @@ impl<T> Mutex<T> {
     }
 }
 
+/// Lets threads through one at a time, and guards no value. Its holder may enter again.
+pub struct Turnstile(RawLock);
+
+/// Leaves the turnstile, if this guard entered it.
+#[must_use]
+pub struct Turn<'a>(Option<&'a RawLock>);
+
+impl Turnstile {
+    pub const fn unheld() -> Turnstile {
+        Turnstile(RawLock { holder: AtomicUsize::new(0), has_waiters: AtomicU32::new(0) })
+    }
+
+    pub fn enter(&self) -> Turn<'_> {
+        Turn((!self.0.is_held_here()).then_some(&self.0).inspect(|raw| raw.acquire()))
+    }
+
+    #[inline]
+    pub fn is_held_elsewhere(&self) -> bool {
+        let holder = self.0.holder.load(SeqCst);
+        holder != 0 && holder != thread::key().get()
+    }
+
+    /// Frees it, whoever holds it.
+    pub fn reset(&self) {
+        self.0.release();
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.filter(|raw| raw.is_held_here()).inspect(|raw| raw.release());
+    }
+}
+
 /// A lock that its holder may take again.
 #[derive(Default)]
 pub struct ReentrantLock<T> {
@@ -111,6 +145,10 @@ pub struct ReentrantLock<T> {
 unsafe impl<T: Send> Sync for ReentrantLock<T> {}
 
 impl<T> ReentrantLock<T> {
+    pub fn is_held_here(&self) -> bool {
+        self.raw.is_held_here()
+    }
+
     pub fn lock(&self) -> Held<'_, T> {
         let is_nested = self.raw.is_held_here();
         if is_nested {
@@ -169,11 +207,6 @@ pub struct Held<'a, T> {
 }
 
 impl<T> Held<'_, T> {
-    /// Whether a caller further up the stack holds the lock too.
-    pub fn is_nested(&self) -> bool {
-        self.is_nested
-    }
-
     /// Gives up this level of the lock while `work` runs.
     pub fn unlocked<R>(&mut self, work: impl FnOnce() -> R) -> R {
         if self.is_nested {

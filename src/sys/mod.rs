@@ -9,6 +9,7 @@ pub mod lock;
 pub mod pages;
 pub mod process;
 pub mod ptrace;
+pub mod published;
 pub mod record;
 pub mod sandbox;
 pub mod shared;

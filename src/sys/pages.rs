@@ -197,7 +197,8 @@ impl Pages {
     }
 
     /// Gives back all but `part`, which lies inside.
-    fn shrink_to(&mut self, part: Range<u64>) {
+    pub fn shrink_to(&mut self, part: Range<u64>) {
+        assert!(self.inside(part.clone()).is_ok());
         drop(Pages { range: self.range.start..part.start, owned: self.owned });
         drop(Pages { range: part.end..self.range.end, owned: self.owned });
         self.range = part;

@@ -93,19 +93,6 @@ impl ThreadBlocks {
         Some(&group.slots[(module % GROUP) as usize])
     }
 
-    /// Gives a block in static TLS its initial values.
-    ///
-    /// # Safety
-    /// The thread must not be using the module.
-    pub(super) unsafe fn initialize_static(&self, template: &Template, offset: i64) {
-        // SAFETY: as the caller promises. An object is relocated before the registry knows its template, and again
-        // initialised if a late fixup has changed that.
-        unsafe {
-            let (image, size) = template.contents();
-            self.area.memory.fill(self.area.pointer_offset.wrapping_add_signed(offset as isize), image, size);
-        }
-    }
-
     pub(super) fn list_static(&self, module: u32, offset: i64) {
         self.dtv().inspect(|dtv| dtv.set(module, self.area.pointer().wrapping_add_signed(offset)));
     }

@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use super::far;
 use crate::arch::{self, TlsVariant, tcb};
 use crate::elf::layout::TlsSegment;
 use crate::object::ObjectId;
@@ -16,20 +17,63 @@ pub struct Module {
     pub offset: Option<i64>,
 }
 
-/// Places are kept as distances from the thread pointer, on whichever side the variant has the blocks.
+/// A stretch of static TLS. Its places are distances from its origin.
+#[derive(Clone, Default)]
+struct Room {
+    /// From the thread pointer.
+    origin: i64,
+    grows_down: bool,
+    /// What objects that come late may have.
+    spare: Range<u64>,
+    /// The near end, the far end and the object of each block in that part.
+    late_blocks: SortedSet<(u64, u64, ObjectId)>,
+}
+
+impl Room {
+    /// The nearest place for a block beyond `taken` bytes. The block's address must agree with the segment's modulo
+    /// the alignment, since link editors assume so.
+    fn place_after(&self, taken: u64, segment: &TlsSegment) -> Range<u64> {
+        let start = segment.image.start;
+        let padding = match self.grows_down {
+            false => start.wrapping_sub(taken),
+            true => start.wrapping_add(taken + segment.size).wrapping_neg(),
+        };
+        let near = taken + padding % segment.align;
+        near..near + segment.size
+    }
+
+    fn offset_of(&self, place: Range<u64>) -> i64 {
+        if self.grows_down { self.origin - place.end as i64 } else { self.origin + place.start as i64 }
+    }
+
+    /// The place of a block, if that is in the spare part.
+    fn place_of(&self, offset: i64, size: u64) -> Option<Range<u64>> {
+        let near = if self.grows_down { self.origin - offset - size as i64 } else { offset - self.origin } as u64;
+        self.spare.contains(&near).then(|| near..near + size)
+    }
+
+    /// The offset of the first gap in the spare part that fits.
+    fn first_gap(&self, segment: &TlsSegment) -> Option<i64> {
+        let avoid = |gap: Range<u64>, (near, far, _)| if gap.end > near { self.place_after(far, segment) } else { gap };
+        let gap = self.late_blocks.iter().fold(self.place_after(self.spare.start, segment), avoid);
+        (gap.end <= self.spare.end).then(|| self.offset_of(gap))
+    }
+}
+
 #[derive(Clone)]
 pub struct Layout {
-    variant: TlsVariant,
     by_object: IndexMap<Module>,
     vacant_ids: SortedSet<u32>,
     highest_id: u32,
-    /// How far the blocks reach that were placed before the size was fixed.
-    packed: u64,
-    /// The near end, the far end and the object of each block that was placed after that.
-    in_spare_room: SortedSet<(u64, u64, ObjectId)>,
+    /// Beside the thread pointer. The blocks of a launch are packed ahead of its spare part.
+    near: Room,
+    /// The largest padding among the packed blocks, which a later one may fill.
+    padding: Range<u64>,
+    /// For [what does not fit](super::far).
+    far: Room,
     align: u64,
-    /// How far the static area reaches, once threads can exist.
-    size: Option<u64>,
+    /// Threads can exist, so the size of the near room is final.
+    is_fixed: bool,
     /// How much more of the spare room may go to blocks that could do without.
     pub optional_room: u64,
 }
@@ -42,41 +86,21 @@ impl Default for Layout {
 
 impl Layout {
     fn new(variant: TlsVariant) -> Layout {
+        let near = match variant {
+            TlsVariant::One { control_block } => Room { spare: control_block..control_block, ..Room::default() },
+            TlsVariant::Two => Room { grows_down: true, ..Room::default() },
+        };
         Layout {
-            variant,
             by_object: IndexMap::default(),
             vacant_ids: SortedSet::default(),
             highest_id: 0,
-            packed: if let TlsVariant::One { control_block } = variant { control_block } else { 0 },
-            in_spare_room: SortedSet::default(),
+            near,
+            padding: 0..0,
+            far: Room { origin: far::origin(), spare: 0..far::LIMIT, ..Room::default() },
             align: tcb::ALIGN,
-            size: None,
+            is_fixed: false,
             optional_room: 0,
         }
-    }
-
-    /// The nearest place for a block beyond `taken` bytes. The block's address must agree with the segment's modulo
-    /// the alignment, since link editors assume so.
-    fn place_after(&self, taken: u64, segment: &TlsSegment) -> Range<u64> {
-        let start = segment.image.start;
-        let padding = match self.variant {
-            TlsVariant::One { .. } => start.wrapping_sub(taken),
-            TlsVariant::Two => start.wrapping_add(taken + segment.size).wrapping_neg(),
-        };
-        let near = taken + padding % segment.align;
-        near..near + segment.size
-    }
-
-    fn offset_of(&self, place: Range<u64>) -> i64 {
-        match self.variant {
-            TlsVariant::One { .. } => place.start as i64,
-            TlsVariant::Two => -(place.end as i64),
-        }
-    }
-
-    fn place_of(&self, offset: i64, size: u64) -> Range<u64> {
-        let near = if offset < 0 { offset.unsigned_abs() - size } else { offset as u64 };
-        near..near + size
     }
 
     /// Gives an object its module. Until the size is fixed, each gets static TLS. The program must come first.
@@ -87,17 +111,22 @@ impl Layout {
         let id = self.vacant_ids.first().unwrap_or(self.highest_id + 1);
         self.vacant_ids.remove(id);
         self.highest_id = self.highest_id.max(id);
-        let offset = self.size.is_none().then(|| self.pack(&segment));
+        let offset = (!self.is_fixed).then(|| self.pack(&segment));
         *self.by_object.slot(object.index()) = Some(Module { id, segment, offset });
     }
 
     pub fn remove(&mut self, object: ObjectId) {
-        let Some(&Module { id, segment, offset }) = self.module(object) else { return };
+        let Some(module) = self.module(object).copied() else { return };
         *self.by_object.slot(object.index()) = None;
-        self.vacant_ids.insert(id);
-        if let Some(place) = offset.map(|offset| self.place_of(offset, segment.size)) {
-            self.in_spare_room.remove((place.start, place.end, object));
+        self.vacant_ids.insert(module.id);
+        if let Some((room, place)) = self.late_place(&module) {
+            room.late_blocks.remove((place.start, place.end, object));
         }
+    }
+
+    fn late_place(&mut self, module: &Module) -> Option<(&mut Room, Range<u64>)> {
+        let (offset, rooms) = (module.offset?, [&mut self.near, &mut self.far]);
+        rooms.into_iter().find_map(|room| room.place_of(offset, module.segment.size).map(|place| (room, place)))
     }
 
     pub fn module(&self, object: ObjectId) -> Option<&Module> {
@@ -106,23 +135,43 @@ impl Layout {
 
     /// The objects that got static TLS after its size was fixed.
     pub fn in_spare_room(&self) -> impl Iterator<Item = ObjectId> {
-        self.in_spare_room.iter().map(|(_, _, object)| object)
+        self.near.late_blocks.iter().chain(self.far.late_blocks.iter()).map(|(_, _, object)| object)
+    }
+
+    /// How large each thread's far area must be.
+    pub fn far_size(&self) -> u64 {
+        self.far.late_blocks.last_where(|_| true).map_or(0, |(_, end, _)| end)
     }
 
     /// Sets aside static TLS that belongs to no object, and returns its offset.
     pub fn reserve(&mut self, size: u64, align: u64) -> i64 {
+        self.padding = 0..0;
         self.pack(&TlsSegment { size, align, ..TlsSegment::default() })
     }
 
+    /// As tightly as glibc, since every byte comes out of each thread's stack.
     fn pack(&mut self, segment: &TlsSegment) -> i64 {
-        let place = self.place_after(self.packed, segment);
-        (self.packed, self.align) = (place.end, self.align.max(segment.align));
-        self.offset_of(place)
+        self.align = self.align.max(segment.align);
+        let in_padding = self.near.place_after(self.padding.start, segment);
+        if in_padding.end <= self.padding.end {
+            self.padding.start = in_padding.end;
+            return self.near.offset_of(in_padding);
+        }
+        let packed = self.near.spare.start;
+        let place = self.near.place_after(packed, segment);
+        if place.start - packed > self.padding.end - self.padding.start {
+            self.padding = packed..place.start;
+        }
+        self.near.spare = place.end..place.end;
+        self.near.offset_of(place)
     }
 
     /// Fixes the size of the static area, with `spare` bytes for objects that come later, and returns it.
     pub fn fix_size(&mut self, spare: u64) -> u64 {
-        *self.size.get_or_insert((self.packed + spare).next_multiple_of(self.align))
+        if !core::mem::replace(&mut self.is_fixed, true) {
+            self.near.spare.end = (self.near.spare.start + spare).next_multiple_of(self.align);
+        }
+        self.near.spare.end
     }
 
     /// What a thread pointer must be a multiple of.
@@ -133,37 +182,35 @@ impl Layout {
     /// The object's offset in static TLS. It gets the first gap that fits, if it has none yet.
     pub fn require_static(&mut self, object: ObjectId) -> Option<i64> {
         let module = *self.module(object)?;
-        if module.offset.is_some() || module.segment.align > self.align {
-            return module.offset;
-        }
-        let gap = self.first_gap(&module.segment);
-        let offset = self.size.is_some_and(|size| gap.end <= size).then(|| self.offset_of(gap))?;
-        self.set_static(object, offset);
-        Some(offset)
+        module.offset.or_else(|| {
+            let offset = self.gap_in(&self.near, &module).or_else(|| self.gap_in(&self.far, &module))?;
+            self.set_static(object, offset);
+            Some(offset)
+        })
+    }
+
+    fn gap_in(&self, room: &Room, module: &Module) -> Option<i64> {
+        room.first_gap(&module.segment).filter(|_| module.segment.align <= self.align)
     }
 
     /// Notes the place in the spare room that a copy of this layout has found.
     pub fn set_static(&mut self, object: ObjectId, offset: i64) {
-        if let Some(&module) = self.module(object) {
-            let place = self.place_of(offset, module.segment.size);
-            self.in_spare_room.insert((place.start, place.end, object));
-            *self.by_object.slot(object.index()) = Some(Module { offset: Some(offset), ..module });
+        let Some(module) = self.module(object).map(|&module| Module { offset: Some(offset), ..module }) else { return };
+        *self.by_object.slot(object.index()) = Some(module);
+        if let Some((room, place)) = self.late_place(&module) {
+            room.late_blocks.insert((place.start, place.end, object));
         }
     }
 
     /// Gives a block that no thread has used yet static TLS, if it is small.
     pub fn prefer_static(&mut self, object: ObjectId) {
-        let size = self.module(object).filter(|module| module.offset.is_none()).map(|module| module.segment.size);
-        if let Some(left) = size.and_then(|size| self.optional_room.checked_sub(size))
-            && self.require_static(object).is_some()
+        if let Some(module) = self.module(object).filter(|module| module.offset.is_none())
+            && let Some(left) = self.optional_room.checked_sub(module.segment.size)
+            && let Some(offset) = self.gap_in(&self.near, module)
         {
+            self.set_static(object, offset);
             self.optional_room = left;
         }
-    }
-
-    fn first_gap(&self, segment: &TlsSegment) -> Range<u64> {
-        let avoid = |gap: Range<u64>, (near, far, _)| if gap.end > near { self.place_after(far, segment) } else { gap };
-        self.in_spare_room.iter().fold(self.place_after(self.packed, segment), avoid)
     }
 }
 
@@ -190,11 +237,20 @@ mod tests {
         let mut layout = Layout::new(TlsVariant::Two);
         layout.fix_size(256);
         (1..=3).for_each(|id| layout.add(ObjectId(id), segment(0, 100, 4)));
-        assert_eq!([1, 2, 3].map(|id| layout.require_static(ObjectId(id))), [Some(-100), Some(-200), None]);
-        layout.remove(ObjectId(1));
-        assert_eq!(layout.require_static(ObjectId(3)), Some(-100));
-        layout.add(ObjectId(4), segment(0, 1, 1));
+        assert_eq!([1, 2, 3].map(|id| layout.require_static(ObjectId(id))), [-100, -200, far::origin()].map(Some));
+        assert_eq!(layout.far_size(), 100);
+        [1, 3].into_iter().for_each(|id| layout.remove(ObjectId(id)));
+        layout.add(ObjectId(4), segment(0, 100, 4));
+        assert_eq!((layout.require_static(ObjectId(4)), layout.far_size()), (Some(-100), 0));
         assert_eq!(layout.module(ObjectId(4)).unwrap().id, 1);
+    }
+
+    #[test]
+    fn a_block_fills_the_padding_before_another() {
+        let mut layout = Layout::new(TlsVariant::Two);
+        let segments = [segment(0, 8, 8), segment(0, 8, 256), segment(0, 200, 8), segment(0, 100, 4)];
+        (0..).zip(segments).for_each(|(id, segment)| layout.add(ObjectId(id), segment));
+        assert_eq!([0, 1, 2, 3].map(|id| layout.require_static(ObjectId(id))), [-8, -256, -208, -356].map(Some));
     }
 
     #[test]
@@ -204,6 +260,7 @@ mod tests {
         layout.add(ObjectId(1), segment(0x1004, 8, 128));
         assert_eq!(layout.fix_size(100), 256);
         (2..=3).for_each(|id| layout.add(ObjectId(id), segment(0, 100, 8)));
-        assert_eq!([0, 1, 2, 3].map(|id| layout.require_static(ObjectId(id))), [Some(32), Some(132), Some(144), None]);
+        let offsets = [0, 1, 2, 3].map(|id| layout.require_static(ObjectId(id)));
+        assert_eq!(offsets, [32, 132, 144, far::origin()].map(Some));
     }
 }

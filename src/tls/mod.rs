@@ -2,6 +2,7 @@
 
 mod blocks;
 mod dtv;
+mod far;
 mod last_error;
 mod layout;
 mod loaded;

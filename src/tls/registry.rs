@@ -5,12 +5,13 @@ use alloc::vec::Vec;
 
 use super::Template;
 use super::blocks::{Area, ThreadBlocks};
+use super::far::FarArea;
 use super::slot::DynamicBlock;
 use crate::sys::lock::Mutex;
 use crate::sys::process::die;
 use crate::sys::record::Block;
 use crate::sys::shared::Lazy;
-use crate::sys::{Table, hash_number, thread};
+use crate::sys::{Errno, Table, hash_number, thread};
 
 pub static REGISTRY: Lazy<Mutex<Registry>> = Lazy::unmade();
 
@@ -24,12 +25,31 @@ struct Thread {
     area: Area<'static>,
     /// The area's memory, if libc did not supply it.
     storage: Option<Block>,
+    far: FarArea,
+}
+
+impl Thread {
+    /// Gives a block in static TLS its initial values.
+    ///
+    /// # Safety
+    /// The thread must not be using the module.
+    unsafe fn initialize_static(&self, template: &Template, offset: i64) {
+        let Area { memory, pointer_offset } = self.area;
+        let near = || memory.from(pointer_offset.wrapping_add_signed(offset as isize));
+        // SAFETY: as the caller promises. An object is relocated before the registry knows its template, and again
+        // initialised if a late fixup has changed that.
+        unsafe {
+            let (image, size) = template.contents();
+            self.far.at(offset).unwrap_or_else(near).fill(0, image, size);
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Registry {
     static_modules: Vec<(Arc<Template>, i64)>,
     threads: Table<Thread>,
+    far_size: u64,
     retired: Vec<Block>,
 }
 
@@ -42,7 +62,8 @@ fn retire(retired: &mut Vec<Block>, blocks: impl Iterator<Item = DynamicBlock>) 
 }
 
 impl Registry {
-    /// Gives a new thread its static blocks and its dtv. Returns `None` when memory is short.
+    /// Gives a new thread its static blocks and its dtv. Returns `None` when memory is short, or its far blocks
+    /// would overlap another thread's.
     ///
     /// # Safety
     /// No thread may be running on the area.
@@ -54,12 +75,15 @@ impl Registry {
         let highest_module = self.static_modules.iter().map(|(template, _)| template.id).max().unwrap_or(0);
         // SAFETY: as the caller promises, and the table keeps the blocks until the area is detached.
         let (blocks, earlier) = unsafe { (ThreadBlocks::new(area, highest_module)?, self.take(area.pointer())) };
+        let (earlier_storage, far) = earlier.map(|earlier| (earlier.storage, earlier.far)).unzip();
+        let far = far.unwrap_or_else(|| FarArea::empty(area.pointer()));
+        let mut thread = Thread { blocks, area, storage: storage.or(earlier_storage.flatten()), far };
+        thread.far.resize(self.far_size).ok()?;
         for (template, offset) in &self.static_modules {
             // SAFETY: as the caller promises.
-            unsafe { blocks.initialize_static(template, *offset) };
-            blocks.list_static(template.id, *offset);
+            unsafe { thread.initialize_static(template, *offset) };
+            thread.blocks.list_static(template.id, *offset);
         }
-        let thread = Thread { blocks, area, storage: storage.or(earlier.and_then(|earlier| earlier.storage)) };
         self.threads.insert_unique(hash_number(area.pointer()), thread, |it| hash_number(it.area.pointer()));
         Some(())
     }
@@ -85,6 +109,19 @@ impl Registry {
         self.threads.iter().map(|thread| thread.blocks.area())
     }
 
+    /// Gives every thread a far area of this size, or leaves all as they were.
+    ///
+    /// # Safety
+    /// No thread may use a block beyond that size.
+    pub unsafe fn resize_far_areas(&mut self, size: u64) -> Result<(), Errno> {
+        if size != self.far_size {
+            let mut resize = |size| self.threads.iter_mut().try_for_each(|thread| thread.far.resize(size));
+            resize(size).inspect_err(|_| _ = resize(self.far_size))?;
+            self.far_size = size;
+        }
+        Ok(())
+    }
+
     /// Gives a module's static block its initial values in every thread, now and in future. Returns false if it is
     /// too late, because a thread has a dynamic block of it.
     ///
@@ -93,7 +130,7 @@ impl Registry {
     pub unsafe fn make_static(&mut self, template: &Arc<Template>, offset: i64) -> bool {
         for thread in &self.threads {
             // SAFETY: as the caller promises. Threads come to use the place only once it is decided below.
-            unsafe { thread.blocks.initialize_static(template, offset) };
+            unsafe { thread.initialize_static(template, offset) };
         }
         let is_static = template.decide(offset) || template.static_offset() == Some(offset);
         if is_static && !self.static_modules.iter().any(|(known, _)| Arc::ptr_eq(known, template)) {

@@ -46,6 +46,19 @@ pub struct Statistics {
     pub rebases: u64,
 }
 
+/// Why dlclose will never unload an object.
+#[derive(Clone, Copy)]
+pub enum NoDelete<'a> {
+    /// The first use of a unique symbol was bound to it.
+    UniqueSymbol,
+    /// An object that was loaded at launch was bound to it.
+    ReferenceFrom(&'a Object),
+    /// dlopen was called on it again, with RTLD_NODELETE.
+    Reopened,
+    /// The dlopen that loaded it has succeeded, with that flag, `-z nodelete` or a unique symbol.
+    Loaded,
+}
+
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
     Requested {
@@ -114,6 +127,10 @@ pub enum Event<'a> {
         count: u64,
     },
     Unloaded(&'a Object),
+    NoDelete {
+        object: &'a Object,
+        cause: NoDelete<'a>,
+    },
     /// A launch or a dlopen of `file` has failed. The error has its notes.
     Failed {
         stage: Stage,
@@ -153,6 +170,8 @@ impl Event<'_> {
             Trying { .. } => Topics::LIBS.union(Topics::JSON),
             Requested { .. } | Opened { .. } | Closed { .. } => Topics::FILES,
             Mapped { .. } | Unloaded(_) => Topics::FILES.union(Topics::JSON),
+            NoDelete { cause: self::NoDelete::Reopened | self::NoDelete::Loaded, .. } => Topics::FILES,
+            NoDelete { .. } => Topics::BINDINGS,
             VersionCheck { .. } => Topics::VERSIONS,
             Scopes { .. } => Topics::SCOPES,
             Relocating { .. } => Topics::RELOC,

@@ -1,6 +1,6 @@
 //! Events as LD_DEBUG lines. Tools parse these, so they have glibc's form.
 
-use super::{Event, Statistics};
+use super::{Event, NoDelete, Statistics};
 use crate::error::Cause;
 use crate::object::{NamespaceId, Object, Role};
 use crate::text;
@@ -69,6 +69,15 @@ fn body(event: &Event) -> Text {
         Event::Opened { object, count } => text!["opening file=", object, "; direct_opencount=", count, "\n"],
         Event::Closed { object, count } => text!["\nclosing file=", object.path(), "; direct_opencount=", count],
         Event::Unloaded(object) => text!["\nfile=", object, ";  destroying link map"],
+        Event::NoDelete { object, cause } => match cause {
+            NoDelete::UniqueSymbol => text!["marking ", object, " as NODELETE due to unique symbol"],
+            NoDelete::ReferenceFrom(user) if user.role == Role::Program => {
+                text!["marking ", object, " as NODELETE due to reference from main program"]
+            }
+            NoDelete::ReferenceFrom(user) => text!["marking ", object, " as NODELETE due to reference from ", user],
+            NoDelete::Reopened => text!["marking ", object, " as NODELETE"],
+            NoDelete::Loaded => text!["activating NODELETE for ", object],
+        },
         Event::Failed { error, .. } | Event::LookupFailed(error) => {
             let occasion = match error.cause {
                 Cause::UndefinedSymbol { .. } => "symbol lookup error",

@@ -9,7 +9,7 @@ mod topics;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-pub use event::{CacheOutcome, Event, Stage, Statistics};
+pub use event::{CacheOutcome, Event, NoDelete, Stage, Statistics};
 pub use json::json_text;
 use rustix::fd::OwnedFd;
 use rustix::fs::{self, Mode, OFlags};

@@ -136,3 +136,25 @@ fn a_dlopen_that_fails_shows_although_the_program_says_nothing() {
     let failed = captures(r#"^\{"event":"failed","stage":"dlopen","file":"([^"]+)","message":"[^"]+""#, &trace);
     assert_eq!(failed, ["./libbroken.so", "libnowhere.so"]);
 }
+
+#[test]
+fn a_library_that_can_no_longer_be_unloaded_is_named_with_the_cause() {
+    let lab = Lab::new();
+    lab.library("libunique.so", "../symbols/unique.cc");
+    lab.part("libflagged.so", "-DDEFINES=flagged -Wl,-z,nodelete");
+    lab.part("libuser.so", "-DDEFINES=use -DCALLS=who -Wl,-z,lazy");
+    lab.part("libused.so", "");
+    lab.part("libfound.so", "-DDEFINES=found");
+    lab.driver("libuser.so -Wl,--allow-shlib-undefined");
+    for (steps, cause) in [
+        ("open:libunique.so", "libunique.so .0. as NODELETE due to unique symbol"),
+        ("open:libflagged.so", "activating NODELETE for .*libflagged.so"),
+        ("open:libused.so:nodelete", "activating NODELETE for .*libused.so"),
+        ("open:libused.so open:libused.so:nodelete", "libused.so .0. as NODELETE$"),
+        ("open:libused.so:global call:default:use", "due to reference from .*libuser.so"),
+        ("open:libfound.so:global call:default:found", "due to reference from main program"),
+    ] {
+        let launch = lab.command(format!("LD_DEBUG=files,bindings ./driver {steps}")).uncached();
+        launch.agrees(|it| lines(&it.shows(cause).stderr, ".*NODELETE.*"));
+    }
+}

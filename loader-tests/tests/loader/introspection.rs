@@ -25,8 +25,19 @@ fn dladdr_counts_the_padding_between_segments_as_the_programs() {
 }
 
 #[test]
+fn dladdr_and_dlopen_follow_a_name_that_the_program_has_changed() {
+    lab_with("renamed.c").run("./app").prints("renamed.so");
+}
+
+#[test]
 fn dlinfo_answers_every_request() {
     lab_with("dlinfo.c").run("./app").prints("origin {dir}/plugins");
+}
+
+#[test]
+fn dlinfo_leaves_the_programs_rpath_out_in_another_namespace() {
+    let lab = lab_with("other_search_path.c -Wl,--disable-new-dtags,-rpath,/programs");
+    lab.run("./app").agrees(|it| it.exits(0).shows("^/usr/lib").lacks("/programs").said());
 }
 
 #[test]

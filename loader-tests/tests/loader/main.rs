@@ -38,6 +38,7 @@ mod sandbox;
 mod search;
 mod secure;
 mod skips;
+mod stacks;
 mod symbols;
 mod system_install;
 mod tls;

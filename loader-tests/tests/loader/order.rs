@@ -64,6 +64,18 @@ fn every_kind_of_initializer_runs_once_with_the_arguments() {
     lab.run("./driver open:libkinds.so").check(|it| it.exits(0).shows(r"^lib:first\(open:libkinds.so\)"));
 }
 
+/// GNU ld refuses to link one.
+#[test]
+fn a_librarys_preinit_array_runs_only_if_dlopen_names_it() {
+    let lab = Lab::new();
+    lab.part("libbase.so", "-DNOISY");
+    lab.library("libearly.so", "preinit.c libbase.so -fuse-ld=lld");
+    lab.part("libtop.so", "libearly.so");
+    lab.driver("");
+    lab.run("./driver open:libearly.so open:libearly.so").prints("early +base -base");
+    lab.run("./driver open:libtop.so").prints("+base -base");
+}
+
 #[test]
 fn opened_libraries_are_finalized_at_exit() {
     let lab = Lab::new();
@@ -144,14 +156,62 @@ fn a_second_opener_waits_for_the_constructor() {
     lab.run("./app").prints("both saw it ready");
 }
 
+#[test]
+fn constructors_and_destructors_run_one_at_a_time() {
+    let lab = Lab::new();
+    (0..4).for_each(|number| lab.library(&format!("lib{number}.so"), "alone.c -DLIBRARY"));
+    lab.program("app", "alone.c -rdynamic");
+    lab.run("./app").prints("8 ran alone");
+}
+
+/// The worker's calls can only succeed once the dlopen that started it is over.
+#[test]
+fn a_call_that_a_constructor_could_change_waits_for_it() {
+    let lab = Lab::new();
+    lab.part("libuser.so", "-DDEFINES=use -DCALLS=engine");
+    lab.part("liblate.so", "-DDEFINES=late");
+    lab.driver("");
+    for call in ["opens_a_user", "finds_the_engine", "finds_what_it_opens", "sees_what_it_opens", "finds_itself"] {
+        lab.library("libengine.so", &format!("engine.c -DCALL={call}"));
+        lab.run("./driver open:libengine.so:global call:libengine.so:finish").prints("constructed called");
+    }
+}
+
 /// glibc holds its lock throughout, so the helper thread would wait for ever.
 #[test]
-fn a_constructor_may_wait_for_a_thread_that_uses_the_loader() {
+fn a_constructor_may_wait_for_a_thread_whose_calls_it_cannot_change() {
     let lab = Lab::new();
     lab.part("libother.so", "");
     lab.library("libdelegate.so", "delegate.c");
     lab.driver("");
-    lab.run("./driver open:libdelegate.so say:opened").myld_only().prints("other opened");
+    lab.run("./driver open:libother.so:nodelete open:libdelegate.so say:opened").myld_only().prints("other opened");
+}
+
+#[test]
+fn the_child_of_a_constructor_can_load_from_any_thread() {
+    let lab = Lab::new();
+    lab.part("libother.so", "-DNOISY");
+    lab.library("libforking.so", "forking.c");
+    lab.driver("");
+    lab.run("./driver open:libforking.so say:opened").prints("+other opened");
+}
+
+#[test]
+fn a_dependencys_constructor_that_opens_the_root_gets_it_as_under_glibc() {
+    let lab = Lab::new();
+    lab.library("libbase.so", "reopen.c");
+    lab.part("libroot.so", "-DNOISY libbase.so");
+    lab.driver("");
+    let order = if host::glibc_release() >= 41 { "+root reopened" } else { "reopened +root" };
+    lab.run("./driver open:libroot.so").prints(&format!("{order} -root"));
+}
+
+#[test]
+fn a_constructor_sees_and_keeps_the_threads_own_cancellation_state() {
+    let lab = Lab::new();
+    lab.library("libstate.so", "cancel_state.c -DLIBRARY");
+    lab.program("app", "cancel_state.c");
+    lab.run("./app").prints("enabled disabled");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Loading and unloading while the rest of the process is busy. qemu-user itself can deadlock when it forks then.
 
 use loader_tests::processor::{TLS_CALLS, TLS_DESCRIPTORS};
-use loader_tests::{Lab, require_own_kernel};
+use loader_tests::{Lab, host, require, require_own_kernel};
 
 fn build_race() -> Lab {
     let lab = Lab::new();
@@ -86,11 +86,13 @@ fn fork_gets_on_with_a_leak_checker_whether_or_not_that_locks_for_it() {
     lab.run("./app").myld_only().prints("finished");
 }
 
-/// Under glibc the cancelled thread keeps the loader's lock.
 #[test]
-fn a_cancellation_waits_for_constructors_and_destructors() {
+fn a_jump_out_of_a_lookup_stalls_no_later_load() {
+    require!(host::glibc_release() >= 35, "_dl_find_object");
     let lab = Lab::new();
-    lab.library("libcancel.so", "cancel.c -DLIBRARY");
-    lab.program("app", "cancel.c");
-    lab.run("./app").myld_only().prints("constructed destroyed");
+    ["libplugin.so", "libother.so"].iter().for_each(|name| lab.part(name, ""));
+    lab.program("app", "jump_out.c -Wl,-z,now");
+    lab.run("./app unwinder").prints("finished");
+    // glibc's dlsym would keep its lock.
+    lab.run("./app dlsym").myld_only().prints("finished");
 }

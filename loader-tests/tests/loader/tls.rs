@@ -1,7 +1,7 @@
 //! Thread-local storage in every model, at start-up and through dlopen.
 
 use loader_tests::processor::{TLS_CALLS, TLS_DESCRIPTORS as DESCRIPTORS};
-use loader_tests::{Lab, host, require};
+use loader_tests::{Lab, host, require, require_own_kernel};
 
 /// Without this, the descriptors of a small module lead to static TLS.
 const ALL_DYNAMIC: &str = "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=0";
@@ -154,12 +154,30 @@ fn the_first_thread_gets_static_space_of_any_size_and_alignment() {
     }
 }
 
+/// glibc refuses all of these.
 #[test]
-fn eight_kib_of_static_space_are_spare() {
+fn static_space_beyond_the_spare_is_found_elsewhere() {
     let lab = Lab::new();
-    lab.library("libtls.so", "variables.c -ftls-model=initial-exec -DSIZE=7900");
     lab.program("app", "threads.c");
-    lab.run("./app libtls.so").myld_only().prints("fresh in 6 threads");
+    for size in [2000, 7900, 1 << 20] {
+        lab.library("libtls.so", &format!("variables.c -ftls-model=initial-exec -DSIZE={size}"));
+        lab.run("./app libtls.so").myld_only().prints("fresh in 6 threads");
+    }
+    lab.program("reload", "reload.c");
+    lab.library("libtls.so", "variables.c -ftls-model=initial-exec -DSIZE=5000");
+    lab.tool("sh -c 'tee $(seq -f copy%g.so 20) <libtls.so >/dev/null'");
+    lab.run("./reload 20 4").myld_only().prints("always fresh");
+}
+
+#[test]
+fn threads_with_stacks_smaller_than_a_static_block_can_follow_it_but_not_precede_it() {
+    require_own_kernel!();
+    let lab = Lab::new();
+    lab.library("libtls.so", "close_stacks.c -DLIBRARY -ftls-model=initial-exec");
+    lab.program("app", "close_stacks.c");
+    lab.run("./app after").myld_only().prints("Resource temporarily unavailable 16 apart");
+    let before = lab.run("./app before").myld_only();
+    before.prints("{dir}/libtls.so: cannot allocate memory in static TLS block 16 apart");
 }
 
 #[test]
@@ -176,12 +194,13 @@ fn a_new_thread_knows_a_static_block_that_came_after_many_modules() {
 #[test]
 fn too_much_static_space_is_refused() {
     let lab = Lab::new();
-    lab.library("libhuge.so", "variables.c -ftls-model=initial-exec -DSIZE=100000");
+    lab.library("libhuge.so", "close_stacks.c -DLIBRARY -ftls-model=initial-exec -DSIZE=100000000");
     lab.library("libsmall.so", "variables.c -ftls-model=initial-exec");
     lab.driver("");
     let line = "./driver open:./libhuge.so mapped:libhuge open:./libsmall.so mapped:libsmall";
     let message = "./libhuge.so: cannot allocate memory in static TLS block";
     lab.run(line).check(|it| it.shows("refused\nunmapped\nmapped").complains(message));
+    lab.library("libhuge.so", "variables.c -ftls-model=initial-exec -DSIZE=100000");
     lab.run(format!("GLIBC_TUNABLES=glibc.rtld.optional_static_tls=200000 {line}")).prints("mapped mapped");
 }
 

@@ -88,6 +88,11 @@ macro_rules! each_temporary {
 
 pub(super) use {close_frame, each_argument, each_pair, enter_from_plt, open_frame};
 
+/// Runs code that is not the loader's on the way from an entry point. Those save all that a C function may change.
+pub fn keeping_vector_state<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
 /// Where a PLT sends the first call of a function.
 ///
 /// # Safety

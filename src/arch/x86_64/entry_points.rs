@@ -32,13 +32,28 @@ pub fn configure(area: SaveArea) {
     SAVING.instruction.store(instruction, Relaxed);
 }
 
-/// Calls the function in r11 with rdi and rsi, and returns its result in r11. Keeps every other register, vector
-/// and mask registers included, and accepts any stack alignment.
+/// Runs code that is not the loader's, such as an IFUNC resolver, on the way from an entry point.
 ///
-/// # Safety
-/// Only assembly may call it.
+/// The entry points save only the xmm registers, which spares time and up to 2 KiB of stack. That is enough for the
+/// loader's own code: its instructions leave the wider registers alone.
+pub fn keeping_vector_state<R>(work: impl FnOnce() -> R) -> R {
+    extern "C" fn enter(work: &mut &mut dyn FnMut()) {
+        work();
+    }
+    let (mut work, mut result) = (Some(work), None);
+    let mut run: &mut dyn FnMut() = &mut || result = work.take().map(|work| work());
+    // SAFETY: it calls the function with the argument, and keeps what a C function must.
+    unsafe { call_with_xsave(&mut run, 0, enter) };
+    result.expect("the work has run")
+}
+
+/// Calls `function` with the first two arguments, and keeps all vector and mask registers.
 #[unsafe(naked)]
-pub unsafe extern "C" fn call_preserving() {
+unsafe extern "C" fn call_with_xsave(
+    first: &mut &mut dyn FnMut(),
+    second: u64,
+    function: extern "C" fn(&mut &mut dyn FnMut()),
+) -> u64 {
     naked_asm!(
         ".cfi_startproc",
         "push rbp",
@@ -46,9 +61,7 @@ pub unsafe extern "C" fn call_preserving() {
         ".cfi_offset rbp, -16",
         "mov rbp, rsp",
         ".cfi_def_cfa_register rbp",
-        ".irp register, rax, rcx, rdx, rsi, rdi, r8, r9, r10",
-        "push \\register",
-        ".endr",
+        "mov r11, rdx",
         "mov eax, [rip + {saving}]",
         "sub rsp, rax",
         "and rsp, -64",
@@ -56,7 +69,6 @@ pub unsafe extern "C" fn call_preserving() {
         "jae 2f",
         "fxsave [rsp]",
         "call r11",
-        "mov r11, rax",
         "fxrstor [rsp]",
         "jmp 5f",
         // xrstor faults on a header with stray bits, and neither kind of xsave writes all of it.
@@ -74,7 +86,48 @@ pub unsafe extern "C" fn call_preserving() {
         "mov eax, [rip + {saving} + 4]",
         "xor edx, edx",
         "xrstor [rsp]",
-        "5: lea rsp, [rbp - 64]",
+        "mov rax, r11",
+        "5: leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+        saving = sym SAVING,
+    )
+}
+
+/// Calls the function in r11 with rdi and rsi, and returns its result in r11. Keeps every other register that the
+/// loader's code may change, and accepts any stack alignment.
+///
+/// # Safety
+/// Only assembly may call it.
+#[unsafe(naked)]
+unsafe extern "C" fn call_preserving() {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        ".irp register, rax, rcx, rdx, rsi, rdi, r8, r9, r10",
+        "push \\register",
+        ".endr",
+        "and rsp, -16",
+        ".if {is_built_for_avx}",
+        "mov rdx, r11",
+        "call {call_with_xsave}",
+        ".else",
+        "sub rsp, 256",
+        ".irp number, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+        "movaps [rsp + 16 * \\number], xmm\\number",
+        ".endr",
+        "call r11",
+        ".irp number, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+        "movaps xmm\\number, [rsp + 16 * \\number]",
+        ".endr",
+        ".endif",
+        "mov r11, rax",
+        "lea rsp, [rbp - 64]",
         ".irp register, r10, r9, r8, rdi, rsi, rdx, rcx, rax",
         "pop \\register",
         ".endr",
@@ -82,7 +135,8 @@ pub unsafe extern "C" fn call_preserving() {
         ".cfi_def_cfa rsp, 8",
         "ret",
         ".cfi_endproc",
-        saving = sym SAVING,
+        is_built_for_avx = const cfg!(target_feature = "avx") as u8,
+        call_with_xsave = sym call_with_xsave,
     )
 }
 

@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::dlerror::remember;
 use crate::bind::Definition;
 use crate::error::{Error, Misuse, Result};
-use crate::object::{Object, Role};
+use crate::object::{NamespaceId, Object, ObjectId, Role};
 use crate::runtime::resolve::dynamic_tls::existing_block;
 use crate::runtime::state::process::process;
 use crate::runtime::state::world::{self, World};
@@ -43,11 +43,12 @@ pub unsafe extern "C" fn dladdr1(address: u64, info: *mut libc::Dl_info, extra: 
     let Some(resident) = world.at_address(address) else { return 0 };
     let (object, nearest) = (&*resident.object, Definition::covering(&resident.object, address));
     let name = nearest.map(|it| it.name()).filter(|name| !name.is_empty());
-    // SAFETY: `_dl_argv` is an array of strings, and the caller supplies `info`, and `extra` if `flags` asks for it.
+    // SAFETY: `_dl_argv` and `l_name` hold strings. The caller supplies `info`, and `extra` if `flags` asks for it.
     unsafe {
         let argv0 = || *(process().exports.fixed.argv.load(Relaxed) as *const *const c_char);
+        let file = resident.link_map.name() as *const c_char;
         info.write(libc::Dl_info {
-            dli_fname: if object.role == Role::Program { argv0() } else { object.source.path.as_ptr() },
+            dli_fname: if object.role == Role::Program && *file == 0 { argv0() } else { file },
             dli_fbase: object.range().start as *mut _,
             dli_sname: name.map_or(null(), |name| name.as_ptr().cast()),
             dli_saddr: nearest.map_or(0, |it| it.address()) as *mut _,
@@ -101,6 +102,8 @@ fn search_folders(world: &World, object: &Object) -> Vec<Text> {
     let folders = requester
         .places(settings)
         .filter(|place| place.rule != Rule::LdCache)
+        // glibc searches the program's DT_RPATH in every namespace, but lists it only in the first.
+        .filter(|place| object.namespace == NamespaceId::BASE || place.rule != Rule::Rpath(ObjectId::PROGRAM))
         .flat_map(|place| place.distinct_folders(settings));
     folders.map(|folder| text![folder, folder.is_empty().then_some("."), "\0"]).collect()
 }

@@ -6,24 +6,32 @@ use super::bytes;
 use crate::arch;
 use crate::bind::Request;
 use crate::glibc::link_map::LinkMap;
+use crate::glibc::{calls, library};
 use crate::runtime::resolve::dynamic_tls::existing_block;
+use crate::runtime::state::extent::Extent;
 use crate::runtime::state::platform::platform;
-use crate::runtime::state::resident::{Extent, Resident};
 use crate::runtime::state::world;
 use crate::sys::pages::make_stack_executable;
 use crate::sys::process::die;
-use crate::sys::thread;
+use crate::sys::{Errno, thread};
 use crate::tls::with_registry;
 
 /// libc also calls this when it is about to start a thread on the stack of one that has ended.
 pub unsafe extern "C" fn allocate_tls(pointer: u64) -> u64 {
     let shape = &platform().thread_area;
-    if pointer == 0 {
-        return shape.allocate().map_or(0, |area| area.pointer());
+    let prepared = match pointer {
+        0 => shape.allocate().map(|area| area.pointer()),
+        // SAFETY: libc has made the room that `static_tls_info` states, and has yet to start the thread. It keeps the
+        // memory until it calls `deallocate_tls`.
+        _ => unsafe { shape.prepare(shape.around(pointer)) }.map(|()| pointer),
+    };
+    if prepared.is_none() {
+        // libc asserts this. Any namespace's may be the one that asks.
+        let world = world::current();
+        let libcs = world.graph.namespaces().filter_map(|namespace| world.graph.find_name(namespace, library::SONAME));
+        libcs.for_each(|libc| calls::set_errno(&libc.object, Errno::NOMEM));
     }
-    // SAFETY: libc has made the room that `static_tls_info` states, and has yet to start the thread. It keeps the
-    // memory until it calls `deallocate_tls`.
-    unsafe { shape.prepare(shape.around(pointer)) }.map_or(0, |()| pointer)
+    prepared.unwrap_or(0)
 }
 
 pub unsafe extern "C" fn deallocate_tls(pointer: u64) {
@@ -54,7 +62,7 @@ pub unsafe extern "C" fn tls_get_addr_soft(link_map: u64) -> u64 {
 }
 
 pub extern "C" fn find_link_map(address: u64) -> u64 {
-    world::with_object_at(address, |resident| resident.handle()).unwrap_or(0)
+    world::extent_at(address).map_or(0, |extent| extent.link_map)
 }
 
 /// The start of `struct dl_find_object`. Before glibc 2.42, `sframe` is reserved room and no flag is defined.
@@ -70,23 +78,22 @@ pub struct FoundObject {
 
 /// `_dl_find_object`.
 pub unsafe extern "C" fn find_object(address: u64, result: *mut FoundObject) -> c_int {
-    let Some(found) = world::with_object_at(address, describe) else { return -1 };
+    let Some(found) = world::extent_at(address).map(describe) else { return -1 };
     // SAFETY: the caller supplies the struct, which has been longer than this in every release.
     unsafe { result.write(found) };
     0
 }
 
-fn describe(resident: &Resident) -> FoundObject {
+fn describe(Extent { start, end, link_map, eh_frame, sframe }: Extent) -> FoundObject {
     const DLFO_FLAG_SFRAME: u64 = 1;
-    let Extent { range, eh_frame, sframe, .. } = &resident.extent;
-    let has_sframe = *sframe != 0 && platform().globals.profile.version.is_at_least(42);
+    let has_sframe = sframe != 0 && platform().globals.profile.version.is_at_least(42);
     FoundObject {
         flags: if has_sframe { DLFO_FLAG_SFRAME } else { 0 },
-        map_start: range.start,
-        map_end: range.end,
-        link_map: resident.handle(),
-        eh_frame: *eh_frame,
-        sframe: if has_sframe { *sframe } else { 0 },
+        map_start: start,
+        map_end: end,
+        link_map,
+        eh_frame,
+        sframe: if has_sframe { sframe } else { 0 },
     }
 }
 

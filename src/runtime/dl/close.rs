@@ -4,7 +4,6 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::cancellation::uncancelled;
 use crate::error::{Error, Misuse, Result};
 use crate::graph::{IdSet, Node};
 use crate::object::{NamespaceId, ObjectId};
@@ -12,15 +11,15 @@ use crate::runtime::load::{init, unload};
 use crate::runtime::state::lock::{Lock, edit, lock};
 use crate::runtime::state::platform::platform;
 use crate::runtime::state::resident::Resident;
+use crate::runtime::state::stack::with_enough_stack;
+use crate::runtime::state::turn;
 use crate::runtime::state::world::{self, World};
 use crate::sys::thread;
 use crate::trace::{self, Event};
 
 pub fn close(handle: u64) -> Result<()> {
-    uncancelled(|| close_under_lock(handle))
-}
-
-fn close_under_lock(handle: u64) -> Result<()> {
+    let stays = |world: &World| world.with_handle(handle).is_some_and(|it| world.graph[it.object.id].is_permanent());
+    let _turn = if turn::is_anothers() && world::read(stays) { None } else { turn::take() };
     let (mut lock, world) = (lock(), world::current());
     let resident = world.with_handle(handle).ok_or_else(|| Error::new(b"", Misuse::NotOpen))?;
     let (object, id, namespace) = (&*resident.object, resident.object.id, resident.object.namespace);
@@ -54,16 +53,17 @@ fn close_under_lock(handle: u64) -> Result<()> {
 
 /// Returns whether there were any.
 fn unload_unused(lock: &mut Lock, namespace: NamespaceId, first: ObjectId) -> bool {
-    let leaving = mark_leaving(lock, namespace, first);
+    let leaving = with_enough_stack(lock, || mark_leaving(lock, namespace, first));
     if leaving.is_empty() {
         return false;
     }
     lock.unlocked(|| leaving.iter().for_each(|resident| init::finalize(resident)));
     // The destructors that exit is running may still call into these.
     if !lock.is_exiting.get() {
-        unload::remove(lock, namespace, &leaving.iter().map(|resident| resident.object.id).collect::<Vec<_>>());
+        let ids: Vec<ObjectId> = leaving.iter().map(|resident| resident.object.id).collect();
+        with_enough_stack(lock, || unload::remove(lock, namespace, &ids));
     }
-    leaving.iter().for_each(|resident| init::release(lock, resident));
+    leaving.iter().for_each(|resident| resident.set_busy_thread(None));
     true
 }
 
@@ -101,8 +101,8 @@ fn unused(lock: &Lock, world: &World, maybe_unused: &[ObjectId]) -> Vec<ObjectId
         if node.leaving || resident.opens.load(Relaxed) > 0 || world.unique.is_provider(id) {
             return true;
         }
-        // These reasons end without a dlclose of the object, so each later one looks again.
-        let is_in_use = resident.busy_thread().is_some() || resident.link_map.is_owed_destructors();
+        // This reason ends without a dlclose of the object, so each later one looks again.
+        let is_in_use = resident.link_map.is_owed_destructors();
         edit(&lock.maybe_unused, |maybe_unused| maybe_unused.extend(is_in_use.then_some(id)));
         is_in_use
     };

@@ -8,13 +8,13 @@ use crate::error::{Error, Misuse, Result};
 use crate::graph::Node;
 use crate::object::{Object, ObjectId};
 use crate::runtime::audit;
-use crate::runtime::load::init;
 use crate::runtime::resolve::found::{Found, keep_provider};
 use crate::runtime::state::lock::lock;
 use crate::runtime::state::process::process;
+use crate::runtime::state::resident::{Phase, Resident};
+use crate::runtime::state::turn;
 use crate::runtime::state::world::{self, World};
 use crate::sys::process::die;
-use crate::sys::thread::{self, ThreadKey};
 use crate::trace::{self, Event, Topics};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,10 +43,11 @@ pub enum Answer {
 
 /// What a lookup comes to before any of the program's code may run.
 enum Step {
-    /// Most lookups run no code and wait for no constructor.
+    /// Most lookups run no code.
     Done(Answer),
-    /// With the thread that is busy with the caller's object.
-    Found(Found, Option<ThreadKey>),
+    Found(Found),
+    /// Another thread's dlopen or dlclose may yet change the answer.
+    Unsettled,
     /// dlsym is the first to use this unique symbol.
     FirstUnique(Found),
     LostToDlclose,
@@ -60,30 +61,57 @@ pub fn address_in(handle: u64, name: &[u8], version: Option<&[u8]>) -> Option<u6
 
 pub fn find(handle: Handle, name: &[u8], version: Option<&[u8]>, caller: u64) -> Result<Answer> {
     trace::count_lookups(1, 0);
-    let (found, callers_thread) = loop {
-        match world::read(|world| look_up(world, handle, Request::named(name, version), caller))? {
+    let mut turn = None;
+    let found = loop {
+        let may_wait = turn.is_none();
+        // Asked first, since the world may be that of a dlopen which ends meanwhile.
+        let was_contended = may_wait && turn::is_anothers();
+        let is_contended = || was_contended || may_wait && turn::is_anothers();
+        match world::read(|world| look_up(world, handle, Request::named(name, version), caller, is_contended))? {
             Step::Done(answer) => return Ok(answer),
-            Step::Found(found, callers_thread) => break (found, callers_thread),
+            Step::Found(found) => break found,
+            Step::Unsettled => turn = Some(turn::take()),
             Step::FirstUnique(found) => choose_unique(&found, name),
             Step::LostToDlclose => {}
         }
     };
-    // Code that a constructor has already set running cannot wait for that constructor.
-    let must_wait_for = |thread| Some(thread) != callers_thread && thread != thread::key();
-    if found.provider.busy_thread().is_some_and(must_wait_for) {
-        init::wait_for(&mut lock(), &found.provider);
-    }
     Ok(Answer::Address(audit::bind_for_dlsym(caller, &found, found.address()?)))
 }
 
-fn look_up<'a>(world: &'a World, handle: Handle, mut request: Request<'a>, caller: u64) -> Result<Step> {
+/// Whether a lookup ends the same however a dlopen or dlclose that is under way goes on.
+#[cold]
+fn is_settled(world: &World, handle: Handle, user: &Resident, found: Option<&Definition>) -> bool {
+    let is_initialized = |id| world.resident(id).is_in(Phase::Initialized);
+    match (handle, found.map(|found| found.object.id)) {
+        (_, Some(_)) if found.is_some_and(Definition::is_unique) => false,
+        // Objects join a scope at its end, and these never leave.
+        (_, Some(provider)) if world.graph[provider].loaded_at_launch => is_initialized(provider),
+        // The caller holds all that a library's handle searches.
+        (Handle::Object(_), provider) if user.object.id != ObjectId::PROGRAM => {
+            is_initialized(user.object.id) && provider.is_none_or(is_initialized)
+        }
+        _ => false,
+    }
+}
+
+fn look_up<'a>(
+    world: &'a World,
+    handle: Handle,
+    mut request: Request<'a>,
+    caller: u64,
+    is_contended: impl Fn() -> bool,
+) -> Result<Step> {
     let user = match handle {
         Handle::Object(handle) => world.with_handle(handle).ok_or_else(|| Error::new(b"", Misuse::Handle))?,
         Handle::Next => world.at_address(caller).ok_or_else(|| Error::new(b"", Misuse::NextOutsideObject))?,
         Handle::Default => world.caller(caller),
     };
     request.prefers_strong = process().config.dynamic_weak;
-    let Some(mut definition) = search(world, handle, &user.object, &request) else {
+    let found = search(world, handle, &user.object, &request);
+    if is_contended() && !is_settled(world, handle, user, found.as_ref()) {
+        return Ok(Step::Unsettled);
+    }
+    let Some(mut definition) = found else {
         if trace::enabled(Topics::CALLS) {
             trace::emit(Event::LookupFailed(&request.undefined_in(&user.object)));
         }
@@ -101,28 +129,26 @@ fn look_up<'a>(world: &'a World, handle: Handle, mut request: Request<'a>, calle
     }
     request.trace_binding(&user.object, &definition);
     let is_plain = !definition.is_thread_local() && !definition.is_indirect() && !audit::is_active();
-    if is_plain && provider.busy_thread().is_none() {
-        return Ok(Step::Done(Answer::Address(definition.address())));
-    }
-    Ok(Step::Found(Found::new(world, &definition), world.caller(caller).busy_thread()))
+    Ok(if is_plain {
+        Step::Done(Answer::Address(definition.address()))
+    } else {
+        Step::Found(Found::new(world, &definition))
+    })
 }
 
 fn search<'a>(world: &'a World, handle: Handle, user: &'a Object, request: &Request<'a>) -> Option<Definition<'a>> {
     let (graph, node, mut weak) = (&world.graph, &world.graph[user.id], None);
-    let mut search = |members: &[ObjectId]| {
-        let visible = members.iter().map(|&id| &graph[id]).filter(|it| world.is_usable(it) || node.leaving);
-        request.strong_in(visible.map(|member| &*member.object), &mut weak)
-    };
     let strong = match handle {
         Handle::Default => {
-            let own = user.is_symbolic.then(|| search(&[user.id])).flatten();
-            own.or_else(|| node.scopes.iter().flat_map(|&it| graph.parts(user, it, request.hash)).find_map(search))
+            let own = user.is_symbolic.then(|| world.search(node, &[user.id], request, &mut weak)).flatten();
+            own.or_else(|| world.search_scopes(node, request, &mut weak))
         }
-        Handle::Object(_) => search(search_list(world, node)),
+        Handle::Object(_) => world.search(node, search_list(world, node), request, &mut weak),
         Handle::Next => {
             let first_loader = successors(Some(node), |node| Some(&graph[node.loader?])).last()?;
             let members = search_list(world, first_loader);
-            search(&members[members.iter().position(|&id| id == user.id)? + 1..])
+            let later = &members[members.iter().position(|&id| id == user.id)? + 1..];
+            world.search(node, later, request, &mut weak)
         }
     };
     strong.or(weak)

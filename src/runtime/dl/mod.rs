@@ -1,6 +1,5 @@
 //! dlopen, dlclose and dlsym.
 
-mod cancellation;
 pub mod close;
 pub mod dlsym;
 pub mod open;

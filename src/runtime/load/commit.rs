@@ -35,7 +35,7 @@ pub(super) fn publish(lock: &Lock, mut draft: World, load: &Load) -> Result<Arc<
     // Auditors may have been shown the new objects already.
     let list = LockedList::wait_for(lock, load.namespace, created.len() >= load.objects.len());
     modules::install(lock, &draft, &load.objects)?;
-    load.bindings.iter().for_each(|&(user, provider)| draft.resident(user).bind_to(draft.resident(provider)));
+    load.bindings.iter().for_each(|&(user, provider)| draft.bind(draft.resident(user), draft.resident(provider)));
     let world = draft.publish(lock);
     announce_addition(&list, &world, load);
     list.show(&world, if load.is_launch() { &[ObjectId::PROGRAM] } else { &load.found.added }, created.len());

@@ -5,13 +5,13 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::init;
 use crate::arch::pass_return_address;
 use crate::glibc::calls::StreamList;
 use crate::runtime::resolve::sanitizers;
-use crate::runtime::state::lock::{LOCK, lock};
+use crate::runtime::state::lock::{LOCK, Lock, edit, lock};
 use crate::runtime::state::platform::platform;
-use crate::runtime::state::world;
+use crate::runtime::state::resident::Resident;
+use crate::runtime::state::{turn, world};
 use crate::sys::thread;
 use crate::tls::REGISTRY;
 
@@ -60,13 +60,13 @@ extern "C" fn resume(_: u64, _: u64, caller: u64) {
 
 extern "C" fn resume_in_child(_: u64, _: u64, caller: u64) {
     platform().globals.reset_in_child();
+    turn::reset_in_child();
     if thread::is_alone() {
         return;
     }
     sanitizers::reset_in_child();
     // SAFETY: as in `resume`, and the child of a fork has one thread.
     let has_lost_a_change = unsafe {
-        world::forget_readers();
         let had_holder = LOCK.release_in_child();
         REGISTRY.release_after_fork();
         had_holder
@@ -76,7 +76,7 @@ extern "C" fn resume_in_child(_: u64, _: u64, caller: u64) {
     if has_lost_a_change {
         lock.forget_draft();
     }
-    init::forget_other_threads(&lock);
+    forget_other_threads(&lock);
     // libc keeps the stacks that it made for reuse. Those that the program supplied are the program's again.
     let is_lost = |&pointer: &u64| Some(pointer) != thread::pointer() && !thread::is_first(pointer);
     REGISTRY.with(|registry| {
@@ -87,4 +87,10 @@ extern "C" fn resume_in_child(_: u64, _: u64, caller: u64) {
             unsafe { registry.detach(pointer) };
         }
     });
+}
+
+fn forget_other_threads(lock: &Lock) {
+    let is_lost = |resident: &&Arc<Resident>| resident.busy_thread().is_some_and(|thread| thread != thread::key());
+    world::current().residents().filter(is_lost).for_each(|resident| resident.set_busy_thread(None));
+    edit(&lock.unloading, |unloading| unloading.retain(|&(other, _)| other == thread::key()));
 }

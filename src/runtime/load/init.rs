@@ -1,67 +1,17 @@
-//! Running constructors and destructors, with no lock held.
-//!
-//! A thread marks the objects that it is working on. Another thread that needs one of them waits, unless the
-//! first is in turn waiting for it.
+//! Running constructors and destructors.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::memory::Arguments;
-use crate::object::{NamespaceId, ObjectId, Role};
+use crate::object::{NamespaceId, Object, ObjectId, Role};
 use crate::runtime::audit::{self, Activity};
-use crate::runtime::state::lock::{Lock, edit, lock};
+use crate::runtime::state::lock::lock;
 use crate::runtime::state::resident::{Phase, Resident};
+use crate::runtime::state::turn;
 use crate::runtime::state::world::{self, World};
-use crate::sys::futex::{sleep_while, wake_all};
-use crate::sys::thread::{self, ThreadKey};
 use crate::trace::{self, Event, Stage};
-
-/// Counts the times that an object stopped being busy.
-static RELEASES: AtomicU32 = AtomicU32::new(0);
-
-/// Waits until no thread is busy with the object. Returns false at once where that would be a deadlock.
-pub fn wait_for(lock: &mut Lock, resident: &Arc<Resident>) -> bool {
-    let mut releases = RELEASES.load(SeqCst);
-    while let Some(thread) = resident.busy_thread() {
-        let me = thread::key();
-        if lock.is_nested() || waits_for(lock, thread, me) {
-            return false;
-        }
-        lock.waiting.borrow_mut().push((me, Arc::clone(resident)));
-        lock.unlocked(|| sleep_while(&RELEASES, releases));
-        releases = RELEASES.load(SeqCst);
-        lock.waiting.borrow_mut().retain(|waiter| waiter.0 != me);
-    }
-    true
-}
-
-/// Whether `thread` is `other`, or waits for it through any chain of threads.
-fn waits_for(lock: &Lock, thread: ThreadKey, other: ThreadKey) -> bool {
-    let waiting = lock.waiting.borrow();
-    let awaited = |thread: &ThreadKey| waiting.iter().find(|waiter| waiter.0 == *thread)?.1.busy_thread();
-    core::iter::successors(Some(thread), awaited).take(waiting.len() + 1).any(|thread| thread == other)
-}
-
-pub fn release(lock: &Lock, resident: &Resident) {
-    resident.set_busy_thread(None);
-    RELEASES.fetch_add(1, SeqCst);
-    if !lock.waiting.borrow().is_empty() {
-        wake_all(&RELEASES);
-    }
-}
-
-/// For the child of a fork. If a signal handler forked, its own thread may be anywhere in [`wait_for`].
-pub fn forget_other_threads(lock: &Lock) {
-    let is_lost = |resident: &&Arc<Resident>| resident.busy_thread().is_some_and(|thread| thread != thread::key());
-    world::current().residents().filter(is_lost).for_each(|resident| resident.set_busy_thread(None));
-    edit(&lock.unloading, |unloading| unloading.retain(|&(other, _)| other == thread::key()));
-    if let Ok(mut waiting) = lock.waiting.try_borrow_mut() {
-        waiting.clear();
-    }
-    RELEASES.fetch_add(1, SeqCst);
-}
 
 /// A root's members in the order of their constructors.
 pub fn order(world: &World, root: ObjectId) -> Vec<Arc<Resident>> {
@@ -69,10 +19,24 @@ pub fn order(world: &World, root: ObjectId) -> Vec<Arc<Resident>> {
     order.map(|&id| Arc::clone(world.resident(id))).collect()
 }
 
+/// Runs the constructors of a root's members. The one that is linked with `-z initfirst` goes even before the root's
+/// DT_PREINIT_ARRAY.
+pub fn initialize_all(root: &Object, first: Option<Arc<Resident>>, order: &[Arc<Resident>], arguments: Arguments) {
+    first.inspect(|first| initialize(first, arguments));
+    if !root.dynamic().preinit_array.is_empty() {
+        trace::emit(Event::CallingPreinit(root));
+        root.run_preinitializers(arguments);
+    }
+    order.iter().for_each(|resident| initialize(resident, arguments));
+}
+
 /// Runs the object's constructors unless that has been done. The program's own are run by its libc.
 pub fn initialize(resident: &Resident, arguments: Arguments) {
     let object = &*resident.object;
-    if resident.advance(Phase::Loaded, Phase::Initialized) && !object.is_a_view() {
+    if !resident.advance(Phase::Loaded, Phase::Initializing) {
+        return;
+    }
+    if !object.is_a_view() {
         trace::emit(Event::Dirty { object, after: Stage::Commit });
         if object.role != Role::Program {
             trace::emit(Event::CallingInit(object));
@@ -80,24 +44,13 @@ pub fn initialize(resident: &Resident, arguments: Arguments) {
             trace::emit(Event::Dirty { object, after: Stage::Init });
         }
     }
+    resident.advance(Phase::Initializing, Phase::Initialized);
 }
 
-/// For dlopen. Unlike at launch, other threads must not use an object before its constructors are done.
-pub fn initialize_marked(lock: &mut Lock, resident: &Arc<Resident>, arguments: Arguments) {
-    let is_free = wait_for(lock, resident);
-    if resident.is_in(Phase::Loaded) {
-        if is_free {
-            resident.set_busy_thread(Some(thread::key()));
-        }
-        lock.unlocked(|| initialize(resident, arguments));
-        if is_free {
-            release(lock, resident);
-        }
-    }
-}
-
+/// Runs the object's destructors if its constructors have at least begun, as when one of them calls `exit`.
 pub fn finalize(resident: &Resident) {
-    if resident.advance(Phase::Initialized, Phase::Finalized) && !resident.object.is_a_view() {
+    let is_due = [Phase::Initializing, Phase::Initialized].into_iter().any(|it| resident.advance(it, Phase::Finalized));
+    if is_due && !resident.object.is_a_view() {
         trace::emit(Event::CallingFini(&resident.object));
         resident.object.run_finalizers();
         audit::closed(resident);
@@ -111,23 +64,25 @@ fn finalization_order(world: &World, namespace: NamespaceId) -> Vec<Arc<Resident
     order.into_iter().map(|id| Arc::clone(world.resident(id))).collect()
 }
 
-/// libc runs this last of its exit handlers.
+/// libc runs this last of its exit handlers. As under glibc, it waits for a dlopen or dlclose that is under way, but
+/// keeps no later one waiting: a destructor may join a thread that makes one.
 pub extern "C" fn finalize_all() {
-    let mut lock = lock();
-    lock.is_exiting.set(true);
-    // From here on, dlclose finalises only what a destructor has loaded.
-    for resident in world::current().residents() {
-        resident.opens.fetch_add(1, Relaxed);
-    }
-    let mut namespaces: Vec<NamespaceId> = world::current().graph.namespaces().rev().collect();
+    let mut namespaces: Vec<NamespaceId> = {
+        let (_turn, lock, world) = (turn::take(), lock(), world::current());
+        lock.is_exiting.set(true);
+        // From here on, dlclose finalises only what a destructor has loaded.
+        for resident in world.residents() {
+            resident.opens.fetch_add(1, Relaxed);
+        }
+        world.graph.namespaces().rev().collect()
+    };
     namespaces.sort_by_key(|&namespace| audit::is_auditors_own(namespace));
     for namespace in namespaces {
+        let turn = turn::take();
         audit::announce(namespace, Activity::Deleting);
         let order = finalization_order(&world::current(), namespace);
-        for resident in order {
-            wait_for(&mut lock, &resident);
-            lock.unlocked(|| finalize(&resident));
-        }
+        drop(turn);
+        order.iter().for_each(|resident| finalize(resident));
         audit::announce(namespace, Activity::Consistent);
     }
     trace::emit_final_statistics();

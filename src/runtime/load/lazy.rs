@@ -2,10 +2,11 @@
 
 use alloc::sync::Arc;
 
-use crate::arch::entry_points::Handlers;
+use crate::arch::entry_points::{Handlers, keeping_vector_state};
 use crate::bind::{Class, Definition};
 use crate::error::{Error, Result};
 use crate::runtime::audit;
+use crate::runtime::resolve::found::Found;
 use crate::runtime::resolve::{dynamic_tls, slots};
 use crate::runtime::state::process::process;
 use crate::runtime::state::resident::Resident;
@@ -29,7 +30,7 @@ fn try_bind_slot(user: &Resident, index: u64) -> Result<u64> {
     let (function, is_lasting) = match recorded_function(user, index) {
         Some(function) => (function, true),
         None => match slots::look_up_for_call(user, relocation)? {
-            Some(found) => (audit::bind_lazily(user, &found, found.address()?), !found.is_leaving),
+            Some(found) => (function_of(user, &found)?, !found.is_leaving),
             None => (0, true),
         },
     };
@@ -38,6 +39,13 @@ fn try_bind_slot(user: &Resident, index: u64) -> Result<u64> {
         written.map_err(|fault| Error::of(&user.object, fault))?;
     }
     Ok(function)
+}
+
+#[inline(never)]
+fn function_of(user: &Resident, found: &Found) -> Result<u64> {
+    let bind = || Ok(audit::bind_lazily(user, found, found.address()?));
+    let is_indirect = Definition::at(&found.provider.object, found.index).is_ok_and(|it| it.is_indirect());
+    if is_indirect || audit::is_active() { keeping_vector_state(bind) } else { bind() }
 }
 
 /// A cached launch knows the symbol, and saves the page faults of a lookup. It is never audited.
@@ -52,5 +60,6 @@ fn recorded_function(user: &Resident, index: u64) -> Option<u64> {
     {
         return None;
     }
-    if found.is_indirect() { provider.resolve_indirect(found.symbol.st_value) } else { Some(found.address()) }
+    let resolve = || provider.resolve_indirect(found.symbol.st_value);
+    if found.is_indirect() { keeping_vector_state(resolve) } else { Some(found.address()) }
 }

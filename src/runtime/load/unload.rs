@@ -30,8 +30,8 @@ pub fn remove(lock: &Lock, namespace: NamespaceId, ids: &[ObjectId]) {
     list.hide(&before, &after, ids);
     drop(list);
     let after = after.publish(lock);
+    modules::uninstall(lock, &after, ids.iter().map(|&id| before.resident(id)));
     for &id in ids {
-        modules::uninstall(lock, before.resident(id));
         let providers = before.bound_to(id);
         providers.iter().for_each(|&provider| before.resident(provider).unbind());
         let used = before.graph[id].needs.iter().chain(&providers).filter_map(|&used| after.graph.get(used));

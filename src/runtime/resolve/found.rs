@@ -48,7 +48,7 @@ pub fn keep_provider(world: &World, user: &Resident, provider: &Object) -> bool 
     if provider.id == user.object.id || world.graph[provider.id].is_permanent() {
         return true;
     }
-    user.bind_to(world.resident(provider.id));
+    world.bind(user, world.resident(provider.id));
     let now = world::current();
     let is_user_leaving = now.graph.get(user.object.id).is_none_or(|node| node.leaving);
     let same = now.graph.get(provider.id).filter(|node| core::ptr::eq(&*node.object, provider));

@@ -8,9 +8,10 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicIsize;
 use core::sync::atomic::Ordering::SeqCst;
 
+use crate::arch::entry_points::keeping_vector_state;
 use crate::arch::page_size;
 use crate::object::{Object, ObjectId};
-use crate::runtime::state::world::{self, World};
+use crate::runtime::state::world::World;
 use crate::sys::futex;
 use crate::sys::pages::page_end;
 use crate::sys::process::SignalsBlocked;
@@ -48,17 +49,22 @@ impl Sanitizer {
     }
 }
 
-fn sanitizer() -> Option<&'static Sanitizer> {
+/// Call it before a thread can make a dynamic block, which it may do with little stack.
+pub fn detect(world: &World) {
     // Auditors run before the program's libraries are known.
-    let find = |world: &World| {
-        world.graph[ObjectId::PROGRAM].root.as_ref().map(|_| SANITIZER.get_or_init(|| Sanitizer::find(world)))
-    };
-    SANITIZER.get().or_else(|| world::read(find))?.as_ref()
+    if world.graph[ObjectId::PROGRAM].root.is_some() {
+        SANITIZER.get_or_init(|| Sanitizer::find(world));
+    }
 }
 
 /// Under a sanitizer, memory for a module's block that it has been told of.
 pub fn block_for(template: &Template) -> Option<DynamicBlock> {
-    let (sanitizer, (size, align)) = (sanitizer()?, template.shape());
+    let sanitizer = SANITIZER.get()?.as_ref()?;
+    keeping_vector_state(|| watched_block(sanitizer, template.shape()))
+}
+
+#[cold]
+fn watched_block(sanitizer: &Sanitizer, (size, align): (usize, usize)) -> Option<DynamicBlock> {
     Some(match sanitizer {
         Sanitizer::Leak { register, unregister } => {
             let block = Block::try_new(size, align)?;

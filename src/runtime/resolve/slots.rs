@@ -34,14 +34,19 @@ pub fn fail(error: Error) -> ! {
 
 /// As [`look_up`], with the complaints that binding at load time would have made.
 pub fn look_up_for_call(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
-    let Some(found) = look_up(user, relocation)? else { return Ok(None) };
+    let found = look_up(user, relocation)?;
+    found.iter().try_for_each(|found| check_protected(user, relocation, found))?;
+    Ok(found)
+}
+
+// Not inlined, so that its frame is not on the stack during the lookup.
+#[inline(never)]
+fn check_protected(user: &Resident, relocation: &Rela, found: &Found) -> Result<()> {
     let definition = Definition::at(&found.provider.object, found.index).ok();
     let conflict = |it| ProtectedConflict::of(&user.object, symbol_of(relocation), Class::Plt, &it);
-    if let Some(conflict) = definition.and_then(conflict) {
-        print_error(&conflict.warning.line(&process().name));
-        conflict.refusal.map_or(Ok(()), Err)?;
-    }
-    Ok(Some(found))
+    let Some(conflict) = definition.and_then(conflict) else { return Ok(()) };
+    print_error(&conflict.warning.line(&process().name));
+    conflict.refusal.map_or(Ok(()), Err)
 }
 
 /// Returns `None` for a weak function that nothing defines.
@@ -54,7 +59,10 @@ pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
         let mut request =
             Request::of(object, symbol_of(relocation), Class::Plt).map_err(|fault| Error::of(object, fault))?;
         request.prefers_strong = process().config.dynamic_weak;
-        let Some(definition) = request.resolve(world.candidates(object.id, request.hash)) else {
+        let node = &world.graph[object.id];
+        let Some(definition) =
+            request.resolve_by(|request: &Request<'_>, weak: &mut _| world.search_scopes(node, request, weak))
+        else {
             return if request.is_weak() { Ok(None) } else { Err(request.undefined_in(object)) };
         };
         request.trace_binding(object, &definition);

@@ -1,15 +1,14 @@
 //! The lock that a change to the world holds, and what only its holder sees.
 
-use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::cell::{Cell, RefCell};
+use core::cell::Cell;
 
-use super::resident::Resident;
 use crate::glibc::globals::SlotInfo;
 use crate::object::{NamespaceId, ObjectId};
 use crate::search::Learned;
 use crate::sys::lock::{Held, ReentrantLock};
 use crate::sys::shared::Lazy;
+use crate::sys::spare_stack::SpareStack;
 use crate::sys::thread::ThreadKey;
 use crate::tls;
 
@@ -22,8 +21,6 @@ pub struct Changes {
     /// A bit for each namespace whose load has stopped for an auditor's callback.
     half_loaded: Cell<u16>,
     pub is_exiting: Cell<bool>,
-    /// Each sleeping thread, and the object that it waits for.
-    pub waiting: RefCell<Vec<(ThreadKey, Arc<Resident>)>>,
     /// Each thread that is running destructors for a dlclose, and where.
     pub unloading: Cell<Vec<(ThreadKey, NamespaceId)>>,
     /// Objects that may have become unused, for the next dlclose to look at.
@@ -31,6 +28,7 @@ pub struct Changes {
     pub slot_info: Cell<SlotInfo>,
     /// From the searches of earlier calls of dlopen.
     pub learned: Cell<Learned>,
+    pub spare_stack: Cell<Option<SpareStack>>,
 }
 
 pub type Lock = Held<'static, Changes>;

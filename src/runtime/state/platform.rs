@@ -13,14 +13,9 @@ use crate::sys::Errno;
 use crate::sys::pages::{make_stack_executable, page_start};
 use crate::sys::process::{die, print_error};
 use crate::sys::shared::Once;
-use crate::sys::spare_stack;
 use crate::{text, tls};
 
-/// Static TLS for libraries that come later. It is taken from every thread's stack, and much more would leave
-/// too little of the smallest legal one.
-const SPARE_TLS: u64 = 8192 + 64;
-const OPTIONAL_TLS: &str = "glibc.rtld.optional_static_tls";
-/// What glibc's tunables for the spare room are by default; a user who raises them gets that much more.
+/// What glibc's tunables for spare static TLS are by default.
 const DEFAULT_OPTIONAL_TLS: u64 = 512;
 const DEFAULT_NAMESPACES: u64 = 4;
 const TLS_PER_NAMESPACE: u64 = 288;
@@ -50,18 +45,6 @@ pub fn platform() -> &'static Platform {
     })
 }
 
-/// libc loads libraries from threads with the smallest stack, as in `pthread_exit`. Other threads stay on their own
-/// stacks, where the signal handlers of garbage collectors expect them. Returns `None` if no stack can be had.
-pub fn with_enough_stack<R>(mut work: impl FnMut() -> R) -> Option<R> {
-    // A load takes about 9 KiB, and a signal may arrive at its deepest.
-    const ENOUGH: u64 = 16 << 10;
-    if if_started().and_then(|platform| platform.thread_area.stack_left()).is_none_or(|left| left >= ENOUGH) {
-        return Some(work());
-    }
-    let mut result = None;
-    spare_stack::run(&mut || result = Some(work())).ok().and(result)
-}
-
 impl Platform {
     /// Fixes the size of static TLS, and gives the calling thread, the only one, its thread pointer.
     pub fn start(
@@ -75,13 +58,12 @@ impl Platform {
         let features = process.features(profile, &tunables);
         let globals = Globals::new(&process.exports, profile, &features, &process.auxiliary, &process.hooks);
 
-        let more = |name, default| {
-            tunables.number(name).map_or(0, |value: u64| value.saturating_sub(default).min(crate::limits::TLS_SIZE))
-        };
-        // With auditors this happens at the first one's load, so the others and the program's libc are yet to come.
-        let namespaces = more("glibc.rtld.nns", DEFAULT_NAMESPACES) + auditors as u64;
-        let spare = SPARE_TLS + more(OPTIONAL_TLS, DEFAULT_OPTIONAL_TLS) + namespaces * TLS_PER_NAMESPACE;
-        tls.optional_room = tunables.number(OPTIONAL_TLS).unwrap_or(DEFAULT_OPTIONAL_TLS);
+        // The spare has glibc's size, since it is taken from every thread's stack. With auditors this happens at the
+        // first one's load, so the others and the program's libc are yet to come.
+        let number = |name, default| tunables.number(name).map_or(default, |it: u64| it.min(crate::limits::TLS_SIZE));
+        let namespaces = number("glibc.rtld.nns", DEFAULT_NAMESPACES) + auditors as u64;
+        tls.optional_room = number("glibc.rtld.optional_static_tls", DEFAULT_OPTIONAL_TLS);
+        let spare = namespaces * TLS_PER_NAMESPACE + tls.optional_room;
         let use_rseq = tunables.number("glibc.pthread.rseq") != Some(0);
         let thread_area = ThreadArea::new(profile, &process.auxiliary, use_rseq, tls, spare);
         globals.set_static_tls(thread_area.static_size() as u64, thread_area.align as u64);

@@ -3,10 +3,10 @@
 use alloc::boxed::Box;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
-use core::ops::Range;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
+use super::extent::Extent;
 use crate::glibc::link_map::LinkMap;
 use crate::glibc::profile::Profile;
 use crate::object::{Object, ObjectId, Role};
@@ -18,50 +18,41 @@ use crate::tls::Template;
 #[repr(u8)]
 pub enum Phase {
     Loaded,
-    /// Its constructors have at least begun.
+    /// Its constructors have begun.
+    Initializing,
     Initialized,
     Finalized,
 }
 
-/// What unwinders ask of an object for each frame. It is a copy, as the object has these in four cache lines.
-pub struct Extent {
-    pub range: Range<u64>,
-    /// Addresses, or zero.
-    pub eh_frame: u64,
-    pub sframe: u64,
-    /// What the kernel maps can have holes, and other objects in them.
-    may_have_holes: bool,
-}
-
-impl Extent {
-    fn of(object: &Object) -> Extent {
-        let outline = &object.layout().outline;
-        let [eh_frame, sframe] =
-            [outline.eh_frame, outline.sframe].map(|table| if table == 0 { 0 } else { object.address(table) });
-        Extent { range: object.range(), eh_frame, sframe, may_have_holes: object.role == Role::Program }
-    }
+struct Provider {
+    id: ObjectId,
+    serial: u64,
+    /// The user's destructors are to run before the provider's.
+    orders_destructors: bool,
 }
 
 pub struct Resident {
     pub extent: Extent,
+    /// What the kernel maps can have holes, and other objects in them.
+    may_have_holes: bool,
     pub link_map: LinkMap,
     pub object: Arc<Object>,
     pub by_dlopen: bool,
     /// dlopen calls that have not been closed. It changes only under the lock.
     pub opens: AtomicU64,
-    /// It is a root whose members have all finished their constructors.
-    pub has_ready_members: AtomicBool,
     pub tls: Once<Arc<Template>>,
     pub marks: Once<Marks>,
     /// The object and all that it needs, once dlsym has searched it without dlopen having made it a root.
     pub search_list: Once<Vec<ObjectId>>,
-    /// The thread that is opening, initialising or unloading it, or zero.
+    /// The thread that is initialising this root's members or unloading this object, or zero.
     busy: AtomicUsize,
     phase: AtomicU8,
     /// Tells it from later objects with the same id.
     serial: u64,
     /// The unloadable objects whose symbols it has been bound to.
-    bound_to: AppendList<(ObjectId, u64)>,
+    bound_to: AppendList<Provider>,
+    /// An object that was loaded at launch has been bound to it.
+    pub(super) is_pinned: AtomicBool,
     /// How many other objects' `bound_to` lists name this one.
     bound_by: AtomicUsize,
 }
@@ -69,13 +60,14 @@ pub struct Resident {
 impl Resident {
     pub(super) fn new(object: &Arc<Object>, by_dlopen: bool, profile: &'static Profile) -> Resident {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let link_map = LinkMap::new(object, by_dlopen, profile);
         Resident {
-            extent: Extent::of(object),
-            link_map: LinkMap::new(object, by_dlopen, profile),
+            extent: Extent::of(object, link_map.address()),
+            may_have_holes: object.role == Role::Program,
+            link_map,
             object: Arc::clone(object),
             by_dlopen,
             opens: AtomicU64::new(0),
-            has_ready_members: AtomicBool::new(false),
             tls: Once::empty(),
             marks: Once::empty(),
             search_list: Once::empty(),
@@ -83,6 +75,7 @@ impl Resident {
             phase: AtomicU8::new(Phase::Loaded as u8),
             serial: SERIAL.fetch_add(1, Relaxed),
             bound_to: AppendList::empty(),
+            is_pinned: AtomicBool::new(false),
             bound_by: AtomicUsize::new(0),
         }
     }
@@ -93,7 +86,7 @@ impl Resident {
 
     #[inline]
     pub fn contains(&self, address: u64) -> bool {
-        self.extent.range.contains(&address) && (!self.extent.may_have_holes || self.object.contains(address))
+        self.extent.contains(address) && (!self.may_have_holes || self.object.contains(address))
     }
 
     pub fn busy_thread(&self) -> Option<ThreadKey> {
@@ -114,12 +107,12 @@ impl Resident {
     }
 
     /// Keeps `provider` loaded for as long as this object is.
-    pub fn bind_to(&self, provider: &Resident) {
-        let entry = (provider.object.id, provider.serial);
+    pub(super) fn bind_to(&self, provider: &Resident, orders_destructors: bool) {
+        let (id, serial) = (provider.object.id, provider.serial);
         // Threads that race may both add it, and then both count it. It is counted first, so the count is never low.
-        if !self.bound_to.iter().any(|&known| known == entry) {
+        if !self.bound_to.iter().any(|known| known.serial == serial) {
             provider.bound_by.fetch_add(1, SeqCst);
-            self.bound_to.push(entry);
+            self.bound_to.push(Provider { id, serial, orders_destructors });
         }
     }
 
@@ -128,10 +121,13 @@ impl Resident {
         self.bound_by.fetch_sub(1, SeqCst);
     }
 
-    /// The providers that are still loaded, from the oldest.
-    pub(super) fn bound_to<'a>(&self, loaded: impl Fn(ObjectId) -> Option<&'a Resident>) -> Vec<ObjectId> {
-        let is_loaded = |&&(id, serial): &&(ObjectId, u64)| loaded(id).is_some_and(|it| it.serial == serial);
-        self.bound_to.iter().filter(is_loaded).map(|&(id, _)| id).collect()
+    /// The providers that are still loaded, from the oldest, and whether each must outlast this object's destructors.
+    pub(super) fn bound_to<'a>(
+        &self,
+        loaded: impl Fn(ObjectId) -> Option<&'a Resident>,
+    ) -> impl Iterator<Item = (ObjectId, bool)> {
+        let is_loaded = move |provider: &&Provider| loaded(provider.id).is_some_and(|it| it.serial == provider.serial);
+        self.bound_to.iter().filter(is_loaded).map(|provider| (provider.id, provider.orders_destructors))
     }
 
     pub(super) fn bound_by(&self) -> usize {

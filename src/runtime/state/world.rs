@@ -7,22 +7,28 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
+use super::extent::Extent;
 use super::lock::Lock;
 use super::resident::Resident;
 use crate::bind::{Definition, Request, UniqueSymbols};
 use crate::glibc::profile::Profile;
 use crate::graph::{Graph, Node, Uses};
-use crate::object::{NamespaceId, Object, ObjectId};
+use crate::object::{NamespaceId, ObjectId};
 use crate::persistent::{IndexMap, SortedSet};
 use crate::sys::process::die;
-use crate::sys::shared::{Once, Published};
+use crate::sys::published::Published;
+use crate::sys::shared::Once;
 use crate::sys::thread;
 use crate::tls;
+use crate::trace::{self, Event, NoDelete};
 
 static CURRENT: Published<World> = Published::empty();
-/// The world at the end of the launch. It is read without counting readers, for which threads would contend.
+/// The world at the end of the launch. Reading it takes no atomic instruction.
 static LAUNCHED: Once<Arc<World>> = Once::empty();
+/// The current world's `opened`. Signal handlers jump out of unwinders, and a world that is leaked stays mapped.
+static OPENED: Published<SortedSet<Extent>> = Published::empty();
 
 /// Do not keep it while the program's code runs: that would keep closed objects mapped.
 #[inline]
@@ -36,7 +42,7 @@ pub fn read<R>(work: impl FnOnce(&World) -> R) -> R {
     CURRENT.read(|world| work(world.unwrap_or_else(|| die("called before the launch"))))
 }
 
-/// Keeps the current world for [`with_object_at`], unless it has an object that may be unloaded.
+/// Keeps the current world for [`extent_at`], unless it has an object that may be unloaded.
 pub fn note_launch() {
     let world = current();
     if world.graph.nodes().all(|node| node.loaded_at_launch) {
@@ -44,18 +50,13 @@ pub fn note_launch() {
     }
 }
 
-pub fn with_object_at<R>(address: u64, work: impl FnOnce(&Resident) -> R) -> Option<R> {
-    match LAUNCHED.get().and_then(|world| world.at_address(address)) {
-        Some(resident) => Some(work(resident)),
-        None => read(|world| world.at_address(address).map(|resident| work(resident))),
+#[inline]
+pub fn extent_at(address: u64) -> Option<Extent> {
+    let in_world = |world: &World| world.at_address(address).map(|resident| resident.extent);
+    match LAUNCHED.get() {
+        Some(launched) => in_world(launched).or_else(|| OPENED.read(|opened| Extent::among(opened?, address))),
+        None => read(in_world),
     }
-}
-
-/// # Safety
-/// No other thread may exist, as in the child of a fork.
-pub unsafe fn forget_readers() {
-    // SAFETY: as the caller promises.
-    unsafe { CURRENT.forget_readers() }
 }
 
 /// A copy of the current world, to edit.
@@ -81,6 +82,8 @@ pub struct World {
     by_address: SortedSet<(u64, ObjectId)>,
     /// By the link map's address.
     by_handle: SortedSet<(u64, ObjectId)>,
+    /// Of the objects that dlopen has loaded.
+    opened: SortedSet<Extent>,
 }
 
 impl World {
@@ -94,6 +97,7 @@ impl World {
 
     pub fn publish(self, _: &Lock) -> Arc<World> {
         let world = Arc::new(self);
+        OPENED.publish(Arc::new(world.opened.clone()));
         CURRENT.publish(Arc::clone(&world));
         world
     }
@@ -150,10 +154,64 @@ impl World {
         !node.leaving || self.resident(node.object.id).busy_thread() == Some(thread::key())
     }
 
-    /// The objects that the calling thread asks, in order, when it looks up a symbol with this hash for `user`.
-    pub fn candidates(&self, user: ObjectId, hash: u32) -> impl Iterator<Item = &Object> + Clone {
-        let is_visible = move |node: &&Node| !node.leaving || self.is_usable(node) || self.graph[user].leaving;
-        self.graph.candidates(user, hash).filter(is_visible).map(|node| &*node.object)
+    /// [`Request::strong_in`] for those of `members` that the calling thread may use on behalf of `user`.
+    #[inline]
+    pub fn search<'a>(
+        &'a self,
+        user: &Node,
+        members: &[ObjectId],
+        request: &Request<'a>,
+        weak: &mut Option<Definition<'a>>,
+    ) -> Option<Definition<'a>> {
+        let visible = members.iter().map(|&id| &self.graph[id]).filter(|node| self.is_usable(node) || user.leaving);
+        request.strong_in(visible.map(|node| &*node.object), weak)
+    }
+
+    /// As [`World::search`], for all of `user`'s own scopes.
+    #[inline]
+    pub fn search_scopes<'a>(
+        &'a self,
+        user: &Node,
+        request: &Request<'a>,
+        weak: &mut Option<Definition<'a>>,
+    ) -> Option<Definition<'a>> {
+        user.scopes.iter().find_map(|&scope| {
+            self.graph.parts(&user.object, scope, request.hash).find_map(|part| self.search(user, part, request, weak))
+        })
+    }
+
+    /// Whether the object is known never to be unloaded. glibc calls that NODELETE.
+    pub fn is_pinned(&self, id: ObjectId) -> bool {
+        self.graph[id].is_permanent() || self.unique.is_provider(id) || self.resident(id).is_pinned.load(Relaxed)
+    }
+
+    /// Keeps `provider` loaded for as long as `user` is. As under glibc, a user that was loaded at launch pins its
+    /// provider, and a binding to a pinned object says nothing of the order of destructors.
+    pub fn bind(&self, user: &Resident, provider: &Resident) {
+        let (user_id, provider_id) = (user.object.id, provider.object.id);
+        let is_news = self.graph.get(user_id).is_some()
+            && !self.is_pinned(provider_id)
+            && !self.graph.static_edges(user_id).contains(&provider_id);
+        let pins = is_news && self.graph[user_id].loaded_at_launch;
+        user.bind_to(provider, is_news && !pins);
+        if pins {
+            provider.is_pinned.store(true, Relaxed);
+            trace::emit(Event::NoDelete { object: &provider.object, cause: NoDelete::ReferenceFrom(&user.object) });
+        }
+    }
+
+    fn providers_of(&self, user: ObjectId) -> impl Iterator<Item = (ObjectId, bool)> {
+        self.resident(user).bound_to(|id| self.find_resident(id).map(Arc::as_ref))
+    }
+
+    /// Lets a search find objects by the names that the program has put in their link maps.
+    pub fn learn_changed_names(&mut self) {
+        for Resident { object, link_map, .. } in self.residents.values().map(Arc::as_ref) {
+            let is_unknown = |name: &Vec<u8>| self.graph.find_name(object.namespace, name).is_none();
+            if let Some(name) = link_map.changed_name().filter(is_unknown) {
+                self.graph.add_name(object.id, &name);
+            }
+        }
     }
 
     /// Gives each new object its resident and link map, and returns those objects.
@@ -165,6 +223,9 @@ impl World {
             self.by_handle.insert((resident.handle(), object.id));
             if !object.is_a_view() {
                 self.by_address.insert((object.range().start, object.id));
+                if by_dlopen {
+                    self.opened.insert(resident.extent);
+                }
             }
             *self.residents.slot(object.id.index()) = Some(Arc::new(resident));
         }
@@ -177,6 +238,7 @@ impl World {
             if let Some(resident) = self.residents.slot(id.index()).take() {
                 self.by_address.remove((resident.object.range().start, id));
                 self.by_handle.remove((resident.handle(), id));
+                self.opened.remove(resident.extent);
             }
             self.tls.remove(id);
             self.unique.forget(id);
@@ -186,7 +248,11 @@ impl World {
 
 impl Uses for World {
     fn bound_to(&self, user: ObjectId) -> Vec<ObjectId> {
-        self.resident(user).bound_to(|id| self.find_resident(id).map(Arc::as_ref))
+        self.providers_of(user).map(|(id, _)| id).collect()
+    }
+
+    fn finalized_after(&self, user: ObjectId) -> Vec<ObjectId> {
+        self.providers_of(user).filter_map(|(id, orders_destructors)| orders_destructors.then_some(id)).collect()
     }
 
     fn bound_by(&self, provider: ObjectId) -> usize {

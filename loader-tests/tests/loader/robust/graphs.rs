@@ -1,10 +1,10 @@
-//! Random dependency graphs: constructors, destructors and bindings must be glibc's, but for one known difference.
+//! Random dependency graphs: constructors, destructors and bindings must be glibc's.
 
 use fastrand::Rng;
 use loader_tests::{Lab, host};
 
 use super::synthetic::{DF_1_NODELETE, DF_SYMBOLIC, DT_FLAGS, DT_FLAGS_1, Library, name};
-use super::{execute, is_repeat, myld, report, short_or_long};
+use super::{execute, is_repeat, myld, short_or_long};
 
 const SYMBOLS: [&str; 4] = ["a", "b", "c", "d"];
 
@@ -59,13 +59,6 @@ struct Scenario {
     program: String,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Verdict {
-    Same,
-    /// Only the order of the destructors at exit. For one, glibc forgets bindings to what cannot be unloaded.
-    OrderAtExit,
-}
-
 impl Scenario {
     fn new(lab: &Lab, seed: u64) -> Scenario {
         let random = &mut Rng::with_seed(seed);
@@ -75,25 +68,12 @@ impl Scenario {
         Scenario { variables, program: format!("./driver {}", steps(count, random)) }
     }
 
-    fn judge(&self, lab: &Lab) -> Verdict {
+    fn compare(&self, lab: &Lab) {
         let Scenario { variables, program } = self;
         let run = |loader| execute(&lab.dir(), 60, &format!("{variables} {loader} {program}"));
         let [glibc, ours] = [host::SYSTEM_LOADER, myld()].map(|loader| run(loader).exits(0).shows(r"^\+0").said());
-        if glibc == ours {
-            Verdict::Same
-        } else if in_any_order_at_exit(&glibc) == in_any_order_at_exit(&ours) {
-            Verdict::OrderAtExit
-        } else {
-            panic!("{variables} {program}\nglibc: {glibc}\nmyld:  {ours}")
-        }
+        assert_eq!(ours, glibc, "{variables} {program}");
     }
-}
-
-fn in_any_order_at_exit(said: &str) -> Vec<&str> {
-    let mut words: Vec<&str> = said.split(' ').collect();
-    let exit = words.iter().rposition(|word| !word.starts_with('-')).unwrap() + 1;
-    words[exit..].sort_unstable();
-    words
 }
 
 #[test]
@@ -105,10 +85,7 @@ fn order_and_scope_are_glibcs() {
         }
         return;
     }
-    let verdicts: Vec<_> = (0..short_or_long(200, 3000)).map(|seed| Scenario::new(&lab, seed).judge(&lab)).collect();
-    let at_exit = verdicts.iter().filter(|&&verdict| verdict == Verdict::OrderAtExit).count();
-    report(&format!("random graphs: {} as under glibc, {at_exit} differ at exit", verdicts.len() - at_exit));
-    assert!(at_exit <= short_or_long(0, 6));
+    (0..short_or_long(200, 3000)).for_each(|seed| Scenario::new(&lab, seed).compare(&lab));
 }
 
 /// Lookups skip whole runs of such a scope, and closing shifts the runs.

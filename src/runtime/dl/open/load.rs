@@ -1,4 +1,4 @@
-//! One try at loading a library for dlopen.
+//! Loading a library for dlopen, up to its constructors.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -9,29 +9,28 @@ use crate::bind::{Binder, LateFixup};
 use crate::error::{Cause, Error, Misuse, Result};
 use crate::explain::{self, Occasion};
 use crate::glibc::library;
-use crate::graph::{Goal, Graph, Policy, Precedence, Want};
+use crate::graph::{Goal, Graph, Node, Policy, Precedence, Want};
 use crate::memory::Purpose;
 use crate::object::{NamespaceId, ObjectId};
 use crate::runtime::audit;
 use crate::runtime::load::{Load, LoadSource, Query, Transaction, direct_plt};
 use crate::runtime::state::lock::Lock;
-use crate::runtime::state::platform::with_enough_stack;
 use crate::runtime::state::process::process;
-use crate::runtime::state::resident::Resident;
+use crate::runtime::state::resident::{Phase, Resident};
+use crate::runtime::state::stack::with_enough_stack;
 use crate::runtime::state::world::{self, World};
 use crate::search::{Candidate, Search};
 use crate::sys::file::File;
 use crate::sys::process::duplicate;
 use crate::sys::{heap, sandbox, thread};
-use crate::trace::{self, Topics};
+use crate::trace::{self, Event, NoDelete, Topics};
 use crate::{limits, text};
 
 const ROOM_PER_OBJECT: usize = 4096;
 
-pub fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<Opened> {
+pub fn load(lock: &Lock, opening: &Opening) -> Result<Opened> {
     let (caller, namespace, known) = world::read(|world| -> Result<_> {
-        // Not `World::caller`: the first auditor is opened before the program is a resident.
-        let caller = world.at_address(opening.caller).map_or(ObjectId::PROGRAM, |caller| caller.object.id);
+        let caller = caller(world, opening);
         let namespace = destination(lock, world, opening, caller)?;
         Ok((caller, namespace, open_root(world, opening, namespace).map(Arc::clone)))
     })?;
@@ -50,14 +49,31 @@ pub fn load(lock: &Lock, opening: &Opening, waits_for_leaving: bool) -> Result<O
     let precedence = if opening.flags.contains(Flags::DEEPBIND) { Precedence::Local } else { Precedence::Global };
     let keeps_root = opening.flags.contains(Flags::NODELETE);
     let finds_all_faults = is_explained();
-    let policy =
-        Policy { purpose: Purpose::Run, namespace, precedence, waits_for_leaving, keeps_root, finds_all_faults };
+    let policy = Policy { purpose: Purpose::Run, namespace, precedence, keeps_root, finds_all_faults };
     if thread::is_alone() && !audit::is_active() {
         sandbox::ask_again();
     }
-    let opened = with_enough_stack(|| transact(lock, opening, caller, policy));
+    let opened = with_enough_stack(lock, || transact(lock, opening, caller, policy));
     sandbox::forbid_extra_calls();
-    opened.unwrap_or_else(|| Err(Error::new(opening.name, Cause::OutOfMemory)))
+    opened
+}
+
+/// Not `World::caller`: the first auditor is opened before the program is a resident.
+fn caller(world: &World, opening: &Opening) -> ObjectId {
+    world.at_address(opening.caller).map_or(ObjectId::PROGRAM, |caller| caller.object.id)
+}
+
+/// Whether the call ends the same, and runs no code, however another thread's dlopen or dlclose goes on.
+#[cold]
+pub fn is_settled(world: &World, opening: &Opening) -> bool {
+    let is_ready = |node: &Node| {
+        let (id, is_root) = (node.object.id, node.root.is_some());
+        let adds_nothing = is_root && (!opening.flags.contains(Flags::GLOBAL) || world.graph.is_all_global(id));
+        (node.loaded_at_launch || node.no_delete && adds_nothing) && world.resident(id).is_in(Phase::Initialized)
+    };
+    let namespace = world.graph.object(caller(world, opening)).namespace;
+    let is_by_name = opening.destination == Destination::Callers && opening.descriptor.is_none();
+    is_by_name && (opening.name.is_empty() || world.graph.find_name(namespace, opening.name).is_some_and(is_ready))
 }
 
 /// The object that the name stands for, if dlopen has nothing to add to it.
@@ -90,6 +106,7 @@ fn transact(lock: &Lock, opening: &Opening, caller: ObjectId, policy: Policy) ->
     let (process, Opening { name, flags, .. }) = (process(), *opening);
     require_room(name, 0)?;
     let mut transaction = Transaction::begin(lock, world::draft);
+    transaction.draft.learn_changed_names();
     let mut search = Search::new(&process.settings);
     search.learned = lock.learned.take();
     let options = audit::bind_options(process.bind_options(flags.contains(Flags::LAZY)), policy.namespace);
@@ -103,13 +120,13 @@ fn transact(lock: &Lock, opening: &Opening, caller: ObjectId, policy: Policy) ->
     linked.map_err(|errors| first_error(errors, &transaction.draft.graph))?;
     let (load, world) = (transaction.commit()?, world::current());
     let root = Arc::clone(world.resident(load.root));
-    // An old member that has become a root may be busy still, with another thread's constructors.
-    let is_new = load.makes_root && root.busy_thread().is_none();
-    if is_new {
-        root.set_busy_thread(Some(thread::key()));
+    for &id in load.objects.iter().filter(|_| trace::enabled(Topics::FILES)) {
+        if world.is_pinned(id) {
+            trace::emit(Event::NoDelete { object: world.graph.object(id), cause: NoDelete::Loaded });
+        }
     }
     let initialize_first = load.first_to_initialize(&world.graph);
-    Ok(Opened { root, is_new, has_mapped: load.adds_objects(), initialize_first })
+    Ok(Opened { root, is_new: load.makes_root, has_mapped: load.adds_objects(), initialize_first })
 }
 
 /// Most programs try names that they expect to be missing, so a failure is looked into only if the user has asked.

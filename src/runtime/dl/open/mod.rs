@@ -5,18 +5,20 @@ mod load;
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::cancellation::uncancelled;
 use crate::error::{Cause, Error, Misuse, Result};
 use crate::memory::Arguments;
 use crate::object::ObjectId;
 use crate::runtime::audit::{self, Activity};
 use crate::runtime::load::init;
 use crate::runtime::state::lock::{Lock, lock};
+use crate::runtime::state::platform::platform;
 use crate::runtime::state::process::process;
 use crate::runtime::state::resident::{Phase, Resident};
+use crate::runtime::state::turn;
 use crate::runtime::state::world::{self, World};
 use crate::sys::shared::Once;
-use crate::trace::{self, Event, Stage};
+use crate::sys::thread;
+use crate::trace::{self, Event, NoDelete, Stage};
 
 bitflags::bitflags! {
     #[derive(Clone, Copy)]
@@ -57,7 +59,7 @@ pub struct Opening<'a> {
 /// A root that has been opened once more.
 struct Opened {
     root: Arc<Resident>,
-    /// This call made it a root, and has marked it busy.
+    /// This call made it a root.
     is_new: bool,
     has_mapped: bool,
     initialize_first: Option<ObjectId>,
@@ -66,20 +68,22 @@ struct Opened {
 /// Returns the handle. RTLD_NOLOAD gives `None` for a file that is there but not loaded.
 pub fn open(opening: &Opening) -> Result<Option<u64>> {
     let report = |error: &Error| trace::emit(Event::Failed { stage: Stage::Dlopen, file: opening.name, error });
-    uncancelled(|| open_under_lock(opening)).inspect_err(|error| report(error))
+    open_in_turn(opening).inspect_err(|error| report(error))
 }
 
-fn open_under_lock(opening: &Opening) -> Result<Option<u64>> {
+fn open_in_turn(opening: &Opening) -> Result<Option<u64>> {
     if !opening.flags.intersects(Flags::LAZY | Flags::NOW) {
         return Err(Error::new(opening.name, Misuse::NoBindingMode));
     }
-    let mut lock = lock();
+    let goes_ahead = turn::is_anothers() && world::read(|world| load::is_settled(world, opening));
+    let (_turn, mut lock) = (if goes_ahead { None } else { turn::take() }, lock());
     if lock.has_draft() {
         return Err(Error::new(opening.name, Misuse::DuringLoad));
     }
-    trace::stage(Stage::Dlopen, Some(opening.name), || {
-        let opened = load_when_possible(&mut lock, opening)?;
-        Ok(opened.map(|opened| finish(&mut lock, opened, opening.flags)))
+    trace::stage(Stage::Dlopen, Some(opening.name), || match load::load(&lock, opening) {
+        Ok(opened) => Ok(Some(finish(&mut lock, opened, opening.flags))),
+        Err(error) if matches!(error.cause, Cause::NotLoaded) => Ok(None),
+        Err(error) => Err(error),
     })
 }
 
@@ -89,53 +93,38 @@ fn finish(lock: &mut Lock, opened: Opened, flags: Flags) -> u64 {
     let (id, count) = (root.object.id, root.opens.load(Relaxed) + 1);
     root.opens.store(count, Relaxed);
     if flags.contains(Flags::NODELETE) && !world::current().graph[id].is_permanent() {
+        trace::emit(Event::NoDelete { object: &root.object, cause: NoDelete::Reopened });
         world::change(lock, |world| world.graph.node_mut(id).no_delete = true);
     }
     if has_mapped {
         audit::announce(root.object.namespace, Activity::Consistent);
     }
-    // Opening a root again from one of its own members' constructors must not start the others'.
-    let is_ready = is_new || (id != ObjectId::PROGRAM && init::wait_for(lock, &root));
-    if is_ready && !flags.contains(Flags::NO_CONSTRUCTORS) && !root.has_ready_members.load(Relaxed) {
+    if (is_new || awaits_constructors(&root)) && !flags.contains(Flags::NO_CONSTRUCTORS) {
         initialize(lock, &root, initialize_first);
     }
     if flags.contains(Flags::GLOBAL) && !world::current().graph.is_all_global(id) {
         world::change(lock, |world| world.graph.make_global(id));
     }
-    if is_new {
-        init::release(lock, &root);
-    }
     trace::emit(Event::Opened { object: &root.object, count });
     root.handle()
 }
 
-fn load_when_possible(lock: &mut Lock, opening: &Opening) -> Result<Option<Opened>> {
-    let mut waits_for_leaving = true;
-    loop {
-        let result = load::load(lock, opening, waits_for_leaving);
-        match result.as_ref().map_err(|error| &error.cause) {
-            Err(&Cause::Leaving(id)) => {
-                let leaving = Arc::clone(world::current().resident(id));
-                // One that no thread is busy with was being unloaded by a thread that a fork left behind.
-                waits_for_leaving = leaving.busy_thread().is_some() && init::wait_for(lock, &leaving);
-            }
-            Err(Cause::NotLoaded) => return Ok(None),
-            _ => return result.map(Some),
-        }
-    }
+/// An old root does if a fork has left the thread that opened it behind, or if a member's constructor opens it again.
+/// Before 2.41, glibc lets that constructor finish first.
+fn awaits_constructors(root: &Resident) -> bool {
+    let is_early = || root.busy_thread().is_some() && !platform().globals.profile.version.is_at_least(41);
+    root.is_in(Phase::Loaded) && root.object.id != ObjectId::PROGRAM && !is_early()
 }
 
 fn initialize(lock: &mut Lock, root: &Resident, first: Option<ObjectId>) {
     let world = world::current();
-    let mut order = init::order(&world, root.object.id);
-    order.splice(..0, first.map(|id| Arc::clone(world.resident(id))));
-    order.retain(|resident| resident.is_in(Phase::Loaded) || resident.busy_thread().is_some());
+    let order = init::order(&world, root.object.id);
+    let first = first.map(|id| Arc::clone(world.resident(id)));
     let arguments = current_arguments(&world);
     drop(world);
-    order.iter().for_each(|resident| init::initialize_marked(lock, resident, arguments));
-    // A member stays busy if a caller further up the stack is initialising it.
-    let is_ready = |member: &Arc<Resident>| member.object.id == root.object.id || member.busy_thread().is_none();
-    root.has_ready_members.store(order.iter().all(is_ready), Relaxed);
+    root.set_busy_thread(Some(thread::key()));
+    lock.unlocked(|| init::initialize_all(&root.object, first, &order, arguments));
+    root.set_busy_thread(None);
 }
 
 /// The environment may have moved since the launch.
