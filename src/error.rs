@@ -62,8 +62,6 @@ pub enum Cause {
     ProtectedSymbol {
         name: Text,
     },
-    /// A 32-bit relocation cannot reach its target.
-    Overflow,
     StaticTlsFull,
     ExecutableStack(Errno),
     ThreadSetup(Errno),
@@ -170,6 +168,17 @@ impl Error {
 }
 
 impl Cause {
+    /// Whether it is one of myld's own checks, which glibc's loader does not make.
+    pub fn is_layout_or_limit(&self) -> bool {
+        matches!(
+            self,
+            Cause::Malformed(Malformed::Bad(_) | Malformed::TooLarge(_) | Malformed::RelocationPlace(_))
+                | Cause::SearchPathTooLong
+                | Cause::TooManyObjects
+                | Cause::TooManyFailedSearches
+        )
+    }
+
     /// Whether another try would fail in the same way, however healthy the machine and the process.
     pub fn is_the_files_own(&self) -> bool {
         !matches!(self, Cause::OutOfMemory) && !self.errno().is_some_and(is_transient)
@@ -214,13 +223,12 @@ impl Cause {
             Cause::Executable { .. } => "cannot dynamically load position-independent executable",
             Cause::NoDlopen => "shared object cannot be dlopen()ed",
             Cause::IsaLevel => "CPU ISA level is lower than required",
-            Cause::SearchPathTooLong => "search path is beyond the limit of 128 KiB",
+            Cause::SearchPathTooLong => "search path is beyond the limit of 4 MiB",
             Cause::TooManyObjects => "beyond the limit of 60000 loaded objects",
             Cause::TooManyFailedSearches => "beyond the limit of 250000 paths tried for libraries that are missing",
             Cause::OutOfMemory => "cannot create shared object descriptor",
             Cause::Token => "empty dynamic string token substitution",
             Cause::ProtectedSymbol { .. } => "error due to GNU_PROPERTY_1_NEEDED_INDIRECT_EXTERN_ACCESS",
-            Cause::Overflow => "a 32-bit relocation cannot reach its target; rebuild the object with -fPIC",
             Cause::StaticTlsFull => "cannot allocate memory in static TLS block",
             Cause::ExecutableStack(_) => "cannot enable executable stack as shared object requires",
             Cause::ThreadSetup(_) => "cannot set up thread-local storage",

@@ -6,8 +6,8 @@ pub const OBJECTS: usize = 60_000;
 pub const NAMESPACES: usize = 16;
 /// Bytes in the name or path of a library, as the kernel's PATH_MAX.
 pub const PATH: usize = 4096;
-/// Bytes in one search path, as the kernel's limit on one environment variable.
-pub const SEARCH_PATH: usize = 128 << 10;
+/// Bytes in one search path. Build systems that give each library a folder write very long ones.
+pub const SEARCH_PATH: usize = 4 << 20;
 /// Loadable segments in one file.
 pub const SEGMENTS: usize = 1024;
 /// Addresses and sizes inside one object. No processor gives a process more unless it asks.

@@ -9,6 +9,8 @@ pub enum Warning {
     Version(Text),
     /// A library's variable has outgrown the program's copy of it.
     CopySize { name: Text },
+    /// A 32-bit relocation cannot reach its target, as in code that was not compiled with -fPIC.
+    Overflow { name: Text, kind: &'static str },
     /// The program has a COPY relocation against a protected variable.
     ProtectedData { name: Text, library: Text },
     /// The program has a canonical PLT entry for a protected function.
@@ -19,7 +21,9 @@ impl Warning {
     /// What a launch of `program` prints.
     pub fn line(&self, program: &[u8]) -> Text {
         match self {
-            Warning::Version(_) | Warning::CopySize { .. } => text![program, ": ", self, "\n"],
+            Warning::Version(_) | Warning::CopySize { .. } | Warning::Overflow { .. } => {
+                text![program, ": ", self, "\n"]
+            }
             Warning::ProtectedData { .. } | Warning::ProtectedFunction { .. } => text!["warning: ", self, "\n"],
         }
     }
@@ -32,6 +36,7 @@ impl Piece for Warning {
             Warning::CopySize { name } => {
                 text!["Symbol `", name, "' has different size in shared object, consider re-linking"]
             }
+            Warning::Overflow { name, kind } => text!["Symbol `", name, "' causes overflow in ", kind, " relocation"],
             Warning::ProtectedData { name, library } => {
                 text!["copy relocation against non-copyable protected symbol `", name, "' in `", library, "'"]
             }

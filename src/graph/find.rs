@@ -188,7 +188,7 @@ impl<'a, 's> Finder<'a, 's> {
         self.found.missing.push(Missing { error, position: self.found.added.len() });
     }
 
-    /// One that cannot be loaded is passed over.
+    /// One that cannot be loaded is passed over, unless glibc's loader might take it.
     fn add_preloads(&mut self, preloads: Preloads) {
         // The host's list names the host's libraries.
         let is_read = self.search.settings.bundle.is_none();
@@ -196,6 +196,7 @@ impl<'a, 's> Finder<'a, 's> {
         for (name, source) in preloads.names(system_list.as_ref(), self.search.settings.secure) {
             match self.require(name, ObjectId::PROGRAM, Want::Preload) {
                 Ok(id) => self.graph.node_mut(ObjectId::PROGRAM).needs.push(id),
+                Err(error) if error.cause.is_layout_or_limit() => self.note_missing(error),
                 Err(error) => self.found.refused_preloads.push(preload::complaint(name, source, &error.cause)),
             }
         }
@@ -224,8 +225,8 @@ impl<'a, 's> Finder<'a, 's> {
                 Cause::Malformed(fault) if want == Want::OnlyIfLoaded && !fault.is_in_elf_header() => {
                     error.cause = Cause::NotLoaded;
                 }
-                // The search shortens such a name, since a file may have thousands of them.
-                Cause::NameTooLong if want != Want::Needed => error.file = name.to_vec(),
+                // The search shortens such a name, since a report may have thousands of them.
+                Cause::NameTooLong if !self.policy.finds_all_faults => error.file = name.to_vec(),
                 _ => {}
             }
             with_requester(error)
@@ -331,7 +332,8 @@ impl<'a, 's> Finder<'a, 's> {
                         node.filtees.push(needed);
                     }
                 }
-                Err(error) if tag == DT_AUXILIARY && error.cause.is_the_files_own() => {}
+                Err(error)
+                    if tag == DT_AUXILIARY && error.cause.is_the_files_own() && !error.cause.is_layout_or_limit() => {}
                 Err(error) if matches!(error.cause, Cause::TooManyObjects) => return Err(error),
                 Err(error) if self.policy.finds_all_faults => self.note_missing(error),
                 Err(error) => return Err(error),

@@ -20,5 +20,5 @@ pub use hwcaps::Hwcaps;
 pub use ld_cache_extensions::{Extensions, SystemTunable};
 pub use places::{Lineage, Place, Requester, Rule};
 pub use settings::Settings;
-pub use system::{FolderScheme, system_release};
+pub use system::{FolderScheme, release_of_system_libc, system_release};
 pub use walk::{Attempt, Learned, Outcome, Redirect, Search};

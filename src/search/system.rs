@@ -76,11 +76,14 @@ impl FolderScheme {
 /// The release of the system's glibc. Where ld.so.cache does not name it, this has to read much of libc.
 #[cold]
 pub fn system_release(files: &FileSystem) -> Release {
-    let in_libc = || {
-        let libc = FolderScheme::of(files).libc_paths().find_map(|path| files.open(&path).ok())?;
-        Release::in_banner(FileView::whole(&libc).ok()?.bytes())
-    };
-    Extensions::read(files).release.or_else(in_libc).unwrap_or(Release::NEWEST)
+    Extensions::read(files).release.or_else(|| release_of_system_libc(files)).unwrap_or(Release::NEWEST)
+}
+
+/// As libc itself states it.
+#[cold]
+pub fn release_of_system_libc(files: &FileSystem) -> Option<Release> {
+    let libc = FolderScheme::of(files).libc_paths().find_map(|path| files.open(&path).ok())?;
+    Release::in_banner(FileView::whole(&libc).ok()?.bytes())
 }
 
 #[cfg(test)]

@@ -1,8 +1,9 @@
-//! A libc that myld does not support goes to its own loader. These tests lift MYLD_STRICT to see that.
+//! A libc that myld does not support goes to its own loader, and so does a file that only myld refuses. These tests
+//! lift MYLD_STRICT to see that.
 
 use bstr::ByteSlice;
 use loader_tests::processor::either;
-use loader_tests::{Lab, Outcome, captures, host, require};
+use loader_tests::{Lab, Outcome, captures, elf, host, require};
 
 const LOADER: &str = either("strange/ld-linux-x86-64.so.2", "strange/ld-linux-aarch64.so.1");
 
@@ -161,4 +162,94 @@ fn a_musl_program_goes_to_its_interpreter_silently() {
         });
     }
     lab.command("./relinked").myld_only().uncached().check(|it| it.exits(127).shows("linked with musl"));
+}
+
+const DT_STRTAB: usize = 5;
+const DT_STRSZ: usize = 10;
+const DT_SYMENT: usize = 11;
+
+/// glibc's loader never looks at either value.
+fn set_dynamic_value(lab: &Lab, name: &str, tag: usize, value: u64) {
+    lab.edit(name, |file| {
+        let at = elf::dynamic_value(file, tag);
+        elf::put(file, at, &value.to_le_bytes());
+    });
+}
+
+fn build_with_a_library(flags: &str) -> Lab {
+    let lab = Lab::new();
+    lab.part("libodd.so", "-DDEFINES=odd");
+    lab.program("app", &format!("report.c libodd.so {flags}"));
+    lab
+}
+
+#[track_caller]
+fn assert_goes_to_glibcs_loader(lab: &Lab, variables: &str, why: &str) {
+    lab.run(format!("MYLD_STRICT= {variables} ./app one")).myld_only().uncached().check(|it| {
+        assert!(it.said().starts_with("<./app> <one>"));
+        it.exits(0).shows(&format!(r"\Amyld: {why}; handing over to \S+\n\z"))
+    });
+    lab.run(format!("{variables} ./app")).myld_only().uncached().check(|it| it.exits(127).lacks("handing"));
+}
+
+#[test]
+fn a_layout_that_only_myld_refuses_goes_to_glibcs_loader_with_one_line() {
+    for flags in ["", "-fno-pie -no-pie"] {
+        let lab = build_with_a_library(flags);
+        lab.part("libpreloaded.so", "-DDEFINES=other");
+        set_dynamic_value(&lab, "libpreloaded.so", DT_STRSZ, 1 << 30);
+        assert_goes_to_glibcs_loader(&lab, "LD_PRELOAD=./libpreloaded.so", "./libpreloaded.so: malformed string table");
+        set_dynamic_value(&lab, "libodd.so", DT_STRSZ, 1 << 30);
+        assert_goes_to_glibcs_loader(&lab, "", r"\S+/libodd.so: malformed string table");
+        set_dynamic_value(&lab, "app", DT_SYMENT, 0);
+        assert_goes_to_glibcs_loader(&lab, "", "./app: malformed symbol table");
+    }
+}
+
+#[test]
+fn a_program_that_is_half_relocated_is_mapped_afresh() {
+    for flags in ["-Wl,-z,pack-relative-relocs", "-fno-pie -no-pie"] {
+        let lab = build_with_a_library(&format!("room.c {flags}"));
+        // The string table now takes in the pointer that follows it, so a relocation writes into a table.
+        lab.edit("app", |file| {
+            let strings = elf::dynamic_value(file, DT_STRTAB);
+            let (table, size) = (elf::number(file, strings, 8), elf::dynamic_value(file, DT_STRSZ));
+            let (room, length) = (file.find("ROOM FOR STRINGS").unwrap(), elf::number(file, size, 8));
+            let field = |header, offset| elf::number(file, header + offset, 8);
+            let bias = |header| field(header, 16) - field(header, 8);
+            let loads = elf::program_headers(file, libc::PT_LOAD);
+            let (from, to) = (table - bias(loads[0]), room + bias(*loads.last().unwrap()));
+            file.copy_within(from..from + length, room);
+            elf::put(file, strings, &to.to_le_bytes());
+            elf::put(file, size, &2056u64.to_le_bytes());
+        });
+        assert_goes_to_glibcs_loader(&lab, "", "./app: malformed relocation: .*");
+    }
+}
+
+#[test]
+fn a_limit_goes_to_glibcs_loader_with_myld_in_the_systems_place() {
+    require!(host::can_unshare_mounts(), "mount namespaces");
+    let lab = build_with_a_library("");
+    lab.write("versions.map", format!("{} {{}};", "V".repeat(5000)));
+    lab.part("libodd.so", "-DDEFINES=odd -Wl,--version-script=versions.map");
+    let run = format!("MYLD_STRICT= {} run --loader {{loader}} -- ./app", host::myldctl().display());
+    lab.compile("app", "report.c ./libodd.so -Wl,-rpath,{dir}");
+    lab.command(run).once().exits(0).shows("^<./app>$").shows("beyond the loader's limits: .*; handing over to");
+}
+
+#[test]
+fn listings_and_truncated_files_are_never_handed_over() {
+    let lab = build_with_a_library("");
+    let refused = |line: &str| {
+        let launch = lab.command(format!("MYLD_STRICT= {line}")).myld_only().uncached();
+        launch.check(|it| it.exits(127).lacks("handing|<./app>"));
+    };
+    let listings = ["{loader} --list ./app", "LD_TRACE_LOADED_OBJECTS=1 ./app", "{loader} --warm ./app"];
+    set_dynamic_value(&lab, "libodd.so", DT_STRSZ, 1 << 30);
+    listings.into_iter().for_each(refused);
+    lab.edit("libodd.so", |file| file.truncate(5000));
+    refused("./app");
+    set_dynamic_value(&lab, "app", DT_SYMENT, 0);
+    listings.into_iter().for_each(refused);
 }

@@ -1,7 +1,7 @@
 //! The three ways to start a program, and what the program sees at its entry point.
 
 use loader_tests::processor::LOADER_NAME;
-use loader_tests::{Lab, host, require};
+use loader_tests::{Lab, Outcome, captures, host, require};
 
 #[test]
 fn arguments_environment_and_status_pass_through() {
@@ -107,7 +107,13 @@ fn help_and_version_succeed() {
     lab.command("{loader} --help").uncached().check(|it| {
         it.exits(0).shows("Usage: ").shows("--library-path").shows("--preload").shows("--list").shows("--argv0")
     });
-    lab.command("{loader} --version").uncached().check(|it| it.exits(0).shows(r"\d+\.\d+"));
+}
+
+#[test]
+fn uv_can_read_the_release_of_libc_from_the_version() {
+    let release = |it: &Outcome| captures(r"ld.so \(.+\) .* ([0-9]+\.[0-9]+)", &it.exits(0).stdout);
+    let releases = Lab::new().command("{loader} --version").uncached().agrees(release);
+    assert_eq!(releases[0], [format!("2.{}", host::glibc_release())]);
 }
 
 #[test]

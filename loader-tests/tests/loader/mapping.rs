@@ -276,3 +276,25 @@ fn a_library_of_two_mib_lies_where_huge_pages_can_map_it() {
     lab.run("./app").myld_only().prints("0");
     lab.run("./driver open:liblarge.so call:liblarge.so:who").myld_only().prints("0");
 }
+
+#[test]
+fn a_32_bit_relocation_that_overflows_is_only_a_warning() {
+    loader_tests::require_x86_64!();
+    const DT_RELA: usize = 7;
+    const DT_RELASZ: usize = 8;
+    let lab = Lab::new();
+    lab.write("unused.c", "extern int in_program; int *unused = &in_program;");
+    lab.write("program.c", "int in_program;");
+    lab.part("libfar.so", "unused.c");
+    lab.program("app", "caller.c -DCALLS=who program.c libfar.so");
+    for (kind, name) in [(10, "32"), (2, "PC32")] {
+        // Link editors no longer write these, so the last relocation is turned into one.
+        lab.edit("libfar.so", |file| {
+            let value = |tag| elf::number(file, elf::dynamic_value(file, tag), 8);
+            let last = value(DT_RELA) + value(DT_RELASZ) - 24;
+            file[last + 8] = kind;
+        });
+        let warning = format!("./app: Symbol `in_program' causes overflow in R_X86_64_{name} relocation");
+        lab.command("./app").without_image().check(|it| it.exits(0).shows("^far$").complains(&warning));
+    }
+}

@@ -13,6 +13,7 @@ pub const MACHINE: Machine = Machine {
     default_stack_flags: PF_R | PF_W,
     got_entries_have_addends: true,
     enforces_indirect_access: false,
+    narrow_relocations: ["R_AARCH64_ABS32", "R_AARCH64_PREL32"],
     loader_soname: b"ld-linux-aarch64.so.1",
     loader_path: b"/lib/ld-linux-aarch64.so.1",
     multiarch_folders: (b"lib/aarch64-linux-gnu", b"/lib/aarch64-linux-gnu:/usr/lib/aarch64-linux-gnu:/lib:/usr/lib"),

@@ -12,6 +12,8 @@ pub struct Machine {
     pub got_entries_have_addends: bool,
     /// Whether glibc's loader reads GNU_PROPERTY_1_NEEDED, and so refuses what it otherwise only warns of.
     pub enforces_indirect_access: bool,
+    /// The absolute and the place-relative relocation of 32 bits. A table of all names would swell the loader.
+    pub narrow_relocations: [&'static str; 2],
     pub loader_soname: &'static [u8],
     pub loader_path: &'static [u8],
     /// `$LIB` and the default folders, on Debian and its derivatives.

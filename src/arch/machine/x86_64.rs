@@ -13,6 +13,7 @@ pub const MACHINE: Machine = Machine {
     default_stack_flags: PF_R | PF_W | PF_X,
     got_entries_have_addends: false,
     enforces_indirect_access: true,
+    narrow_relocations: ["R_X86_64_32", "R_X86_64_PC32"],
     loader_soname: b"ld-linux-x86-64.so.2",
     loader_path: b"/lib64/ld-linux-x86-64.so.2",
     multiarch_folders: (b"lib/x86_64-linux-gnu", b"/lib/x86_64-linux-gnu:/usr/lib/x86_64-linux-gnu:/lib:/usr/lib"),

@@ -40,10 +40,6 @@ pub fn attempt<T>(caller: u64, work: impl FnOnce() -> Result<T>) -> Option<T> {
     result.map_err(|error| remember_error(caller, &error)).ok()
 }
 
-pub fn remember<T>(result: Result<T>) -> Option<T> {
-    attempt(0, || result)
-}
-
 #[cold]
 fn remember_error(caller: u64, error: &Error) {
     let notes = error.notes.strip_suffix(b"\n").filter(|_| process().config.explain).unwrap_or_default();

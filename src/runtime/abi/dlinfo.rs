@@ -5,7 +5,8 @@ use core::ffi::{c_char, c_int};
 use core::ptr::{null, null_mut};
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::dlerror::remember;
+use super::dlerror::attempt;
+use crate::arch::pass_return_address;
 use crate::bind::Definition;
 use crate::error::{Error, Misuse, Result};
 use crate::object::{NamespaceId, Object, ObjectId, Role};
@@ -62,9 +63,13 @@ pub unsafe extern "C" fn dladdr1(address: u64, info: *mut libc::Dl_info, extra: 
     1
 }
 
-pub unsafe extern "C" fn dlinfo(handle: u64, request: c_int, out: *mut u8) -> c_int {
+pass_return_address! {
+    pub fn dlinfo(handle: u64, request: c_int, out: *mut u8) -> c_int => dlinfo_for
+}
+
+unsafe extern "C" fn dlinfo_for(handle: u64, request: c_int, out: *mut u8, caller: u64) -> c_int {
     // SAFETY: the same contract.
-    remember(unsafe { answer(handle, request, out) }).unwrap_or(-1)
+    attempt(caller, || unsafe { answer(handle, request, out) }).unwrap_or(-1)
 }
 
 unsafe fn answer(handle: u64, request: c_int, out: *mut u8) -> Result<c_int> {

@@ -23,6 +23,7 @@ use core::ffi::CStr;
 
 use cached::Cache;
 use command_line::CommandLine;
+use handover::Failed;
 pub use handover::is_myld;
 pub use shell_command::Command;
 use startup::Libraries;
@@ -110,7 +111,10 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     let graph = first_objects(process, &stack, own, own_name, origin, &mut placer);
     let graph = graph.unwrap_or_else(|error| match process.config.mode {
         Mode::Verify => exit(1),
-        _ => process.fail(shell_command::start(&process.config, &stack, &line, error).into(), &Graph::default()),
+        _ => {
+            let errors = shell_command::start(&process.config, &stack, &line, error).into();
+            handover::or_fail(process, &mut stack, &line, Failed { errors, ..Failed::default() })
+        }
     });
     link_folder.inspect(|folder| graph.program().set_origin(folder));
     if process.config.mode != Mode::Run {

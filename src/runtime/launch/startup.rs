@@ -41,13 +41,18 @@ pub fn load(process: &Process, graph: Graph, libraries: Libraries) -> Result<Loa
     }
     let lock = lock();
     let mut transaction = Transaction::begin(&lock, || world);
+    let mut has_written = matches!(libraries, Libraries::Recorded(_));
     let linked = match libraries {
         Libraries::Recorded(replayed) => transaction
             .link(LoadSource::Recording(replayed), |_, _| Ok(None))
             .and_then(|()| Ok(detour(process, &transaction.draft.graph, &transaction.load).map(|()| None)?)),
-        Libraries::ToFind(placer, plan) => link_afresh(process, &mut transaction, placer, plan),
+        Libraries::ToFind(placer, plan) => link_afresh(process, &mut transaction, placer, plan, &mut has_written),
     };
-    let recorded = linked.map_err(|errors| Failed { graph: core::mem::take(&mut transaction.draft.graph), errors })?;
+    let recorded = linked.map_err(|errors| Failed {
+        graph: core::mem::take(&mut transaction.draft.graph),
+        errors,
+        has_written,
+    })?;
     if process.config.prebuild.is_some() {
         // The commit would run IFUNC resolvers.
         exit(i32::from(!recorded.is_some_and(|file| recording::finish(file, &transaction.draft.graph))));
@@ -73,6 +78,7 @@ fn link_afresh(
     transaction: &mut Transaction,
     placer: Placer,
     plan: Option<Plan>,
+    has_written: &mut bool,
 ) -> Result<Option<PendingFile>, Vec<Error>> {
     handover::refuse_musl(transaction.draft.graph.program())?;
     let (mut search, mut recorder) = (Search::new(&process.settings), None);
@@ -81,6 +87,7 @@ fn link_afresh(
     let (goal, policy) = (Goal::Program(process.config.preload), Policy::new(Purpose::Run));
     let (query, place) = (Query { goal, policy, search: &mut search, placer, options }, &mut recorder);
     let linked = transaction.link(LoadSource::Search(query), |graph, load| {
+        *has_written = true;
         detour(process, graph, load)?;
         *place = plan.and_then(|plan| Recorder::begin(plan, process, graph, load));
         Ok(Option::as_mut(place).map(Recorder::collector))

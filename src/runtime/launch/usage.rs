@@ -2,8 +2,10 @@
 
 use crate::arch;
 use crate::glibc::profile::BUILT_IN;
-use crate::release::Behaviour;
+use crate::release::{Behaviour, Release};
 use crate::runtime::state::process::Process;
+use crate::search::release_of_system_libc;
+use crate::sys::file::FileSystem;
 use crate::sys::stack::InitialStack;
 use crate::text;
 use crate::text::{Appender, Text, items};
@@ -38,7 +40,7 @@ Variables, besides glibc's LD_* (try LD_DEBUG=help) and GLIBC_TUNABLES:
   MYLD_CACHE_DIR=DIR            where to keep it (default: ~/.cache/myld)
   MYLD_PREBUILT=DIR             prebuilt closures to read before those in /var/cache/myld
   MYLD_HUGE_CODE=1              read the code of large libraries as huge pages
-  MYLD_STRICT=1                 refuse an unknown libc, rather than hand over to its own loader
+  MYLD_STRICT=1                 refuse an unknown libc or layout, rather than hand over to libc's loader
   MYLD_EXPLAIN=1                as --explain, also in the programs that this one starts
   MYLD_PROFILE=FILE             an extra libc profile
   MYLD_PLT=direct               turn calls through the PLT into direct jumps
@@ -49,7 +51,17 @@ Variables, besides glibc's LD_* (try LD_DEBUG=help) and GLIBC_TUNABLES:
 #[cold]
 pub fn version() -> Text {
     let profiles: Text = BUILT_IN.iter().flat_map(|profile| text![" ", profile.name()]).collect();
-    text!["myld ", VERSION, "\nlibc profiles:", profiles, "\n"]
+    // uv and other installers learn the system's libc from this line of ld.so's, so it is in glibc's words.
+    let banner = |Release(minor)| text!["ld.so (myld) stable release version 2.", u64::from(minor), ".\n"];
+    text![
+        "myld ",
+        VERSION,
+        "\n",
+        release_of_system_libc(&FileSystem::OWN).map(banner),
+        "libc profiles:",
+        profiles,
+        "\n"
+    ]
 }
 
 #[cold]

@@ -2,15 +2,19 @@
 
 use super::lazy::FirstUse;
 use crate::arch::entry_points::{absent_descriptor, dynamic_descriptor, static_descriptor};
+use crate::arch::machine;
 use crate::bind::{Descriptor, Late, LateFixup, Target, Value, Width, relocating};
+use crate::elf::relocations::symbol_of;
 use crate::elf::{Malformed, Part, Span};
-use crate::error::{Cause, Error, Result};
+use crate::error::{Error, Result};
 use crate::glibc::rendezvous::PUBLIC_SIZE;
 use crate::graph::Graph;
 use crate::memory::{MapError, Writer};
 use crate::object::{Object, Role};
 use crate::runtime::state::process::process;
+use crate::sys::process::print_error;
 use crate::sys::record::Record;
+use crate::warning::Warning;
 
 pub fn apply(graph: &Graph, &LateFixup { object, place, late, present }: &LateFixup) -> Result<()> {
     let object = graph.object(object);
@@ -37,17 +41,31 @@ pub fn apply(graph: &Graph, &LateFixup { object, place, late, present }: &LateFi
                 }
             }
             .wrapping_add(addend);
-            let overflow = |_| Error::of(object, Cause::Overflow);
-            match width {
-                Width::Full if value == present && present != 0 => Ok(()),
-                Width::Full => change(&|writer| writer.write(place, value)),
-                Width::Unsigned32 => write(&u32::try_from(value).map_err(overflow)?.to_ne_bytes()),
-                Width::Relative32 => write(
-                    &i32::try_from(value.wrapping_sub(object.address(place)) as i64).map_err(overflow)?.to_ne_bytes(),
-                ),
+            let (value, fits) = match width {
+                Width::Full if value == present && present != 0 => return Ok(()),
+                Width::Full => return change(&|writer| writer.write(place, value)),
+                Width::Unsigned32 => (value, u32::try_from(value).is_ok()),
+                Width::Relative32 => {
+                    let distance = value.wrapping_sub(object.address(place));
+                    (distance, i32::try_from(distance as i64).is_ok())
+                }
+            };
+            if !fits {
+                warn_of_overflow(object, place, width);
             }
+            write(&(value as u32).to_ne_bytes())
         }
     }
+}
+
+/// The load goes on, as under glibc: the program may never run that code.
+#[cold]
+fn warn_of_overflow(object: &Object, place: u64, width: Width) {
+    let tables = object.tables();
+    let Some(relocation) = tables.relocations.iter().find(|relocation| relocation.r_offset == place) else { return };
+    let name = tables.symbol(symbol_of(relocation)).map(|symbol| tables.name_of(symbol).to_vec()).unwrap_or_default();
+    let kind = machine().narrow_relocations[usize::from(width == Width::Relative32)];
+    print_error(&Warning::Overflow { name, kind }.line(&process().name));
 }
 
 fn descriptor_function(kind: Descriptor) -> u64 {

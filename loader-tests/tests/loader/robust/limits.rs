@@ -31,7 +31,7 @@ fn assert_opens(lab: &Lab, library: &Library) {
 #[track_caller]
 fn assert_refused(lab: &Lab, library: &Library, words: &str) {
     library.store(lab);
-    let launch = lab.command("./driver open:./lib0.so mapped:lib0.so").myld_only();
+    let launch = lab.command("MYLD_EXPLAIN=1 ./driver open:./lib0.so mapped:lib0.so").myld_only();
     launch.check(|it| it.exits(0).shows("^refused\nunmapped$").shows(words));
 }
 
@@ -81,8 +81,8 @@ fn names_and_search_paths() {
     assert_refused(&lab, &needing(4096), "the name is beyond the limit of 4095 bytes");
     let searching =
         |length: usize| with_strings([(DT_NEEDED, name(1)), (DT_RUNPATH, format!(".:{}", "x".repeat(length - 2)))]);
-    assert_opens(&lab, &searching(128 << 10));
-    assert_refused(&lab, &searching((128 << 10) + 1), "search path is beyond the limit of 128 KiB");
+    assert_opens(&lab, &searching(4 << 20));
+    assert_refused(&lab, &searching((4 << 20) + 1), "search path is beyond the limit of 4 MiB");
 }
 
 #[test]
