@@ -51,6 +51,8 @@ pub enum Name {
     Descriptor(usize),
     /// The first argument, or the file of this stream if that is null.
     PathOrStream(usize),
+    /// A socket's address, and then its size.
+    Address(usize),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,7 +95,7 @@ macro_rules! files {
     };
 }
 
-pub const FUNCTIONS: [(Function, &str); 42] = [
+pub const FUNCTIONS: [(Function, &str); 43] = [
     (files!(Descriptor: Path(0) OpensByFlags(1)), "open open64 __open __open64 __open_2 __open64_2"),
     (files!(Descriptor: At(0) OpensByFlags(2)), "openat openat64 __openat_2 __openat64_2"),
     (files!(Stream: Path(0) OpensByMode(1)), "fopen fopen64 setmntent"),
@@ -130,6 +132,7 @@ pub const FUNCTIONS: [(Function, &str); 42] = [
     (files!(Number: Path(1) CREATES), "symlink __xmknod"),
     (files!(Number: At(0) CREATES), "mkdirat mkfifoat mknodat"),
     (files!(Number: At(1) CREATES), "symlinkat __xmknodat"),
+    (files!(Number: Address(1) CREATES), "bind"),
     (files!(Number: Path(0) FillsTemplate), "mkstemp mkstemp64 mkostemp mkostemp64"),
     (files!(Number: Path(0) FillsTemplate), "mkstemps mkstemps64 mkostemps mkostemps64"),
     (files!(Template: Path(0) FillsTemplate), "mkdtemp"),

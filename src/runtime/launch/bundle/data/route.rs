@@ -1,6 +1,7 @@
 //! Sending one call's files to the bundle or to the host, as the overlay says.
 
 use alloc::vec::Vec;
+use core::slice;
 
 use rustix::fd::{AsRawFd, OwnedFd};
 
@@ -60,6 +61,17 @@ pub unsafe fn call(data: &Data, function: u64, registers: [u64; 6], operands: &[
     }
 }
 
+/// Empty unless the address names a file.
+///
+/// # Safety
+/// `address` must be null, or have `size` bytes.
+unsafe fn socket_path<'a>(address: u64, size: u32) -> &'a [u8] {
+    let size = (size as usize).min(size_of::<libc::sockaddr_un>());
+    // SAFETY: as the caller promises.
+    let address = (address != 0).then(|| unsafe { slice::from_raw_parts(address as *const u8, size) });
+    text::until_nul(address.and_then(|it| it.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())).unwrap_or_default())
+}
+
 fn has_succeeded(result: u64, returns: Returns) -> bool {
     match returns {
         Returns::Number | Returns::Descriptor => result as i32 >= 0,
@@ -90,6 +102,8 @@ impl Route<'_> {
             Name::PathOrStream(_) if registers[0] != 0 => (libc::AT_FDCWD, string(0)),
             // SAFETY: as the caller promises.
             Name::PathOrStream(stream) => (unsafe { self.data.libc.descriptor_of_file(registers[stream]) }, &b""[..]),
+            // SAFETY: as the caller promises.
+            Name::Address(at) => (libc::AT_FDCWD, unsafe { socket_path(registers[at], registers[at + 1] as u32) }),
         };
         let change = match usage {
             Use::Searches if !given.contains(&b'/') => return Ok(()),
@@ -150,6 +164,7 @@ impl Route<'_> {
             Name::Path(position) => position,
             Name::At(folder) => folder + 1,
             Name::PathOrStream(_) => 0,
+            Name::Address(_) => return Err(Errno::ROFS),
             Name::Descriptor(position) => {
                 let file = self.reopened.insert(FileSystem::OWN.open_with(path, READ)?);
                 self.registers[position] = file.as_raw_fd() as u64;
