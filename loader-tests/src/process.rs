@@ -29,6 +29,8 @@ pub(crate) fn command(words: &[impl AsRef<OsStr>]) -> Command {
     let mut command = Command::new("timeout");
     command.arg("--kill-after=5s").arg(seconds).args(words).stdin(Stdio::null());
     command.env_clear().env("PATH", PATH).env("MYLD_STRICT", "1");
+    // A launch has no cache unless its test gives it one. The machine's own, in /dev/shm, is not the tests'.
+    command.env("XDG_RUNTIME_DIR", "/nonexistent");
     command
 }
 

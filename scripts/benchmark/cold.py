@@ -38,7 +38,7 @@ def cold(bench: Bench) -> Section:
         folder = bench.builds / "cold"
         shutil.rmtree(folder, ignore_errors=True)
         # As in a new container, the user has no cache.
-        launch = native(line).setting(LD_LIBRARY_PATH=str(folder / "lib"), MYLD_CACHE_DIR="", HOME="")
+        launch = native(line).setting(LD_LIBRARY_PATH=str(folder / "lib"), MYLD_CACHE_DIR="/nonexistent/myld")
         copy_libraries(launch.words[0], folder / "lib")
         launches = {SYSTEM: launch, "no closure": bench.explicit(launch, DEFAULT)}
         for name, action, words in [("built", "build", launch.words[:1]), ("trained", "train", launch.words)]:

@@ -13,14 +13,10 @@ use crate::sys::file::{File, FileSystem};
 use crate::sys::{Errno, hash_number};
 use crate::text::{Text, split_path};
 
-/// The most that the folder's files may add up to, on a large file system.
-pub const LIMIT: u64 = 512 << 20;
 /// This bounds the time that measuring the folder takes.
 const MOST_FILES: u64 = 4096;
 /// Deleting can take a millisecond for each.
 const MOST_EVICTED: usize = 16;
-/// How many files are opened to see whether their programs still exist.
-const MOST_EXAMINED: usize = 256;
 /// A large folder is measured at one recording in this many, which eviction still keeps up with.
 const RECORDINGS_BETWEEN_MEASURES: u64 = 4;
 /// Up to this size of the folder itself, it has few enough names to be measured each time.
@@ -43,9 +39,9 @@ impl Budget {
         let bytes = |blocks: u64| blocks.saturating_mul(file_system.f_frsize as u64);
         Ok(match bytes(file_system.f_blocks) {
             // A file system in memory need not have a size.
-            0 => Budget { limit: LIMIT, spare: u64::MAX },
+            0 => Budget { limit: folder.limit(), spare: u64::MAX },
             size => Budget {
-                limit: LIMIT.min(size / 10),
+                limit: folder.limit().min(size / 10),
                 spare: bytes(file_system.f_bavail).saturating_sub(RESERVE.min(size / 20)),
             },
         })
@@ -60,6 +56,7 @@ impl Budget {
     }
 
     /// Evicts a few files if the folder is nearly full. Fails if `size` more bytes still do not fit.
+    /// Only their last use counts: to see whether their programs exist, a launch would touch others' file systems.
     pub(super) fn make_room(self, folder: &Folder, size: u64, now: i64) -> Result<(), Unusable> {
         self.allows(size)?;
         let random = hash_number(now as u64) >> 8;
@@ -76,11 +73,10 @@ impl Budget {
         }
         files.retain(|file| matches!(file.kind, Kind::Recording(_)));
         files.sort_unstable_by_key(|file| (file.status.accessed, file.status.stamp.modified));
-        let wants_more = |taken: &Taken| taken.evicted < MOST_EVICTED && !taken.fits(self.limit, 7);
-        let first = random as usize / RECORDINGS_BETWEEN_MEASURES as usize % files.len().max(1);
-        let examined = files[first..].iter().chain(&files[..first]).take(MOST_EXAMINED);
-        let mut candidates = examined.filter(|file| is_orphan(folder, file)).chain(&files);
-        while let Some(file) = wants_more(&taken).then(|| candidates.next()).flatten() {
+        for file in &files {
+            if taken.evicted >= MOST_EVICTED || taken.fits(self.limit, 7) {
+                break;
+            }
             taken.evict(folder, file);
         }
         if taken.fits(self.limit, 8) { Ok(()) } else { Err(Unusable::Full) }
@@ -130,6 +126,12 @@ pub fn is_orphan(folder: &Folder, file: &Listed) -> bool {
         }),
         Kind::FirstLaunches | Kind::Unfinished => false,
     }
+}
+
+/// Whether it was left by a release whose files this one cannot read.
+pub fn is_of_another_format(folder: &Folder, file: &Listed) -> bool {
+    matches!(file.kind, Kind::Recording(_))
+        && matches!(folder.open_file(&file.name).and_then(Entry::read), Err(Unusable::OtherBuild))
 }
 
 fn prebuilt_program(folder: &Folder, name: &[u8]) -> Result<Text, Unusable> {

@@ -7,16 +7,16 @@ use rustix::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::fs::{self, AtFlags, FileType, Mode as Permissions, OFlags, StatFs};
 
 use super::prebuilt::read_ahead;
-use super::{Mode, Unusable};
+use super::{Location, Mode, Unusable};
 use crate::sys::Errno;
-use crate::sys::file::{File, FileSystem, READ, Status, names_in, path_of, status_of};
+use crate::sys::file::{File, FileSystem, READ, Status, names_in, path_of, status_at, status_of};
 use crate::sys::process::{clock, process_id};
 use crate::text;
-use crate::text::{Text, join_path, split_path};
+use crate::text::Text;
 
 /// Where every launch looks for prebuilt closures.
 pub const SYSTEM_FOLDER: &[u8] = b"/var/cache/myld";
-const FIRST_LAUNCHES: &[u8] = b"first-launches";
+pub(super) const FIRST_LAUNCHES: &[u8] = b"first-launches";
 const PRIVATE_FILE: Permissions = Permissions::RUSR.union(Permissions::WUSR);
 const UNFINISHED: &str = ".tmp";
 /// What a user namespace shows for every user that it does not map.
@@ -25,8 +25,16 @@ const UNMAPPED_USER: u32 = 65534;
 pub struct Folder {
     descriptor: OwnedFd,
     user: u32,
-    /// For a folder of prebuilt closures, the user whom root shows as.
-    root: Option<u32>,
+    store: Store,
+}
+
+/// What a folder is for, which decides whom it trusts.
+#[derive(Clone, Copy)]
+enum Store {
+    /// Its parent must be the user's or root's. Launches keep its files within `limit` bytes.
+    User { root: u32, limit: u64 },
+    /// It and its files may also be root's.
+    Prebuilt { root: u32 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,44 +53,33 @@ pub struct Listed {
     pub kind: Kind,
 }
 
-/// Where the folder is, or is to be.
-pub struct Location {
-    pub path: Text,
-    /// How many of the path's last components may be created.
-    pub creatable: usize,
+/// The user whom root shows as above a user's own folder. Only root can make /dev/shm, so there it may be unmapped.
+/// A namespace's own root does not count on that: it would take the name of the real root's folder.
+fn root_above(location: &Location) -> u32 {
+    if location.is_in_shared_memory && location.user != 0 { UNMAPPED_USER } else { 0 }
 }
 
-impl Location {
-    /// Why [`Location::choose`] finds none.
-    pub const UNSET: &str = "none of MYLD_CACHE_DIR, XDG_CACHE_HOME and HOME is an absolute path";
-
-    /// From MYLD_CACHE_DIR, XDG_CACHE_HOME and HOME.
-    pub fn choose([own, xdg, home]: [Option<&[u8]>; 3]) -> Option<Location> {
-        let absolute = |path: Option<&[u8]>| path.filter(|path| path.starts_with(b"/")).map(<[u8]>::to_vec);
-        let (mut path, creatable) = (absolute(own).map(|own| (own, 1)))
-            .or_else(|| Some((join_path(&absolute(xdg)?, b"myld"), 1 + usize::from(!is_same_path(xdg, home)))))
-            .or_else(|| Some((join_path(&absolute(home)?, b".cache/myld"), 2)))?;
-        // With these at the end, the kernel would follow a symlink despite O_NOFOLLOW.
-        while path.len() > 1 && (path.ends_with(b"/") || path.ends_with(b"/.")) {
-            path.pop();
-        }
-        let is_home = is_same_path(Some(&path), home);
-        Some(Location { path, creatable: if is_home { 0 } else { creatable } })
-    }
+fn may_hold_folder(parent: &Status, user: u32, root: u32) -> bool {
+    [user, 0, root].contains(&parent.owner)
 }
 
 impl Folder {
     /// Nothing in it may be used before `check_trust`, which costs two calls that a miss can do without.
-    pub fn open(path: &[u8], user: u32) -> Result<Folder, Unusable> {
+    pub fn open(location: &Location) -> Result<Folder, Unusable> {
+        let (path, user) = (location.path.as_slice(), location.user);
         let open = |flags| FileSystem::OWN.open_with(path, flags | OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC);
         // systemd leads a dynamic user to its folder by a symlink of root's.
-        let is_roots_link = || user != 0 && fs::lstat(path).is_ok_and(|link| link.st_uid == 0);
+        let is_roots_link = || user != 0 && FileSystem::OWN.link_status(path).is_ok_and(|link| link.owner == 0);
         let opened = match open(OFlags::NOFOLLOW) {
             Err(Errno::NOTDIR) if is_roots_link() => open(OFlags::empty()),
             opened => opened,
         };
         match opened {
-            Ok(descriptor) => Ok(Folder { descriptor, user, root: None }),
+            Ok(descriptor) => Ok(Folder {
+                descriptor,
+                user,
+                store: Store::User { root: root_above(location), limit: location.limit },
+            }),
             Err(Errno::NOENT) => Err(Unusable::Absent),
             Err(errno) => Err(errno.into()),
         }
@@ -98,7 +95,7 @@ impl Folder {
         // system's folder, and whoever owns /etc is trusted anyway, for the sake of /etc/ld.so.preload.
         let is_unmapped = |path| FileSystem::OWN.status(path).is_ok_and(|status| status.owner == UNMAPPED_USER);
         let root = if path == SYSTEM_FOLDER && is_unmapped(b"/etc") { UNMAPPED_USER } else { 0 };
-        Ok(Folder { descriptor, user, root: Some(root) })
+        Ok(Folder { descriptor, user, store: Store::Prebuilt { root } })
     }
 
     /// Its path with symlinks resolved. Needs /proc.
@@ -108,31 +105,47 @@ impl Folder {
 
     /// Whether an absent folder may be made: not inside one that is another user's, as HOME is under `sudo -E`.
     /// Returns the nearest folder above it that exists.
-    pub fn check_creatable(path: &[u8], creatable: usize, user: u32) -> Result<&[u8], Unusable> {
-        let parent = split_path(path).0;
-        match fs::stat(parent) {
-            Err(Errno::NOENT) if creatable > 1 => Folder::check_creatable(parent, creatable - 1, user),
-            Err(Errno::NOENT) => Err(Unusable::NoParent(parent.to_vec())),
-            status => [user, 0].contains(&status?.st_uid).then_some(parent).ok_or(Unusable::Untrusted),
+    pub fn check_creatable(location: &Location) -> Result<Text, Unusable> {
+        let parent = location.parent();
+        match FileSystem::OWN.status(&parent.path) {
+            Err(Errno::NOENT) if parent.creatable > 0 => Folder::check_creatable(&parent),
+            Err(Errno::NOENT) => Err(Unusable::NoParent(parent.path)),
+            status if may_hold_folder(&status?, location.user, root_above(location)) => Ok(parent.path),
+            _ => Err(Unusable::Untrusted),
         }
     }
 
-    pub fn create(path: &[u8], creatable: usize, user: u32) -> Result<Folder, Unusable> {
-        if creatable > 0 && Folder::open(path, user).err() == Some(Unusable::Absent) {
-            let parent = split_path(path).0;
-            if Folder::check_creatable(path, creatable, user)? != parent {
-                Folder::create(parent, creatable - 1, user)?;
+    pub fn create(location: &Location) -> Result<Folder, Unusable> {
+        let folder = match Folder::open(location) {
+            Err(Unusable::Absent) if location.creatable > 0 => {
+                let (path, parent) = (location.path.as_slice(), location.parent());
+                if Folder::check_creatable(location)? != parent.path {
+                    Folder::create(&parent)?;
+                }
+                match fs::mkdir(path, Permissions::RWXU) {
+                    // The umask may have taken the user's own rights.
+                    Ok(()) => fs::chmod(path, Permissions::RWXU)?,
+                    // Another launch has just made it.
+                    Err(Errno::EXIST) => {}
+                    Err(errno) => return Err(errno.into()),
+                }
+                Folder::open(location)?
             }
-            match fs::mkdir(path, Permissions::RWXU) {
-                // The umask may have taken the user's own rights.
-                Ok(()) => fs::chmod(path, Permissions::RWXU)?,
-                // Another launch has just made it.
-                Err(Errno::EXIST) => {}
-                Err(errno) => return Err(errno.into()),
-            }
-        }
-        let folder = Folder::open(path, user)?;
+            opened => opened?,
+        };
         folder.check_trust().map(|_| folder)
+    }
+
+    fn is_prebuilt(&self) -> bool {
+        matches!(self.store, Store::Prebuilt { .. })
+    }
+
+    /// The most that its files may add up to, on a large file system.
+    pub(super) fn limit(&self) -> u64 {
+        match self.store {
+            Store::User { limit, .. } => limit,
+            Store::Prebuilt { .. } => u64::MAX,
+        }
     }
 
     pub fn status(&self) -> Result<Status, Errno> {
@@ -142,14 +155,14 @@ impl Folder {
     /// Returns the folder's status.
     pub fn check_trust(&self) -> Result<Status, Unusable> {
         let status = self.status()?;
-        if self.root.is_some() {
+        let Store::User { root, .. } = self.store else {
             return self.check_owner(b".", &status).map(|()| status);
-        }
+        };
         if self.user == UNMAPPED_USER {
             self.open_own(b".")?;
         }
-        let parent = fs::statat(&self.descriptor, c"..", AtFlags::empty())?;
-        let is_trusted = self.is_private(&status) && [self.user, 0].contains(&parent.st_uid);
+        let parent = status_at(&self.descriptor, b"..", AtFlags::empty())?;
+        let is_trusted = self.is_private(&status) && may_hold_folder(&parent, self.user, root);
         if is_trusted { Ok(status) } else { Err(Unusable::Untrusted) }
     }
 
@@ -159,7 +172,7 @@ impl Folder {
 
     /// For a folder of prebuilt closures and its files.
     fn check_owner(&self, name: &[u8], status: &Status) -> Result<(), Unusable> {
-        let is_roots = self.root == Some(status.owner);
+        let is_roots = matches!(self.store, Store::Prebuilt { root } if root == status.owner);
         if !is_roots && self.user == UNMAPPED_USER {
             self.open_own(name)?;
         }
@@ -186,7 +199,7 @@ impl Folder {
 
     /// Also tells whether a use has to be noted. Until the folder changes, one that is noted keeps its rank.
     pub fn open_to_use(&self, name: &[u8]) -> Result<(File, bool), Unusable> {
-        let is_prebuilt = self.root.is_some();
+        let is_prebuilt = self.is_prebuilt();
         let file = File::new(if is_prebuilt { self.open_with(name, OFlags::empty()) } else { self.open_own(name) }?)?;
         let is_overtaken = file.status.accessed <= self.check_trust()?.stamp.modified;
         let is_trusted =
@@ -218,7 +231,7 @@ impl Folder {
         let temporary = text![name, UNFINISHED, u64::from(process_id()), clock(libc::CLOCK_MONOTONIC) as u64];
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let permissions =
-            if self.root.is_some() { PRIVATE_FILE | Permissions::RGRP | Permissions::ROTH } else { PRIVATE_FILE };
+            if self.is_prebuilt() { PRIVATE_FILE | Permissions::RGRP | Permissions::ROTH } else { PRIVATE_FILE };
         let descriptor = fs::openat(&self.descriptor, temporary.as_slice(), flags, permissions)?;
         let mut file = Unfinished { folder: self, descriptor, temporary: Some(temporary), name };
         fs::fchmod(&file.descriptor, permissions)?;
@@ -232,7 +245,7 @@ impl Folder {
     pub fn list(&self) -> Result<Vec<Listed>, Errno> {
         let readable = fs::openat(&self.descriptor, c".", READ | OFlags::DIRECTORY, Permissions::empty())?;
         let describe = |name: Text| {
-            let kind = classify(&name, self.root.is_some())?;
+            let kind = classify(&name, self.is_prebuilt())?;
             let status: Status = fs::statat(&self.descriptor, name.as_slice(), AtFlags::SYMLINK_NOFOLLOW).ok()?.into();
             (status.kind != FileType::Directory).then_some(Listed { name, status, kind })
         };
@@ -243,10 +256,6 @@ impl Folder {
     pub fn remove(&self, name: &[u8]) -> Result<(), Errno> {
         fs::unlinkat(&self.descriptor, name, AtFlags::empty())
     }
-}
-
-fn is_same_path(one: Option<&[u8]>, other: Option<&[u8]>) -> bool {
-    one.zip(other).is_some_and(|(one, other)| text::items(one, b"/").eq(text::items(other, b"/")))
 }
 
 /// For a name of our pattern, what the file is. One folder may serve both purposes, and each sees its own files.
@@ -317,18 +326,5 @@ mod tests {
         for name in ["notes.closure", "0123456789abcdef.closure.bak", "0123456789abcdeg.image", "0123456789abcdef"] {
             assert_eq!(classify(name.as_bytes(), false), None);
         }
-    }
-
-    #[test]
-    fn relative_values_are_ignored_and_home_is_never_created() {
-        let locate = |values: [&str; 3]| {
-            let place = Location::choose(values.map(|value| Some(value.as_bytes())));
-            place.map(|Location { path, creatable }| (String::from_utf8(path).unwrap(), creatable))
-        };
-        assert_eq!(locate(["/own/./", "/xdg", "/home"]), Some(("/own".into(), 1)));
-        assert_eq!(locate(["own", "/xdg", "/home"]), Some(("/xdg/myld".into(), 2)));
-        assert_eq!(locate(["", "/home/", "/home"]), Some(("/home/myld".into(), 1)));
-        assert_eq!(locate(["", "xdg", "/home"]), Some(("/home/.cache/myld".into(), 2)));
-        assert_eq!(locate(["", "", "home"]), None);
     }
 }

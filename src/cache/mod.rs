@@ -1,17 +1,20 @@
 //! The launch cache: a recording of an uncached launch, and all that shows whether it still holds.
 //!
 //! A closure keeps the objects, their order and their chained fixups. An image is a closure that also keeps the
-//! data pages, fixed up for one set of addresses. A prebuilt closure holds nothing of the boot, the inodes or the
+//! data pages, fixed up for one set of addresses. A prebuilt closure depends on no boot, inode or
 //! processor. docs/cache.md describes the format and what is trusted.
 
 #![forbid(unsafe_code)]
 
 mod codec;
+mod copies;
 mod eviction;
+mod fingerprint;
 mod first_launches;
 mod folder;
 mod format;
 mod image;
+mod location;
 mod prebuilt;
 mod record;
 mod replay;
@@ -19,12 +22,13 @@ mod replay;
 mod tests;
 mod validate;
 
-pub use eviction::{Budget, LIMIT, is_abandoned, is_orphan, note_use};
+pub use eviction::{Budget, is_abandoned, is_of_another_format, is_orphan, note_use};
 pub use first_launches::has_run_before;
-pub use folder::{Folder, Kind, Listed, Location, SYSTEM_FOLDER};
+pub use folder::{Folder, Kind, Listed, SYSTEM_FOLDER};
 pub use format::closure::{Closure, Facts};
 pub use format::entry::{Entry, Subject};
 pub use format::member::{Member, MemberHeader};
+pub use location::{FolderVariables, Location};
 pub use prebuilt::anchor::Anchor;
 pub use prebuilt::read_ahead::UsedFiles;
 pub use record::collect::Collector;
@@ -70,7 +74,6 @@ pub enum Unusable {
     Damaged,
     /// From another boot, build of myld or processor.
     Foreign,
-    /// A prebuilt closure, from another build of myld.
     OtherBuild,
     OtherHwcaps,
     /// Why no closure can be prebuilt.
@@ -78,8 +81,6 @@ pub enum Unusable {
     Changed(Text),
     /// The file's timestamps could not yet show a further change.
     TooRecent(Text),
-    /// The file lies on a file system where its identity and timestamps prove nothing.
-    Unverifiable(Text),
     /// No path leads to the program's file.
     Unidentified,
     /// An address of the image is in use.
@@ -109,7 +110,6 @@ impl Piece for Unusable {
             Unusable::Unportable(why) => text![why],
             Unusable::Changed(path) => text![path, " has changed"],
             Unusable::TooRecent(path) => text![path, " was changed a moment ago"],
-            Unusable::Unverifiable(path) => text![path, " is on a file system that cannot be checked"],
             Unusable::Unidentified => text!["the program's file cannot be identified"],
             Unusable::Occupied => text!["an address of the image is taken"],
             Unusable::FirstLaunch => text!["this is its first launch; the next one is recorded"],

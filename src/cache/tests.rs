@@ -3,10 +3,10 @@
 use bytemuck::Zeroable;
 
 use super::codec::Encoder;
+use super::fingerprint::Fingerprint;
 use super::format::closure::{Closure, Facts};
 use super::format::member::{Member, MemberHeader, encode_rule};
 use super::format::stored::StoredFixup;
-use super::prebuilt::fingerprint::Fingerprint;
 use super::record::collect::Collector;
 use super::validate::paths::PathCheck;
 use crate::bind::{Apply, Descriptor, Late, LateFixup, Sink, Target, UniqueSymbol, Value, Width, Word};
@@ -205,6 +205,7 @@ fn encode(numbers: Numbers) -> Vec<u8> {
         Member {
             header,
             path,
+            contents: Fingerprint::default(),
             names,
             origin,
             segments: &[],

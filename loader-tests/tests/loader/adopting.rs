@@ -136,8 +136,10 @@ fn doctor_tells_whether_launches_can_use_the_cache() {
     lab.tool("mkdir -m 777 open");
     doctor("MYLD_CACHE_DIR={dir}/open").shows("^cache +{dir}/open: not used: ");
     doctor("MYLD_CACHE_DIR={dir}/no/cache").shows("not used: {dir}/no, which is to hold .* does not exist$");
-    doctor("HOME={dir}/no").shows("not used: {dir}/no, which");
-    doctor("HOME={dir}").shows("^cache +{dir}/.cache/myld: 0 files");
+    doctor("XDG_RUNTIME_DIR={dir}/no").shows("not used: {dir}/no, which");
+    lab.tool("mkdir run");
+    doctor("XDG_RUNTIME_DIR={dir}/run").shows("^cache +{dir}/run/myld: 0 files");
+    doctor("MYLD_CACHE=image HOME={dir}").shows("^cache +{dir}/.cache/myld: 0 files");
 
     require!(lab.try_tool("unshare --mount --map-root-user true").status == 0, "user namespaces");
     lab.write("read-only", "#!/bin/sh\nmount -t tmpfs -o ro,mode=700 none open && exec \"$@\"\n");

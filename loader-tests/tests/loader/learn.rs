@@ -177,7 +177,7 @@ fn a_process_without_an_environment_finds_the_profile_in_its_users_home() {
     require!(host::is_root() && host::can_unshare_mounts(), "root, and mount namespaces");
     let lab = lab!();
     lab.tool(as_user(LEARN));
-    let launch = with_etc(&as_user(&format!("env -i MYLD_STRICT=1 {LAUNCH}")));
+    let launch = with_etc(&as_user(&format!("env -i XDG_RUNTIME_DIR=/nonexistent MYLD_STRICT=1 {LAUNCH}")));
     assert_refused(lab.try_tool(&launch), "");
     lab.write("etc/passwd", format!("nobody:x:65534:65534::{}/home:/bin/sh\n", lab.dir().display()));
     assert_eq!(lab.tool(launch).said(), "loaded");

@@ -23,9 +23,9 @@ use rustix::fs::CWD;
 use rustix::io::Errno;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
+use crate::learn;
 use crate::output::{self, Name};
 use crate::system::{self, LoaderChoice};
-use crate::{cache, learn};
 
 // As env(1) and shells have them, to keep them apart from the command's own.
 const CANNOT_PREPARE: u8 = 125;
@@ -84,10 +84,6 @@ fn prepare(args: &Args, command: &mut Command) -> Result<()> {
             }
             (Err(error), Ok(_)) => return Err(error),
         }
-    }
-    let mode = args.cache.clone().map(OsString::from).or_else(|| env::var_os("MYLD_CACHE"));
-    if mode.is_none_or(|mode| mode.is_empty()) {
-        cache::provide();
     }
     // What is run this way is mostly a build, which launches the same large libraries again and again.
     command.envs(env::var_os("MYLD_HUGE_CODE").is_none().then_some(("MYLD_HUGE_CODE", "1")));

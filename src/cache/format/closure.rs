@@ -10,11 +10,14 @@ use crate::arch::cpu::Cpu;
 use crate::bind::UniqueSymbol;
 use crate::cache::Unusable;
 use crate::cache::codec::Decoder;
+use crate::cache::fingerprint::in_file;
 use crate::cache::prebuilt::anchor::{Anchor, Move};
 use crate::cache::prebuilt::conditions::Conditions;
-use crate::cache::prebuilt::fingerprint::in_file;
 use crate::cache::prebuilt::read_ahead::UsedFiles;
+use crate::cache::validate::key::Key;
 use crate::cache::validate::paths::PathCheck;
+use crate::elf::Span;
+use crate::elf::layout::Header;
 use crate::object::ObjectId;
 use crate::search::Hwcaps;
 use crate::sys::file::{File, FileSystem, Stamp};
@@ -45,9 +48,11 @@ pub struct Closure<'a> {
     /// Binds that an image's pages do not settle, though the chains do.
     pub per_launch: &'a [StoredFixup],
     pub late: &'a [StoredFixup],
+    /// Not stored. By object number, the stamps of copies that are known to have the members' contents.
+    pub compared: Vec<Option<Stamp>>,
 }
 
-/// A prebuilt closure knows no inodes, and a search loads a file once however many paths lead to it.
+/// A prebuilt closure takes copies for its files, and a search loads a file once however many paths lead to it.
 pub fn check_distinct<'a>(files: impl Iterator<Item = (Stamp, &'a [u8])>) -> Result<(), Unusable> {
     let mut files: Vec<_> = files.map(|(stamp, path)| ([stamp.inode, stamp.device], path)).collect();
     files.sort_unstable_by_key(|&(inode, _)| inode);
@@ -72,6 +77,7 @@ impl<'a> Closure<'a> {
             unique: input.list()?,
             per_launch: input.list()?,
             late: input.list()?,
+            compared: Vec::new(),
         };
         closure.is_consistent().then_some(closure)
     }
@@ -89,29 +95,46 @@ impl<'a> Closure<'a> {
         self.members.last().map_or(0, |last| last.header.id.index() + 1).max(2)
     }
 
-    /// Whether `file` is the one that the member at `position` was recorded from.
-    pub fn is_file_of(&self, position: usize, file: &File) -> bool {
-        let recorded = &self.members[position].header.stamp;
-        match &self.conditions {
-            Some(conditions) if conditions.summary.ignores_times != 0 => {
-                file.status.stamp.size == recorded.size && conditions.fingerprints[position].matches(file)
-            }
-            Some(conditions) => conditions.fingerprints[position].identifies(file, recorded),
-            None => file.status.stamp == *recorded,
+    /// Whether a file with this stamp is the member's, or `None` if its contents have to tell.
+    fn judge_by_stamp(&self, member: &Member, stamp: &Stamp) -> Option<bool> {
+        let recorded = &member.header.stamp;
+        match self.conditions {
+            None if stamp != recorded => Some(false),
+            None => member.contents.parts.is_empty().then_some(true),
+            Some(_) if stamp.size != recorded.size => Some(false),
+            Some(_) if self.compared.get(member.header.id.index()) == Some(&Some(*stamp)) => Some(true),
+            // A copy will do as well as the very file.
+            Some(_) => (recorded.changed != 0 && Stamp { device: 0, ..*stamp } == *recorded).then_some(true),
         }
     }
 
-    /// Checks the files as a launch would, without mapping any.
-    pub fn check_files(&self, hwcaps: &Hwcaps) -> Result<(), Unusable> {
-        self.check_search(hwcaps)?;
-        let is_same = |position, member: &Member| match self.conditions {
-            Some(_) => FileSystem::OWN.open(member.path).is_ok_and(|file| self.is_file_of(position, &file)),
-            None => FileSystem::OWN.status(member.path).is_ok_and(|status| status.stamp == member.header.stamp),
+    /// Whether `file` is the one that the member was recorded from.
+    pub fn is_file_of(&self, member: &Member, file: &File) -> bool {
+        self.judge_by_stamp(member, &file.status.stamp).unwrap_or_else(|| member.contents.matches(file))
+    }
+
+    /// The same for the file at `path`, which has this stamp. It is opened only if its contents count.
+    pub fn is_path_of(&self, member: &Member, path: &[u8], stamp: &Stamp) -> bool {
+        let compare = || FileSystem::OWN.open(path).is_ok_and(|file| self.is_file_of(member, &file));
+        self.judge_by_stamp(member, stamp).unwrap_or_else(compare)
+    }
+
+    /// Whether it holds for a launch by this `build` of myld, or by any. No file is mapped.
+    pub fn check(&self, build: Option<&[u8]>, hwcaps: &Hwcaps) -> Result<(), Unusable> {
+        let key = match self.conditions {
+            Some(_) => self.key,
+            None => self.key.strip_prefix(&Key::this_boot()?).ok_or(Unusable::Foreign)?,
         };
-        let changed = self.members.iter().enumerate().find(|&(position, member)| !is_same(position, member));
-        changed.map_or(Ok(()), |(_, member)| Err(member.changed()))?;
-        let stamp_of = |member: &Member<'a>| Some((FileSystem::OWN.status(member.path).ok()?.stamp, member.path));
-        check_distinct(self.libraries().iter().filter_map(stamp_of))
+        if !key.starts_with(build.unwrap_or_default()) {
+            return Err(Unusable::OtherBuild);
+        }
+        self.check_search(hwcaps)?;
+        let identify = |member: &Member<'a>| match FileSystem::OWN.status(member.path) {
+            Ok(status) if self.is_path_of(member, member.path, &status.stamp) => Ok((status.stamp, member.path)),
+            _ => Err(member.changed()),
+        };
+        let files = self.members.iter().map(identify).collect::<Result<Vec<_>, _>>()?;
+        check_distinct(files.into_iter().skip(1))
     }
 
     /// Whether a search would arrive at the members' paths.
@@ -140,19 +163,38 @@ impl<'a> Closure<'a> {
         }
     }
 
-    /// The parts of its files that every launch from a prebuilt closure reads, in the order in which it maps them.
+    /// The members whose files have to be compared, as their stamps do not show them to be the same.
+    pub fn copies(&self) -> Vec<(&Member<'a>, Stamp)> {
+        let files = self.in_order().filter_map(|it| Some((it, FileSystem::OWN.status(it.path).ok()?.stamp)));
+        files.filter(|(member, stamp)| self.judge_by_stamp(member, stamp).is_none()).collect()
+    }
+
+    /// The parts of those that are compared.
+    pub fn compared_files(&self) -> UsedFiles {
+        let mut used = UsedFiles::default();
+        self.copies()
+            .iter()
+            .for_each(|(member, stamp)| used.add(member.path, stamp.size, member.contents.parts.to_vec()));
+        used
+    }
+
+    /// The parts of its files that every launch from a prebuilt closure reads.
     pub fn used_files(&self) -> UsedFiles {
         let mut used = UsedFiles { anchor: self.anchor().map_or(&[][..], Anchor::path).to_vec(), files: Vec::new() };
-        let fingerprints = self.conditions.as_ref().map(|it| &it.fingerprints);
-        let first_id = self.id_limit() - self.libraries().len();
-        let libraries = self.order.iter().rev().filter_map(|id| Some(id.index().checked_sub(first_id)? + 1));
-        for position in [0].into_iter().chain(libraries) {
-            let Member { header, path, segments, .. } = self.members[position];
-            let checked = fingerprints.iter().flat_map(|all| all[position].parts).copied();
-            let written = [header.densely_relocated, header.outline.relro].map(|span| in_file(segments, span));
-            used.add(path, header.stamp.size, checked.chain(written.into_iter().flatten()).collect());
+        for Member { header, path, segments, .. } in self.in_order() {
+            let written = [header.densely_relocated, header.outline.relro, header.outline.dynamic];
+            let written = written.into_iter().filter_map(|span| in_file(segments, span));
+            let headers = Span { start: 0, size: size_of::<Header>() as u64 };
+            used.add(path, header.stamp.size, written.chain([headers]).collect());
         }
         used
+    }
+
+    /// The members, in the order in which a launch maps them.
+    fn in_order(&self) -> impl Iterator<Item = &Member<'a>> {
+        let first_id = self.id_limit() - self.libraries().len();
+        let library = move |id: &ObjectId| self.libraries().get(id.index().checked_sub(first_id)?);
+        [self.program()].into_iter().chain(self.order.iter().rev().filter_map(library))
     }
 
     fn is_consistent(&self) -> bool {
@@ -169,7 +211,6 @@ impl<'a> Closure<'a> {
         program.header.id == ObjectId::PROGRAM
             && first_library.is_some_and(|first| library_ids.eq(first..limit))
             && self.members.iter().all(is_sound)
-            && self.conditions.as_ref().is_none_or(|it| it.fingerprints.len() == self.members.len())
             && self.search_list.iter().chain(self.order).chain([&self.facts.libc]).all(exists)
             && self.unique.iter().all(|symbol| exists(&ObjectId(symbol.object)))
             && self.per_launch.iter().chain(self.late).all(|fixup| fixup.is_valid(limit))

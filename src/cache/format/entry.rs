@@ -13,7 +13,8 @@ use crate::sys::hash_bytes;
 use crate::sys::pages::page_end;
 use crate::sys::view::FileView;
 
-const MAGIC: [u8; 8] = *b"myld\0lc2";
+/// The last byte numbers the format. All formats have the same header, and the same [`Subject`] after the chains.
+const MAGIC: [u8; 8] = *b"myld\0lc3";
 /// Up to here, reading into the heap is cheaper than mapping.
 const LARGEST_READ: u64 = 12 << 10;
 
@@ -42,6 +43,10 @@ impl Header {
         (self.pages_checksum, self.identity) = (pages_checksum, Stamp { changed: 0, ..identity });
     }
 
+    fn is_of_any_format(&self) -> bool {
+        matches!(self.magic.split_last(), Some((b'1'..=b'9', name)) if MAGIC.starts_with(name))
+    }
+
     fn closure_start(&self) -> u64 {
         self.chains_size.saturating_add(Header::SIZE as u64)
     }
@@ -61,7 +66,7 @@ pub struct Subject {
 impl Subject {
     pub fn of(file: &File) -> Option<Subject> {
         let (mut header, mut words) = (Header::zeroed(), [0u64; 3 + limits::PATH / 8]);
-        file.read_at(bytemuck::bytes_of_mut(&mut header), 0).ok().filter(|_| header.magic == MAGIC)?;
+        file.read_at(bytemuck::bytes_of_mut(&mut header), 0).ok().filter(|_| header.is_of_any_format())?;
         let length =
             file.read_at(bytemuck::cast_slice_mut(&mut words), header.closure_start().min(i64::MAX as u64 / 2));
         let mut input = Decoder(&bytemuck::cast_slice(&words)[..length.ok()?]);
@@ -87,6 +92,9 @@ impl Entry {
             alloc::vec![0u64; if stamp.size <= LARGEST_READ { stamp.size as usize } else { Header::SIZE } / 8];
         let length = file.read_at(bytemuck::cast_slice_mut(&mut words), 0)?;
         let header: Header = read(&bytemuck::cast_slice(&words)[..length], 0).ok_or(Unusable::Damaged)?;
+        if header.magic != MAGIC && header.is_of_any_format() {
+            return Err(Unusable::OtherBuild);
+        }
         let is_image = header.identity != Stamp::default();
         let is_whole =
             if is_image { header.identity == Stamp { changed: 0, ..stamp } } else { header.end() == stamp.size };

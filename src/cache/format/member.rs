@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::cache::Unusable;
 use crate::cache::codec::{Decoder, Encoder};
+use crate::cache::fingerprint::Fingerprint;
 use crate::elf::dynamic::Dynamic;
 use crate::elf::layout::{Layout, Outline, Segment};
 use crate::elf::{ProgramHeader, Span};
@@ -19,6 +20,7 @@ use crate::sys::file::{File, FileSystem, Stamp};
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct MemberHeader {
+    /// In a prebuilt closure it has no device, and only the size unless it is proof of the contents.
     pub stamp: Stamp,
     pub outline: Outline,
     pub dynamic: Dynamic,
@@ -39,6 +41,8 @@ pub struct MemberHeader {
 pub struct Member<'a> {
     pub header: &'a MemberHeader,
     pub path: &'a [u8],
+    /// It has no parts if the stamp is proof enough.
+    pub contents: Fingerprint<'a>,
     /// NUL-terminated.
     pub names: &'a [u8],
     /// What `$ORIGIN` came to; empty if no search asked.
@@ -54,6 +58,7 @@ impl<'a> Member<'a> {
     pub fn encode(&self, out: &mut Encoder) {
         out.value(self.header);
         [self.path, self.names, self.origin].into_iter().for_each(|text| out.list(text));
+        self.contents.encode(out);
         out.list(self.segments);
         out.list(self.unmapped_headers);
         out.list(self.needs);
@@ -67,6 +72,7 @@ impl<'a> Member<'a> {
             path: input.list()?,
             names: input.list()?,
             origin: input.list()?,
+            contents: Fingerprint::decode(input)?,
             segments: input.list()?,
             unmapped_headers: input.list()?,
             needs: input.list()?,

@@ -5,7 +5,6 @@ use alloc::vec::Vec;
 use bytemuck::{Pod, Zeroable};
 use rustix::fs::FileType;
 
-use super::fingerprint::Fingerprint;
 use crate::cache::Unusable;
 use crate::cache::codec::{Decoder, Encoder, join_strings, strings};
 use crate::search::Hwcaps;
@@ -27,8 +26,6 @@ pub struct Summary {
     pub isa_levels: u32,
     /// Not zero if a hwcaps subfolder or `$PLATFORM` took part, so that the closure is for these hwcaps alone.
     pub needs_same_hwcaps: u32,
-    /// Not zero for a bundle, which is often copied without its files' times.
-    pub ignores_times: u64,
 }
 
 pub struct Conditions<'a> {
@@ -38,16 +35,12 @@ pub struct Conditions<'a> {
     /// NUL-terminated: the folders that were searched, and the names that were looked up in ld.so.cache.
     pub folders: &'a [u8],
     pub names: &'a [u8],
-    /// One for each member.
-    pub fingerprints: Vec<Fingerprint<'a>>,
 }
 
 impl<'a> Conditions<'a> {
     pub fn encode(&self, out: &mut Encoder) {
         out.value(self.summary);
         [self.anchor, self.folders, self.names].into_iter().for_each(|text| out.list(text));
-        out.count(self.fingerprints.len());
-        self.fingerprints.iter().for_each(|fingerprint| fingerprint.encode(out));
     }
 
     pub fn decode(input: &mut Decoder<'a>) -> Option<Self> {
@@ -56,7 +49,6 @@ impl<'a> Conditions<'a> {
             anchor: input.list()?,
             folders: input.list()?,
             names: input.list()?,
-            fingerprints: input.each(Fingerprint::decode)?,
         })
     }
 

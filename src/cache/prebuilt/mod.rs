@@ -2,5 +2,4 @@
 
 pub mod anchor;
 pub mod conditions;
-pub mod fingerprint;
 pub mod read_ahead;

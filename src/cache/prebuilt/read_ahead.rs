@@ -7,9 +7,9 @@ use core::num::NonZeroU64;
 use rustix::fs::{self, Advice, FileType};
 
 use super::anchor::Anchor;
-use super::fingerprint::merge;
 use crate::cache::Unusable;
 use crate::cache::codec::{Decoder, Encoder};
+use crate::cache::fingerprint::merge;
 use crate::elf::Span;
 use crate::sys::file::{File, FileSystem};
 use crate::sys::hash_bytes;

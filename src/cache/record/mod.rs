@@ -1,6 +1,7 @@
 //! Deciding whether a launch's files are fit to be recorded.
 
 pub mod collect;
+mod files;
 pub mod pending;
 mod survey;
 
@@ -9,18 +10,18 @@ use alloc::vec::Vec;
 use crate::cache::codec::Encoder;
 use crate::cache::eviction::Budget;
 use crate::cache::folder::Folder;
-use crate::cache::format::member::members;
 use crate::cache::prebuilt::anchor::Anchor;
 use crate::cache::validate::paths::{self, PathCheck};
-use crate::cache::validate::stamps::{LOCAL, StampCheck};
+use crate::cache::validate::stamps::{StampCheck, is_local};
 use crate::cache::{Key, Mode, Unusable};
 use crate::graph::Graph;
-use crate::object::{NamespaceId, ObjectId};
+use crate::object::{NamespaceId, Object, ObjectId};
 use crate::search::{Attempt, Outcome, Settings};
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, Stamp};
 use crate::text::Text;
 use collect::Collector;
+use files::RecordedFile;
 use survey::Survey;
 
 /// A launch whose files have been found, and are fit to be recorded.
@@ -33,6 +34,8 @@ pub struct Recording {
     pub(super) now: i64,
     /// Its resolved path and its stamp.
     pub(super) program: (Text, Stamp),
+    /// One for each member.
+    files: Vec<RecordedFile>,
     /// The closure's path checks and conditions.
     pub(super) checks: Encoder,
     pub collector: Collector,
@@ -55,6 +58,13 @@ impl Found<'_> {
         let (path, stamp) = self.program;
         let is_that_file = |path: &Text| FileSystem::OWN.status(path).is_ok_and(|it| it.stamp.is_same_file(&stamp));
         FileSystem::OWN.resolve(path).filter(is_that_file).map(|path| (path, stamp)).ok_or(Unusable::Unidentified)
+    }
+
+    fn file_of<'o>(&'o self, object: &'o Object) -> (&'o [u8], Stamp) {
+        match object.id {
+            ObjectId::PROGRAM => self.program,
+            _ => (object.path(), object.source.stamp.unwrap_or_default()),
+        }
     }
 
     /// A launch opens each member by its path in any case.
@@ -87,10 +97,8 @@ impl Recording {
         folder: impl FnOnce() -> Result<Folder, Unusable>,
     ) -> Result<Recording, Unusable> {
         let (mut stamps, program) = (StampCheck::new(now), found.identify_program()?);
-        stamps.check(&program.0, &program.1)?;
-        for source in members(found.graph).skip(1).map(|node| &node.object.source) {
-            stamps.check(source.path.as_bytes(), &source.stamp.unwrap_or_default())?;
-        }
+        let found = Found { program: (&program.0, program.1), ..found };
+        let files = found.recorded_files(key.mode, &mut stamps)?;
         let mut path_checks = Encoder::default();
         let count = paths::gather(found.other_attempts(), Some(&mut stamps), &mut path_checks)?;
         let mut checks = found.path_check_list(count, path_checks);
@@ -98,28 +106,34 @@ impl Recording {
         let (folder, name, collector) = (folder()?, key.file_name(), Collector::default());
         // A full disk is found out before the work of recording.
         let budget = Some(Budget::of(&folder).and_then(|budget| budget.allows(0).map(|()| budget))?);
-        Ok(Recording { folder, budget, name, mode: key.mode, now, program, checks, collector })
+        Ok(Recording { folder, budget, name, mode: key.mode, now, program, files, checks, collector })
     }
 
     /// A relocatable closure has an `anchor`.
-    pub fn prebuild(key: &Key, found: Found, folder: Folder, anchor: Option<Anchor>) -> Result<Recording, Unusable> {
+    pub fn prebuild(
+        key: &Key,
+        now: i64,
+        found: Found,
+        folder: Folder,
+        anchor: Option<Anchor>,
+    ) -> Result<Recording, Unusable> {
         let (program, attempts) = (found.identify_program()?, &found.other_attempts().collect::<Vec<_>>());
-        let Found { graph, settings, libc, .. } = found;
-        let survey =
-            Survey { graph, settings, attempts, program: (&program.0, program.1), libc, anchor, key: key.settings() };
+        let found = Found { program: (&program.0, program.1), ..found };
+        let files = found.recorded_files(Mode::Prebuilt, &mut StampCheck::new(now))?;
+        let survey = Survey { found, attempts, anchor, key: key.settings() };
         let mut path_checks = Encoder::default();
         let count = survey.encode_path_checks(&mut path_checks)?;
         let mut checks = found.path_check_list(count, path_checks);
         checks.count(1);
         survey.encode_conditions(&mut checks)?;
         let (name, collector) = (key.file_name(), Collector::default());
-        Ok(Recording { folder, budget: None, name, mode: Mode::Prebuilt, now: 0, program, checks, collector })
+        Ok(Recording { folder, budget: None, name, mode: Mode::Prebuilt, now, program, files, checks, collector })
     }
 
     /// An image's pages are read for as long as the process runs, so no other machine may be able to change them.
     /// And a program may make a library's data executable, which `noexec` forbids for pages of that file system.
     pub(super) fn can_hold_image(&self) -> Result<bool, Errno> {
         let file_system = self.folder.file_system()?;
-        Ok(LOCAL.contains(&(file_system.f_type as u32)) && file_system.f_flags as u64 & libc::ST_NOEXEC == 0)
+        Ok(is_local(file_system.f_type as u32) && file_system.f_flags as u64 & libc::ST_NOEXEC == 0)
     }
 }

@@ -9,7 +9,6 @@ use super::Recording;
 use super::collect::Chained;
 use crate::bind::{LateFixup, Options, Target, UniqueSymbols};
 use crate::cache::codec::{Encoder, join_strings};
-use crate::cache::eviction::LIMIT;
 use crate::cache::folder::Unfinished;
 use crate::cache::format::closure::Facts;
 use crate::cache::format::entry::{Header, checksum_of_pages};
@@ -17,6 +16,7 @@ use crate::cache::format::member::{Member, MemberHeader, encode_headers, encode_
 use crate::cache::format::stored::StoredFixup;
 use crate::cache::image::relay::Relay;
 use crate::cache::image::{PageOffsets, pages_size};
+use crate::cache::location::LIMIT_ON_DISK;
 use crate::cache::validate::stamps::SECOND;
 use crate::cache::{Mode, Unusable};
 use crate::graph::Graph;
@@ -25,7 +25,7 @@ use crate::sys::file::{File, Stamp};
 use crate::sys::pages::page_end;
 use crate::sys::{Errno, hash_bytes};
 
-const LARGEST_FILE: u64 = LIMIT / 4;
+const LARGEST_FILE: u64 = LIMIT_ON_DISK / 4;
 
 /// A launch whose word fixups are applied, and none of whose code has run.
 #[derive(Clone, Copy)]
@@ -100,16 +100,13 @@ impl Recording {
     fn encode_members(&self, graph: &Graph, out: &mut Encoder) -> Vec<u64> {
         let (mut starts, mut pages) = (alloc::vec![0; graph.id_limit()], 0);
         out.count(members(graph).count());
-        for node in members(graph) {
+        for (node, file) in members(graph).zip(&self.files) {
             let (object, layout) = (&*node.object, node.object.layout());
-            let (path, stamp) = match object.id {
-                ObjectId::PROGRAM => (self.program.0.as_slice(), self.program.1),
-                _ => (object.path(), object.source.stamp.unwrap_or_default()),
-            };
+            let path = if object.id == ObjectId::PROGRAM { self.program.0.as_slice() } else { object.path() };
             let Chained { chains, densely_relocated, ref slot_targets } = self.collector.objects[object.id.index()];
             let is_prebuilt = self.mode == Mode::Prebuilt;
             let header = MemberHeader {
-                stamp: if is_prebuilt { Stamp { device: 0, inode: 0, changed: 0, ..stamp } } else { stamp },
+                stamp: file.stamp,
                 outline: layout.outline,
                 dynamic: *object.dynamic(),
                 densely_relocated,
@@ -124,6 +121,7 @@ impl Recording {
             Member {
                 header: &header,
                 path,
+                contents: file.contents(),
                 names: &join_strings(node.names.iter().map(Vec::as_slice)),
                 origin: object.origin_if_asked().unwrap_or_default(),
                 segments: &layout.segments,

@@ -2,45 +2,33 @@
 
 use alloc::vec::Vec;
 
+use super::Found;
 use crate::arch::ISA_NEEDED_PROPERTY;
 use crate::cache::Unusable;
 use crate::cache::codec::{Encoder, join_strings, strings};
 use crate::cache::format::member::members;
 use crate::cache::prebuilt::anchor::Anchor;
 use crate::cache::prebuilt::conditions::{Conditions, Summary, answers, has_subfolder, hash_hwcaps, read_ld_cache};
-use crate::cache::prebuilt::fingerprint::{Fingerprint, SEARCH_TAGS, parts_of};
 use crate::cache::validate::paths::{self, PathCheck};
-use crate::elf::dynamic::DT_AUXILIARY;
+use crate::elf::dynamic::{DT_AUXILIARY, DT_FILTER, DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME};
 use crate::elf::layout::Header;
-use crate::elf::{Contents, Span, notes};
-use crate::graph::Graph;
+use crate::elf::{Contents, notes};
 use crate::object::{NamespaceId, Object, ObjectId, Role};
-use crate::search::{Attempt, Outcome, Rule, Settings};
-use crate::sys::file::{File, FileSystem, Stamp};
+use crate::search::{Attempt, Outcome, Rule};
 use crate::sys::hash_bytes;
 use crate::text::{Text, split_path};
 
+/// The dynamic entries whose strings steer a search.
+const SEARCH_TAGS: [u64; 6] = [DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FILTER, DT_AUXILIARY];
+
 /// A launch whose files have been found.
 pub struct Survey<'a> {
-    pub graph: &'a Graph,
-    pub settings: &'a Settings<'a>,
+    pub found: Found<'a>,
     /// All but those that opened a member by its own path.
     pub attempts: &'a [&'a Attempt],
-    /// Its resolved path and its stamp.
-    pub program: (&'a [u8], Stamp),
-    pub libc: Option<ObjectId>,
     pub anchor: Option<Anchor<'a>>,
     /// The settings that steer the search.
     pub key: &'a [u8],
-}
-
-/// The file that the search saw, and not one that has taken its place.
-fn reopen(path: &[u8], stamp: Stamp) -> Result<File, Unusable> {
-    FileSystem::OWN.open(path).ok().filter(|it| it.status.stamp == stamp).ok_or_else(|| changed(path))
-}
-
-fn changed(path: &[u8]) -> Unusable {
-    Unusable::Changed(path.to_vec())
 }
 
 fn mentions(text: &[u8], word: &[u8]) -> bool {
@@ -68,23 +56,19 @@ impl Survey<'_> {
                     continue;
                 }
             };
-            let parts = [Span { start: 0, size }];
-            let check = match self.graph.find_file(NamespaceId::BASE, &stamp) {
-                Some(node) => PathCheck::Alias { path, other: self.file_of(&node.object).0 },
-                None => {
-                    let contents = Fingerprint::take(&reopen(path, stamp)?, &parts).ok_or_else(|| changed(path))?;
-                    PathCheck::Holds { path, size: stamp.size, contents }
-                }
-            };
-            check.encode(out);
+            match self.found.graph.find_file(NamespaceId::BASE, &stamp) {
+                Some(node) => PathCheck::Alias { path, other: self.found.file_of(&node.object).0 }.encode(out),
+                None => paths::with_contents(path, stamp, size, |check| check.encode(out))?,
+            }
             count += 1;
         }
         Ok(count + paths::gather(unopened.into_iter(), None, out)?)
     }
 
     pub fn encode_conditions(&self, out: &mut Encoder) -> Result<(), Unusable> {
-        let (hwcaps, objects) = (&self.settings.hwcaps, || members(self.graph).map(|node| &*node.object));
-        if self.graph.members(ObjectId::PROGRAM).iter().any(|&id| self.graph.object(id).role == Role::Vdso) {
+        let (hwcaps, objects) = (&self.found.settings.hwcaps, || members(self.found.graph).map(|node| &*node.object));
+        if self.found.graph.members(ObjectId::PROGRAM).iter().any(|&id| self.found.graph.object(id).role == Role::Vdso)
+        {
             return Err(Unusable::Unportable("it links to the vDSO, which changes with the kernel"));
         }
         let texts: Vec<(u64, &[u8])> = objects().flat_map(|it| it.strings(&SEARCH_TAGS).unwrap_or_default()).collect();
@@ -105,7 +89,7 @@ impl Survey<'_> {
         if let Some(anchor) = self.anchor {
             // A bundle has system folders of its own, which move with it.
             let is_fixed =
-                |rule| rule == Rule::LdCache || (rule == Rule::SystemFolder && self.settings.bundle.is_none());
+                |rule| rule == Rule::LdCache || (rule == Rule::SystemFolder && self.found.settings.bundle.is_none());
             let mut fixed = self.tried().filter(|&(rule, _)| is_fixed(rule));
             let is_above = |origin: &[u8]| anchor.path().len() > origin.len() && anchor.path().starts_with(origin);
             if has_system_preloads
@@ -132,12 +116,9 @@ impl Survey<'_> {
             ld_cache_answers: hash_bytes(&answers),
             isa_levels: objects().filter_map(isa_level).fold(0, |all, level| all | level),
             needs_same_hwcaps: needs_same_hwcaps.into(),
-            ignores_times: self.settings.bundle.is_some().into(),
         };
-        let taken = objects().map(|object| self.fingerprint(object)).collect::<Result<Vec<_>, _>>()?;
-        let fingerprints = taken.iter().map(|(parts, hash)| Fingerprint { parts, hash: *hash }).collect();
         let anchor = self.anchor.map_or(&[][..], Anchor::path);
-        Conditions { summary, anchor, folders: &folders, names: &names, fingerprints }.encode(out);
+        Conditions { summary, anchor, folders: &folders, names: &names }.encode(out);
         Ok(())
     }
 
@@ -145,7 +126,7 @@ impl Survey<'_> {
     fn tried(&self) -> impl Iterator<Item = (Rule, &[u8])> {
         let is_library = |it: &&&Attempt| !matches!(it.outcome, Outcome::NoFolder | Outcome::Table(_));
         let others = self.attempts.iter().filter(is_library).map(|attempt| (attempt.rule, attempt.path.as_slice()));
-        members(self.graph).skip(1).map(|node| (node.rule, node.object.path())).chain(others)
+        members(self.found.graph).skip(1).map(|node| (node.rule, node.object.path())).chain(others)
     }
 
     /// The names that ld.so.cache was asked for. Only an auxiliary filter can have been in vain and left no attempt.
@@ -153,23 +134,5 @@ impl Survey<'_> {
         let reached = self.tried().filter(|(rule, _)| matches!(rule, Rule::LdCache | Rule::SystemFolder));
         let optional = texts.iter().filter(|(tag, _)| *tag == DT_AUXILIARY).map(|&(_, name)| name);
         distinct(reached.map(|(_, path)| split_path(path).1).chain(optional).collect())
-    }
-
-    fn file_of<'o>(&'o self, object: &'o Object) -> (&'o [u8], Stamp) {
-        match object.id {
-            ObjectId::PROGRAM => self.program,
-            _ => (object.path(), object.source.stamp.unwrap_or_default()),
-        }
-    }
-
-    fn fingerprint(&self, object: &Object) -> Result<(Vec<Span>, u64), Unusable> {
-        let (path, stamp) = self.file_of(object);
-        let file = reopen(path, stamp)?;
-        // Without a build id, libc's profile was chosen by its code.
-        let is_whole = self.libc == Some(object.id) && object.build_id().is_none();
-        let parts = if is_whole { Some([Span { start: 0, size: stamp.size }].into()) } else { parts_of(object, &file) };
-        let parts: Vec<Span> = parts.ok_or_else(|| changed(path))?;
-        let hash = Fingerprint::take(&file, &parts).ok_or_else(|| changed(path))?.hash;
-        Ok((parts, hash))
     }
 }

@@ -8,19 +8,20 @@ use alloc::vec::Vec;
 
 use crate::bind::{LateFixup, UniqueSymbols};
 use crate::cache::codec::strings;
+use crate::cache::copies::Copies;
 use crate::cache::format::closure::{Closure, Facts, check_distinct};
 use crate::cache::format::entry::Entry;
 use crate::cache::format::member::{Member, MemberHeader};
 use crate::cache::format::stored::StoredFixup;
 use crate::cache::prebuilt::anchor::Anchor;
-use crate::cache::{Mode, Unusable};
+use crate::cache::{Location, Mode, Unusable};
 use crate::elf::{Malformed, Part, Span};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Root};
 use crate::memory::{self, Placer, Pool, Prepared};
 use crate::object::{Object, ObjectId};
 use crate::search::Hwcaps;
-use crate::sys::file::{File, FileSystem, Stamp, read_link};
+use crate::sys::file::{File, Stamp, read_link};
 use crate::text::split_path;
 use crate::trace::{self, Event, Stage};
 use apply::Applier;
@@ -93,6 +94,11 @@ impl<'a> Replay<'a> {
         Ok(Replay { entry, closure })
     }
 
+    /// For a prebuilt closure. Returns the copies that the launch should note in the user's folder if it is a hit.
+    pub fn recall_copies(&mut self, location: &Location) -> Option<Copies> {
+        Copies::recall(&mut self.closure, location)
+    }
+
     pub fn file(&self) -> &'a File {
         &self.entry.file
     }
@@ -130,9 +136,8 @@ impl<'a> Replay<'a> {
         (site.progress)(&self.closure, 0);
         let is_prebuilt = self.closure.conditions.is_some();
         let is_same = match program {
-            Program::Open(_, file) => self.closure.is_file_of(0, file),
-            Program::Kernel(stamp) if !is_prebuilt => *stamp == recorded.header.stamp,
-            Program::Kernel(_) => FileSystem::OWN.open(OWN_EXECUTABLE).is_ok_and(|it| self.closure.is_file_of(0, &it)),
+            Program::Open(_, file) => self.closure.is_file_of(recorded, file),
+            Program::Kernel(stamp) => self.closure.is_path_of(recorded, OWN_EXECUTABLE, stamp),
         };
         let has_moved = || read_link(OWN_EXECUTABLE).is_none_or(|path| split_path(&path).0 != recorded.origin);
         if !is_same || (program.is_mapped_by_kernel() && !recorded.origin.is_empty() && has_moved()) {
@@ -179,7 +184,7 @@ impl<'a> Replay<'a> {
         program.iter().for_each(|program| applier.add(program));
         for (done, position) in self.mapping_order().enumerate() {
             let member = &self.closure.libraries()[position];
-            let file = opener.open(member.path).ok().filter(|file| self.closure.is_file_of(position + 1, file));
+            let file = opener.open(member.path).ok().filter(|file| self.closure.is_file_of(member, file));
             let object = map(member, member.path, &file.ok_or_else(|| member.changed())?)?;
             applier.add(&object);
             if mode == Mode::Closure {

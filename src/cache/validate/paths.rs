@@ -4,14 +4,16 @@ use alloc::vec::Vec;
 
 use rustix::fs::FileType;
 
-use super::stamps::StampCheck;
+use super::stamps::{Proof, StampCheck};
 use crate::cache::Unusable;
 use crate::cache::codec::{Decoder, Encoder, join_strings, strings};
+use crate::cache::fingerprint::Fingerprint;
 use crate::cache::prebuilt::anchor::Move;
-use crate::cache::prebuilt::fingerprint::Fingerprint;
+use crate::elf::Span;
+use crate::elf::layout::Header;
 use crate::search::{Attempt, FolderScheme, Outcome};
 use crate::sys::Errno;
-use crate::sys::file::{FileSystem, Stamp};
+use crate::sys::file::{File, FileSystem, Stamp};
 use crate::text::{join_path, split_path};
 
 const FILES: FileSystem = FileSystem::OWN;
@@ -43,7 +45,7 @@ pub enum PathCheck<'a> {
         path: &'a [u8],
         other: &'a [u8],
     },
-    /// The same for any other file.
+    /// In a prebuilt closure, the same for any other file. Elsewhere it adds to a `Same` whose stamp is no proof.
     Holds {
         path: &'a [u8],
         size: u64,
@@ -142,6 +144,15 @@ fn is_folder(path: &[u8]) -> Result<bool, Errno> {
     }
 }
 
+/// Hands on the check that the file's first `size` bytes stay as they are.
+pub fn with_contents(path: &[u8], stamp: Stamp, size: u64, add: impl FnOnce(PathCheck)) -> Result<(), Unusable> {
+    let start = Span { start: 0, size: size.min(stamp.size) };
+    let parts = |file: &File| Some(Vec::from_iter((file.status.kind == FileType::RegularFile).then_some(start)));
+    let (parts, hash) = Fingerprint::take(path, stamp, parts)?;
+    add(PathCheck::Holds { path, size: stamp.size, contents: Fingerprint { parts: &parts, hash } });
+    Ok(())
+}
+
 /// Encodes the checks of these attempts and returns their number. Without `stamps`, no folder's stamp is relied on.
 pub fn gather<'a>(
     attempts: impl Iterator<Item = &'a Attempt>,
@@ -157,8 +168,16 @@ pub fn gather<'a>(
         let path = attempt.path.as_slice();
         match attempt.outcome {
             Outcome::Final(stamp) | Outcome::Foreign(stamp, _) | Outcome::Table(stamp) => {
-                stamps.iter_mut().try_for_each(|stamps| stamps.check(path, &stamp))?;
                 add(PathCheck::Same { path, stamp });
+                if stamps.as_mut().map(|stamps| stamps.proof(path, &stamp)).transpose()? == Some(Proof::Contents) {
+                    // Of a library that was passed over, only the header was read.
+                    let size = if matches!(attempt.outcome, Outcome::Table(_)) {
+                        stamp.size
+                    } else {
+                        size_of::<Header>() as u64
+                    };
+                    with_contents(path, stamp, size, &mut add)?;
+                }
             }
             Outcome::Unopened(Errno::NOENT) | Outcome::NoFolder => missing.push((split_path(path), attempt)),
             Outcome::Unopened(errno) => add(PathCheck::Unopened { path, errno: errno.raw_os_error() }),

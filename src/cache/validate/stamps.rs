@@ -1,37 +1,57 @@
-//! Deciding whether a file's stamp is proof of its contents.
+//! Deciding whether a file's stamp is proof of its contents. It is only where this kernel sets the times, and sets
+//! them for every write.
 
 use alloc::vec::Vec;
+use core::cell::OnceCell;
 
 use rustix::fs;
 
 use crate::cache::Unusable;
 use crate::sys::Errno;
-use crate::sys::file::Stamp;
+use crate::sys::file::{FileSystem, Stamp};
+use crate::sys::inode::{has_extents, has_writer};
 
 pub const SECOND: i64 = 1_000_000_000;
 /// Twice the longest tick of the clock that stamps files.
 const TWO_TICKS: i64 = SECOND / 50;
+/// By default the kernel writes a dirty page back within 35 seconds. The next write to it then sets the times again.
+const WRITTEN_BACK: i64 = 60 * SECOND;
 
-// From <linux/magic.h>.
-/// squashfs, erofs, cramfs, romfs, ISO 9660 and UDF can give two images' files the same stamp; FUSE can say
-/// anything; FAT and exFAT have no inodes or time of change.
-const UNVERIFIABLE: [u32; 9] =
-    [0x7371_7368, 0xe0f5_e1e2, 0x28cd_3d45, 0x7275, 0x9660, 0x1501_3346, 0x6573_5546, 0x4d44, 0x2011_bab0];
+// From <linux/magic.h> and <linux/major.h>.
+/// ext4, XFS, Btrfs, F2FS, ZFS and bcachefs.
+const ON_DISK: [u32; 6] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x2fc1_2fc1, 0xca45_1a4e];
+const TMPFS: u32 = 0x0102_1994;
 const OVERLAY: u32 = 0x794c_7630;
-/// ext4, XFS, Btrfs, F2FS, tmpfs, ZFS, bcachefs and overlayfs: where no other machine can change a mapped file.
-pub const LOCAL: [u32; 8] =
-    [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x0102_1994, 0x2fc1_2fc1, 0xca45_1a4e, OVERLAY];
+const NFS: u32 = 0x6969;
+/// Loop and network block devices, which show one image after another under the same number.
+const IMAGE_MAJORS: [u32; 2] = [7, 43];
+
+/// Whether no other machine can change a mapped file on this kind of file system.
+pub fn is_local(kind: u32) -> bool {
+    ON_DISK.contains(&kind) || [TMPFS, OVERLAY].contains(&kind)
+}
+
+/// What shows that a file is still the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Proof {
+    /// Any further change to it will change its stamp.
+    Stamp,
+    /// The same, until the machine starts from another release of its disk's image.
+    StampInThisBoot,
+    Contents,
+}
 
 pub struct StampCheck {
     /// Before any of the files was opened.
     now: i64,
     /// Each with its kind of file system.
     devices: Vec<(u64, u32)>,
+    root_device: OnceCell<Option<u64>>,
 }
 
 impl StampCheck {
     pub fn new(now: i64) -> StampCheck {
-        StampCheck { now, devices: Vec::new() }
+        StampCheck { now, devices: Vec::new(), root_device: OnceCell::new() }
     }
 
     fn file_system(&mut self, path: &[u8], stamp: &Stamp) -> Result<u32, Errno> {
@@ -43,21 +63,45 @@ impl StampCheck {
         }
     }
 
-    /// Whether a new entry is sure to change the folder's stamp. An overlay shows that of its top layer alone.
-    pub fn proves_entries(&mut self, folder: &[u8], stamp: &Stamp) -> bool {
-        self.file_system(folder, stamp).is_ok_and(|kind| kind != OVERLAY && LOCAL.contains(&kind))
-            && self.check(folder, stamp).is_ok()
+    fn age(&self, stamp: &Stamp) -> i64 {
+        self.now.saturating_sub(stamp.changed)
     }
 
-    /// Succeeds if any further change to the file will change its stamp.
-    pub fn check(&mut self, path: &[u8], stamp: &Stamp) -> Result<(), Unusable> {
-        let kind = self.file_system(path, stamp)?;
-        let in_whole_seconds = stamp.changed % SECOND == 0;
-        // Such times under an overlay come from an image.
-        if UNVERIFIABLE.contains(&kind) || (kind == OVERLAY && in_whole_seconds) {
-            return Err(Unusable::Unverifiable(path.to_vec()));
-        }
-        let window = if in_whole_seconds { SECOND + TWO_TICKS } else { TWO_TICKS };
-        if self.now.saturating_sub(stamp.changed) < window { Err(Unusable::TooRecent(path.to_vec())) } else { Ok(()) }
+    /// The best proof that these times can be. Those in whole seconds may be made up by a tool that builds images,
+    /// and another release of the image then has the same ones. But the root's disk stays until the machine stops.
+    fn worth_of_times(&self, path: &[u8], stamp: &Stamp) -> Result<Proof, Unusable> {
+        let root_device = || *self.root_device.get_or_init(|| Some(FileSystem::OWN.status(b"/").ok()?.stamp.device));
+        let (proof, tick) = match stamp.changed % SECOND {
+            _ if IMAGE_MAJORS.contains(&fs::major(stamp.device)) => return Ok(Proof::Contents),
+            0 if root_device() == Some(stamp.device) && self.age(stamp) >= 0 => (Proof::StampInThisBoot, SECOND),
+            0 => return Ok(Proof::Contents),
+            _ => (Proof::Stamp, 0),
+        };
+        if self.age(stamp) < tick + TWO_TICKS { Err(Unusable::TooRecent(path.to_vec())) } else { Ok(proof) }
+    }
+
+    /// Whether a new entry is sure to change the folder's stamp. An overlay shows that of its top layer alone.
+    pub fn proves_entries(&mut self, folder: &[u8], stamp: &Stamp) -> bool {
+        self.file_system(folder, stamp).is_ok_and(|kind| kind != OVERLAY && is_local(kind))
+            && self.worth_of_times(folder, stamp).is_ok_and(|proof| proof != Proof::Contents)
+    }
+
+    /// Fails for a file that may still be being written.
+    pub fn proof(&mut self, path: &[u8], stamp: &Stamp) -> Result<Proof, Unusable> {
+        let proof = self.worth_of_times(path, stamp)?;
+        // A write through a shared mapping sets the times only if the page was clean, and on tmpfs never.
+        let (open, is_settled) = (|| FileSystem::OWN.open(path), self.age(stamp) >= WRITTEN_BACK);
+        let shows_writes = match (self.file_system(path, stamp)?, proof) {
+            (_, Proof::Contents) => false,
+            (kind, _) if ON_DISK.contains(&kind) => open().and_then(has_writer).map_or(is_settled, |it_has| !it_has),
+            // A layer may be tmpfs. And a mapping holds the layer's file, so a lease on the overlay's does not see it.
+            (OVERLAY, Proof::Stamp) => {
+                is_settled && open().is_ok_and(|file| has_extents(&file) && has_writer(file) != Ok(true))
+            }
+            // Asking for the times writes the dirty pages back.
+            (NFS, Proof::Stamp) => true,
+            _ => false,
+        };
+        Ok(if shows_writes { proof } else { Proof::Contents })
     }
 }

@@ -40,7 +40,7 @@ impl Settings<'_> {
             // With these the cache is bypassed.
             mode: _, secure: _, audit: _, profile: _, profile_output: _, debug: _,
             // These choose the cache's file, or a learned profile, which the file refers to.
-            cache: _, cache_folder: _, xdg_cache_home: _, xdg_data_home: _, home: _, warm: _,
+            cache: _, cache_folder: _, xdg_runtime_dir: _, xdg_cache_home: _, xdg_data_home: _, home: _, warm: _,
             prebuilt_folder: _, prebuild: _, relocatable: _,
             // These change nothing that is recorded.
             library_path_is_option: _, warn: _, verbose: _, show_auxv: _, debug_output: _, trace_file: _,

@@ -6,7 +6,7 @@ use super::cache_key::{Placement, Settings};
 use super::program;
 use crate::arch;
 use crate::cache::{
-    Closure, Entry, Folder, Key, Location, Mode, OWN_EXECUTABLE, Program, Replay, SYSTEM_FOLDER, Site, Unusable,
+    Closure, Entry, Folder, FolderVariables, Key, Location, Mode, OWN_EXECUTABLE, Program, Replay, Site, Unusable,
     note_use,
 };
 use crate::error::Result;
@@ -29,7 +29,7 @@ pub struct Cache {
     pub build: Text,
     /// The user has asked for this mode.
     pub is_chosen: bool,
-    /// The user's own.
+    /// The user's own, unless the launch is only to prebuild a closure.
     pub folder: Option<Location>,
     pub user: u32,
     pub program: (&'static [u8], Stamp),
@@ -72,21 +72,17 @@ impl Cache {
     ) -> Option<Cache> {
         // An image made without randomization, as in a debugger, would give known addresses to all later launches.
         // And valgrind aborts if a library's data is not mapped from its own file.
-        let mode = match wanted {
-            Mode::Image if is_randomized(stack) && !arch::valgrind::is_running() => Mode::Image,
-            _ => Mode::Closure,
-        };
+        let allows_image = wanted == Mode::Image && is_randomized(stack) && !arch::valgrind::is_running();
+        let Config { cache_folder: myld_cache_dir, xdg_runtime_dir, xdg_cache_home, home, .. } = *config;
+        let variables = FolderVariables { myld_cache_dir, xdg_runtime_dir, xdg_cache_home, home };
+        let user = stack.auxiliary(libc::AT_EUID)? as u32;
+        let (folder, mode) = Location::choose(if allows_image { Mode::Image } else { Mode::Closure }, variables, user);
         let skip = |reason: &dyn Piece| {
             report(CacheOutcome::Skipped, mode, reason);
             None
         };
         if let Some(reason) = reason_to_bypass(config) {
             return skip(&reason);
-        }
-        let folder = Location::choose([config.cache_folder, config.xdg_cache_home, config.home]);
-        let is_prebuilt_set = config.prebuilt_folder.or(config.prebuild).is_some();
-        if folder.is_none() && !is_prebuilt_set && FileSystem::OWN.status(SYSTEM_FOLDER).is_err() {
-            return skip(&Location::UNSET);
         }
         let program = match path.map(CStr::to_bytes) {
             // qemu-user and valgrind answer with their own file unless the link is opened.
@@ -105,8 +101,8 @@ impl Cache {
             key: Settings { config, stack, profile_text, placement, anchor: None }.add_to(Key::new(mode, &stamp)),
             build: own.build_id()?.to_vec(),
             is_chosen: config.chooses_cache(),
-            folder: folder.filter(|_| config.prebuild.is_none()),
-            user: stack.auxiliary(libc::AT_EUID)? as u32,
+            folder: config.prebuild.is_none().then_some(folder),
+            user,
             program: (program_path, stamp),
             program_file,
             profile_text,
@@ -127,7 +123,7 @@ impl Cache {
     }
 
     pub fn read_entry(&mut self) -> Option<Entry> {
-        let folder = Folder::open(&self.folder.as_ref()?.path, self.user);
+        let folder = Folder::open(self.folder.as_ref()?);
         let file = folder.and_then(|folder| folder.open_to_use(&self.key.file_name()));
         self.is_overtaken = matches!(file, Ok((_, true)));
         self.or_miss(file.and_then(|(file, _)| Entry::read(file)))
@@ -175,11 +171,9 @@ impl Cache {
     }
 
     /// Call this when the launch turns to searching, before it reads any file. Returns the program's, if it is open.
-    pub fn give_up(&mut self, config: &Config, stack: &InitialStack) -> Option<File> {
+    pub fn give_up(&mut self, stack: &InitialStack) -> Option<File> {
         if self.is_absent {
             report(CacheOutcome::Miss, self.key.mode, &Unusable::Absent);
-        } else if self.folder.is_none() && config.prebuild.is_none() {
-            report(CacheOutcome::Skipped, self.key.mode, &Location::UNSET);
         }
         let by_system_call = || sandbox::allows_extra_calls().then(|| clock(libc::CLOCK_REALTIME));
         self.missed_at = coarse_time(stack).or_else(by_system_call).unwrap_or(0);

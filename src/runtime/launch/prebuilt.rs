@@ -9,10 +9,12 @@ use crate::runtime::load::Replayed;
 use crate::runtime::state::config::Config;
 use crate::runtime::state::process::Process;
 use crate::search::bundle::Bundle;
-use crate::sys::file::{File, FileSystem, path_of, read_link};
+use crate::sys::file::{File, FileSystem};
+use crate::sys::maps::path_mapped_at;
 use crate::sys::process::has_read_from_disk;
 use crate::sys::sandbox;
 use crate::sys::stack::InitialStack;
+use crate::sys::view::FileView;
 use crate::text;
 use crate::text::{Text, join_path, split_path};
 use crate::trace::CacheOutcome;
@@ -43,11 +45,10 @@ pub struct Order {
 }
 
 /// As the kernel knows the program, however it was started.
-fn program_path(cache: &Cache) -> Option<Text> {
-    match &cache.program_file {
-        Some(file) => path_of(file).or_else(|| FileSystem::OWN.absolute(cache.program.0)),
-        None => read_link(cache.program.0),
-    }
+fn program_path(cache: &Cache, stack: &InitialStack) -> Option<Text> {
+    let Some(file) = &cache.program_file else { return path_mapped_at(stack.auxiliary(libc::AT_ENTRY)?) };
+    let view = FileView::prefix(file, 1, false).ok()?;
+    path_mapped_at(view.bytes().as_ptr() as u64).or_else(|| FileSystem::OWN.absolute(cache.program.0))
 }
 
 fn folder_above(folder: &Folder, path: &[u8]) -> Option<Text> {
@@ -75,7 +76,7 @@ impl Order {
             why => why,
         })?;
         folder.check_trust()?;
-        let program = program_path(cache).ok_or(Unusable::Unidentified)?;
+        let program = program_path(cache, stack).ok_or(Unusable::Unidentified)?;
         let above = folder_above(&folder, path).filter(|above| config.relocatable && holds_program(above, &program));
         if config.relocatable && above.is_none() {
             return Err(Unusable::Unportable("the program is not below a movable folder that holds the closures"));
@@ -87,7 +88,7 @@ impl Order {
 impl Prebuilt {
     fn read(path: &[u8], cache: &Cache, config: &Config, stack: &InitialStack) -> Result<Prebuilt, Unusable> {
         let folder = Folder::open_prebuilt(path, cache.user)?;
-        let program = program_path(cache).ok_or(Unusable::Absent)?;
+        let program = program_path(cache, stack).ok_or(Unusable::Absent)?;
         let read = |above: Option<Text>| {
             let key = key(cache, config, stack, &program, above.as_deref().and_then(Anchor::new));
             let name = key.file_name();
@@ -123,7 +124,8 @@ impl Prebuilt {
         stack: &InitialStack,
         placer: &mut Placer,
     ) -> Result<Replayed<'a>, Unusable> {
-        let replay = Replay::prebuilt(&self.entry, &self.key.complete(&cache.build)?, self.anchor())?;
+        let mut replay = Replay::prebuilt(&self.entry, &self.key.complete(&cache.build)?, self.anchor())?;
+        let copies = cache.folder.as_ref().and_then(|folder| Some((replay.recall_copies(folder)?, folder)));
         let is_worth = self.used_files.is_some() || replay.closure().members.len() >= WORTH_READING_AHEAD;
         let (mut is_watching, mut requested) = (is_worth && sandbox::allows_extra_calls(), None);
         let mut progress = |closure: &Closure, done: usize| {
@@ -140,6 +142,10 @@ impl Prebuilt {
                 return Err(Unusable::Unportable("the tunables change how libc is to be run"));
             }
         }
+        if let Some((copies, folder)) = copies {
+            // Without the note, the next launch only compares them again.
+            let _ = copies.note(replayed.replay.closure(), folder);
+        }
         report(CacheOutcome::Hit, Mode::Prebuilt, &requested.map(|bytes| text!["read ahead ", bytes >> 10, " KiB"]));
         Ok(replayed)
     }
@@ -150,7 +156,7 @@ impl Prebuilt {
         let mut used = trained.unwrap_or_else(|| closure.used_files());
         self.anchor().inspect(|&anchor| used.relocate(anchor));
         // Small pages in the page cache would keep the huge ones out.
-        used.request(memory::smallest_with_huge_code())
+        [closure.compared_files(), used].iter().map(|files| files.request(memory::smallest_with_huge_code())).sum()
     }
 }
 
@@ -164,7 +170,7 @@ pub fn map<'a>(
     placer: &mut Placer,
 ) -> Option<Replayed<'a>> {
     // Whoever asks for an image or for warming wants a recording of their own.
-    if process.config.warm || (cache.key.mode == Mode::Image && cache.folder.is_some()) {
+    if process.config.warm || cache.key.mode == Mode::Image {
         return None;
     }
     let folders = [process.config.prebuilt_folder.filter(|&path| path != SYSTEM_FOLDER), Some(SYSTEM_FOLDER)];

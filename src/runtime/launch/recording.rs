@@ -64,14 +64,13 @@ fn trampoline(loader: &Object) -> Target {
     Target { object: loader.id, offset: (lazy_trampoline::<FirstUse> as *const () as u64).wrapping_sub(loader.bias()) }
 }
 
-fn begin_own(cache: &Cache, Location { path, creatable }: &Location, found: Found) -> Result<Recording, Unusable> {
-    let Cache { ref key, missed_at, user, .. } = *cache;
+fn begin_own(cache: &Cache, location: &Location, found: Found) -> Result<Recording, Unusable> {
+    let Cache { ref key, missed_at, .. } = *cache;
     if cache.is_chosen {
-        return Recording::begin(key, missed_at, found, || Folder::create(path, *creatable, user));
+        return Recording::begin(key, missed_at, found, || Folder::create(location));
     }
-    // Unasked, ~/.cache is not ours to make: some programs want HOME to be empty.
-    let folder = Folder::create(path, 1.min(*creatable), user)?;
-    if !has_run_before(&folder, key, &cache.program.1)? {
+    let (folder, origin) = (Folder::create(location)?, found.graph.program().origin_if_asked());
+    if !has_run_before(&folder, key, &cache.program.1, origin.unwrap_or_default())? {
         return Err(Unusable::FirstLaunch);
     }
     Recording::begin(key, missed_at, found, || Ok(folder))
@@ -81,7 +80,7 @@ impl Plan {
     /// For a launch that turns to searching. Also returns the program's file, if it is open.
     pub fn new(mut cache: Cache, config: &Config, stack: &InitialStack) -> (Option<File>, Option<Plan>) {
         let order = config.prebuild.map(|path| Order::new(path, &cache, config, stack));
-        let file = cache.give_up(config, stack);
+        let file = cache.give_up(stack);
         let destination = match order {
             None => cache.folder.take().map(Destination::Own),
             Some(order) => order
@@ -111,7 +110,13 @@ impl Recorder {
                 Destination::Own(location) => begin_own(&cache, &location, found),
                 Destination::Prebuilt(Order { folder, key, above }) => {
                     cache.key = key;
-                    Recording::prebuild(&cache.key, found, folder, above.as_deref().and_then(Anchor::new))
+                    Recording::prebuild(
+                        &cache.key,
+                        cache.missed_at,
+                        found,
+                        folder,
+                        above.as_deref().and_then(Anchor::new),
+                    )
                 }
             };
             begun.map_err(|why| text![why])

@@ -37,7 +37,7 @@ Run a dynamically linked program, with myld in place of glibc's loader.
 
 Variables, besides glibc's LD_* (try LD_DEBUG=help) and GLIBC_TUNABLES:
   MYLD_CACHE=off|closure|image  what to keep for later launches of the same program
-  MYLD_CACHE_DIR=DIR            where to keep it (default: ~/.cache/myld)
+  MYLD_CACHE_DIR=DIR            where to keep it (default: in memory; images in ~/.cache/myld)
   MYLD_PREBUILT=DIR             prebuilt closures to read before those in /var/cache/myld
   MYLD_HUGE_CODE=1              read the code of large libraries as huge pages
   MYLD_STRICT=1                 refuse an unknown libc or layout, rather than hand over to libc's loader

@@ -59,7 +59,7 @@ fn a_hit_does_not_search_or_read_a_library() {
     let lab = with_app(lab!());
     let app = watch(&lab, "./app").through("strace -y -o calls");
     app.prints("x");
-    let searching = r"open.*ld\.so\.cache|open.*libc\.so.*ENOENT|pread64\(\d+<[^>]*libx\.so";
+    let searching = r"mmap.*ld\.so\.cache|open.*libc\.so.*ENOENT|pread64\(\d+<[^>]*libx\.so";
     let own_calls = || lab.tool(r#"sed -n '/^execve(".\/app"/,$p' calls"#);
     own_calls().shows(searching);
     app.hits("x");

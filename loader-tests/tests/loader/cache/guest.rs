@@ -1,24 +1,13 @@
 //! The user's own cache keeps little, and keeps what is used.
 
-use std::fs::{self, File, FileTimes};
+use std::fs::{File, FileTimes};
 use std::time::{Duration, SystemTime};
 
 use loader_tests::{Lab, host, require};
 
-use super::{BY_DEFAULT, FOLDER, files, mode, only_file, watch, with_app};
+use super::{BY_DEFAULT, FOLDER, files, is_unfiltered, mode, only_file, watch, with_app, with_large_app};
 
 const MIB: u64 = 1 << 20;
-
-/// Builds an `./app` that is worth recording by default.
-fn with_large_app(lab: Lab) -> Lab {
-    lab.part("libx.so", "");
-    lab.program("app", "caller.c libx.so -lm -lstdc++");
-    lab
-}
-
-fn is_unfiltered() -> bool {
-    fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0")
-}
 
 /// Puts a sparse file into the cache's folder.
 fn plant(lab: &Lab, name: &str, size: u64, minutes_since_use: u64) {
@@ -58,18 +47,17 @@ fn by_default_the_second_launch_is_recorded() {
     control(&lab, "clear").shows("removed 2 files");
 }
 
+/// As an AppImage is.
 #[test]
-fn dot_cache_is_only_made_for_those_who_ask() {
-    require!(is_unfiltered() && host::can_unshare_mounts(), "no seccomp filter, and mount namespaces");
+fn a_program_that_is_somewhere_else_each_time_is_not_recorded() {
+    require!(is_unfiltered(), "no seccomp filter");
     let lab = with_large_app(lab!());
-    lab.tool("mkdir home");
-    for variables in ["HOME={dir}/home", "XDG_CACHE_HOME={dir}/home/.cache"] {
-        watch(&lab, "./app").by_default(variables).goes_without("home/.cache, which .* does not exist", "x");
+    for place in ["one", "two", "three"] {
+        lab.tool(format!("sh -c 'mkdir {place} && ln app libx.so {place}'"));
     }
-    assert_eq!(lab.tool("ls -A home").stdout, "");
-    let (myldctl, loader) = (host::myldctl().display(), host::loader().display());
-    lab.tool(format!("env HOME={{dir}}/home '{myldctl}' run --loader '{loader}' -- true"));
-    assert!(lab.dir().join("home/.cache/myld").is_dir());
+    for place in ["one", "two", "three"] {
+        watch(&lab, &format!("{place}/app")).by_default(BY_DEFAULT).prints("x").shows("first launch");
+    }
 }
 
 #[test]
@@ -116,16 +104,16 @@ fn one_launch_evicts_a_few_files_and_records_nothing_while_too_many_are_left() {
     watch(&lab, "./app").records("x");
 }
 
+/// Another program may lie on a server that is down.
 #[test]
-fn the_files_of_deleted_programs_go_first() {
+fn eviction_does_not_look_at_other_programs() {
+    require!(host::can_trace(), "ptrace");
     let lab = with_app(lab!());
-    lab.tool("cp app doomed");
-    watch(&lab, "./doomed").records("x");
-    let orphan = only_file(&lab);
-    lab.tool("rm doomed");
+    lab.tool("cp app remote");
+    watch(&lab, "./remote").records("x");
     (1..=8).for_each(|age| plant(&lab, &ours(age), 60 * MIB, age));
-    watch(&lab, "./app").records("x");
-    assert!(!lab.dir().join(orphan).exists() && exists(&lab, &ours(7)));
+    watch(&lab, "./app").through("strace -o calls -e trace=%file").prints("x").shows("recorded");
+    lab.tool("cat calls").shows(&format!("unlink.*{}", ours(8))).lacks("remote");
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod guest;
 mod images;
 mod keys;
 mod memory;
+mod places;
 mod prebuilt;
 mod staleness;
 mod training;
@@ -41,6 +42,17 @@ fn with_app(lab: Lab) -> Lab {
     lab.part("libx.so", "");
     lab.program("app", "caller.c libx.so");
     lab
+}
+
+/// Builds an `./app` that is worth recording by default.
+fn with_large_app(lab: Lab) -> Lab {
+    lab.part("libx.so", "");
+    lab.program("app", "caller.c libx.so -lm -lstdc++");
+    lab
+}
+
+fn is_unfiltered() -> bool {
+    fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0")
 }
 
 /// The paths of the cache's files.

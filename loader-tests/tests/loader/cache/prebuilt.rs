@@ -20,7 +20,7 @@ fn build(lab: &Lab, variables: &str, arguments: &str) -> Outcome {
     lab.tool(format!("env {variables} {}", control("build", &format!("--into ../prebuilt {arguments}"))))
 }
 
-/// With no HOME, and so with no cache of the user's.
+/// With no cache of the user's.
 pub fn launch<'a>(lab: &'a Lab, line: &str) -> Watched<'a> {
     Watched { mode: "prebuilt", ..watch(lab, line).by_default(SHELF) }
 }
@@ -75,14 +75,15 @@ fn building_runs_no_code_and_every_way_to_start_is_a_hit() {
 fn a_hit_writes_nothing_and_has_new_addresses() {
     require!(host::randomizes_addresses(), "address randomization");
     let lab = lab!();
-    lab.tool("mkdir -p home/.cache");
+    lab.tool("mkdir run");
     build(&lab, "", "/bin/cat");
     let base_of_libc = || {
-        let outcome = launch(&lab, "MYLD_CACHE=closure HOME={dir}/home {loader} /bin/cat /proc/self/maps").launch();
+        let outcome =
+            launch(&lab, "MYLD_CACHE=closure XDG_RUNTIME_DIR={dir}/run {loader} /bin/cat /proc/self/maps").launch();
         outcome.shows("prebuilt hit").stdout.lines().find(|line| line.contains("/libc.so")).unwrap().to_owned()
     };
     assert_ne!(base_of_libc(), base_of_libc());
-    assert_eq!(lab.tool("find home").said(), "home home/.cache");
+    assert_eq!(lab.tool("find run").said(), "run");
 }
 
 #[test]
@@ -177,6 +178,43 @@ fn patchelf_edits_in_place_and_keeps_the_build_id() {
 }
 
 #[test]
+fn a_symbol_renamed_in_place_before_the_closure_is_copied() {
+    let lab = lab!();
+    lab.part("libx.so", "-DDEFINES=inflate -Wl,--build-id");
+    lab.part("liby.so", "-DDEFINES=inflate");
+    lab.program("app", "caller.c -DCALLS=inflate libx.so liby.so -Wl,-z,now");
+    build(&lab, "", "./app");
+    launch(&lab, "./app").hits("x");
+    change_in_secret(&lab, "libx.so", "sed -i s/inflate/Xnflate/g libx.so");
+    lab.tool("sh -c 'cp -a ../prebuilt ../copy && rm -r ../prebuilt && mv ../copy ../prebuilt'");
+    assert_refused(&lab, "libx.so has changed", "y");
+}
+
+#[test]
+fn large_copies_are_compared_once_and_again_when_they_change() {
+    require!(super::is_unfiltered() && host::can_trace(), "no seccomp filter, and ptrace");
+    let lab = lab!();
+    lab.write("large.c", "static char byte; void *const pointers[50000] = {[0 ... 49999] = &byte};");
+    lab.library("libx.so", "part.c large.c -DLABEL=x -DDEFINES=inflate");
+    lab.part("liby.so", "-DDEFINES=inflate");
+    lab.program("app", "caller.c -DCALLS=inflate libx.so liby.so -Wl,-z,now");
+    build(&lab, "", "./app");
+    lab.tool("sh -c 'cp libx.so copy && mv copy libx.so && mkdir ../run'");
+    let app = launch(&lab, "XDG_RUNTIME_DIR={dir}/../run ./app");
+    let compares = || {
+        app.clone().through("strace -y -o ../calls -e trace=mmap").hits("x");
+        let mappings = loader_tests::captures(r"(mmap.*libx\.so>, 0\))", &lab.tool("cat ../calls").stdout);
+        mappings.len() > 1
+    };
+    // A launch that meets the disk notes nothing, and in a container a new file's stamp is no proof yet.
+    assert!(compares());
+    let is_on_disk = lab.tool("stat -f -c %T .").said().starts_with("ext");
+    assert!(!is_on_disk || (0..5).any(|_| !compares()));
+    change_in_secret(&lab, "libx.so", "sed s/inflate/Xnflate/g libx.so >copy && cat copy >libx.so");
+    app.prints("y").shows("prebuilt rejected: .*libx.so has changed");
+}
+
+#[test]
 fn a_package_upgrade() {
     let lab = with_app(lab!());
     lab.part("libcore.so", "");
@@ -185,7 +223,7 @@ fn a_package_upgrade() {
     lab.tool("sh -c 'mv new/libx.so libx.so.2 && ln -sf libx.so.2 libx.so'");
     assert_refused(&lab, "libx.so has changed", "core");
     lab.tool("touch -d 2001-01-01 libcore.so");
-    assert_refused(&lab, "libcore.so has changed", "core");
+    launch(&lab, "./app").hits("core");
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! A launch notices every change to the files that would change its result.
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
 use loader_tests::{Lab, host, require};
 
 use super::{events, files, watch, with_app};
@@ -186,14 +189,89 @@ fn an_overlay_that_gains_a_lower_layer() {
     app.prints("second/x new/x").shows("recorded");
 }
 
+/// `./app` says "who" with `old/libx.so` and with `new/libx.so`, which have its function at different addresses.
+fn with_two_releases(lab: Lab) -> Lab {
+    lab.library("old/libx.so", "two_functions.c -Wl,--build-id=0x0123456789abcdef");
+    lab.library("new/libx.so", "two_functions.c -DSWAPPED -Wl,--build-id=0x0123456789abcdef");
+    lab.program("app", "caller.c old/libx.so -Wl,-z,now,-rpath,{dir}/place");
+    lab.tool("mkdir place");
+    lab
+}
+
+/// The wrapper launches `./app` twice, changes its library in secret, and launches it again.
+#[track_caller]
+fn assert_noticed(lab: &Lab, wrapper: &str) {
+    let outcome = watch(lab, "./app").through(wrapper).prints("who who who");
+    outcome.shows(r"(?s) recorded\n[^\n]* hit\n[^\n]*rejected: [^\n]*libx.so has changed");
+}
+
 #[test]
-fn files_in_a_read_only_image_are_not_recorded() {
+fn an_image_that_is_swapped_for_one_with_the_same_inodes_and_times() {
     require!(host::is_root(), "root");
-    let lab = with_two_folders(lab!());
-    lab.write("attach", "#!/bin/sh\nmount -o loop,ro image first && exec \"$@\"");
-    let can_attach = "sh -c 'mksquashfs new image -quiet && unshare --mount ./attach true'";
-    require!(lab.try_tool(can_attach).status == 0, "squashfs and a loop device");
-    watch(&lab, "./app").through("unshare --mount ./attach").goes_without("cannot be checked", "new/x");
+    let lab = with_two_releases(lab!());
+    // One loop device serves both, so that the device's number is the same too.
+    let script = r#"#!/bin/sh -e
+        cp old.image image
+        device=$(losetup --find --show image)
+        trap 'losetup --detach $device' EXIT
+        mount -o ro $device place
+        "$@"; "$@"
+        umount place && cat new.image >image && mount -o ro $device place
+        "$@""#;
+    lab.write("swap", script);
+    let pack = "for it in old new; do mksquashfs $it $it.image -quiet -all-time 1700000000; done";
+    require!(lab.try_tool(format!("sh -c '{pack}; unshare -m ./swap true'")).status == 0, "squashfs and a loop device");
+    assert_noticed(&lab, "unshare --mount ./swap");
+}
+
+/// The root of a virtual machine is often an image with times in whole seconds.
+#[test]
+fn the_libraries_on_the_roots_disk_are_not_compared() {
+    require!(host::can_trace(), "ptrace");
+    let lab = lab!();
+    let [root, libc] = ["/", "/usr/lib"].map(|path| fs::metadata(path).unwrap().dev());
+    let app = watch(&lab, "{loader} /bin/true");
+    app.records("");
+    app.through("strace -y -o calls -e trace=mmap,execve").hits("");
+    let calls = lab.tool("sed -n '/^execve.*\"\\/bin\\/true\"\\]/h; /mmap/H; ${x;p}' calls");
+    let views = loader_tests::captures(r"(mmap.*libc\.so\.6>, 0\))", &calls.stdout).len();
+    // A container's files, and an image's, may be compared for good reason.
+    let is_plain_disk = root == libc && ![0, 7, 43].contains(&libc::major(root));
+    assert!(views == 1 || (views == 2 && !is_plain_disk), "{views}");
+}
+
+#[test]
+fn a_write_through_a_mapping_whose_pages_were_dirty() {
+    let lab = with_two_releases(lab!());
+    lab.compile("writer", "mapped_writer.c");
+    lab.tool("cp old/libx.so place");
+    assert_noticed(&lab, "./writer early place/libx.so new/libx.so");
+}
+
+#[test]
+fn a_write_through_a_mapping_on_tmpfs_or_an_overlay() {
+    require!(host::is_root(), "root");
+    let lab = with_two_releases(lab!());
+    lab.compile("writer", "mapped_writer.c");
+    lab.tool("mkdir memory disk");
+    let script = r#"#!/bin/sh -e
+        mount -t tmpfs tmpfs memory
+        case $1 in
+        tmpfs) mount --bind memory place ;;
+        *) mkdir $1/upper $1/work && mount -t overlay overlay -o lowerdir=old,upperdir=$1/upper,workdir=$1/work place ;;
+        esac
+        shift
+        cp old/libx.so place
+        exec "$@""#;
+    lab.write("on", script);
+    // An overlay's upper layer cannot lie on another overlay, as a container's folders do.
+    let can_overlay = |layer| lab.try_tool(format!("unshare --mount ./on {layer} true")).status == 0;
+    require!(can_overlay("memory"), "overlayfs");
+    let on_disk = can_overlay("disk").then_some(("disk", "early"));
+    lab.tool("rm -rf disk/upper disk/work");
+    for (kind, when) in [("tmpfs", "late"), ("memory", "late")].into_iter().chain(on_disk) {
+        assert_noticed(&lab, &format!("unshare --mount ./on {kind} ./writer {when} place/libx.so new/libx.so"));
+    }
 }
 
 #[test]

@@ -42,8 +42,8 @@ fn each_program_that_a_command_starts_gets_a_closure_for_its_own_settings() {
     lab.part("other/libx.so", "");
     lab.compile("static", "caller.c part.c -DLABEL=static -static");
     lab.tool("sh -c 'cp app brief && cp app explicit'");
-    let script =
-        "./app; env -i LD_LIBRARY_PATH=$PWD/other ./app; ./static; ./brief; rm brief; \"$1\" ./explicit; exit 3";
+    let script = "./app; env -i XDG_RUNTIME_DIR=/nonexistent LD_LIBRARY_PATH=$PWD/other ./app; \
+                  ./static; ./brief; rm brief; \"$1\" ./explicit; exit 3";
     lab.write("script", format!("#!/bin/sh\n{script}"));
     let trained = train(&lab, &format!("./script '{}'", host::loader().display()));
     assert_eq!(trained.exits(3).said(), "x other/x static x x");
@@ -147,7 +147,7 @@ fn the_dockerfiles_line_trains_an_image_that_is_unpacked_elsewhere() {
         inside() {{
             root=$1; shift
             unshare --mount sh -c 'mount --rbind /proc $0/proc && mount --rbind /dev $0/dev && exec chroot $0 "$@"' \
-                $root env -i PATH=/usr/bin MYLD_STRICT=1 {variables} "$@"
+                $root env -i PATH=/usr/bin XDG_RUNTIME_DIR=/nonexistent MYLD_STRICT=1 {variables} "$@"
         }}
         mkdir -p root/proc root/dev root/lib64
         cp '{myldctl}' root/usr/bin/myldctl && cp '{loader}' root/usr/bin/myld && cp -L /usr/bin/env root/usr/bin

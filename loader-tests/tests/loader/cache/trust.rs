@@ -11,35 +11,45 @@ fn placed_by<'a>(lab: &'a Lab, variables: &str) -> Watched<'a> {
     watch(lab, "./app").by_default(&format!("MYLD_CACHE=closure {variables}"))
 }
 
+/// Only images lie below HOME.
+fn image_placed_by<'a>(lab: &'a Lab, variables: &str) -> Watched<'a> {
+    Watched { mode: "image", ..placed_by(lab, &format!("MYLD_CACHE=image {variables}")) }
+}
+
 #[test]
 fn the_folder_comes_from_the_first_absolute_variable() {
+    require!(host::randomizes_addresses(), "address randomization");
     let lab = with_app(lab!());
-    lab.tool("mkdir home");
-    placed_by(&lab, "MYLD_CACHE_DIR={dir}/own XDG_CACHE_HOME={dir}/xdg HOME={dir}/home").records("x");
-    placed_by(&lab, "MYLD_CACHE_DIR=relative XDG_CACHE_HOME={dir}/xdg HOME={dir}/home").records("x");
-    placed_by(&lab, "XDG_CACHE_HOME=relative HOME={dir}/home").records("x");
-    placed_by(&lab, "HOME=home").goes_without("absolute path", "x");
-    placed_by(&lab, "").goes_without("absolute path", "x");
-    let found = lab.tool("sh -c 'find . -name *.closure -printf %h\\\\n | sort'");
-    assert_eq!(found.said(), "./home/.cache/myld ./own ./xdg/myld");
+    lab.tool("mkdir home run");
+    image_placed_by(&lab, "MYLD_CACHE_DIR={dir}/own XDG_CACHE_HOME={dir}/xdg HOME={dir}/home").records("x");
+    image_placed_by(&lab, "MYLD_CACHE_DIR=relative XDG_CACHE_HOME={dir}/xdg HOME={dir}/home").records("x");
+    image_placed_by(&lab, "XDG_CACHE_HOME=relative HOME={dir}/home").records("x");
+    placed_by(&lab, "MYLD_CACHE_DIR={dir}/own XDG_RUNTIME_DIR={dir}/run").records("x");
+    placed_by(&lab, "MYLD_CACHE=image HOME=home XDG_RUNTIME_DIR={dir}/run").records("x");
+    let found = |kind| lab.tool(format!("sh -c 'find . -name *.{kind} -printf %h\\\\n | sort'")).said();
+    assert_eq!([found("image"), found("closure")], ["./home/.cache/myld ./own ./xdg/myld", "./own ./run/myld"]);
 }
 
 #[test]
 fn home_is_never_created() {
+    require!(host::randomizes_addresses(), "address randomization");
     let lab = with_app(lab!());
     for variable in ["", "XDG_CACHE_HOME={dir}/home", "XDG_CACHE_HOME={dir}/home/.cache", "MYLD_CACHE_DIR={dir}/home"] {
-        placed_by(&lab, &format!("HOME={{dir}}/home {variable}")).goes_without("skipped", "x");
+        image_placed_by(&lab, &format!("HOME={{dir}}/home {variable}")).goes_without("skipped", "x");
     }
-    placed_by(&lab, "HOME={dir}/home").goes_without("{dir}/home, which is to hold .* does not exist", "x");
+    image_placed_by(&lab, "HOME={dir}/home").goes_without("{dir}/home, which is to hold .* does not exist", "x");
     assert!(!lab.dir().join("home").exists());
 }
 
 #[test]
 fn what_is_created_is_private_whatever_the_umask() {
+    require!(host::randomizes_addresses(), "address randomization");
     let lab = with_app(lab!());
     lab.write("masked", "#!/bin/sh\numask \"$1\"\nshift\nexec \"$@\"");
     for mask in ["000", "777"] {
-        placed_by(&lab, &format!("XDG_CACHE_HOME={{dir}}/{mask}")).through(&format!("./masked {mask}")).records("x");
+        image_placed_by(&lab, &format!("XDG_CACHE_HOME={{dir}}/{mask}"))
+            .through(&format!("./masked {mask}"))
+            .records("x");
         assert_eq!(lab.tool(format!("find {mask} -printf '%m\\n'")).said(), "700 700 600");
     }
 }
@@ -96,11 +106,11 @@ fn a_user_namespace_does_not_make_anothers_cache_ones_own() {
 }
 
 #[test]
-fn root_leaves_nothing_in_another_users_home() {
+fn root_leaves_nothing_in_another_users_folder() {
     require!(host::is_root(), "root");
     let lab = with_app(lab!(Lab::public()));
     lab.tool(format!("sh -c 'chmod -R a+rX . && install -d -o {NOBODY} home'"));
-    let app = placed_by(&lab, "HOME={dir}/home");
+    let app = placed_by(&lab, "XDG_RUNTIME_DIR={dir}/home");
     app.goes_without(UNTRUSTED, "x");
     assert_eq!(lab.tool("ls -A home").stdout, "");
     app.clone().through(&format!("setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups")).records("x");

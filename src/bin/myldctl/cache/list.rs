@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow};
-use myld::cache::{Anchor, Entry, Folder, Key, Kind, Listed, Mode, Unusable, UsedFiles};
+use myld::cache::{Anchor, Entry, Folder, Kind, Listed, Mode, Subject, Unusable, UsedFiles};
 use myld::search::Hwcaps;
 use myld::sys::Errno;
 use myld::sys::file::FileSystem;
@@ -100,7 +100,10 @@ impl Recorded {
     }
 
     fn read(&mut self, folder: &Folder, mode: Mode, standard: &Standard) -> Result<(), Unusable> {
-        let entry = Entry::read(folder.open_file(&self.file.0)?)?;
+        let file = folder.open_file(&self.file.0)?;
+        let subject = Subject::of(&file).map(|subject| Name(subject.path));
+        let entry =
+            Entry::read(file).inspect_err(|why| self.program = subject.filter(|_| *why == Unusable::OtherBuild))?;
         let (mut closure, path) = (entry.closure()?, folder.resolved_path().unwrap_or_default());
         Anchor::new(split_path(&path).0).inspect(|&anchor| closure.relocate(anchor));
         self.program = Some(Name::of(closure.program().path));
@@ -114,13 +117,7 @@ impl Recorded {
             entry.verify_pages()?;
             used.as_ref().map(UsedFiles::read).transpose()?;
         }
-        match mode {
-            Mode::Prebuilt if standard.build.as_ref().is_some_and(|id| !closure.key.starts_with(id)) => {
-                Err(Unusable::OtherBuild)
-            }
-            Mode::Closure | Mode::Image if !closure.key.starts_with(&Key::this_boot()?) => Err(Unusable::Foreign),
-            _ => closure.check_files(&standard.hwcaps),
-        }
+        closure.check(standard.build.as_deref(), &standard.hwcaps)
     }
 
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -143,6 +140,8 @@ impl Recorded {
 #[derive(Serialize)]
 pub struct Report {
     folder: Summary,
+    /// Unless images share the folder of closures, or have none yet.
+    image_folder: Option<Summary>,
     prebuilt_folders: Vec<Summary>,
     launches: Vec<Recorded>,
 }
@@ -153,7 +152,7 @@ impl Report {
         let standard = Standard { depth, hwcaps: Target::default().settings(None)?.hwcaps, build };
         let (places, mut summaries, mut launches) = (Place::all(), Vec::new(), Vec::new());
         for place in &places {
-            // Prebuilt closures serve a user who has no folder, too.
+            // The other folders serve a user whose own cannot be used, too.
             let (summary, contents) = if places.len() == 1 { place.open()? } else { place.survey() };
             if let Some(Contents { folder, files }) = contents {
                 for file in with_progress("checking", &files) {
@@ -163,11 +162,17 @@ impl Report {
             summaries.push(summary);
         }
         launches.sort_by(|one, other| (&one.program, &one.file).cmp(&(&other.program, &other.file)));
-        Ok(Report { folder: summaries.remove(0), prebuilt_folders: summaries, launches })
+        let folder = summaries.remove(0);
+        let image_folder = matches!(places.get(1), Some(Place::Images(_))).then(|| summaries.remove(0));
+        Ok(Report { folder, image_folder, prebuilt_folders: summaries, launches })
     }
 
     pub fn is_sound(&self) -> bool {
         self.damaged().next().is_none()
+    }
+
+    fn folders(&self) -> impl Iterator<Item = &Summary> {
+        [&self.folder].into_iter().chain(&self.image_folder).chain(&self.prebuilt_folders)
     }
 
     fn damaged(&self) -> impl Iterator<Item = &Recorded> {
@@ -179,12 +184,12 @@ impl Report {
             writeln!(out, "{}", paint(FAINT, "STATE      MODE           SIZE LIBRARIES  PROGRAM"))?;
         }
         report.launches.iter().try_for_each(|launch| launch.write(out))?;
-        [&report.folder].into_iter().chain(&report.prebuilt_folders).try_for_each(|it| writeln!(out, "{it}"))
+        report.folders().try_for_each(|it| writeln!(out, "{it}"))
     }
 
     pub fn write_verdict(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         report.damaged().try_for_each(|launch| launch.write(out))?;
-        report.prebuilt_folders.iter().filter(|it| !it.is_used()).try_for_each(|it| writeln!(out, "{it}"))?;
+        report.folders().filter(|it| !it.is_used()).try_for_each(|it| writeln!(out, "{it}"))?;
         let checked = count(report.launches.iter().filter(|it| it.state != State::Unfinished).count(), "file");
         match report.damaged().count() {
             0 => writeln!(out, "checked {checked}: no damage"),

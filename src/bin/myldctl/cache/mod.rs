@@ -14,12 +14,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Subcommand, ValueHint};
-use myld::cache::{is_abandoned, is_orphan};
+use myld::cache::{is_abandoned, is_of_another_format, is_orphan};
 use myld::sys::process::clock;
 
 use self::build::{Builder, Destination};
 use self::folder::Place;
-pub use self::folder::{Summary, provide};
+pub use self::folder::Summary;
 use self::list::{Depth, Report};
 use crate::output::Format;
 use crate::system::LoaderChoice;
@@ -35,7 +35,9 @@ Examples:
   myldctl cache prune                    forget programs that are gone
   myldctl cache clear
 
-The folder is $MYLD_CACHE_DIR, else $XDG_CACHE_HOME/myld, else $HOME/.cache/myld.
+Closures are kept in $XDG_RUNTIME_DIR/myld, else in /dev/shm/myld-UID.
+Images are kept in $XDG_CACHE_HOME/myld, else in $HOME/.cache/myld.
+$MYLD_CACHE_DIR takes the place of both.
 Prebuilt closures are read from $MYLD_PREBUILT and /var/cache/myld.";
 
 /// Show, fill, check or empty the launch cache
@@ -100,7 +102,7 @@ enum Action {
     },
     /// Check every file against its checksums. Exits with 1 if one is damaged
     Verify(Inspection),
-    /// Remove the files of programs that have been deleted or replaced
+    /// Remove the files of programs that have been deleted or replaced, and those of another release
     Prune(Choice),
     /// Remove the cache's files. Running programs are not disturbed
     Clear(Choice),
@@ -122,8 +124,9 @@ struct Choice {
 }
 
 impl Choice {
-    fn place(self) -> Place {
-        self.prebuilt.map_or(Place::Own, |path| Place::Prebuilt(path.unwrap_or(build::system_folder().into())))
+    fn places(self) -> Vec<Place> {
+        self.prebuilt
+            .map_or_else(Place::own, |path| vec![Place::Prebuilt(path.unwrap_or(build::system_folder().into()))])
     }
 }
 
@@ -152,11 +155,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Action::Trainee { command } => return Ok(train::be_trainee(&command)),
         Action::Prune(choice) => {
             let now = clock(libc::CLOCK_REALTIME);
-            choice.place().remove(|folder, file| is_orphan(folder, file) || is_abandoned(file, now))?;
+            folder::remove(&choice.places(), |place, folder, file| {
+                !place.is_for(file)
+                    || is_of_another_format(folder, file)
+                    || is_orphan(folder, file)
+                    || is_abandoned(file, now)
+            })?;
             true
         }
         Action::Clear(choice) => {
-            choice.place().remove(|_, _| true)?;
+            folder::remove(&choice.places(), |_, _, _| true)?;
             true
         }
     };

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use anyhow::Result;
-use myld::cache::{Entry, Kind, Mode, UsedFiles};
+use myld::cache::{Entry, Kind, Mode, Subject, UsedFiles};
 
 use super::build::system_folder;
 use super::folder::{Contents, Place};
@@ -20,14 +20,12 @@ pub fn run(loader: &Loader) -> Result<()> {
     let hwcaps = Target::default().settings(None)?.hwcaps;
     let mut rebuilt = 0;
     for file in with_progress("checking", &files).filter(|file| file.kind == Kind::Recording(Mode::Prebuilt)) {
-        let Ok(entry) = folder.open_file(&file.name).and_then(Entry::read) else { continue };
-        // One of another format does not tell its program.
-        let Ok(closure) = entry.closure() else { continue };
-        let is_current = loader.build_id().is_some_and(|id| closure.key.starts_with(id));
-        if is_current && closure.check_files(&hwcaps).is_ok() {
+        let Ok(opened) = folder.open_file(&file.name) else { continue };
+        let Some(subject) = Subject::of(&opened) else { continue };
+        if Entry::read(opened).and_then(|entry| entry.closure()?.check(loader.build_id(), &hwcaps)).is_ok() {
             continue;
         }
-        let program = OsStr::from_bytes(closure.program().path);
+        let program = OsStr::from_bytes(&subject.path);
         let mut command = Command::new(&loader.path);
         let outcome = recorder::run(command.env_clear().arg("--prebuild").arg(system_folder()).arg(program))?;
         if outcome.is_ok_and(|ready| ready.file == Some(Name::of(&file.name))) {

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use anyhow::Result;
-use myld::cache::Unusable;
+use myld::cache::{Mode, Unusable};
 use myld::text;
 
-use super::folder::Place;
+use super::folder::{Place, locate, wanted_mode};
 use super::recorder::{self, Outcome, Recorded};
 use crate::commands;
 use crate::output::{Format, with_progress};
@@ -19,11 +19,10 @@ const PAUSES_FOR_NEW_FILES: [Duration; 2] = [Duration::from_millis(50), Duration
 
 /// Returns whether every launch is now in the cache.
 pub fn run(loader: &Path, programs: &[PathBuf], mode: Option<&str>, format: Format) -> Result<bool> {
-    Place::Own.open()?;
-    let wants_images = env::var_os("MYLD_CACHE").is_some_and(|mode| mode == "image");
-    let mode = mode.unwrap_or(if wants_images { "image" } else { "closure" });
+    let mode = mode.and_then(|name| Mode::named(name.as_bytes())).unwrap_or_else(wanted_mode);
+    Place::Own(locate(mode)).open()?;
     let report: Vec<_> = with_progress("recording", programs)
-        .map(|program| Recorded::new(program, warm(loader, program, mode)))
+        .map(|program| Recorded::new(program, warm(loader, program, mode.name())))
         .collect();
     format.print(&report, |out, report| report.iter().try_for_each(|recorded| recorded.write(out)))?;
     Ok(report.iter().all(Recorded::is_ready))
