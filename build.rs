@@ -44,8 +44,9 @@ fn link_loader(link_folder: &str, multiarch_folder: &str, soname: &str, versions
     }
     // A static program's dlopen loads whatever has the loader's name as a library, and needs glibc's own there. As an
     // auxiliary filter, myld has it load those of these that exist, whose symbols then come before myld's.
+    // They are where `install` keeps it, where Debian has it, and where `myldctl run` keeps it on other systems.
     let kept = format!("{soname}.distrib");
-    for filtee in [&kept, &format!("{link_folder}/{kept}"), &format!("{multiarch_folder}/{soname}")] {
+    for filtee in [&kept, &format!("{link_folder}/{kept}"), &format!("{multiarch_folder}/{soname}"), "/usr/bin/ld.so"] {
         println!("cargo::rustc-link-arg-bin=myld=-Wl,--auxiliary={filtee}");
     }
 }

@@ -123,6 +123,7 @@ fn a_static_program_that_finds_myld_by_the_loaders_name_gets_glibcs_loader() {
     require!(lab.try_tool("gcc -static static.c -o files/app").status == 0, "a static libc");
     let script = r#"
         real=$(realpath $link)
+        # systemd's module crashes a static program under any loader.
         echo 'passwd: compat' >/etc/nsswitch.conf
         LD_LIBRARY_PATH=${link%/*} ./myldctl run -- ./app
         ./myldctl install --yes
@@ -137,6 +138,14 @@ fn a_static_program_that_finds_myld_by_the_loaders_name_gets_glibcs_loader() {
         uses myld
     "#;
     in_overlay(&lab, script).shows("myld: loaded as a library");
+    // As in the RHEL family, where the loader's only file has the name that programs ask for.
+    let script = r#"
+        real=$(realpath $link)
+        echo 'passwd: compat' >/etc/nsswitch.conf
+        cp $real $link.new && mv $link.new $link && rm $real && ln -sf $link /usr/bin/ld.so
+        LD_LIBRARY_PATH=${link%/*} ./myldctl run -- ./app
+    "#;
+    in_overlay(&lab, script);
 }
 
 #[test]

@@ -89,7 +89,7 @@ fn prepare(args: &Args, command: &mut Command) -> Result<()> {
     command.envs(env::var_os("MYLD_HUGE_CODE").is_none().then_some(("MYLD_HUGE_CODE", "1")));
     let place = Path::new(OsStr::from_bytes(myld::arch::LOADER_PATH));
     if !is_same_file(&loader.path, place) {
-        let covered = enter_namespaces().and_then(|()| cover(place, &loader.path));
+        let covered = enter_namespaces().and_then(|()| keep_reachable(place)).and_then(|()| cover(place, &loader.path));
         covered.map_err(|error| anyhow!("{error:#}\n{ALTERNATIVE}"))?;
     }
     command.envs(args.cache.as_deref().or(default_cache_mode()).map(|mode| ("MYLD_CACHE", mode)));
@@ -130,6 +130,12 @@ fn enter_namespaces() -> Result<()> {
     // Mounts made outside still arrive, and ours stays here.
     mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>)
         .context("cannot make the mount namespace private")
+}
+
+/// Static programs need glibc's loader for dlopen. If `place` is its only file, it moves to glibc's other name for it.
+fn keep_reachable(place: &Path) -> Result<()> {
+    let alias = Path::new("/usr/bin/ld.so");
+    if !place.is_symlink() && alias.is_symlink() && is_same_file(alias, place) { cover(alias, place) } else { Ok(()) }
 }
 
 /// Mounts `loader` on `place` itself. Where that is a symbolic link, glibc's loader stays reachable at its target.
