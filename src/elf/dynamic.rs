@@ -96,7 +96,7 @@ impl Dynamic {
         let sized = self.sized_tables().into_iter().map(|table| table.start);
         let ends_at_table = sized.chain(self.open_ended_tables()).any(|next| next == room.end());
         let own = layout.segment_at(start).filter(|own| !own.is_writable() && !ends_at_table);
-        Span { start, size: own.map_or(room.size, |own| room.size.min(own.memory.end() - start)) }
+        Span { start, size: own.map_or(room.size, |own| room.size.min(own.pages().end() - start)) }
     }
 
     /// As [`Dynamic::tables`], by [`Dynamic::extent_from`], for the tables whose start is `wanted`.

@@ -36,7 +36,7 @@ impl<'a> Tables<'a> {
         let open_ended = |start: u64, part: Part| -> Result<&'a [u8], Malformed> {
             let rest = if start == 0 { &[] } else { contents.bytes_from(start).ok_or(Malformed::Bad(part))? };
             // Code may follow, and be patched.
-            let is_apart = |own: &Segment| !own.is_executable() && rest.len() as u64 <= own.memory.end() - start;
+            let is_apart = |own: &Segment| !own.is_executable() && rest.len() as u64 <= own.pages().end() - start;
             let meets_code = layout.segment_at(start).is_some_and(|own| !is_apart(own));
             let room = meets_code.then(|| dynamic.extent_from(start, layout).size as usize);
             Ok(room.and_then(|room| rest.get(..room)).unwrap_or(rest))

@@ -226,7 +226,9 @@ impl<'a, 's> Finder<'a, 's> {
                     error.cause = Cause::NotLoaded;
                 }
                 // The search shortens such a name, since a report may have thousands of them.
-                Cause::NameTooLong if !self.policy.finds_all_faults => error.file = name.to_vec(),
+                Cause::NameTooLong if want != Want::Needed || !self.policy.finds_all_faults => {
+                    error.file = name.to_vec()
+                }
                 _ => {}
             }
             with_requester(error)

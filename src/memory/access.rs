@@ -33,7 +33,7 @@ impl Contents for Mapping {
         let mut span = self.stored_from(address)?;
         if self.purpose() == Purpose::Run {
             let segments = self.layout().adjoining(address).iter();
-            let mut written = segments.filter(|it| self.is_written(it)).map(Segment::stored);
+            let mut written = segments.filter(|it| self.is_written(it)).map(Segment::stored_with_tail);
             let first_written = written.find_map(|part| {
                 let start = part.start.max(address);
                 let frozen = self.frozen.spans.iter().filter(|it| it.contains(start)).map(|it| it.end()).max();
@@ -57,7 +57,7 @@ impl Mapping {
 
     /// From `address` to the end of what the file holds of its segment, and of those that adjoin it.
     fn stored_from(&self, address: u64) -> Option<Span> {
-        let end = self.layout().adjoining(address).last()?.stored().end();
+        let end = self.layout().adjoining(address).last()?.stored_with_tail().end();
         Some(Span { start: address, size: end.checked_sub(address)? })
     }
 

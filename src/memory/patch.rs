@@ -74,7 +74,7 @@ impl Mapped {
                 symbol.byte_add(offset_of!(Symbol, st_shndx)).cast::<u16>().write_unaligned(SHN_ABS as u16);
             }
             segments().try_for_each(|segment| {
-                let (start, end) = (table.start.max(segment.memory.start), table.end().min(segment.memory.end()));
+                let (start, end) = (table.start.max(segment.memory.start), table.end().min(segment.pages().end()));
                 self.pages.protect(self.pages_of(Span { start, size: end - start }), protection(segment))
             })
         }

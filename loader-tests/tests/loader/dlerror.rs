@@ -122,7 +122,8 @@ fn a_failure_is_not_looked_into_and_dlerror_makes_no_system_call() {
     require!(host::can_trace(), "ptrace");
     let lab = lab_with_an_orphan();
     lab.program("app", "marked.c");
-    lab.run("./app ./orphan.so").through("strace").check(|it| {
+    // A trace asks for the explanation.
+    lab.run("MYLD_TRACE= ./app ./orphan.so").through("strace").uncached().check(|it| {
         assert_eq!(it.stderr.matches("orphan.so\", O_RDONLY").count(), 1);
         it.exits(0).shows("libone").lacks("libtwo").shows(r#"^write\(1, "ask.*\nwrite\(1, "done"#)
     });

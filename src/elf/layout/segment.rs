@@ -50,6 +50,12 @@ impl Segment {
         Span { start: self.memory.start, size: self.file_size }
     }
 
+    /// The same with the rest of its last page, unless that is cleared. patchelf can let a table run on into it.
+    pub fn stored_with_tail(&self) -> Span {
+        let (stored, has_zeros) = (self.stored(), self.file_size < self.memory.size);
+        if has_zeros { stored } else { Span { size: page_end(stored.end()) - stored.start, ..stored } }
+    }
+
     pub fn pages(&self) -> Span {
         let start = page_start(self.memory.start);
         Span { start, size: page_end(self.memory.end()) - start }

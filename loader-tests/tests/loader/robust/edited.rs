@@ -1,6 +1,9 @@
 //! The system's own programs and libraries, after the tools that packagers use have edited them. Whatever glibc's
 //! loader still runs, myld must run too.
 
+use std::mem::offset_of;
+
+use loader_tests::elf::{self, ProgramHeader};
 use loader_tests::{Lab, host, require};
 
 use super::is_repeat;
@@ -162,4 +165,27 @@ fn by_lief_and_then_the_others() {
 #[test]
 fn by_the_others_and_then_lief() {
     compare(&[AddSection, Strip, Rpath(PATCHELF_0_17), Lief("segment"), Interpreter(PATCHELF_0_19)]);
+}
+
+/// patchelf leaves this where a table grows and its segment does not.
+#[test]
+fn a_table_may_run_on_into_the_rest_of_its_segments_last_page() {
+    for flags in ["", "--add-needed libm.so.6"] {
+        let lab = Lab::new();
+        lab.part("libcut.so", "-Wl,-z,separate-code");
+        lab.program("app", "caller.c -DCALLS=who libcut.so");
+        if !flags.is_empty() {
+            lab.tool(format!("patchelf {flags} libcut.so"));
+        }
+        lab.edit("libcut.so", |file| {
+            // Tables come last in the link editor's first segment, and in the one that patchelf adds.
+            let loads = elf::program_headers(file, libc::PT_LOAD);
+            let header = if flags.is_empty() { loads[0] } else { loads[loads.len() - 1] };
+            for field in [offset_of!(ProgramHeader, p_filesz), offset_of!(ProgramHeader, p_memsz)] {
+                let shorter = elf::number(file, header + field, 8) - 12;
+                elf::put(file, header + field, &shorter.to_le_bytes());
+            }
+        });
+        lab.run("./app").prints("cut");
+    }
 }
