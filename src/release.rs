@@ -43,6 +43,8 @@ pub enum Behaviour {
     SystemTunables,
     /// The bytes at AT_RANDOM are replaced once the guards have been taken from them.
     RenewsRandomBytes,
+    /// The choice of string functions asks about SVE2, not about memory tags or the kernel, and knows other models.
+    TunesForSve2,
 }
 
 impl Behaviour {
@@ -57,7 +59,7 @@ impl Behaviour {
             Self::SearchesPastNonFolder | Self::RefusesLateExecutableStack | Self::ActivityEnclosesChanges => 41..ON,
             Self::FindsSframe | Self::ResolvesNamedProgram => 42..ON,
             Self::ProfileNeedsFolder | Self::DebugsTlsAndSecurity | Self::MallocUsesHugePages => 43..ON,
-            Self::DebugExcludesTopics | Self::SystemTunables | Self::RenewsRandomBytes => 44..ON,
+            Self::DebugExcludesTopics | Self::SystemTunables | Self::RenewsRandomBytes | Self::TunesForSve2 => 44..ON,
         }
     }
 }

@@ -7,13 +7,12 @@ use siphasher::sip::SipHasher13;
 
 use super::pool::Pool;
 use crate::arch::plt::REACH;
-use crate::arch::{huge_page_size, page_size};
+use crate::arch::{LIBRARY_DISTANCE, huge_page_size, page_size};
 use crate::elf::Span;
 use crate::sys::pages::page_start;
 
-/// How far below the loader the libraries start, at least and at most. Sanitizers accept all of this range.
-const NEAREST: u64 = 1 << 30;
-const FARTHEST: u64 = 64 << 30;
+const NEAREST: u64 = LIBRARY_DISTANCE.start;
+const FARTHEST: u64 = LIBRARY_DISTANCE.end;
 /// The largest gap between neighbours. Gaps cost page tables, one for every 2 MiB.
 const GAP: u64 = 512 << 10;
 /// Near a program: how far the first library may lie from the top of the room.

@@ -1,14 +1,14 @@
 //! What only AArch64 has.
 
-use loader_tests::{Lab, require};
+use loader_tests::{Lab, host, require};
 
 #[test]
 fn landing_pads_are_checked_in_the_objects_that_have_them() {
     // Debian 12's start files have none, and would take the mark from all that is linked with them.
     const MARKED: &str = "landing_pads.c -mbranch-protection=standard -nostartfiles -Wl,-z,force-bti";
     let lab = Lab::new();
-    lab.program("has_bti", "has_bti.c");
-    require!(lab.try_tool("./has_bti").status == 0, "a processor with BTI");
+    lab.program("has", "has_feature.c");
+    require!(lab.try_tool("./has bti").status == 0, "a processor with BTI");
     lab.library("libmarked.so", MARKED);
     lab.library("libplain.so", "landing_pads.c -mbranch-protection=none");
     lab.program("marked", &format!("{MARKED} -DENTRY=_start"));
@@ -50,11 +50,30 @@ fn direct_calls_are_accepted_and_change_nothing() {
 }
 
 #[test]
-fn a_launch_that_asks_for_memory_tagging_goes_to_glibcs_loader() {
+fn a_launch_that_asks_for_hardening_goes_to_glibcs_loader_if_the_processor_has_it() {
     let lab = Lab::new();
     lab.part("liba.so", "");
     lab.program("app", "caller.c liba.so");
-    let line = "GLIBC_TUNABLES=glibc.mem.tagging=1 ./app";
-    lab.run(format!("MYLD_STRICT= {line}")).uncached().prints("a");
-    lab.run(line).myld_only().uncached().check(|it| it.exits(127).shows("does not support memory tagging"));
+    lab.program("has", "has_feature.c");
+    let protections = [("mte", "mem.tagging", 33), ("gcs", "cpu.aarch64_gcs", 41), ("bti", "cpu.aarch64_bti", 43)];
+    for (feature, tunable, since) in protections {
+        let line = format!("GLIBC_TUNABLES=glibc.{tunable}=1 ./app");
+        let is_known = host::glibc_release() >= since && (feature != "mte" || host::glibc_release() < 44);
+        if is_known && lab.try_tool(format!("./has {feature}")).status == 0 {
+            lab.run(format!("MYLD_STRICT= {line}")).uncached().agrees(|it| it.said());
+            lab.run(line).myld_only().uncached().check(|it| it.exits(127).shows("does not support memory tagging"));
+        } else {
+            lab.run(line).prints("a");
+        }
+    }
+}
+
+#[test]
+fn an_auditor_of_version_1_is_refused() {
+    let lab = Lab::new();
+    lab.library("libaudit.so", "../audit/auditor.c -DVERSION=1");
+    lab.part("liba.so", "");
+    lab.program("app", "caller.c liba.so");
+    let refusal = r"requires version 1 \(maximum supported version 2\); ignored";
+    lab.run("LD_AUDIT=./libaudit.so ./app").uncached().check(|it| it.exits(0).shows(refusal).lacks("open:"));
 }

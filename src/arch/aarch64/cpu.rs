@@ -8,7 +8,10 @@ pub const HWCAP_ATOMICS: u64 = 1 << 8;
 /// The kernel emulates reads of the identification registers.
 pub const HWCAP_CPUID: u64 = 1 << 11;
 pub const HWCAP_SVE: u64 = 1 << 22;
+pub const HWCAP_GCS: u64 = 1 << 32;
+pub const HWCAP2_SVE2: u64 = 1 << 1;
 pub const HWCAP2_BTI: u64 = 1 << 17;
+pub const HWCAP2_MTE: u64 = 1 << 18;
 pub const HWCAP2_MOPS: u64 = 1 << 43;
 
 /// An entry of the auxiliary vector, or zero.

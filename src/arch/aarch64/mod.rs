@@ -44,6 +44,11 @@ pub const DIAGNOSTICS_PREFIX: &str = "aarch64";
 pub const LAUNCH_CALLS_PREAD: bool = false;
 /// Whether later releases of glibc have malloc ask for huge pages by default.
 pub const MALLOC_GAINS_BY_HUGE_PAGES: bool = true;
+/// How far below the loader the libraries may start. GCC 12's ThreadSanitizer accepts only the highest 4 GiB, of
+/// which the stack and the kernel's randomization can take more than two.
+pub const LIBRARY_DISTANCE: core::ops::Range<u64> = 128 << 20..640 << 20;
+/// The oldest version of rtld-audit(7) whose structures are still the same. Version 2 widened the saved registers.
+pub const OLDEST_AUDIT_VERSION: u32 = 2;
 /// The folders that glibc before 2.37 searches for each bit of its `_dl_hwcap`, most specific first.
 pub const LEGACY_HWCAP_FOLDERS: [(u64, &[u8]); 1] = [(cpu::HWCAP_ATOMICS, b"atomics")];
 /// The GNU property that holds the instruction set levels that an object needs.

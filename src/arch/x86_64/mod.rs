@@ -38,6 +38,10 @@ pub const DIAGNOSTICS_PREFIX: &str = "x86";
 pub const LAUNCH_CALLS_PREAD: bool = true;
 /// Whether later releases of glibc have malloc ask for huge pages by default.
 pub const MALLOC_GAINS_BY_HUGE_PAGES: bool = false;
+/// How far below the loader the libraries may start. Sanitizers accept all of this range.
+pub const LIBRARY_DISTANCE: core::ops::Range<u64> = 1 << 30..64 << 30;
+/// The oldest version of rtld-audit(7) whose structures are still the same.
+pub const OLDEST_AUDIT_VERSION: u32 = 1;
 /// The folders that glibc before 2.37 searches for each bit of its `_dl_hwcap`, most specific first.
 pub const LEGACY_HWCAP_FOLDERS: [(u64, &[u8]); 2] = [(4, b"avx512_1"), (2, b"x86_64")];
 /// The GNU property that holds the instruction set levels that an object needs.

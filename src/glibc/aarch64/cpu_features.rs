@@ -4,27 +4,31 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 
-use crate::arch::cpu::{Cpu, HWCAP_SVE, HWCAP2_BTI, HWCAP2_MOPS};
+use crate::arch::cpu::{Cpu, HWCAP_GCS, HWCAP_SVE, HWCAP2_BTI, HWCAP2_MOPS, HWCAP2_MTE, HWCAP2_SVE2};
 use crate::glibc::profile::Profile;
 use crate::glibc::tunables::Tunables;
+use crate::release::Behaviour;
 use crate::text::items;
 
 /// The values of `glibc.cpu.name`, and the model that libc is then to tune for.
-const MODELS: [(&[u8], u64); 8] = [
-    (b"a64fx", 0x460f_0010),
+const MODELS: [(&[u8], u64); 3] = [(b"a64fx", 0x460f_0010), (b"generic", 0), (b"kunpeng920", 0x481f_d010)];
+const EARLIER_MODELS: &[(&[u8], u64)] = &[
     (b"ares", 0x411f_d0c0),
     (b"emag", 0x503f_0001),
-    (b"generic", 0),
-    (b"kunpeng920", 0x481f_d010),
     (b"thunderx2t99", 0x431f_0af0),
     (b"thunderx2t99p1", 0x420f_5160),
     (b"thunderxt88", 0x430f_0a10),
 ];
+const LATER_MODELS: &[(&[u8], u64)] = &[(b"kunpeng950", 0x480f_d060)];
 
-/// Whether the user asks libc's own loader for memory tagging, a guarded control stack or BTI in every object.
-pub fn wants_hardening(_: &Cpu, _: &Profile, tunables: &Tunables) -> bool {
-    let names = ["glibc.mem.tagging", "glibc.cpu.aarch64_gcs", "glibc.cpu.aarch64_bti"];
-    names.into_iter().any(|name| tunables.number(name).is_some_and(|value| value != 0))
+/// Whether libc's own loader would set up memory tagging, a guarded control stack or BTI in every object.
+pub fn wants_hardening(cpu: &Cpu, _: &Profile, tunables: &Tunables) -> bool {
+    let protections = [
+        ("glibc.mem.tagging", cpu.hwcap2 & HWCAP2_MTE),
+        ("glibc.cpu.aarch64_gcs", cpu.hwcap & HWCAP_GCS),
+        ("glibc.cpu.aarch64_bti", cpu.hwcap2 & HWCAP2_BTI),
+    ];
+    protections.into_iter().any(|(name, hardware)| hardware != 0 && tunables.number(name).is_some_and(|it| it != 0))
 }
 
 pub struct Features {
@@ -32,8 +36,11 @@ pub struct Features {
 }
 
 impl Features {
-    pub fn new(cpu: &Cpu, _: &Profile, tunables: &Tunables) -> Features {
-        let named = tunables.text("glibc.cpu.name").and_then(|name| MODELS.iter().find(|model| model.0 == name));
+    pub fn new(cpu: &Cpu, profile: &Profile, tunables: &Tunables) -> Features {
+        let named = tunables.text("glibc.cpu.name").and_then(|name| {
+            let others = if profile.release().has(Behaviour::TunesForSve2) { LATER_MODELS } else { EARLIER_MODELS };
+            MODELS.iter().chain(others).find(|model| model.0 == name)
+        });
         let mut cpu = *cpu;
         cpu.midr = named.map_or(cpu.midr, |model| model.1);
         Features { cpu }
@@ -54,9 +61,10 @@ impl Features {
             ("bti", Some(layout.bti), 1, (cpu.hwcap2 & HWCAP2_BTI != 0).into()),
             ("midr_el1", Some(layout.midr_el1), 8, cpu.midr),
             ("mops", layout.mops, 1, (cpu.hwcap2 & HWCAP2_MOPS != 0).into()),
-            ("mte_state", Some(layout.mte_state), 1, 0),
+            ("mte_state", layout.mte_state, 1, 0),
             ("prefer_sve_ifuncs", layout.prefer_sve_ifuncs, 1, prefers_sve.into()),
             ("sve", layout.sve, 1, has_sve.into()),
+            ("sve2", layout.sve2, 1, (cpu.hwcap2 & HWCAP2_SVE2 != 0).into()),
             ("zva_size", Some(layout.zva_size), 4, cpu.zeroing_block_size().into()),
         ];
         members.into_iter().filter_map(|(name, offset, size, value)| Some((name, offset?, size, value)))

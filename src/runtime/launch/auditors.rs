@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use crate::arch::OLDEST_AUDIT_VERSION;
 use crate::elf::dynamic::{DT_AUDIT, DT_DEPAUDIT};
 use crate::error::Error;
 use crate::object::{NamespaceId, Object, ObjectId};
@@ -51,11 +52,12 @@ fn load(name: &[u8]) -> Option<Auditor> {
 
 fn agrees(name: &[u8], auditor: &Auditor) -> bool {
     let version = auditor.negotiate();
-    if version > VERSION {
+    let is_supported = (OLDEST_AUDIT_VERSION..=VERSION).contains(&version);
+    if !is_supported && version != 0 {
         let versions = text![format_args!("version {version} (maximum supported version {VERSION})")];
         print_error(&text!["ERROR: audit interface '", name, "' requires ", versions, "; ignored.\n"]);
     }
-    (1..=VERSION).contains(&version)
+    is_supported
 }
 
 fn complain(name: &[u8], error: &Error) {

@@ -13,10 +13,11 @@ pub struct CpuLayout {
     pub midr_el1: usize,
     pub zva_size: usize,
     pub bti: usize,
-    pub mte_state: usize,
+    pub mte_state: Option<usize>,
     pub sve: Option<usize>,
     pub prefer_sve_ifuncs: Option<usize>,
     pub mops: Option<usize>,
+    pub sve2: Option<usize>,
 }
 
 impl CpuSection for CpuLayout {
@@ -32,10 +33,11 @@ impl CpuSection for CpuLayout {
             midr_el1: members.offset("cpu.midr_el1", WORD)?,
             zva_size: members.offset("cpu.zva_size", INT)?,
             bti: members.offset("cpu.bti", BYTE)?,
-            mte_state: members.offset("cpu.mte_state", BYTE)?,
+            mte_state: members.optional("cpu.mte_state", BYTE)?,
             sve: members.optional("cpu.sve", BYTE)?,
             prefer_sve_ifuncs: members.optional("cpu.prefer_sve_ifuncs", BYTE)?,
             mops: members.optional("cpu.mops", BYTE)?,
+            sve2: members.optional("cpu.sve2", BYTE)?,
         })
     }
 
