@@ -1,8 +1,12 @@
 //! How the loaders of glibc's releases differ. myld behaves like the one that belongs to the libc in use.
 
 use core::ops::Range;
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::text::items;
+
+static IN_FORCE: AtomicU8 = AtomicU8::new(0);
 
 /// The N of glibc 2.N.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +31,8 @@ pub enum Behaviour {
     RefusesLateExecutableStack,
     /// Auditors hear `LA_ACT_DELETE` before objects close, and `LA_ACT_CONSISTENT` after they are relocated.
     ActivityEnclosesChanges,
+    /// A reference with a version gets that version, even if its library also defines the name without one.
+    PrefersExactVersion,
     /// `_dl_find_object` reports SFrame data.
     FindsSframe,
     /// The symbolic links of a program that the command line names are resolved for `$ORIGIN`.
@@ -56,7 +62,10 @@ impl Behaviour {
             Self::ClosesCycleFromProgram => 35..39,
             Self::CallsReadlinkat => 37..ON,
             Self::CallsFstat | Self::StrictSecureMode => 39..ON,
-            Self::SearchesPastNonFolder | Self::RefusesLateExecutableStack | Self::ActivityEnclosesChanges => 41..ON,
+            Self::SearchesPastNonFolder
+            | Self::RefusesLateExecutableStack
+            | Self::ActivityEnclosesChanges
+            | Self::PrefersExactVersion => 41..ON,
             Self::FindsSframe | Self::ResolvesNamedProgram => 42..ON,
             Self::ProfileNeedsFolder | Self::DebugsTlsAndSecurity | Self::MallocUsesHugePages => 43..ON,
             Self::DebugExcludesTopics | Self::SystemTunables | Self::RenewsRandomBytes | Self::TunesForSve2 => 44..ON,
@@ -67,6 +76,16 @@ impl Behaviour {
 impl Release {
     /// Stands in where there is no libc to ask. It has every protection.
     pub const NEWEST: Release = Release(44);
+
+    /// This process's: that of its libc, and before that the one that ld.so.cache names, or else the oldest.
+    #[inline(always)]
+    pub fn in_force() -> Release {
+        Release(IN_FORCE.load(Relaxed))
+    }
+
+    pub fn put_in_force(self) {
+        IN_FORCE.store(self.0, Relaxed);
+    }
 
     /// From the start of a text such as `2.36`, `2.41.9000` or `2.36.\n`.
     pub fn parse(text: &[u8]) -> Option<Release> {

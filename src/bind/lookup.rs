@@ -10,6 +10,7 @@ use crate::elf::versions::{HIDDEN, Version};
 use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error};
 use crate::object::{Object, Role};
+use crate::release::{Behaviour, Release};
 use crate::trace::{self, Event, Topics};
 
 /// A version that a reference asks for.
@@ -205,7 +206,9 @@ impl<'a> Request<'a> {
             (Some(wanted), Some(own)) => {
                 own.hash == wanted.hash && candidate.object.tables().string_is(own.name, wanted.name)
             }
-            (Some(wanted), None) => !wanted.exact && !hidden,
+            (Some(wanted), None) if wanted.exact || hidden => false,
+            (Some(_), None) if Release::in_force().has(Behaviour::PrefersExactVersion) => return Fit::IfOnlyVersion,
+            (Some(_), None) => true,
             // Index 2 is the library's first version: objects that were linked before it had versions get that.
             (None, _) if number < 2 || (number == 2 && self.class != Class::Dlsym) => true,
             (None, _) => return if hidden { Fit::No } else { Fit::IfOnlyVersion },

@@ -25,6 +25,12 @@ impl Explainer<'_> {
             Cause::Map(MapError::Segment(Errno::ACCESS)) | Cause::ExecutableStack(Errno::ACCESS | Errno::PERM) => {
                 (text!["a security policy forbids it"], text!["look for a denial in the log of SELinux or AppArmor"])
             }
+            Cause::ExecutableStack(Errno::INVAL) => (
+                text![
+                    "it asks for executable stacks, which glibc.rtld.execstack=0 forbids, and dlopen from glibc 2.41"
+                ],
+                text!["link it with -z noexecstack, or if it needs them set GLIBC_TUNABLES=glibc.rtld.execstack=2"],
+            ),
             Cause::Executable { .. } => {
                 (text!["it is a program, not a library"], text!["link it with -shared, and without -pie"])
             }

@@ -3,8 +3,8 @@
 use alloc::ffi::CString;
 use alloc::vec::Vec;
 use core::mem::MaybeUninit;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU8, AtomicU64};
 
 use bytemuck::{Pod, Zeroable};
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -16,16 +16,9 @@ use crate::release::{Behaviour, Release};
 use crate::text::{Text, join_path, plain_path};
 use crate::{arch, text};
 
-/// The release of glibc whose loader's system calls are made. At first it is the oldest.
-static RELEASE: AtomicU8 = AtomicU8::new(0);
-
-/// Where two calls do the same, makes the one that this release's loader does: a seccomp filter may allow no other.
-pub fn make_calls_of(release: Release) {
-    RELEASE.store(release.0, Relaxed);
-}
-
+/// Where two calls do the same, the one that glibc's loader makes is made: a seccomp filter may allow no other.
 fn follows(behaviour: Behaviour) -> bool {
-    Release(RELEASE.load(Relaxed)).has(behaviour)
+    Release::in_force().has(behaviour)
 }
 
 /// The five numbers that change when a file is replaced or written.

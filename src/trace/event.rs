@@ -99,6 +99,12 @@ pub enum Event<'a> {
         object: &'a Object,
         scopes: &'a [alloc::vec::Vec<&'a Object>],
     },
+    TlsModule {
+        object: &'a Object,
+        id: u64,
+    },
+    /// The processor checks indirect branches, but not those into this object.
+    NoLandingPads(&'a Object),
     Relocating {
         object: &'a Object,
         lazy: bool,
@@ -174,6 +180,8 @@ impl Event<'_> {
             NoDelete { .. } => Topics::BINDINGS,
             VersionCheck { .. } => Topics::VERSIONS,
             Scopes { .. } => Topics::SCOPES,
+            TlsModule { .. } => Topics::TLS,
+            NoLandingPads(_) => Topics::SECURITY,
             Relocating { .. } => Topics::RELOC,
             Lookup { .. } => Topics::SYMBOLS,
             Binding { .. } => Topics::BINDINGS,

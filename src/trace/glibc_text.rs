@@ -49,6 +49,8 @@ fn body(event: &Event) -> Text {
                 scopes.iter().enumerate().flat_map(|(at, scope)| text![" scope ", at, ":", members(scope), "\n"]);
             text!["object=", object, "\n", lines.collect::<Text>()]
         }
+        Event::TlsModule { object, id } => text!["tls: assign modid ", id, " to ", object],
+        Event::NoLandingPads(object) => text!["security: not compatible with AArch64 BTI: ", object.path()],
         Event::Relocating { object, lazy } => {
             text!["\nrelocation processing: ", object.path(), lazy.then_some(" (lazy)")]
         }

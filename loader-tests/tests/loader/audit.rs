@@ -1,6 +1,6 @@
 //! rtld-audit(7).
 
-use loader_tests::{Lab, Launch, host};
+use loader_tests::{Lab, host};
 
 const LAUNCH: &str = "open:program add open:liba.so consistent";
 const EXIT: &str = "delete close:program close:liba.so consistent";
@@ -14,10 +14,13 @@ fn audited_app(options: &str) -> Lab {
     lab
 }
 
-/// By 2.41, glibc's loader announces a dlclose before it closes the objects.
-fn closing<'a>(lab: &'a Lab, steps: &str) -> Launch<'a> {
-    let launch = lab.run(format!("LD_AUDIT=./libaudit.so ./driver {steps}")).uncached();
-    if host::glibc_release() <= 36 { launch } else { launch.myld_only() }
+/// The end of an unloading, which from glibc 2.41 is announced before the objects close.
+fn unloading(closes: &str) -> String {
+    if host::glibc_release() < 41 {
+        format!("{closes} delete consistent")
+    } else {
+        format!("delete {closes} consistent")
+    }
 }
 
 #[test]
@@ -38,9 +41,12 @@ fn dlopen_dlsym_and_dlclose_are_reported() {
     let lab = audited_app("");
     lab.part("libtop.so", "-DDEFINES=top -DNOISY liba.so");
     lab.driver("");
-    closing(&lab, "open:libtop.so call:libtop.so:who close:libtop.so").prints(
-        "open:program add consistent preinit add open:libtop.so open:liba.so consistent +top \
-         bind:program>liba.so:who:8 a -top close:libtop.so close:liba.so delete consistent delete close:program consistent",
+    let closed = unloading("close:libtop.so close:liba.so");
+    lab.run("LD_AUDIT=./libaudit.so ./driver open:libtop.so call:libtop.so:who close:libtop.so").uncached().prints(
+        &format!(
+            "open:program add consistent preinit add open:libtop.so open:liba.so consistent +top \
+         bind:program>liba.so:who:8 a -top {closed} delete close:program consistent",
+        ),
     );
     lab.run("LD_AUDIT=./libaudit.so ./driver mopen:./liba.so").uncached().prints(
         "open:program add consistent preinit add open:liba.so:apart consistent \
@@ -55,11 +61,22 @@ fn a_failed_dlopen_closes_what_it_opened() {
     lab.part("libneedy.so", "liba.so libgone.so");
     lab.tool("rm libgone.so");
     lab.driver("");
-    closing(&lab, "open:libneedy.so mapped:liba.so open:liba.so").check(|it| {
-        let undone = "open:libneedy.so open:liba.so close:libneedy.so close:liba.so delete consistent refused unmapped";
+    lab.run("LD_AUDIT=./libaudit.so ./driver open:libneedy.so mapped:liba.so open:liba.so").uncached().check(|it| {
+        let ended = if host::glibc_release() < 41 { "" } else { "consistent " };
+        let closed = unloading("close:libneedy.so close:liba.so");
+        let undone = format!("open:libneedy.so open:liba.so {ended}{closed} refused unmapped");
         assert!(it.said().contains(&format!("{undone} add open:liba.so consistent")));
         it.exits(0)
     });
+}
+
+#[test]
+fn a_dlopen_is_consistent_before_its_bindings_until_2_41() {
+    let lab = audited_app("");
+    lab.part("libtop.so", "-DDEFINES=top -DCALLS=who liba.so -Wl,-z,now");
+    lab.driver("");
+    let order = if host::glibc_release() < 41 { "^open:liba.so\nconsistent\nbind:" } else { "^bind:.*\nconsistent$" };
+    lab.run("LD_AUDIT=./libaudit.so ./driver open:libtop.so").uncached().check(|it| it.exits(0).shows(order));
 }
 
 #[test]
@@ -73,6 +90,9 @@ fn searches_can_be_redirected_and_vetoed() {
     lab.run("LD_AUDIT=./libaudit.so ./driver open:libalias.so call:libalias.so:who open:hidden/liba.so")
         .uncached()
         .check(|it| it.exits(0).shows("^a\nsearch:program:1:liba.so\nrefused$"));
+    lab.run("LD_AUDIT=./libaudit.so ./driver mopen:hidden/liba.so")
+        .uncached()
+        .check(|it| it.exits(0).shows("^open:liba.so:apart$").lacks("search:.*liba.so"));
 }
 
 #[test]

@@ -31,6 +31,7 @@ mod packages;
 mod profile;
 mod protected;
 mod races;
+mod releases;
 mod reports;
 mod robust;
 mod runtime;

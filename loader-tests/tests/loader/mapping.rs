@@ -223,8 +223,8 @@ fn stacks_are_executable_only_on_request() {
     }
     executable("GLIBC_TUNABLES=glibc.rtld.execstack=2 ./plain libwants.so");
     let refusal = "libwants.so: cannot enable executable stack as shared object requires: Invalid argument";
-    // From that release, glibc's dlopen refuses.
-    lab.run("./plain libwants.so").myld_only().prints("main=rwx old=rwx new=rwx");
+    lab.run("./plain libwants.so").check(|it| it.exits(98).shows(refusal));
+    executable("./asks libwants.so");
     lab.run("GLIBC_TUNABLES=glibc.rtld.execstack=0 ./needs").uncached().check(|it| it.exits(127).shows(refusal));
     lab.run("GLIBC_TUNABLES=glibc.rtld.execstack=0 ./asks").uncached().check(|it| it.exits(127));
 }

@@ -302,3 +302,25 @@ fn a_named_pipe_does_not_hang_the_search() {
     lab.tool("sh -c 'rm libx.so && mkfifo libx.so'");
     lab.run("./app").myld_only().fails(127, "./app: error while loading shared libraries: ");
 }
+
+#[test]
+fn a_folder_that_gives_an_error_does_not_end_the_search() {
+    let lab = lab_with_copies(&["one", "two", "three"]);
+    build_app(&lab, &format!("caller.c one/libx.so {RUNPATH},three"));
+    lab.tool("sh -c 'ln -s looped looped && mkdir odd && ln -s libx.so odd/libx.so'");
+    // A folder that cannot be looked at is passed over. In one that can, the error ends its list.
+    lab.run("LD_LIBRARY_PATH={dir}/looped:{dir}/two ./app").prints("two/x");
+    lab.run("LD_LIBRARY_PATH={dir}/odd:{dir}/two ./app").prints("three/x");
+    // Where glibc then finds nothing, the rest of the list is tried after all.
+    build_app(&lab, "caller.c one/libx.so");
+    lab.run("LD_LIBRARY_PATH={dir}/odd:{dir}/two ./app").myld_only().prints("two/x");
+}
+
+#[test]
+fn a_folder_on_a_failing_mount_is_passed_over() {
+    require!(host::can_trace(), "strace");
+    let lab = lab_with_copies(&["one", "two"]);
+    build_app(&lab, &format!("caller.c one/libx.so {RUNPATH},two"));
+    let failing = "strace -o /dev/null -P {dir}/one -P {dir}/one/libx.so -e inject=%file:error=EIO";
+    lab.run("LD_LIBRARY_PATH={dir}/one ./app").through(failing).uncached().prints("two/x");
+}

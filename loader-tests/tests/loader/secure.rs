@@ -58,6 +58,17 @@ fn unsafe_variables_are_removed_and_others_stay() {
 }
 
 #[test]
+fn harmless_settings_reach_children_until_2_39() {
+    loader_tests::require_own_kernel!();
+    let lab = setuid_lab!("{dir}/genuine");
+    lab.tool(format!("install -m 4755 -o {OWNER} /usr/bin/env env"));
+    let harmless = "LD_BIND_NOW=1 MALLOC_ARENA_MAX=2 GLIBC_TUNABLES=glibc.malloc.mxfast=1";
+    let line = format!("env -i {harmless}:glibc.malloc.check=1 OUTPUT_CHARSET=C ./env");
+    let kept = if host::glibc_release() < 39 { format!("{harmless} ") } else { String::new() };
+    as_nobody(&lab, &line).in_system_place().prints(&format!("{kept}OUTPUT_CHARSET=C"));
+}
+
+#[test]
 fn tunables_are_ignored() {
     let lab = setuid_lab!("{dir}/genuine");
     let variables = "GLIBC_TUNABLES=glibc.malloc.perturb=1 MALLOC_PERTURB_=1";
@@ -82,6 +93,22 @@ fn origin_is_not_trusted() {
     as_nobody(&lab, "./app").fails(127, "./app: error while loading shared libraries: libx.so: cannot open");
     lab.tool("chmod u-s app");
     as_nobody(&lab, "./app").prints("secure=0 genuine/x");
+}
+
+#[test]
+fn the_origin_path_that_is_opened_is_the_one_that_was_checked() {
+    let lab = setuid_lab!("{dir}/genuine");
+    // By its text the path leads to libc's folder, which has no libx.so. Through the link it leads to a planted one.
+    let (depth, libc) = (lab.dir().components().count(), host::libc());
+    let (deep, trusted) = ("d/".repeat(depth), libc.rsplit_once('/').unwrap().0);
+    lab.tool(format!("sh -c 'mkdir -p trap/{deep} && install -D planted/libx.so trap{trusted}/libx.so'"));
+    lab.tool(format!("ln -s trap/{deep} link"));
+    let runpath = format!("$ORIGIN/link{}{trusted}:{{dir}}/genuine", "/..".repeat(depth));
+    lab.compile("app", &format!("report.c genuine/libx.so -Wl,-rpath,{runpath},--dynamic-linker={{interp}}"));
+    lab.tool(format!("sh -c 'chmod -R a+rX . && chown {OWNER} app'"));
+    as_nobody(&lab, "./app").check(|it| it.exits(0).shows("^planted/x$"));
+    lab.tool("chmod 4755 app");
+    as_nobody(&lab, "./app").myld_only().prints("secure=1 genuine/x");
 }
 
 #[test]

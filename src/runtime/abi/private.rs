@@ -7,6 +7,7 @@ use crate::arch;
 use crate::bind::Request;
 use crate::glibc::link_map::LinkMap;
 use crate::glibc::{calls, library};
+use crate::release::{Behaviour, Release};
 use crate::runtime::resolve::dynamic_tls::existing_block;
 use crate::runtime::state::extent::Extent;
 use crate::runtime::state::platform::platform;
@@ -86,7 +87,7 @@ pub unsafe extern "C" fn find_object(address: u64, result: *mut FoundObject) -> 
 
 fn describe(Extent { start, end, link_map, eh_frame, sframe }: Extent) -> FoundObject {
     const DLFO_FLAG_SFRAME: u64 = 1;
-    let has_sframe = sframe != 0 && platform().globals.profile.version.is_at_least(42);
+    let has_sframe = sframe != 0 && Release::in_force().has(Behaviour::FindsSframe);
     FoundObject {
         flags: if has_sframe { DLFO_FLAG_SFRAME } else { 0 },
         map_start: start,

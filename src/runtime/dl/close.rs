@@ -7,9 +7,11 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::error::{Error, Misuse, Result};
 use crate::graph::{IdSet, Node};
 use crate::object::{NamespaceId, ObjectId};
+use crate::release::Behaviour;
+use crate::runtime::audit::{self, Activity};
 use crate::runtime::load::{init, unload};
 use crate::runtime::state::lock::{Lock, edit, lock};
-use crate::runtime::state::platform::platform;
+use crate::runtime::state::process::process;
 use crate::runtime::state::resident::Resident;
 use crate::runtime::state::stack::with_enough_stack;
 use crate::runtime::state::turn;
@@ -42,7 +44,7 @@ pub fn close(handle: u64) -> Result<()> {
         return Ok(());
     }
     drop(world);
-    let mut first = if platform().globals.profile.version.closes_handle_first() { id } else { ObjectId::PROGRAM };
+    let mut first = if process().follows(Behaviour::ClosesCycleFromProgram) { ObjectId::PROGRAM } else { id };
     edit(&lock.unloading, |unloading| unloading.push(this_close));
     while unload_unused(&mut lock, namespace, first) {
         first = ObjectId::PROGRAM;
@@ -57,7 +59,13 @@ fn unload_unused(lock: &mut Lock, namespace: NamespaceId, first: ObjectId) -> bo
     if leaving.is_empty() {
         return false;
     }
-    lock.unlocked(|| leaving.iter().for_each(|resident| init::finalize(resident)));
+    let mut is_to_announce = !lock.is_exiting.get() && process().follows(Behaviour::ActivityEnclosesChanges);
+    let mut announce = || {
+        if core::mem::take(&mut is_to_announce) {
+            audit::announce(namespace, Activity::Deleting);
+        }
+    };
+    lock.unlocked(|| leaving.iter().for_each(|resident| init::finalize(resident, &mut announce)));
     // The destructors that exit is running may still call into these.
     if !lock.is_exiting.get() {
         let ids: Vec<ObjectId> = leaving.iter().map(|resident| resident.object.id).collect();

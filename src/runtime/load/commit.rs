@@ -14,11 +14,13 @@ use crate::glibc::rendezvous::State;
 use crate::graph::IdSet;
 use crate::memory::MapError;
 use crate::object::{NamespaceId, Object, ObjectId, Role};
+use crate::release::Behaviour;
 use crate::runtime::audit;
 use crate::runtime::state::lock::Lock;
 use crate::runtime::state::platform::{self, Platform, platform};
 use crate::runtime::state::process::process;
 use crate::runtime::state::world::World;
+use crate::sys::Errno;
 
 /// Publishes `draft`. A failure leaves it unpublished.
 pub(super) fn publish(lock: &Lock, mut draft: World, load: &Load) -> Result<Arc<World>> {
@@ -58,7 +60,11 @@ fn announce_addition(list: &LockedList, world: &World, load: &Load) {
 
 fn prepare(world: &World, load: &Load, object: &Object) -> Result<()> {
     if object.layout().wants_executable_stack() {
-        let made = platform().make_stacks_executable(process());
+        // An auditor is loaded before the program has had its own wish.
+        let is_too_late = !load.is_launch()
+            && process().follows(Behaviour::RefusesLateExecutableStack)
+            && !(platform().has_executable_stacks() || world.graph.program().layout().wants_executable_stack());
+        let made = if is_too_late { Err(Errno::INVAL) } else { platform().make_stacks_executable(process()) };
         made.map_err(|errno| Error::of(object, Cause::ExecutableStack(errno)))?;
     }
     // In an image, a library's GOT[1] holds its object id, not its link map, so that the page stays clean.

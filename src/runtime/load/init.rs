@@ -48,13 +48,16 @@ pub fn initialize(resident: &Resident, arguments: Arguments) {
 }
 
 /// Runs the object's destructors if its constructors have at least begun, as when one of them calls `exit`.
-pub fn finalize(resident: &Resident) {
+/// `before_closing` comes between them and telling auditors.
+pub fn finalize(resident: &Resident, before_closing: impl FnOnce()) {
     let is_due = [Phase::Initializing, Phase::Initialized].into_iter().any(|it| resident.advance(it, Phase::Finalized));
-    if is_due && !resident.object.is_a_view() {
-        trace::emit(Event::CallingFini(&resident.object));
-        resident.object.run_finalizers();
-        audit::closed(resident);
+    if !is_due || resident.object.is_a_view() {
+        return before_closing();
     }
+    trace::emit(Event::CallingFini(&resident.object));
+    resident.object.run_finalizers();
+    before_closing();
+    audit::closed(resident);
 }
 
 /// A namespace's objects in the order of their destructors.
@@ -82,7 +85,7 @@ pub extern "C" fn finalize_all() {
         audit::announce(namespace, Activity::Deleting);
         let order = finalization_order(&world::current(), namespace);
         drop(turn);
-        order.iter().for_each(|resident| finalize(resident));
+        order.iter().for_each(|resident| finalize(resident, || ()));
         audit::announce(namespace, Activity::Consistent);
     }
     trace::emit_final_statistics();

@@ -15,15 +15,15 @@ use crate::graph::{
     Discovery, Finder, Goal, Graph, IdSet, Policy, Precedence, VersionFault, check_isa_level, check_versions,
 };
 use crate::memory::Placer;
-use crate::object::{NamespaceId, ObjectId};
+use crate::object::{NamespaceId, Object, ObjectId};
 use crate::runtime::state::platform;
 use crate::runtime::state::process::Process;
 use crate::runtime::state::world::World;
 use crate::search::{Attempt, Search, Settings};
-use crate::text;
 use crate::text::Text;
 use crate::trace::{self, Event, Stage, Statistics, Topics};
 use crate::warning::Warning;
+use crate::{arch, text, tls};
 
 /// What to search for, and how to load it.
 pub struct Query<'a, 's> {
@@ -122,6 +122,9 @@ impl Load {
         for object in added.map(|id| graph.object(id)).filter(|object| object.is_ours_to_link()) {
             is_new.insert(object.id);
             tls.add(object.id, object.layout().outline.tls);
+            if trace::enabled(Topics::TLS | Topics::SECURITY) {
+                trace_joined(object, tls);
+            }
         }
         let order = graph[self.root].root.iter().flat_map(|root| root.order.iter().rev());
         self.objects = order.copied().filter(|&id| is_new.contains(id)).collect();
@@ -208,6 +211,16 @@ impl Load {
     pub fn first_to_initialize(&self, graph: &Graph) -> Option<ObjectId> {
         let asks = |id: &ObjectId| graph.object(*id).dynamic().has_flag_1(DF_1_INITFIRST) && self.objects.contains(id);
         graph.members(self.root).iter().copied().rfind(asks)
+    }
+}
+
+#[cold]
+fn trace_joined(object: &Object, tls: &tls::Layout) {
+    if let Some(module) = tls.module(object.id) {
+        trace::emit(Event::TlsModule { object, id: module.id as u64 });
+    }
+    if arch::landing_pad_protection() != 0 && !object.layout().segments.iter().any(|it| it.has_landing_pads()) {
+        trace::emit(Event::NoLandingPads(object));
     }
 }
 

@@ -14,8 +14,9 @@ use crate::cache::Collector;
 use crate::error::{Error, Result};
 use crate::glibc::rendezvous::State;
 use crate::graph::{Goal, Graph};
-use crate::runtime::audit;
-use crate::runtime::state::lock::{Drafting, Lock};
+use crate::release::Behaviour;
+use crate::runtime::audit::{self, Activity};
+use crate::runtime::state::lock::{Drafting, Lock, while_half_loaded};
 use crate::runtime::state::process::process;
 use crate::runtime::state::world::{self, World};
 use crate::sys::process::print_error;
@@ -38,6 +39,13 @@ pub struct Transaction<'a> {
 /// The program may have forbidden reading the processor's clock.
 fn cycles() -> u64 {
     if trace::enabled(Topics::STATISTICS) { arch::cycles() } else { 0 }
+}
+
+/// Tells auditors that a dlopen has no more to add, while its objects are not ready for use.
+fn end_addition(load: &Load) {
+    if load.adds_objects() && !load.is_launch() {
+        while_half_loaded(load.namespace, || audit::announce(load.namespace, Activity::Consistent));
+    }
 }
 
 impl<'a> Transaction<'a> {
@@ -81,6 +89,9 @@ impl<'a> Transaction<'a> {
         trace::stage(Stage::Commit, None, || {
             let world = commit::publish(lock, mem::take(&mut self.draft), load)?;
             self.drafting = None;
+            if audit::is_active() && !process().follows(Behaviour::ActivityEnclosesChanges) {
+                end_addition(load);
+            }
             let finished = commit::finish(&world, load);
             // A launch announces that itself, once it has given up the lock.
             if load.adds_objects() && !load.is_launch() {
@@ -101,6 +112,10 @@ impl Drop for Transaction<'_> {
         self.drafting = None;
         let (load, is_published) = (&self.load, |&id| world::current().graph.get(id).is_some());
         if !load.is_launch() && load.found.added.first().is_some_and(is_published) {
+            if audit::is_active() && process().follows(Behaviour::ActivityEnclosesChanges) {
+                end_addition(load);
+                while_half_loaded(load.namespace, || audit::announce(load.namespace, Activity::Deleting));
+            }
             unload::remove(self.lock, load.namespace, &load.found.added);
         }
     }

@@ -5,6 +5,7 @@ use super::modules;
 use crate::glibc::rendezvous::State;
 use crate::graph::Uses;
 use crate::object::{NamespaceId, ObjectId};
+use crate::release::Behaviour;
 use crate::runtime::audit::{self, Activity};
 use crate::runtime::state::lock::{Lock, edit, while_half_loaded};
 use crate::runtime::state::platform::platform;
@@ -17,7 +18,10 @@ pub fn remove(lock: &Lock, namespace: NamespaceId, ids: &[ObjectId]) {
     if audit::is_active() {
         while_half_loaded(namespace, || {
             ids.iter().for_each(|&id| audit::closed(world::current().resident(id)));
-            audit::announce(namespace, Activity::Deleting);
+            // Later releases announce it before they close anything.
+            if !process().follows(Behaviour::ActivityEnclosesChanges) {
+                audit::announce(namespace, Activity::Deleting);
+            }
         });
     }
     let (before, rendezvous) = (world::current(), &process().rendezvous);

@@ -11,7 +11,7 @@ use crate::graph::Preloads;
 use crate::release::{Behaviour, Release};
 use crate::search::bundle::Bundle;
 use crate::search::{Extensions, system_release};
-use crate::sys::file::{FileSystem, make_calls_of, read_link};
+use crate::sys::file::{FileSystem, read_link};
 use crate::sys::process::print_error;
 use crate::sys::stack::InitialStack;
 use crate::trace::Topics;
@@ -105,7 +105,7 @@ impl Config {
     /// This settles which system calls are made from now on. In secure mode it also cleans the environment.
     pub fn read(stack: &mut InitialStack) -> Config {
         let extensions = Extensions::read(&FileSystem::OWN);
-        extensions.release.inspect(|&release| make_calls_of(release));
+        extensions.release.inspect(|release| release.put_in_force());
         let release = LazyCell::new(|| extensions.release.unwrap_or_else(|| system_release(&FileSystem::OWN)));
 
         let is_privileged = stack.auxiliary(libc::AT_SECURE).is_some_and(|flag| flag != 0);

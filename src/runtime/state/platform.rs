@@ -75,9 +75,13 @@ impl Platform {
         Ok(PLATFORM.get_or_init(|| platform))
     }
 
+    pub fn has_executable_stacks(&self) -> bool {
+        self.stacks_are_executable.load(Relaxed)
+    }
+
     /// For the first stack, those of the threads that exist, and those to come.
     pub fn make_stacks_executable(&self, process: &Process) -> Result<(), Errno> {
-        if self.stacks_are_executable.load(Relaxed) {
+        if self.has_executable_stacks() {
             return Ok(());
         }
         if self.tunables.number(EXECUTABLE_STACKS) == Some(NEVER) {

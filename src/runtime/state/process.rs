@@ -23,7 +23,6 @@ use crate::memory::Arguments;
 use crate::object::Object;
 use crate::release::Behaviour;
 use crate::search::Settings;
-use crate::sys::file::make_calls_of;
 use crate::sys::process::{die, exit, print_error};
 use crate::sys::shared::Once;
 use crate::sys::stack::InitialStack;
@@ -131,7 +130,7 @@ impl Process {
     /// From now on the rules are those of the first libc's release, whatever the system's is.
     pub fn follow(&self, libc: &'static Profile) {
         self.profiles.choose(libc);
-        make_calls_of(*self.settings.libc_release.get_or_init(|| libc.release()));
+        self.settings.libc_release.get_or_init(|| libc.release()).put_in_force();
     }
 
     pub fn follows(&self, behaviour: Behaviour) -> bool {

@@ -20,11 +20,6 @@ impl Version {
         let mut next = || numbers.next().and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()).unwrap_or(0);
         (next(), next()) >= (2, minor)
     }
-
-    /// Whether dlclose runs the destructors of the object that it is called on first, even in a cycle.
-    pub fn closes_handle_first(self) -> bool {
-        !matches!(self.0, [b'2', b'.', b'3', b'5'..=b'8', ..])
-    }
 }
 
 impl fmt::Display for Version {

@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::error::{Cause, Error, Misuse, Result};
 use crate::memory::Arguments;
 use crate::object::ObjectId;
+use crate::release::Behaviour;
 use crate::runtime::audit::{self, Activity};
 use crate::runtime::load::init;
 use crate::runtime::state::lock::{Lock, lock};
@@ -96,7 +97,7 @@ fn finish(lock: &mut Lock, opened: Opened, flags: Flags) -> u64 {
         trace::emit(Event::NoDelete { object: &root.object, cause: NoDelete::Reopened });
         world::change(lock, |world| world.graph.node_mut(id).no_delete = true);
     }
-    if has_mapped {
+    if has_mapped && process().follows(Behaviour::ActivityEnclosesChanges) {
         audit::announce(root.object.namespace, Activity::Consistent);
     }
     if (is_new || awaits_constructors(&root)) && !flags.contains(Flags::NO_CONSTRUCTORS) {
