@@ -295,6 +295,6 @@ fn a_32_bit_relocation_that_overflows_is_only_a_warning() {
             file[last + 8] = kind;
         });
         let warning = format!("./app: Symbol `in_program' causes overflow in R_X86_64_{name} relocation");
-        lab.command("./app").without_image().check(|it| it.exits(0).shows("^far$").complains(&warning));
+        lab.command("./app").check(|it| it.exits(0).shows("^far$").complains(&warning));
     }
 }
