@@ -11,6 +11,8 @@ use walkdir::WalkDir;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CacheMode {
     Off,
+    /// No variable of myld's is set but `MYLD_STRICT`.
+    Default,
     Prebuilt,
     Closure,
     Image,
@@ -19,16 +21,17 @@ pub enum CacheMode {
 impl CacheMode {
     /// The mode that `MYLD_TEST_CACHE` chose for this run of the suite.
     pub fn current() -> Self {
-        let Ok(name) = env::var("MYLD_TEST_CACHE") else { return Self::Off };
-        let chosen =
-            [Self::Off, Self::Prebuilt, Self::Closure, Self::Image].into_iter().find(|mode| mode.name() == name);
-        chosen.expect("MYLD_TEST_CACHE is off, prebuilt, closure or image")
+        let Ok(name) = env::var("MYLD_TEST_CACHE") else { return Self::Default };
+        let modes = [Self::Off, Self::Default, Self::Prebuilt, Self::Closure, Self::Image];
+        let chosen = modes.into_iter().find(|mode| mode.name() == name);
+        chosen.expect("MYLD_TEST_CACHE is default, off, prebuilt, closure or image")
     }
 
-    /// As a trace names it. All but `prebuilt` are values of `MYLD_CACHE`.
+    /// As a trace names it. All but `default` and `prebuilt` are values of `MYLD_CACHE`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Off => "off",
+            Self::Default => "default",
             Self::Prebuilt => "prebuilt",
             Self::Closure => "closure",
             Self::Image => "image",
@@ -53,4 +56,10 @@ pub(crate) fn let_files_age(folder: &Path) {
     };
     let last = WalkDir::new(folder).into_iter().filter_map(|entry| entry.ok()?.metadata().ok()).map(ripe_at).max();
     thread::sleep(last.unwrap().duration_since(SystemTime::now()).unwrap_or_default());
+}
+
+/// The size and time of each file below `folder`, to tell whether a launch has noted or recorded anything.
+pub(crate) fn state_of(folder: &Path) -> Vec<(u64, i64, i64)> {
+    let files = WalkDir::new(folder).sort_by_file_name().into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
+    files.filter(|file| file.is_file()).map(|file| (file.len(), file.mtime(), file.mtime_nsec())).collect()
 }

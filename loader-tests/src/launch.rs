@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::fmt::Debug;
 use std::fs;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use bstr::ByteSlice;
 
-use crate::cache::let_files_age;
+use crate::cache::{let_files_age, state_of};
 use crate::lab::allow_absent;
 use crate::{CacheMode, Lab, Outcome, host, report_skip};
 
@@ -169,6 +170,9 @@ impl Launch<'_> {
         if mode == CacheMode::Off {
             return inspect(&self.launch(way, loader, &["MYLD_CACHE=off".to_owned()]));
         }
+        if mode == CacheMode::Default {
+            return self.launch_by_default(way, inspect);
+        }
         if mode == CacheMode::Prebuilt {
             return self.launch_prebuilt(way, inspect);
         }
@@ -189,6 +193,22 @@ impl Launch<'_> {
             }
         }
         assert!(expected == CacheMode::Off, "no launch was a hit in mode {expected:?}: see {}", trace.display());
+    }
+
+    /// Launches as users do, with a runtime folder of the test's own, for as long as that changes the cache.
+    #[track_caller]
+    fn launch_by_default(&self, way: Way, mut inspect: impl FnMut(&Outcome)) {
+        let (loader, folder) = (&self.lab.loader, self.lab.private("runtime"));
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).unwrap();
+        let settings = [format!("XDG_RUNTIME_DIR={}", folder.display())];
+        for _ in 0..LAUNCHES_TO_A_HIT {
+            let before = state_of(&folder);
+            inspect(&self.launch(way, loader, &settings));
+            if state_of(&folder) == before {
+                return;
+            }
+            let_files_age(&self.lab.dir());
+        }
     }
 
     /// Demands a hit where the line itself starts a program under the loader, and not a tool or a shell that does.

@@ -15,7 +15,7 @@
 //! |---|---|
 //! | `MYLD_TEST_LOADER` | The loader under test. Default: the release build of this checkout, built on demand |
 //! | `MYLD_TEST_CTL` | The myldctl under test, with the same default |
-//! | `MYLD_TEST_CACHE` | `off` (default), `closure` or `image`. In a cached mode every launch must become a hit |
+//! | `MYLD_TEST_CACHE` | `default`, which sets only `MYLD_STRICT`; `off`; or `closure`, `image` or `prebuilt`, which demand hits |
 //! | `MYLD_TEST_SECONDS` | How long a command may take before it counts as hung. Default: 60 |
 //! | `MYLD_TEST_TOOLCHAIN` | Names the compiler, for a machine that has none and reuses another's fixtures |
 //! | `MYLD_TEST_QEMU_USER` | Set where qemu-user stands between the tests and the kernel |

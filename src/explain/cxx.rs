@@ -6,7 +6,7 @@ use core::fmt;
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
 use crate::limits;
-use crate::sys::spare_stack::SpareStack;
+use crate::sys::spare_stack::{SpareStack, run_on};
 use crate::text::Text;
 
 /// The demangler recurses, with up to 8 KiB for each level, or about 50 KiB if it is not optimized.
@@ -70,9 +70,7 @@ impl Spelling {
             return None;
         }
         // dlopen may be called on the smallest of stacks.
-        let mut spelling = None;
-        SpareStack::new(STACK).ok()?.run(&mut || spelling = Spelling::demangle(symbol));
-        spelling
+        run_on(Some(&mut SpareStack::new(STACK).ok()?), || Spelling::demangle(symbol))
     }
 
     fn demangle(symbol: &[u8]) -> Option<Spelling> {

@@ -64,3 +64,13 @@ fn a_collector_finds_a_loading_thread_on_its_own_stack() {
     lab.program("app", "collector.c");
     lab.run("./app").prints("always on its own");
 }
+
+#[test]
+fn a_launch_fits_the_least_stack_that_glibcs_does() {
+    loader_tests::require_own_kernel!();
+    loader_tests::require_x86_64!();
+    let lab = Lab::new();
+    lab.write("empty.c", "int main(void) { return 7; }");
+    lab.program("app", "empty.c");
+    lab.run("./app").through("prlimit --stack=24576").check(|it| it.exits(7));
+}

@@ -4,7 +4,7 @@ use myld::memory::Mapping;
 use myld::runtime::{Start, launch};
 use myld::sys::process::die;
 use myld::sys::stack::InitialStack;
-use myld::sys::thread;
+use myld::sys::{spare_stack, thread};
 
 myld::entry_stub!(start);
 
@@ -15,5 +15,6 @@ unsafe extern "C" fn start(stack: *mut u64, header: u64) -> Start {
     unsafe { thread::begin_without_pointer() };
     // SAFETY: `_start` passes the initial stack pointer, and the loader's own ELF header.
     let (stack, own) = unsafe { (InitialStack::new(stack), Mapping::adopt_at_header(header)) };
-    launch(stack, own.unwrap_or_else(|_| die("the loader's own headers are damaged")), crate::exports::all())
+    let own = own.unwrap_or_else(|_| die("the loader's own headers are damaged"));
+    spare_stack::if_first_is_small(|| launch(stack, own, crate::exports::all()))
 }

@@ -4,12 +4,9 @@
 use super::lock::Lock;
 use super::platform;
 use super::process::process;
-use crate::sys::spare_stack::SpareStack;
+use crate::sys::spare_stack::{AMPLE, SpareStack, USUAL_SIZE, run_on};
 use crate::sys::thread;
 
-/// IFUNC resolvers and signal handlers run on it too.
-const SPARE_SIZE: u64 = 256 << 10;
-const AMPLE: u64 = 64 << 10;
 /// The kernel maps nothing this close below the first stack's top.
 const FIRST_STACK_GAP: u64 = 128 << 20;
 
@@ -18,22 +15,18 @@ const FIRST_STACK_GAP: u64 = 128 << 20;
 /// Among several threads, one with ample room stays on its own stack: a garbage collector may stop it by a signal, and
 /// then scan from the stack pointer to that stack's top.
 #[inline]
-pub fn with_enough_stack<R>(lock: &Lock, mut work: impl FnMut() -> R) -> R {
-    let mut result = None;
-    run(lock, &mut || result = Some(work()));
-    result.expect("the work has run")
+pub fn with_enough_stack<R>(lock: &Lock, work: impl FnOnce() -> R) -> R {
+    let mut stack = spare_unless_ample(lock);
+    let result = run_on(stack.as_mut(), work);
+    if stack.is_some() {
+        lock.spare_stack.set(stack);
+    }
+    result
 }
 
-fn run(lock: &Lock, work: &mut dyn FnMut()) {
+fn spare_unless_ample(lock: &Lock) -> Option<SpareStack> {
     let stays = !thread::is_alone() && has_ample_room();
-    let Some(mut stack) = (!stays).then(|| lock.spare_stack.take().or_else(map_spare)).flatten() else { return work() };
-    stack.run(work);
-    lock.spare_stack.set(Some(stack));
-}
-
-#[cold]
-fn map_spare() -> Option<SpareStack> {
-    SpareStack::new(SPARE_SIZE).ok()
+    if stays { None } else { lock.spare_stack.take().or_else(|| SpareStack::new(USUAL_SIZE).ok()) }
 }
 
 /// Of a stack that libc does not know, nothing can be said.

@@ -27,7 +27,7 @@ fn short_or_long<T>(short: T, long: T) -> T {
 
 /// The suite runs once for each cache mode. A test that chooses its own modes needs only one of those runs.
 fn is_repeat() -> bool {
-    CacheMode::current() != CacheMode::Off
+    CacheMode::current() != CacheMode::Default
 }
 
 fn myld() -> &'static str {
