@@ -28,7 +28,7 @@ fn streams_of(caller: u64) -> StreamList {
     StreamList(world::current().at_address(caller).map(|libc| Arc::clone(&libc.object)))
 }
 
-extern "C" fn prepare(_: u64, _: u64, caller: u64) {
+extern "C" fn prepare(caller: u64) {
     if thread::is_alone() {
         return;
     }
@@ -45,7 +45,7 @@ extern "C" fn prepare(_: u64, _: u64, caller: u64) {
     sanitizers::before_fork();
 }
 
-extern "C" fn resume(_: u64, _: u64, caller: u64) {
+extern "C" fn resume(caller: u64) {
     if thread::is_alone() {
         return;
     }
@@ -58,7 +58,7 @@ extern "C" fn resume(_: u64, _: u64, caller: u64) {
     streams_of(caller).unlock();
 }
 
-extern "C" fn resume_in_child(_: u64, _: u64, caller: u64) {
+extern "C" fn resume_in_child(caller: u64) {
     platform().globals.reset_in_child();
     turn::reset_in_child();
     if thread::is_alone() {
