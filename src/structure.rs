@@ -17,18 +17,17 @@ const UNSAFE: &[&str] = &[
     "runtime/abi",
     "runtime/audit/auditor.rs",
     "runtime/launch/auditors.rs",
-    "runtime/launch/bundle/data",
-    "runtime/launch/detour.rs",
-    "runtime/launch/own_exe",
+    "runtime/launch/startup.rs",
     "runtime/load/direct_plt.rs",
     "runtime/load/fork.rs",
     "runtime/load/late.rs",
     "runtime/load/modules.rs",
+    "runtime/redirect",
     "runtime/resolve/sanitizers.rs",
     "runtime/state/world.rs",
     "bin/myld/entry.rs",
     "bin/myld/exports.rs",
-    "bin/myldctl/bundle/tracer.rs",
+    "bin/myldctl/process/raw.rs",
 ];
 
 /// A module or an item, by its path from the folder src/.

@@ -1,6 +1,9 @@
 //! Messages as bytes. Paths and symbol names need not be UTF-8, so they cannot pass through `core::fmt`.
 
+use alloc::boxed::Box;
+use alloc::ffi::CString;
 use alloc::vec::Vec;
+use core::ffi::CStr;
 use core::fmt::{self, Write};
 
 /// Joins byte strings, strings, numbers and `format_args!` into one `Vec<u8>`.
@@ -131,6 +134,11 @@ pub fn plain_path(path: &[u8]) -> Text {
         }
     }
     plain
+}
+
+/// A copy that is never freed.
+pub fn lasting(string: &[u8]) -> &'static CStr {
+    Box::leak(CString::new(until_nul(string)).unwrap_or_default().into_boxed_c_str())
 }
 
 #[cfg(test)]

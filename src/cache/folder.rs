@@ -11,6 +11,7 @@ use super::{Location, Mode, Unusable};
 use crate::sys::Errno;
 use crate::sys::file::{File, FileSystem, READ, Status, names_in, path_of, status_at, status_of};
 use crate::sys::process::{clock, process_id};
+use crate::sys::trust::{ROOT, UNMAPPED_USER, is_private, may_hold_folder, system_owner};
 use crate::text;
 use crate::text::Text;
 
@@ -19,8 +20,6 @@ pub const SYSTEM_FOLDER: &[u8] = b"/var/cache/myld";
 pub(super) const FIRST_LAUNCHES: &[u8] = b"first-launches";
 const PRIVATE_FILE: Permissions = Permissions::RUSR.union(Permissions::WUSR);
 const UNFINISHED: &str = ".tmp";
-/// What a user namespace shows for every user that it does not map.
-const UNMAPPED_USER: u32 = 65534;
 
 pub struct Folder {
     descriptor: OwnedFd,
@@ -59,10 +58,6 @@ fn root_above(location: &Location) -> u32 {
     if location.is_in_shared_memory && location.user != 0 { UNMAPPED_USER } else { 0 }
 }
 
-fn may_hold_folder(parent: &Status, user: u32, root: u32) -> bool {
-    [user, 0, root].contains(&parent.owner)
-}
-
 impl Folder {
     /// Nothing in it may be used before `check_trust`, which costs two calls that a miss can do without.
     pub fn open(location: &Location) -> Result<Folder, Unusable> {
@@ -91,10 +86,7 @@ impl Folder {
             Err(Errno::NOENT) => return Err(Unusable::Absent),
             descriptor => descriptor?,
         };
-        // In a user namespace root's files show as an unmapped user's. So do all others', but only root can make the
-        // system's folder, and whoever owns /etc is trusted anyway, for the sake of /etc/ld.so.preload.
-        let is_unmapped = |path| FileSystem::OWN.status(path).is_ok_and(|status| status.owner == UNMAPPED_USER);
-        let root = if path == SYSTEM_FOLDER && is_unmapped(b"/etc") { UNMAPPED_USER } else { 0 };
+        let root = if path == SYSTEM_FOLDER { system_owner() } else { ROOT };
         Ok(Folder { descriptor, user, store: Store::Prebuilt { root } })
     }
 
@@ -110,7 +102,7 @@ impl Folder {
         match FileSystem::OWN.status(&parent.path) {
             Err(Errno::NOENT) if parent.creatable > 0 => Folder::check_creatable(&parent),
             Err(Errno::NOENT) => Err(Unusable::NoParent(parent.path)),
-            status if may_hold_folder(&status?, location.user, root_above(location)) => Ok(parent.path),
+            status if may_hold_folder(status?.owner, location.user, root_above(location)) => Ok(parent.path),
             _ => Err(Unusable::Untrusted),
         }
     }
@@ -162,12 +154,8 @@ impl Folder {
             self.open_own(b".")?;
         }
         let parent = status_at(&self.descriptor, b"..", AtFlags::empty())?;
-        let is_trusted = self.is_private(&status) && may_hold_folder(&parent, self.user, root);
+        let is_trusted = is_private(&status, self.user) && may_hold_folder(parent.owner, self.user, root);
         if is_trusted { Ok(status) } else { Err(Unusable::Untrusted) }
-    }
-
-    fn is_private(&self, status: &Status) -> bool {
-        status.owner == self.user && !status.permissions.intersects(Permissions::WGRP | Permissions::WOTH)
     }
 
     /// For a folder of prebuilt closures and its files.
@@ -176,7 +164,7 @@ impl Folder {
         if !is_roots && self.user == UNMAPPED_USER {
             self.open_own(name)?;
         }
-        let is_trusted = self.is_private(&Status { owner: if is_roots { self.user } else { status.owner }, ..*status });
+        let is_trusted = is_private(status, if is_roots { status.owner } else { self.user });
         if is_trusted { Ok(()) } else { Err(Unusable::Untrusted) }
     }
 
@@ -202,8 +190,11 @@ impl Folder {
         let is_prebuilt = self.is_prebuilt();
         let file = File::new(if is_prebuilt { self.open_with(name, OFlags::empty()) } else { self.open_own(name) }?)?;
         let is_overtaken = file.status.accessed <= self.check_trust()?.stamp.modified;
-        let is_trusted =
-            if is_prebuilt { self.check_owner(name, &file.status).is_ok() } else { self.is_private(&file.status) };
+        let is_trusted = if is_prebuilt {
+            self.check_owner(name, &file.status).is_ok()
+        } else {
+            is_private(&file.status, self.user)
+        };
         let is_usable = is_trusted && file.status.kind == FileType::RegularFile;
         if is_usable { Ok((file, is_overtaken)) } else { Err(Unusable::Untrusted) }
     }

@@ -6,10 +6,9 @@ use super::exports::needed;
 use super::notes::shell_word;
 use super::paths::import_name;
 use super::{Explainer, Notes, Verdict, examine};
-use crate::graph::{Node, map_object};
-use crate::memory::{Placer, Purpose};
+use crate::graph::{Node, inspect_file};
 use crate::object::{Identity, Object, ObjectId, Role};
-use crate::search::{Candidate, Rule};
+use crate::search::Rule;
 use crate::text;
 use crate::text::{Text, split_path};
 
@@ -40,9 +39,7 @@ impl Explainer<'_> {
 
     /// Maps a library read-only, to look at its tables.
     pub(super) fn inspect(&self, path: &[u8]) -> Option<Object> {
-        let files = &self.settings.files;
-        let identity = Identity::base(self.graph.next_id(), Role::Library);
-        map_object(Candidate::open(files, path).ok()?, identity, files, Purpose::Inspect, &mut Placer::default()).ok()
+        inspect_file(&self.settings.files, path, Identity::base(self.graph.next_id(), Role::Library)).ok()
     }
 
     /// Tells how the search came to a broken file, and of a sound one that it would have found next.

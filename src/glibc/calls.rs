@@ -41,8 +41,11 @@ impl Functions {
 }
 
 /// Has libc read its table of character sets from `path`, in place of the `original` that it has at `address`. It
-/// reads that table once, whether or not a conversion is found. Call this before any constructor has run.
-pub fn read_gconv_table(libc: &Object, address: u64, original: &[u8], path: &[u8]) -> Option<()> {
+/// reads that table once, whether or not a conversion is found.
+///
+/// # Safety
+/// libc must be ready for its constructors, none may have run, and nothing may be borrowed from its constants.
+pub unsafe fn read_gconv_table(libc: &Object, address: u64, original: &[u8], path: &[u8]) -> Option<()> {
     // Unlike iconv_open, it neither allocates nor sets errno.
     let open = find(libc, b"__gconv_open")?;
     let unknown = c"-//".as_ptr() as u64;

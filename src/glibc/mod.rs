@@ -7,6 +7,7 @@ pub mod descriptor;
 pub mod globals;
 pub mod library;
 pub mod link_map;
+pub mod loader;
 mod mutex;
 pub mod profile;
 pub mod rendezvous;

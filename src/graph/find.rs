@@ -154,6 +154,11 @@ pub fn map_object(
     Ok(object)
 }
 
+/// Maps a file only to be read.
+pub fn inspect_file(files: &FileSystem, path: &[u8], identity: Identity) -> Result<Object> {
+    map_object(Candidate::open(files, path)?, identity, files, Purpose::Inspect, &mut Placer::default())
+}
+
 impl<'a, 's> Finder<'a, 's> {
     pub fn new(
         graph: &'a mut Graph,

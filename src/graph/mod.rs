@@ -23,7 +23,7 @@ use alloc::vec::Vec;
 use core::ops::Index;
 
 pub use check::{VersionFault, check_isa_level, check_versions};
-pub use find::{Discovery, Finder, Goal, Missing, Policy, Unwatched, Want, Watcher, map_object};
+pub use find::{Discovery, Finder, Goal, Missing, Policy, Unwatched, Want, Watcher, inspect_file, map_object};
 use global::GlobalScope;
 pub use id_set::IdSet;
 pub use list::{List, Position};

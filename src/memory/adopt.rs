@@ -1,6 +1,7 @@
 //! Taking over the objects that the kernel has mapped: the program, the loader and the vDSO.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use goblin::elf64::program_header::{PT_LOAD, PT_PHDR};
 
@@ -35,8 +36,19 @@ impl Mapping {
         Some(unsafe { Mapping::adopt_at_header(address) })
     }
 
+    /// Succeeds once, and never for the loader: a second mapping of the pages could write what the first has lent.
     pub fn adopt_program(stack: &InitialStack) -> Result<Mapping, Malformed> {
-        let [address, count, entry] = stack.kernels_program();
+        let program = Self::kernels(stack.take_kernels_program())?;
+        let is_loader = program.range().contains(&(Self::adopt_program as *const () as u64));
+        if is_loader { Err(Malformed::Bad(Part::ProgramHeaders)) } else { Ok(program) }
+    }
+
+    /// Where the program lies that is yet to be adopted.
+    pub fn range_of_program(stack: &InitialStack) -> Option<Range<u64>> {
+        Some(Self::kernels(stack.kernels_program()).ok()?.range())
+    }
+
+    fn kernels([address, count, entry]: [u64; 3]) -> Result<Mapping, Malformed> {
         if address == 0 {
             return Err(Malformed::Bad(Part::ProgramHeaders));
         }

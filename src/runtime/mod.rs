@@ -12,8 +12,12 @@ mod dl;
 
 pub mod abi;
 
+pub mod command;
+
+mod redirect;
+
 mod launch;
 
-pub use launch::{Command, Start, is_myld, launch};
+pub use launch::{Start, launch};
 pub use load::{Bindings, Survey};
 pub use state::hwcaps;

@@ -10,7 +10,6 @@ pub mod lock;
 pub mod maps;
 pub mod pages;
 pub mod process;
-pub mod ptrace;
 pub mod published;
 pub mod record;
 pub mod sandbox;
@@ -18,6 +17,7 @@ pub mod shared;
 pub mod spare_stack;
 pub mod stack;
 pub mod thread;
+pub mod trust;
 pub mod view;
 pub mod zeros;
 

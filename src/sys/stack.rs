@@ -1,5 +1,6 @@
 //! What the kernel leaves on a new process's stack: argc, then argv, the environment and the auxiliary vector.
 
+use core::cell::Cell;
 use core::ffi::{CStr, c_char};
 
 pub struct InitialStack {
@@ -7,7 +8,7 @@ pub struct InitialStack {
     words: &'static mut [u64],
     /// Where the auxiliary vector starts.
     auxiliary: usize,
-    kernels_program: [u64; 3],
+    kernels_program: Cell<[u64; 3]>,
 }
 
 impl InitialStack {
@@ -26,16 +27,21 @@ impl InitialStack {
                 end += 2;
             }
             let words = core::slice::from_raw_parts_mut(pointer, end + 2);
-            let stack = InitialStack { words, auxiliary, kernels_program: [0; 3] };
-            let kernels_program =
-                [libc::AT_PHDR, libc::AT_PHNUM, libc::AT_ENTRY].map(|kind| stack.auxiliary(kind).unwrap_or(0));
-            InitialStack { kernels_program, ..stack }
+            let stack = InitialStack { words, auxiliary, kernels_program: Cell::default() };
+            let kinds = [libc::AT_PHDR, libc::AT_PHNUM, libc::AT_ENTRY];
+            stack.kernels_program.set(kinds.map(|kind| stack.auxiliary(kind).unwrap_or(0)));
+            stack
         }
     }
 
-    /// AT_PHDR, AT_PHNUM and AT_ENTRY as the kernel gave them, whatever has been set since.
+    /// AT_PHDR, AT_PHNUM and AT_ENTRY as the kernel gave them, whatever has been set since. Zeros once they
+    /// have been taken.
     pub fn kernels_program(&self) -> [u64; 3] {
-        self.kernels_program
+        self.kernels_program.get()
+    }
+
+    pub fn take_kernels_program(&self) -> [u64; 3] {
+        self.kernels_program.take()
     }
 
     pub fn address(&self) -> u64 {

@@ -1,11 +1,12 @@
 //! Finding a command as a shell does.
 
 use std::env;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use nix::unistd::{AccessFlags, access};
+use myld::runtime::command::in_path;
 
 /// A name with a slash stands for itself; any other is the first executable file of that name in PATH.
 pub fn find(name: &Path) -> Result<PathBuf> {
@@ -17,8 +18,10 @@ pub fn find(name: &Path) -> Result<PathBuf> {
 
 /// Each executable file of that name in PATH.
 pub fn all(name: &Path) -> impl Iterator<Item = PathBuf> {
-    let folders: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
-    // An empty entry is the working folder, and the result needs a slash then too.
-    let paths = folders.into_iter().map(move |folder| Path::new(".").join(folder).join(name));
-    paths.filter(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+    let found: Vec<_> = in_path(name.as_os_str().as_bytes(), search_path().as_deref()).collect();
+    found.into_iter().map(|path| OsString::from_vec(path).into())
+}
+
+pub fn search_path() -> Option<Vec<u8>> {
+    env::var_os("PATH").map(OsString::into_vec)
 }

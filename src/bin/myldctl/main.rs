@@ -14,14 +14,17 @@ mod learn;
 mod manual;
 mod output;
 mod paths;
+mod process;
 mod run;
 mod system;
 mod target;
+mod temporary;
 mod traced;
 mod tree;
 mod usage;
 mod why;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -67,6 +70,11 @@ enum Command {
     Learn(learn::Args),
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
+    #[command(hide = true)]
+    Tracee {
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -86,6 +94,7 @@ fn main() -> ExitCode {
         Command::Learn(args) => learn::run(args),
         Command::Completions(args) => manual::completions(args),
         Command::Man(args) => manual::man(args),
+        Command::Tracee { command } => process::tracer::be_traced(&command),
     };
     result.unwrap_or_else(|error| {
         output::complain(&error);

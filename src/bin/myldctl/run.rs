@@ -2,11 +2,8 @@
 //! so its status, its signals and its terminal need no forwarding.
 
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::{env, fs};
@@ -14,23 +11,23 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow};
 use clap::ValueHint;
 use myld::glibc::profile::Source;
-use nix::fcntl::{OFlag, open};
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
-use nix::sys::stat::Mode;
-use nix::unistd::{AccessFlags, access, getegid, geteuid};
-use rustix::fs::CWD;
+use rustix::fd::AsRawFd;
+use rustix::fs::{Access, CWD, Mode, OFlags, access, open};
 use rustix::io::Errno;
-use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
+use rustix::mount::{
+    MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount_bind, mount_change, move_mount, open_tree,
+};
+use rustix::process::{getegid, geteuid};
+use rustix::thread::UnshareFlags;
 
 use crate::learn;
 use crate::output::{self, Name};
+use crate::process::raw::unshare;
+use crate::process::{become_command, os_error};
 use crate::system::{self, LoaderChoice};
 
-// As env(1) and shells have them, to keep them apart from the command's own.
+/// As env(1) has it, to keep it apart from the command's own.
 const CANNOT_PREPARE: u8 = 125;
-const CANNOT_EXECUTE: u8 = 126;
-const NOT_FOUND: u8 = 127;
 
 const ALTERNATIVE: &str = "Where namespaces are forbidden, start one program with `myld PROGRAM`, make myld a \
     program's interpreter with `patchelf --set-interpreter`, or run `myldctl install` in the container's image.";
@@ -56,22 +53,15 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut command = Command::new(&args.command[0]);
-    let (error, status) = match prepare(&args, command.args(&args.command[1..])) {
-        Err(error) => (error, CANNOT_PREPARE),
-        Ok(()) => {
-            let error = command.exec();
-            let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE };
-            (anyhow!("{}: {error}", Name::of_path(&args.command[0])), status)
-        }
-    };
-    output::complain(&error);
-    Ok(ExitCode::from(status))
+    let prepared = prepare(&args, command.args(&args.command[1..])).inspect_err(output::complain);
+    Ok(if prepared.is_ok() { become_command(&mut command) } else { ExitCode::from(CANNOT_PREPARE) })
 }
 
 fn prepare(args: &Args, command: &mut Command) -> Result<()> {
     let loader = args.loader.find()?;
     let libc = loader.judge_libc()?;
-    access(&loader.path, AccessFlags::X_OK)
+    access(loader.path.as_os_str().as_bytes(), Access::EXEC_OK)
+        .map_err(os_error)
         .with_context(|| format!("cannot execute {}", Name::of_path(&loader.path)))?;
     let mut profile = system::extra_profile_path();
     let is_built_in = libc.support.as_ref().is_ok_and(|profile| matches!(profile.source, Source::BuiltIn(_)));
@@ -113,9 +103,9 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
 }
 
 fn enter_namespaces() -> Result<()> {
-    let (user, group) = (geteuid(), getegid());
-    if !user.is_root() {
-        unshare(CloneFlags::CLONE_NEWUSER).context("cannot create a user namespace")?;
+    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    if user != 0 {
+        unshare(UnshareFlags::NEWUSER).context("cannot create a user namespace")?;
         // The kernel takes a group map from an ordinary user only once setgroups is denied.
         let maps = [
             ("setgroups", "deny"),
@@ -126,9 +116,10 @@ fn enter_namespaces() -> Result<()> {
             fs::write(Path::new("/proc/self").join(file), contents).context("cannot set up the user namespace")?;
         }
     }
-    unshare(CloneFlags::CLONE_NEWNS).context("cannot create a mount namespace")?;
+    unshare(UnshareFlags::NEWNS).context("cannot create a mount namespace")?;
     // Mounts made outside still arrive, and ours stays here.
-    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>)
+    mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)
+        .map_err(os_error)
         .context("cannot make the mount namespace private")
 }
 
@@ -143,22 +134,17 @@ fn cover(place: &Path, loader: &Path) -> Result<()> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     let [from, to] = [loader, place].map(|path| path.as_os_str().as_bytes());
     match open_tree(CWD, from, flags) {
-        Ok(tree) => move_mount(&tree, "", CWD, to, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH).map_err(os_error),
+        Ok(tree) => move_mount(&tree, "", CWD, to, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH),
         // Linux before 5.2, or a seccomp filter that is as old.
-        Err(Errno::NOSYS | Errno::PERM) => cover_through_proc(place, loader),
-        Err(errno) => Err(os_error(errno)),
+        Err(Errno::NOSYS | Errno::PERM) => cover_through_proc(to, from),
+        Err(errno) => Err(errno),
     }
+    .map_err(os_error)
     .with_context(|| format!("cannot mount {} on {}", Name::of_path(loader), Name::of_path(place)))
 }
 
-/// The loader links rustix too, so it is built without std's traits.
-fn os_error(errno: Errno) -> anyhow::Error {
-    nix::Error::from_raw(errno.raw_os_error()).into()
-}
-
 /// mount(2) follows symbolic links, but stops at one that a descriptor refers to.
-fn cover_through_proc(place: &Path, loader: &Path) -> Result<()> {
-    let link = open(place, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty())?;
-    let target = format!("/proc/self/fd/{}", link.as_raw_fd());
-    Ok(mount(Some(loader), target.as_str(), None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
+fn cover_through_proc(place: &[u8], loader: &[u8]) -> Result<(), Errno> {
+    let link = open(place, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+    mount_bind(loader, format!("/proc/self/fd/{}", link.as_raw_fd()).as_str())
 }

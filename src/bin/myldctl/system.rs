@@ -8,14 +8,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueHint;
 use myld::error::Cause;
 use myld::glibc::library::{self, Sources};
+use myld::glibc::loader::is_myld;
 use myld::glibc::profile::Profile;
 use myld::glibc::profile::learned::Reader;
-use myld::graph::map_object;
-use myld::memory::{Placer, Purpose};
+use myld::graph::inspect_file;
 use myld::object::{Identity, NamespaceId, Object, Role};
-use myld::search::Candidate;
 use myld::sys::file::FileSystem;
-use myld::{runtime, text};
+use myld::text;
 
 use crate::commands;
 use crate::inspect::Inspection;
@@ -52,12 +51,12 @@ impl Loader {
     /// Fails unless the file is a myld.
     pub fn open(path: &Path) -> Result<Loader> {
         let object = map_file(path, Role::Loader)?;
-        ensure!(runtime::is_myld(&object), "{} is not myld", Name::of_path(path));
+        ensure!(is_myld(&object), "{} is not myld", Name::of_path(path));
         Ok(Loader { path: path.canonicalize()?, object })
     }
 
     pub fn is_at(path: &Path) -> bool {
-        map_file(path, Role::Loader).is_ok_and(|object| runtime::is_myld(&object))
+        map_file(path, Role::Loader).is_ok_and(|object| is_myld(&object))
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {
@@ -115,16 +114,14 @@ impl Loader {
 
 /// Maps a file by itself, to be read.
 pub fn map_file(path: &Path, role: Role) -> Result<Object> {
-    let (files, identity) = (&FileSystem::OWN, Identity::apart(role));
-    Candidate::open(files, path.as_os_str().as_bytes())
-        .and_then(|file| map_object(file, identity, files, Purpose::Inspect, &mut Placer::default()))
+    inspect_file(&FileSystem::OWN, path.as_os_str().as_bytes(), Identity::apart(role))
         .map_err(|error| anyhow!("{}", Name(error.headline())))
 }
 
 /// Where the loader would look for learned profiles.
 pub fn reader() -> Reader<'static> {
     let variable = |name| env::var_os(name).map(|value| &*value.into_encoded_bytes().leak());
-    let user = nix::unistd::geteuid().as_raw();
+    let user = rustix::process::geteuid().as_raw();
     Reader { user, secure: false, xdg_data_home: variable("XDG_DATA_HOME"), home: variable("HOME") }
 }
 

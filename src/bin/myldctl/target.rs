@@ -15,8 +15,8 @@ use myld::elf::Malformed;
 use myld::error::{Cause, Error};
 use myld::explain;
 use myld::glibc::tunables::TunableSources;
-use myld::graph::{Graph, Preloads, map_object};
-use myld::memory::{Placer, Purpose};
+use myld::graph::{Graph, Preloads, inspect_file};
+use myld::memory::Placer;
 use myld::object::{Identity, Object, ObjectId, Role};
 use myld::runtime::{self, Survey};
 use myld::search::{Candidate, Extensions, Hwcaps, Rule, Settings};
@@ -158,8 +158,7 @@ impl Target {
 }
 
 fn map(files: &FileSystem, path: &[u8], graph: &Graph, role: Role) -> myld::error::Result<Object> {
-    let identity = Identity::base(graph.next_id(), role);
-    map_object(Candidate::open(files, path)?, identity, files, Purpose::Inspect, &mut Placer::default())
+    inspect_file(files, path, Identity::base(graph.next_id(), role))
 }
 
 /// The interpreter stands for the loader's soname wherever it lies. A library names none, and gets the usual one.

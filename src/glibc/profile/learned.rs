@@ -8,7 +8,8 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
 use super::format::{ParseError, Profile};
 use crate::sys::Errno;
-use crate::sys::file::{File, FileSystem, READ, Status, status_at};
+use crate::sys::file::{File, FileSystem, READ, status_at};
+use crate::sys::trust::{ROOT, UNMAPPED_USER, is_private, may_hold_folder, system_owner};
 use crate::text;
 use crate::text::{Piece, Text, items, join_path};
 
@@ -16,9 +17,6 @@ pub const SYSTEM_FOLDER: &[u8] = b"/etc/myld/profiles";
 const DEFAULT_DATA_HOME: &[u8] = b".local/share";
 const BELOW_DATA_HOME: &[u8] = b"myld/profiles";
 const LARGEST_FILE: u64 = 1 << 20;
-const ROOT: u32 = 0;
-/// What a user namespace shows for every user that it does not map.
-const UNMAPPED_USER: u32 = 65534;
 
 /// Whose profiles a process may use.
 #[derive(Clone, Copy, Default)]
@@ -79,11 +77,8 @@ impl Reader<'_> {
         Err(faults)
     }
 
-    /// In a user namespace, as under `myldctl run`, root's files show as an unmapped user's. Whoever owns /etc is
-    /// trusted anyway, for the sake of /etc/ld.so.preload.
     pub fn system_folder(&self) -> Folder {
-        let is_unmapped = !self.secure && FileSystem::OWN.status(b"/etc").is_ok_and(|it| it.owner == UNMAPPED_USER);
-        Folder { path: SYSTEM_FOLDER.to_vec(), owner: if is_unmapped { UNMAPPED_USER } else { ROOT } }
+        Folder { path: SYSTEM_FOLDER.to_vec(), owner: if self.secure { ROOT } else { system_owner() } }
     }
 
     /// The folder that XDG_DATA_HOME or HOME leads to.
@@ -128,19 +123,15 @@ impl Folder {
             file => file.map_err(Fault::Unreadable)?,
         };
         let parent = status_at(&folder, b"..", AtFlags::empty()).map_err(Fault::Unreadable)?;
-        let is_trusted = self.is_private(&folder.status)
-            && self.is_private(&file.status)
+        let is_trusted = is_private(&folder.status, self.owner)
+            && is_private(&file.status, self.owner)
             && file.status.kind == FileType::RegularFile
-            && [self.owner, ROOT].contains(&parent.owner);
+            && may_hold_folder(parent.owner, self.owner, ROOT);
         if !is_trusted {
             return Err(Fault::Untrusted);
         }
         let text = read_text(&file).map_err(Fault::Unreadable)?.leak();
         Ok(Some(Box::leak(Profile::parse(text).map_err(Fault::Malformed)?.into())))
-    }
-
-    fn is_private(&self, status: &Status) -> bool {
-        status.owner == self.owner && !status.permissions.intersects(Mode::WGRP | Mode::WOTH)
     }
 }
 

@@ -16,4 +16,4 @@ pub use format::{
     ParseError, Profile, ReadOnly, Source, Thread, Tunable, TunableKind, TunableTable, Version, processor, value_in,
 };
 pub use identify::{Evidence, Fingerprint, Mismatch, Unsupported, identify};
-pub use own_loader::{DIVERTED, OwnLoader};
+pub use own_loader::OwnLoader;

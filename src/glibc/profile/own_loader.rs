@@ -1,18 +1,13 @@
 //! The loader that was built with a libc. libc asks for tunables by number, and only that file says which is which.
 
-use core::iter;
 use core::ops::Range;
 
 use super::format::Numbering;
-use crate::arch::LOADER_SONAME;
+use crate::glibc::loader::{beside, or_diverted};
 use crate::search::Candidate;
 use crate::sys::file::FileSystem;
 use crate::sys::view::FileView;
-use crate::text;
-use crate::text::{Text, join_path, split_path, until_nul};
-
-/// What dpkg-divert appends to the name of the file that it moves aside.
-pub const DIVERTED: &str = ".distrib";
+use crate::text::{Text, until_nul};
 
 /// One of glibc's loaders. It is mapped, since a copy of its data would stay in the heap of every process.
 pub struct OwnLoader {
@@ -22,11 +17,9 @@ pub struct OwnLoader {
 }
 
 impl OwnLoader {
-    /// glibc installs its loader in the folder of its libc. A myld in that place has no table, and is passed over.
+    /// A myld in its place has no table, and is passed over.
     pub fn of(libc: &[u8]) -> Option<OwnLoader> {
-        let places = iter::once(libc.to_vec()).chain(iter::once_with(|| FileSystem::OWN.resolve(libc)).flatten());
-        let beside = places.map(|libc| join_path(split_path(&libc).0, LOADER_SONAME));
-        beside.flat_map(|path| [path.clone(), text![path, DIVERTED]]).find_map(OwnLoader::read)
+        beside(libc).flat_map(or_diverted).find_map(OwnLoader::read)
     }
 
     fn read(path: Text) -> Option<OwnLoader> {

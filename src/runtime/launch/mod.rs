@@ -5,11 +5,9 @@ mod bundle;
 mod cache_key;
 mod cached;
 mod command_line;
-mod detour;
 mod handover;
 mod list_diagnostics;
 mod listing;
-mod own_exe;
 mod prebuilt;
 mod program;
 mod recording;
@@ -24,8 +22,6 @@ use core::ffi::CStr;
 use cached::Cache;
 use command_line::CommandLine;
 use handover::Failed;
-pub use handover::is_myld;
-pub use shell_command::Command;
 use startup::Libraries;
 
 use super::abi;
@@ -124,9 +120,7 @@ pub fn launch(mut stack: InitialStack, own: Mapping, exports: Exports) -> Start 
     if let Some(path) = line.program {
         become_program(process, &mut stack, path, &graph);
     }
-    if process.config.own_exe {
-        own_exe::begin(&process.config, &stack, &graph);
-    }
+    startup::begin_redirect(process, &stack, &graph);
     let loaded =
         startup::load(process, graph, hit.map_or_else(|| Libraries::ToFind(placer, plan), Libraries::Recorded));
     drop((entry, shelf));

@@ -1,14 +1,12 @@
 //! The options of an explicit launch, spelled out again for another loader or another process.
 
-use alloc::boxed::Box;
-use alloc::ffi::CString;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use crate::runtime::state::config::{Config, Setting};
 use crate::sys::stack::InitialStack;
 use crate::text;
-use crate::text::{Text, until_nul};
+use crate::text::{Text, lasting};
 
 pub struct LoaderOption {
     pub name: &'static CStr,
@@ -42,9 +40,4 @@ pub fn options(config: &Config, stack: &InitialStack) -> Vec<LoaderOption> {
     ];
     let repeated = auditors.map(|list| valued(c"--audit", Some(list), Some(text!["LD_AUDIT="])));
     single.into_iter().chain(repeated).flatten().collect()
-}
-
-/// A copy that is never freed.
-pub fn lasting(string: &[u8]) -> &'static CStr {
-    Box::leak(CString::new(until_nul(string)).unwrap_or_default().into_boxed_c_str())
 }

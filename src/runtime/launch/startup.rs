@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use super::handover::{self, Failed};
 use super::recording::{self, Plan, Recorder};
-use super::{auditors, bundle, own_exe, program};
+use super::{auditors, program, relaunch};
 use crate::arch;
 use crate::cache::PendingFile;
 use crate::error::{Error, Result};
@@ -16,12 +16,14 @@ use crate::memory::{Placer, Purpose};
 use crate::object::{NamespaceId, ObjectId};
 use crate::runtime::audit::{self, Activity};
 use crate::runtime::load::{Load, LoadSource, Query, Replayed, Transaction, commit, init};
+use crate::runtime::redirect::Redirection;
 use crate::runtime::state::lock::lock;
 use crate::runtime::state::process::Process;
 use crate::runtime::state::world::{self, World};
 use crate::search::Search;
 use crate::sys::process::{exit, print_error};
 use crate::sys::sandbox;
+use crate::sys::stack::InitialStack;
 use crate::trace::{self, Event, Stage, Statistics};
 
 /// How a launch comes by its libraries.
@@ -29,6 +31,15 @@ pub enum Libraries<'a> {
     Recorded(Replayed<'a>),
     /// With where to record them, if anywhere.
     ToFind(Placer, Option<Plan>),
+}
+
+/// Call it once the stack describes the program, and before [`load`].
+pub fn begin_redirect(process: &Process, stack: &InitialStack, graph: &Graph) {
+    if let Some(redirection) = Redirection::of(&process.config) {
+        let options = || relaunch::options(&process.config, stack).iter().flat_map(|option| option.words()).collect();
+        // SAFETY: only `load` runs other code or protects the loader.
+        unsafe { redirection.begin(stack, graph.program(), graph.object(program::LOADER), options) };
+    }
 }
 
 /// Makes the program and its libraries the process's own. No code of theirs but IFUNC resolvers has run by the end.
@@ -98,11 +109,9 @@ fn link_afresh(
 }
 
 fn detour(process: &Process, graph: &Graph, load: &Load) -> Result<()> {
-    match (load.libc.map(|libc| graph.object(libc.object)), process.config.bundle) {
-        (Some(libc), Some(bundle)) => bundle::data::detour(bundle, libc),
-        (Some(libc), None) if process.config.own_exe => own_exe::detour(libc),
-        _ => Ok(()),
-    }
+    let Some((redirection, libc)) = Redirection::of(&process.config).zip(load.libc) else { return Ok(()) };
+    // SAFETY: libc's code first runs in the commit, and no lookup is under way between two stages of a load.
+    unsafe { redirection.detour(graph.object(libc.object)) }
 }
 
 fn protect_loader(process: &Process, graph: &Graph) -> Result<()> {
@@ -119,8 +128,9 @@ pub fn run(process: &Process, load: Load, began: u64) -> u64 {
     if process.config.warm {
         exit(0);
     }
-    if let Some((bundle, libc)) = process.config.bundle.zip(load.libc) {
-        bundle::lend_gconv_table(bundle, world::current().graph.object(libc.object));
+    if let Some((redirection, libc)) = Redirection::of(&process.config).zip(load.libc) {
+        // SAFETY: the load is over, and the constructors come below.
+        unsafe { redirection.before_constructors(world::current().graph.object(libc.object)) };
     }
     sandbox::forbid_extra_calls();
     world::note_launch();

@@ -27,8 +27,8 @@ pub fn placer_for_launch(process: &Process, stack: &InitialStack, is_explicit: b
     let mut placer = process.placers.next(|_| None);
     if process.config.wants_direct_plt() && can_follow_program(&process.config, is_explicit) {
         placer.follows_program = true;
-        if !is_explicit && let Ok(program) = Mapping::adopt_program(stack) {
-            placer.move_near(program.range(), |_| None);
+        if !is_explicit && let Some(program) = Mapping::range_of_program(stack) {
+            placer.move_near(program, |_| None);
         }
     }
     placer

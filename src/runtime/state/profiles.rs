@@ -8,10 +8,9 @@ use crate::error::Result;
 use crate::glibc::library::{self, Sources};
 use crate::glibc::profile::learned::{self, Reader};
 use crate::glibc::profile::{BUILT_IN, Profile};
-use crate::graph::map_object;
-use crate::memory::{Placer, Purpose};
+use crate::graph::inspect_file;
 use crate::object::{Identity, Object, Role};
-use crate::search::{Candidate, Search, Settings};
+use crate::search::{Search, Settings};
 use crate::sys::file::FileSystem;
 use crate::sys::process::{FAILURE, exit, print_error};
 use crate::sys::shared::Once;
@@ -110,9 +109,7 @@ impl Profiles {
             search.ld_cache().and_then(|cache| cache.lookup(library::SONAME, &settings.hwcaps)).map(<[u8]>::to_vec);
         let usual = items(settings.system_folders(), b":").map(|folder| join_path(folder, library::SONAME));
         let identify = |path: Text| {
-            let candidate = Candidate::open(files, &path).ok()?;
-            let identity = Identity::apart(Role::Library);
-            let libc = map_object(candidate, identity, files, Purpose::Inspect, &mut Placer::default()).ok()?;
+            let libc = inspect_file(files, &path, Identity::apart(Role::Library)).ok()?;
             library::identify(&libc, None, &self.sources).ok()
         };
         listed.into_iter().chain(usual).find_map(identify)

@@ -12,6 +12,7 @@ use myld::elf::dynamic::DT_NEEDED;
 use myld::glibc::library;
 use myld::object::{NamespaceId, Object, ObjectId, Role};
 use myld::runtime::Survey;
+use myld::runtime::command::script_line;
 use myld::search::bundle::{Bundle, key};
 use myld::search::{Candidate, Search, Settings};
 use myld::sys::file::FileSystem;
@@ -70,9 +71,10 @@ impl Program {
         let given = commands::find(name)?;
         let path = given.canonicalize()?;
         let place = path_of(Bundle::PROGRAMS).join(given.file_name().unwrap_or_default());
-        let mut start = [0; 2];
-        let read = FileSystem::OWN.open(path.as_os_str().as_bytes()).and_then(|it| it.read_at(&mut start, 0));
-        ensure!(read.is_err() || start != *b"#!", "it is a script: bundle its interpreter, and --include it");
+        ensure!(
+            script_line(&FileSystem::OWN, path.as_os_str().as_bytes()).is_none(),
+            "it is a script: bundle its interpreter, and --include it"
+        );
         // An inspection explains what is wrong with a file.
         let explained = |error| Target::default().inspect(&path).err().unwrap_or(error);
         let object = system::map_file(&path, Role::Program).map_err(explained)?;

@@ -6,7 +6,6 @@ mod libraries;
 mod manifest;
 mod privacy;
 mod report;
-mod tracer;
 mod train;
 mod verify;
 mod write;

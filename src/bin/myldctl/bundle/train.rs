@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::contents::Contents;
-use super::tracer::{self, Call};
 use crate::output::Name;
+use crate::process;
+use crate::process::tracer::{Stop, Tracee};
 
 /// What describes the running system, and the loader's own files.
 const NO_DATA: [&str; 6] = ["/proc", "/sys", "/dev", "/etc/ld.so.cache", "/etc/ld.so.preload", "/etc/myld"];
@@ -37,7 +39,10 @@ pub fn run(commands: &[OsString], programs: &[&Path]) -> Result<Seen> {
     let mut seen = Seen::default();
     for command in commands {
         let (shown, before) = (Name::of_path(command), seen.calls);
-        let status = tracer::run(command, |call| _ = seen.note(call, programs));
+        let (words, mut myldctl) = (["/bin/sh".into(), "-c".into(), command.clone()], process::myldctl()?);
+        // A closure would hide the names by which libraries are found.
+        let shell = Tracee::start(myldctl.env("MYLD_CACHE", "off").stdout(io::stderr()), &words);
+        let status = shell.and_then(|shell| shell.follow(|thread, stop| _ = seen.note(thread, stop, programs)));
         let status = status.with_context(|| format!("cannot train with `{shown}`"))?;
         ensure!(status.success(), "the training command `{shown}` failed ({status})");
         ensure!(seen.calls > before, "the training command `{shown}` ran none of the bundle's programs");
@@ -46,22 +51,23 @@ pub fn run(commands: &[OsString], programs: &[&Path]) -> Result<Seen> {
 }
 
 impl Seen {
-    fn note(&mut self, call: &Call, programs: &[&Path]) -> Option<()> {
+    fn note(&mut self, thread: Tracee, stop: Stop, programs: &[&Path]) -> Option<()> {
+        let Stop::SystemCall { number, arguments } = stop else { return None };
         let is_of_interest = [libc::SYS_openat, libc::SYS_mmap, libc::SYS_execve, libc::SYS_exit_group];
-        (is_of_interest.contains(&call.number) && programs.contains(&call.program()?.as_path())).then_some(())?;
+        (is_of_interest.contains(&number) && programs.contains(&thread.program()?.as_path())).then_some(())?;
         self.calls += 1;
         let real = |path: &Path| {
             let is_data = |path: &Path| !NO_DATA.iter().any(|folder| path.starts_with(folder));
             is_data(path).then(|| path.canonicalize().ok()).flatten().filter(|real| is_data(real) && real.is_file())
         };
-        match (call.number, call.arguments) {
+        match (number, arguments) {
             (libc::SYS_openat, [folder, path, flags, ..]) => {
-                let path = call.path(folder as i32, path)?;
+                let path = thread.path(folder as i32, path)?;
                 let real = real(&path)?;
                 if flags as i32 & libc::O_ACCMODE == libc::O_RDONLY {
                     let folder = path.parent()?.canonicalize().ok()?;
-                    if call.library_path().is_some_and(|folders| folders.contains(&folder)) {
-                        self.searched.insert((call.program()?, path.clone()));
+                    if thread.library_path().is_some_and(|folders| folders.contains(&folder)) {
+                        self.searched.insert((thread.program()?, path.clone()));
                     }
                     self.read.insert(path, real);
                 } else {
@@ -69,9 +75,9 @@ impl Seen {
                 }
             }
             (libc::SYS_mmap, [_, _, protection, _, file, _]) if protection as i32 & libc::PROT_EXEC != 0 => {
-                self.executable.insert(call.descriptor(file as i32)?);
+                self.executable.insert(thread.descriptor(file as i32)?);
             }
-            (libc::SYS_execve, [path, ..]) => _ = self.started.insert(real(&call.path(libc::AT_FDCWD, path)?)?),
+            (libc::SYS_execve, [path, ..]) => _ = self.started.insert(real(&thread.path(libc::AT_FDCWD, path)?)?),
             _ => {}
         }
         Some(())

@@ -1,17 +1,18 @@
 //! Writing a bundle, whole or not at all.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use myld::elf::layout::Header;
 use myld::search::bundle::Bundle;
-use nix::sys::stat::{Mode, umask};
+use rustix::fs::Mode;
+use rustix::process::umask;
 
 use super::contents::{Contents, Item, Kind};
 use super::libraries::path_of;
@@ -20,6 +21,7 @@ use crate::cache::recorder;
 use crate::output::{Name, with_progress};
 use crate::paths::relative_path;
 use crate::system::Loader;
+use crate::temporary::Temporary;
 
 /// Returns how many bytes its files have. `verify` sees the folder before that gets its name.
 pub fn write(contents: &Contents, loader: &Loader, output: &Path, verify: impl Fn(&Path) -> Result<()>) -> Result<u64> {
@@ -27,18 +29,14 @@ pub fn write(contents: &Contents, loader: &Loader, output: &Path, verify: impl F
     let parent = output.parent().context("the root cannot be replaced")?;
     let new_folders: Vec<_> = parent.ancestors().take_while(|folder| !folder.exists()).collect();
     // A bundle is for every user.
-    umask(Mode::S_IWGRP | Mode::S_IWOTH);
-    let made = fs::create_dir_all(parent).and_then(|()| {
-        let draft = parent.canonicalize()?.join(format!(".myld-bundle-{}", std::process::id()));
-        // But not if its folder has been made beforehand, and closed.
-        let mode = output.metadata().map_or(0o755, |folder| folder.permissions().mode() & 0o755);
-        DirBuilder::new().mode(mode).create(&draft).map(|()| draft)
-    });
+    umask(Mode::WGRP | Mode::WOTH);
+    // But not if its folder has been made beforehand, and closed.
+    let mode = output.metadata().map_or(0o755, |folder| folder.permissions().mode() & 0o755);
+    let made = fs::create_dir_all(parent).and_then(|()| Temporary::folder(parent, mode));
     let size = made.with_context(|| format!("cannot write to {}", Name::of_path(parent))).and_then(|draft| {
-        let size = fill(contents, loader, &draft, verify);
-        let size = size.and_then(|size| Ok(fs::rename(&draft, &output).map(|()| size)?));
-        size.inspect_err(|_| _ = fs::remove_dir_all(&draft))
-            .with_context(|| format!("cannot make {}", Name::of_path(&output)))
+        let size = fill(contents, loader, draft.path(), verify);
+        let size = size.and_then(|size| Ok(fs::rename(draft.path(), &output).map(|()| size)?));
+        size.with_context(|| format!("cannot make {}", Name::of_path(&output)))
     });
     size.inspect_err(|_| new_folders.iter().for_each(|folder| _ = fs::remove_dir(folder)))
 }

@@ -14,12 +14,14 @@ use clap::ValueHint;
 use myld::cache::{Folder, SYSTEM_FOLDER};
 use myld::object::Role;
 use myld::text;
-use nix::unistd::{AccessFlags, access, geteuid};
+use rustix::fs::{Access, access};
+use rustix::process::geteuid;
 
 use super::recorder::{self, Outcome, Recorded};
 use crate::commands;
 use crate::inspect::Inspection;
 use crate::output::{self, Format, Name, count, with_progress};
+use crate::process::os_error;
 use crate::target::Target;
 
 /// Where `--all` looks, besides PATH.
@@ -62,7 +64,8 @@ impl<'a> Builder<'a> {
     pub fn new(loader: &'a Path, destination: &Destination) -> Result<Self> {
         let path = std::path::absolute(destination.into.as_deref().unwrap_or(system_folder()))?;
         let advice = if destination.into.is_none() { " (run as root, or name another folder with --into)" } else { "" };
-        let writable = create(&path).and_then(|()| Ok(access(&path, AccessFlags::W_OK)?));
+        let writable =
+            create(&path).and_then(|()| access(path.as_os_str().as_bytes(), Access::WRITE_OK).map_err(os_error));
         writable.with_context(|| format!("cannot write to {}{advice}", Name::of_path(&path)))?;
         let builder = Builder { loader, path, relocatable: destination.relocatable };
         builder.open().map(|_| builder)

@@ -10,7 +10,7 @@ use myld::cache::{Budget, Folder, FolderVariables, Kind, Listed, Location, Mode,
 use myld::sys::Errno;
 use myld::sys::file::FileSystem;
 use myld::text;
-use nix::unistd::geteuid;
+use rustix::process::geteuid;
 use serde::Serialize;
 
 use super::build::system_folder;

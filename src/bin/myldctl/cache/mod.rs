@@ -95,11 +95,6 @@ enum Action {
         #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
         command: Vec<OsString>,
     },
-    #[command(hide = true)]
-    Trainee {
-        #[arg(required = true, trailing_var_arg = true)]
-        command: Vec<OsString>,
-    },
     /// Check every file against its checksums. Exits with 1 if one is damaged
     Verify(Inspection),
     /// Remove the files of programs that have been deleted or replaced, and those of another release
@@ -152,7 +147,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Action::Train { destination, loader, command } => {
             return train::run(&Builder::new(&loader.find()?.path, &destination)?, &command);
         }
-        Action::Trainee { command } => return Ok(train::be_trainee(&command)),
         Action::Prune(choice) => {
             let now = clock(libc::CLOCK_REALTIME);
             folder::remove(&choice.places(), |place, folder, file| {

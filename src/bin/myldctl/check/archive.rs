@@ -7,27 +7,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::unistd::mkdtemp;
 use zip::ZipArchive;
 
 use super::folder::{START, is_binary};
 use crate::output::Name;
+use crate::temporary::Temporary;
 
 const MOST_ENTRIES: usize = 500_000;
 /// How many symbolic links may lead to each other.
 const LONGEST_CHAIN: usize = 8;
 
-/// Removes the folder when it is dropped.
 pub struct Unpacked {
-    pub folder: PathBuf,
-}
-
-impl Drop for Unpacked {
-    fn drop(&mut self) {
-        if let Err(error) = fs::remove_dir_all(&self.folder) {
-            log::warn!("cannot remove {}: {error}", Name::of_path(&self.folder));
-        }
-    }
+    pub folder: Temporary,
 }
 
 pub fn is_zip(path: &Path) -> bool {
@@ -38,9 +29,9 @@ pub fn is_zip(path: &Path) -> bool {
 
 impl Unpacked {
     pub fn new() -> Result<Unpacked> {
-        let made =
-            mkdtemp(&std::env::temp_dir().join("myld-check-XXXXXX")).context("cannot make a temporary folder")?;
-        Ok(Unpacked { folder: made.canonicalize()? })
+        Ok(Unpacked {
+            folder: Temporary::folder(&std::env::temp_dir(), 0o700).context("cannot make a temporary folder")?,
+        })
     }
 
     /// Writes at most `limit` bytes, whatever sizes the archive states. No path or link can lead out of the folder.
@@ -82,13 +73,13 @@ impl Unpacked {
     }
 
     fn link(&self, path: &Path, target: &Path) -> io::Result<()> {
-        let target = self.folder.join(target).canonicalize()?;
+        let target = self.folder.path().join(target).canonicalize()?;
         if target.is_file() { std::os::unix::fs::symlink(target, self.prepare(path)?) } else { Ok(()) }
     }
 
     fn prepare(&self, path: &Path) -> io::Result<PathBuf> {
-        let path = self.folder.join(path);
-        fs::create_dir_all(path.parent().unwrap_or(&self.folder))?;
+        let path = self.folder.path().join(path);
+        fs::create_dir_all(path.parent().unwrap_or(self.folder.path()))?;
         Ok(path)
     }
 }

@@ -1,11 +1,12 @@
 //! What an argument stands for: one file, or the binaries of a folder or a zip file.
 
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use myld::explain::shell_word;
+use myld::runtime::command::script_line;
 use myld::text;
 use myld::text::{Text, join_path};
 use rustix::fs::FileType;
@@ -48,7 +49,7 @@ pub fn open_all<'a>(files: &[PathBuf], target: &'a Target, host: Option<&Path>, 
             Input::of_folder(name, site(entry.is_outside.then_some(&folder))?, folder)
         } else if archive::is_zip(file) {
             let unpacked = Unpacked::new()?;
-            let folder = unpacked.folder.clone().into_os_string().into_vec();
+            let folder = unpacked.folder.path().as_os_str().as_bytes().to_vec();
             Input::of_zip(file, site(Some(&folder))?, unpacked, limit)
         } else {
             let site = Rc::clone(&common);
@@ -60,10 +61,7 @@ pub fn open_all<'a>(files: &[PathBuf], target: &'a Target, host: Option<&Path>, 
 
 /// A command may be a version manager's shim, and only running that would tell which program it starts.
 fn find_host(site: &Site, host: &Path) -> Result<Entry> {
-    let is_script = |entry: &Entry| {
-        let mut start = [0; 2];
-        site.files_of(entry).open(&entry.path).and_then(|file| file.read_at(&mut start, 0)).is_ok() && start == *b"#!"
-    };
+    let is_script = |entry: &Entry| script_line(site.files_of(entry), &entry.path).is_some();
     let mut entry = site.locate(host);
     if is_script(&entry) {
         let script = Name::of(&entry.path);
@@ -91,7 +89,7 @@ impl<'a> Input<'a> {
     }
 
     fn of_zip(file: &Path, site: Site<'a>, unpacked: Unpacked, limit: u64) -> Result<Input<'a>> {
-        let (name, folder) = (Name::of_path(file), unpacked.folder.as_os_str().as_bytes().to_vec());
+        let (name, folder) = (Name::of_path(file), unpacked.folder.path().as_os_str().as_bytes().to_vec());
         let (paths, fault) = match unpacked.fill(file, limit) {
             Ok(()) => (folder::all_files(&site.settings.files, &folder)?, None),
             Err(error) => {

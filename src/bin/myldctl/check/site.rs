@@ -4,8 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use myld::elf::dynamic::DF_1_PIE;
-use myld::graph::map_object;
-use myld::memory::{Placer, Purpose};
+use myld::graph::inspect_file;
 use myld::object::{Identity, Object, Role};
 use myld::search::{Candidate, Settings};
 use myld::sys::file::FileSystem;
@@ -41,9 +40,7 @@ impl Site<'_> {
 
     /// The file by itself, without its libraries.
     pub fn peek(&self, entry: &Entry) -> Option<Object> {
-        let files = self.files_of(entry);
-        let candidate = Candidate::open(files, &entry.path).ok()?;
-        map_object(candidate, Identity::apart(Role::Program), files, Purpose::Inspect, &mut Placer::default()).ok()
+        inspect_file(self.files_of(entry), &entry.path, Identity::apart(Role::Program)).ok()
     }
 
     /// A library as the host would open it, and anything else as a launch would load it.

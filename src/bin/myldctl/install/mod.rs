@@ -102,7 +102,7 @@ pub fn uninstall(args: UninstallArgs) -> Result<ExitCode> {
 
 /// Keeps two commands from interleaving their steps.
 fn lock() -> Result<File> {
-    ensure!(nix::unistd::geteuid().is_root(), "only root may change the system's loader");
+    ensure!(rustix::process::geteuid().is_root(), "only root may change the system's loader");
     let folder = site::link_folder();
     let locked = File::open(folder).and_then(|folder| folder.lock().map(|()| folder));
     locked.with_context(|| format!("cannot lock {}", Name::of_path(folder)))
@@ -128,7 +128,7 @@ fn show(steps: &[Step], agrees: bool) -> Result<bool> {
 }
 
 fn apply(steps: &[Step], loader: Option<&Loader>) -> Result<()> {
-    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    rustix::process::umask(0o022.into());
     steps.iter().try_for_each(|step| step.apply(loader).with_context(|| format!("cannot {step}")))
 }
 

@@ -1,20 +1,18 @@
 //! Whether the system's own programs run under a loader.
 
 use std::fs;
-use std::io::Read;
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
-use std::time::Duration;
+use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use myld::arch::LOADER_PATH;
-use wait_timeout::ChildExt;
 
 use super::files;
 use super::site::{CANDIDATE, FOLDER, SHELL};
 use crate::output::Name;
+use crate::process::{self, Finished};
+use crate::system::Loader;
 
-const PATIENCE: Duration = Duration::from_secs(30);
 const GREETING: [&str; 2] = ["-c", "echo $((6 * 7))"];
 
 /// Between them they use NSS, gconv, dlopen and several libraries. Those that the system lacks are left out.
@@ -27,18 +25,12 @@ const COMMANDS: [&[&str]; 6] = [
     &["/usr/lib/systemd/systemd", "--version"],
 ];
 
-#[derive(PartialEq)]
-struct Outcome {
-    status: ExitStatus,
-    output: Vec<u8>,
-}
-
 /// Compares the candidate with glibc's loader, and then has the kernel start it as an interpreter.
 pub fn before_switch(reference: &Path) -> Result<()> {
     for words in COMMANDS.into_iter().filter(|words| Path::new(words[0]).exists()) {
         let expected = run(Command::new(reference).args(words))?;
         let seen = run(Command::new(CANDIDATE).args(words))?;
-        ensure!(seen == expected, "`{}` runs otherwise under myld: {}", words.join(" "), seen.describe());
+        ensure!(seen == expected, "`{}` runs otherwise under myld: {}", words.join(" "), describe(&seen));
     }
     let (mut shell, copy) = (fs::read(SHELL)?, Path::new(FOLDER).join("sh"));
     let interpreter = [LOADER_PATH, b"\0"].concat();
@@ -55,8 +47,7 @@ pub fn before_switch(reference: &Path) -> Result<()> {
 
 pub fn after_switch() -> Result<()> {
     greets(&mut Command::new(SHELL))?;
-    let version = run(Command::new(super::site::link()).arg("--version"))?;
-    ensure!(version.output.windows(4).any(|word| word == b"myld"), "the system's loader is still not myld");
+    ensure!(Loader::is_at(super::site::link()), "the system's loader is still not myld");
     Ok(())
 }
 
@@ -66,30 +57,14 @@ pub fn before_restoring(loader: &Path) -> Result<()> {
 
 fn greets(shell: &mut Command) -> Result<()> {
     let seen = run(shell.args(GREETING))?;
-    ensure!(seen.status.success() && seen.output.ends_with(b"42\n"), "the shell does not run: {}", seen.describe());
+    ensure!(seen.status.success() && seen.output.ends_with(b"42\n"), "the shell does not run: {}", describe(&seen));
     Ok(())
 }
 
-/// What each command prints fits a pipe.
-fn run(command: &mut Command) -> Result<Outcome> {
-    let shown = Name::of_path(command.get_program());
-    let (mut reader, writer) = std::io::pipe()?;
-    command.env_clear().env("MYLD_STRICT", "1").env("MYLD_CACHE", "off");
-    let child = command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn();
-    // The command holds our ends for writing, which would keep the pipe open.
-    command.stdout(Stdio::null()).stderr(Stdio::null());
-    let mut child = child.with_context(|| format!("cannot run {shown}"))?;
-    let Some(status) = child.wait_timeout(PATIENCE)? else {
-        child.kill().and_then(|()| child.wait())?;
-        bail!("{shown} hangs");
-    };
-    let mut output = Vec::new();
-    reader.read_to_end(&mut output)?;
-    Ok(Outcome { status, output })
+fn run(command: &mut Command) -> Result<Finished> {
+    process::finish(command.env_clear().env("MYLD_STRICT", "1").env("MYLD_CACHE", "off"))
 }
 
-impl Outcome {
-    fn describe(&self) -> String {
-        format!("{}, after printing `{}`", self.status, Name::of(self.output.trim_ascii()))
-    }
+fn describe(Finished { status, output }: &Finished) -> String {
+    format!("{status}, after printing `{}`", Name::of(output.trim_ascii()))
 }

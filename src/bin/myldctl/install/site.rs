@@ -1,6 +1,6 @@
 //! The paths of an installation, and what is there now.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -9,13 +9,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use myld::arch::{LOADER_PATH, LOADER_SONAME};
 use myld::glibc::library;
+use myld::glibc::loader::{DIVERTED, is_myld};
 use myld::glibc::profile::{Fingerprint, OwnLoader};
 use myld::object::{NamespaceId, Role};
-use myld::runtime::is_myld;
-use nix::sys::statvfs::{FsFlags, statvfs};
+use myld::sys::file::FileSystem;
+use myld::sys::trust::{ROOT, is_private};
+use rustix::fs::{FileType, StatVfsMountFlags, statvfs};
 
 use crate::output::Name;
 use crate::paths::relative_path;
+use crate::process::os_error;
 use crate::system::{self, Loader};
 use crate::target::Target;
 
@@ -44,7 +47,7 @@ pub fn link_folder() -> &'static Path {
 
 /// Where dpkg puts a file that is diverted, and where myld looks for glibc's loader.
 pub fn diverted(path: &Path) -> PathBuf {
-    path.with_added_extension("distrib")
+    OsString::from_iter([path.as_os_str(), DIVERTED.as_ref()]).into()
 }
 
 pub fn is_installed() -> bool {
@@ -106,8 +109,12 @@ pub fn check(libc: &Path) -> Result<()> {
     let parent = Path::new(FOLDER).parent().context("the folder has no parent")?;
     let is_mounted_with_it = parent.metadata()?.dev() == folder.metadata()?.dev();
     ensure!(is_mounted_with_it, "{FOLDER} would be on another file system than {shown}, which may be mounted later");
-    ensure!(!statvfs(parent)?.flags().contains(FsFlags::ST_RDONLY), "its file system is read-only");
-    let is_open = fs::symlink_metadata(FOLDER).is_ok_and(|it| !it.is_dir() || it.uid() != 0 || it.mode() & 0o022 != 0);
+    ensure!(
+        !statvfs(parent.as_os_str().as_bytes()).map_err(os_error)?.f_flag.contains(StatVfsMountFlags::RDONLY),
+        "its file system is read-only"
+    );
+    let status = FileSystem::OWN.link_status(FOLDER.as_bytes());
+    let is_open = status.is_ok_and(|it| it.kind != FileType::Directory || !is_private(&it, ROOT));
     ensure!(!is_open, "{FOLDER} is not a folder that only root can write to");
     let is_enforcing = fs::read("/sys/fs/selinux/enforce").is_ok_and(|mode| mode.starts_with(b"1"));
     ensure!(!is_enforcing, "SELinux is enforcing, and its policy does not know myld");

@@ -11,7 +11,6 @@ mod link_map;
 mod probe;
 mod read_only;
 mod report;
-mod scratch;
 mod self_test;
 mod store;
 mod subject;

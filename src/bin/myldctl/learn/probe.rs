@@ -1,39 +1,33 @@
 //! Runs the program in probe/, which build.rs has compiled, on one libc.
 
 use std::ffi::OsStr;
-use std::io::Read;
 use std::mem::offset_of;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use goblin::elf64::header::Header;
 use goblin::elf64::program_header::{PF_R, PT_DYNAMIC, PT_GNU_STACK, ProgramHeader};
 use myld::arch::{LIB64_FOLDERS, MULTIARCH_FOLDERS};
 use myld::text;
-use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
-use nix::unistd::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use super::report::Report;
-use super::scratch::Scratch;
 use crate::output::Name;
+use crate::process::{self, Finished};
+use crate::temporary::Temporary;
 
 const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe"));
 const PLUGIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe-plugin.so"));
-/// A child that says nothing for this long has hung.
-const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Probe {
     /// libc's folder, which is the children's working folder. A list of paths could not hold every name.
     folder: PathBuf,
     libc: PathBuf,
     own_loader: PathBuf,
-    program: Scratch,
-    plugins: [Scratch; 2],
+    program: Temporary,
+    plugins: [Temporary; 2],
     _pin: Option<Pin>,
 }
 
@@ -58,8 +52,8 @@ impl Probe {
             folder: libc.parent().context("libc is in no folder")?.into(),
             libc: Path::new(".").join(libc.file_name().unwrap_or_default()),
             own_loader: own_loader.into(),
-            program: Scratch::new(PROGRAM)?,
-            plugins: [Scratch::new(PLUGIN)?, Scratch::new(&read_only(PLUGIN, PT_DYNAMIC))?],
+            program: Temporary::for_child(PROGRAM)?,
+            plugins: [Temporary::for_child(PLUGIN)?, Temporary::for_child(&read_only(PLUGIN, PT_DYNAMIC))?],
             _pin: Pin::here(),
         })
     }
@@ -77,10 +71,10 @@ impl Probe {
 
     /// Only the first dumps, since no thread can start.
     pub fn observe_with_read_only_stacks(&self) -> Result<Report> {
-        self.observe_in(&Scratch::new(&read_only(PROGRAM, PT_GNU_STACK))?, Task::new("start"))
+        self.observe_in(&Temporary::for_child(&read_only(PROGRAM, PT_GNU_STACK))?, Task::new("start"))
     }
 
-    fn observe_in(&self, program: &Scratch, task: Task) -> Result<Report> {
+    fn observe_in(&self, program: &Temporary, task: Task) -> Result<Report> {
         let output = finish(self.command(&self.own_loader, program, "observe", task));
         Ok(Report::parse(&output.with_context(|| format!("a probe under {}", Name::of_path(&self.own_loader)))?))
     }
@@ -98,38 +92,27 @@ impl Probe {
         finish(self.command(&self.own_loader, &self.program, "test", task))
     }
 
-    pub fn test_under(&self, myld: &Path, profile: &Scratch, task: Task) -> Result<String> {
+    pub fn test_under(&self, myld: &Path, profile: &Temporary, task: Task) -> Result<String> {
         let mut command = self.command(myld, &self.program, "test", task);
         command.envs([("MYLD_STRICT", "1"), ("MYLD_CACHE", "off")]).env("MYLD_PROFILE", profile.path());
         finish(command)
     }
 
     /// The library path gives both loaders the same libgcc_s. The preload serves for a libc of any file name.
-    fn command(&self, loader: &Path, program: &Scratch, mode: &str, task: Task) -> Command {
+    fn command(&self, loader: &Path, program: &Temporary, mode: &str, task: Task) -> Command {
         let mut command = Command::new(loader);
         command.current_dir(&self.folder).env_clear().envs(task.variables.iter().copied());
         command.arg("--library-path").arg(OsStr::from_bytes(&text![".:", MULTIARCH_FOLDERS.1, ":", LIB64_FOLDERS.1]));
         command.args(["--inhibit-cache", "--preload"]).arg(&self.libc).arg(program.path()).args([mode, task.topic]);
-        command.args(self.plugins.iter().map(Scratch::path)).args(task.numbers.iter().map(usize::to_string));
+        command.args(self.plugins.iter().map(Temporary::path)).args(task.numbers.iter().map(usize::to_string));
         command
     }
 }
 
 /// Returns what the command writes to both of its streams, if it succeeds.
 fn finish(mut command: Command) -> Result<String> {
-    let (mut reader, writer) = UnixStream::pair()?;
-    reader.set_read_timeout(Some(PATIENCE))?;
-    command.stdin(Stdio::null()).stdout(OwnedFd::from(writer.try_clone()?)).stderr(OwnedFd::from(writer));
-    let mut child = command.spawn().context("cannot start")?;
-    // It holds the other end.
-    drop(command);
-    let mut output = Vec::new();
-    if reader.read_to_end(&mut output).is_err() {
-        child.kill()?;
-        child.wait()?;
-        bail!("it hung");
-    }
-    let (status, output) = (child.wait()?, String::from_utf8_lossy(&output).into_owned());
+    let Finished { status, output } = process::finish(&mut command)?;
+    let output = String::from_utf8_lossy(&output).into_owned();
     match output.lines().last() {
         _ if status.success() => Ok(output),
         Some(line) => bail!("it ended with {status}, after `{:.200}`", Name::of(line)),
@@ -154,18 +137,16 @@ fn read_only(file: &[u8], kind: u32) -> Vec<u8> {
 struct Pin(CpuSet);
 
 impl Pin {
-    const SELF: Pid = Pid::from_raw(0);
-
     fn here() -> Option<Pin> {
-        let (before, mut one) = (sched_getaffinity(Pin::SELF).ok()?, CpuSet::new());
-        one.set(sched_getcpu().ok()?).ok()?;
-        sched_setaffinity(Pin::SELF, &one).ok().map(|()| Pin(before))
+        let (before, mut one) = (sched_getaffinity(None).ok()?, CpuSet::new());
+        one.set(sched_getcpu());
+        sched_setaffinity(None, &one).ok().map(|()| Pin(before))
     }
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        if let Err(error) = sched_setaffinity(Pin::SELF, &self.0) {
+        if let Err(error) = sched_setaffinity(None, &self.0).map_err(process::os_error) {
             log::warn!("cannot leave the core that the probes ran on: {error}");
         }
     }

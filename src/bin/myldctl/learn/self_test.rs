@@ -7,8 +7,8 @@ use myld::glibc::profile::{Profile, TunableKind};
 
 use super::probe::{Probe, Task};
 use super::processor;
-use super::scratch::Scratch;
 use crate::output::Name;
+use crate::temporary::Temporary;
 
 /// The tunables that the loader itself computes or uses.
 const LOADERS_GROUPS: [&str; 4] = ["glibc.cpu.", "glibc.rtld.", "glibc.elf.", "glibc.mem.tagging"];
@@ -22,13 +22,13 @@ const SOME_TUNABLES: [(&str, &str); 2] = [
 pub struct SelfTest<'a> {
     probe: &'a Probe,
     myld: &'a Path,
-    file: Scratch,
+    file: Temporary,
     pub profile: &'static Profile,
 }
 
 impl<'a> SelfTest<'a> {
     pub fn new(probe: &'a Probe, myld: &'a Path, text: String) -> Result<SelfTest<'a>> {
-        let file = Scratch::new(text.as_bytes())?;
+        let file = Temporary::for_child(text.as_bytes())?;
         let profile = Profile::parse(text.leak().as_bytes());
         let profile =
             profile.map_err(|fault| anyhow!("myld cannot hold this layout: {}", Name::of(fault.to_string())))?;

@@ -2,16 +2,17 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use myld::glibc::profile::learned::{Folder, Reader};
+use myld::sys::trust::{ROOT, may_hold_folder};
 use myld::text;
 
 use crate::output::Name;
+use crate::temporary::Temporary;
 
 /// Root's serves every user.
 pub fn usual_folder(reader: &Reader) -> Result<Folder> {
@@ -35,13 +36,9 @@ pub fn save(folder: &Folder, name: &[u8], text: &str) -> Result<PathBuf> {
     let path = path_in(folder, name);
     let write = || {
         create(Path::new(OsStr::from_bytes(&folder.path)), folder.owner)?;
-        let (file, draft) = nix::unistd::mkstemp(&path_in(folder, b".draft-XXXXXX"))?;
-        let mut file = File::from(file);
-        let written = (file.write_all(text.as_bytes()))
-            .and_then(|()| file.set_permissions(Permissions::from_mode(0o644)))
-            .and_then(|()| file.sync_all())
-            .and_then(|()| fs::rename(&draft, &path));
-        written.inspect_err(|_| _ = fs::remove_file(&draft))?;
+        let draft = Temporary::file(Path::new(OsStr::from_bytes(&folder.path)), text.as_bytes())?;
+        fs::set_permissions(draft.path(), Permissions::from_mode(0o644))?;
+        File::open(draft.path())?.sync_all().and_then(|()| fs::rename(draft.path(), &path))?;
         let fault = match folder.read(name) {
             Ok(Some(_)) => return Ok(()),
             Ok(None) => text!["its folder is a symbolic link"],
@@ -58,8 +55,11 @@ pub fn save(folder: &Folder, name: &[u8], text: &str) -> Result<PathBuf> {
 fn create(path: &Path, owner: u32) -> Result<()> {
     let missing: Vec<&Path> = path.ancestors().take_while(|folder| !folder.exists()).collect();
     if let Some(parent) = missing.last().and_then(|folder| folder.parent()) {
-        let parents_owner = fs::metadata(parent)?.uid();
-        ensure!([owner, 0].contains(&parents_owner), "{} is another user's", Name::of_path(parent));
+        ensure!(
+            may_hold_folder(fs::metadata(parent)?.uid(), owner, ROOT),
+            "{} is another user's",
+            Name::of_path(parent)
+        );
     }
     // The XDG specification keeps a user's folders private. Everyone reads root's, whatever the umask.
     let mode = if owner == 0 { 0o755 } else { 0o700 };

@@ -5,17 +5,19 @@ use core::ffi::CStr;
 
 use crate::bind::Request;
 use crate::elf::Contents;
+use crate::glibc::loader::is_myld;
 use crate::graph::{Graph, map_object};
 use crate::memory::{Placer, Purpose};
 use crate::object::{Identity, Object, ObjectId, Role};
 use crate::runtime::launch::command_line::CommandLine;
-use crate::runtime::launch::relaunch::{self, LoaderOption, lasting};
+use crate::runtime::launch::relaunch::{self, LoaderOption};
 use crate::runtime::state::process::Process;
 use crate::search::Candidate;
 use crate::sys::file::FileSystem;
 use crate::sys::process::die;
 use crate::sys::stack::InitialStack;
 use crate::text;
+use crate::text::lasting;
 
 const MUSL_OPTIONS: [&CStr; 3] = [c"--library-path", c"--preload", c"--argv0"];
 
@@ -35,11 +37,6 @@ pub fn map_loader(path: &[u8], family: Family) -> Option<Object> {
     let outline = loader.layout().outline;
     let stands_alone = outline.interpreter.is_empty() && outline.entry != 0 && loader.layout().is_code(outline.entry);
     (stands_alone && defines(mark) && !is_myld(&loader)).then_some(loader)
-}
-
-/// Of any release: no other loader has our API.
-pub fn is_myld(loader: &Object) -> bool {
-    Request::named(b"myld_open", None).within(loader).is_some()
 }
 
 pub fn enter(

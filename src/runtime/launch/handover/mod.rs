@@ -5,17 +5,15 @@ mod enter;
 
 use alloc::vec::Vec;
 
-pub use enter::is_myld;
 use enter::{Family, enter, map_loader};
 
 use super::command_line::CommandLine;
-use super::relaunch::lasting;
 use crate::elf::Malformed;
 use crate::elf::dynamic::DT_NEEDED;
 use crate::error::{Cause, Error, Result};
 use crate::explain::printable;
 use crate::glibc::library;
-use crate::glibc::profile::DIVERTED;
+use crate::glibc::loader::{beside, or_diverted};
 use crate::graph::Graph;
 use crate::object::{NamespaceId, Object, ObjectId};
 use crate::runtime::state::config::Mode;
@@ -23,7 +21,7 @@ use crate::runtime::state::process::Process;
 use crate::sys::file::FileSystem;
 use crate::sys::process::print_error;
 use crate::sys::stack::InitialStack;
-use crate::text::{Text, items, join_path, split_path};
+use crate::text::{Text, items, join_path, lasting, split_path};
 use crate::{arch, text};
 
 /// A launch that could not be linked. None of its code has run.
@@ -134,23 +132,13 @@ fn glibc_loaders(graph: &Graph) -> Vec<Text> {
     let libc = graph.find_name(NamespaceId::BASE, library::SONAME).map(|libc| libc.object.path());
     let interpreter = graph.get(ObjectId::PROGRAM).and_then(|program| program.object.interpreter());
     let named = interpreter.into_iter().chain([arch::LOADER_PATH]).map(<[u8]>::to_vec);
-    libc.into_iter().flat_map(beside).chain(named).flat_map(or_diverted).collect()
+    libc.into_iter().flat_map(|libc| beside(libc).rev()).chain(named).flat_map(or_diverted).collect()
 }
 
 /// A launch may fail before its libc is found, with myld at the interpreter's path.
 fn system_loaders(process: &Process) -> impl Iterator<Item = Text> {
     let folders = items(process.settings.system_folders(), b":");
     folders.map(|folder| join_path(folder, arch::LOADER_SONAME)).flat_map(or_diverted)
-}
-
-fn or_diverted(path: Text) -> [Text; 2] {
-    [path.clone(), text![path, DIVERTED]]
-}
-
-/// glibc installs its loader in the folder of its libc.
-fn beside(libc: &[u8]) -> impl Iterator<Item = Text> + use<> {
-    let paths = FileSystem::OWN.resolve(libc).into_iter().chain([libc.to_vec()]);
-    paths.map(|path| join_path(split_path(&path).0, arch::LOADER_SONAME))
 }
 
 fn advice(family: Family, cause: &Cause, loader: Option<&Object>) -> Text {

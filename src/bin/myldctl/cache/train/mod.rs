@@ -1,12 +1,12 @@
 //! `cache train`: prebuilds a closure for each program that a command starts, and notes what each one uses.
 
-mod follow;
+mod mappings;
 mod pages;
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -17,12 +17,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use myld::cache::{Anchor, Entry, Folder, Unusable, UsedFiles};
 use myld::text;
 
-use self::follow::Observer;
+use self::mappings::Observer;
 use super::build::Builder;
 use super::folder::size;
 use super::recorder::{self, Recorded};
 use crate::commands;
-use crate::output::{self, Name, count};
+use crate::output::{Name, count};
+use crate::process::tracer::Tracee;
+use crate::process::{self, raw};
 use crate::system::Loader;
 
 /// One launch, as the kernel has it at the exec.
@@ -168,13 +170,16 @@ pub fn run(builder: &Builder, words: &[OsString]) -> Result<ExitCode> {
         programs: Vec::new(),
         failures: Vec::new(),
     };
-    let status = follow::follow(follow::start(builder.loader, &builder.path, words)?, &mut trainer)?;
-    trainer.finish().map(|()| status.into())
-}
-
-/// The process that `run` starts.
-pub fn be_trainee(words: &[OsString]) -> ExitCode {
-    let error = follow::become_command(words);
-    output::complain(&anyhow!("{}: {error}", Name::of_path(&words[0])));
-    ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+    let mut myldctl = process::myldctl()?;
+    match process::under_loader(builder.loader)? {
+        Some(mut covered) => {
+            covered.arg(myldctl.get_program()).env("MYLD_HUGE_CODE", "0");
+            myldctl = covered;
+        }
+        None => log::warn!("`myldctl run` does not work here, so what glibc's loader reads counts as used too"),
+    }
+    let command = Tracee::start(myldctl.env("MYLD_PREBUILT", &builder.path), words)?;
+    raw::ignore_interrupts();
+    let status = mappings::follow(command, &mut trainer)?;
+    trainer.finish().map(|()| process::status_code(status).into())
 }

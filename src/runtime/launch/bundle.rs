@@ -1,33 +1,23 @@
 //! A bundle's `bin/NAME` is a marked copy of myld. It takes no options, and starts the program that lies beside it.
 
-pub mod data;
-mod overlay;
-
 use alloc::boxed::Box;
 use core::ffi::CStr;
 use core::iter::successors;
 use core::mem::offset_of;
 
-use rustix::fd::{AsFd, AsRawFd};
-use rustix::fs::OFlags;
-use rustix::process::{chdir, fchdir};
-
 use super::command_line::CommandLine;
-use super::relaunch::lasting;
 use crate::elf::layout::Header;
 use crate::elf::{Contents, Span};
 use crate::explain::printable;
-use crate::glibc::calls::read_gconv_table;
 use crate::glibc::profile::learned::read_text;
 use crate::memory::Mapping;
-use crate::object::Object;
 use crate::runtime::state::config::Config;
-use crate::search::bundle::{Bundle, key};
+use crate::search::bundle::Bundle;
 use crate::sys::file::{FileSystem, read_link};
 use crate::sys::process::{FAILURE, exit, print_error};
 use crate::sys::stack::InitialStack;
 use crate::text;
-use crate::text::{Piece, split_path};
+use crate::text::{Piece, lasting, split_path};
 
 const FILES: FileSystem = FileSystem::OWN;
 
@@ -81,25 +71,4 @@ fn adopt(bundle: Bundle<'static>, config: &mut Config) {
 fn refuse(launcher: &[u8], why: &dyn Piece) -> ! {
     print_error(&text!["myld: ", printable(launcher), ": ", why, "\n"]);
     exit(FAILURE)
-}
-
-/// Has libc read the bundle's table of character sets. GCONV_PATH would reach the host's programs, and costs
-/// milliseconds. So libc gets a path of ours in place of its own, which must be no longer.
-#[cold]
-#[inline(never)]
-pub fn lend_gconv_table(bundle: &Bundle, libc: &Object) -> Option<()> {
-    let mut words = bundle.values(key::GCONV).next()?.splitn(2, |&byte| byte == b' ');
-    let (address, original) = (str::from_utf8(words.next()?).ok()?.parse().ok()?, words.next()?);
-    let table = bundle.path(&bundle.place(original));
-    let file = FILES.open(&table).ok()?;
-    let link = text!["/proc/self/fd/", file.as_fd().as_raw_fd() as u64];
-    if FILES.status(&link).is_ok_and(|it| it.stamp.is_same_file(&file.status.stamp)) {
-        return read_gconv_table(libc, address, original, &link);
-    }
-    let (folder, name) = split_path(&table);
-    let working_folder = FILES.open_with(b".", OFlags::PATH | OFlags::CLOEXEC).ok()?;
-    chdir(folder).ok()?;
-    let result = read_gconv_table(libc, address, original, name);
-    fchdir(working_folder).unwrap_or_else(|errno| refuse(&table, &text!["cannot leave its folder: ", errno]));
-    result
 }

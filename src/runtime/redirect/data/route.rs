@@ -10,8 +10,8 @@ use super::functions::{Name, Operand, Returns, Use, change_by_flags, change_by_m
 use super::{Data, listings};
 use crate::arch::detours::Next;
 use crate::runtime::abi::bytes;
-use crate::runtime::launch::bundle::overlay::{Change, Overlay};
-use crate::runtime::launch::detour;
+use crate::runtime::redirect::detour;
+use crate::runtime::redirect::overlay::{Change, Overlay};
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, READ};
 use crate::text;

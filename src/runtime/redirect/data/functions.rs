@@ -3,7 +3,7 @@
 use libc::{O_ACCMODE, O_CREAT, O_EXCL, O_PATH, O_RDONLY, O_TRUNC};
 
 use self::Use::*;
-use crate::runtime::launch::bundle::overlay::Change;
+use crate::runtime::redirect::overlay::Change;
 
 #[derive(Clone, Copy)]
 pub enum Function {

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU64};
 
 use super::libc_calls::LibcCalls;
 use crate::runtime::abi::bytes;
-use crate::runtime::launch::bundle::overlay::Overlay;
+use crate::runtime::redirect::overlay::Overlay;
 use crate::sys::shared::AppendList;
 use crate::text;
 use crate::text::Text;

@@ -9,18 +9,15 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use super::detour;
-use super::program::LOADER;
-use super::relaunch::{self, lasting};
 use crate::error::Result;
-use crate::graph::Graph;
 use crate::object::Object;
-use crate::runtime::state::config::Config;
 use crate::sys::file::{FileSystem, read_link};
 use crate::sys::process::process_id;
 use crate::sys::shared::Once;
 use crate::sys::stack::InitialStack;
 use crate::sys::{Errno, executable};
 use crate::text;
+use crate::text::lasting;
 
 static OWN_EXE: Once<OwnExe> = Once::empty();
 
@@ -75,39 +72,35 @@ const FUNCTIONS: [(Call, usize, &str); 12] = [
     (Call::ExecuteList { with_environment: true }, 0, "execle"),
 ];
 
-/// Call it once the stack describes the program, and before the loader's RELRO is protected.
-#[cold]
-pub fn begin(config: &Config, stack: &InitialStack, graph: &Graph) {
-    let (files, program, loader) = (&FileSystem::OWN, graph.program(), graph.object(LOADER));
+/// # Safety
+/// The process must have one thread and no signal handler, and the loader's RELRO must not be protected yet.
+pub unsafe fn begin(stack: &InitialStack, program: &Object, loader: &Object, options: &[&'static CStr]) {
+    let files = &FileSystem::OWN;
     let full = |path: &[u8]| lasting(&files.resolve(path).or_else(|| files.absolute(path)).unwrap_or(path.to_vec()));
     let loader_path = read_link(b"/proc/self/exe").map_or_else(|| full(loader.path()), |path| lasting(&path));
-    let options = relaunch::options(config, stack).into_iter().flat_map(|option| option.words());
-    let command = [loader_path, c"--own-exe"].into_iter().chain(options).collect();
-    let kernel_knows = tell_kernel(program, loader, stack).is_ok();
+    let command = [&[loader_path, c"--own-exe"], options].concat();
+    let told = files.open(program.path()).and_then(|file| match executable::replace(&file, stack) {
+        // We may, but not while the old executable is mapped.
+        // SAFETY: as the caller promises.
+        Err(Errno::BUSY) => unsafe { loader.detach_from_file() }.and_then(|()| executable::replace(&file, stack)),
+        result => result,
+    });
+    let kernel_knows = told.is_ok();
     OWN_EXE.get_or_init(|| OwnExe { path: full(program.path()), command, kernel_knows, detours: Once::empty() });
 }
 
-fn tell_kernel(program: &Object, loader: &Object, stack: &InitialStack) -> Result<(), Errno> {
-    let file = FileSystem::OWN.open(program.path())?;
-    match executable::replace(&file, stack) {
-        // We may, but not while the old executable is mapped.
-        // SAFETY: no code of the program has run, so there is one thread and no signal handler.
-        Err(Errno::BUSY) => unsafe { loader.detach_from_file() }.and_then(|()| executable::replace(&file, stack)),
-        result => result,
-    }
-}
-
 /// All functions are detoured even with the capability, so that one recording serves either way.
-#[cold]
-pub fn detour(libc: &Object) -> Result<()> {
+///
+/// # Safety
+/// As for [`detour::install`].
+pub unsafe fn detour(libc: &Object) -> Result<()> {
     let Some(own) = OWN_EXE.get() else { return Ok(()) };
     let execute = ["execv", "execve"].map(|name| detour::versions(libc, name).next().map_or(0, |(_, address)| address));
-    let list = detour::install::<OwnExe, _>(libc, FUNCTIONS.map(|(call, path, names)| ((call, path), names)))?;
-    let list = list
-        .into_iter()
-        .map(|detour::Detour { call: (call, path), original }| Detour { call, path, original })
-        .collect();
-    own.detours.get_or_init(|| Detours { list, execute });
+    // SAFETY: as the caller promises.
+    let list =
+        unsafe { detour::install::<OwnExe, _>(libc, FUNCTIONS.map(|(call, path, names)| ((call, path), names))) }?;
+    let list = list.into_iter().map(|detour::Detour { call: (call, path), original }| Detour { call, path, original });
+    own.detours.get_or_init(|| Detours { list: list.collect(), execute });
     Ok(())
 }
 

@@ -28,8 +28,11 @@ pub fn versions<'a>(libc: &'a Object, name: &'a str) -> impl Iterator<Item = (u3
 /// Points libc's symbols at the stubs of `H`, so that every later lookup finds those, in the usual order. Returns the
 /// detours by their numbers, which are the same in every launch, since a recording refers to the stubs.
 ///
-/// `functions` has each kind of call and its names. None of libc's code may have run yet.
-pub fn install<H: Handler, Call: Copy>(
+/// `functions` has each kind of call and its names.
+///
+/// # Safety
+/// None of libc's code may have run, and nothing may be borrowed from its tables.
+pub unsafe fn install<H: Handler, Call: Copy>(
     libc: &Object,
     functions: impl IntoIterator<Item = (Call, &'static str)>,
 ) -> Result<Vec<Detour<Call>>> {
@@ -41,7 +44,7 @@ pub fn install<H: Handler, Call: Copy>(
             changes.push((index, stub));
         }
     }
-    // SAFETY: a launch has one thread until its constructors run, and nothing is looking up a symbol.
+    // SAFETY: as the caller promises.
     unsafe { libc.move_symbols(&changes) }.map_err(|errno| Error::of(libc, MapError::Protection(errno)))?;
     Ok(list)
 }

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use rustix::fd::BorrowedFd;
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl};
 
-use crate::runtime::launch::bundle::overlay::Overlay;
+use crate::runtime::redirect::overlay::Overlay;
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, path_of, status_of};
 use crate::text;

@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::limits;
 use crate::object::Object;
 use crate::runtime::abi::bytes;
-use crate::runtime::launch::detour::{self, Detour};
+use crate::runtime::redirect::detour::{self, Detour};
 use crate::runtime::state::process::process;
 use crate::search::bundle::Bundle;
 use crate::sys::file::FileSystem;
@@ -35,14 +35,16 @@ struct Data {
     detours: Vec<Detour<Function>>,
 }
 
-#[cold]
+/// # Safety
+/// As for [`detour::install`].
 #[inline(never)]
-pub fn detour(bundle: &'static Bundle, libc: &Object) -> Result<()> {
+pub unsafe fn detour(bundle: &'static Bundle, libc: &Object) -> Result<()> {
     let config = &process().config;
     let journal = Journal::new(bundle.root, config.xdg_data_home, config.home);
     let Some(overlay) = Overlay::of(bundle, journal) else { return Ok(()) };
     let calls = LibcCalls::of(libc).unwrap_or_else(|| die("the bundle's libc lacks a standard function"));
-    let detours = detour::install::<Data, _>(libc, FUNCTIONS)?;
+    // SAFETY: as the caller promises.
+    let detours = unsafe { detour::install::<Data, _>(libc, FUNCTIONS) }?;
     DATA.get_or_init(|| Data { overlay, libc: calls, detours });
     Ok(())
 }

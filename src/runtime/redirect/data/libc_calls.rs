@@ -1,7 +1,7 @@
 //! The functions of libc that the detours call for themselves.
 
 use crate::object::Object;
-use crate::runtime::launch::detour::{call, versions};
+use crate::runtime::redirect::detour::{call, versions};
 use crate::sys::Errno;
 use crate::text;
 

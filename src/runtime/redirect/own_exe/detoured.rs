@@ -3,7 +3,7 @@
 use super::{Call, Detour, OwnExe};
 use crate::arch::detours::{Arguments, Handler, Next};
 use crate::runtime::abi::bytes;
-use crate::runtime::launch::detour::call;
+use crate::runtime::redirect::detour::call;
 use crate::sys::process::die;
 
 impl Handler for OwnExe {

@@ -1,0 +1,42 @@
+//! The system calls that neither std nor rustix offers in a safe form.
+
+use std::io;
+
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+pub enum Request {
+    Seize {
+        options: i32,
+    },
+    /// Runs to the next system call, after delivering `signal` unless that is zero.
+    Resume {
+        signal: i32,
+    },
+    /// Stays stopped, as job control wants it.
+    Listen,
+    EventMessage,
+}
+
+/// Returns the event's message, if that was asked for.
+pub fn ptrace(thread: i32, request: Request) -> io::Result<u64> {
+    let mut message = 0u64;
+    let (kind, data) = match request {
+        Request::Seize { options } => (libc::PTRACE_SEIZE, options as usize),
+        Request::Resume { signal } => (libc::PTRACE_SYSCALL, signal as usize),
+        Request::Listen => (libc::PTRACE_LISTEN, 0),
+        Request::EventMessage => (libc::PTRACE_GETEVENTMSG, &raw mut message as usize),
+    };
+    // SAFETY: the last request writes one word, and the others touch no memory of ours.
+    if unsafe { libc::ptrace(kind, thread, 0usize, data) } < 0 { Err(io::Error::last_os_error()) } else { Ok(message) }
+}
+
+/// Ctrl-C then ends only a command that has been started, and the report on it still follows.
+pub fn ignore_interrupts() {
+    // SAFETY: this installs no handler.
+    unsafe { libc::signal(libc::SIGINT, libc::SIG_IGN) };
+}
+
+pub fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
+    // SAFETY: the table of descriptors stays shared.
+    unsafe { unshare_unsafe(namespaces - UnshareFlags::FILES) }.map_err(super::os_error)
+}

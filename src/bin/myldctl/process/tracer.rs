@@ -1,0 +1,144 @@
+//! Following a command and all that it starts, with ptrace. Unlike a hook in the loader, that also sees a program that
+//! is killed, that clears its environment or that never calls `exit`.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, ExitStatus};
+
+use anyhow::{Context, Result, ensure};
+use myld::limits;
+use myld::text::{items, until_nul};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait, waitpid};
+
+use super::raw::{self, Request};
+use super::{become_command, os_error};
+
+/// With PTRACE_O_TRACESYSGOOD.
+const AT_SYSTEM_CALL: i32 = libc::SIGTRAP | 0x80;
+
+/// A thread that is traced.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Tracee(pub i32);
+
+/// What a thread has stopped at.
+pub enum Stop {
+    /// Both before and after it.
+    SystemCall {
+        number: i64,
+        arguments: [u64; 6],
+    },
+    /// It has a new program, of which nothing has run.
+    Executed,
+    Made {
+        child: Tracee,
+        is_thread: bool,
+    },
+    /// It still has its memory.
+    Exiting,
+    Gone,
+}
+
+/// The child's side, `myldctl tracee`: waits to be traced, and becomes the command.
+pub fn be_traced(words: &[OsString]) -> Result<ExitCode> {
+    // With huge pages, one touch would count for all that such a page holds.
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
+    kill_process(getpid(), Signal::STOP).map_err(os_error)?;
+    Ok(become_command(Command::new(&words[0]).args(&words[1..])))
+}
+
+impl Tracee {
+    /// Has `myldctl` start the command, and holds that before its exec.
+    pub fn start(myldctl: &mut Command, words: &[OsString]) -> Result<Tracee> {
+        let child = myldctl.args(["tracee", "--"]).args(words).spawn().context("cannot run the command")?.id() as i32;
+        let process = Pid::from_raw(child).context("the command has no process id")?;
+        let waited = waitpid(Some(process), WaitOptions::UNTRACED).map_err(os_error)?;
+        ensure!(waited.is_some_and(|(_, status)| status.stopped()), "the command ended before it could be traced");
+        let births = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE;
+        let others = libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_TRACESYSGOOD;
+        let seized = raw::ptrace(child, Request::Seize { options: births | others });
+        kill_process(process, if seized.is_ok() { Signal::CONT } else { Signal::KILL }).map_err(os_error)?;
+        seized.map(|_| Tracee(child)).context("training needs ptrace")
+    }
+
+    /// Returns when the command has ended. What it has left running goes on once we have exited.
+    pub fn follow(self, mut watch: impl FnMut(Tracee, Stop)) -> Result<ExitStatus> {
+        loop {
+            let waited = retry_on_intr(|| wait(WaitOptions::from_bits_retain(libc::__WALL as u32)));
+            let Some((id, status)) = waited.map_err(os_error).context("cannot wait for the command")? else { continue };
+            let tracee = Tracee(id.as_raw_nonzero().get());
+            let Some(signal) = status.stopping_signal() else {
+                watch(tracee, Stop::Gone);
+                if tracee == self {
+                    return Ok(ExitStatus::from_raw(status.as_raw()));
+                }
+                continue;
+            };
+            let request = match status.as_raw() >> 16 {
+                0 if signal != AT_SYSTEM_CALL => Request::Resume { signal },
+                libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => Request::Listen,
+                event => {
+                    tracee.stop(event).into_iter().for_each(|stop| watch(tracee, stop));
+                    Request::Resume { signal: 0 }
+                }
+            };
+            // It fails only if the thread has been killed meanwhile.
+            let _ = raw::ptrace(tracee.0, request);
+        }
+    }
+
+    fn stop(self, event: i32) -> Option<Stop> {
+        match event {
+            0 => self.system_call(),
+            libc::PTRACE_EVENT_EXEC => Some(Stop::Executed),
+            libc::PTRACE_EVENT_EXIT => Some(Stop::Exiting),
+            libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE => {
+                let child = Tracee(raw::ptrace(self.0, Request::EventMessage).ok()? as i32);
+                Some(Stop::Made { child, is_thread: event == libc::PTRACE_EVENT_CLONE })
+            }
+            _ => None,
+        }
+    }
+
+    /// /proc has the registers in the same form on every processor and kernel.
+    fn system_call(self) -> Option<Stop> {
+        let line = fs::read_to_string(format!("/proc/{}/syscall", self.0)).ok()?;
+        let mut words = line.split(' ');
+        let number = words.next()?.parse().ok()?;
+        let arguments = words.take(6).map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+        Some(Stop::SystemCall { number, arguments: arguments.collect::<Option<Vec<_>>>()?.try_into().ok()? })
+    }
+
+    pub fn program(&self) -> Option<PathBuf> {
+        self.link("exe")
+    }
+
+    /// The folders of the LD_LIBRARY_PATH that the program was started with, without symbolic links.
+    pub fn library_path(&self) -> Option<Vec<PathBuf>> {
+        let (environment, start) = (fs::read(format!("/proc/{}/environ", self.0)).ok()?, self.link("cwd")?);
+        let list = items(&environment, b"\0").find_map(|variable| variable.strip_prefix(b"LD_LIBRARY_PATH="))?;
+        Some(
+            items(list, b":;").filter_map(|folder| start.join(OsStr::from_bytes(folder)).canonicalize().ok()).collect(),
+        )
+    }
+
+    pub fn descriptor(&self, number: i32) -> Option<PathBuf> {
+        if number == libc::AT_FDCWD { self.link("cwd") } else { self.link(&format!("fd/{number}")) }
+    }
+
+    /// The path at an address of the thread's, made absolute from the folder with this descriptor.
+    pub fn path(&self, folder: i32, address: u64) -> Option<PathBuf> {
+        let mut bytes = [0; limits::PATH];
+        let length = File::open(format!("/proc/{}/mem", self.0)).ok()?.read_at(&mut bytes, address).ok()?;
+        let path = PathBuf::from(OsStr::from_bytes(until_nul(&bytes[..length])));
+        if path.is_absolute() { Some(path) } else { Some(self.descriptor(folder)?.join(path)) }
+    }
+
+    fn link(&self, name: &str) -> Option<PathBuf> {
+        fs::read_link(format!("/proc/{}/{name}", self.0)).ok()
+    }
+}
