@@ -31,6 +31,8 @@ pub trait Piece {
 }
 
 impl Piece for [u8] {
+    // Inlined into every message, it would be an eighth of the loader.
+    #[inline(never)]
     fn append_to(&self, out: &mut Text) {
         out.extend_from_slice(self);
     }
@@ -63,6 +65,7 @@ impl<T: Piece> Piece for Option<T> {
 }
 
 impl Piece for fmt::Arguments<'_> {
+    #[inline(never)]
     fn append_to(&self, out: &mut Text) {
         // Writing to memory cannot fail.
         let _ = Appender(out).write_fmt(*self);
@@ -70,6 +73,7 @@ impl Piece for fmt::Arguments<'_> {
 }
 
 impl Piece for u64 {
+    #[inline(never)]
     fn append_to(&self, out: &mut Text) {
         format_args!("{self}").append_to(out);
     }

@@ -227,6 +227,8 @@ unsafe impl GlobalAlloc for &Heap {
         self.take_aligned(layout, true)
     }
 
+    // Every drop would get a copy.
+    #[inline(never)]
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         // SAFETY: the caller got `pointer` from `alloc` with this layout, which fixes the block and its size.
         unsafe {

@@ -143,6 +143,8 @@ impl<'a> OwnBlocks<'a> {
         Some(block)
     }
 
+    // Not inlined, so that its frame is gone before the dtv grows: the caller may have little stack.
+    #[inline(never)]
     fn dynamic_block(&self, template: &Template, offered: impl FnOnce() -> Option<DynamicBlock>) -> Option<u64> {
         // If a signal handler adds the same group meanwhile, the first one counts.
         let slot = self.0.slot(template.id).or_else(|| {

@@ -188,7 +188,7 @@ fn a_cached_launch_follows_the_learned_profile() {
     let lab = lab!();
     let file = stored_file(&lab.tool(as_user(LEARN)));
     for mode in ["closure", "image"] {
-        let launch = as_user(&format!("MYLD_CACHE={mode} LD_DEBUG=cache {LAUNCH}"));
+        let launch = as_user(&format!("MYLD_CACHE={mode} XDG_RUNTIME_DIR={{dir}}/home LD_DEBUG=cache {LAUNCH}"));
         let is_hit = || {
             std::thread::sleep(std::time::Duration::from_millis(50));
             lab.tool(&launch).shows("^loaded$").stderr.contains(&format!("{mode} hit"))

@@ -238,6 +238,8 @@ macro_rules! pass_return_address {
     (@after $first:ident $second:ident) => { "x2" };
     (@after $first:ident $second:ident $third:ident) => { "x3" };
     ($(#[$attribute:meta])* $visibility:vis fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty => $target:path) => {
+        // Assembly checks no types.
+        const _: unsafe extern "C" fn($($type,)* u64) -> $result = $target;
         $(#[$attribute])*
         #[unsafe(naked)]
         $visibility unsafe extern "C" fn $name($($argument: $type),*) -> $result {
