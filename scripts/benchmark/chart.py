@@ -4,7 +4,7 @@ from html import escape
 
 from .tables import amount
 
-COLOURS = ["#8c959f", "#9cc7f0", "#3d8bdb", "#0b4a8f"]
+COLOURS = ["#8c959f", "#0b4a8f", "#9cc7f0", "#3d8bdb"]
 COLUMNS, MARGIN, TOP = 3, 20, 84
 PANEL_WIDTH, PANEL_HEIGHT = 280, 124
 BAR_PITCH, LONGEST_BAR = 21, 170

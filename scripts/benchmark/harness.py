@@ -78,9 +78,9 @@ class Bench(ExitStack):
         cache = self.scratch / ("first-cache" if launch.is_first else "cache")
         if launch.is_first:
             shutil.rmtree(cache, ignore_errors=True)
-        environment = {"PATH": PATH, "HOME": str(self.scratch), "MYLD_STRICT": "1", "MYLD_CACHE_DIR": str(cache)}
+        environment = {"PATH": PATH, "HOME": str(self.scratch), "MYLD_STRICT": "1", "XDG_RUNTIME_DIR": str(self.scratch)}
         if launch.mode and launch.mode != DEFAULT:
-            environment["MYLD_CACHE"] = launch.mode
+            environment |= {"MYLD_CACHE": launch.mode, "MYLD_CACHE_DIR": str(cache)}
         stopwatch = self.stopwatch(launch.as_interpreter)
         assert stopwatch.stdin and stopwatch.stdout
         print(json.dumps([launch.words, environment | launch.variables, output]), file=stopwatch.stdin, flush=True)

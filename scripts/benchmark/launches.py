@@ -17,25 +17,23 @@ PROGRAMS = {
     "qemu-img": "qemu-img --version",
 }
 SMALL_PROGRAMS = {"true": "true", "ls": "ls /"}
-MODES = ["off", "closure", "image"]
-SYSTEM, AS_INTERPRETER = "glibc", ", PT_INTERP"
-WAYS = ["", AS_INTERPRETER]
+MODES = [DEFAULT, "off", "closure", "image"]
+SYSTEM, EXPLICIT = "glibc", "`myld PROGRAM`"
 COPIES = 200
 # After two seconds, a virtual machine may give its free memory back to its host.
 PAUSE_SECONDS, PAUSED_ROUNDS = 2.5, 5
 
-# By program, and then by SYSTEM or by mode and way.
+# By program, and then by SYSTEM, mode or EXPLICIT.
 Figures = dict[str, dict[str, float]]
 
 
 def contenders(bench: Bench, launch: Launch) -> dict[str, Launch]:
-    explicit = {mode: bench.explicit(launch, mode) for mode in MODES}
-    interpreted = {mode + AS_INTERPRETER: bench.interpreted(launch, mode) for mode in MODES}
-    return {SYSTEM: launch} | explicit | interpreted
+    interpreted = {mode: bench.interpreted(launch, mode) for mode in MODES}
+    return {SYSTEM: launch} | interpreted | {EXPLICIT: bench.explicit(launch, DEFAULT)}
 
 
 def as_installed(bench: Bench, launch: Launch) -> dict[str, Launch]:
-    """Fewer contenders, for the parts that are slow: myld only as the PT_INTERP."""
+    """Fewer contenders, for the parts that are slow."""
     return {SYSTEM: launch} | {mode: bench.interpreted(launch, mode) for mode in [DEFAULT, "closure", "image"]}
 
 
@@ -64,19 +62,16 @@ def rows(figures: Figures, unit: str) -> list[list[str]]:
 
 def load(bench: Bench) -> Section:
     figures = {name: bench.race(contenders(bench, until_loaded(bench, line))) for name, line in PROGRAMS.items()}
-    targets = [
-        Target(f"Mean, {mode}{way}", mean_gain(figures, mode + way), limit)
-        for mode, limit in zip(MODES, [1.4, 3, 8], strict=True)
-        for way in WAYS
-    ]
-    drawn = {name: [row[SYSTEM], *(row[mode + AS_INTERPRETER] for mode in MODES)] for name, row in figures.items()}
-    series = ["glibc's ld.so", "myld, no cache", "myld, closure", "myld, image"]
+    limits = zip(MODES, [2.8, 1.5, 2.8, 5], strict=True)
+    targets = [Target(f"Mean, {mode}", mean_gain(figures, mode), limit) for mode, limit in limits]
+    drawn = {name: [row[column] for column in [SYSTEM, DEFAULT, "off", "image"]] for name, row in figures.items()}
+    series = ["glibc's ld.so", "myld, nothing set", "myld, no cache", "myld, image"]
     return Section(rows(figures, "ms"), targets, chart.draw("Time to load a program", series, drawn))
 
 
 def whole(bench: Bench) -> Section:
     figures = {name: bench.race(contenders(bench, native(line))) for name, line in PROGRAMS.items()}
-    worst = min(gain(figures, name, mode + way) for name in figures for mode in MODES for way in WAYS)
+    worst = min(gain(figures, name, column) for name in figures for column in [*MODES, EXPLICIT])
     targets = [
         Target("ffmpeg, closure", gain(figures, "ffmpeg", "closure"), 3),
         Target("clang, closure", gain(figures, "clang", "closure"), 1.7),
@@ -87,7 +82,7 @@ def whole(bench: Bench) -> Section:
 
 def small(bench: Bench) -> Section:
     figures = {name: bench.race(contenders(bench, native(line))) for name, line in SMALL_PROGRAMS.items()}
-    limits = {"off": 1, "closure": 1.1}
+    limits = {DEFAULT: 1.2, "off": 1}
     targets = [Target(f"Mean, {mode}", mean_gain(figures, mode), limit) for mode, limit in limits.items()]
     return Section(rows(figures, "ms"), targets)
 

@@ -26,9 +26,8 @@ class Section:
     targets: list[Target]
     chart: str | None = None
 
-    def markdown(self) -> str:
-        targets = [["Figure", "Measured", "Target", "Met"], *(target.row() for target in self.targets)]
-        return f"{table(self.rows)}\n{table(targets)}"
+    def target_rows(self) -> list[list[str]]:
+        return [["Figure", "Measured", "Target", "Met"], *(target.row() for target in self.targets)]
 
 
 def table(rows: list[list[str]]) -> str:
