@@ -169,7 +169,9 @@ impl Layout {
     /// Fixes the size of the static area, with `spare` bytes for objects that come later, and returns it.
     pub fn fix_size(&mut self, spare: u64) -> u64 {
         if !core::mem::replace(&mut self.is_fixed, true) {
-            self.near.spare.end = (self.near.spare.start + spare).next_multiple_of(self.align);
+            // Only an area that ends at the thread pointer needs the alignment of its blocks at both ends.
+            let unit = if self.near.grows_down { self.align } else { tcb::ALIGN };
+            self.near.spare.end = (self.near.spare.start + spare).next_multiple_of(unit);
         }
         self.near.spare.end
     }

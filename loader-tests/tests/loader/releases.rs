@@ -88,7 +88,7 @@ fn the_system_sets_and_locks_tunables_from_2_44() {
     let fills = |settings: &str, variable: &str, later, earlier| {
         lab.write("etc/tunables.conf", settings);
         lab.write("etc/ld.so.conf", "");
-        lab.tool("unshare --map-root-user --mount sh -c 'mount --bind etc /etc && ldconfig -X -i'");
+        lab.command("ldconfig -X -i").mount("etc", "/etc").once().exits(0);
         let expected = format!("fill={} ", since(44, later, earlier));
         lab.run(format!("{variable} ./app")).mount("etc", "/etc").uncached().check(|it| it.exits(0).shows(&expected));
     };

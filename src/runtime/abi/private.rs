@@ -46,7 +46,7 @@ pub unsafe extern "C" fn deallocate_tls(pointer: u64) {
 pub unsafe extern "C" fn static_tls_info(size: *mut usize, align: *mut usize) {
     let shape = &platform().thread_area;
     // SAFETY: the caller supplies both.
-    unsafe { (*size, *align) = (shape.size, shape.align) };
+    unsafe { (*size, *align) = (shape.static_size(), shape.align) };
 }
 
 /// For a thread that libc was creating while a dlopen made the stacks executable.
