@@ -18,6 +18,7 @@ const UNSAFE: &[&str] = &[
     "runtime/audit/auditor.rs",
     "runtime/launch/auditors.rs",
     "runtime/launch/startup.rs",
+    "runtime/load/commit.rs",
     "runtime/load/direct_plt.rs",
     "runtime/load/fork.rs",
     "runtime/load/late.rs",

@@ -30,7 +30,10 @@ impl Functions {
     }
 
     /// Readies a relocated libc for its constructors. The handlers are those of `pthread_atfork`.
-    pub fn start(&self, libc: &Object, is_first: bool, fork_handlers: [unsafe extern "C" fn(); 3]) {
+    ///
+    /// # Safety
+    /// The functions must be those of this libc, and it must not have been started.
+    pub unsafe fn start(&self, libc: &Object, is_first: bool, fork_handlers: [unsafe extern "C" fn(); 3]) {
         let [before, in_parent, in_child] = fork_handlers.map(|handler| handler as usize as u64);
         // SAFETY: the first takes a flag; the second takes three handlers, and no owner for those that stay.
         unsafe {
@@ -44,7 +47,7 @@ impl Functions {
 /// reads that table once, whether or not a conversion is found.
 ///
 /// # Safety
-/// libc must be ready for its constructors, none may have run, and nothing may be borrowed from its constants.
+/// libc must be ready for its constructors, none may have run, and nothing may be borrowed from it.
 pub unsafe fn read_gconv_table(libc: &Object, address: u64, original: &[u8], path: &[u8]) -> Option<()> {
     // Unlike iconv_open, it neither allocates nor sets errno.
     let open = find(libc, b"__gconv_open")?;

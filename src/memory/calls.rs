@@ -2,6 +2,9 @@
 
 use core::ffi::{CStr, c_char, c_int};
 use core::mem::transmute;
+use core::sync::atomic::Ordering::Relaxed;
+
+use goblin::elf64::sym::{STT_GNU_IFUNC, st_type};
 
 use super::{Mapped, Mapping, Purpose};
 use crate::arch::{VDSO_CLOCK_GETTIME, call_resolver};
@@ -9,19 +12,59 @@ use crate::elf::{Span, Symbol};
 use crate::sys::stack::InitialStack;
 use crate::text::Text;
 
+// The bits of `Mapping::progress`.
+const LINKED: u8 = 1;
+const PREINITIALIZED: u8 = 2;
+const INITIALIZED: u8 = 4;
+const FINALIZED: u8 = 8;
+
 /// What glibc passes to constructors.
 #[derive(Clone, Copy)]
 pub struct Arguments {
-    pub count: c_int,
-    pub values: u64,
-    pub environment: u64,
+    count: c_int,
+    values: u64,
+    environment: u64,
+}
+
+impl Arguments {
+    pub fn of(stack: &InitialStack) -> Arguments {
+        let (count, values) = (stack.argument_count() as c_int, stack.arguments_address());
+        Arguments { count, values, environment: stack.environment_address() }
+    }
+
+    /// With the environment that the symbol `__environ` has now, given its object and its index.
+    pub fn with_environment(self, object: &Mapped, symbol: u32) -> Arguments {
+        Arguments { environment: object.environ(symbol).unwrap_or(self.environment), ..self }
+    }
 }
 
 impl Mapped {
+    /// Until this is called, no safe method runs any of the object's code.
+    ///
+    /// # Safety
+    /// The object's word fixups must have been applied, and the others must be before its constructors are asked for.
+    pub unsafe fn declare_linked(&self) {
+        self.progress.fetch_or(LINKED, Relaxed);
+    }
+
+    fn is_linked(&self) -> bool {
+        self.is_relocated || self.progress.load(Relaxed) & LINKED != 0
+    }
+
+    /// Calls the resolver of the symbol with this index, if that is an IFUNC.
+    pub fn resolve_symbol(&self, index: u32) -> Option<u64> {
+        let symbol = self.tables().symbol(index).ok().filter(|it| st_type(it.st_info) == STT_GNU_IFUNC)?;
+        // SAFETY: the object names this address as a resolver.
+        unsafe { self.resolve_indirect(symbol.st_value) }
+    }
+
     /// Calls the resolver at a link-time address, if that is code.
-    pub fn resolve_indirect(&self, resolver: u64) -> Option<u64> {
-        // SAFETY: the address is in this object's code, which names it as a resolver.
-        self.code_at(resolver).map(|address| unsafe { call_resolver(address) })
+    ///
+    /// # Safety
+    /// A symbol or a relocation of the object's must name it as one.
+    pub unsafe fn resolve_indirect(&self, resolver: u64) -> Option<u64> {
+        // SAFETY: as the caller promises.
+        self.code_at(resolver).filter(|_| self.is_linked()).map(|address| unsafe { call_resolver(address) })
     }
 
     /// Calls a function that the object exports, with up to six integers.
@@ -47,12 +90,7 @@ impl Mapped {
     /// `getenv`, given the index of the symbol `__environ`. Its value is null until libc has started.
     #[cold]
     pub fn environment_variable(&self, symbol: u32, name: &[u8]) -> Option<Text> {
-        let is_environ = |symbol: &&Symbol| self.tables().string_is(symbol.st_name, b"__environ");
-        let environ = self.tables().symbol(symbol).ok().filter(is_environ)?.st_value;
-        let span = Span { start: environ, size: 8 };
-        // A value from the file, which may not be relocated yet, is no pointer to follow.
-        let is_set_by_libc = self.purpose() == Purpose::Run && !self.stores(span);
-        let list = self.read::<u64>(environ).filter(|&list| list != 0 && is_set_by_libc)? as *const *const c_char;
+        let list = self.environ(symbol).filter(|&list| list != 0)? as *const *const c_char;
         // SAFETY: a program keeps `environ` a null-terminated list of strings, as `getenv` needs it.
         let entries = (0..).map(|index| unsafe { *list.add(index) }).take_while(|entry| !entry.is_null());
         // SAFETY: as above.
@@ -60,18 +98,39 @@ impl Mapped {
         entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix(b"=")).map(<[u8]>::to_vec)
     }
 
+    /// A value from the file, which is not relocated yet, is no pointer to follow.
+    fn environ(&self, symbol: u32) -> Option<u64> {
+        let is_environ = |symbol: &&Symbol| self.is_linked() && self.tables().string_is(symbol.st_name, b"__environ");
+        self.read(self.tables().symbol(symbol).ok().filter(is_environ)?.st_value)
+    }
+
     pub fn run_preinitializers(&self, arguments: Arguments) {
-        self.functions(self.dynamic().preinit_array).for_each(|function| run(function, arguments));
+        self.run_once(PREINITIALIZED, self.functions(self.dynamic().preinit_array), arguments);
     }
 
     pub fn run_initializers(&self, arguments: Arguments) {
         let functions = self.single(self.dynamic().init).into_iter().chain(self.functions(self.dynamic().init_array));
-        functions.for_each(|function| run(function, arguments));
+        self.run_once(INITIALIZED, functions, arguments);
     }
 
     pub fn run_finalizers(&self) {
         let functions = self.functions(self.dynamic().fini_array).rev().chain(self.single(self.dynamic().fini));
-        functions.for_each(|function| run(function, Arguments { count: 0, values: 0, environment: 0 }));
+        self.run_once(FINALIZED, functions, Arguments { count: 0, values: 0, environment: 0 });
+    }
+
+    /// Does nothing a second time, or once the destructors have begun.
+    fn run_once(
+        &self,
+        step: u8,
+        functions: impl Iterator<Item = u64>,
+        Arguments { count, values, environment }: Arguments,
+    ) {
+        if self.is_linked() && self.progress.fetch_or(step, Relaxed) & (step | FINALIZED) == 0 {
+            for function in functions {
+                // SAFETY: the object is linked, and lists this address as one of its constructors or destructors.
+                unsafe { transmute::<u64, extern "C" fn(c_int, u64, u64)>(function)(count, values, environment) }
+            }
+        }
     }
 
     fn code_at(&self, address: u64) -> Option<u64> {
@@ -99,9 +158,4 @@ pub fn coarse_time(stack: &InitialStack) -> Option<i64> {
     // SAFETY: clock_gettime takes a clock and a timespec, whose layout `time` has.
     let status = unsafe { vdso.call(function.st_value, &arguments) }?;
     (status as c_int == 0).then(|| time[0] * 1_000_000_000 + time[1])
-}
-
-fn run(function: u64, Arguments { count, values, environment }: Arguments) {
-    // SAFETY: the object lists this address as one of its constructors or destructors.
-    unsafe { transmute::<u64, extern "C" fn(c_int, u64, u64)>(function)(count, values, environment) }
 }

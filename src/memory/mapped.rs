@@ -1,15 +1,20 @@
 //! A mapping together with views of its dynamic tables.
 
+use core::cell::UnsafeCell;
+
 use super::Mapping;
 use crate::elf::dynamic::{DT_NULL, Dynamic};
 use crate::elf::{DynamicEntry, Malformed, Part, Tables};
 
 pub struct Mapped {
     /// Borrows from `mapping`, whose pages never move.
-    tables: Tables<'static>,
+    tables: UnsafeCell<Tables<'static>>,
     dynamic: Dynamic,
     mapping: Mapping,
 }
+
+// SAFETY: the tables change only in `renew_tables`, while nothing else uses them.
+unsafe impl Sync for Mapped {}
 
 impl Mapped {
     pub fn parse(mut mapping: Mapping) -> Result<Mapped, Malformed> {
@@ -28,10 +33,20 @@ impl Mapped {
         {
             mapping.stores(span).then_some(()).ok_or(Malformed::Bad(part))?;
         }
-        let tables = Tables::new(&mapping, mapping.layout(), &dynamic)?;
+        let mapped = Mapped { tables: UnsafeCell::default(), dynamic, mapping };
+        // SAFETY: nothing else has seen it.
+        unsafe { mapped.renew_tables() }.map(|()| mapped)
+    }
+
+    /// Borrows the tables afresh, as is due once bytes that were lent have been written.
+    ///
+    /// # Safety
+    /// Nothing may be borrowed from the tables.
+    pub(super) unsafe fn renew_tables(&self) -> Result<(), Malformed> {
+        let tables = Tables::new(&self.mapping, self.layout(), &self.dynamic)?;
         // SAFETY: the slices point into the pages, which live as long as `self`; `tables()` lends them no longer.
-        let tables = unsafe { core::mem::transmute::<Tables<'_>, Tables<'static>>(tables) };
-        Ok(Mapped { tables, dynamic, mapping })
+        unsafe { self.tables.get().write(core::mem::transmute::<Tables<'_>, Tables<'static>>(tables)) };
+        Ok(())
     }
 
     /// A second view of an object that the kernel mapped.
@@ -44,7 +59,8 @@ impl Mapped {
     }
 
     pub fn tables(&self) -> &Tables<'_> {
-        &self.tables
+        // SAFETY: `renew_tables` is not called while they are borrowed.
+        unsafe { &*self.tables.get() }
     }
 
     /// An entry of the dynamic section as it is now. The loader and debuggers write there, so it is not lent.

@@ -2,8 +2,8 @@
 
 use alloc::vec::Vec;
 use core::ops::Range;
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
 use super::segment::{dense_pages, poolable_pages, protection};
 use super::{Pool, Purpose};
@@ -12,6 +12,17 @@ use crate::elf::Span;
 use crate::elf::layout::{Layout, Segment};
 use crate::sys::Errno;
 use crate::sys::pages::{Pages, Protection, READ_WRITE, page_end, page_start};
+
+const PROTECTED: u32 = u32::MAX;
+
+/// Keeps RELRO from being protected.
+pub(super) struct RelroLease<'a>(&'a AtomicU32);
+
+impl Drop for RelroLease<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Release);
+    }
+}
 
 /// What a mapping lends of the segments that are written to.
 #[derive(Clone, Default)]
@@ -26,7 +37,11 @@ pub struct Mapping {
     layout: Layout,
     bias: u64,
     purpose: Purpose,
-    relro_protected: AtomicBool,
+    /// How many writers may write to RELRO, or `PROTECTED`.
+    relro_writers: AtomicU32,
+    /// Which of its code may run, and which has.
+    pub(super) progress: AtomicU8,
+    pub(super) text_is_writable: AtomicBool,
     pub(super) dynamic_is_rebased: AtomicBool,
     is_prepared: bool,
     pub(super) frozen: Frozen,
@@ -45,7 +60,9 @@ impl Mapping {
             layout,
             bias,
             purpose,
-            relro_protected: false.into(),
+            relro_writers: 0.into(),
+            progress: 0.into(),
+            text_is_writable: false.into(),
             dynamic_is_rebased: false.into(),
             is_prepared: false,
             frozen: Frozen::default(),
@@ -55,7 +72,7 @@ impl Mapping {
 
     pub(super) fn prepared(self, relro_is_protected: bool) -> Mapping {
         Mapping {
-            relro_protected: relro_is_protected.into(),
+            relro_writers: if relro_is_protected { PROTECTED } else { 0 }.into(),
             dynamic_is_rebased: true.into(),
             is_prepared: true,
             ..self
@@ -108,16 +125,24 @@ impl Mapping {
 
     /// The pages that were writable for relocation and no longer are.
     pub(super) fn protected(&self) -> Span {
-        if self.relro_protected.load(Relaxed) { self.layout.relro_pages() } else { Span::default() }
+        if self.relro_writers.load(Relaxed) == PROTECTED { self.layout.relro_pages() } else { Span::default() }
     }
 
+    pub(super) fn lease_relro(&self) -> Option<RelroLease<'_>> {
+        let counted =
+            self.relro_writers.fetch_update(Acquire, Relaxed, |count| (count < PROTECTED - 1).then(|| count + 1));
+        counted.ok().map(|_| RelroLease(&self.relro_writers))
+    }
+
+    /// Fails with EBUSY while a `Writer` that has written there is alive.
     pub fn protect_relro(&self) -> Result<(), Errno> {
         let relro = self.layout.relro_pages();
-        if relro.is_empty() || self.relro_protected.swap(true, Relaxed) {
-            return Ok(());
+        match self.relro_writers.compare_exchange(0, PROTECTED, Acquire, Relaxed) {
+            // SAFETY: the pages stay readable, and no `Writer` has a lease on them or gets one.
+            Ok(_) if !relro.is_empty() => unsafe { self.pages.protect(self.pages_of(relro), Protection::READ) },
+            Ok(_) | Err(PROTECTED) => Ok(()),
+            Err(_) => Err(Errno::BUSY),
         }
-        // SAFETY: the pages stay readable, and a `Writer` refuses them from now on.
-        unsafe { self.pages.protect(self.pages_of(relro), Protection::READ) }
     }
 
     /// Makes RELRO writable again if `place` is in it: a resolver has answered otherwise than an image expected.
@@ -126,7 +151,7 @@ impl Mapping {
         if relro.contains(place) {
             // SAFETY: this only adds a permission.
             unsafe { self.pages.protect(self.pages_of(relro), READ_WRITE) }?;
-            self.relro_protected.store(false, Relaxed);
+            let _ = self.relro_writers.compare_exchange(PROTECTED, 0, Release, Relaxed);
         }
         Ok(())
     }

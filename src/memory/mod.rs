@@ -13,6 +13,8 @@ mod placement;
 mod plt;
 mod pool;
 mod segment;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use calls::{Arguments, coarse_time};

@@ -38,7 +38,7 @@ impl Mapped {
     /// Runs `work` while the constant string `old` at `address` reads `new`. `None` if it is not there, or is shorter.
     ///
     /// # Safety
-    /// The process must have one thread, and nothing may hold a reference to the string.
+    /// The process must have one thread, and nothing may hold a reference to the string or the tables.
     pub unsafe fn with_string<R>(&self, address: u64, old: &[u8], new: &[u8], work: impl FnOnce() -> R) -> Option<R> {
         let [old, new] = [old, new].map(|string| [string, b"\0"].concat());
         let span = Span { start: address, size: old.len() as u64 };
@@ -51,6 +51,7 @@ impl Mapped {
             place.copy_from(new.as_ptr(), new.len());
             let result = work();
             place.copy_from(old.as_ptr(), old.len());
+            self.renew_tables().ok()?;
             self.pages.protect(self.pages_of(span), permissions).ok().map(|()| result)
         }
     }
@@ -58,7 +59,7 @@ impl Mapped {
     /// Gives the symbols with these indices new addresses. They become absolute, which no cache takes for an offset.
     ///
     /// # Safety
-    /// None of the object's code may run meanwhile, and nothing may be reading its symbols.
+    /// None of the object's code may run meanwhile, and nothing may be borrowed from its tables.
     pub unsafe fn move_symbols(&self, changes: &[(u32, u64)]) -> Result<(), Errno> {
         let count = changes.iter().map(|&(index, _)| u64::from(index) + 1).max().unwrap_or(0);
         let table = Span { start: self.dynamic().symbols, size: count * size_of::<Symbol>() as u64 };
@@ -73,6 +74,7 @@ impl Mapped {
                 symbol.byte_add(offset_of!(Symbol, st_value)).cast::<u64>().write_unaligned(address);
                 symbol.byte_add(offset_of!(Symbol, st_shndx)).cast::<u16>().write_unaligned(SHN_ABS as u16);
             }
+            self.renew_tables().map_err(|_| Errno::INVAL)?;
             segments().try_for_each(|segment| {
                 let (start, end) = (table.start.max(segment.memory.start), table.end().min(segment.pages().end()));
                 self.pages.protect(self.pages_of(Span { start, size: end - start }), protection(segment))

@@ -3,6 +3,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
+use super::mapping::RelroLease;
 use super::segment::protection;
 use super::{Mapped, Mapping, Purpose};
 use crate::elf::dynamic::*;
@@ -20,11 +21,12 @@ pub struct Writer<'a> {
     /// Where the last write went; the next one usually goes there too.
     recent: Span,
     text_is_writable: bool,
+    relro: Option<RelroLease<'a>>,
 }
 
 impl Mapping {
     pub fn writer(&self) -> Writer<'_> {
-        Writer { mapping: self, recent: Span::default(), text_is_writable: false }
+        Writer { mapping: self, recent: Span::default(), text_is_writable: false, relro: None }
     }
 
     /// Whether the block that holds `place` has bytes that are lent, so that only its other words can be written.
@@ -38,6 +40,8 @@ impl Mapping {
     #[cold]
     pub fn with_writable_text<R>(&self, work: impl FnOnce(&mut Writer) -> R) -> Result<R, Errno> {
         self.frozen.has_text_relocations.then_some(()).ok_or(Errno::INVAL)?;
+        // A second caller would take the permission away from the first.
+        (!self.text_is_writable.swap(true, Relaxed)).then_some(()).ok_or(Errno::BUSY)?;
         let text = || self.layout().segments.iter().filter(|segment| !segment.is_writable());
         let set = |segment: &Segment, protection| match self.purpose() {
             Purpose::Inspect => Ok(()),
@@ -47,6 +51,7 @@ impl Mapping {
         text().try_for_each(|segment| set(segment, READ_WRITE))?;
         let result = work(&mut Writer { text_is_writable: true, ..self.writer() });
         text().try_for_each(|segment| set(segment, protection(segment)))?;
+        self.text_is_writable.store(false, Relaxed);
         Ok(result)
     }
 
@@ -99,21 +104,27 @@ impl Writer<'_> {
     pub fn check(&mut self, place: u64, size: u64) -> Result<(), Malformed> {
         let fits = |span: Span| span.contains(place) && size <= span.end() - place;
         if !fits(self.recent) {
-            self.recent =
-                self.writable_around(place).filter(|&span| fits(span)).ok_or(Malformed::RelocationPlace(place))?;
+            self.recent = self
+                .writable_around(place, size)
+                .filter(|&span| fits(span))
+                .ok_or(Malformed::RelocationPlace(place))?;
         }
         Ok(())
     }
 
     #[cold]
-    fn writable_around(&self, place: u64) -> Option<Span> {
+    fn writable_around(&mut self, place: u64, size: u64) -> Option<Span> {
+        let relro = self.mapping.layout().relro_pages();
+        if self.relro.is_none() && place < relro.end() && relro.start < place.saturating_add(size.max(1)) {
+            self.relro = self.mapping.lease_relro();
+        }
         let (segment, pages) = self.mapping.layout().pages_around(place)?;
         let (mut start, mut end) = (pages.start, pages.end());
         if self.mapping.is_relocated {
             let dynamic = self.mapping.layout().outline.dynamic;
             (start, end) = (start.max(dynamic.start), end.min(dynamic.end()));
         }
-        for refused in self.mapping.frozen.spans.iter().copied().chain([self.mapping.protected()]) {
+        for refused in self.mapping.frozen.spans.iter().copied().chain(self.relro.is_none().then_some(relro)) {
             match refused {
                 _ if refused.is_empty() => {}
                 _ if place < refused.start => end = end.min(refused.start),

@@ -163,6 +163,16 @@ fn included_folders_bring_their_links_libraries_and_programs() {
 }
 
 #[test]
+fn a_process_that_stops_during_training_stays_stopped() {
+    require_own_kernel!();
+    let lab = lab!(Lab::new());
+    let wake = "until test -e woke; do kill -CONT $!; sleep 0.05; done";
+    lab.write("job", format!("sh -c 'kill -STOP $$; touch woke' &\nsleep 0.3\ntest -e woke && touch early\n{wake}\n"));
+    bundle(&lab, "--train 'sh job; source/bin/app' source/bin/app");
+    lab.tool("test -e woke -a ! -e early");
+}
+
+#[test]
 fn included_files_and_trained_plugins_are_found_at_their_old_paths() {
     require_own_kernel!();
     let lab = lab!(Lab::new());

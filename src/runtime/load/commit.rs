@@ -31,6 +31,8 @@ pub(super) fn publish(lock: &Lock, mut draft: World, load: &Load) -> Result<Arc<
     }
     let created = link_maps::create(&mut draft);
     load.objects.iter().try_for_each(|&id| prepare(&draft, load, draft.graph.object(id)))?;
+    // SAFETY: the load has been bound, and `finish` comes before its constructors.
+    load.objects.iter().for_each(|&id| unsafe { draft.graph.object(id).declare_linked() });
     if !load.adds_objects() {
         return Ok(draft.publish(lock));
     }
@@ -103,7 +105,10 @@ pub(super) fn finish(world: &World, load: &Load) -> Result<()> {
         seal_permanent(world, load);
     }
     if let Some(libc) = load.libc {
-        libc.functions.start(graph.object(libc.object), load.namespace == NamespaceId::BASE, fork::handlers());
+        // SAFETY: the functions were looked up in this libc, which is relocated by now.
+        unsafe {
+            libc.functions.start(graph.object(libc.object), load.namespace == NamespaceId::BASE, fork::handlers())
+        };
     }
     Ok(())
 }

@@ -37,7 +37,8 @@ pub fn apply(graph: &Graph, &LateFixup { object, place, late, present }: &LateFi
                 Value::Zero => 0,
                 Value::Address(target) => graph.object(target.object).address(target.offset),
                 Value::Resolved(target) => {
-                    graph.object(target.object).resolve_indirect(target.offset).ok_or_else(bad)?
+                    // SAFETY: the binder has this address from an IFUNC symbol or an IRELATIVE relocation.
+                    unsafe { graph.object(target.object).resolve_indirect(target.offset) }.ok_or_else(bad)?
                 }
             }
             .wrapping_add(addend);

@@ -60,6 +60,6 @@ fn recorded_function(user: &Resident, index: u64) -> Option<u64> {
     {
         return None;
     }
-    let resolve = || provider.resolve_indirect(found.symbol.st_value);
+    let resolve = || provider.resolve_symbol(target.index);
     if found.is_indirect() { keeping_vector_state(resolve) } else { Some(found.address()) }
 }

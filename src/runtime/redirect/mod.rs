@@ -61,7 +61,7 @@ impl Redirection {
     }
 
     /// # Safety
-    /// libc must be ready for its constructors, none may have run, and nothing may be borrowed from its constants.
+    /// libc must be ready for its constructors, none may have run, and nothing may be borrowed from it.
     #[cold]
     pub unsafe fn before_constructors(self, libc: &Object) {
         if let Redirection::Bundle(bundle) = self {

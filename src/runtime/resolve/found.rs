@@ -36,7 +36,7 @@ impl Found {
         if definition.is_thread_local() {
             Ok(dynamic_tls::block_of(self.provider.tls.get().ok_or_else(bad)?).wrapping_add(definition.symbol.st_value))
         } else if definition.is_indirect() {
-            object.resolve_indirect(definition.symbol.st_value).ok_or_else(bad)
+            object.resolve_symbol(self.index).ok_or_else(bad)
         } else {
             Ok(definition.address())
         }

@@ -79,12 +79,11 @@ impl Process {
             rseq_align: stack.auxiliary(AT_RSEQ_ALIGN).unwrap_or(0) as u32,
             random: stack.random_bytes(),
         };
-        let (count, values) = (stack.argument_count() as _, stack.arguments_address());
         let process = PROCESS.get_or_init(|| Process {
             name: stack.arguments().next().map_or(&b"<program name unknown>"[..], |name| name.to_bytes()).to_vec(),
             settings: search_settings(&config, stack, &cpu),
             profiles: Profiles::new(&config, stack.auxiliary(libc::AT_EUID).unwrap_or(0) as u32, profile_text),
-            arguments: Arguments { count, values, environment: stack.environment_address() },
+            arguments: Arguments::of(stack),
             rendezvous: Rendezvous::new(exports, loader_base),
             placers: Placers::new(stack, loader_base),
             hooks,

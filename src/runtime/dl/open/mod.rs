@@ -130,12 +130,11 @@ fn initialize(lock: &mut Lock, root: &Resident, first: Option<ObjectId>) {
 
 /// The environment may have moved since the launch.
 fn current_arguments(world: &World) -> Arguments {
-    static ENVIRON: Once<(ObjectId, u64)> = Once::empty();
-    let find = || world.at_launch(b"__environ").map(|it| ENVIRON.get_or_init(|| (it.object.id, it.symbol.st_value)));
-    let read_it = |&(id, start): &(ObjectId, u64)| world.graph.object(id).read(start);
+    static ENVIRON: Once<(ObjectId, u32)> = Once::empty();
+    let find = || world.at_launch(b"__environ").map(|it| ENVIRON.get_or_init(|| (it.object.id, it.index())));
     let at_launch = process().arguments;
-    Arguments {
-        environment: ENVIRON.get().or_else(find).and_then(read_it).unwrap_or(at_launch.environment),
-        ..at_launch
-    }
+    ENVIRON
+        .get()
+        .or_else(find)
+        .map_or(at_launch, |&(id, symbol)| at_launch.with_environment(world.graph.object(id), symbol))
 }
