@@ -1,7 +1,7 @@
 //! A library that a bundle lacks.
 
 use super::notes::shell_word;
-use super::{Explainer, Notes};
+use super::{Blame, Explainer, Notes};
 use crate::object::Object;
 use crate::text;
 use crate::text::split_path;
@@ -18,7 +18,7 @@ impl Explainer<'_> {
             let pattern = shell_word(split_path(name).1);
             notes.advise(text!["bundle it with --train or --include, or allow the host's with --host ", pattern]);
         }
-        notes.blame(text!["missing ", name]);
+        notes.blame(Blame::Missing, name);
         true
     }
 }

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use super::exports::needed;
 use super::notes::shell_word;
 use super::paths::import_name;
-use super::{Explainer, Notes, Verdict, examine};
+use super::{Blame, Explainer, Notes, Verdict, examine};
 use crate::graph::{Node, inspect_file};
 use crate::object::{Identity, Object, ObjectId, Role};
 use crate::search::Rule;
@@ -77,7 +77,7 @@ impl Explainer<'_> {
             return false;
         };
         let (winner, good) = (&self.graph[hidden.winner], self.path(&hidden.copy));
-        notes.blame(text!["release of ", self.path(&winner.object)]);
+        notes.blame(Blame::Release, &self.path(&winner.object));
         notes.tell(text![self.introduce(&winner.object), " lacks it"]);
         notes.tell(text![good, " (from ", self.name_brief_rule(hidden.rule), ") has it, but the first hides it"]);
         let (bad, preload) =

@@ -9,12 +9,10 @@ use crate::error::Cause;
 use crate::search::read_layout;
 use crate::sys::Errno;
 use crate::sys::file::{File, FileSystem, Stamp};
-use crate::text::{Text, items};
+use crate::text::{Piece, Text, items};
 use crate::{arch, text};
 
 pub const REINSTALL: &str = "the file is damaged: install or build it again";
-
-pub const OTHER_BUILD: &str = "install the build for ";
 
 pub enum Verdict {
     Absent,
@@ -24,13 +22,15 @@ pub enum Verdict {
     Unusable {
         why: Text,
         advice: Text,
+        /// A build for another system has many such files, which have one cause.
+        is_foreign: bool,
     },
     /// As far as its headers tell.
     Usable(Stamp),
 }
 
-fn unusable(why: Text, advice: &str) -> Verdict {
-    Verdict::Unusable { why, advice: text![advice] }
+fn unusable(why: Text, advice: impl Piece) -> Verdict {
+    Verdict::Unusable { why, advice: text![advice], is_foreign: false }
 }
 
 #[cold]
@@ -58,7 +58,7 @@ pub fn examine(files: &FileSystem, path: &[u8]) -> Verdict {
         Err(Errno::ACCESS) => {
             let (mode, owner) = (status.permissions.bits(), status.owner);
             let why = text![format_args!("not readable by you (mode {mode:04o}, owner {owner})")];
-            Verdict::Unusable { why, advice: text!["have its owner run `chmod a+r ", shell_word(path), "`"] }
+            unusable(why, text!["have its owner run `chmod a+r ", shell_word(path), "`"])
         }
         Err(errno) => Verdict::Unreachable(errno),
     }
@@ -73,7 +73,7 @@ fn examine_contents(file: &File) -> Verdict {
         _ if !start.starts_with(ELFMAG) => recognise(&start),
         _ if is_foreign(&start) => {
             let why = text!["built for another architecture: ", architecture(&start), ", not ", arch::machine().name];
-            Verdict::Unusable { why, advice: text![OTHER_BUILD, arch::machine().name] }
+            Verdict::Unusable { why, advice: text!["install the build for ", arch::machine().name], is_foreign: true }
         }
         Cause::Malformed(Malformed::Type(ET_REL)) => {
             unusable(text!["an object file that has not been linked"], "link it; for a library, with `cc -shared`")
@@ -82,9 +82,11 @@ fn examine_contents(file: &File) -> Verdict {
         Cause::Malformed(Malformed::Truncated { .. } | Malformed::TruncatedHeaders | Malformed::TooShort) => {
             unusable(text!["cut short, as by a full disk or a broken download"], REINSTALL)
         }
-        Cause::Malformed(Malformed::OsAbi) => {
-            unusable(text!["built for another system"], "install the build for Linux")
-        }
+        Cause::Malformed(Malformed::OsAbi) => Verdict::Unusable {
+            why: text!["built for another system"],
+            advice: text!["install the build for Linux"],
+            is_foreign: true,
+        },
         Cause::Malformed(Malformed::TooLarge(_)) => {
             unusable(text!["too large for myld, or damaged: ", cause], "split it, or if it is damaged install it again")
         }
@@ -127,7 +129,7 @@ fn recognise(start: &[u8]) -> Verdict {
         [b'#', b'!', rest @ ..] => {
             let interpreter = items(rest, b"\r\n").next().unwrap_or_default().trim_ascii();
             let advice = text!["name its interpreter in its place: ", interpreter];
-            return Verdict::Unusable { why: text!["a script for ", interpreter], advice };
+            return unusable(text!["a script for ", interpreter], advice);
         }
         _ if start.starts_with(b"version https://git-lfs") => ("a Git LFS pointer", "fetch the file: `git lfs pull`"),
         _ if start.starts_with(b"!<arch>\n") || start.starts_with(b"!<thin>\n") => {
@@ -152,7 +154,7 @@ fn recognise_text(text: &[u8]) -> Verdict {
     if is_script {
         let library = words.find(|&word| word != b"AS_NEEDED").unwrap_or(b"the library");
         let advice = text!["load ", library, ", which the script names"];
-        return Verdict::Unusable { why: text!["a linker script, which only the link editor reads"], advice };
+        return unusable(text!["a linker script, which only the link editor reads"], advice);
     }
     if items(text, b" \t\r\n").count() == 1 && items(text, b".").skip(1).any(|part| part == b"so") {
         let why = text!["a text file that holds the name ", text.trim_ascii(), ", as a flattened symbolic link does"];

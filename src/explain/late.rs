@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use super::notes::shell_word;
-use super::{Explainer, Notes, Occasion};
+use super::{Blame, Explainer, Notes, Occasion};
 use crate::bind::Request;
 use crate::object::{Object, ObjectId};
 use crate::text;
@@ -40,7 +40,7 @@ impl Explainer<'_> {
             return false;
         };
         let (path, folder) = (self.tidy(&path), self.tidy(split_path(&path).0));
-        notes.blame(text!["late LD_LIBRARY_PATH"]);
+        notes.blame(Blame::Late, b"LD_LIBRARY_PATH");
         if self.settings.library_path_is_option {
             notes.tell(text![path, " is in LD_LIBRARY_PATH, but --library-path replaces that variable"]);
             notes.advise(text!["add ", folder, " to --library-path"]);
@@ -64,7 +64,7 @@ impl Explainer<'_> {
             if candidates.iter().find_map(|(path, _)| self.inspect(path)).is_some_and(|copy| would_do(&copy)) {
                 notes.tell(text![name, " would help, but it was added to LD_PRELOAD too late:"]);
                 notes.tell(text!["  the variable was changed after the program started, and ", READ_ONCE]);
-                notes.blame(text!["late LD_PRELOAD"]);
+                notes.blame(Blame::Late, b"LD_PRELOAD");
                 notes.advise(text!["set it before the program starts (LD_PRELOAD=", shell_word(name), " PROGRAM)"]);
                 return true;
             }

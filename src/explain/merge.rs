@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use super::exports::short_name;
 use super::notes::enumerate;
-use super::{Explainer, Notes};
+use super::{Blame, Explainer, Notes};
 use crate::error::{Cause, Error};
 use crate::limits::REPORTED_LIBRARIES;
 use crate::text;
@@ -28,7 +28,7 @@ impl Explainer<'_> {
             // Thousands of missing versions may have one provider.
             let known = blocks.iter().position(|block| have_same_provider(&block.error, &error));
             let notes = if known.is_some() { Notes::default() } else { self.explain(&error) };
-            let same_cause = |block: &Block| !notes.cause.is_empty() && block.notes.cause == notes.cause;
+            let same_cause = |block: &Block| notes.cause.blame != Blame::Unknown && block.notes.cause == notes.cause;
             let is_alike = |at: &usize| {
                 let Block { error: earlier, notes: told, .. } = &blocks[*at];
                 was_searched_for(&error) && was_searched_for(earlier) && told.advice == notes.advice

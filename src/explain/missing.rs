@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use super::notes::{enumerate, shell_word};
-use super::{Explainer, Notes, Occasion, Verdict, examine};
+use super::{Blame, Explainer, Notes, Occasion, Verdict, examine};
 use crate::graph::Node;
 use crate::object::{Object, ObjectId};
 use crate::search::{Place, Requester, Rule, ld_cache};
@@ -59,7 +59,7 @@ impl Explainer<'_> {
         let own_list = Place::runpath(object, self.settings).or(Place::rpath(object, self.settings));
         let mut own_folders = own_list.into_iter().flat_map(|place| place.folders(self.settings));
         let gone = own_folders.find(|folder| !folder.is_empty() && self.settings.files.status(folder).is_err());
-        notes.blame(text!["missing ", gone.map_or(name.to_vec(), |folder| self.tidy(&folder))]);
+        notes.blame(Blame::Missing, &gone.map_or(name.to_vec(), |folder| self.tidy(&folder)));
     }
 
     /// Adds a line for each file of one place that was passed over, and returns their paths.
@@ -70,7 +70,7 @@ impl Explainer<'_> {
                 Verdict::Absent => continue,
                 Verdict::Unreachable(errno) => text!["cannot be reached: ", errno],
                 Verdict::Usable(_) => text!["was refused by an auditor, or has only just appeared"],
-                Verdict::Unusable { why, advice } => {
+                Verdict::Unusable { why, advice, .. } => {
                     notes.advise(advice);
                     text!["is ", why]
                 }
@@ -82,6 +82,7 @@ impl Explainer<'_> {
                 why
             ]);
             rejected.push(path.clone());
+            notes.copies.push(self.tidy(path));
         }
         rejected
     }
@@ -135,7 +136,8 @@ impl Explainer<'_> {
                 _ => text!["the RUNPATH of ", self.path(needer), " turns off inherited RPATHs"],
             };
             notes.tell(text![self.tidy(&found.path), " is in the ", self.name_rule(place.rule), ", but ", why]);
-            notes.blame(text!["uninherited ", self.name_rule(place.rule)]);
+            notes.copies.push(self.tidy(&found.path));
+            notes.blame(Blame::Uninherited, &self.name_rule(place.rule));
             notes.advise(self.advise_folder(split_path(&found.path).0, needer));
             return true;
         }
@@ -160,10 +162,12 @@ impl Explainer<'_> {
         let has_it = |folder: &&[u8]| matches!(examine(files, &join_path(folder, name)), Verdict::Usable(_));
         if let Some(folder) = local.clone().find(has_it) {
             notes.tell(text![join_path(folder, name), " exists, but that folder is only reached through ld.so.cache"]);
+            notes.copies.push(join_path(folder, name));
             notes.advise(text!["make sure that /etc/ld.so.conf lists ", folder, ", and run ldconfig"]);
         } else if let Some(folder) = near.iter().map(Vec::as_slice).find(has_it) {
             notes.tell(text![self.tidy(&join_path(folder, name)), " exists, but its folder is in no search path"]);
-            notes.blame(text!["unsearched ", self.tidy(folder)]);
+            notes.copies.push(self.tidy(&join_path(folder, name)));
+            notes.blame(Blame::Unsearched, &self.tidy(folder));
             notes.advise(self.advise_folder(folder, needer));
         }
     }

@@ -32,7 +32,7 @@ pub use cxx::source_name;
 pub use exports::needed;
 pub use file::{Verdict, examine};
 pub use mounts::is_mounted_noexec;
-pub use notes::{Notes, enumerate, printable, shell_word};
+pub use notes::{Blame, Culprit, Notes, enumerate, printable, shell_word};
 pub use paths::import_name;
 pub use refused::explain_alone;
 
@@ -69,7 +69,7 @@ pub fn annotate(errors: &mut Vec<Error>, graph: &Graph, settings: &Settings, occ
         if error.notes.is_empty() {
             error.notes = notes.lines(!is_repeated);
         }
-        error.culprit = notes.cause;
+        error.culprit = text![notes.cause];
         errors.push(error);
     }
 }
@@ -152,7 +152,7 @@ impl<'a> Explainer<'a> {
                 self.explain_file(error, &mut notes);
             }
         }
-        if needer == Some(requester.object.id) && !notes.cause.starts_with(platform::CAUSE.as_bytes()) {
+        if needer == Some(requester.object.id) && notes.cause.blame != Blame::Platform {
             platform::hint(&error.file, &mut notes);
         }
         notes.advise(self.general_advice(error));

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use super::cxx::{self, Dialect, Spelling};
 use super::exports::{self, exported};
 use super::notes::enumerate;
-use super::{Explainer, Notes};
+use super::{Blame, Explainer, Notes};
 use crate::elf::hash::gnu_hash;
 use crate::graph::IdSet;
 use crate::object::{Object, ObjectId};
@@ -113,28 +113,31 @@ impl<'a> Explainer<'a> {
                 notes.tell(text![library, " has it, but for another C++ standard library:"]);
                 notes.tell(text!["  ", llvm, " was built with libc++, and ", gnu, " with libstdc++"]);
                 let flag = if is_ours { "-stdlib=libstdc++" } else { "-stdlib=libc++" };
-                ("standard library", text!["use builds with the same one, or rebuild ", ours, " with ", flag])
+                (Blame::StandardLibrary, text!["use builds with the same one, or rebuild ", ours, " with ", flag])
             }
             Difference::StringAbi => {
                 let (new, old) = either(dialect == Dialect::Cxx11);
                 notes.tell(text![library, " has it, but for the other ABI of std::string:"]);
                 notes.tell(text!["  ", new, " was built with _GLIBCXX_USE_CXX11_ABI=1, and ", old, " with 0"]);
                 let flag = text!["-D_GLIBCXX_USE_CXX11_ABI=", u64::from(dialect != Dialect::Cxx11)];
-                ("string ABI", text!["use builds with the same ABI, or rebuild ", ours, " with ", flag])
+                (Blame::StringAbi, text!["use builds with the same ABI, or rebuild ", ours, " with ", flag])
             }
             Difference::DebugMode => {
                 let (checked, plain) = either(dialect == Dialect::Debug);
                 notes.tell(text![library, " has it, but for other containers:"]);
                 notes.tell(text!["  ", checked, " was built with _GLIBCXX_DEBUG, and ", plain, " without"]);
-                ("debug mode", text!["build both with -D_GLIBCXX_DEBUG, or neither"])
+                (Blame::DebugMode, text!["build both with -D_GLIBCXX_DEBUG, or neither"])
             }
             Difference::Linkage if name.starts_with(b"_Z") => {
                 notes.tell(text![library, " has ", spelled, " with C linkage, but ", ours, " asks for a C++ name"]);
-                ("linkage", text!["declare it extern \"C\" in the header that ", ours, " includes, and rebuild ", ours])
+                (
+                    Blame::Linkage,
+                    text!["declare it extern \"C\" in the header that ", ours, " includes, and rebuild ", ours],
+                )
             }
             Difference::Linkage => {
                 notes.tell(text![library, " has ", spelled, " with C++ linkage, but ", ours, " asks for a C name"]);
-                ("linkage", text!["declare it extern \"C\" where ", theirs, " defines it, and rebuild ", theirs])
+                (Blame::Linkage, text!["declare it extern \"C\" where ", theirs, " defines it, and rebuild ", theirs])
             }
             Difference::Release | Difference::Qualifiers | Difference::Parameters => {
                 let change = match difference {
@@ -144,10 +147,10 @@ impl<'a> Explainer<'a> {
                 };
                 notes.tell(text![library, " has it ", change, ": ", spelled]);
                 notes.tell(text!["so ", ours, " was built for another version of ", theirs]);
-                ("release", exports::matching_release(user, owner))
+                (Blame::Release, exports::matching_release(user, owner))
             }
         };
-        notes.blame(text![cause, " of ", self.path(owner)]);
+        notes.blame(cause, &self.path(owner));
         notes.advise(advice);
         true
     }

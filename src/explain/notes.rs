@@ -3,7 +3,61 @@
 use alloc::vec::Vec;
 
 use crate::text;
-use crate::text::Text;
+use crate::text::{Piece, Text};
+
+/// Equal for all the failures that one change would mend, in whichever file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Culprit {
+    pub blame: Blame,
+    pub subject: Text,
+}
+
+/// What is wrong with a culprit's subject.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Blame {
+    #[default]
+    Unknown,
+    Missing,
+    Unusable,
+    Unsearched,
+    Uninherited,
+    Late,
+    Platform,
+    Architecture,
+    NotLinked,
+    Release,
+    StandardLibrary,
+    StringAbi,
+    DebugMode,
+    Linkage,
+    Copies,
+    Undefined,
+    NoHost,
+}
+
+impl Piece for Culprit {
+    fn append_to(&self, text: &mut Text) {
+        let words = match self.blame {
+            Blame::Unknown | Blame::Architecture => "",
+            Blame::Missing => "missing ",
+            Blame::Unusable => "unusable ",
+            Blame::Unsearched => "unsearched ",
+            Blame::Uninherited => "uninherited ",
+            Blame::Late => "late ",
+            Blame::Platform => "built for ",
+            Blame::NotLinked => "not linked to ",
+            Blame::Release => "release of ",
+            Blame::StandardLibrary => "standard library of ",
+            Blame::StringAbi => "string ABI of ",
+            Blame::DebugMode => "debug mode of ",
+            Blame::Linkage => "linkage of ",
+            Blame::Copies => "copies of ",
+            Blame::Undefined => "undefined ",
+            Blame::NoHost => "no ",
+        };
+        crate::append![text; words, self.subject];
+    }
+}
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Notes {
@@ -11,8 +65,9 @@ pub struct Notes {
     pub facts: Vec<Text>,
     /// What to do; empty if we cannot tell.
     pub advice: Text,
-    /// Equal for all the failures that one change would mend, in whichever file; empty if we cannot tell.
-    pub cause: Text,
+    pub cause: Culprit,
+    /// The files of the missing library's name that the facts tell of.
+    pub copies: Vec<Text>,
 }
 
 impl Notes {
@@ -35,9 +90,9 @@ impl Notes {
 
     /// The first cause stands too.
     #[inline(never)]
-    pub fn blame(&mut self, cause: Text) {
-        if self.cause.is_empty() {
-            self.cause = cause;
+    pub fn blame(&mut self, blame: Blame, subject: &[u8]) {
+        if self.cause.blame == Blame::Unknown {
+            self.cause = Culprit { blame, subject: subject.to_vec() };
         }
     }
 

@@ -8,7 +8,7 @@ use super::cxx::{self, Dialect};
 use super::exports::{self, exported, short_name};
 use super::notes::enumerate;
 use super::paths::import_name;
-use super::{Explainer, Notes};
+use super::{Blame, Explainer, Notes};
 use crate::bind::Request;
 use crate::object::{Object, ObjectId};
 use crate::text;
@@ -28,7 +28,7 @@ impl<'a> Explainer<'a> {
         }
         if let Some(part) = self.part_of_glibc(user, name) {
             notes.tell(text!["it is in ", part, ", which ", short_name(user), " is not linked to"]);
-            notes.blame(text!["not linked to ", part]);
+            notes.blame(Blame::NotLinked, &text![part]);
             let flag = part.trim_start_matches("lib").split('.').next();
             return notes.advise(text!["link ", short_name(user), " with -l", flag]);
         }
@@ -56,7 +56,7 @@ impl<'a> Explainer<'a> {
                 notes.tell(text!["the host program ", program, through, " should provide it, and does not"]);
                 let or_else = namesake.is_none().then_some(", or was not linked to a library that it needs");
                 notes.tell(text!["so ", ours, " was built for another version of the host", or_else]);
-                notes.blame(text!["release of ", self.path(host)]);
+                notes.blame(Blame::Release, &self.path(host));
                 let program = short_name(self.graph.program());
                 notes.advise(text![
                     "use a build of ",
@@ -69,7 +69,7 @@ impl<'a> Explainer<'a> {
             Some(library) => {
                 notes.tell(text![self.introduce(library), " has names like it, but not this one"]);
                 notes.tell(text!["so ", ours, " was probably built for another version of ", short_name(library)]);
-                notes.blame(text!["release of ", self.path(library)]);
+                notes.blame(Blame::Release, &self.path(library));
                 notes.advise(exports::matching_release(user, library));
             }
             None if libraries.is_empty() && serving.is_some() => {
@@ -186,7 +186,7 @@ fn tell_of_runtime(user: &Object, name: &[u8], loaded: &[&Object], notes: &mut N
         return false;
     }
     notes.tell(text!["it is part of the C++ runtime ", runtime, ", which ", short_name(user), " is not linked to"]);
-    notes.blame(text!["not linked to ", runtime]);
+    notes.blame(Blame::NotLinked, &text![runtime]);
     notes.advise(text!["link ", short_name(user), " with ", driver]);
     true
 }

@@ -2,13 +2,11 @@
 
 use super::cxx::contains;
 use super::exports::{needed, short_name};
-use super::{Explainer, Notes};
+use super::{Blame, Explainer, Notes};
 use crate::glibc::library;
 use crate::object::Object;
 use crate::text::{items, split_path};
 use crate::{arch, text};
-
-pub const CAUSE: &str = "built for ";
 
 /// A name, or with `*` its beginning.
 const NAMES: &str = "\
@@ -53,7 +51,7 @@ impl Explainer<'_> {
             self.platforms.entry(needer.id).or_insert_with(|| evidence(graph.object(needer.id)).filter(is_missing));
         let Some((platform, name)) = *known else { return false };
         notes.tell(text![short_name(needer), " was built for ", platform, ", not for glibc: it asks for ", name]);
-        notes.blame(text![CAUSE, platform]);
+        notes.blame(Blame::Platform, platform.as_bytes());
         let is_pythons = [&b"-packages/"[..], b".cpython-", b".abi3."].iter().any(|it| contains(needer.path(), it));
         let wheel = is_pythons.then_some(" (a manylinux wheel)");
         notes.advise(text![

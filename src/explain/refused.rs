@@ -1,7 +1,6 @@
 //! A file that was found and cannot be used.
 
-use super::file::OTHER_BUILD;
-use super::{Explainer, Notes, Verdict, examine, is_mounted_noexec};
+use super::{Blame, Explainer, Notes, Verdict, examine, is_mounted_noexec};
 use crate::elf::{Malformed, Part};
 use crate::error::{Cause, Error};
 use crate::memory::MapError;
@@ -54,10 +53,7 @@ impl Explainer<'_> {
                 text!["it has initial-exec thread-local variables, and the room that is kept for those is used up"],
                 text!["put it in LD_PRELOAD, or raise glibc.rtld.optional_static_tls in GLIBC_TUNABLES"],
             ),
-            _ => match examine(files, &error.file) {
-                Verdict::Unusable { why, advice } => (text!["it is ", why], advice),
-                Verdict::Absent | Verdict::Unreachable(_) | Verdict::Usable(_) => return,
-            },
+            _ => return tell_verdict(&self.tidy(&error.file), examine(files, &error.file), notes),
         };
         tell(&self.tidy(&error.file), fact, advice, notes);
     }
@@ -66,15 +62,21 @@ impl Explainer<'_> {
 /// For a file that is in no graph.
 pub fn explain_alone(error: &Error, files: &FileSystem) -> Notes {
     let mut notes = Notes::default();
-    if let Verdict::Unusable { why, advice } = examine(files, &error.file) {
-        tell(&error.file, text!["it is ", why], advice, &mut notes);
-    }
+    tell_verdict(&error.file, examine(files, &error.file), &mut notes);
     notes
 }
 
+fn tell_verdict(path: &[u8], verdict: Verdict, notes: &mut Notes) {
+    let Verdict::Unusable { why, advice, is_foreign } = verdict else { return };
+    let fact = text!["it is ", why];
+    if is_foreign {
+        notes.blame(Blame::Architecture, &fact);
+    }
+    tell(path, fact, advice, notes);
+}
+
 fn tell(path: &[u8], fact: Text, advice: Text, notes: &mut Notes) {
-    // A build for another system has many such files.
-    notes.blame(if advice.starts_with(OTHER_BUILD.as_bytes()) { fact.clone() } else { text!["unusable ", path] });
+    notes.blame(Blame::Unusable, path);
     notes.tell(fact);
     notes.advise(advice);
 }

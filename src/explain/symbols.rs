@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use super::exports::{self, short_name};
 use super::notes::enumerate;
-use super::{Explainer, Notes, Occasion, cxx, versions};
+use super::{Blame, Explainer, Notes, Occasion, cxx, versions};
 use crate::bind::Request;
 use crate::object::{Object, ObjectId, Role};
 use crate::text;
@@ -30,7 +30,7 @@ impl Explainer<'_> {
         let mut neighbours = graph.nodes().map(|node| &*node.object).filter(|it| it.namespace == user.namespace);
         if let Some(owner) = neighbours.find(|it| it.role == Role::Library && exact.within(it).is_some()) {
             notes.tell(text![self.path(owner), " has it, but was opened without RTLD_GLOBAL"]);
-            notes.blame(text!["not linked to ", self.path(owner)]);
+            notes.blame(Blame::NotLinked, &self.path(owner));
             return notes.advise(text![
                 "link ",
                 self.path(user),
@@ -40,7 +40,7 @@ impl Explainer<'_> {
         if let Some(other) = graph.visible_to(user.id).find_map(|it| Request::named(name, None).within(it)) {
             let found = other.version().map(|version| versions::name(other.object, version));
             notes.tell(text![self.introduce(other.object), " has it", found.map(|it| text![", but in version ", it])]);
-            notes.blame(text!["release of ", self.path(other.object)]);
+            notes.blame(Blame::Release, &self.path(other.object));
             return notes.advise(text!["rebuild ", self.path(user), " against that library"]);
         }
         if self.tell_of_near_miss(user, name, notes) {
@@ -50,7 +50,7 @@ impl Explainer<'_> {
         match library.and_then(|name| graph.find_name(user.namespace, name)) {
             Some(expected) => {
                 notes.tell(text!["expected in ", self.introduce(&expected.object)]);
-                notes.blame(text!["release of ", self.path(&expected.object)]);
+                notes.blame(Blame::Release, &self.path(&expected.object));
                 notes.advise(exports::matching_release(user, &expected.object));
             }
             None => self.tell_of_owner(user, name, notes),
@@ -76,14 +76,14 @@ impl Explainer<'_> {
         let present = versions::glibc_release(version).and_then(|_| versions::glibc_present(self.graph));
         if let Some((needed, present)) = versions::glibc_needed(user).zip(present) {
             notes.tell(text![self.path(user), " needs glibc ", needed, ", and this is glibc ", present]);
-            notes.blame(text!["release of glibc"]);
+            notes.blame(Blame::Release, b"glibc");
             return notes.advise(text!["use a build for glibc ", present, " or older, or run it on a newer system"]);
         }
         let family = versions::split(version).0;
         let newest = versions::newest(versions::defined(library).filter(|name| versions::split(name).0 == family));
         let offer = newest.map_or(text![" has no such version"], |newest| text![" goes up to ", newest]);
         notes.tell(text![self.introduce(library), offer]);
-        notes.blame(text!["release of ", self.path(library)]);
+        notes.blame(Blame::Release, &self.path(library));
         let (ours, theirs) = (short_name(user), short_name(library));
         notes.advise(if self.is_systems(library.path(), self.graph[provider].rule) {
             let newer = text!["put a newer ", theirs, " in a folder of its own, named in ", self.library_path_name()];

@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use myld::error::{Cause, Error};
-use myld::explain::{Explainer, Notes, enumerate, source_name};
+use myld::explain::{Blame, Culprit, Explainer, Notes, enumerate, source_name};
 use myld::limits::REPORTED_LIBRARIES;
 use myld::text;
 use myld::text::Text;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::inspect::Inspection;
 use crate::output::{FAULT, Name, STRONG, paint};
@@ -47,8 +47,14 @@ pub struct Finding {
     pub fix: Option<Name>,
     /// The file that cannot be loaded as it is.
     pub file: Name,
-    /// Equal for all the findings that one change would mend.
-    pub cause: Name,
+    #[serde(serialize_with = "as_text")]
+    pub cause: Culprit,
+    #[serde(skip)]
+    pub copies: Vec<Text>,
+}
+
+fn as_text<S: Serializer>(cause: &Culprit, serializer: S) -> Result<S::Ok, S::Error> {
+    Name(text![cause]).serialize(serializer)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -73,8 +79,9 @@ impl Symbol {
 impl Finding {
     pub fn new(kind: Kind, subject: &[u8], message: Text) -> Finding {
         let (subject, message) = (Name::of(subject), Name(message));
-        let (file, cause) = (subject.clone(), message.clone());
-        Finding { kind, subject, message, symbols: Vec::new(), explanation: Vec::new(), fix: None, file, cause }
+        let (file, cause) = (subject.clone(), Culprit { blame: Blame::Unknown, subject: message.0.clone() });
+        let (symbols, explanation, copies) = Default::default();
+        Finding { kind, subject, message, symbols, explanation, fix: None, file, cause, copies }
     }
 
     pub fn of(error: &Error, inspection: &Inspection, explainer: &mut Explainer) -> Finding {
@@ -116,10 +123,10 @@ impl Finding {
         findings
     }
 
-    pub fn explained(self, Notes { facts, advice, cause, .. }: Notes) -> Finding {
+    pub fn explained(self, Notes { facts, advice, cause, copies }: Notes) -> Finding {
         let fix = (!advice.is_empty()).then_some(Name(advice));
-        let cause = if cause.is_empty() { self.cause } else { Name(cause) };
-        Finding { explanation: facts.into_iter().map(Name).collect(), fix, cause, ..self }
+        let cause = if cause.blame == Blame::Unknown { self.cause } else { cause };
+        Finding { explanation: facts.into_iter().map(Name).collect(), fix, cause, copies, ..self }
     }
 
     pub fn write_as_fault(&self, out: &mut dyn Write) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use myld::explain::{Notes, import_name};
+use myld::explain::{Blame, Notes, import_name};
 use myld::object::Role;
 use myld::sys::file::Stamp;
 use myld::text;
@@ -114,7 +114,7 @@ impl Copy<'_> {
             let mut second = user.site.open_in(&first, user.entry).ok()?;
             let report =
                 Report::of(&mut second, Rules { assumes_python: user.site.host.is_none(), ..Rules::default() });
-            let is_about_it = |fault: &Finding| fault.cause.0.ends_with(&earlier.path);
+            let is_about_it = |fault: &Finding| fault.cause.subject == earlier.path;
             Some((user.entry, report.faults.into_iter().find(is_about_it)?))
         })
     }
@@ -143,7 +143,7 @@ fn describe(name: &[u8], copies: &[&Copy], reports: &[Report]) -> Finding {
         }
         None => text!["no order works: use builds with the same ", name, ", or separate processes"],
     });
-    notes.blame(text!["copies of ", name]);
+    notes.blame(Blame::Copies, name);
     let message = text!["plug-ins need different copies of ", name, ", and all get the first: import order matters"];
     Finding::new(Kind::SonameConflict, name, message).explained(notes)
 }

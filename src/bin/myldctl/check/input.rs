@@ -130,13 +130,13 @@ impl<'a> Input<'a> {
             report.names().for_each(|text| replace(text, folder, name));
             // A command needs the whole path, if that lasts.
             let fixes = report.findings().filter_map(|finding| finding.fix.as_mut()).filter(|_| is_zip);
-            fixes.for_each(|fix| replace(fix, folder, &shell_word(name)));
+            fixes.for_each(|fix| replace(&mut fix.0, folder, &shell_word(name)));
         }
     }
 }
 
 /// Replaces `folder` where a path begins with it.
-fn replace(Name(text): &mut Name, folder: &[u8], name: &[u8]) {
+fn replace(text: &mut Text, folder: &[u8], name: &[u8]) {
     let (mut at, is_boundary) = (0, |byte: Option<&u8>| byte.is_none_or(|byte| b" ,:=()'".contains(byte)));
     while at < text.len() {
         let after = text.get(at + folder.len());

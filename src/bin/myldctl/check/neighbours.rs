@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use myld::bind::Request;
 use myld::explain::needed;
+use myld::explain::{Blame, Culprit};
 use myld::object::Object;
 use myld::text;
 use myld::text::{Text, items, split_path};
@@ -95,12 +96,10 @@ fn identity(file: &Object) -> Option<(u64, u64)> {
 fn tell_of_stray_copies(report: &mut Report, entries: &[Entry]) {
     let mut new_causes = HashMap::new();
     for fault in report.faults.iter_mut().filter(|fault| fault.kind == Kind::MissingLibrary) {
-        let is_told =
-            |path: &[u8]| fault.explanation.iter().any(|line| line.0.windows(path.len()).any(|it| it == path));
         let copy = entries.iter().map(|entry| &entry.path).find(|path| split_path(path).1 == fault.subject.0);
-        if let Some(path) = copy.filter(|path| !is_told(path)) {
+        if let Some(path) = copy.filter(|path| !fault.copies.contains(path)) {
             fault.explanation.push(Name(text![path, " exists, but its folder is in no search path"]));
-            let cause = Name(text!["unsearched ", split_path(path).0]);
+            let cause = Culprit { blame: Blame::Unsearched, subject: split_path(path).0.to_vec() };
             new_causes.insert(std::mem::replace(&mut fault.cause, cause.clone()), cause);
             let needer = split_path(&fault.file.0).1;
             fault.fix = Some(Name(text!["add that folder to the RPATH of ", needer, ", or load the library first"]));

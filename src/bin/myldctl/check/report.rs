@@ -6,12 +6,13 @@ use myld::bind::Options;
 use myld::elf::dynamic::DF_1_PIE;
 use myld::elf::{Malformed, Part};
 use myld::error::{Cause, Error};
-use myld::explain::{self, Explainer, Notes, versions};
+use myld::explain::{self, Blame, Culprit, Explainer, Notes, versions};
 use myld::memory::MapError;
 use myld::object::{Object, ObjectId, Role};
 use myld::runtime::Bindings;
 use myld::sys::Errno;
 use myld::text;
+use myld::text::Text;
 use serde::Serialize;
 
 use super::glibc::Glibc;
@@ -84,7 +85,7 @@ impl Report {
     /// Of the libraries that one file lacks and that have the same remedy, only the first few get a block each.
     fn fold_missing_libraries(&mut self) {
         const MOST_ALIKE: usize = 2;
-        let mut causes = HashMap::<_, Vec<Name>>::new();
+        let mut causes = HashMap::<_, Vec<Culprit>>::new();
         for fault in self.faults.iter_mut().filter(|fault| fault.kind == Kind::MissingLibrary) {
             let alike = causes.entry((fault.file.clone(), fault.fix.clone())).or_default();
             match alike.get(MOST_ALIKE - 1) {
@@ -124,12 +125,13 @@ impl Report {
     }
 
     /// Every text that may hold a path, but for the fixes.
-    pub fn names(&mut self) -> impl Iterator<Item = &mut Name> {
+    pub fn names(&mut self) -> impl Iterator<Item = &mut Text> {
         let of_findings = self.faults.iter_mut().chain(&mut self.warnings).flat_map(|it| {
-            [&mut it.subject, &mut it.file, &mut it.cause, &mut it.message].into_iter().chain(&mut it.explanation)
+            let names = [&mut it.subject, &mut it.file, &mut it.message].into_iter().chain(&mut it.explanation);
+            names.map(|name| &mut name.0).chain([&mut it.cause.subject])
         });
         let optional = [&mut self.host, &mut self.loaded_by, &mut self.glibc.needed_by].into_iter().flatten();
-        [&mut self.file].into_iter().chain(optional).chain(of_findings)
+        [&mut self.file].into_iter().chain(optional).map(|name| &mut name.0).chain(of_findings)
     }
 }
 
@@ -228,7 +230,7 @@ impl Checker<'_> {
         groups.into_iter().for_each(|group| self.add_group(user, group));
         if !assumed.is_empty() {
             let mut notes = Notes::advising(text!["name the interpreter that will import it: --host python3"]);
-            notes.blame(text!["no Python"]);
+            notes.blame(Blame::NoHost, b"Python");
             let path = self.explainer.path(user);
             let message = text![path, " takes symbols from Python, which were not checked"];
             let finding = Finding::new(Kind::UncheckedSymbols, &path, message).explained(notes);
@@ -239,7 +241,7 @@ impl Checker<'_> {
     fn for_lack_of_a_library(&self) -> Option<Notes> {
         let fault = self.report.faults.iter().find(|it| matches!(it.kind, Kind::MissingLibrary | Kind::Unloadable))?;
         let notes = Notes::advising(text!["see to the libraries above first, which may have them"]);
-        Some(Notes { cause: fault.cause.0.clone(), ..notes })
+        Some(Notes { cause: fault.cause.clone(), ..notes })
     }
 
     fn add_group(&mut self, user: &Object, Group { mut notes, symbols, is_near, is_uniform }: Group) {
@@ -252,7 +254,7 @@ impl Checker<'_> {
         if !is_uniform {
             notes.facts.insert(0, text!["for ", symbols[0].as_in_source().0, ":"]);
         }
-        notes.blame(text!["undefined ", symbols[0].name.0]);
+        notes.blame(Blame::Undefined, &symbols[0].name.0);
         let path = self.explainer.path(user);
         let message = text![path, ": ", count(symbols.len(), "undefined symbol").as_str()];
         let finding = Finding::new(Kind::MissingSymbols, user.path(), message).explained(notes);
@@ -270,7 +272,7 @@ impl Checker<'_> {
             let is_wanted = used.contains(&id) || inspection.graph()[file.id].filtees.contains(&id);
             let is_blamed = || {
                 let path = self.explainer.path(library);
-                self.report.faults.iter().chain(&self.report.warnings).any(|it| it.cause.0.ends_with(&path))
+                self.report.faults.iter().chain(&self.report.warnings).any(|it| it.cause.subject == path)
             };
             !is_runtime && !is_wanted && !inspection.is_preloaded(id) && !is_blamed()
         };
