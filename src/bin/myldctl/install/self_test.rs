@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use myld::arch::LOADER_PATH;
 
 use super::files;
-use super::site::{CANDIDATE, FOLDER, SHELL};
+use super::site::{CANDIDATE, FOLDER, SHELL, link};
 use crate::output::Name;
 use crate::process::{self, Finished};
 use crate::system::Loader;
@@ -47,7 +47,9 @@ pub fn before_switch(reference: &Path) -> Result<()> {
 
 pub fn after_switch() -> Result<()> {
     greets(&mut Command::new(SHELL))?;
-    ensure!(Loader::is_at(super::site::link()), "the system's loader is still not myld");
+    ensure!(Loader::is_at(link()), "the system's loader is still not myld");
+    let version = run(Command::new(link()).arg("--version"))?;
+    ensure!(version.status.success(), "the system's loader does not run: {}", describe(&version));
     Ok(())
 }
 
