@@ -56,11 +56,7 @@ unsafe extern "C" fn call_with_xsave(
 ) -> u64 {
     naked_asm!(
         ".cfi_startproc",
-        "push rbp",
-        ".cfi_def_cfa_offset 16",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
+        open_frame!(),
         "mov r11, rdx",
         "mov eax, [rip + {saving}]",
         "sub rsp, rax",
@@ -104,11 +100,7 @@ unsafe extern "C" fn call_with_xsave(
 unsafe extern "C" fn call_preserving() {
     naked_asm!(
         ".cfi_startproc",
-        "push rbp",
-        ".cfi_def_cfa_offset 16",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
+        open_frame!(),
         ".irp register, rax, rcx, rdx, rsi, rdi, r8, r9, r10",
         "push \\register",
         ".endr",

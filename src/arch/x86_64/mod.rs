@@ -1,5 +1,12 @@
 //! x86-64, by the System V psABI.
 
+/// Begins a frame that rbp points to, and tells unwinders of it.
+macro_rules! open_frame {
+    () => {
+        "push rbp; .cfi_def_cfa_offset 16; .cfi_offset rbp, -16; mov rbp, rsp; .cfi_def_cfa_register rbp"
+    };
+}
+
 pub(super) mod client_request;
 pub mod cpu;
 pub mod detours;
@@ -152,11 +159,7 @@ pub fn cycles() -> u64 {
 pub unsafe extern "C" fn call_on_stack<T>(argument: &mut T, function: extern "C" fn(&mut T), top: u64) {
     naked_asm!(
         ".cfi_startproc",
-        "push rbp",
-        ".cfi_def_cfa_offset 16",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
+        open_frame!(),
         "mov rsp, rdx",
         "call rsi",
         "leave",

@@ -3,8 +3,8 @@
 
 use super::site;
 
-/// Each builder's file, and what it is to say.
-pub fn hooks() -> [(&'static str, String); 2] {
+/// Each builder's file, what it is to say, and its mode.
+pub fn hooks() -> [(&'static str, String, u32); 2] {
     let glibcs = site::diverted(site::link());
     let (glibcs, origin) = (glibcs.display(), "# From `myldctl install`: the loader that myld hands over to.");
     let script = format!(
@@ -12,5 +12,5 @@ pub fn hooks() -> [(&'static str, String); 2] {
         . /usr/share/initramfs-tools/hook-functions\ncopy_file loader {glibcs} || [ $? = 1 ]\n"
     );
     let setting = format!("{origin}\ninstall_items+=\" {glibcs} \"\n");
-    [("/etc/initramfs-tools/hooks/myld", script), ("/etc/dracut.conf.d/myld.conf", setting)]
+    [("/etc/initramfs-tools/hooks/myld", script, 0o755), ("/etc/dracut.conf.d/myld.conf", setting, 0o644)]
 }

@@ -36,8 +36,8 @@ pub fn install(loader: &Loader) -> Result<Vec<Step>> {
     }
     steps.extend(dpkg::to_divert()?.map(Step::Divert));
     let is_wanted = |path: &Path| path.parent().is_some_and(Path::is_dir) && !files::exists(path);
-    let hooks = initramfs::hooks().into_iter().filter(|(path, _)| is_wanted(Path::new(path)));
-    steps.extend(hooks.map(|(path, text)| Step::Hook(path, text)));
+    let hooks = initramfs::hooks().into_iter().filter(|(path, ..)| is_wanted(Path::new(path)));
+    steps.extend(hooks.map(|(path, text, mode)| Step::Hook(path, text, mode)));
     if is_new {
         steps.push(if is_linked { Step::Upgrade } else { Step::Switch(target) });
     }
@@ -60,7 +60,7 @@ pub fn uninstall() -> Result<Vec<Step>> {
     steps.extend(dpkg::ours().into_iter().map(Step::Undivert));
     let learned = fs::read_to_string(LEARNED).unwrap_or_default();
     steps.extend(learned.lines().map(|path| Step::Forget(path.into())));
-    let hooks = initramfs::hooks().map(|(path, _)| PathBuf::from(path));
+    let hooks = initramfs::hooks().map(|(path, ..)| PathBuf::from(path));
     let added = hooks.into_iter().chain([diverted(link())]).flat_map(|path| [files::draft_of(&path), path]);
     // The folder goes last, since it is the sign that there is more to remove.
     let added = added.chain([files::draft_of(link()), FOLDER.into()]);

@@ -25,7 +25,7 @@ pub enum Step {
     /// The link's original target.
     Keep(PathBuf),
     Divert(PathBuf),
-    Hook(&'static str, String),
+    Hook(&'static str, String, u32),
     /// The link's new target.
     Switch(PathBuf),
     Upgrade,
@@ -47,7 +47,7 @@ impl fmt::Display for Step {
             Step::CopyTool(tool) => write!(out, "copy {} to {TOOL}, for recovery", name(tool)),
             Step::Keep(target) => write!(out, "keep glibc's loader as {kept}, a link to {}", name(target)),
             Step::Divert(path) => write!(out, "have dpkg divert {}, so that upgrades leave it alone", name(path)),
-            Step::Hook(path, _) => write!(out, "write {path}, so that an initramfs has glibc's loader too"),
+            Step::Hook(path, ..) => write!(out, "write {path}, so that an initramfs has glibc's loader too"),
             Step::Switch(target) => write!(out, "point {link} at {}, and test it again", name(target)),
             Step::Upgrade => write!(out, "replace {LOADER}, and test it again"),
             Step::Restore(target) => write!(out, "point {link} at {}", name(target)),
@@ -80,9 +80,7 @@ impl Step {
             Step::CopyTool(tool) => files::write(TOOL, &fs::read(tool)?, EXECUTABLE)?,
             Step::Keep(target) => files::link(&diverted(link()), target)?,
             Step::Divert(path) => dpkg::divert("--add", path)?,
-            Step::Hook(path, text) => {
-                files::write(path, text.as_bytes(), if text.starts_with("#!") { EXECUTABLE } else { READABLE })?;
-            }
+            Step::Hook(path, text, mode) => files::write(path, text.as_bytes(), *mode)?,
             Step::Switch(target) => replace_loader(|| switch(target))?,
             Step::Upgrade => replace_loader(self_test::after_switch)?,
             Step::Restore(target) => {
