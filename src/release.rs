@@ -33,6 +33,8 @@ pub enum Behaviour {
     ActivityEnclosesChanges,
     /// A reference with a version gets that version, even if its library also defines the name without one.
     PrefersExactVersion,
+    /// A member's constructor that opens its root again has the root's constructors run first.
+    InitializesReopenedRoot,
     /// `_dl_find_object` reports SFrame data.
     FindsSframe,
     /// The symbolic links of a program that the command line names are resolved for `$ORIGIN`.
@@ -65,6 +67,7 @@ impl Behaviour {
             Self::SearchesPastNonFolder
             | Self::RefusesLateExecutableStack
             | Self::ActivityEnclosesChanges
+            | Self::InitializesReopenedRoot
             | Self::PrefersExactVersion => 41..ON,
             Self::FindsSframe | Self::ResolvesNamedProgram => 42..ON,
             Self::ProfileNeedsFolder | Self::DebugsTlsAndSecurity | Self::MallocUsesHugePages => 43..ON,

@@ -82,9 +82,22 @@ impl StreamList {
 
 /// One of libc's messages in the language of the thread's locale.
 pub fn translate<'a>(libc: &'a Object, english: &'a CStr) -> Option<&'a CStr> {
+    // `dcgettext` may allocate, and so make a system call, even where it has nothing to translate.
+    if has_c_messages(libc)? {
+        return Some(english);
+    }
     let arguments = [c"libc".as_ptr() as u64, english.as_ptr() as u64, libc::LC_MESSAGES as u64];
     // SAFETY: it takes a domain, a message and a category. It returns the message, or a string that libc keeps.
     unsafe { libc.call(find(libc, b"dcgettext")?, &arguments).map(|it| CStr::from_ptr(it as *const _)) }
+}
+
+fn has_c_messages(libc: &Object) -> Option<bool> {
+    /// `_NL_LOCALE_NAME(LC_MESSAGES)`.
+    const LOCALE_NAME: u64 = (libc::LC_MESSAGES as u64) << 16 | 0xffff;
+    // SAFETY: it takes an item, and returns a string that the locale keeps.
+    unsafe {
+        libc.call(find(libc, b"nl_langinfo")?, &[LOCALE_NAME]).map(|name| CStr::from_ptr(name as *const _) == c"C")
+    }
 }
 
 /// `strerror`, without the buffer that it shares with the program.

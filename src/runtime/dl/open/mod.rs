@@ -9,10 +9,10 @@ use crate::error::{Cause, Error, Misuse, Result};
 use crate::memory::Arguments;
 use crate::object::ObjectId;
 use crate::release::Behaviour;
+use crate::release::Behaviour;
 use crate::runtime::audit::{self, Activity};
 use crate::runtime::load::init;
 use crate::runtime::state::lock::{Lock, lock};
-use crate::runtime::state::platform::platform;
 use crate::runtime::state::process::process;
 use crate::runtime::state::resident::{Phase, Resident};
 use crate::runtime::state::turn;
@@ -111,9 +111,8 @@ fn finish(lock: &mut Lock, opened: Opened, flags: Flags) -> u64 {
 }
 
 /// An old root does if a fork has left the thread that opened it behind, or if a member's constructor opens it again.
-/// Before 2.41, glibc lets that constructor finish first.
 fn awaits_constructors(root: &Resident) -> bool {
-    let is_early = || root.busy_thread().is_some() && !platform().globals.profile.version.is_at_least(41);
+    let is_early = || root.busy_thread().is_some() && !process().follows(Behaviour::InitializesReopenedRoot);
     root.is_in(Phase::Loaded) && root.object.id != ObjectId::PROGRAM && !is_early()
 }
 
