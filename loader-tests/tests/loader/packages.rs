@@ -75,7 +75,7 @@ fn a_host_decides_what_is_undefined() {
     lab.tool("install -D python real/tool");
     lab.try_tool(format!("env PATH=shims:real {} check --host tool site/pkg/ext.so", host::myldctl().display()))
         .exits(0)
-        .complains("myldctl: warning: ./shims/tool is a script, so the host is ./real/tool");
+        .complains("myldctl: warning: shims/tool is a script, so the host is real/tool");
     check(&lab, "--host ./absent site").exits(2).complains("myldctl: --host: ./absent: No such file");
 }
 
