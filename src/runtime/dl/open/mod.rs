@@ -9,7 +9,6 @@ use crate::error::{Cause, Error, Misuse, Result};
 use crate::memory::Arguments;
 use crate::object::ObjectId;
 use crate::release::Behaviour;
-use crate::release::Behaviour;
 use crate::runtime::audit::{self, Activity};
 use crate::runtime::load::init;
 use crate::runtime::state::lock::{Lock, lock};
