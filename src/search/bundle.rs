@@ -26,6 +26,8 @@ pub mod key {
     pub const HOST: &str = "host";
     /// A file or folder that programs are to find in the bundle when they ask for this path.
     pub const DATA: &str = "data";
+    /// An included path that is a symbolic link to a folder.
+    pub const LINK: &str = "link";
     /// Where libc has the path of its table of character sets: a link-time address, a space and that path.
     pub const GCONV: &str = "gconv";
 }

@@ -240,6 +240,28 @@ fn below_the_systems_folders_the_bundles_copy_comes_first_until_it_is_saved() {
 }
 
 #[test]
+fn a_change_goes_to_its_own_folder_when_the_programs_prefix_is_included_too() {
+    require!(host::testing_myld(), "myld as the loader under test");
+    require_own_kernel!();
+    let lab = Lab::new();
+    lab.program("prefix/bin/changes", "changes.c");
+    let script = format!(
+        r#"
+        export XDG_DATA_HOME=$PWD/journal
+        umask 022 && mkdir var && prefix/bin/changes ship $PWD/var >/dev/null
+        {}
+        prefix/bin/changes change $PWD/var >changed
+        rm -r var
+        made/bin/changes change $PWD/var | diff changed -
+        [[ $(ls prefix) == bin ]]
+        "#,
+        myldctl("bundle --output made --include prefix --include var prefix/bin/changes"),
+    );
+    lab.write("script", script);
+    lab.tool("bash -eo pipefail script");
+}
+
+#[test]
 fn what_others_cannot_read_is_left_out_or_stays_private() {
     require_own_kernel!();
     let lab = lab!(Lab::new());
@@ -270,6 +292,8 @@ fn what_others_cannot_read_is_left_out_or_stays_private() {
     };
     let private = ["data/acl", "data/closed", "data/keys", "data/linked", "data/own", "plugins/libp.so"];
     check("--include data", &private, "liba.so:700 open:644");
+    let with_file = [&private[..2], &["data/closed/file"], &private[2..]].concat();
+    check("--include data/closed/file --include data", &with_file, "liba.so:700 open:644");
     let taken = "acl:600 closed:700 file:600 keys:700 liba.so:700 libp.so:700 linked:600 open:644 own:600";
     check("--include-private data", &private[5..], &taken.replace(" libp.so:700", ""));
     check("--include data --include-private", &[], taken);

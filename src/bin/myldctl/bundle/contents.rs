@@ -1,11 +1,14 @@
 //! What a bundle is to hold, before any of it is written.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{fs, mem};
 
 use anyhow::{Context, Result, bail, ensure};
+use myld::search::bundle::key;
+use myld::text::plain_path;
 use walkdir::WalkDir;
 
 use super::manifest::Manifest;
@@ -18,6 +21,8 @@ pub struct Contents {
     pub privacy: Privacy,
     /// By their places, from the bundle's top.
     pub items: BTreeMap<PathBuf, Item>,
+    /// The included links to folders, with their targets.
+    folder_links: BTreeMap<PathBuf, PathBuf>,
 }
 
 pub struct Item {
@@ -37,7 +42,8 @@ pub enum Kind {
 
 impl Contents {
     pub fn new(manifest: Manifest) -> Contents {
-        Contents { manifest, profile: String::new(), privacy: Privacy::default(), items: BTreeMap::new() }
+        let (items, folder_links) = Default::default();
+        Contents { manifest, profile: String::new(), privacy: Privacy::default(), items, folder_links }
     }
 
     /// The first item of a place stays, but a file may turn out to be a program.
@@ -92,19 +98,65 @@ impl Contents {
             };
             let (real, is_folder) = (entry.path().canonicalize()?, entry.file_type().is_dir());
             self.privacy.note_folders(&real, &outside)?;
+            // Below a link to a folder, a further link has two names.
+            let own_name = match (entry.path_is_symlink(), entry.path().parent()) {
+                (true, Some(folder)) => folder.canonicalize()?.join(entry.file_name()),
+                _ => real.clone(),
+            };
             if !takes_private && !self.privacy.admits(entry.path())? {
                 is_folder.then(|| entries.skip_current_dir());
             } else if is_folder {
                 // The files of a linked folder go to their real places, which must be as closed as it is.
-                for path in [entry.path(), &real] {
+                for path in [entry.path(), &own_name, &real] {
                     self.put(self.manifest.place(path), &real, Kind::Folder)?;
+                }
+                if own_name != real {
+                    self.folder_links.extend([entry.path(), &own_name].map(|link| (link.into(), real.clone())));
                 }
             } else {
                 self.add(entry.path(), Kind::File)?;
+                self.add(&own_name, Kind::File)?;
                 files.push(entry.into_path());
             }
         }
         Ok(files)
+    }
+
+    /// Once all is added, makes a link again of each included link to a folder. One whose place other files have come
+    /// to share, as libc may share `lib`, stays a folder of links.
+    pub fn restore_folder_links(&mut self) -> Result<()> {
+        let links = mem::take(&mut self.folder_links);
+        // The innermost first, since the target of the one around it has it as a link.
+        for (link, real) in links.iter().rev() {
+            let [place, target] = [link, real].map(|path| self.manifest.place(path));
+            if self.mirrors(&place, &target) {
+                let replaced: Vec<_> = self.items_at(&place).map(|(rest, _)| place.join(rest)).collect();
+                replaced.iter().for_each(|path| _ = self.items.remove(path));
+                self.items.insert(place, Item { source: real.clone(), kind: Kind::Link(target) });
+            }
+        }
+        for (link, real) in &links {
+            if self.items.get(&self.manifest.place(link)).is_some_and(|item| matches!(item.kind, Kind::Link(_))) {
+                self.manifest.redirect(real)?;
+                self.manifest.add(key::LINK, &plain_path(link.as_os_str().as_bytes()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The item at `place` and those below it, by their paths from there.
+    fn items_at<'a>(&'a self, place: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Item)> {
+        self.items.range(place.to_owned()..).map_while(move |(path, item)| Some((path.strip_prefix(place).ok()?, item)))
+    }
+
+    /// Whether `place` holds nothing but other names for what `target` holds.
+    fn mirrors(&self, place: &Path, target: &Path) -> bool {
+        // A link to a folder above it would make tools that follow links go round in a circle.
+        !(target.starts_with(place) || place.starts_with(target))
+            && self.items_at(place).all(|(rest, item)| {
+                matches!(item.kind, Kind::Folder | Kind::Link(_))
+                    && self.items.get(&target.join(rest)).is_some_and(|other| other.source == item.source)
+            })
     }
 
     /// Whether the file that `path` leads to has been added.

@@ -86,6 +86,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     programs.iter().try_for_each(|program| libraries.add_program(program, &mut contents))?;
     let (no_paths, private): (Vec<_>, _) = args.include_private.iter().partition(|path| path.as_os_str().is_empty());
     contents.privacy.takes_all = !no_paths.is_empty();
+    // A folder comes before what lies in it, whose privacy it decides.
+    args.include.sort_by_cached_key(|path| path.canonicalize().ok());
     let mut included = Vec::new();
     for path in private.iter().copied().chain(&args.include) {
         let files = contents.include(path, private.contains(&path));
@@ -96,6 +98,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     libraries.add_opened(&seen.libraries(), &mut contents)?;
     glibc::add(&mut libraries, &loader, &mut contents)?;
     libraries.name_folders(&mut contents.manifest)?;
+    contents.restore_folder_links()?;
 
     let size = write::write(&contents, &loader, &args.output, |top| verify::run(top, &contents, &libraries, &seen))?;
     let report = Report::new(&args.output, size, &programs, &libraries, &contents, seen.outside(&contents));

@@ -58,6 +58,8 @@ pub enum Name {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {
     Reads,
+    /// Reads, and is known to follow a link at the path's end.
+    Follows,
     /// Looks in PATH for a name without a slash.
     Searches,
     /// Asks for the permissions in this argument.
@@ -95,14 +97,15 @@ macro_rules! files {
     };
 }
 
-pub const FUNCTIONS: [(Function, &str); 43] = [
+pub const FUNCTIONS: [(Function, &str); 44] = [
     (files!(Descriptor: Path(0) OpensByFlags(1)), "open open64 __open __open64 __open_2 __open64_2"),
     (files!(Descriptor: At(0) OpensByFlags(2)), "openat openat64 __openat_2 __openat64_2"),
     (files!(Stream: Path(0) OpensByMode(1)), "fopen fopen64 setmntent"),
     (files!(Stream: PathOrStream(2) OpensByMode(1)), "freopen freopen64"),
     (files!(ErrorNumber: Path(2) OpensByFlags(3)), "posix_spawn_file_actions_addopen"),
     // Reading.
-    (files!(Number: Path(0) Reads), "stat stat64 lstat lstat64 readlink __readlink_chk scandir scandir64"),
+    (files!(Number: Path(0) Follows), "stat stat64 scandir scandir64 statfs statfs64 statvfs statvfs64 pathconf"),
+    (files!(Number: Path(0) Reads), "lstat lstat64 readlink __readlink_chk"),
     (files!(Number: Path(0) Reads), "getxattr lgetxattr listxattr llistxattr execv execve"),
     (files!(Number: Path(1) Reads), "__xstat __xstat64 __lxstat __lxstat64"),
     (files!(Number: At(0) Reads), "fstatat fstatat64 statx readlinkat __readlinkat_chk"),
@@ -117,7 +120,7 @@ pub const FUNCTIONS: [(Function, &str); 43] = [
     // Folders.
     (Function::ChangeFolder { by_descriptor: false }, "chdir"),
     (Function::ChangeFolder { by_descriptor: true }, "fchdir"),
-    (files!(Listing: Path(0) Reads), "opendir"),
+    (files!(Listing: Path(0) Follows), "opendir"),
     (Function::ListDescriptor, "fdopendir"),
     (Function::NextEntry, "readdir readdir64"),
     (Function::Rewind, "rewinddir"),

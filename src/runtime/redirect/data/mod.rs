@@ -66,6 +66,15 @@ impl Handler for Data {
                     second
                 }),
                 Function::ChangeFolder { by_descriptor } => {
+                    let entered = match by_descriptor {
+                        true => data.enter(first as i32, b""),
+                        false => bytes(first as *const _)
+                            .filter(|path| !path.is_empty())
+                            .and_then(|path| data.enter(libc::AT_FDCWD, path)),
+                    };
+                    if entered.is_some() {
+                        return Next::return_with(0);
+                    }
                     let result = call_with(original, first);
                     if result as i32 == 0 && (by_descriptor || *(first as *const u8) == b'/') {
                         descriptors::set_working_folder_lent(by_descriptor && descriptors::has_mark(first as i32));
@@ -96,7 +105,18 @@ impl Handler for Data {
 
 impl Data {
     fn locate(&self, start: i32, path: &[u8]) -> Option<Seen> {
-        descriptors::locate(&self.overlay, start, path, false).ok()?
+        let seen = descriptors::locate(&self.overlay, start, path, false).ok()??;
+        Some(self.overlay.resolve(&seen.path, true).map_or(seen, |path| Seen { path, is_lent: true }))
+    }
+
+    /// Makes the host's side of an included folder the working folder, where the user may have one. In the bundle's
+    /// side, `getcwd` and child processes would lead writes into the bundle.
+    fn enter(&self, start: i32, given: &[u8]) -> Option<()> {
+        let Seen { path, is_lent } = self.locate(start, given)?;
+        let is_needed = is_lent || (self.overlay.covers(&path) && FileSystem::OWN.status(given).is_err());
+        (is_needed && self.overlay.provide_folder(&path)).then(|| rustix::process::chdir(&path[..]).ok())??;
+        descriptors::set_working_folder_lent(false);
+        Some(())
     }
 
     /// The answer for a file that the bundle provides. It never leads into the bundle, as programs go on to write there.

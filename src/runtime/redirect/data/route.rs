@@ -107,7 +107,7 @@ impl Route<'_> {
         };
         let change = match usage {
             Use::Searches if !given.contains(&b'/') => return Ok(()),
-            Use::Reads | Use::Searches | Use::Tests(_) => None,
+            Use::Reads | Use::Follows | Use::Searches | Use::Tests(_) => None,
             Use::OpensByFlags(flags) => change_by_flags(registers[flags] as i32),
             Use::OpensByMode(mode) => change_by_mode(string(mode)),
             Use::FillsTemplate => Some(Change::Create),
@@ -118,6 +118,20 @@ impl Route<'_> {
         }
         let Some(Seen { path, is_lent }) = descriptors::locate(overlay, start, given, change.is_some())? else {
             return Ok(());
+        };
+        let follows_last = match usage {
+            Use::Follows => true,
+            _ if given.ends_with(b"/") || given.ends_with(b"/.") => true,
+            Use::OpensByFlags(flags) => registers[flags] as i32 & libc::O_NOFOLLOW == 0,
+            _ => false,
+        };
+        let (path, is_lent) = match overlay.resolve(&path, follows_last) {
+            Some(resolved) => {
+                // The host's programs are to find the change by this name too.
+                change.map(|_| overlay.prepare(split_path(&path).0, Change::Edit));
+                (resolved, is_lent || !matches!(name, Name::Address(_)))
+            }
+            None => (path, is_lent),
         };
         let Some(change) = change else { return self.add_read(name, usage, path, is_lent) };
         let is_bad_template = usage == Use::FillsTemplate && !given.ends_with(split_path(&path).1);

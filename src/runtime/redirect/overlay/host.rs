@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::iter::successors;
 
-use rustix::fs::{self, CWD, FileType, Mode, OFlags, RenameFlags};
+use rustix::fs::{self, CWD, FileType, Mode, OFlags, RenameFlags, Timespec, Timestamps};
 use rustix::io::retry_on_intr;
 
 use super::parent;
@@ -62,6 +62,10 @@ pub fn copy(from: &[u8], to: &[u8]) -> Result<(), Errno> {
 fn write(source: &File, path: &[u8], mode: Mode) -> Result<(), Errno> {
     let file = fs::open(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, mode)?;
     while retry_on_intr(|| fs::sendfile(&file, source, None, 1 << 30))? > 0 {}
+    // A file that is only renamed, or given another mode, keeps its time.
+    let (status, last_access) = (fs::fstat(source)?, Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT });
+    let last_modification = Timespec { tv_sec: status.st_mtime, tv_nsec: status.st_mtime_nsec as _ };
+    let _ = fs::futimens(&file, &Timestamps { last_access, last_modification });
     Ok(())
 }
 

@@ -36,6 +36,8 @@ pub struct Overlay {
     bundle: &'static Bundle<'static>,
     /// The manifest's `data` lines.
     included: Vec<&'static [u8]>,
+    /// Its `link` lines.
+    folder_links: Vec<&'static [u8]>,
     journal: Journal,
 }
 
@@ -43,13 +45,32 @@ impl Overlay {
     /// `None` if the bundle has no included files.
     pub fn of(bundle: &'static Bundle, journal: Journal) -> Option<Overlay> {
         let included: Vec<_> = bundle.values(key::DATA).collect();
-        (!included.is_empty()).then_some(Overlay { bundle, included, journal })
+        let folder_links = bundle.values(key::LINK).collect();
+        (!included.is_empty()).then_some(Overlay { bundle, included, folder_links, journal })
+    }
+
+    /// The file's own path, if `path` leads through an included link to a folder. A file must have only one name here,
+    /// or a change by one name would not show under the other.
+    pub fn resolve(&self, path: &[u8], follows_last: bool) -> Option<Text> {
+        let step = |path: &[u8]| {
+            self.folder_links.iter().find_map(|&link| {
+                let rest = below(path, link).filter(|rest| follows_last || !rest.is_empty())?;
+                let target = match self.visible_copy(link) {
+                    Some(copy) => self.link_target(&copy),
+                    None => read_link(link).and_then(|_| FileSystem::OWN.real_path(link)),
+                };
+                Some(plain_path(&text![target?, "/", rest]))
+            })
+        };
+        successors(step(path), |path| step(path)).take(self.folder_links.len()).last()
     }
 
     /// The file to read in place of `path`, unless that is the host's own.
     pub fn source(&self, path: &[u8]) -> Option<Text> {
         let copy = self.visible_copy(path)?;
-        let hosts_target = self.link_target(&copy).filter(|target| self.visible_copy(target).is_none());
+        // A link to a folder must show as one, or `rm -r` would empty that folder.
+        let target = (!self.folder_links.contains(&path)).then(|| self.link_target(&copy)).flatten();
+        let hosts_target = target.filter(|target| self.visible_copy(target).is_none());
         Some(hosts_target.unwrap_or(copy))
     }
 
@@ -77,7 +98,7 @@ impl Overlay {
         match change {
             Change::Create if self.visible_copy(path).is_some() => {
                 // A program goes on to use the folder that it has asked for, perhaps in ways that reach only the host.
-                let _ = self.copy_of(path).filter(|copy| host::is_folder(copy)).map(|_| self.copy_up(path));
+                self.provide_folder(path);
                 Err(Errno::EXIST)
             }
             Change::Remove if self.bundled_entries(path).any(|it| self.visible_copy(&it).is_some()) => {
@@ -107,6 +128,12 @@ impl Overlay {
             let gone = self.bundled_entries(path).filter(|entry| !host::has(entry));
             host::entries(path, path).chain(gone).for_each(|entry| self.commit(&entry, change));
         }
+    }
+
+    /// Gives the host the folder that the program sees at `path`, without its entries. Returns whether it has it now.
+    pub fn provide_folder(&self, path: &[u8]) -> bool {
+        self.visible_copy(path).filter(|copy| host::is_folder(copy)).inspect(|_| _ = self.copy_up(path));
+        host::is_folder(path)
     }
 
     /// Never replaces a file of the host's.
@@ -145,9 +172,11 @@ impl Overlay {
     /// The path at which programs see this file of the bundle.
     pub fn original(&self, copy: &[u8]) -> Option<Text> {
         let place = |path| plain_path(&self.bundle.path(&self.bundle.place(path)));
-        let inside = |&path| Some(plain_path(&text![path, "/", below(copy, &place(path))?]));
+        // The nearest counts: a program's prefix has its place at the bundle's top, above all others.
+        let holders = self.included.iter().filter_map(|&path| Some((path, below(copy, &place(path))?)));
+        let inside = holders.min_by_key(|(_, rest)| rest.len()).map(|(path, rest)| plain_path(&text![path, "/", rest]));
         let mut above = self.included.iter().flat_map(|&path| successors(parent(path), |path| parent(path)));
-        self.included.iter().find_map(inside).or_else(|| Some(above.find(|&path| place(path) == copy)?.to_vec()))
+        inside.or_else(|| Some(above.find(|&path| place(path) == copy)?.to_vec()))
     }
 
     fn is_included(&self, path: &[u8]) -> bool {
@@ -155,7 +184,10 @@ impl Overlay {
     }
 
     fn copy_of(&self, path: &[u8]) -> Option<Text> {
-        let copy = (!path.is_empty() && self.covers(path)).then(|| self.bundle.path(&self.bundle.place(path)));
+        // What `resolve` has left below a link is the host's: the link has been removed or replaced.
+        let is_behind_link = || self.folder_links.iter().any(|link| below(path, link).is_some_and(|it| !it.is_empty()));
+        let copy = (!path.is_empty() && self.covers(path) && !is_behind_link())
+            .then(|| self.bundle.path(&self.bundle.place(path)));
         copy.filter(|copy| FileSystem::OWN.status(copy).is_ok())
     }
 
