@@ -129,13 +129,7 @@ impl<'a> Request<'a> {
         own.and_then(|own| self.strong_in(once(own), &mut weak)).or_else(|| search(self, &mut weak)).or(weak)
     }
 
-    #[inline]
-    pub fn first_in(&self, scope: impl Iterator<Item = &'a Object>) -> Option<Definition<'a>> {
-        let mut weak = None;
-        self.strong_in(scope, &mut weak).or(weak)
-    }
-
-    /// As [`Request::first_in`] for one part of a scope. A definition that a later one may beat goes to `weak`.
+    /// The first definition in one part of a scope. One that a later one may beat goes to `weak`.
     #[inline]
     pub fn strong_in(
         &self,

@@ -1,9 +1,6 @@
 //! `myldctl doctor`: whether myld supports this system, and the state of its cache.
 
-use std::ffi::OsStr;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -12,6 +9,7 @@ use serde::Serialize;
 
 use crate::cache;
 use crate::output::{FAULT, Format, GOOD, Name, STRONG, paint};
+use crate::paths::path_of;
 use crate::system::{Loader, LoaderChoice};
 
 /// Show the libc, whether myld supports it, and the state of the cache. Exits with 1 for an unsupported libc
@@ -49,7 +47,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let description = libc.support.map_or_else(|why| why, |profile| Name::of(profile.fingerprint().to_string()));
     let report = Report {
         myld: Name::of_path(&loader.path),
-        is_system_loader: Loader::open(Path::new(OsStr::from_bytes(LOADER_PATH))).is_ok(),
+        is_system_loader: Loader::open(path_of(LOADER_PATH)).is_ok(),
         libc: Libc { path: libc.path, supported: profile.is_some(), profile, description },
         cache: cache::Summary::take(),
     };

@@ -1,7 +1,7 @@
 //! `myldctl run`: a private mount namespace in which myld is the system's loader. myldctl then becomes the command,
 //! so its status, its signals and its terminal need no forwarding.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -22,6 +22,7 @@ use rustix::thread::UnshareFlags;
 
 use crate::learn;
 use crate::output::{self, Name};
+use crate::paths::path_of;
 use crate::process::raw::unshare;
 use crate::process::{become_command, os_error};
 use crate::system::{self, LoaderChoice};
@@ -66,7 +67,7 @@ fn prepare(args: &Args, command: &mut Command) -> Result<()> {
     let mut profile = system::extra_profile_path();
     let is_built_in = libc.support.as_ref().is_ok_and(|profile| matches!(profile.source, Source::BuiltIn(_)));
     if libc.support.is_err() || !is_built_in && profile.is_none() {
-        match (learn::provide(Path::new(OsStr::from_bytes(&libc.path.0)), &loader), libc.support) {
+        match (learn::provide(path_of(&libc.path.0), &loader), libc.support) {
             (Ok(learned), _) => profile = profile.or((!learned.is_always_found).then_some(learned.path)),
             (Err(error), Err(why)) => {
                 log::warn!("{}: {why}; {error:#}; running the command without myld", libc.path);
@@ -77,7 +78,7 @@ fn prepare(args: &Args, command: &mut Command) -> Result<()> {
     }
     // What is run this way is mostly a build, which launches the same large libraries again and again.
     command.envs(env::var_os("MYLD_HUGE_CODE").is_none().then_some(("MYLD_HUGE_CODE", "1")));
-    let place = Path::new(OsStr::from_bytes(myld::arch::LOADER_PATH));
+    let place = path_of(myld::arch::LOADER_PATH);
     if !is_same_file(&loader.path, place) {
         let covered = enter_namespaces().and_then(|()| keep_reachable(place)).and_then(|()| cover(place, &loader.path));
         covered.map_err(|error| anyhow!("{error:#}\n{ALTERNATIVE}"))?;

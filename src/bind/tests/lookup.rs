@@ -98,7 +98,10 @@ fn an_indexed_scope_finds_what_a_plain_one_does() {
         let request = Request::named(name.as_bytes(), None);
         let expected = [7, 3, 2].iter().position(|step| number % step == 0);
         for scope in [&plain, &indexed] {
-            assert_eq!(request.first_in(scope.candidates(request.hash)).map(|it| it.object.id.index()), expected);
+            assert_eq!(
+                request.strong_in(scope.candidates(request.hash), &mut None).map(|it| it.object.id.index()),
+                expected
+            );
         }
         asked += indexed.candidates(request.hash).count();
     }

@@ -1,7 +1,6 @@
 //! Following what programs and libraries need, by the loader's own search.
 
 use std::collections::{BTreeSet, HashSet};
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -21,6 +20,7 @@ use super::contents::{Contents, Kind};
 use super::manifest::Manifest;
 use crate::inspect::Inspection;
 use crate::output::Name;
+pub use crate::paths::path_of;
 use crate::target::Target;
 use crate::{commands, system};
 
@@ -56,10 +56,6 @@ enum Private {
     /// Whoever names a program asks for what it starts with. The copy stays private.
     Taken,
     LeftOut,
-}
-
-pub fn path_of(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
 }
 
 fn libc_of(inspection: &Inspection) -> Option<&Object> {

@@ -1,6 +1,5 @@
 //! The binaries of a wheel or another zip file, unpacked into a private folder.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -11,6 +10,7 @@ use zip::ZipArchive;
 
 use super::folder::{START, is_binary};
 use crate::output::Name;
+use crate::paths::path_of;
 use crate::temporary::Temporary;
 
 const MOST_ENTRIES: usize = 500_000;
@@ -43,7 +43,7 @@ impl Unpacked {
         for index in 0..zip.len() {
             let mut entry = zip.by_index(index)?;
             let name = Name::of(entry.name_raw());
-            let Some(path) = confined(Path::new(OsStr::from_bytes(&name.0))) else {
+            let Some(path) = confined(path_of(&name.0)) else {
                 bail!("the path {name} leads out of its folder");
             };
             let path = if is_wheel { as_installed(&path) } else { path };
@@ -51,7 +51,7 @@ impl Unpacked {
             entry.by_ref().take(START as u64).read_to_end(&mut start).with_context(|| name.to_string())?;
             // pip makes no links: it writes the target's name into a file.
             if entry.is_symlink() && !is_wheel {
-                let target = path.with_file_name(OsStr::from_bytes(&start));
+                let target = path.with_file_name(path_of(&start));
                 links.extend(confined(&target).map(|target| (path, target)));
             } else if !entry.is_dir() && (is_binary(&name.0, &start) || (is_wheel && name.0.ends_with(b".pyd"))) {
                 let mut contents = start.as_slice().chain(entry).take(left + 1);

@@ -1,6 +1,6 @@
 //! The paths of an installation, and what is there now.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -17,7 +17,7 @@ use myld::sys::trust::{ROOT, is_private};
 use rustix::fs::{FileType, StatVfsMountFlags, statvfs};
 
 use crate::output::Name;
-use crate::paths::relative_path;
+use crate::paths::{path_of, relative_path};
 use crate::process::os_error;
 use crate::system::{self, Loader};
 use crate::target::Target;
@@ -38,7 +38,7 @@ pub const SHELL: &str = "/bin/sh";
 
 /// The interpreter that programs name.
 pub fn link() -> &'static Path {
-    Path::new(OsStr::from_bytes(LOADER_PATH))
+    path_of(LOADER_PATH)
 }
 
 pub fn link_folder() -> &'static Path {
@@ -76,14 +76,14 @@ pub fn is_glibcs(path: &Path) -> bool {
 pub fn libc() -> Result<PathBuf> {
     let shell = Target::default().inspect(&fs::canonicalize(SHELL).context(SHELL)?)?;
     let libc = shell.graph().find_name(NamespaceId::BASE, library::SONAME);
-    Ok(OsStr::from_bytes(libc.with_context(|| format!("{SHELL} does not use glibc"))?.object.path()).into())
+    Ok(path_of(libc.with_context(|| format!("{SHELL} does not use glibc"))?.object.path()).into())
 }
 
 /// The loader beside libc, which gets the programs that myld hands over.
 pub fn own_loader(libc: &Path) -> Result<PathBuf> {
     let own = OwnLoader::of(libc.as_os_str().as_bytes());
     let own = own.with_context(|| format!("glibc's own loader is not beside {}", Name::of_path(libc)))?;
-    Ok(OsStr::from_bytes(&own.path).into())
+    Ok(path_of(&own.path).into())
 }
 
 /// What the link says where myld is not installed.

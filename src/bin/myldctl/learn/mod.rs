@@ -21,7 +21,6 @@ mod x86_64;
 
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -35,6 +34,7 @@ use self::subject::Subject;
 #[cfg(target_arch = "x86_64")]
 use self::x86_64 as processor;
 use crate::output::{self, Name};
+use crate::paths::path_of;
 use crate::system::{self, Loader, LoaderChoice};
 
 const NAME: &str = "learned";
@@ -58,7 +58,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let myld = args.loader.find()?;
-    let libc = args.libc.map_or_else(|| myld.judge_libc().map(|libc| OsStr::from_bytes(&libc.path.0).into()), Ok)?;
+    let libc = args.libc.map_or_else(|| myld.judge_libc().map(|libc| path_of(&libc.path.0).into()), Ok)?;
     let subject = Subject::open(&libc)?;
     let Some(path) = args.output else {
         let (folder, name) = (store::usual_folder(&system::reader())?, subject.file_name()?);

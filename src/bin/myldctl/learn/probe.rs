@@ -1,8 +1,6 @@
 //! Runs the program in probe/, which build.rs has compiled, on one libc.
 
-use std::ffi::OsStr;
 use std::mem::offset_of;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -15,6 +13,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 
 use super::report::Report;
 use crate::output::Name;
+use crate::paths::path_of;
 use crate::process::{self, Finished};
 use crate::temporary::Temporary;
 
@@ -102,7 +101,7 @@ impl Probe {
     fn command(&self, loader: &Path, program: &Temporary, mode: &str, task: Task) -> Command {
         let mut command = Command::new(loader);
         command.current_dir(&self.folder).env_clear().envs(task.variables.iter().copied());
-        command.arg("--library-path").arg(OsStr::from_bytes(&text![".:", MULTIARCH_FOLDERS.1, ":", LIB64_FOLDERS.1]));
+        command.arg("--library-path").arg(path_of(&text![".:", MULTIARCH_FOLDERS.1, ":", LIB64_FOLDERS.1]));
         command.args(["--inhibit-cache", "--preload"]).arg(&self.libc).arg(program.path()).args([mode, task.topic]);
         command.args(self.plugins.iter().map(Temporary::path)).args(task.numbers.iter().map(usize::to_string));
         command

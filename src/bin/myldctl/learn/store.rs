@@ -1,8 +1,6 @@
 //! Putting a profile where the loader finds it.
 
-use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -12,6 +10,7 @@ use myld::sys::trust::{ROOT, may_hold_folder};
 use myld::text;
 
 use crate::output::Name;
+use crate::paths::path_of;
 use crate::temporary::Temporary;
 
 /// Root's serves every user.
@@ -28,15 +27,15 @@ pub fn temporary_folder(reader: &Reader) -> Result<Folder> {
 }
 
 pub fn path_in(folder: &Folder, name: &[u8]) -> PathBuf {
-    Path::new(OsStr::from_bytes(&folder.path)).join(OsStr::from_bytes(name))
+    path_of(&folder.path).join(path_of(name))
 }
 
 /// A launch that reads the file meanwhile gets all of it or none.
 pub fn save(folder: &Folder, name: &[u8], text: &str) -> Result<PathBuf> {
     let path = path_in(folder, name);
     let write = || {
-        create(Path::new(OsStr::from_bytes(&folder.path)), folder.owner)?;
-        let draft = Temporary::file(Path::new(OsStr::from_bytes(&folder.path)), text.as_bytes())?;
+        create(path_of(&folder.path), folder.owner)?;
+        let draft = Temporary::file(path_of(&folder.path), text.as_bytes())?;
         fs::set_permissions(draft.path(), Permissions::from_mode(0o644))?;
         File::open(draft.path())?.sync_all().and_then(|()| fs::rename(draft.path(), &path))?;
         let fault = match folder.read(name) {

@@ -1,6 +1,5 @@
 //! The libc that is to be learned, and the steps from its file to a tested profile.
 
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +14,7 @@ use super::probe::{Probe, Task};
 use super::self_test::{RSEQ, SelfTest};
 use super::{global, link_map, processor, read_only, thread, tunables};
 use crate::output::Name;
+use crate::paths::path_of;
 use crate::system::{self, Loader};
 
 pub struct Subject {
@@ -54,7 +54,7 @@ impl Subject {
     fn try_to_learn(&self, name: &str, myld: &Loader) -> Result<String> {
         let own_loader = OwnLoader::of(self.path.as_os_str().as_bytes());
         let own_loader = own_loader.with_context(|| format!("its own {} is not beside it", Name::of(LOADER_SONAME)))?;
-        let probe = Probe::new(&self.path, Path::new(OsStr::from_bytes(&own_loader.path)))?;
+        let probe = Probe::new(&self.path, path_of(&own_loader.path))?;
         let mut draft = Draft::default();
         draft.put("name", name);
         draft.put("version", self.fingerprint.version);

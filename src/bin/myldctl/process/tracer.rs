@@ -1,9 +1,8 @@
 //! Following a command and all that it starts, with ptrace. Unlike a hook in the loader, that also sees a program that
 //! is killed, that clears its environment or that never calls `exit`.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -17,6 +16,7 @@ use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait, wait
 
 use super::raw::{self, Request};
 use super::{become_command, os_error};
+use crate::paths::path_of;
 
 /// With PTRACE_O_TRACESYSGOOD.
 const AT_SYSTEM_CALL: i32 = libc::SIGTRAP | 0x80;
@@ -121,9 +121,7 @@ impl Tracee {
     pub fn library_path(&self) -> Option<Vec<PathBuf>> {
         let (environment, start) = (fs::read(format!("/proc/{}/environ", self.0)).ok()?, self.link("cwd")?);
         let list = items(&environment, b"\0").find_map(|variable| variable.strip_prefix(b"LD_LIBRARY_PATH="))?;
-        Some(
-            items(list, b":;").filter_map(|folder| start.join(OsStr::from_bytes(folder)).canonicalize().ok()).collect(),
-        )
+        Some(items(list, b":;").filter_map(|folder| start.join(path_of(folder)).canonicalize().ok()).collect())
     }
 
     pub fn descriptor(&self, number: i32) -> Option<PathBuf> {
@@ -134,7 +132,7 @@ impl Tracee {
     pub fn path(&self, folder: i32, address: u64) -> Option<PathBuf> {
         let mut bytes = [0; limits::PATH];
         let length = File::open(format!("/proc/{}/mem", self.0)).ok()?.read_at(&mut bytes, address).ok()?;
-        let path = PathBuf::from(OsStr::from_bytes(until_nul(&bytes[..length])));
+        let path = PathBuf::from(path_of(until_nul(&bytes[..length])));
         if path.is_absolute() { Some(path) } else { Some(self.descriptor(folder)?.join(path)) }
     }
 
