@@ -43,9 +43,11 @@ pub mod tls;
 
 pub mod bind;
 
+pub mod glibc;
+
 pub mod cache;
 
-pub mod glibc;
+pub mod plan;
 
 pub mod explain;
 

@@ -11,11 +11,14 @@ use std::{fs, thread};
 use bytemuck::cast_slice;
 use myld::arch::cpu::Cpu;
 use myld::bind::UniqueSymbols;
-use myld::cache::{Anchor, Closure, Entry, Member, Program, Replay, Site, Subject};
+use myld::cache::{
+    Anchor, Closure, Criteria, Entry, Hit, Member, ProgramFile, RecordedProgram, Replay, ReplayContext, judge,
+};
 use myld::graph::{Graph, map_object};
 use myld::memory::{Placer, Purpose};
 use myld::object::{Identity, ObjectId, Role};
-use myld::search::{Candidate, Hwcaps, Rule};
+use myld::plan::{Plan, System};
+use myld::search::{Candidate, Rule};
 use myld::sys::file::FileSystem;
 use myld::sys::hash_bytes;
 
@@ -48,9 +51,9 @@ static RECORDED: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| {
     })
 });
 
-static HWCAPS: LazyLock<Hwcaps> = LazyLock::new(|| {
-    let own = myld::runtime::hwcaps(&Cpu::read(), &Default::default());
-    Hwcaps { platform: own.platform.or(Some(std::env::consts::ARCH.as_bytes())), ..own }
+static PLAN: LazyLock<Plan> = LazyLock::new(|| {
+    let system = System { platform: Some(myld::arch::machine().platform.to_vec()), ..System::default() };
+    Plan { system, ..Plan::default() }
 });
 
 fn program() -> PathBuf {
@@ -95,19 +98,20 @@ fn with_checksums(input: &[u8]) -> Option<Vec<u8>> {
 
 fn replay(contents: &[u8]) -> Option<()> {
     let file = sandbox::file_with(contents);
-    Subject::of(&file);
+    RecordedProgram::of(&file);
     let entry = Entry::read(file).ok()?;
     entry.closure().iter_mut().for_each(|closure| {
         closure.relocate(Anchor::new(b"/moved").unwrap());
         assert!(closure.used_files().files.len() <= closure.members.len());
     });
-    let closure = entry.closure().ok().filter(names_only_our_files)?;
-    let replay = Replay::new(&entry, closure.key).or_else(|_| Replay::prebuilt(&entry, closure.key, None)).ok()?;
+    entry.closure().ok().filter(names_only_our_files)?;
     let path = program().into_os_string().into_encoded_bytes();
-    let file = FileSystem::OWN.open(&path).unwrap();
-    let (hwcaps, placer) = (&*HWCAPS, &mut Placer::default());
-    let site = &mut Site { first_library: FIRST_LIBRARY, hwcaps, placer, progress: &mut |_, _| {} };
-    let mut mapped = replay.map(Program::Open(&path, &file), site).ok()?;
+    let cpu = &Cpu::read();
+    let criteria = Criteria { cpu, hwcaps: &PLAN.hwcaps(cpu), profiles: &PLAN.profiles() };
+    let (placer, progress) = (&mut Placer::default(), &mut |_: &Closure, _| {});
+    let context = &mut ReplayContext { first_library: FIRST_LIBRARY, placer, progress };
+    let hit = judge(Replay::new(&entry, None).ok()?, &ProgramFile::open(&path).unwrap(), criteria, context);
+    let Hit { replay, placed: mut mapped, .. } = hit.ok()?;
 
     let mut graph = Graph::default();
     graph.insert(mapped.program.take()?, Rule::Given, None);

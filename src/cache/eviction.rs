@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use rustix::fs::{self, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT};
 
 use super::folder::{Folder, Kind, Listed};
-use super::format::entry::{Entry, Subject};
+use super::format::entry::{Entry, RecordedProgram};
 use super::prebuilt::anchor::Anchor;
 use super::{Mode, Unusable};
 use crate::arch::page_size;
@@ -121,9 +121,11 @@ pub fn is_orphan(folder: &Folder, file: &Listed) -> bool {
             Ok(path) => is_gone(&path),
         },
         // The key has the inode, so another file at the same path gets another recording.
-        Kind::Recording(_) => folder.open_file(&file.name).ok().as_ref().and_then(Subject::of).is_some_and(|it| {
-            is_gone(&it.path) || status(&it.path).is_ok_and(|now| [now.device, now.inode] != it.inode)
-        }),
+        Kind::Recording(_) => {
+            folder.open_file(&file.name).ok().as_ref().and_then(RecordedProgram::of).is_some_and(|it| {
+                is_gone(&it.path) || status(&it.path).is_ok_and(|now| [now.device, now.inode] != it.inode)
+            })
+        }
         Kind::FirstLaunches | Kind::Unfinished => false,
     }
 }

@@ -24,12 +24,12 @@ const UNFINISHED: &str = ".tmp";
 pub struct Folder {
     descriptor: OwnedFd,
     user: u32,
-    store: Store,
+    used_as: FolderUse,
 }
 
 /// What a folder is for, which decides whom it trusts.
 #[derive(Clone, Copy)]
-enum Store {
+enum FolderUse {
     /// Its parent must be the user's or root's. Launches keep its files within `limit` bytes.
     User { root: u32, limit: u64 },
     /// It and its files may also be root's.
@@ -73,7 +73,7 @@ impl Folder {
             Ok(descriptor) => Ok(Folder {
                 descriptor,
                 user,
-                store: Store::User { root: root_above(location), limit: location.limit },
+                used_as: FolderUse::User { root: root_above(location), limit: location.limit },
             }),
             Err(Errno::NOENT) => Err(Unusable::Absent),
             Err(errno) => Err(errno.into()),
@@ -87,7 +87,7 @@ impl Folder {
             descriptor => descriptor?,
         };
         let root = if path == SYSTEM_FOLDER { system_owner() } else { ROOT };
-        Ok(Folder { descriptor, user, store: Store::Prebuilt { root } })
+        Ok(Folder { descriptor, user, used_as: FolderUse::Prebuilt { root } })
     }
 
     /// Its path with symlinks resolved. Needs /proc.
@@ -129,14 +129,14 @@ impl Folder {
     }
 
     fn is_prebuilt(&self) -> bool {
-        matches!(self.store, Store::Prebuilt { .. })
+        matches!(self.used_as, FolderUse::Prebuilt { .. })
     }
 
     /// The most that its files may add up to, on a large file system.
     pub(super) fn limit(&self) -> u64 {
-        match self.store {
-            Store::User { limit, .. } => limit,
-            Store::Prebuilt { .. } => u64::MAX,
+        match self.used_as {
+            FolderUse::User { limit, .. } => limit,
+            FolderUse::Prebuilt { .. } => u64::MAX,
         }
     }
 
@@ -147,7 +147,7 @@ impl Folder {
     /// Returns the folder's status.
     pub fn check_trust(&self) -> Result<Status, Unusable> {
         let status = self.status()?;
-        let Store::User { root, .. } = self.store else {
+        let FolderUse::User { root, .. } = self.used_as else {
             return self.check_owner(b".", &status).map(|()| status);
         };
         if self.user == UNMAPPED_USER {
@@ -160,7 +160,7 @@ impl Folder {
 
     /// For a folder of prebuilt closures and its files.
     fn check_owner(&self, name: &[u8], status: &Status) -> Result<(), Unusable> {
-        let is_roots = matches!(self.store, Store::Prebuilt { root } if root == status.owner);
+        let is_roots = matches!(self.used_as, FolderUse::Prebuilt { root } if root == status.owner);
         if !is_roots && self.user == UNMAPPED_USER {
             self.open_own(name)?;
         }
@@ -189,14 +189,14 @@ impl Folder {
     pub fn open_to_use(&self, name: &[u8]) -> Result<(File, bool), Unusable> {
         let is_prebuilt = self.is_prebuilt();
         let file = File::new(if is_prebuilt { self.open_with(name, OFlags::empty()) } else { self.open_own(name) }?)?;
-        let is_overtaken = file.status.accessed <= self.check_trust()?.stamp.modified;
+        let is_use_unnoted = file.status.accessed <= self.check_trust()?.stamp.modified;
         let is_trusted = if is_prebuilt {
             self.check_owner(name, &file.status).is_ok()
         } else {
             is_private(&file.status, self.user)
         };
         let is_usable = is_trusted && file.status.kind == FileType::RegularFile;
-        if is_usable { Ok((file, is_overtaken)) } else { Err(Unusable::Untrusted) }
+        if is_usable { Ok((file, is_use_unnoted)) } else { Err(Unusable::Untrusted) }
     }
 
     /// The folder's trust must have been checked.

@@ -16,26 +16,32 @@ mod format;
 mod image;
 mod location;
 mod prebuilt;
+mod program;
 mod record;
 mod replay;
+mod store;
 #[cfg(test)]
 mod tests;
 mod validate;
+mod verdict;
 
 pub use eviction::{Budget, is_abandoned, is_of_another_format, is_orphan, note_use};
 pub use first_launches::has_run_before;
 pub use folder::{Folder, Kind, Listed, SYSTEM_FOLDER};
 pub use format::closure::{Closure, Facts};
-pub use format::entry::{Entry, Subject};
+pub use format::entry::{Entry, RecordedProgram};
 pub use format::member::{Member, MemberHeader};
 pub use location::{FolderVariables, Location};
 pub use prebuilt::anchor::Anchor;
 pub use prebuilt::read_ahead::UsedFiles;
+pub use program::ProgramFile;
 pub use record::collect::Collector;
 pub use record::pending::{PendingFile, Relocated};
-pub use record::{Found, Recording};
-pub use replay::{OWN_EXECUTABLE, Placed, Program, Replay, Site};
+pub use record::{Recording, SearchResult};
+pub use replay::{Placed, Replay, ReplayContext};
+pub use store::{KeySettings, Selector, Store};
 pub use validate::key::Key;
+pub use verdict::{Criteria, Hit, Stored, judge};
 
 use crate::sys::Errno;
 use crate::text;
@@ -76,8 +82,8 @@ pub enum Unusable {
     Foreign,
     OtherBuild,
     OtherHwcaps,
-    /// Why no closure can be prebuilt.
-    Unportable(&'static str),
+    /// The launch is of a kind that the cache does not serve.
+    Declined(&'static str),
     Changed(Text),
     /// The file's timestamps could not yet show a further change.
     TooRecent(Text),
@@ -107,7 +113,7 @@ impl Piece for Unusable {
             Unusable::Foreign => text!["recorded in another boot, by another build or on another processor"],
             Unusable::OtherBuild => text!["made by another build of myld"],
             Unusable::OtherHwcaps => text!["this processor's hwcaps may select other libraries"],
-            Unusable::Unportable(why) => text![why],
+            Unusable::Declined(why) => text![why],
             Unusable::Changed(path) => text![path, " has changed"],
             Unusable::TooRecent(path) => text![path, " was changed a moment ago"],
             Unusable::Unidentified => text!["the program's file cannot be identified"],

@@ -10,6 +10,7 @@ pub mod link_map;
 pub mod loader;
 mod mutex;
 pub mod profile;
+pub mod profiles;
 pub mod rendezvous;
 mod rseq;
 pub mod secure;

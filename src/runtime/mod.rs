@@ -12,12 +12,12 @@ mod dl;
 
 pub mod abi;
 
-pub mod command;
+mod cli;
 
 mod redirect;
 
 mod launch;
 
+pub use cli::command;
 pub use launch::{Start, launch};
 pub use load::{Bindings, Survey};
-pub use state::hwcaps;

@@ -1,6 +1,7 @@
 //! Reading files, in the process's own root or in another.
 
 use alloc::ffi::CString;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU64;
@@ -112,10 +113,10 @@ impl AsFd for File {
 }
 
 /// The view of the file system that a search has.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct FileSystem {
     /// Paths, absolute symlinks included, resolve inside this folder.
-    root: Option<OwnedFd>,
+    root: Option<Arc<OwnedFd>>,
     /// Absolute paths that begin like this are ours, not the root's.
     bound: Option<Text>,
 }
@@ -125,7 +126,7 @@ impl FileSystem {
 
     pub fn inside(root: &[u8]) -> Result<FileSystem, Errno> {
         let root = Self::OWN.open_with(root, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC)?;
-        Ok(FileSystem { root: Some(root), bound: None })
+        Ok(FileSystem { root: Some(root.into()), bound: None })
     }
 
     /// Shows one of our own folders in the root at the same path, as a bind mount would.
@@ -137,7 +138,7 @@ impl FileSystem {
         let is_bound = || self.bound.as_ref().is_some_and(|folder| join_path(path, b"").starts_with(folder));
         retry_on_intr(|| match self.root.as_ref().filter(|_| !is_bound()) {
             None => fs::openat(fs::CWD, path, flags, Mode::empty()),
-            Some(root) => fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT),
+            Some(root) => fs::openat2(&**root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT),
         })
     }
 

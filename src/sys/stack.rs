@@ -69,13 +69,14 @@ impl InitialStack {
     }
 
     /// Each `NAME=value` whose first byte is one of `initials`; measuring all the others would be a waste.
-    pub fn variables(&self, initials: &[u8]) -> impl Iterator<Item = &'static [u8]> {
+    /// The borrow ends with the launch, since a program may overwrite them.
+    pub fn variables(&self, initials: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
         // SAFETY: each entry points at a string, which has at least its terminator.
         let wanted = |address: &&u64| initials.contains(unsafe { &*(**address as *const u8) });
         self.environment_words().iter().filter(wanted).map(|&address| string(address).to_bytes())
     }
 
-    pub fn environment(&self) -> impl Iterator<Item = &'static [u8]> {
+    pub fn environment(&self) -> impl Iterator<Item = &[u8]> {
         self.environment_words().iter().map(|&address| string(address).to_bytes())
     }
 
@@ -143,7 +144,7 @@ impl InitialStack {
     }
 
     /// Puts what `replace` makes of each variable in its place, and removes those of which it makes nothing.
-    pub fn filter_variables(&mut self, replace: impl Fn(&'static CStr) -> Option<&'static CStr>) {
+    pub fn filter_variables(&mut self, replace: impl Fn(&CStr) -> Option<&CStr>) {
         let (start, end) = (self.argument_count() + 2, self.auxiliary - 1);
         let mut kept = start;
         for index in start..end {

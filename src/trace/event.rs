@@ -156,6 +156,8 @@ pub enum Event<'a> {
         outcome: CacheOutcome,
         mode: &'static str,
         reason: &'a [u8],
+        /// The reason will pass within a second.
+        is_transient: bool,
     },
     Begin {
         stage: Stage,
@@ -187,11 +189,11 @@ impl Event<'_> {
             Binding { .. } => Topics::BINDINGS,
             CallingPreinit(_) | CallingInit(_) | CallingFini(_) | TransferringControl(_) => Topics::CALLS,
             // A launch prints its failure in any case.
-            Failed { stage: Stage::Launch, .. } => Topics::JSON,
+            Failed { stage: Stage::Launch, .. } => Topics::JSON.union(Topics::OUTCOME),
             Failed { .. } => Topics::CALLS.union(Topics::JSON),
             LookupFailed(_) => Topics::CALLS,
             Statistics(_) | FinalStatistics(_) => Topics::STATISTICS,
-            Cache { .. } => Topics::CACHE.union(Topics::JSON),
+            Cache { .. } => Topics::CACHE.union(Topics::JSON).union(Topics::OUTCOME),
             Begin { .. } | End { .. } | Dirty { .. } => Topics::JSON,
         }
     }

@@ -94,7 +94,7 @@ fn body(event: &Event) -> Text {
             figure("final number of relocations", statistics.lookups),
             figure("final number of relocations from cache", statistics.reused_lookups),
         ],
-        Event::Cache { outcome, mode, reason } => {
+        Event::Cache { outcome, mode, reason, .. } => {
             text!["cache: ", mode, " ", outcome.name(), (!reason.is_empty()).then_some(": "), reason]
         }
         Event::SearchEnded | Event::Begin { .. } | Event::End { .. } | Event::Dirty { .. } => Text::new(),

@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit};
 use super::meter::{self, Reading};
 use super::{APPEND, Event, FILE_MODE};
 use crate::sys::file::write_all;
-use crate::sys::process::{faults_and_preemptions, process_id, thread_id, write_up_to_limit};
+use crate::sys::process::{self, faults_and_preemptions, process_id, thread_id, write_up_to_limit};
 use crate::text;
 use crate::text::Text;
 
@@ -22,6 +22,10 @@ pub fn append(path: &[u8], event: &Event) {
             write(&file, &line);
         }
     });
+}
+
+pub fn print(event: &Event) {
+    meter::paused(|reading| line(event, reading).iter().for_each(|line| process::print(line)));
 }
 
 /// Only whole lines go into a file with a limit, unless another process takes the room meanwhile.
@@ -57,11 +61,12 @@ fn line(event: &Event, Reading { ns, overhead_ns }: Reading) -> Option<Text> {
         Event::Failed { stage, file, error } => {
             let stage = string("stage", stage.name().as_bytes());
             let (message, cause) = (string("message", &error.whole_message()), string("cause", &error.culprit));
-            ("failed", text![stage, string("file", file), message, cause])
+            ("failed", text![stage, string("file", file), message, cause, string("headline", &error.headline())])
         }
-        Event::Cache { outcome, mode, reason } => {
+        Event::Cache { outcome, mode, reason, is_transient } => {
+            let transient = is_transient.then_some(",\"transient\":true");
             let outcome = string("outcome", outcome.name().as_bytes());
-            ("cache", text![outcome, string("mode", mode.as_bytes()), string("reason", reason)])
+            ("cache", text![outcome, string("mode", mode.as_bytes()), string("reason", reason), transient])
         }
         _ => return None,
     };

@@ -83,7 +83,7 @@ pub fn stage<R>(stage: Stage, file: Option<&[u8]>, work: impl FnOnce() -> R) -> 
 
 #[cold]
 fn write(event: &Event) {
-    if enabled(event.topics() - Topics::JSON) {
+    if enabled(event.topics() - Topics::JSON - Topics::OUTCOME) {
         let lines = glibc_text::lines(event, process_id());
         match DEBUG_OUTPUT.get() {
             Some(file) => drop(write_all(file, &lines)),
@@ -92,5 +92,8 @@ fn write(event: &Event) {
     }
     if let Some(path) = TRACE_PATH.get().filter(|_| event.topics().contains(Topics::JSON)) {
         json::append(path, event);
+    }
+    if enabled(event.topics() & Topics::OUTCOME) {
+        json::print(event);
     }
 }

@@ -22,6 +22,8 @@ bitflags::bitflags! {
         const JSON = 1 << 11;
         const TLS = 1 << 12;
         const SECURITY = 1 << 13;
+        /// Not one of LD_DEBUG's: the events that `--json` prints.
+        const OUTCOME = 1 << 14;
     }
 }
 

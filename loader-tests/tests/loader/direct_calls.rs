@@ -118,6 +118,14 @@ fn dlopen_rewrites_only_calls_to_what_cannot_be_unloaded() {
 }
 
 #[test]
+fn a_program_that_sets_its_title_keeps_its_settings() {
+    let lab = lab_with_calls("");
+    lab.library("libcalls.so", "calls.c libcallee.so");
+    lab.program("titled", "title.c libcallee.so");
+    within_reach(&lab, "./titled").prints(DIRECT);
+}
+
+#[test]
 fn dlopen_stays_near_though_its_first_choice_is_taken() {
     let lab = Lab::new();
     lab.part("libplain.so", "");

@@ -19,7 +19,7 @@ use myld::text;
 use crate::commands;
 use crate::inspect::Inspection;
 use crate::output::Name;
-use crate::target::Target;
+use crate::target::{OWN_PLAN, Target};
 
 #[derive(clap::Args)]
 pub struct LoaderChoice {
@@ -120,9 +120,7 @@ pub fn map_file(path: &Path, role: Role) -> Result<Object> {
 
 /// Where the loader would look for learned profiles.
 pub fn reader() -> Reader<'static> {
-    let variable = |name| env::var_os(name).map(|value| &*value.into_encoded_bytes().leak());
-    let user = rustix::process::geteuid().as_raw();
-    Reader { user, secure: false, xdg_data_home: variable("XDG_DATA_HOME"), home: variable("HOME") }
+    OWN_PLAN.profile_sources().learned
 }
 
 pub fn extra_profile_path() -> Option<PathBuf> {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, anyhow};
 use clap::ValueHint;
@@ -14,19 +14,23 @@ use myld::arch::{self, cpu::Cpu};
 use myld::elf::Malformed;
 use myld::error::{Cause, Error};
 use myld::explain;
-use myld::glibc::tunables::TunableSources;
 use myld::graph::{Graph, Preloads, inspect_file};
 use myld::memory::Placer;
 use myld::object::{Identity, Object, ObjectId, Role};
-use myld::runtime::{self, Survey};
+use myld::plan::{Plan, System, launcher_at};
+use myld::runtime::Survey;
 use myld::search::{Candidate, Extensions, Hwcaps, Rule, Settings};
 use myld::sys::file::FileSystem;
 use myld::text;
+use rustix::process::geteuid;
 
 use crate::commands;
 use crate::finding::{Finding, Kind};
 use crate::inspect::Inspection;
 use crate::output::Name;
+
+/// The plan of a launch from here, as far as it is the same for every program.
+pub static OWN_PLAN: LazyLock<Plan> = LazyLock::new(|| Target::default().plan(&FileSystem::OWN, None));
 
 /// The one file that a report is about.
 #[derive(clap::Args)]
@@ -70,14 +74,32 @@ impl Target {
         files: &FileSystem,
         path: &[u8],
     ) -> Result<Inspection, Unloadable> {
+        let Some(launcher) = launcher_at(files, path) else { return Target::survey(settings, files, path, None) };
+        let refuse = |why| Unloadable(Box::new(Finding::new(Kind::Unloadable, path, text![path, ": ", why])));
+        let plan = Box::leak(Box::new(self.plan(&settings.files, Some(&launcher))));
+        plan.enter_bundle(files, &launcher).and_then(|()| plan.read_profile(files)).map_err(refuse)?;
+        // A bundle that lies outside the root brings its libraries along.
+        let outside = plan.bundle.filter(|_| !std::ptr::eq(files, &settings.files));
+        let view = outside.into_iter().fold(settings.files.clone(), |view, bundle| view.binding(bundle.root));
+        let settings = Rc::new(plan.search_settings(view, settings.hwcaps));
+        Target::survey(settings, files, plan.program.as_deref().unwrap_or(path), Some(&launcher))
+    }
+
+    /// A `launcher` is the program's loader, whatever the program names.
+    fn survey(
+        settings: Rc<Settings<'static>>,
+        files: &FileSystem,
+        path: &[u8],
+        launcher: Option<&[u8]>,
+    ) -> Result<Inspection, Unloadable> {
         let mut graph = Graph::default();
         let program = map(files, path, &graph, Role::Program).map_err(|error| Unloadable::new(&error, files))?;
         graph.insert(Arc::new(program), Rule::Given, None);
         if let Some(soname) = graph.program().soname().map(<[u8]>::to_vec) {
             graph.add_name(ObjectId::PROGRAM, &soname);
         }
-        let interpreter_fault = add_interpreter(&mut graph, &settings.files).err();
-        let preloads = Preloads { variable: self.variable("LD_PRELOAD"), option: None };
+        let interpreter_fault = add_interpreter(&mut graph, &settings.files, launcher).err();
+        let preloads = Preloads { variable: Some(settings.preload_variable), option: None };
         let survey = Survey::take(graph, &settings, Placer::default(), preloads);
         log::debug!("{}: {} libraries, {} missing", Name::of(path), survey.added.len(), survey.missing.len());
         Ok(Inspection::new(settings, survey, interpreter_fault))
@@ -98,24 +120,35 @@ impl Target {
             )
         })?;
         let files = if let Some(folder) = shown { files.binding(folder) } else { files };
-        let assignment = |name| Some(&*text![name, "=", self.variable(name)?].leak());
-        let extensions = Extensions::read(&files);
-        let tunables = TunableSources {
-            system: extensions.tunables(&files, false, || Some(file?.as_os_str().as_bytes().to_vec())),
-            variables: ["GLIBC_TUNABLES", "LD_HWCAP_MASK"].into_iter().filter_map(assignment).collect(),
-        };
-        let mut hwcaps = runtime::hwcaps(&Cpu::read(), &tunables);
+        let plan = Box::leak(Box::new(self.plan(&files, file.map(|file| file.as_os_str().as_bytes()))));
+        let mut hwcaps = plan.hwcaps(&Cpu::read());
         if self.root.is_some() && self.is_for_other_processor(file, &files) {
             machine::read_other();
             // Nothing is known of the processor that will run them: it has no optional folder, and refuses no file.
-            hwcaps = Hwcaps { level: 1, isa_levels: u32::MAX, ..Hwcaps::default() };
+            let platform = Some(machine::OTHER.platform);
+            hwcaps = Hwcaps { level: 1, isa_levels: u32::MAX, platform, ..Hwcaps::default() };
         }
-        hwcaps.platform.get_or_insert(arch::machine().platform);
-        let mut settings = Settings::new(files, hwcaps);
-        let given = self.library_path.clone().map(|list| &*list.into_vec().leak());
-        settings.library_path_is_option = given.is_some();
-        settings.library_path = given.or_else(|| self.variable("LD_LIBRARY_PATH")).unwrap_or_default();
-        Ok(settings)
+        Ok(plan.search_settings(files, hwcaps))
+    }
+
+    /// As the loader would make it there. Our own environment says nothing about another root.
+    pub fn plan(&self, files: &FileSystem, program: Option<&[u8]>) -> Plan {
+        let system = System {
+            user: geteuid().as_raw(),
+            extensions: Extensions::read(files),
+            platform: Some(machine::OWN.platform.to_vec()),
+            has_vdso: true,
+            allows_images: true,
+            ..System::default()
+        };
+        let environment = std::env::vars_os().filter(|_| self.root.is_none());
+        let variables: Vec<_> =
+            environment.map(|(name, value)| text![name.as_bytes(), "=", value.as_bytes()]).collect();
+        let mut plan = Plan::new(files, system, variables.iter().map(Vec::as_slice), || program.map(<[u8]>::to_vec));
+        if let Some(list) = &self.library_path {
+            (plan.search.library_path, plan.search.library_path_is_option) = (Some(list.as_bytes().to_vec()), true);
+        }
+        plan
     }
 
     /// The root's loader tells. A root may have both, and then the file does.
@@ -127,11 +160,6 @@ impl Target {
             Candidate::open(files, &path).is_err_and(|error| error.cause == other)
         };
         has_loader(machine::OTHER) && (!has_loader(machine::OWN) || file.is_some_and(is_others))
-    }
-
-    /// Our own environment says nothing about another root.
-    fn variable(&self, name: &str) -> Option<&'static [u8]> {
-        Some(std::env::var_os(name).filter(|_| self.root.is_none())?.into_vec().leak())
     }
 
     /// The file system that has `file`, and its path there. A name that is no file may be a command.
@@ -162,8 +190,8 @@ fn map(files: &FileSystem, path: &[u8], graph: &Graph, role: Role) -> myld::erro
 }
 
 /// The interpreter stands for the loader's soname wherever it lies. A library names none, and gets the usual one.
-fn add_interpreter(graph: &mut Graph, files: &FileSystem) -> myld::error::Result<()> {
-    let named = graph.program().interpreter().map(<[u8]>::to_vec);
+fn add_interpreter(graph: &mut Graph, files: &FileSystem, launcher: Option<&[u8]>) -> myld::error::Result<()> {
+    let named = launcher.or(graph.program().interpreter()).map(<[u8]>::to_vec);
     let path = named.as_deref().unwrap_or(arch::machine().loader_path);
     let loader = match map(files, path, graph, Role::Loader) {
         Err(_) if named.is_none() => return Ok(()),

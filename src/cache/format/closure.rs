@@ -14,13 +14,16 @@ use crate::cache::fingerprint::in_file;
 use crate::cache::prebuilt::anchor::{Anchor, Move};
 use crate::cache::prebuilt::conditions::Conditions;
 use crate::cache::prebuilt::read_ahead::UsedFiles;
-use crate::cache::validate::key::Key;
 use crate::cache::validate::paths::PathCheck;
 use crate::elf::Span;
 use crate::elf::layout::Header;
+use crate::glibc::calls::Functions;
+use crate::glibc::profiles::ProfileReference;
 use crate::object::ObjectId;
 use crate::search::Hwcaps;
 use crate::sys::file::{File, FileSystem, Stamp};
+
+const PADDING: usize = (size_of::<Cpu>() + size_of::<ObjectId>()).wrapping_neg() % 8;
 
 /// What the runtime worked out for itself, and need not again.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -29,9 +32,9 @@ pub struct Facts {
     pub cpu: Cpu,
     /// Zero if the program has no libc.
     pub libc: ObjectId,
-    /// The runtime's reference to libc's profile.
-    pub profile: [u32; 12],
-    pub libc_functions: [[u32; 2]; 2],
+    pub padding: [u8; PADDING],
+    pub profile: ProfileReference,
+    pub libc_functions: Functions,
 }
 
 pub struct Closure<'a> {
@@ -64,11 +67,10 @@ impl<'a> Closure<'a> {
     /// `bytes` must be 8-aligned. `Recording::encode` writes the fields in this order.
     pub fn decode(bytes: &'a [u8]) -> Option<Closure<'a>> {
         let mut input = Decoder(bytes);
-        // Members repeat the subject, which is first for eviction to find.
-        let _: (&[u64; 2], &[u8]) = (input.value()?, input.list()?);
+        let (key, facts) = Closure::decode_start(&mut input)?;
         let closure = Closure {
-            key: input.list()?,
-            facts: input.value()?,
+            key,
+            facts,
             path_checks: input.each(PathCheck::decode)?,
             conditions: input.each(Conditions::decode)?.pop(),
             members: input.each(Member::decode)?,
@@ -82,12 +84,23 @@ impl<'a> Closure<'a> {
         closure.is_consistent().then_some(closure)
     }
 
+    /// The key and the facts. Before them comes the program, for eviction to find.
+    pub(super) fn decode_start(input: &mut Decoder<'a>) -> Option<(&'a [u8], &'a Facts)> {
+        let _: (&[u64; 2], &[u8]) = (input.value()?, input.list()?);
+        Some((input.list()?, input.value()?))
+    }
+
     pub fn program(&self) -> &Member<'a> {
         &self.members[0]
     }
 
     pub fn libraries(&self) -> &[Member<'a>] {
         &self.members[1..]
+    }
+
+    /// The number that the first library has, or would have.
+    pub fn first_library(&self) -> ObjectId {
+        ObjectId((self.id_limit() - self.libraries().len()) as u32)
     }
 
     /// One more than the highest object number.
@@ -117,24 +130,6 @@ impl<'a> Closure<'a> {
     pub fn is_path_of(&self, member: &Member, path: &[u8], stamp: &Stamp) -> bool {
         let compare = || FileSystem::OWN.open(path).is_ok_and(|file| self.is_file_of(member, &file));
         self.judge_by_stamp(member, stamp).unwrap_or_else(compare)
-    }
-
-    /// Whether it holds for a launch by this `build` of myld, or by any. No file is mapped.
-    pub fn check(&self, build: Option<&[u8]>, hwcaps: &Hwcaps) -> Result<(), Unusable> {
-        let key = match self.conditions {
-            Some(_) => self.key,
-            None => self.key.strip_prefix(&Key::this_boot()?).ok_or(Unusable::Foreign)?,
-        };
-        if !key.starts_with(build.unwrap_or_default()) {
-            return Err(Unusable::OtherBuild);
-        }
-        self.check_search(hwcaps)?;
-        let identify = |member: &Member<'a>| match FileSystem::OWN.status(member.path) {
-            Ok(status) if self.is_path_of(member, member.path, &status.stamp) => Ok((status.stamp, member.path)),
-            _ => Err(member.changed()),
-        };
-        let files = self.members.iter().map(identify).collect::<Result<Vec<_>, _>>()?;
-        check_distinct(files.into_iter().skip(1))
     }
 
     /// Whether a search would arrive at the members' paths.
@@ -192,7 +187,7 @@ impl<'a> Closure<'a> {
 
     /// The members, in the order in which a launch maps them.
     fn in_order(&self) -> impl Iterator<Item = &Member<'a>> {
-        let first_id = self.id_limit() - self.libraries().len();
+        let first_id = self.first_library().index();
         let library = move |id: &ObjectId| self.libraries().get(id.index().checked_sub(first_id)?);
         [self.program()].into_iter().chain(self.order.iter().rev().filter_map(library))
     }

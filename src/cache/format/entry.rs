@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use bytemuck::{Pod, Zeroable};
 
 use crate::cache::codec::Decoder;
-use crate::cache::{Closure, Member, Unusable};
+use crate::cache::{Closure, Facts, Member, Unusable};
 use crate::elf::read;
 use crate::limits;
 use crate::sys::file::{File, Stamp};
@@ -13,7 +13,7 @@ use crate::sys::hash_bytes;
 use crate::sys::pages::page_end;
 use crate::sys::view::FileView;
 
-/// The last byte numbers the format. All formats have the same header, and the same [`Subject`] after the chains.
+/// The last byte numbers the format. All formats have the same header, and the same [`RecordedProgram`] after the chains.
 const MAGIC: [u8; 8] = *b"myld\0lc3";
 /// Up to here, reading into the heap is cheaper than mapping.
 const LARGEST_READ: u64 = 12 << 10;
@@ -57,20 +57,20 @@ impl Header {
 }
 
 /// The program that a file is for, read without the rest and so unchecked.
-pub struct Subject {
+pub struct RecordedProgram {
     /// With its device first.
     pub inode: [u64; 2],
     pub path: Vec<u8>,
 }
 
-impl Subject {
-    pub fn of(file: &File) -> Option<Subject> {
+impl RecordedProgram {
+    pub fn of(file: &File) -> Option<RecordedProgram> {
         let (mut header, mut words) = (Header::zeroed(), [0u64; 3 + limits::PATH / 8]);
         file.read_at(bytemuck::bytes_of_mut(&mut header), 0).ok().filter(|_| header.is_of_any_format())?;
         let length =
             file.read_at(bytemuck::cast_slice_mut(&mut words), header.closure_start().min(i64::MAX as u64 / 2));
         let mut input = Decoder(&bytemuck::cast_slice(&words)[..length.ok()?]);
-        Some(Subject { inode: *input.value()?, path: input.list()?.to_vec() })
+        Some(RecordedProgram { inode: *input.value()?, path: input.list()?.to_vec() })
     }
 }
 
@@ -112,6 +112,10 @@ impl Entry {
 
     pub fn closure(&self) -> Result<Closure<'_>, Unusable> {
         Closure::decode(self.closure_bytes()).ok_or(Unusable::Damaged)
+    }
+
+    pub fn key_and_facts(&self) -> Result<(&[u8], &Facts), Unusable> {
+        Closure::decode_start(&mut Decoder(self.closure_bytes())).ok_or(Unusable::Damaged)
     }
 
     pub fn is_image(&self) -> bool {

@@ -6,8 +6,10 @@ use crate::text::Text;
 pub struct Anchor<'a>(&'a [u8]);
 
 impl<'a> Anchor<'a> {
-    /// Nothing is built there, but a folder's files can be moved there.
-    pub const ROOT: Anchor<'static> = Anchor(b"");
+    /// As [`Anchor::new`], but the empty path is the root. Nothing is built there, but files can be moved there.
+    pub fn at(folder: &'a [u8]) -> Option<Anchor<'a>> {
+        if folder.is_empty() { Some(Anchor(folder)) } else { Anchor::new(folder) }
+    }
 
     /// The root cannot move, and a search would take a `$` in a path for the start of a token.
     pub fn new(folder: &'a [u8]) -> Option<Anchor<'a>> {

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::Found;
+use super::SearchResult;
 use crate::cache::fingerprint::{Fingerprint, parts_of};
 use crate::cache::format::member::members;
 use crate::cache::validate::stamps::{Proof, StampCheck};
@@ -23,7 +23,7 @@ impl RecordedFile {
     }
 }
 
-impl Found<'_> {
+impl SearchResult<'_> {
     /// One for each member. [`crate::cache::Closure::is_file_of`] is their reader.
     pub(super) fn recorded_files(&self, mode: Mode, stamps: &mut StampCheck) -> Result<Vec<RecordedFile>, Unusable> {
         members(self.graph).map(|node| self.recorded_file(&node.object, mode, stamps)).collect()

@@ -3,7 +3,7 @@
 pub mod collect;
 mod files;
 pub mod pending;
-mod survey;
+mod search_log;
 
 use alloc::vec::Vec;
 
@@ -22,7 +22,7 @@ use crate::sys::file::{FileSystem, Stamp};
 use crate::text::Text;
 use collect::Collector;
 use files::RecordedFile;
-use survey::Survey;
+use search_log::SearchLog;
 
 /// A launch whose files have been found, and are fit to be recorded.
 pub struct Recording {
@@ -43,7 +43,7 @@ pub struct Recording {
 
 /// What the search of a launch came to.
 #[derive(Clone, Copy)]
-pub struct Found<'a> {
+pub struct SearchResult<'a> {
     /// The path that it was opened by, and its stamp.
     pub program: (&'a [u8], Stamp),
     pub graph: &'a Graph,
@@ -52,7 +52,7 @@ pub struct Found<'a> {
     pub libc: Option<ObjectId>,
 }
 
-impl Found<'_> {
+impl SearchResult<'_> {
     /// Under valgrind, /proc/self/exe opens the program but has the status of valgrind's own file.
     fn identify_program(&self) -> Result<(Text, Stamp), Unusable> {
         let (path, stamp) = self.program;
@@ -93,11 +93,11 @@ impl Recording {
     pub fn begin(
         key: &Key,
         now: i64,
-        found: Found,
+        found: SearchResult,
         folder: impl FnOnce() -> Result<Folder, Unusable>,
     ) -> Result<Recording, Unusable> {
         let (mut stamps, program) = (StampCheck::new(now), found.identify_program()?);
-        let found = Found { program: (&program.0, program.1), ..found };
+        let found = SearchResult { program: (&program.0, program.1), ..found };
         let files = found.recorded_files(key.mode, &mut stamps)?;
         let mut path_checks = Encoder::default();
         let count = paths::gather(found.other_attempts(), Some(&mut stamps), &mut path_checks)?;
@@ -113,19 +113,19 @@ impl Recording {
     pub fn prebuild(
         key: &Key,
         now: i64,
-        found: Found,
+        found: SearchResult,
         folder: Folder,
         anchor: Option<Anchor>,
     ) -> Result<Recording, Unusable> {
         let (program, attempts) = (found.identify_program()?, &found.other_attempts().collect::<Vec<_>>());
-        let found = Found { program: (&program.0, program.1), ..found };
+        let found = SearchResult { program: (&program.0, program.1), ..found };
         let files = found.recorded_files(Mode::Prebuilt, &mut StampCheck::new(now))?;
-        let survey = Survey { found, attempts, anchor, key: key.settings() };
+        let log = SearchLog { found, attempts, anchor, key: key.settings() };
         let mut path_checks = Encoder::default();
-        let count = survey.encode_path_checks(&mut path_checks)?;
+        let count = log.encode_path_checks(&mut path_checks)?;
         let mut checks = found.path_check_list(count, path_checks);
         checks.count(1);
-        survey.encode_conditions(&mut checks)?;
+        log.encode_conditions(&mut checks)?;
         let (name, collector) = (key.file_name(), Collector::default());
         Ok(Recording { folder, budget: None, name, mode: Mode::Prebuilt, now, program, files, checks, collector })
     }

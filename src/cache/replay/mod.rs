@@ -9,41 +9,22 @@ use alloc::vec::Vec;
 use crate::bind::{LateFixup, UniqueSymbols};
 use crate::cache::codec::strings;
 use crate::cache::copies::Copies;
-use crate::cache::format::closure::{Closure, Facts, check_distinct};
+use crate::cache::format::closure::Closure;
 use crate::cache::format::entry::Entry;
-use crate::cache::format::member::{Member, MemberHeader};
+use crate::cache::format::member::Member;
 use crate::cache::format::stored::StoredFixup;
 use crate::cache::prebuilt::anchor::Anchor;
-use crate::cache::{Location, Mode, Unusable};
+use crate::cache::{Location, Mode, ProgramFile, Unusable};
 use crate::elf::{Malformed, Part, Span};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Root};
 use crate::memory::{self, Placer, Pool, Prepared};
 use crate::object::{Object, ObjectId};
-use crate::search::Hwcaps;
-use crate::sys::file::{File, Stamp, read_link};
-use crate::text::split_path;
+use crate::sys::Errno;
+use crate::sys::file::File;
 use crate::trace::{self, Event, Stage};
 use apply::Applier;
 use opener::Opener;
-
-pub const OWN_EXECUTABLE: &[u8] = b"/proc/self/exe";
-
-/// How the program comes to be mapped.
-#[derive(Clone, Copy)]
-pub enum Program<'a> {
-    /// The kernel has mapped the file with this stamp.
-    Kernel(&'a Stamp),
-    /// We are to map it; it was opened by this path.
-    Open(&'a [u8], &'a File),
-}
-
-impl Program<'_> {
-    /// Then even a launch from an image has to fix it up.
-    fn is_mapped_by_kernel(self) -> bool {
-        matches!(self, Program::Kernel(_))
-    }
-}
 
 pub struct Replay<'a> {
     entry: &'a Entry,
@@ -54,7 +35,7 @@ pub struct Replay<'a> {
 pub struct Placed {
     pub mode: Mode,
     pub program: Option<Arc<Object>>,
-    libraries: Vec<Arc<Object>>,
+    pub(super) libraries: Vec<Arc<Object>>,
     applier: Applier,
 }
 
@@ -65,31 +46,18 @@ impl Placed {
 }
 
 /// What a replay has to know of the launch.
-pub struct Site<'a> {
+pub struct ReplayContext<'a> {
     /// The number that the graph will give next.
     pub first_library: ObjectId,
-    pub hwcaps: &'a Hwcaps<'a>,
     pub placer: &'a mut Placer,
     /// Called with the number of libraries that are mapped, from none to all.
     pub progress: &'a mut dyn FnMut(&Closure, usize),
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(entry: &'a Entry, key: &[u8]) -> Result<Replay<'a>, Unusable> {
-        let closure = entry.closure()?;
-        if closure.key == key && closure.conditions.is_none() && closure.facts.cpu.is_current() {
-            Ok(Replay { entry, closure })
-        } else {
-            Err(Unusable::Foreign)
-        }
-    }
-
     /// A relocatable closure is taken to lie below `anchor`.
-    pub fn prebuilt(entry: &'a Entry, key: &[u8], anchor: Option<Anchor<'a>>) -> Result<Replay<'a>, Unusable> {
+    pub fn new(entry: &'a Entry, anchor: Option<Anchor<'a>>) -> Result<Replay<'a>, Unusable> {
         let mut closure = entry.closure()?;
-        if closure.key != key || closure.conditions.is_none() || entry.is_image() {
-            return Err(Unusable::OtherBuild);
-        }
         anchor.inspect(|&anchor| closure.relocate(anchor));
         Ok(Replay { entry, closure })
     }
@@ -99,22 +67,14 @@ impl<'a> Replay<'a> {
         Copies::recall(&mut self.closure, location)
     }
 
-    pub fn file(&self) -> &'a File {
-        &self.entry.file
-    }
-
     pub fn closure(&self) -> &Closure<'a> {
         &self.closure
     }
 
-    pub fn facts(&self) -> &'a Facts {
-        self.closure.facts
-    }
-
     /// A pool for the pages that the launch will write to.
-    pub fn pool(&self, program: Program) -> Pool {
+    pub fn pool(&self, program: &ProgramFile) -> Pool {
         let mode = if self.entry.is_image() { Mode::Image } else { Mode::Closure };
-        let fixed_up = self.unprepared(mode, program.is_mapped_by_kernel());
+        let fixed_up = self.unprepared(mode, program.file.is_none());
         let objects = fixed_up.iter().map(|it| (&it.header.outline, it.segments, it.header.densely_relocated));
         Pool::new(objects, self.heap_size() as u64)
     }
@@ -127,43 +87,20 @@ impl<'a> Replay<'a> {
         self.closure.id_limit() * PER_OBJECT + slot_targets + late
     }
 
-    pub fn program(&self) -> &'a MemberHeader {
-        self.closure.program().header
-    }
-
-    pub fn map(&self, program: Program, site: &mut Site) -> Result<Placed, Unusable> {
-        let (recorded, libraries) = (self.closure.program(), self.closure.libraries());
-        (site.progress)(&self.closure, 0);
-        let is_prebuilt = self.closure.conditions.is_some();
-        let is_same = match program {
-            Program::Open(_, file) => self.closure.is_file_of(recorded, file),
-            Program::Kernel(stamp) => self.closure.is_path_of(recorded, OWN_EXECUTABLE, stamp),
-        };
-        let has_moved = || read_link(OWN_EXECUTABLE).is_none_or(|path| split_path(&path).0 != recorded.origin);
-        if !is_same || (program.is_mapped_by_kernel() && !recorded.origin.is_empty() && has_moved()) {
-            return Err(recorded.changed());
-        }
-        if libraries.first().is_some_and(|first| first.header.id != site.first_library) {
+    /// Each library's file is checked as it is mapped.
+    pub(super) fn map(&self, program: &ProgramFile, context: &mut ReplayContext) -> Result<Placed, Unusable> {
+        if self.closure.libraries().first().is_some_and(|first| first.header.id != context.first_library) {
             return Err(Unusable::Foreign);
         }
-        self.closure.check_search(site.hwcaps)?;
-        if self.entry.is_image() {
-            match self.map_members(program, Mode::Image, site) {
-                Err(Unusable::Occupied) => {}
-                result => return result,
-            }
+        match self.entry.is_image().then(|| self.map_members(program, Mode::Image, context)) {
+            None | Some(Err(Unusable::Occupied)) => self.map_members(program, Mode::Closure, context),
+            Some(placed) => placed,
         }
-        let placed = self.map_members(program, Mode::Closure, site)?;
-        if is_prebuilt {
-            let objects = placed.program.iter().chain(&placed.libraries);
-            check_distinct(objects.filter_map(|object| Some((object.source.stamp?, object.path()))))?;
-        }
-        Ok(placed)
     }
 
-    fn map_members(&self, program: Program, mode: Mode, site: &mut Site) -> Result<Placed, Unusable> {
-        let Site { placer, progress, .. } = site;
-        let by_kernel = program.is_mapped_by_kernel();
+    fn map_members(&self, program: &ProgramFile, mode: Mode, context: &mut ReplayContext) -> Result<Placed, Unusable> {
+        let ReplayContext { placer, progress, .. } = context;
+        let by_kernel = program.file.is_none();
         self.unprepared(mode, by_kernel).iter().try_for_each(|member| self.entry.verify_chains(member))?;
         let written = if mode == Mode::Image { self.written_at_launch(by_kernel) } else { Vec::new() };
         let mut map = |member: &Member, path: &[u8], file: &File| {
@@ -175,17 +112,17 @@ impl<'a> Replay<'a> {
             });
             trace::stage(Stage::Map, Some(path), || member.map(path, file, prepared, placer))
         };
-        let program = match program {
-            Program::Kernel(_) => None,
-            Program::Open(path, file) => Some(map(self.closure.program(), path, file)?),
-        };
+        let program = program.file.as_ref().map(|file| map(self.closure.program(), program.path, file)).transpose()?;
         let (mut libraries, mut opener) = (alloc::vec![None; self.closure.libraries().len()], Opener::default());
         let mut applier = Applier::new(self.closure.id_limit());
         program.iter().for_each(|program| applier.add(program));
         for (done, position) in self.mapping_order().enumerate() {
             let member = &self.closure.libraries()[position];
-            let file = opener.open(member.path).ok().filter(|file| self.closure.is_file_of(member, file));
-            let object = map(member, member.path, &file.ok_or_else(|| member.changed())?)?;
+            let object = match opener.open(member.path) {
+                Ok(file) if self.closure.is_file_of(member, &file) => map(member, member.path, &file)?,
+                Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => return Err(errno.into()),
+                _ => return Err(member.changed()),
+            };
             applier.add(&object);
             if mode == Mode::Closure {
                 self.apply(&mut applier, member, &object).ok_or(Unusable::Damaged)?;
@@ -201,7 +138,7 @@ impl<'a> Replay<'a> {
     /// The others come each after those that it needs, so that few of its binds have to wait.
     fn mapping_order(&self) -> impl Iterator<Item = usize> {
         let libraries = self.closure.libraries();
-        let first_id = self.closure.id_limit() - libraries.len();
+        let first_id = self.closure.first_library().index();
         let claims = |&position: &usize| memory::linked_address(libraries[position].segments).is_some();
         let by_need = self.closure.order.iter().rev().filter_map(move |id| id.index().checked_sub(first_id));
         (0..libraries.len()).filter(claims).chain(by_need.filter(move |position| !claims(position)))

@@ -1,7 +1,9 @@
 //! All that can change a launch's result, apart from the files.
 
+use alloc::vec::Vec;
+
 use crate::cache::Mode;
-use crate::cache::codec::Encoder;
+use crate::cache::codec::{Decoder, Encoder};
 use crate::cache::prebuilt::anchor::Anchor;
 use crate::sys::file::{FileSystem, READ, Stamp};
 use crate::sys::{Errno, hash_bytes};
@@ -20,6 +22,7 @@ impl Key {
     pub fn new(mode: Mode, program: &Stamp) -> Key {
         let mut bytes = Encoder(Text::with_capacity(256));
         bytes.value(&[program.device, program.inode]);
+        bytes.count(0);
         Key { mode, bytes }
     }
 
@@ -43,6 +46,20 @@ impl Key {
         &self.bytes.0
     }
 
+    /// The key that a file was recorded with, and the build that recorded it.
+    pub fn recorded(mode: Mode, complete: &[u8]) -> Option<(Key, &[u8])> {
+        let mut input = Decoder(complete);
+        Some((Key { mode, bytes: Encoder(input.list()?.to_vec()) }, input.list()?))
+    }
+
+    /// What has been added after the program, in order.
+    pub fn added_settings(&self) -> Vec<Option<Text>> {
+        let words: Vec<u64> = self.bytes.0.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
+        let mut input = Decoder(bytemuck::cast_slice(words.get(2..).unwrap_or_default()));
+        let next = || (input.0.len() >= 8).then(|| input.list().map(<[u8]>::to_vec));
+        core::iter::from_fn(next).skip(1).collect()
+    }
+
     pub fn add(&mut self, setting: Option<&[u8]>) {
         match setting {
             Some(value) => self.bytes.list(value),
@@ -59,13 +76,14 @@ impl Key {
 
     /// What a file must hold to be for this launch.
     pub fn complete(&self, build: &[u8]) -> Result<Text, Errno> {
-        if self.mode == Mode::Prebuilt {
-            return Ok([build, &self.bytes.0].concat());
+        let mut out = Encoder(Text::with_capacity(self.bytes.0.len() + 96));
+        [&self.bytes.0, build].into_iter().for_each(|part| out.list(part));
+        if self.mode != Mode::Prebuilt {
+            out.0.extend_from_slice(&Key::this_boot()?);
         }
-        Ok([&Key::this_boot()?, build, &self.bytes.0].concat())
+        Ok(out.0)
     }
 
-    /// What every key of this boot starts with.
     pub fn this_boot() -> Result<[u8; BOOT_ID_LENGTH], Errno> {
         let mut id = [0; BOOT_ID_LENGTH];
         let length = rustix::io::read(FileSystem::OWN.open_with(BOOT_ID, READ)?, &mut id)?;

@@ -102,7 +102,7 @@ impl Tunables {
     /// For a profile that only stands in for libc's: all of `system` counts.
     pub fn new(profile: &'static Profile, system: &[SystemTunable], variables: &[&'static [u8]]) -> Self {
         let mut tunables = Self { profile, settings: Vec::new(), warnings: Vec::new() };
-        if !system.is_empty() || variables.iter().any(|variable| may_set_tunables(variable)) {
+        if !system.is_empty() || !variables.is_empty() {
             tunables.read(system, variables);
         }
         tunables
@@ -238,12 +238,9 @@ pub fn asks_for_secure_mode(variable: &[u8]) -> bool {
     last.is_some_and(|value| matches!(number::parse_prefix(value), (1, [])) && is_well_formed(list))
 }
 
-/// Covers the aliases of every profile, so that an ordinary environment never has us read the table.
-fn may_set_tunables(variable: &[u8]) -> bool {
-    variable.starts_with(b"GLIBC_TUNABLES=")
-        || variable.starts_with(b"MALLOC_")
-        || variable.starts_with(b"LD_HWCAP_MASK=")
-        || variable.starts_with(b"LD_PREFER_MAP_32BIT_EXEC=")
+/// Whether a variable of this name may set one. It covers the aliases of every profile.
+pub fn is_set_by(name: &[u8]) -> bool {
+    matches!(name, b"GLIBC_TUNABLES" | b"LD_HWCAP_MASK" | b"LD_PREFER_MAP_32BIT_EXEC") || name.starts_with(b"MALLOC_")
 }
 
 fn split_assignment(text: &[u8]) -> Option<(&[u8], &[u8])> {

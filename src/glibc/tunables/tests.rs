@@ -93,6 +93,6 @@ fn secure_mode_is_asked_for_by_any_spelling_of_one() {
 fn every_alias_passes_the_filter() {
     let aliases = BUILT_IN.iter().flat_map(|profile| profile.described_tunables()).map(|tunable| tunable.alias);
     for alias in aliases.filter(|alias| !alias.is_empty()) {
-        assert!(may_set_tunables(format!("{alias}=1").as_bytes()), "{alias}");
+        assert!(is_set_by(alias.as_bytes()), "{alias}");
     }
 }

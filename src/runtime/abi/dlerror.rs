@@ -42,7 +42,7 @@ pub fn attempt<T>(caller: u64, work: impl FnOnce() -> Result<T>) -> Option<T> {
 
 #[cold]
 fn remember_error(caller: u64, error: &Error) {
-    let notes = error.notes.strip_suffix(b"\n").filter(|_| process().config.explain).unwrap_or_default();
+    let notes = error.notes.strip_suffix(b"\n").filter(|_| process().plan.diagnostics.explain).unwrap_or_default();
     record(caller, error.name(), &error.cause.without_errno(), error.cause.dlerrors_errno(), notes);
 }
 

@@ -13,13 +13,13 @@ pub use auditor::{Activity, Auditor, VERSION};
 pub use bindings::{Calls, bind_eagerly, bind_for_dlsym, bind_lazily};
 pub use profile::{PROFILE_FOLDER, count_call, start_profile};
 
-use super::state::config::Config;
 use super::state::lock::lock;
 use super::state::resident::{Mark, Marks, Resident};
 use super::state::world;
 use crate::bind::{Options, PltPolicy};
 use crate::elf::dynamic::{DT_AUDIT, DT_DEPAUDIT};
 use crate::object::{NamespaceId, Object, ObjectId};
+use crate::plan::Diagnostics;
 use crate::search::Rule;
 use crate::sys::shared::Once;
 
@@ -41,14 +41,15 @@ pub fn is_active() -> bool {
 }
 
 /// Whether the launch is to be audited or profiled.
-pub fn is_requested(config: &Config, program: &Object) -> bool {
+pub fn is_requested(asked: &Diagnostics, program: &Object) -> bool {
     let names_auditors = || program.dynamic_entries().any(|entry| matches!(entry.d_tag, DT_AUDIT | DT_DEPAUDIT));
-    !config.audit.is_empty() || config.profile.is_some() || names_auditors()
+    !asked.auditors.is_empty() || asked.counted_library.is_some() || names_auditors()
 }
 
 /// Call it before the first auditor is loaded.
-pub fn expect_auditors(config: &Config, named: usize) {
-    let profile = config.profile.map(|library| profile::Profile::new(library, config.profile_output));
+pub fn expect_auditors(asked: &Diagnostics, named: usize) {
+    let profile =
+        asked.counted_library.as_ref().map(|library| profile::Profile::new(library, asked.counts_folder.as_deref()));
     AUDITING.get_or_init(|| Auditing { named, auditors: Once::empty(), namespaces: 0.into(), profile });
 }
 

@@ -106,7 +106,7 @@ fn look_up<'a>(
         Handle::Next => world.at_address(caller).ok_or_else(|| Error::new(b"", Misuse::NextOutsideObject))?,
         Handle::Default => world.caller(caller),
     };
-    request.prefers_strong = process().config.dynamic_weak;
+    request.prefers_strong = process().plan.binding.dynamic_weak;
     let found = search(world, handle, &user.object, &request);
     if is_contended() && !is_settled(world, handle, user, found.as_ref()) {
         return Ok(Step::Unsettled);

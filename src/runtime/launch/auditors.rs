@@ -6,11 +6,11 @@ use crate::arch::OLDEST_AUDIT_VERSION;
 use crate::elf::dynamic::{DT_AUDIT, DT_DEPAUDIT};
 use crate::error::Error;
 use crate::object::{NamespaceId, Object, ObjectId};
+use crate::plan::Plan;
 use crate::runtime::audit::{self, Auditor, VERSION};
 use crate::runtime::dl::open::{Destination, Flags, Opening, open};
 use crate::runtime::dl::{close, dlsym};
 use crate::runtime::load::link_maps::LockedList;
-use crate::runtime::state::config::Config;
 use crate::runtime::state::lock::{lock, while_half_loaded};
 use crate::runtime::state::world::{self, World};
 use crate::sys::process::print_error;
@@ -19,20 +19,20 @@ use crate::text::items;
 
 /// `world` holds the program, and nothing that it needs yet.
 #[cold]
-pub fn start(config: &Config, world: World) -> World {
+pub fn start(plan: &Plan, world: World) -> World {
     let program = world.graph[ObjectId::PROGRAM].object.clone();
-    let names = names(config, &program);
-    audit::expect_auditors(config, names.len());
+    let names = names(plan, &program);
+    audit::expect_auditors(&plan.diagnostics, names.len());
     world.publish(&lock());
     while_half_loaded(NamespaceId::BASE, || audit::admit(names.into_iter().filter_map(load).collect()));
     world::draft()
 }
 
 /// In secure mode an auditor cannot be named by its path.
-fn names<'a>(config: &Config, program: &'a Object) -> Vec<&'a [u8]> {
+fn names<'a>(plan: &'a Plan, program: &'a Object) -> Vec<&'a [u8]> {
     let stored = [DT_AUDIT, DT_DEPAUDIT].into_iter().flat_map(|tag| program.strings(&[tag]).unwrap_or_default());
-    let lists = config.audit.iter().copied().chain(stored.map(|(_, list)| list));
-    lists.flat_map(|list| items(list, b":")).filter(|name| !(config.secure && name.contains(&b'/'))).collect()
+    let lists = plan.diagnostics.auditors.iter().map(Vec::as_slice).chain(stored.map(|(_, list)| list));
+    lists.flat_map(|list| items(list, b":")).filter(|name| !(plan.is_secure() && name.contains(&b'/'))).collect()
 }
 
 /// An auditor that cannot be used is passed over.

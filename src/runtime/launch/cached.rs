@@ -1,182 +1,148 @@
-//! When a launch uses the cache. Whatever goes wrong here is only traced.
+//! Asking the plan's stores for a recording that holds. Whatever goes wrong here is only traced.
 
-use core::ffi::CStr;
+use alloc::vec::Vec;
+use core::cell::OnceCell;
 
-use super::cache_key::{Placement, Settings};
 use super::program;
-use crate::arch;
+use crate::arch::cpu::Cpu;
 use crate::cache::{
-    Closure, Entry, Folder, FolderVariables, Key, Location, Mode, OWN_EXECUTABLE, Program, Replay, Site, Unusable,
+    self, Closure, Criteria, Hit, Mode, ProgramFile, ReplayContext, Selector, Store, Stored, Unusable, UsedFiles,
     note_use,
 };
-use crate::error::Result;
-use crate::memory::{Mapping, Placer, coarse_time};
-use crate::runtime::load::{Libc, Replayed};
-use crate::runtime::state::config::{self, Config};
-use crate::runtime::state::placers::is_randomized;
+use crate::memory::{self, Mapping, Placer};
+use crate::plan::Plan;
 use crate::runtime::state::process::Process;
-use crate::sys::file::{File, FileSystem, Stamp};
-use crate::sys::process::clock;
+use crate::sys::process::has_read_from_disk;
 use crate::sys::sandbox;
 use crate::sys::stack::InitialStack;
 use crate::text;
-use crate::text::{Piece, Text};
+use crate::text::Piece;
 use crate::trace::{self, CacheOutcome, Event, Stage, Topics};
+
+/// With fewer members and no training, there is too little to read ahead to ask whether that is allowed.
+const WORTH_READING_AHEAD: usize = 5;
+/// How many libraries a launch maps between two looks at whether it has met the disk.
+const LIBRARIES_BETWEEN_LOOKS: usize = 16;
 
 /// The cache as one launch sees it.
 pub struct Cache {
-    pub key: Key,
-    pub build: Text,
-    /// The user has asked for this mode.
-    pub is_chosen: bool,
-    /// The user's own, unless the launch is only to prebuild a closure.
-    pub folder: Option<Location>,
-    pub user: u32,
-    pub program: (&'static [u8], Stamp),
-    pub program_file: Option<File>,
-    pub profile_text: Option<&'static [u8]>,
-    is_absent: bool,
-    /// A hit has to be noted, for the sake of eviction.
-    is_overtaken: bool,
-    /// When the launch found that it has to search.
-    pub missed_at: i64,
+    selector: Selector<'static>,
+    stores: Vec<Store<'static>>,
+    /// What each store has, once it is asked.
+    fetched: [OnceCell<Result<Stored, Unusable>>; 3],
 }
 
-pub fn report(outcome: CacheOutcome, mode: Mode, reason: &dyn Piece) {
-    if trace::enabled(Topics::CACHE | Topics::JSON) {
-        trace::emit(Event::Cache { outcome, mode: mode.name(), reason: &text![reason] });
+fn is_traced() -> bool {
+    trace::enabled(Topics::CACHE | Topics::JSON | Topics::OUTCOME)
+}
+
+pub fn report(outcome: CacheOutcome, mode: Mode, reason: &dyn Piece, is_transient: bool) {
+    if is_traced() {
+        trace::emit(Event::Cache { outcome, mode: mode.name(), reason: &text![reason], is_transient });
     }
 }
 
-/// What keeps a launch from the cache, because it has to see each step or must trust no file of the user's.
-fn reason_to_bypass(config: &Config) -> Option<&'static str> {
-    let reasons = [
-        (config.secure, "the program is privileged"),
-        (config.mode != config::Mode::Run, "the program is only listed"),
-        (!config.audit.is_empty(), "the launch is audited"),
-        (config.profile.is_some(), "the launch is profiled"),
-        (!(config.debug - Topics::CACHE - Topics::STATISTICS).is_empty(), "LD_DEBUG shows each step"),
-    ];
-    reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+pub fn report_skip(mode: impl FnOnce() -> Mode, why: &Unusable) {
+    if is_traced() {
+        report(CacheOutcome::Skipped, mode(), why, matches!(why, Unusable::TooRecent(_)));
+    }
 }
 
 impl Cache {
-    /// `path` is the program's if the command line names it.
-    pub fn new(
-        wanted: Mode,
-        config: &Config,
-        stack: &InitialStack,
-        path: Option<&'static CStr>,
-        own: &Mapping,
-        profile_text: Option<&'static [u8]>,
-    ) -> Option<Cache> {
-        // An image made without randomization, as in a debugger, would give known addresses to all later launches.
-        // And valgrind aborts if a library's data is not mapped from its own file.
-        let allows_image = wanted == Mode::Image && is_randomized(stack) && !arch::valgrind::is_running();
-        let Config { cache_folder: myld_cache_dir, xdg_runtime_dir, xdg_cache_home, home, .. } = *config;
-        let variables = FolderVariables { myld_cache_dir, xdg_runtime_dir, xdg_cache_home, home };
-        let user = stack.auxiliary(libc::AT_EUID)? as u32;
-        let (folder, mode) = Location::choose(if allows_image { Mode::Image } else { Mode::Closure }, variables, user);
-        let skip = |reason: &dyn Piece| {
-            report(CacheOutcome::Skipped, mode, reason);
-            None
+    pub fn open(plan: &'static Plan, stack: &InitialStack, loader: &Mapping) -> Option<Cache> {
+        let identify = || match (plan.reason_to_bypass_cache(), &plan.program) {
+            (Some(reason), _) => Err(Unusable::Declined(reason)),
+            (_, Some(path)) => ProgramFile::open(path).or(Err(Unusable::Unidentified)),
+            (_, None) => ProgramFile::own(stack.auxiliary(libc::AT_ENTRY)).or(Err(Unusable::Unidentified)),
         };
-        if let Some(reason) = reason_to_bypass(config) {
-            return skip(&reason);
-        }
-        let program = match path.map(CStr::to_bytes) {
-            // qemu-user and valgrind answer with their own file unless the link is opened.
-            None => FileSystem::OWN.status_by_opening(OWN_EXECUTABLE).map(|it| (OWN_EXECUTABLE, it.stamp, None)),
-            Some(path) if path.contains(&b'/') => {
-                FileSystem::OWN.open(path).map(|file| (path, file.status.stamp, Some(file)))
+        let program = plan.minds_cache().then(identify)?;
+        let program = program.inspect_err(|why| report_skip(|| plan.destination().mode(), why)).ok()?;
+        let selector = Selector { program, settings: plan, build: loader.build_id()?.to_vec() };
+        Some(Cache { selector, stores: plan.stores(), fetched: Default::default() })
+    }
+
+    /// Each store with its recording, which is read when its turn comes.
+    fn recordings(&self) -> impl Iterator<Item = (&Store<'static>, &Result<Stored, Unusable>)> {
+        let stores = self.stores.iter().zip(&self.fetched);
+        stores.map(|(store, fetched)| (store, fetched.get_or_init(|| store.fetch(&self.selector))))
+    }
+
+    /// The processor, as the user's own recording describes it.
+    pub fn recorded_cpu(&self) -> Option<Cpu> {
+        self.recordings().next()?.1.as_ref().ok()?.cpu
+    }
+
+    /// The first recording that holds, with its objects mapped.
+    pub fn first_hit(&self, process: &Process, stack: &InitialStack, placer: &mut Placer) -> Option<Hit<'_>> {
+        for (store, stored) in self.recordings() {
+            match stored.as_ref().map_err(Unusable::clone).and_then(|it| self.replay(store, it, process, stack, placer))
+            {
+                Ok(hit) => return Some(hit),
+                Err(Unusable::Absent) => {}
+                Err(why) => report(CacheOutcome::Rejected, store.mode(), &why, false),
             }
-            Some(_) => return skip(&"the program is searched for"),
-        };
-        let Ok((program_path, stamp, program_file)) = program else {
-            return skip(&Unusable::Unidentified);
-        };
-        let is_near_program = path.is_some() && config.wants_direct_plt();
-        let placement = Placement { is_near_program, is_low: own.bias() < arch::USUAL_MAPPINGS_START };
-        Some(Cache {
-            key: Settings { config, stack, profile_text, placement, anchor: None }.add_to(Key::new(mode, &stamp)),
-            build: own.build_id()?.to_vec(),
-            is_chosen: config.chooses_cache(),
-            folder: config.prebuild.is_none().then_some(folder),
-            user,
-            program: (program_path, stamp),
-            program_file,
-            profile_text,
-            is_absent: false,
-            is_overtaken: false,
-            missed_at: 0,
-        })
-    }
-
-    /// A miss is only told of once no prebuilt closure has made up for it.
-    fn or_miss<T>(&mut self, result: Result<T, Unusable>) -> Option<T> {
-        match &result {
-            Ok(_) => {}
-            Err(Unusable::Absent) => self.is_absent = true,
-            Err(why) => report(CacheOutcome::Rejected, self.key.mode, why),
         }
-        result.ok()
-    }
-
-    pub fn read_entry(&mut self) -> Option<Entry> {
-        let folder = Folder::open(self.folder.as_ref()?);
-        let file = folder.and_then(|folder| folder.open_to_use(&self.key.file_name()));
-        self.is_overtaken = matches!(file, Ok((_, true)));
-        self.or_miss(file.and_then(|(file, _)| Entry::read(file)))
-    }
-
-    pub fn replay<'a>(&mut self, entry: &'a Entry) -> Option<Replay<'a>> {
-        self.or_miss(self.key.complete(&self.build).map_err(Unusable::from).and_then(|key| Replay::new(entry, &key)))
-    }
-
-    /// Maps a recording from the user's own folder.
-    pub fn map_own<'a>(
-        &mut self,
-        replay: Replay<'a>,
-        process: &Process,
-        stack: &InitialStack,
-        placer: &mut Placer,
-    ) -> Option<Replayed<'a>> {
-        let replayed = self.or_miss(self.map(replay, process, stack, placer, &mut |_, _| {}))?;
-        if self.is_overtaken && sandbox::allows_extra_calls() {
-            note_use(replayed.replay.file());
+        // A miss is only told of once no prebuilt closure has made up for it.
+        if let Some((store, Err(why @ Unusable::Absent))) = self.recordings().next() {
+            report(CacheOutcome::Miss, store.mode(), why, false);
         }
-        let mode = replayed.placed.mode;
-        report(CacheOutcome::Hit, mode, &(mode != self.key.mode).then_some("the launch has no image that it can use"));
-        Some(replayed)
+        None
     }
 
-    pub fn map<'a>(
+    /// The verdict, and around it what makes this launch and the next one faster.
+    fn replay<'a>(
         &self,
-        replay: Replay<'a>,
+        store: &Store,
+        stored: &'a Stored,
         process: &Process,
         stack: &InitialStack,
         placer: &mut Placer,
-        progress: &mut dyn FnMut(&Closure, usize),
-    ) -> Result<Replayed<'a>, Unusable> {
-        let profile = process.profiles.resolve(&bytemuck::cast(replay.facts().profile)).map_err(Unusable::Changed)?;
-        let (path, stamp) = &self.program;
-        let program = self.program_file.as_ref().map_or(Program::Kernel(stamp), |file| Program::Open(path, file));
+    ) -> Result<Hit<'a>, Unusable> {
+        let (mut replay, program, is_prebuilt) =
+            (stored.decode()?, &self.selector.program, store.mode() == Mode::Prebuilt);
+        let own = self.stores[0].location().filter(|_| is_prebuilt);
+        let copies = own.and_then(|own| Some((replay.recall_copies(own)?, own)));
+        let is_worth = stored.used_files.is_some() || replay.closure().members.len() >= WORTH_READING_AHEAD;
+        let (mut is_watching, mut requested) = (is_prebuilt && is_worth && sandbox::allows_extra_calls(), None);
+        let progress = &mut |closure: &Closure, done: usize| {
+            let is_time =
+                || done < 2 || done.is_multiple_of(LIBRARIES_BETWEEN_LOOKS) || done == closure.libraries().len();
+            if is_watching && is_time() && has_read_from_disk() {
+                (is_watching, requested) = (false, Some(read_ahead(stored, closure)));
+            }
+        };
         placer.pool = replay.pool(program);
-        let (first_library, hwcaps) = (program::first_library(stack), &process.settings.hwcaps);
-        let site = &mut Site { first_library, hwcaps, placer, progress };
-        let placed = trace::stage(Stage::Replay, None, || replay.map(program, site))?;
-        let (object, functions) = (replay.facts().libc, bytemuck::cast(replay.facts().libc_functions));
-        let libc = profile.map(|profile| Libc { object, profile, functions });
-        Ok(Replayed { replay, placed, libc, options: process.bind_options(true) })
+        let criteria = Criteria { cpu: &process.cpu, hwcaps: &process.settings.hwcaps, profiles: &process.profiles };
+        let context = &mut ReplayContext { first_library: program::first_library(stack), placer, progress };
+        let hit = trace::stage(Stage::Replay, None, || cache::judge(replay, program, criteria, context))?;
+        if let Some((copies, own)) = copies {
+            // Without the note, the next launch only compares them again.
+            let _ = copies.note(hit.replay.closure(), own);
+        }
+        if stored.is_use_unnoted && sandbox::allows_extra_calls() {
+            note_use(&stored.entry.file);
+        }
+        let mode = if is_prebuilt { Mode::Prebuilt } else { hit.placed.mode };
+        let remark = match requested {
+            None if mode != store.mode() => Some(text!["the launch has no image that it can use"]),
+            requested => requested.map(|bytes| text!["read ahead ", bytes >> 10, " KiB"]),
+        };
+        report(CacheOutcome::Hit, mode, &remark, false);
+        Ok(hit)
     }
 
-    /// Call this when the launch turns to searching, before it reads any file. Returns the program's, if it is open.
-    pub fn give_up(&mut self, stack: &InitialStack) -> Option<File> {
-        if self.is_absent {
-            report(CacheOutcome::Miss, self.key.mode, &Unusable::Absent);
-        }
-        let by_system_call = || sandbox::allows_extra_calls().then(|| clock(libc::CLOCK_REALTIME));
-        self.missed_at = coarse_time(stack).or_else(by_system_call).unwrap_or(0);
-        self.program_file.take()
+    /// Closes the recordings.
+    pub fn into_selector(self) -> Selector<'static> {
+        self.selector
     }
+}
+
+/// Returns how many bytes it has asked for.
+#[cold]
+fn read_ahead(stored: &Stored, closure: &Closure) -> u64 {
+    let trained = stored.used_files.as_ref().and_then(|file| UsedFiles::read(file).ok());
+    let mut used = trained.unwrap_or_else(|| closure.used_files());
+    stored.anchor().inspect(|&anchor| used.relocate(anchor));
+    // Small pages in the page cache would keep the huge ones out.
+    [closure.compared_files(), used].iter().map(|files| files.request(memory::smallest_with_huge_code())).sum()
 }

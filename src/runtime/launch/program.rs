@@ -3,23 +3,26 @@
 use alloc::sync::Arc;
 use core::ffi::CStr;
 
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::OFlags;
 
 use crate::arch;
 use crate::cache::MemberHeader;
-use crate::elf::Malformed;
 use crate::elf::dynamic::DT_NEEDED;
+use crate::elf::layout::Header;
+use crate::elf::{Contents, Malformed, Part, Span};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, map_object};
 use crate::memory::{MapError, Mapped, Mapping, Placer, Pool, Purpose};
 use crate::object::{Identity, NamespaceId, Object, ObjectId, Role, Source};
-use crate::release::Behaviour;
-use crate::runtime::state::config::Config;
+use crate::plan::is_launcher;
 use crate::runtime::state::process::Process;
-use crate::search::{Candidate, Requester, Rule, Search, system_release};
-use crate::sys::file::FileSystem;
+use crate::search::{Candidate, Requester, Rule, Search};
+use crate::sys::file::{File, FileSystem};
+use crate::sys::process::{FAILURE, execute, exit, print_error};
 use crate::sys::stack::InitialStack;
-use crate::text::{Text, split_path};
+use crate::text;
+use crate::text::Piece;
+use crate::trace::{self, Event};
 
 pub const LOADER: ObjectId = ObjectId(1);
 const VDSO: ObjectId = ObjectId(2);
@@ -29,12 +32,12 @@ fn adopt(id: ObjectId, role: Role, name: &[u8], mapped: Result<Mapped, Malformed
     Ok(Arc::new(Object::new(Identity::base(id, role), Source::kernel(name), mapped)))
 }
 
-pub fn loader(mapping: Mapping, path: &[u8]) -> Result<Arc<Object>> {
+fn loader(mapping: Mapping, path: &[u8]) -> Result<Arc<Object>> {
     adopt(LOADER, Role::Loader, path, Mapped::parse(mapping))
 }
 
 /// The program that the kernel mapped. With a recording of it, none of its tables is read.
-pub fn from_kernel(
+fn from_kernel(
     stack: &InitialStack,
     name: &[u8],
     recorded: Option<&MemberHeader>,
@@ -59,7 +62,7 @@ pub fn from_kernel(
 
 /// The same for a listing. The kernel checks less than we do, so its mapping of a damaged file is not safe to read.
 #[cold]
-pub fn inspect_own(stack: &InitialStack, name: &[u8], placer: &mut Placer) -> Result<Arc<Object>> {
+fn inspect_own(stack: &InitialStack, name: &[u8], placer: &mut Placer) -> Result<Arc<Object>> {
     let Ok(file) = FileSystem::OWN.open(b"/proc/self/exe") else {
         return from_kernel(stack, name, None, &mut placer.pool);
     };
@@ -69,16 +72,15 @@ pub fn inspect_own(stack: &InitialStack, name: &[u8], placer: &mut Placer) -> Re
 }
 
 /// The program that the command line names. As with glibc, a name without a slash is searched for like a library's.
-pub fn find(process: &Process, path: &CStr, loader: &Object) -> Result<Candidate> {
+fn find(process: &Process, path: &[u8], loader: &Object) -> Result<Candidate> {
     let lineage = &Graph::default();
     let requester =
         Requester { object: loader, program: loader, lineage, namespace: NamespaceId::BASE, setuid_only: false };
-    let path = path.to_bytes();
     if path.contains(&b'/') {
         return Candidate::open(&process.settings.files, path);
     }
     Search::new(&process.settings).find(path, &requester, &mut |path, _| Some(path)).map_err(|mut error| {
-        error.notes = crate::text![
+        error.notes = text![
             "  it is not in PATH either\n  fix: give its path, such as ./",
             crate::explain::printable(path),
             "\n"
@@ -87,27 +89,12 @@ pub fn find(process: &Process, path: &CStr, loader: &Object) -> Result<Candidate
     })
 }
 
-/// `$ORIGIN`, for a program that is named by a symbolic link to a loader that stands in for an older glibc's.
-pub fn folder_of_link(own_name: &[u8], path: &[u8], config: &Config) -> Option<Text> {
-    let files = &FileSystem::OWN;
-    let keeps_link = [arch::LOADER_SONAME, b"ld.so"].contains(&split_path(own_name).1)
-        && config.bundle.is_none()
-        && path.contains(&b'/')
-        && files.link_status(path).is_ok_and(|status| status.kind == FileType::Symlink)
-        && !config.release.unwrap_or_else(|| system_release(files)).has(Behaviour::ResolvesNamedProgram);
-    keeps_link.then(|| Some(split_path(&files.absolute(path)?).0.to_vec())).flatten()
-}
-
-pub fn map(candidate: Candidate, purpose: Purpose, placer: &mut Placer) -> Result<Arc<Object>> {
-    map_file(candidate, purpose, placer).map(Arc::new)
-}
-
 fn map_file(candidate: Candidate, purpose: Purpose, placer: &mut Placer) -> Result<Object> {
     map_object(candidate, Identity::base(ObjectId::PROGRAM, Role::Program), &FileSystem::OWN, purpose, placer)
 }
 
 /// Such a program needs no loader, and relocates itself if it must.
-pub fn is_static(program: &Object) -> bool {
+fn is_static(program: &Object) -> bool {
     program.layout().outline.interpreter.is_empty() && program.dynamic().position(DT_NEEDED).is_none()
 }
 
@@ -116,8 +103,45 @@ pub fn first_library(stack: &InitialStack) -> ObjectId {
     ObjectId(VDSO.0 + u32::from(stack.auxiliary(libc::AT_SYSINFO_EHDR).is_some_and(|address| address != 0)))
 }
 
+/// Where the program comes from.
+pub enum ProgramSource<'a> {
+    /// With what the cache has recorded of it.
+    Kernel(Option<&'a MemberHeader>),
+    Replayed(Arc<Object>),
+    /// The cache may have opened the file already.
+    Path(&'a [u8], Option<File>),
+}
+
 /// The graph that a launch begins with.
-pub fn first_graph(program: Arc<Object>, loader: Arc<Object>, stack: &InitialStack) -> Graph {
+pub fn first_graph(
+    process: &Process,
+    stack: &InitialStack,
+    (own, own_name): (Mapping, &[u8]),
+    source: ProgramSource,
+    placer: &mut Placer,
+) -> Result<Graph> {
+    let links = process.plan.action.links();
+    let (program, loader) = match source {
+        ProgramSource::Kernel(recorded) => {
+            let program = match links {
+                true => from_kernel(stack, &process.name, recorded, &mut placer.pool)?,
+                false => inspect_own(stack, &process.name, placer)?,
+            };
+            let loader = loader(own, program.interpreter().unwrap_or(arch::LOADER_PATH))?;
+            (program, loader)
+        }
+        ProgramSource::Replayed(program) => (program, loader(own, own_name)?),
+        ProgramSource::Path(path, file) => {
+            let loader = loader(own, own_name)?;
+            let candidate =
+                file.map_or_else(|| find(process, path, &loader), |file| Candidate::given(path, Ok(file)))?;
+            (Arc::new(map_file(candidate, if links { Purpose::Run } else { Purpose::Inspect }, placer)?), loader)
+        }
+    };
+    if !program.is_mapped_by_kernel() {
+        trace::emit(Event::Mapped { name: program.path(), object: &program });
+    }
+    process.plan.program_folder.as_ref().inspect(|folder| program.set_origin(folder));
     let mut graph = Graph::default();
     graph.insert(program, Rule::Given, None);
     graph.insert(loader, Rule::Given, Some(ObjectId::PROGRAM));
@@ -128,11 +152,45 @@ pub fn first_graph(program: Arc<Object>, loader: Arc<Object>, stack: &InitialSta
         graph.insert(vdso, Rule::Given, None);
         graph.add_name(VDSO, arch::VDSO_SONAME);
     }
-    graph
+    add_first_names(&mut graph);
+    Ok(graph)
+}
+
+/// Makes the auxiliary vector say what it would if the kernel had started the program.
+pub fn take_over_stack(process: &Process, stack: &mut InitialStack, path: &'static CStr, graph: &Graph) {
+    let (program, outline) = (graph.program(), graph.program().layout().outline);
+    let refuse = |why: &dyn Piece, status| -> ! {
+        print_error(&text![path.to_bytes(), ": ", why, "\n"]);
+        exit(status)
+    };
+    if program.soname() == Some(arch::LOADER_SONAME) && !has_launcher_mark(program) {
+        refuse(&"loader cannot load itself", FAILURE);
+    }
+    if !program.layout().has_entry_point() {
+        process.fail(Error::of(program, Malformed::Bad(Part::EntryPoint)).into(), graph);
+    }
+    if is_static(program) && process.plan.action.only_records() {
+        refuse(&"a static program has nothing to record", 1);
+    }
+    if is_static(program) {
+        let errno =
+            execute(&program.source.path, stack.arguments_address() as usize, stack.environment_address() as usize);
+        refuse(&text!["cannot execute ", path.to_bytes(), ": ", errno], FAILURE);
+    }
+    stack.set_auxiliary(libc::AT_PHDR, program.headers_address());
+    stack.set_auxiliary(libc::AT_PHNUM, outline.header_count.into());
+    stack.set_auxiliary(libc::AT_ENTRY, program.address(outline.entry));
+    if process.plan.bundle.is_none() {
+        stack.set_executable_name(path);
+    }
+}
+
+pub fn has_launcher_mark(file: &Mapping) -> bool {
+    file.bytes(Span { start: 0, size: size_of::<Header>() as u64 }).is_some_and(is_launcher)
 }
 
 /// Registers the names of the program and the loader, which takes reading the program.
-pub fn add_first_names(graph: &mut Graph) {
+fn add_first_names(graph: &mut Graph) {
     let [program, loader] = [ObjectId::PROGRAM, LOADER].map(|id| graph[id].object.clone());
     program.soname().inspect(|soname| graph.add_name(ObjectId::PROGRAM, soname));
     // Only a listing shows the name that the program asks for, and reading it is a page fault.

@@ -1,25 +1,27 @@
 //! When a launch records itself. Whatever goes wrong here is only traced.
 
-use super::cached::{Cache, report};
-use super::prebuilt::Order;
+use super::cached::{report, report_skip};
 use super::program;
 use crate::arch::entry_points::lazy_trampoline;
 use crate::bind::{Binder, Target};
 use crate::cache::{
-    self, Anchor, Collector, Facts, Folder, Found, Location, Mode, PendingFile, Recording, Unusable, has_run_before,
+    self, Anchor, Collector, Facts, Folder, Key, Mode, PendingFile, Recording, SearchResult, Selector, Store, Unusable,
+    has_run_before,
 };
 use crate::graph::Graph;
+use crate::memory::coarse_time;
 use crate::object::{Object, ObjectId};
+use crate::plan::{Action, Plan};
 use crate::runtime::audit;
 use crate::runtime::load::Load;
 use crate::runtime::load::lazy::FirstUse;
-use crate::runtime::state::config::Config;
+use crate::runtime::redirect::Redirection;
 use crate::runtime::state::process::Process;
 use crate::runtime::state::world::World;
 use crate::sys::file::File;
+use crate::sys::process::clock;
 use crate::sys::stack::InitialStack;
 use crate::sys::{heap, sandbox};
-use crate::text;
 use crate::trace::{self, CacheOutcome, Stage};
 
 /// Without MYLD_CACHE, a launch is recorded from this many libraries, paths tried, or lookups.
@@ -27,20 +29,17 @@ const WORTH_LIBRARIES: usize = 3;
 const WORTH_ATTEMPTS: usize = 20;
 const WORTH_LOOKUPS: usize = 500;
 
-/// A launch that may be recorded.
-pub struct Plan {
-    cache: Cache,
-    destination: Destination,
-}
-
-enum Destination {
-    Own(Location),
-    Prebuilt(Order),
+/// A launch for which no store has a recording that holds.
+pub struct Miss {
+    selector: Selector<'static>,
+    /// When it turned to searching.
+    time: i64,
 }
 
 pub struct Recorder {
     recording: Recording,
-    cache: Cache,
+    key: Key,
+    selector: Selector<'static>,
 }
 
 fn pays(graph: &Graph, load: &Load) -> bool {
@@ -64,68 +63,70 @@ fn trampoline(loader: &Object) -> Target {
     Target { object: loader.id, offset: (lazy_trampoline::<FirstUse> as *const () as u64).wrapping_sub(loader.bias()) }
 }
 
-fn begin_own(cache: &Cache, location: &Location, found: Found) -> Result<Recording, Unusable> {
-    let Cache { ref key, missed_at, .. } = *cache;
-    if cache.is_chosen {
-        return Recording::begin(key, missed_at, found, || Folder::create(location));
+impl Miss {
+    /// Call this before the search reads any file.
+    pub fn new(selector: Selector<'static>, stack: &InitialStack) -> Miss {
+        let by_system_call = || sandbox::allows_extra_calls().then(|| clock(libc::CLOCK_REALTIME));
+        Miss { selector, time: coarse_time(stack).or_else(by_system_call).unwrap_or(0) }
     }
-    let (folder, origin) = (Folder::create(location)?, found.graph.program().origin_if_asked());
-    if !has_run_before(&folder, key, &cache.program.1, origin.unwrap_or_default())? {
-        return Err(Unusable::FirstLaunch);
-    }
-    Recording::begin(key, missed_at, found, || Ok(folder))
-}
 
-impl Plan {
-    /// For a launch that turns to searching. Also returns the program's file, if it is open.
-    pub fn new(mut cache: Cache, config: &Config, stack: &InitialStack) -> (Option<File>, Option<Plan>) {
-        let order = config.prebuild.map(|path| Order::new(path, &cache, config, stack));
-        let file = cache.give_up(stack);
-        let destination = match order {
-            None => cache.folder.take().map(Destination::Own),
-            Some(order) => order
-                .inspect_err(|why| report(CacheOutcome::Skipped, Mode::Prebuilt, why))
-                .ok()
-                .map(Destination::Prebuilt),
-        };
-        (file, destination.map(|destination| Plan { cache, destination }))
+    pub fn take_program_file(&mut self) -> Option<File> {
+        self.selector.program.file.take()
+    }
+
+    #[inline(never)]
+    fn begin(&self, plan: &Plan, found: SearchResult) -> Result<(Recording, Key), Unusable> {
+        let store = plan.destination();
+        let Store::User(location, mode) = &store else { return self.begin_prebuilt(plan, &store, found) };
+        let key = self.selector.user_key(*mode);
+        if plan.chooses_cache() {
+            return Ok((Recording::begin(&key, self.time, found, || Folder::create(location))?, key));
+        }
+        let (folder, origin) = (Folder::create(location)?, found.graph.program().origin_if_asked());
+        if !has_run_before(&folder, &key, &self.selector.program.stamp, origin.unwrap_or_default())? {
+            return Err(Unusable::FirstLaunch);
+        }
+        Ok((Recording::begin(&key, self.time, found, || Ok(folder))?, key))
+    }
+
+    #[cold]
+    fn begin_prebuilt(&self, plan: &Plan, store: &Store, found: SearchResult) -> Result<(Recording, Key), Unusable> {
+        let folder = store.open().map_err(|why| match why {
+            Unusable::Absent => Unusable::Declined("the folder for prebuilt closures does not exist"),
+            why => why,
+        })?;
+        folder.check_trust()?;
+        let program = self.selector.program.real_path().ok_or(Unusable::Unidentified)?;
+        let is_relocatable = matches!(plan.action, Action::Prebuild { is_relocatable: true, .. });
+        let immovable = Unusable::Declined("the program is not below a movable folder that holds the closures");
+        let top = is_relocatable.then(|| store.top_above(&folder, &program).ok_or(immovable)).transpose()?;
+        let key = self.selector.prebuilt_key(&program, top.as_deref());
+        Ok((Recording::prebuild(&key, self.time, found, folder, top.as_deref().and_then(Anchor::new))?, key))
     }
 }
 
 impl Recorder {
     /// Decides, once the files are known, whether to record the launch.
-    pub fn begin(Plan { mut cache, destination }: Plan, process: &Process, graph: &Graph, load: &Load) -> Option<Self> {
-        let (settings, libc) = (&process.settings, load.libc.map(|libc| libc.object));
-        let found = Found { program: cache.program, graph, settings, attempts: &load.attempts, libc };
-        let begun = if audit::is_requested(&process.config, graph.program()) {
-            Err(text!["the launch is audited"])
-        } else if !cache.is_chosen && !pays(graph, load) {
-            Err(text!["the launch is too small to gain by it"])
+    pub fn begin(mut miss: Miss, process: &Process, graph: &Graph, load: &Load) -> Option<Self> {
+        let (plan, program, libc) = (process.plan, &mut miss.selector.program, load.libc.map(|libc| libc.object));
+        program.address = Some(graph.program().address(graph.program().layout().outline.entry));
+        let (program, settings) = ((program.path, program.stamp), &process.settings);
+        let begun = if audit::is_requested(&plan.diagnostics, graph.program()) {
+            Err(Unusable::Declined("the launch is audited"))
+        } else if !plan.chooses_cache() && !pays(graph, load) {
+            Err(Unusable::Declined("the launch is too small to gain by it"))
         } else if !sandbox::allows_extra_calls() {
-            Err(text!["a seccomp filter is in force, and MYLD_CACHE is not set"])
+            Err(Unusable::Declined("a seccomp filter is in force, and MYLD_CACHE is not set"))
         } else if !heap::has_room(room_to_record(graph, load)) {
-            Err(text!["memory is short"])
+            Err(Unusable::Declined("memory is short"))
         } else {
-            let begun = match destination {
-                Destination::Own(location) => begin_own(&cache, &location, found),
-                Destination::Prebuilt(Order { folder, key, above }) => {
-                    cache.key = key;
-                    Recording::prebuild(
-                        &cache.key,
-                        cache.missed_at,
-                        found,
-                        folder,
-                        above.as_deref().and_then(Anchor::new),
-                    )
-                }
-            };
-            begun.map_err(|why| text![why])
+            miss.begin(plan, SearchResult { program, graph, settings, attempts: &load.attempts, libc })
         };
-        let mut recording = begun.inspect_err(|reason| report(CacheOutcome::Skipped, cache.key.mode, reason)).ok()?;
-        if process.config.own_exe || process.config.bundle.is_some() {
+        let (mut recording, key) = begun.inspect_err(|why| report_skip(|| plan.destination().mode(), why)).ok()?;
+        if Redirection::of(plan).is_some() {
             recording.collector.detours = Some((program::LOADER, graph.object(program::LOADER).range()));
         }
-        Some(Recorder { recording, cache })
+        Some(Recorder { recording, key, selector: miss.selector })
     }
 
     pub fn collector(&mut self) -> &mut Collector {
@@ -134,16 +135,17 @@ impl Recorder {
 
     /// A launch that has warned is not recorded, so that the next one warns too.
     pub fn encode(self, process: &Process, world: &World, load: &Load) -> Option<PendingFile> {
-        let (Recorder { recording, cache }, libc) = (self, load.libc);
+        let (Recorder { recording, key, selector }, libc) = (self, load.libc);
         let has_warned = !load.found.refused_preloads.is_empty() || !load.warnings.is_empty();
         let facts = Facts {
-            cpu: if cache.key.mode == Mode::Prebuilt { bytemuck::Zeroable::zeroed() } else { process.cpu },
+            cpu: if key.mode == Mode::Prebuilt { bytemuck::Zeroable::zeroed() } else { process.cpu },
             libc: libc.map_or(ObjectId::PROGRAM, |libc| libc.object),
-            profile: bytemuck::cast(process.profiles.reference(libc.map(|libc| world.graph.object(libc.object)))),
-            libc_functions: bytemuck::cast(libc.map(|libc| libc.functions).unwrap_or_default()),
+            padding: Default::default(),
+            profile: process.profiles.reference(libc.map(|libc| world.graph.object(libc.object))),
+            libc_functions: libc.map(|libc| libc.functions).unwrap_or_default(),
         };
         let write = || {
-            let key = cache.key.complete(&cache.build)?;
+            let key = key.complete(&selector.build)?;
             let relocated = cache::Relocated {
                 graph: &world.graph,
                 unique: &world.unique,
@@ -154,11 +156,11 @@ impl Recorder {
             recording.encode(&key, &facts, relocated)
         };
         let pending = if has_warned {
-            Err(text!["the launch prints a warning"])
+            Err(Unusable::Declined("the launch prints a warning"))
         } else {
-            trace::stage(Stage::Record, None, write).map_err(|why| text![why])
+            trace::stage(Stage::Record, None, write)
         };
-        pending.inspect_err(|reason| report(CacheOutcome::Skipped, cache.key.mode, reason)).ok()
+        pending.inspect_err(|why| report_skip(|| key.mode, why)).ok()
     }
 }
 
@@ -168,8 +170,8 @@ pub fn finish(pending: PendingFile, graph: &Graph) -> bool {
     let name = (mode == Mode::Prebuilt).then(|| pending.name().to_vec());
     let finished = trace::stage(Stage::Record, None, || pending.finish(graph));
     match &finished {
-        Ok(()) => report(CacheOutcome::Recorded, mode, &name),
-        Err(why) => report(CacheOutcome::Skipped, mode, why),
+        Ok(()) => report(CacheOutcome::Recorded, mode, &name, false),
+        Err(why) => report_skip(|| mode, why),
     }
     finished.is_ok()
 }

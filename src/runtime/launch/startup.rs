@@ -5,17 +5,19 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::handover::{self, Failed};
-use super::recording::{self, Plan, Recorder};
-use super::{auditors, program, relaunch};
+use super::recording::{self, Miss, Recorder};
+use super::{auditors, program};
 use crate::arch;
-use crate::cache::PendingFile;
+use crate::cache::{Hit, PendingFile};
 use crate::error::{Error, Result};
 use crate::glibc::rendezvous::State;
 use crate::graph::{Goal, Graph, Policy};
 use crate::memory::{Placer, Purpose};
 use crate::object::{NamespaceId, ObjectId};
+use crate::plan::Action;
 use crate::runtime::audit::{self, Activity};
-use crate::runtime::load::{Load, LoadSource, Query, Replayed, Transaction, commit, init};
+use crate::runtime::cli::relaunch;
+use crate::runtime::load::{Load, LoadSource, Query, Transaction, commit, init};
 use crate::runtime::redirect::Redirection;
 use crate::runtime::state::lock::lock;
 use crate::runtime::state::process::Process;
@@ -28,15 +30,15 @@ use crate::trace::{self, Event, Stage, Statistics};
 
 /// How a launch comes by its libraries.
 pub enum Libraries<'a> {
-    Recorded(Replayed<'a>),
-    /// With where to record them, if anywhere.
-    ToFind(Placer, Option<Plan>),
+    Recorded(Hit<'a>),
+    /// The search may be recorded if the cache has been asked.
+    ToFind(Placer, Option<Miss>),
 }
 
 /// Call it once the stack describes the program, and before [`load`].
 pub fn begin_redirect(process: &Process, stack: &InitialStack, graph: &Graph) {
-    if let Some(redirection) = Redirection::of(&process.config) {
-        let options = || relaunch::options(&process.config, stack).iter().flat_map(|option| option.words()).collect();
+    if let Some(redirection) = Redirection::of(process.plan) {
+        let options = || relaunch::options(process.plan, stack).iter().flat_map(|option| option.words()).collect();
         // SAFETY: only `load` runs other code or protects the loader.
         unsafe { redirection.begin(stack, graph.program(), graph.object(program::LOADER), options) };
     }
@@ -45,26 +47,26 @@ pub fn begin_redirect(process: &Process, stack: &InitialStack, graph: &Graph) {
 /// Makes the program and its libraries the process's own. No code of theirs but IFUNC resolvers has run by the end.
 pub fn load(process: &Process, graph: Graph, libraries: Libraries) -> Result<Load, Box<Failed>> {
     let mut world = World::new(graph);
-    let may_be_audited = matches!(libraries, Libraries::ToFind(..)) && !process.config.warm;
-    if may_be_audited && audit::is_requested(&process.config, world.graph.program()) {
+    let may_be_audited = matches!(libraries, Libraries::ToFind(..)) && process.plan.action == Action::Run;
+    if may_be_audited && audit::is_requested(&process.plan.diagnostics, world.graph.program()) {
         sandbox::forbid_extra_calls();
-        world = auditors::start(&process.config, world);
+        world = auditors::start(process.plan, world);
     }
     let lock = lock();
     let mut transaction = Transaction::begin(&lock, || world);
     let mut has_written = matches!(libraries, Libraries::Recorded(_));
     let linked = match libraries {
-        Libraries::Recorded(replayed) => transaction
-            .link(LoadSource::Recording(replayed), |_, _| Ok(None))
+        Libraries::Recorded(hit) => transaction
+            .link(LoadSource::Recording(hit, process.plan.bind_options(true)), |_, _| Ok(None))
             .and_then(|()| Ok(detour(process, &transaction.draft.graph, &transaction.load).map(|()| None)?)),
-        Libraries::ToFind(placer, plan) => link_afresh(process, &mut transaction, placer, plan, &mut has_written),
+        Libraries::ToFind(placer, miss) => link_afresh(process, &mut transaction, placer, miss, &mut has_written),
     };
     let recorded = linked.map_err(|errors| Failed {
         graph: core::mem::take(&mut transaction.draft.graph),
         errors,
         has_written,
     })?;
-    if process.config.prebuild.is_some() {
+    if let Action::Prebuild { .. } = process.plan.action {
         // The commit would run IFUNC resolvers.
         exit(i32::from(!recorded.is_some_and(|file| recording::finish(file, &transaction.draft.graph))));
     }
@@ -88,19 +90,19 @@ fn link_afresh(
     process: &Process,
     transaction: &mut Transaction,
     placer: Placer,
-    plan: Option<Plan>,
+    miss: Option<Miss>,
     has_written: &mut bool,
 ) -> Result<Option<PendingFile>, Vec<Error>> {
     handover::refuse_musl(transaction.draft.graph.program())?;
     let (mut search, mut recorder) = (Search::new(&process.settings), None);
-    search.log = plan.is_some().then(Vec::new);
-    let options = audit::bind_options(process.bind_options(true), NamespaceId::BASE);
-    let (goal, policy) = (Goal::Program(process.config.preload), Policy::new(Purpose::Run));
+    search.log = miss.is_some().then(Vec::new);
+    let options = audit::bind_options(process.plan.bind_options(true), NamespaceId::BASE);
+    let (goal, policy) = (Goal::Program(process.plan.preloads()), Policy::new(Purpose::Run));
     let (query, place) = (Query { goal, policy, search: &mut search, placer, options }, &mut recorder);
     let linked = transaction.link(LoadSource::Search(query), |graph, load| {
         *has_written = true;
         detour(process, graph, load)?;
-        *place = plan.and_then(|plan| Recorder::begin(plan, process, graph, load));
+        *place = miss.and_then(|miss| Recorder::begin(miss, process, graph, load));
         Ok(Option::as_mut(place).map(Recorder::collector))
     });
     let Transaction { draft, load, .. } = transaction;
@@ -109,7 +111,7 @@ fn link_afresh(
 }
 
 fn detour(process: &Process, graph: &Graph, load: &Load) -> Result<()> {
-    let Some((redirection, libc)) = Redirection::of(&process.config).zip(load.libc) else { return Ok(()) };
+    let Some((redirection, libc)) = Redirection::of(process.plan).zip(load.libc) else { return Ok(()) };
     // SAFETY: libc's code first runs in the commit, and no lookup is under way between two stages of a load.
     unsafe { redirection.detour(graph.object(libc.object)) }
 }
@@ -117,7 +119,7 @@ fn detour(process: &Process, graph: &Graph, load: &Load) -> Result<()> {
 fn protect_loader(process: &Process, graph: &Graph) -> Result<()> {
     let loader = graph.object(program::LOADER);
     commit::protect_relro(loader)?;
-    if process.config.seal {
+    if process.plan.seal {
         loader.seal();
     }
     Ok(())
@@ -125,10 +127,10 @@ fn protect_loader(process: &Process, graph: &Graph) -> Result<()> {
 
 /// Runs the libraries' constructors, and returns the entry point.
 pub fn run(process: &Process, load: Load, began: u64) -> u64 {
-    if process.config.warm {
+    if process.plan.action == Action::Warm {
         exit(0);
     }
-    if let Some((redirection, libc)) = Redirection::of(&process.config).zip(load.libc) {
+    if let Some((redirection, libc)) = Redirection::of(process.plan).zip(load.libc) {
         // SAFETY: the load is over, and the constructors come below.
         unsafe { redirection.before_constructors(world::current().graph.object(libc.object)) };
     }

@@ -101,7 +101,7 @@ pub(super) fn finish(world: &World, load: &Load) -> Result<()> {
         protect_relro(graph.object(id))?;
     }
     // Only now that nothing can fail, since what is sealed cannot be unmapped.
-    if process().config.seal {
+    if process().plan.seal {
         seal_permanent(world, load);
     }
     if let Some(libc) = load.libc {

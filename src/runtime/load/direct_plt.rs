@@ -6,28 +6,24 @@ use super::stages::Load;
 use crate::arch::plt;
 use crate::arch::relocation_kind;
 use crate::bind::{Late, Value};
-use crate::cache;
 use crate::elf::Rela;
 use crate::elf::relocations::{Kind, type_of};
 use crate::error::{Error, Result};
 use crate::memory::{MapError, Mapping, Placer};
 use crate::object::{Object, ObjectId, Role};
-use crate::runtime::state::config::Config;
+use crate::plan::Placement;
 use crate::runtime::state::process::Process;
 use crate::runtime::state::world::World;
 use crate::sys::pages::can_execute_written_pages;
 use crate::sys::stack::InitialStack;
 
-/// An image keeps its addresses, so it cannot follow a program that the kernel places anew each time.
-fn can_follow_program(config: &Config, is_explicit: bool) -> bool {
-    is_explicit || config.cache_mode() != Some(cache::Mode::Image)
-}
-
-pub fn placer_for_launch(process: &Process, stack: &InitialStack, is_explicit: bool) -> Placer {
+pub fn placer_for_launch(process: &Process, stack: &InitialStack) -> Placer {
     let mut placer = process.placers.next(|_| None);
-    if process.config.wants_direct_plt() && can_follow_program(&process.config, is_explicit) {
+    if process.plan.placement() == Placement::NearProgram {
         placer.follows_program = true;
-        if !is_explicit && let Some(program) = Mapping::range_of_program(stack) {
+        if process.plan.program.is_none()
+            && let Some(program) = Mapping::range_of_program(stack)
+        {
             placer.move_near(program, |_| None);
         }
     }
@@ -38,9 +34,9 @@ pub fn placer_for_launch(process: &Process, stack: &InitialStack, is_explicit: b
 pub fn placer_for_dlopen(process: &Process, world: &World) -> Placer {
     let (graph, lowest_in) = (&world.graph, |range| world.lowest_in(range));
     let mut placer = process.placers.next(lowest_in);
-    if process.config.wants_direct_plt() {
+    if process.plan.placement() != Placement::BelowLoader {
         let (program, objects) = (graph.program(), || graph.nodes().map(|node| &*node.object));
-        let is_apart = !can_follow_program(&process.config, !program.is_mapped_by_kernel());
+        let is_apart = process.plan.placement() == Placement::NearEachOther;
         let anchor = objects().find(|object| is_apart && object.role == Role::Library).unwrap_or(program);
         placer.move_near(anchor.range(), lowest_in);
     }

@@ -34,7 +34,7 @@ fn try_bind_slot(user: &Resident, index: u64) -> Result<u64> {
             None => (0, true),
         },
     };
-    if is_lasting && !process().config.bind_not {
+    if is_lasting && !process().plan.binding.bind_not {
         let written = user.object.writer().publish(relocation.r_offset, function);
         written.map_err(|fault| Error::of(&user.object, fault))?;
     }

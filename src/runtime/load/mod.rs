@@ -14,6 +14,6 @@ mod transaction;
 pub mod unload;
 mod watch;
 
-pub use stages::{Libc, Load, Query, Replayed};
+pub use stages::{Load, Query};
 pub use survey::{Bindings, Survey};
 pub use transaction::{LoadSource, Transaction};

@@ -5,12 +5,12 @@ use alloc::vec::Vec;
 
 use super::watch::Watch;
 use crate::bind::{Apply, Binder, LateFixup, Options, relocating};
-use crate::cache::{Collector, Placed, Replay};
+use crate::cache::{Collector, Hit};
 use crate::elf::dynamic::DF_1_INITFIRST;
 use crate::error::{Cause, Error, Result};
 use crate::glibc::calls::Functions;
 use crate::glibc::library;
-use crate::glibc::profile::Profile;
+use crate::glibc::profiles::Libc;
 use crate::graph::{
     Discovery, Finder, Goal, Graph, IdSet, Policy, Precedence, VersionFault, check_isa_level, check_versions,
 };
@@ -32,21 +32,6 @@ pub struct Query<'a, 's> {
     pub search: &'a mut Search<'s>,
     pub placer: Placer,
     pub options: Options,
-}
-
-/// A recorded launch that still holds, with its objects mapped.
-pub struct Replayed<'a> {
-    pub replay: Replay<'a>,
-    pub placed: Placed,
-    pub libc: Option<Libc>,
-    pub options: Options,
-}
-
-#[derive(Clone, Copy)]
-pub struct Libc {
-    pub object: ObjectId,
-    pub profile: &'static Profile,
-    pub functions: Functions,
 }
 
 /// One load: the objects that it adds to a namespace, and what is left to do for them.
@@ -98,7 +83,7 @@ impl Load {
     }
 
     /// Does the work of all four stages from a recording.
-    pub(super) fn replay(world: &mut World, Replayed { replay, placed, libc, options }: Replayed) -> Result<Load> {
+    pub(super) fn replay(world: &mut World, Hit { replay, placed, libc }: Hit, options: Options) -> Result<Load> {
         let late = trace::stage(Stage::Replay, None, || replay.link(placed, &mut world.graph, &mut world.unique))?;
         let added = world.graph.nodes().map(|node| node.object.id).collect();
         let found = Discovery { root: Some(ObjectId::PROGRAM), added, ..Discovery::default() };

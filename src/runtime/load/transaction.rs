@@ -6,11 +6,13 @@
 use alloc::vec::Vec;
 use core::mem;
 
-use super::stages::{Load, Query, Replayed};
+use super::stages::{Load, Query};
 use super::watch::Watch;
 use super::{commit, unload};
 use crate::arch;
+use crate::bind::Options;
 use crate::cache::Collector;
+use crate::cache::Hit;
 use crate::error::{Error, Result};
 use crate::glibc::rendezvous::State;
 use crate::graph::{Goal, Graph};
@@ -25,7 +27,7 @@ use crate::trace::{self, Stage, Topics};
 /// Where a load learns which objects it has, and how they are bound.
 pub enum LoadSource<'a, 's> {
     Search(Query<'a, 's>),
-    Recording(Replayed<'a>),
+    Recording(Hit<'a>, Options),
 }
 
 /// Owns a draft of the world. Dropped before it has committed, it takes back all that the process has seen of it.
@@ -63,8 +65,8 @@ impl<'a> Transaction<'a> {
         let (Transaction { draft, load, .. }, began) = (self, cycles());
         let query = match source {
             LoadSource::Search(query) => query,
-            LoadSource::Recording(replayed) => {
-                *load = Load::replay(draft, replayed)?;
+            LoadSource::Recording(hit, options) => {
+                *load = Load::replay(draft, hit, options)?;
                 return Ok(());
             }
         };

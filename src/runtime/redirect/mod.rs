@@ -9,9 +9,9 @@ mod own_exe;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use super::state::config::Config;
 use crate::error::Result;
 use crate::object::Object;
+use crate::plan::Plan;
 use crate::search::bundle::Bundle;
 use crate::sys::stack::InitialStack;
 
@@ -23,8 +23,8 @@ pub enum Redirection {
 }
 
 impl Redirection {
-    pub fn of(config: &Config) -> Option<Redirection> {
-        config.bundle.map(Redirection::Bundle).or(config.own_exe.then_some(Redirection::OwnExe))
+    pub fn of(plan: &Plan) -> Option<Redirection> {
+        plan.bundle.map(Redirection::Bundle).or(plan.own_exe.then_some(Redirection::OwnExe))
     }
 
     /// The stack describes the program by now. `options` would have the loader start it in the same way again.

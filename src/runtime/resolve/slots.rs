@@ -58,7 +58,7 @@ pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
         let world = world::current();
         let mut request =
             Request::of(object, symbol_of(relocation), Class::Plt).map_err(|fault| Error::of(object, fault))?;
-        request.prefers_strong = process().config.dynamic_weak;
+        request.prefers_strong = process().plan.binding.dynamic_weak;
         let node = &world.graph[object.id];
         let Some(definition) =
             request.resolve_by(|request: &Request<'_>, weak: &mut _| world.search_scopes(node, request, weak))

@@ -3,26 +3,25 @@
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::config::Config;
 use super::placers::Placers;
-use super::profiles::Profiles;
-use super::search_settings::search_settings;
 use crate::arch::cpu::Cpu;
-use crate::bind::{Options, PltPolicy};
-use crate::error::{Cause, Error, Result};
+use crate::error::{Error, Result};
 use crate::explain::{self, Occasion};
-use crate::glibc::cpu_features::{Features, wants_hardening};
+use crate::glibc::cpu_features::Features;
 use crate::glibc::globals::{Auxiliary, Hooks};
 use crate::glibc::library;
 use crate::glibc::profile::Profile;
+use crate::glibc::profiles::Profiles;
 use crate::glibc::rendezvous::Rendezvous;
 use crate::glibc::tunables::{TunableSources, Tunables};
 use crate::glibc::variables::Exports;
 use crate::graph::Graph;
 use crate::memory::Arguments;
 use crate::object::Object;
+use crate::plan::Plan;
 use crate::release::Behaviour;
 use crate::search::Settings;
+use crate::sys::file::FileSystem;
 use crate::sys::process::{die, exit, print_error};
 use crate::sys::shared::Once;
 use crate::sys::stack::InitialStack;
@@ -38,7 +37,7 @@ const NOT_LAUNCHED: &str =
 static PROCESS: Once<Process> = Once::empty();
 
 pub struct Process {
-    pub config: Config,
+    pub plan: &'static Plan,
     /// What messages call the program.
     pub name: Text,
     pub settings: Settings<'static>,
@@ -48,7 +47,7 @@ pub struct Process {
     pub exports: Exports,
     pub hooks: Hooks,
     pub rendezvous: Rendezvous,
-    pub profiles: Profiles,
+    pub profiles: Profiles<'static>,
     pub placers: Placers,
 }
 
@@ -59,17 +58,16 @@ pub fn process() -> &'static Process {
 impl Process {
     /// `stack` must have its final arguments and environment.
     pub fn establish(
-        config: Config,
+        plan: &'static Plan,
         stack: &InitialStack,
         exports: Exports,
         hooks: Hooks,
         loader_base: u64,
         cpu: Cpu,
-        profile_text: Option<&'static [u8]>,
     ) -> &'static Process {
         exports.fixed.stack_end.store(stack.address(), Relaxed);
         exports.fixed.argv.store(stack.arguments_address(), Relaxed);
-        exports.fixed.enable_secure.store(config.secure.into(), Relaxed);
+        exports.fixed.enable_secure.store(plan.is_secure().into(), Relaxed);
         let auxiliary = Auxiliary {
             address: stack.auxiliary_address(),
             clock_ticks: stack.auxiliary(libc::AT_CLKTCK).unwrap_or(0),
@@ -81,13 +79,13 @@ impl Process {
         };
         let process = PROCESS.get_or_init(|| Process {
             name: stack.arguments().next().map_or(&b"<program name unknown>"[..], |name| name.to_bytes()).to_vec(),
-            settings: search_settings(&config, stack, &cpu),
-            profiles: Profiles::new(&config, stack.auxiliary(libc::AT_EUID).unwrap_or(0) as u32, profile_text),
+            settings: plan.search_settings(FileSystem::OWN, plan.hwcaps(&cpu)),
+            profiles: plan.profiles(),
             arguments: Arguments::of(stack),
             rendezvous: Rendezvous::new(exports, loader_base),
             placers: Placers::new(stack, loader_base),
             hooks,
-            config,
+            plan,
             cpu,
             auxiliary,
             exports,
@@ -101,13 +99,13 @@ impl Process {
     /// LD_PREFER_MAP_32BIT_EXEC. Libraries are placed before libc is known, so it counts if the system's has it.
     fn prefers_low_addresses(&self) -> bool {
         let mentions = |setting: &&[u8]| setting.windows(5).any(|word| word.eq_ignore_ascii_case(b"32bit"));
-        let TunableSources { system, variables } = &self.config.tunables;
+        let TunableSources { system, variables } = &self.plan.libc.tunables;
         (variables.iter().any(mentions) || system.iter().any(|tunable| mentions(&tunable.name)))
             && self.tunables(self.system_profile()).number("glibc.cpu.prefer_map_32bit_exec") == Some(1)
     }
 
     pub fn tunables(&self, profile: &'static Profile) -> Tunables {
-        Tunables::parse(profile, &self.config.tunables)
+        Tunables::parse(profile, &self.plan.libc.tunables)
     }
 
     pub fn features(&self, profile: &'static Profile, tunables: &Tunables) -> Features {
@@ -116,12 +114,9 @@ impl Process {
         features
     }
 
-    /// The profile of a libc that myld can run as this process asks. Any other is for its own loader.
+    /// Takes a libc as the process's own, unless it is for its own loader to run.
     pub fn accept_libc(&self, libc: &Object, graph: &Graph) -> Result<&'static Profile> {
-        let profile = self.profiles.identify(libc, graph.loader.map(|id| graph.object(id)))?;
-        if !self.config.tunables.is_empty() && wants_hardening(&self.cpu, profile, &self.tunables(profile)) {
-            return Err(Error::of(libc, Cause::Hardening));
-        }
+        let profile = self.profiles.accept(libc, graph.loader.map(|id| graph.object(id)), &self.cpu)?;
         self.follow(profile);
         Ok(profile)
     }
@@ -134,11 +129,6 @@ impl Process {
 
     pub fn follows(&self, behaviour: Behaviour) -> bool {
         self.settings.release().has(behaviour)
-    }
-
-    pub fn bind_options(&self, lazy: bool) -> Options {
-        let plt = PltPolicy::new(lazy && !self.config.bind_now, self.config.wants_direct_plt());
-        Options { plt, prefers_strong: self.config.dynamic_weak, ..Options::default() }
     }
 
     /// The profile of the libc that this system's programs get, for a process that has none of its own yet.

@@ -11,6 +11,7 @@ macro_rules! lab {
     }};
 }
 
+mod agreement;
 mod behaviour;
 mod control;
 mod guest;

@@ -6,7 +6,6 @@ use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use myld::elf::layout::Header;
@@ -101,11 +100,11 @@ impl Writer<'_> {
     fn prebuild(&mut self, place: &Path) -> Result<()> {
         let folder = self.top.join(path_of(Bundle::FOLDER));
         let program = Bundle::program_of(self.top.join(place).as_os_str().as_bytes());
-        let mut command = Command::new(&self.loader.path);
+        let mut command = recorder::command(&self.loader.path);
         command.env_clear().arg("--prebuild").arg(&folder).arg("--relocatable").arg(path_of(&program));
         match recorder::run(&mut command)? {
             Ok(ready) => self.size += folder.join(path_of(&ready.file.unwrap_or_default().0)).metadata()?.len(),
-            Err(why) => log::warn!("{} has no prebuilt closure: {why}", Name::of_path(place)),
+            Err(why) => log::warn!("{} has no prebuilt closure: {}", Name::of_path(place), why.reason),
         }
         Ok(())
     }

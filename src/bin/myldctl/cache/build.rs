@@ -15,8 +15,8 @@ use myld::cache::{Folder, SYSTEM_FOLDER};
 use myld::object::Role;
 use myld::text;
 use rustix::fs::{Access, access};
-use rustix::process::geteuid;
 
+use super::folder::prebuilt_store;
 use super::recorder::{self, Outcome, Recorded};
 use crate::commands;
 use crate::inspect::Inspection;
@@ -72,14 +72,14 @@ impl<'a> Builder<'a> {
     }
 
     pub fn open(&self) -> Result<Folder> {
-        let folder = Folder::open_prebuilt(self.path.as_os_str().as_bytes(), geteuid().as_raw());
+        let folder = prebuilt_store(&self.path).open();
         let trusted = folder.and_then(|folder| folder.check_trust().map(|_| folder));
         trusted.map_err(|why| anyhow!("launches would not use {}: {}", Name::of_path(&self.path), Name(text![why])))
     }
 
     /// The loader's command, short of its other options and the program.
     pub fn command(&self) -> Command {
-        let mut command = Command::new(self.loader);
+        let mut command = recorder::command(self.loader);
         command.arg("--prebuild").arg(&self.path).args(self.relocatable.then_some("--relocatable"));
         command
     }

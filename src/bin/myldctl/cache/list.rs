@@ -3,32 +3,22 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow};
-use myld::cache::{Anchor, Entry, Folder, Kind, Listed, Mode, Subject, Unusable, UsedFiles};
-use myld::search::Hwcaps;
+use myld::cache::{Anchor, Entry, Folder, Kind, Listed, Mode, RecordedProgram, Store, Unusable, UsedFiles};
 use myld::sys::Errno;
 use myld::sys::file::FileSystem;
 use myld::text;
-use myld::text::split_path;
 use serde::Serialize;
 
-use super::folder::{Contents, Place, Summary, size};
+use super::folder::{self, Contents, Summary, size};
+use super::verdict::{Examiner, top_of};
 use crate::output::{FAINT, FAULT, GOOD, Name, WARNING, count, paint, with_progress};
-use crate::system::LoaderChoice;
-use crate::target::Target;
+use crate::system::{Loader, LoaderChoice};
 
 /// How much of a file is checked.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Depth {
     Launch,
     Pages,
-}
-
-/// What each file is checked against.
-struct Standard {
-    depth: Depth,
-    hwcaps: Hwcaps<'static>,
-    /// The loader's build id, if there is a loader to be found.
-    build: Option<Vec<u8>>,
 }
 
 #[derive(Serialize, Clone, Copy, PartialEq)]
@@ -63,7 +53,7 @@ fn is_gone(program: &Name) -> bool {
 
 impl Recorded {
     /// `None` if the file has gone meanwhile.
-    fn examine(folder: &Folder, listed: &Listed, standard: &Standard) -> Option<Result<Recorded>> {
+    fn examine(folder: &Folder, listed: &Listed, depth: Depth, examiner: &Examiner) -> Option<Result<Recorded>> {
         let mode = match listed.kind {
             Kind::Recording(mode) => Some(mode),
             Kind::Unfinished => None,
@@ -80,15 +70,14 @@ impl Recorded {
             reason: None,
         };
         if let Some(mode) = mode {
-            let verdict = recorded.read(folder, mode, standard);
+            let verdict = recorded.read(folder, mode, depth, examiner);
             recorded.state = match verdict {
                 Ok(()) => State::Valid,
                 Err(Unusable::Damaged) => State::Damaged,
                 Err(_) if recorded.program.as_ref().is_some_and(is_gone) => State::Deleted,
                 Err(Unusable::Absent) => return None,
-                Err(Unusable::Changed(_) | Unusable::Foreign | Unusable::OtherBuild | Unusable::OtherHwcaps) => {
-                    State::Stale
-                }
+                Err(Unusable::Changed(_) | Unusable::Declined(_)) => State::Stale,
+                Err(Unusable::Foreign | Unusable::OtherBuild | Unusable::OtherHwcaps) => State::Stale,
                 Err(Unusable::System(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM))) => {
                     return Some(Err(anyhow!("cannot check {}: {}", recorded.file, Name(text![errno]))));
                 }
@@ -99,25 +88,24 @@ impl Recorded {
         Some(Ok(recorded))
     }
 
-    fn read(&mut self, folder: &Folder, mode: Mode, standard: &Standard) -> Result<(), Unusable> {
+    fn read(&mut self, folder: &Folder, mode: Mode, depth: Depth, examiner: &Examiner) -> Result<(), Unusable> {
         let file = folder.open_file(&self.file.0)?;
-        let subject = Subject::of(&file).map(|subject| Name(subject.path));
+        let program = RecordedProgram::of(&file).map(|program| Name(program.path));
         let entry =
-            Entry::read(file).inspect_err(|why| self.program = subject.filter(|_| *why == Unusable::OtherBuild))?;
-        let (mut closure, path) = (entry.closure()?, folder.resolved_path().unwrap_or_default());
-        Anchor::new(split_path(&path).0).inspect(|&anchor| closure.relocate(anchor));
-        self.program = Some(Name::of(closure.program().path));
+            Entry::read(file).inspect_err(|why| self.program = program.filter(|_| *why == Unusable::OtherBuild))?;
+        let (mut closure, top) = (entry.closure()?, top_of(folder));
+        top.as_deref().and_then(Anchor::at).inspect(|&anchor| closure.relocate(anchor));
+        let program = self.program.insert(Name::of(closure.program().path));
         self.libraries = Some(closure.libraries().len());
-        let mode = if mode == Mode::Image && !entry.is_image() { Mode::Closure } else { mode };
-        self.mode = Some(mode.name());
+        self.mode = Some(if mode == Mode::Image && !entry.is_image() { Mode::Closure } else { mode }.name());
         let used = (mode == Mode::Prebuilt).then(|| folder.open_file(&UsedFiles::name_beside(&self.file.0)));
-        let used = used.filter(|file| !matches!(file, Err(Unusable::Absent))).transpose()?;
-        self.trained = used.is_some();
-        if standard.depth == Depth::Pages {
+        let used = used.filter(|file| !matches!(file, Err(Unusable::Absent)));
+        self.trained = matches!(used, Some(Ok(_)));
+        if depth == Depth::Pages {
             entry.verify_pages()?;
-            used.as_ref().map(UsedFiles::read).transpose()?;
+            used.map(|file| UsedFiles::read(&file?)).transpose()?;
         }
-        closure.check(standard.build.as_deref(), &standard.hwcaps)
+        examiner.ask(folder, (&self.file.0, mode), entry, &program.0)
     }
 
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -148,22 +136,21 @@ pub struct Report {
 
 impl Report {
     pub fn take(depth: Depth, loader: &LoaderChoice) -> Result<Report> {
-        let build = loader.find().ok().and_then(|loader| loader.build_id().map(<[u8]>::to_vec));
-        let standard = Standard { depth, hwcaps: Target::default().settings(None)?.hwcaps, build };
-        let (places, mut summaries, mut launches) = (Place::all(), Vec::new(), Vec::new());
-        for place in &places {
+        let examiner = Examiner::new(loader.find().ok().as_ref().and_then(Loader::build_id));
+        let (stores, mut summaries, mut launches) = (folder::all_stores(), Vec::new(), Vec::new());
+        for store in &stores {
             // The other folders serve a user whose own cannot be used, too.
-            let (summary, contents) = if places.len() == 1 { place.open()? } else { place.survey() };
+            let (summary, contents) = if stores.len() == 1 { folder::open(store)? } else { folder::summarize(store) };
             if let Some(Contents { folder, files }) = contents {
                 for file in with_progress("checking", &files) {
-                    launches.extend(Recorded::examine(&folder, file, &standard).transpose()?);
+                    launches.extend(Recorded::examine(&folder, file, depth, &examiner).transpose()?);
                 }
             }
             summaries.push(summary);
         }
         launches.sort_by(|one, other| (&one.program, &one.file).cmp(&(&other.program, &other.file)));
         let folder = summaries.remove(0);
-        let image_folder = matches!(places.get(1), Some(Place::Images(_))).then(|| summaries.remove(0));
+        let image_folder = matches!(stores.get(1), Some(Store::User(..))).then(|| summaries.remove(0));
         Ok(Report { folder, image_folder, prebuilt_folders: summaries, launches })
     }
 

@@ -6,6 +6,7 @@ mod list;
 pub mod recorder;
 pub mod refresh;
 mod train;
+mod verdict;
 mod warm;
 
 use std::ffi::OsString;
@@ -14,11 +15,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Subcommand, ValueHint};
-use myld::cache::{is_abandoned, is_of_another_format, is_orphan};
+use myld::cache::{Store, is_abandoned, is_of_another_format, is_orphan};
 use myld::sys::process::clock;
 
 use self::build::{Builder, Destination};
-use self::folder::Place;
 pub use self::folder::Summary;
 use self::list::{Depth, Report};
 use crate::output::Format;
@@ -119,9 +119,9 @@ struct Choice {
 }
 
 impl Choice {
-    fn places(self) -> Vec<Place> {
-        self.prebuilt
-            .map_or_else(Place::own, |path| vec![Place::Prebuilt(path.unwrap_or(build::system_folder().into()))])
+    fn stores(&self) -> Vec<Store<'_>> {
+        let Some(path) = &self.prebuilt else { return folder::user_stores() };
+        vec![folder::prebuilt_store(path.as_deref().unwrap_or(build::system_folder()))]
     }
 }
 
@@ -137,7 +137,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             report.is_sound()
         }
         Action::Warm { programs, mode, loader, format } => {
-            warm::run(&loader.find()?.path, &programs, mode.as_deref(), format)?
+            warm::run(&loader.find()?, &programs, mode.as_deref(), format)?
         }
         Action::Build { programs, all, destination, loader, format } => {
             let loader = loader.find()?;
@@ -149,8 +149,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         Action::Prune(choice) => {
             let now = clock(libc::CLOCK_REALTIME);
-            folder::remove(&choice.places(), |place, folder, file| {
-                !place.is_for(file)
+            folder::remove(&choice.stores(), |store, folder, file| {
+                !folder::is_used_in(store, file)
                     || is_of_another_format(folder, file)
                     || is_orphan(folder, file)
                     || is_abandoned(file, now)
@@ -158,7 +158,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             true
         }
         Action::Clear(choice) => {
-            folder::remove(&choice.places(), |_, _, _| true)?;
+            folder::remove(&choice.stores(), |_, _, _| true)?;
             true
         }
     };

@@ -1,11 +1,11 @@
-//! Having the loader record a launch, and reading from its LD_DEBUG lines how that went.
+//! Having the loader record a launch, and reading from its events how that went.
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::output::{FAULT, Name, paint};
 
@@ -16,8 +16,46 @@ pub struct Ready {
     pub file: Option<Name>,
 }
 
-/// Or why it is not.
-pub type Outcome = Result<Ready, Name>;
+/// Why a launch is not in the cache.
+pub struct Refusal {
+    pub reason: Name,
+    /// Another try may succeed in a moment.
+    pub is_transient: bool,
+}
+
+impl From<Name> for Refusal {
+    fn from(reason: Name) -> Refusal {
+        Refusal { reason, is_transient: false }
+    }
+}
+
+pub type Outcome = Result<Ready, Refusal>;
+
+/// What the loader prints with `--json`.
+#[derive(Deserialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+enum Event {
+    Cache {
+        outcome: CacheOutcome,
+        mode: String,
+        reason: String,
+        #[serde(default)]
+        transient: bool,
+    },
+    Failed {
+        headline: String,
+    },
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum CacheOutcome {
+    Hit,
+    Miss,
+    Recorded,
+    Rejected,
+    Skipped,
+}
 
 #[derive(Serialize)]
 pub struct Recorded {
@@ -32,10 +70,10 @@ pub struct Recorded {
 
 impl Recorded {
     pub fn new(program: &Path, outcome: Result<Outcome>) -> Recorded {
-        let outcome = outcome.unwrap_or_else(|error| Err(Name::of(format!("{error:#}"))));
+        let outcome = outcome.unwrap_or_else(|error| Err(Name::of(format!("{error:#}")).into()));
         let (mode, file, reason) = match outcome {
             Ok(Ready { mode, file }) => (Some(mode), file, None),
-            Err(reason) => (None, None, Some(reason)),
+            Err(Refusal { reason, .. }) => (None, None, Some(reason)),
         };
         Recorded { program: Name::of_path(program), mode, reason, file }
     }
@@ -54,41 +92,35 @@ impl Recorded {
     }
 }
 
-/// `command` is the loader, with `--warm` or `--prebuild`.
+/// The loader's command, short of `--warm` or `--prebuild` and the program.
+pub fn command(loader: &Path) -> Command {
+    let mut command = Command::new(loader);
+    command.arg("--json").stdin(Stdio::null());
+    command
+}
+
 pub fn run(command: &mut Command) -> Result<Outcome> {
-    // Without MYLD_STRICT, an older loader would hand over a program on an unsupported libc, and so run it.
-    command.env("MYLD_STRICT", "1").env_remove("LD_DEBUG").env_remove("LD_DEBUG_OUTPUT").stdin(Stdio::null());
-    let output = command.output().with_context(|| format!("cannot run {}", Name::of_path(command.get_program())))?;
+    let output = command.env_remove("LD_DEBUG").output();
+    let output = output.with_context(|| format!("cannot run {}", Name::of_path(command.get_program())))?;
     log::debug!("{}: {}", Name::of_path(command.get_args().last().unwrap_or_default()), Name::of(&output.stderr));
-    let lines = output.stderr.trim_ascii_end().split(|&byte| byte == b'\n');
-    let event = last_cache_event(&lines.clone().filter_map(debug_text).collect::<Vec<_>>());
-    Ok(match (output.status.code(), headline(lines)) {
-        (Some(0), _) | (Some(1), None) => event,
-        (_, headline) => Err(headline.unwrap_or_else(|| Name::of(format!("the loader ended with {}", output.status)))),
-    })
-}
-
-/// What follows the process id, if this is a line of LD_DEBUG.
-fn debug_text(line: &[u8]) -> Option<&[u8]> {
-    let line = line.trim_ascii_start();
-    line[line.iter().take_while(|byte| byte.is_ascii_digit()).count()..].strip_prefix(b":\t")
-}
-
-/// An event is `cache: MODE OUTCOME[: REASON]`. A path in the reason can make it several lines.
-fn last_cache_event(lines: &[&[u8]]) -> Outcome {
-    let start = lines.iter().rposition(|line| line.starts_with(b"cache: "));
-    let event = start.map(|start| lines[start..].join(&b'\n')).unwrap_or_default();
-    match event.splitn(4, |&byte| byte == b' ').collect::<Vec<_>>()[..] {
-        [_, mode, b"recorded:", file] => Ok(Ready { mode: Name::of(mode), file: Some(Name::of(file)) }),
-        [_, mode, b"hit" | b"hit:" | b"recorded", ..] => Ok(Ready { mode: Name::of(mode), file: None }),
-        [_, _, _, reason] => Err(Name::of(reason)),
-        _ => Err(Name::of("the loader did not use its cache")),
+    let message = Some(output.stderr.trim_ascii_end()).filter(|it| !it.is_empty() && !output.status.success());
+    let mut outcome = Err(Name::of("the loader did not use its cache").into());
+    // An IFUNC resolver may print too.
+    for event in output.stdout.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()) {
+        outcome = match event {
+            Event::Failed { headline } => return Ok(Err(Name::of(headline).into())),
+            Event::Cache { outcome: kind @ (CacheOutcome::Hit | CacheOutcome::Recorded), mode, reason, .. } => {
+                let is_name = kind == CacheOutcome::Recorded && !reason.is_empty();
+                Ok(Ready { mode: Name::of(mode), file: is_name.then(|| Name::of(reason)) })
+            }
+            Event::Cache { reason, transient, .. } => {
+                Err(Refusal { reason: Name::of(reason), is_transient: transient })
+            }
+        };
     }
-}
-
-/// The loader's message, without the indented lines that explain it.
-fn headline<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Option<Name> {
-    let message = lines.filter(|line| debug_text(line).is_none()).take_while(|line| !line.starts_with(b"  "));
-    let message = message.collect::<Vec<_>>().join(&b'\n');
-    (!message.is_empty()).then_some(Name(message))
+    Ok(match (output.status.code(), message) {
+        (_, Some(message)) => Err(Name::of(message).into()),
+        (None, _) => Err(Name::of(format!("the loader ended with {}", output.status)).into()),
+        _ => outcome,
+    })
 }

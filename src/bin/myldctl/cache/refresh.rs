@@ -2,31 +2,33 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::process::Command;
 
 use anyhow::Result;
-use myld::cache::{Entry, Kind, Mode, Subject, UsedFiles};
+use myld::cache::{Entry, Kind, Mode, RecordedProgram, UsedFiles};
 
 use super::build::system_folder;
-use super::folder::{Contents, Place};
+use super::folder::{Contents, prebuilt_store, summarize};
 use super::recorder;
+use super::verdict::Examiner;
 use crate::output::{self, Name, count, with_progress};
 use crate::system::Loader;
-use crate::target::Target;
 
 /// One that cannot be built as it was, as its program is gone or it was made with variables, is removed.
 pub fn run(loader: &Loader) -> Result<()> {
-    let (_, Some(Contents { folder, files })) = Place::Prebuilt(system_folder().into()).survey() else { return Ok(()) };
-    let hwcaps = Target::default().settings(None)?.hwcaps;
+    let (_, Some(Contents { folder, files })) = summarize(&prebuilt_store(system_folder())) else { return Ok(()) };
+    let examiner = Examiner::new(loader.build_id());
     let mut rebuilt = 0;
     for file in with_progress("checking", &files).filter(|file| file.kind == Kind::Recording(Mode::Prebuilt)) {
         let Ok(opened) = folder.open_file(&file.name) else { continue };
-        let Some(subject) = Subject::of(&opened) else { continue };
-        if Entry::read(opened).and_then(|entry| entry.closure()?.check(loader.build_id(), &hwcaps)).is_ok() {
+        let Some(recorded) = RecordedProgram::of(&opened) else { continue };
+        if Entry::read(opened)
+            .and_then(|entry| examiner.ask(&folder, (&file.name, Mode::Prebuilt), entry, &recorded.path))
+            .is_ok()
+        {
             continue;
         }
-        let program = OsStr::from_bytes(&subject.path);
-        let mut command = Command::new(&loader.path);
+        let program = OsStr::from_bytes(&recorded.path);
+        let mut command = recorder::command(&loader.path);
         let outcome = recorder::run(command.env_clear().arg("--prebuild").arg(system_folder()).arg(program))?;
         if outcome.is_ok_and(|ready| ready.file == Some(Name::of(&file.name))) {
             rebuilt += 1;

@@ -54,9 +54,9 @@ impl Site<'_> {
     /// What would come of opening `entry` in the process that `earlier` describes.
     pub fn open_in(&self, earlier: &Inspection, entry: &Entry) -> Result<Inspection, Unloadable> {
         let files = self.files_of(entry);
-        let survey = Candidate::open(files, &entry.path).and_then(|file| earlier.survey.open(file, &self.settings));
+        let survey = Candidate::open(files, &entry.path).and_then(|file| earlier.survey.open(file, &earlier.settings));
         let survey = survey.map_err(|error| Unloadable::new(&error, files))?;
-        Ok(Inspection::new(Rc::clone(&self.settings), survey, None))
+        Ok(Inspection::new(Rc::clone(&earlier.settings), survey, None))
     }
 }
 

@@ -109,7 +109,7 @@ fn transact(lock: &Lock, opening: &Opening, caller: ObjectId, policy: Policy) ->
     transaction.draft.learn_changed_names();
     let mut search = Search::new(&process.settings);
     search.learned = lock.learned.take();
-    let options = audit::bind_options(process.bind_options(flags.contains(Flags::LAZY)), policy.namespace);
+    let options = audit::bind_options(process.plan.bind_options(flags.contains(Flags::LAZY)), policy.namespace);
     let linked = goal(opening, caller).map_err(Into::into).and_then(|goal| {
         let placer = direct_plt::placer_for_dlopen(process, &transaction.draft);
         let query = Query { goal, policy, search: &mut search, placer, options };
@@ -131,7 +131,7 @@ fn transact(lock: &Lock, opening: &Opening, caller: ObjectId, policy: Policy) ->
 
 /// Most programs try names that they expect to be missing, so a failure is looked into only if the user has asked.
 fn is_explained() -> bool {
-    process().config.explain || trace::enabled(Topics::JSON)
+    process().plan.diagnostics.explain || trace::enabled(Topics::JSON)
 }
 
 /// An explanation has the other errors among its notes. `graph` still holds all that the load had mapped.

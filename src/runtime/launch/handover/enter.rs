@@ -9,8 +9,8 @@ use crate::glibc::loader::is_myld;
 use crate::graph::{Graph, map_object};
 use crate::memory::{Placer, Purpose};
 use crate::object::{Identity, Object, ObjectId, Role};
-use crate::runtime::launch::command_line::CommandLine;
-use crate::runtime::launch::relaunch::{self, LoaderOption};
+use crate::runtime::cli::CommandLine;
+use crate::runtime::cli::relaunch::{self, LoaderOption};
 use crate::runtime::state::process::Process;
 use crate::search::Candidate;
 use crate::sys::file::FileSystem;
@@ -51,7 +51,7 @@ pub fn enter(
         Family::Glibc => mentions(loader, option.to_bytes()),
         Family::Musl => MUSL_OPTIONS.contains(&option),
     };
-    let mut options = line.program.map_or_else(Vec::new, |_| relaunch::options(&process.config, stack));
+    let mut options = line.program.map_or_else(Vec::new, |_| relaunch::options(process.plan, stack));
     let mut arguments: Vec<&CStr> = stack.arguments().collect();
     match line.program {
         // Before 2.33, glibc lets the name differ from the path only for a program that is mapped already.
@@ -86,10 +86,10 @@ fn describe_as_program(stack: &mut InitialStack, loader: &Object) {
 /// What the environment gains: stand-ins for `options`, and in secure mode the two variables that glibc obeys within
 /// limits and then removes by itself. The others that myld removed stay removed.
 fn variables(process: &Process, options: &[LoaderOption], family: Family) -> Vec<&'static CStr> {
-    let config = &process.config;
-    let preloads = config.preload.variable.map(|list| text!["LD_PRELOAD=", list]);
-    let restricted = preloads.into_iter().chain(config.audit.iter().map(|list| text!["LD_AUDIT=", list]));
-    let restored = restricted.filter(|_| config.secure && family == Family::Glibc);
+    let plan = process.plan;
+    let preloads = plan.preloads().variable.map(|list| text!["LD_PRELOAD=", list]);
+    let restricted = preloads.into_iter().chain(plan.diagnostics.auditors.iter().map(|list| text!["LD_AUDIT=", list]));
+    let restored = restricted.filter(|_| plan.is_secure() && family == Family::Glibc);
     restored.chain(options.iter().filter_map(|option| option.variable.clone())).map(|it| lasting(&it)).collect()
 }
 

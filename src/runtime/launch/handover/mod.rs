@@ -7,7 +7,6 @@ use alloc::vec::Vec;
 
 use enter::{Family, enter, map_loader};
 
-use super::command_line::CommandLine;
 use crate::elf::Malformed;
 use crate::elf::dynamic::DT_NEEDED;
 use crate::error::{Cause, Error, Result};
@@ -16,7 +15,7 @@ use crate::glibc::library;
 use crate::glibc::loader::{beside, or_diverted};
 use crate::graph::Graph;
 use crate::object::{NamespaceId, Object, ObjectId};
-use crate::runtime::state::config::Mode;
+use crate::runtime::cli::CommandLine;
 use crate::runtime::state::process::Process;
 use crate::sys::file::FileSystem;
 use crate::sys::process::print_error;
@@ -65,12 +64,12 @@ pub fn or_fail(process: &Process, stack: &mut InitialStack, line: &CommandLine, 
         process.fail(errors, &graph)
     };
     let Failed { graph, errors, .. } = failed;
-    if process.config.warm {
+    if process.plan.action.only_records() {
         // The other loader would run the program.
         process.fail(alloc::vec![refusal], &graph);
     }
     match loaders.iter().find_map(|path| map_loader(path, family)) {
-        Some(loader) if !process.config.strict => {
+        Some(loader) if !process.plan.libc.strict => {
             if let (Family::Glibc, Cause::UnsupportedLibc(why)) = (family, &refusal.cause) {
                 announce(&text![refusal.file, ": ", why], &loader);
             }
@@ -87,16 +86,17 @@ pub fn or_fail(process: &Process, stack: &mut InitialStack, line: &CommandLine, 
 
 /// myld checks more of a file than glibc's loader does, which may well run it. Returns if that is not to be tried.
 fn try_glibcs_loader(process: &Process, stack: &mut InitialStack, line: &CommandLine, failed: Failed) -> Failed {
-    let config = &process.config;
-    // glibc's loader dies of SIGBUS on a truncated file, and knows nothing of bundles.
+    // glibc's loader dies of SIGBUS on a truncated file.
     let is_truncated = |error: &Error| matches!(error.cause, Cause::Malformed(Malformed::Truncated { .. }));
-    let may_run = config.mode == Mode::Run && !config.warm && !config.strict && config.bundle.is_none();
+    let may_run = process.plan.may_hand_over();
     let refusal = failed.errors.iter().find(|error| error.cause.is_layout_or_limit());
     let Some(refusal) = refusal.filter(|_| may_run && !failed.errors.iter().any(is_truncated)) else { return failed };
     let mut afresh = None;
     if failed.has_written && line.program.is_none() {
         // The kernel's copy of the program is half relocated. With raised privileges, a path cannot stand for it.
-        let Some(path) = FileSystem::OWN.resolve(b"/proc/self/exe").filter(|_| !config.secure) else { return failed };
+        let Some(path) = FileSystem::OWN.resolve(b"/proc/self/exe").filter(|_| !process.plan.is_secure()) else {
+            return failed;
+        };
         let (program, argv0) = (Some(lasting(&path)), stack.arguments().next());
         afresh = Some(CommandLine { program, argv0, ..CommandLine::default() });
     }

@@ -39,8 +39,8 @@ struct Data {
 /// As for [`detour::install`].
 #[inline(never)]
 pub unsafe fn detour(bundle: &'static Bundle, libc: &Object) -> Result<()> {
-    let config = &process().config;
-    let journal = Journal::new(bundle.root, config.xdg_data_home, config.home);
+    let folders = &process().plan.folders;
+    let journal = Journal::new(bundle.root, folders.xdg_data.as_deref(), folders.home.as_deref());
     let Some(overlay) = Overlay::of(bundle, journal) else { return Ok(()) };
     let calls = LibcCalls::of(libc).unwrap_or_else(|| die("the bundle's libc lacks a standard function"));
     // SAFETY: as the caller promises.

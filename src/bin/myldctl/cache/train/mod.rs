@@ -15,12 +15,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use myld::cache::{Anchor, Entry, Folder, Unusable, UsedFiles};
+use myld::plan::{decides_load, split_variable};
 use myld::text;
 
 use self::mappings::Observer;
 use super::build::Builder;
 use super::folder::size;
-use super::recorder::{self, Recorded};
+use super::recorder::{self, Recorded, Refusal};
 use crate::commands;
 use crate::output::{Name, count};
 use crate::process::tracer::Tracee;
@@ -33,7 +34,7 @@ struct Launch {
     executable: PathBuf,
     /// For `myld PROGRAM`, the loader's arguments.
     arguments: Vec<OsString>,
-    /// Those that concern the loader.
+    /// Those that decide what is loaded.
     variables: Vec<(OsString, OsString)>,
 }
 
@@ -68,11 +69,8 @@ impl Launch {
         ensure!(is_loader || identity(&executable) == identity(link.as_ref()), "it is deleted, or in another root");
         let owned = |word: &[u8]| OsStr::from_bytes(word).to_owned();
         let (line, environment) = (if is_loader { words("cmdline")? } else { Vec::new() }, words("environ")?);
-        let variables = text::items(&environment, b"\0").filter_map(|variable| {
-            let (name, value) = variable.split_at(variable.iter().position(|&byte| byte == b'=')?);
-            let prefixes = ["LD_", "GLIBC_TUNABLES", "MYLD_PLT", "MYLD_PROFILE", "XDG_DATA_HOME", "HOME"];
-            prefixes.iter().any(|it| name.starts_with(it.as_bytes())).then(|| (owned(name), owned(&value[1..])))
-        });
+        let deciding = text::items(&environment, b"\0").filter(|variable| decides_load(variable)).map(split_variable);
+        let variables = deciding.map(|(name, value)| (owned(name), owned(value.unwrap_or_default())));
         let arguments = line.split_inclusive(|&byte| byte == 0).skip(1).map(|word| owned(text::until_nul(word)));
         Ok(Launch { executable, arguments: arguments.collect(), variables: variables.collect() })
     }
@@ -80,7 +78,7 @@ impl Launch {
 
 impl Trainer<'_> {
     /// Returns the place of its closure among the programs.
-    fn build(&mut self, launch: &Launch, process: i32) -> Result<Result<usize, Name>> {
+    fn build(&mut self, launch: &Launch, process: i32) -> Result<Result<usize, Refusal>> {
         let (mut command, directory) = (self.builder.command(), PathBuf::from(format!("/proc/{process}/cwd")));
         // Its link leads into the command's mount namespace, where paths cannot be resolved from here.
         let directory = fs::read_link(directory).ok().filter(|it| it.is_dir()).unwrap_or("/".into());

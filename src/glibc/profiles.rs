@@ -3,22 +3,31 @@
 use bytemuck::{Pod, Zeroable};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::config::Config;
-use crate::error::Result;
-use crate::glibc::library::{self, Sources};
-use crate::glibc::profile::learned::{self, Reader};
-use crate::glibc::profile::{BUILT_IN, Profile};
+use super::calls::Functions;
+use super::cpu_features::wants_hardening;
+use super::library::{self, Sources};
+use super::profile::learned;
+use super::profile::{BUILT_IN, Profile};
+use super::tunables::{TunableSources, Tunables};
+use crate::arch::cpu::Cpu;
+use crate::error::{Cause, Error, Result};
 use crate::graph::inspect_file;
-use crate::object::{Identity, Object, Role};
+use crate::object::{Identity, Object, ObjectId, Role};
 use crate::search::{Search, Settings};
-use crate::sys::file::FileSystem;
-use crate::sys::process::{FAILURE, exit, print_error};
 use crate::sys::shared::Once;
-use crate::text;
 use crate::text::{Text, items, join_path};
 
-pub struct Profiles {
-    sources: Sources<'static>,
+/// The libc of a load, and what is known about it.
+#[derive(Clone, Copy)]
+pub struct Libc {
+    pub object: ObjectId,
+    pub profile: &'static Profile,
+    pub functions: Functions,
+}
+
+pub struct Profiles<'a> {
+    sources: Sources<'a>,
+    tunables: &'a TunableSources,
     /// The first libc's. Another namespace's libc must get the very same one, whatever the files say by then.
     chosen: Once<&'static Profile>,
 }
@@ -38,21 +47,24 @@ const NO_LIBC: u32 = u32::MAX;
 const EXTRA: u32 = NO_LIBC - 1;
 const LEARNED: u32 = NO_LIBC - 2;
 
-impl Profiles {
-    /// `extra_text` comes from [`read_profile`].
-    pub fn new(config: &Config, user: u32, extra_text: Option<&'static [u8]>) -> Profiles {
-        let Config { secure, xdg_data_home, home, .. } = *config;
-        let sources = Sources {
-            extra: extra_text.map(|text| parse_profile(config, text)),
-            learned: Reader { user, secure, xdg_data_home, home },
-            sets_tunables: !config.tunables.is_empty(),
-        };
-        Profiles { sources, chosen: Once::empty() }
+impl<'a> Profiles<'a> {
+    pub fn new(sources: Sources<'a>, tunables: &'a TunableSources) -> Self {
+        Profiles { sources, tunables, chosen: Once::empty() }
     }
 
-    pub fn identify(&self, libc: &Object, loader: Option<&Object>) -> Result<&'static Profile> {
+    /// The profile of a libc that myld can run as the tunables ask. Any other is for its own loader.
+    pub fn accept(&self, libc: &Object, loader: Option<&Object>, cpu: &Cpu) -> Result<&'static Profile> {
         let sources = Sources { extra: self.chosen().or(self.sources.extra), ..self.sources };
-        library::identify(libc, loader, &sources).inspect(|&profile| _ = self.chosen.get_or_init(|| profile))
+        let profile = library::identify(libc, loader, &sources)?;
+        if !self.tunables.is_empty() && wants_hardening(cpu, profile, &Tunables::parse(profile, self.tunables)) {
+            return Err(Error::of(libc, Cause::Hardening));
+        }
+        Ok(profile)
+    }
+
+    /// Tunables can ask for shadow stacks, and their numbering is only checked when one is set.
+    pub fn suits_tunables(&self, profile: &Profile, libc: &Object, cpu: &Cpu) -> bool {
+        self.tunables.is_empty() || self.accept(libc, None, cpu).is_ok_and(|it| it.text() == profile.text())
     }
 
     pub fn chosen(&self) -> Option<&'static Profile> {
@@ -96,7 +108,7 @@ impl Profiles {
         self.sources.learned.find(&name, is_unchanged).map(|found| found.profile).map_err(|_| name)
     }
 
-    /// Call this once a recorded launch is sure to be used.
+    /// Call this once a libc is sure to be used.
     pub fn choose(&self, profile: &'static Profile) {
         self.chosen.get_or_init(|| profile);
     }
@@ -114,21 +126,4 @@ impl Profiles {
         };
         listed.into_iter().chain(usual).find_map(identify)
     }
-}
-
-/// The contents of the file that MYLD_PROFILE names.
-pub fn read_profile(config: &Config) -> Option<&'static [u8]> {
-    let contents = FileSystem::OWN.open(config.libc_profile?).and_then(|file| learned::read_text(&file));
-    Some(contents.unwrap_or_else(|errno| refuse_profile(config, &text![errno])).leak())
-}
-
-#[cold]
-fn parse_profile(config: &Config, text: &'static [u8]) -> &'static Profile {
-    let profile = Profile::parse(text).unwrap_or_else(|error| refuse_profile(config, &text![format_args!("{error}")]));
-    alloc::boxed::Box::leak(profile.into())
-}
-
-fn refuse_profile(config: &Config, problem: &[u8]) -> ! {
-    print_error(&text!["myld: MYLD_PROFILE: ", config.libc_profile, ": ", problem, "\n"]);
-    exit(FAILURE)
 }

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::Found;
+use super::SearchResult;
 use crate::arch::ISA_NEEDED_PROPERTY;
 use crate::cache::Unusable;
 use crate::cache::codec::{Encoder, join_strings, strings};
@@ -22,8 +22,8 @@ use crate::text::{Text, split_path};
 const SEARCH_TAGS: [u64; 6] = [DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FILTER, DT_AUXILIARY];
 
 /// A launch whose files have been found.
-pub struct Survey<'a> {
-    pub found: Found<'a>,
+pub struct SearchLog<'a> {
+    pub found: SearchResult<'a>,
     /// All but those that opened a member by its own path.
     pub attempts: &'a [&'a Attempt],
     pub anchor: Option<Anchor<'a>>,
@@ -41,7 +41,7 @@ fn distinct(mut texts: Vec<&[u8]>) -> Text {
     join_strings(texts.into_iter())
 }
 
-impl Survey<'_> {
+impl SearchLog<'_> {
     /// Encodes the checks of the paths, and returns their number.
     pub fn encode_path_checks(&self, out: &mut Encoder) -> Result<usize, Unusable> {
         let (mut count, mut unopened) = (0, Vec::new());
@@ -69,7 +69,7 @@ impl Survey<'_> {
         let (hwcaps, objects) = (&self.found.settings.hwcaps, || members(self.found.graph).map(|node| &*node.object));
         if self.found.graph.members(ObjectId::PROGRAM).iter().any(|&id| self.found.graph.object(id).role == Role::Vdso)
         {
-            return Err(Unusable::Unportable("it links to the vDSO, which changes with the kernel"));
+            return Err(Unusable::Declined("it links to the vDSO, which changes with the kernel"));
         }
         let texts: Vec<(u64, &[u8])> = objects().flat_map(|it| it.strings(&SEARCH_TAGS).unwrap_or_default()).collect();
         let table = self.attempts.iter().find_map(|attempt| match (attempt.rule, attempt.outcome) {
@@ -81,7 +81,7 @@ impl Survey<'_> {
         let answers = answers(table, &names, hwcaps);
         let listed = self.tried().filter(|&(rule, _)| rule == Rule::LdCache).map(|(_, path)| path);
         if !names.is_empty() && !listed.into_iter().all(|path| strings(&answers).any(|answer| answer == path)) {
-            return Err(Unusable::Unportable("ld.so.cache has changed, or lists a library under another name"));
+            return Err(Unusable::Declined("ld.so.cache has changed, or lists a library under another name"));
         }
 
         let is_preload_list = |it: &&Attempt| it.rule == Rule::Given && matches!(it.outcome, Outcome::Table(_));
@@ -97,7 +97,7 @@ impl Survey<'_> {
                 || fixed.any(|(_, path)| anchor.strip(path).is_some())
                 || texts.iter().any(|(_, text)| mentions(text, anchor.path()))
             {
-                return Err(Unusable::Unportable("a library or a system file names the folder by its absolute path"));
+                return Err(Unusable::Declined("a library or a system file names the folder by its absolute path"));
             }
         }
         let without_subfolder = self.attempts.iter().filter(|attempt| attempt.outcome == Outcome::NoFolder);

@@ -5,18 +5,18 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use super::command_line::CommandLine;
+use super::command::{self, Command};
+use super::options::CommandLine;
 use crate::error::{Cause, Error};
-use crate::runtime::command::{self, Command};
-use crate::runtime::state::config::{Config, Mode};
+use crate::plan::{Action, Plan};
 use crate::sys::process::execute;
 use crate::sys::stack::InitialStack;
 use crate::text::lasting;
 
 /// Returns only if the program of `line`, which failed with `error`, is neither a command nor a script that can run.
 #[cold]
-pub fn start(config: &Config, stack: &InitialStack, line: &CommandLine, error: Box<Error>) -> Box<Error> {
-    let applies = !config.secure && matches!(config.mode, Mode::Run | Mode::List);
+pub fn start(plan: &Plan, stack: &InitialStack, line: &CommandLine, error: Box<Error>) -> Box<Error> {
+    let applies = !plan.is_secure() && (plan.action.links() || plan.action == Action::List);
     let Some(name) = line.program.map(CStr::to_bytes).filter(|_| applies) else { return error };
     let search_path = stack.variables(b"P").find_map(|it| it.strip_prefix(b"PATH="));
     // The search for a library may have ended at something else of that name, such as the folder /lib/python3.
@@ -24,7 +24,7 @@ pub fn start(config: &Config, stack: &InitialStack, line: &CommandLine, error: B
     let may_be_script = matches!(error.cause, Cause::Malformed(_)) && !error.is_not_found();
     let Some(path) = in_path.or_else(|| may_be_script.then(|| error.file.clone())) else { return error };
     let mut command = Command { path, words: alloc::vec![name.to_vec()] };
-    if config.mode == Mode::Run && !config.warm {
+    if plan.action == Action::Run {
         command = match command.without_scripts(search_path) {
             Ok(command) => command,
             Err(error) => return error,

@@ -2,7 +2,6 @@
 
 use alloc::vec::Vec;
 
-use super::program;
 use crate::elf::dynamic::DT_NEEDED;
 use crate::elf::layout::Outline;
 use crate::elf::versions::Version;
@@ -11,8 +10,8 @@ use crate::graph::{Graph, Missing, Node};
 use crate::limits;
 use crate::memory::Placer;
 use crate::object::{NamespaceId, Object, ObjectId};
+use crate::plan::Action;
 use crate::runtime::load::Survey;
-use crate::runtime::state::config::Mode;
 use crate::runtime::state::process::Process;
 use crate::sys::process::{FAILURE, exit, print, print_error};
 use crate::text;
@@ -22,14 +21,14 @@ use crate::trace::Topics;
 #[cold]
 pub fn list(process: &Process, graph: Graph, placer: Placer) -> ! {
     let outline = graph.program().layout().outline;
-    if process.config.mode == Mode::Verify {
-        exit(verdict(&outline));
+    if process.plan.action == Action::Verify {
+        exit(verify_status(&outline));
     }
     if outline.dynamic.is_empty() {
         print_error(&text![graph.program().path(), ": not a dynamic executable\n"]);
         exit(FAILURE);
     }
-    let mut survey = Survey::take(graph, &process.settings, placer, process.config.preload);
+    let mut survey = Survey::take(graph, &process.settings, placer, process.plan.preloads());
     survey.refused_preloads.iter().for_each(|complaint| print_error(complaint));
     match check(process, &survey).and_then(|()| report(process, &mut survey).map_err(Into::into)) {
         Ok(status) => exit(status),
@@ -38,7 +37,7 @@ pub fn list(process: &Process, graph: Graph, placer: Placer) -> ! {
 }
 
 /// The status of `--verify`: 0 for a dynamic program, 1 for a static one and 2 for a library.
-fn verdict(outline: &Outline) -> i32 {
+fn verify_status(outline: &Outline) -> i32 {
     match (outline.dynamic.is_empty(), outline.interpreter.is_empty()) {
         (true, _) => 1,
         (false, true) => 2,
@@ -49,7 +48,7 @@ fn verdict(outline: &Outline) -> i32 {
 /// Prints the faults that a listing can go on after, and returns the others.
 fn check(process: &Process, survey: &Survey) -> Result<(), Vec<Error>> {
     let mut unloadable = survey.unloadable();
-    unloadable.retain(|error| process.config.mode != Mode::Trace || !error.is_not_found());
+    unloadable.retain(|error| process.plan.action != Action::Trace || !error.is_not_found());
     if !unloadable.is_empty() {
         unloadable.truncate(limits::REPORTED_LIBRARIES);
         return Err(unloadable);
@@ -64,17 +63,17 @@ fn check(process: &Process, survey: &Survey) -> Result<(), Vec<Error>> {
 }
 
 fn report(process: &Process, survey: &mut Survey) -> Result<i32> {
-    let config = &process.config;
-    if config.debug.contains(Topics::UNUSED) {
-        let used = survey.bind(&[ObjectId::PROGRAM], process.bind_options(false)).remove(0)?.providers;
+    let asked = &process.plan.diagnostics;
+    if asked.debug.contains(Topics::UNUSED) {
+        let used = survey.bind(&[ObjectId::PROGRAM], process.plan.bind_options(false)).remove(0)?.providers;
         let unused = unused_dependencies(survey.graph(), &used);
         print(&text![(!unused.is_empty()).then_some("Unused direct dependencies:\n"), unused]);
         return Ok((!unused.is_empty()).into());
     }
     print(&libraries(survey.graph(), &survey.added, &survey.missing));
-    if config.warn {
+    if asked.warn {
         let objects = survey.linked().to_vec();
-        for bindings in survey.bind(&objects, process.bind_options(true)) {
+        for bindings in survey.bind(&objects, process.plan.bind_options(true)) {
             let bindings = bindings?;
             bindings.warnings.iter().for_each(|warning| print_error(&warning.line(&process.name)));
             for error in bindings.undefined {
@@ -83,7 +82,7 @@ fn report(process: &Process, survey: &mut Survey) -> Result<i32> {
             }
         }
     }
-    if config.verbose {
+    if asked.verbose {
         print(&version_information(survey.graph()));
     }
     Ok(0)
@@ -116,7 +115,7 @@ fn libraries(graph: &Graph, added: &[ObjectId], missing: &[Missing]) -> Text {
         lines.flat_map(|missing| text!["\t", missing.error.file, " => not found\n"]).collect::<Text>()
     };
     let mut lines = Text::new();
-    let is_needed = |id| id != program::LOADER || graph.members(ObjectId::PROGRAM).contains(&id);
+    let is_needed = |id| Some(id) != graph.loader || graph.members(ObjectId::PROGRAM).contains(&id);
     let mut positions = alloc::vec![None; graph.id_limit()];
     added.iter().enumerate().for_each(|(position, id)| positions[id.index()] = Some(position));
     for id in graph.list(NamespaceId::BASE).iter().skip(1).filter(|&id| is_needed(id)) {

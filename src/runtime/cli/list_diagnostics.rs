@@ -3,12 +3,13 @@
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use super::usage;
+use super::help;
 use crate::arch;
-use crate::glibc::library;
 use crate::glibc::profile::Profile;
+use crate::glibc::{library, secure};
+use crate::plan::split_variable;
+use crate::release::Release;
 use crate::runtime::audit;
-use crate::runtime::state::config;
 use crate::runtime::state::process::Process;
 use crate::sys::stack::InitialStack;
 use crate::text;
@@ -19,7 +20,7 @@ pub fn list(process: &Process, stack: &InitialStack) -> Text {
     let profile = identified.unwrap_or(library::default_profile());
     let (mut lines, features) = (Lines::default(), process.features(profile, &process.tunables(profile)));
     lines.search(process, features.hwcap());
-    lines.string("myld.version", usage::VERSION.as_bytes());
+    lines.string("myld.version", help::VERSION.as_bytes());
     lines.string("myld.profile", profile.name().as_bytes());
     if let Some(Profile { version, .. }) = identified {
         lines.string("version.version", &text![format_args!("{version}")]);
@@ -31,6 +32,13 @@ pub fn list(process: &Process, stack: &InitialStack) -> Text {
         lines.number(format_args!("{}.cpu_features.{name}", arch::DIAGNOSTICS_PREFIX), value);
     }
     lines.0
+}
+
+/// Whether a variable of this name steers the loader or libc.
+fn concerns_libc(name: &[u8]) -> bool {
+    [&b"LD_"[..], b"LC_", b"MALLOC_"].iter().any(|prefix| name.starts_with(prefix))
+        || secure::removes(name, Release::NEWEST)
+        || matches!(name, b"LANG" | b"PATH" | b"POSIXLY_CORRECT" | b"TZ")
 }
 
 #[derive(Default)]
@@ -61,7 +69,10 @@ impl Lines {
         self.number("dl_hwcaps_subdirs_active", active.map(|(index, _)| 1 << index).sum());
         self.number("dl_pagesize", arch::page_size());
         self.string("dl_platform", settings.hwcaps.platform.unwrap_or_default());
-        self.string("dl_profile_output", process.config.profile_output.unwrap_or(audit::PROFILE_FOLDER));
+        self.string(
+            "dl_profile_output",
+            process.plan.diagnostics.counts_folder.as_deref().unwrap_or(audit::PROFILE_FOLDER),
+        );
         self.string("dso.ld", arch::LOADER_SONAME);
         self.string("dso.libc", library::SONAME);
         self.string("path.rtld", arch::LOADER_PATH);
@@ -73,8 +84,8 @@ impl Lines {
     /// People paste this into bug reports, so a value that is not the loader's or libc's business is left out.
     fn environment(&mut self, stack: &InitialStack) {
         for (index, variable) in stack.environment().enumerate() {
-            match config::split(variable).0 {
-                name if config::concerns_libc(name) => self.string(format_args!("env[{index:#x}]"), variable),
+            match split_variable(variable).0 {
+                name if concerns_libc(name) => self.string(format_args!("env[{index:#x}]"), variable),
                 name => self.string(format_args!("env_filtered[{index:#x}]"), name),
             }
         }

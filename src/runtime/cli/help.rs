@@ -21,6 +21,7 @@ Run a dynamically linked program, with myld in place of glibc's loader.
   --warm                       record the launch in the cache, and exit before any constructor
   --prebuild DIR               write a prebuilt closure into DIR, and run nothing
   --relocatable                with --prebuild: the closure may move with the folder that holds DIR
+  --json                       with --warm or --prebuild: print the outcome as JSON lines
   --library-path PATH          search PATH instead of LD_LIBRARY_PATH
   --preload LIST               load these libraries first
   --argv0 STRING               give the program this argv[0]
