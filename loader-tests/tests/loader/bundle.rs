@@ -60,6 +60,24 @@ fn it_runs_as_anyone_in_a_root_with_nothing_else() {
     }
 }
 
+/// Its children would write into the bundle.
+#[test]
+fn a_program_never_has_its_working_folder_in_the_bundle() {
+    require!(host::is_root() && host::testing_myld(), "root");
+    let lab = Lab::new();
+    lab.program("enter", "enter.c");
+    lab.write("data/file", "");
+    lab.tool(myldctl("bundle --output root/opt --include data ./enter"));
+    let enter = |user| lab.tool(format!("chroot --userspec={user} root /opt/bin/enter {{dir}}/data")).said();
+    lab.tool("mkdir root/proc");
+    let with_proc = |user| {
+        let inside = format!("chroot --userspec={user} root /opt/bin/enter {{dir}}/data");
+        lab.tool(format!("unshare --mount sh -c 'mount -t proc proc root/proc && exec {inside}'")).said()
+    };
+    assert_eq!([enter("65534:65534"), with_proc("65534:65534")], ["refused", "refused"]);
+    assert_eq!(with_proc("0:0"), "{dir}/data");
+}
+
 #[test]
 fn its_closures_hold_wherever_it_is_and_whoever_owns_it_until_a_library_changes() {
     let lab = lab!(Lab::new());

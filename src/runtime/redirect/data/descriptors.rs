@@ -3,9 +3,6 @@
 //! A descriptor that a program got in place of the host's is *lent*. It differs from one that the program opened by the
 //! bundle's own path in having O_APPEND, which does nothing to a reader and survives `dup`, `fork` and `exec`.
 
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
-
 use rustix::fd::BorrowedFd;
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl};
 
@@ -14,8 +11,6 @@ use crate::sys::Errno;
 use crate::sys::file::{FileSystem, path_of, status_of};
 use crate::text;
 use crate::text::{Text, plain_path};
-
-static IS_WORKING_FOLDER_LENT: AtomicBool = AtomicBool::new(false);
 
 /// A file as the program sees it.
 pub struct Seen {
@@ -40,14 +35,6 @@ pub fn mark(number: i32, is_bundles: bool) -> Option<()> {
     (is_bundles || is_folder()).then(|| fcntl_setfl(file, fcntl_getfl(file).ok()? | OFlags::APPEND).ok())?
 }
 
-pub fn has_mark(number: i32) -> bool {
-    borrow(number).is_some_and(|file| fcntl_getfl(file).is_ok_and(is_marked))
-}
-
-pub fn set_working_folder_lent(is_lent: bool) {
-    IS_WORKING_FOLDER_LENT.store(is_lent, Relaxed);
-}
-
 /// What `path` names, from the descriptor `start`. `None` if the call can go ahead as it is.
 pub fn locate(overlay: &Overlay, start: i32, path: &[u8], is_change: bool) -> Result<Option<Seen>, Errno> {
     let (start, path) = split_descriptor_link(path).filter(|_| is_change).unwrap_or((start, path));
@@ -55,7 +42,7 @@ pub fn locate(overlay: &Overlay, start: i32, path: &[u8], is_change: bool) -> Re
         return Ok(Some(Seen { path: plain_path(path), is_lent: false }));
     }
     let (folder, is_marked) = if start == libc::AT_FDCWD {
-        (FileSystem::OWN.absolute(b""), IS_WORKING_FOLDER_LENT.load(Relaxed))
+        (FileSystem::OWN.absolute(b""), false)
     } else {
         let Some((file, Ok(flags))) = borrow(start).map(|file| (file, fcntl_getfl(file))) else { return Ok(None) };
         let may_matter = is_marked(flags) || (!path.is_empty() && (is_change || flags.contains(OFlags::PATH)));

@@ -21,6 +21,7 @@ use crate::runtime::abi::bytes;
 use crate::runtime::redirect::detour::{self, Detour};
 use crate::runtime::state::process::process;
 use crate::search::bundle::Bundle;
+use crate::sys::Errno;
 use crate::sys::file::FileSystem;
 use crate::sys::process::die;
 use crate::sys::shared::Once;
@@ -72,14 +73,9 @@ impl Handler for Data {
                             .filter(|path| !path.is_empty())
                             .and_then(|path| data.enter(libc::AT_FDCWD, path)),
                     };
-                    if entered.is_some() {
-                        return Next::return_with(0);
-                    }
-                    let result = call_with(original, first);
-                    if result as i32 == 0 && (by_descriptor || *(first as *const u8) == b'/') {
-                        descriptors::set_working_folder_lent(by_descriptor && descriptors::has_mark(first as i32));
-                    }
-                    Some(result)
+                    entered.map(|entered| {
+                        entered.inspect_err(|&errno| data.libc.set_errno(errno)).map_or(u64::MAX, |()| 0)
+                    })
                 }
                 Function::ListDescriptor => data.locate(first as i32, b"").map(|Seen { path, is_lent }| {
                     let stream = call_with(original, first);
@@ -109,14 +105,19 @@ impl Data {
         Some(self.overlay.resolve(&seen.path, true).map_or(seen, |path| Seen { path, is_lent: true }))
     }
 
-    /// Makes the host's side of an included folder the working folder, where the user may have one. In the bundle's
-    /// side, `getcwd` and child processes would lead writes into the bundle.
-    fn enter(&self, start: i32, given: &[u8]) -> Option<()> {
+    /// Makes the host's side of an included folder the working folder, and fails where the user may have none. In the
+    /// bundle's side, `getcwd` and child processes would lead writes into the bundle.
+    fn enter(&self, start: i32, given: &[u8]) -> Option<Result<(), Errno>> {
+        // Without /proc there is no telling which folder a lent descriptor stands for.
+        if given.is_empty() && descriptors::locate(&self.overlay, start, given, true).is_err() {
+            return Some(Err(Errno::ACCESS));
+        }
         let Seen { path, is_lent } = self.locate(start, given)?;
         let is_needed = is_lent || (self.overlay.covers(&path) && FileSystem::OWN.status(given).is_err());
-        (is_needed && self.overlay.provide_folder(&path)).then(|| rustix::process::chdir(&path[..]).ok())??;
-        descriptors::set_working_folder_lent(false);
-        Some(())
+        match is_needed && self.overlay.provide_folder(&path) {
+            true => Some(rustix::process::chdir(&path[..])),
+            false => (is_lent && given.is_empty()).then_some(Err(Errno::ACCESS)),
+        }
     }
 
     /// The answer for a file that the bundle provides. It never leads into the bundle, as programs go on to write there.

@@ -142,7 +142,11 @@ impl Overlay {
             return Ok(());
         }
         self.copy_up(parent(path).unwrap_or_default())?;
-        let Some(copy) = self.visible_copy(path) else { return Ok(()) };
+        let Some(copy) = self.visible_copy(path) else {
+            // The bundle has no copy of the folders above a program's prefix.
+            let leads_to_included = self.covers(path) && !self.is_included(path);
+            return if leads_to_included { rustix::fs::mkdir(path, 0o755.into()) } else { Ok(()) };
+        };
         match self.link_target(&copy) {
             Some(target) => self.copy_up(&target).and_then(|()| host::link(path, &target)),
             None => host::copy(&Some(Bundle::program_of(&copy)).filter(|it| host::has(it)).unwrap_or(copy), path),
