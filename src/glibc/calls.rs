@@ -2,13 +2,16 @@
 
 use alloc::sync::Arc;
 use core::ffi::{CStr, c_int};
+use core::mem::offset_of;
+use core::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable};
+use libc::{stack_t, ucontext_t};
 
 use crate::bind::Request;
 use crate::object::Object;
 use crate::sys::Errno;
-use crate::sys::record::Record;
+use crate::sys::record::{Block, Record};
 
 fn find(libc: &Object, name: &[u8]) -> Option<u64> {
     Request::named(name, None).within(libc).map(|function| function.symbol.st_value)
@@ -123,4 +126,16 @@ pub fn start_sampling(libc: &Object, histogram: Record<'static>, size: usize, st
     let arguments = [histogram.address(0), size as u64, start, scale];
     // SAFETY: the histogram has that size, and stays.
     find(libc, b"profil").and_then(|profil| unsafe { libc.call(profil, &arguments) });
+}
+
+/// The address to which the function of a coroutine returns. libc has no symbol for it, so this makes one and looks.
+pub fn coroutine_end(libc: &Object) -> Option<u64> {
+    const STACK_SIZE: usize = 256;
+    let block = Block::try_new(size_of::<ucontext_t>() + STACK_SIZE, align_of::<ucontext_t>())?;
+    let (context, stack) = (block.record(), offset_of!(ucontext_t, uc_stack));
+    context.set(stack + offset_of!(stack_t, ss_sp), context.address(size_of::<ucontext_t>()));
+    context.set(stack + offset_of!(stack_t, ss_size), STACK_SIZE as u64);
+    // SAFETY: it takes a context with a stack, a function that it does not call, and a count of arguments.
+    unsafe { libc.call(find(libc, b"makecontext")?, &[block.address(), 0, 0]) }?;
+    (0..block.size()).step_by(8).map(|offset| context.word(offset).load(Relaxed)).find(|&word| libc.contains(word))
 }

@@ -1,6 +1,5 @@
 //! Each thread's area. libc sets up the threads that it starts, and expects the loader to set up the first.
 
-use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -22,6 +21,8 @@ const RSEQ_NOT_REGISTERED: u32 = -2i32 as u32;
 const ROBUST_FUTEX_OFFSET: i64 = -32;
 const ROBUST_HEAD_SIZE: usize = 24;
 const JOINABLE: u32 = 2;
+/// Neither the kernel nor an emulator maps anything else this close below the first stack's top.
+const FIRST_STACK_SIZE: u64 = 8 << 20;
 
 /// The first thread's area is the end of this, if it fits. Most of an area is spare room at its start, which in the
 /// heap would waste pages between others. The size lets the control block share a page with the variables that follow.
@@ -170,9 +171,21 @@ impl ThreadArea {
         }
     }
 
-    /// The calling thread's stack, less its guard, unless that is the first thread.
-    pub fn own_stack(&self) -> Option<Range<u64>> {
-        let area_of_later = |area: Area| (!thread::is_first(area.pointer())).then(|| self.descriptor(area).stack());
-        tls::with_current(|blocks| area_of_later(blocks.area()))?
+    /// Shows `look` how much of the calling thread's stack lies below the stack pointer, and all that lies above it.
+    /// Returns `None` on a stack that libc does not know.
+    pub fn with_own_stack<R>(&self, exports: &Exports, look: impl FnOnce(u64, Record) -> R) -> Option<R> {
+        let stack_of = |area: Area| match thread::is_first(area.pointer()) {
+            true => {
+                let top = exports.fixed.stack_end.load(Relaxed);
+                top.saturating_sub(FIRST_STACK_SIZE)..top
+            }
+            false => self.descriptor(area).stack(),
+        };
+        let stack = tls::with_current(|blocks| stack_of(blocks.area()))?;
+        let here = &raw const stack as u64;
+        // SAFETY: the callers' frames are there, and outlive this call.
+        stack
+            .contains(&here)
+            .then(|| look(here - stack.start, unsafe { Record::at(here, (stack.end - here) as usize) }))
     }
 }

@@ -22,7 +22,7 @@ fn assert_no_deeper(lab: &Lab, steps: &[(&str, usize)]) {
         outcome.exits(0).stdout.lines().map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
     };
     lab.program("app", "depth.c -Wl,-z,now");
-    for variables in ["", "THREADED=1"] {
+    for variables in ["", "THREADED=1", "THREADED=1 LOCAL=1", "THREADED=1 LOCAL=1 SIGNAL=1"] {
         let arguments: Vec<&str> = steps.iter().map(|(step, _)| *step).collect();
         let line = format!("{variables} GLIBC_TUNABLES=glibc.rtld.optional_static_tls=0 ./app {}", arguments.join(" "));
         let glibc = depths(&lab.tool(format!("env {line}")));

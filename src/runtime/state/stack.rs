@@ -1,14 +1,27 @@
 //! The stack that a load runs on. A load takes three times as much of it as under glibc, and libc loads libraries
 //! unasked, also from coroutines and signal handlers.
 
+use core::mem::offset_of;
+use core::sync::atomic::Ordering::Relaxed;
+
+use libc::{stack_t, ucontext_t};
+
 use super::lock::Lock;
-use super::platform;
+use super::platform::{self, Platform};
 use super::process::process;
+use super::world::{self, World};
+use crate::arch::valgrind;
+use crate::glibc::{calls, library};
+use crate::object::NamespaceId;
+use crate::sys::record::Record;
+use crate::sys::shared::Once;
 use crate::sys::spare_stack::{AMPLE, SpareStack, USUAL_SIZE, run_on};
 use crate::sys::thread;
 
-/// The kernel maps nothing this close below the first stack's top.
-const FIRST_STACK_GAP: u64 = 128 << 20;
+/// The kernel has three so far.
+const MOST_CONTEXT_FLAGS: u64 = 0xff;
+/// SS_ONSTACK and SS_AUTODISARM.
+const SIGNAL_STACK_FLAGS: u32 = 1 | 1 << 31;
 
 /// Runs `work` on a stack of the loader's, if one can be had.
 ///
@@ -30,11 +43,36 @@ fn spare_unless_ample(lock: &Lock) -> Option<SpareStack> {
 }
 
 /// Of a stack that libc does not know, nothing can be said.
+#[inline(never)]
 fn has_ample_room() -> bool {
-    let first = || {
-        let top = process().exports.fixed.stack_end.load(core::sync::atomic::Ordering::Relaxed);
-        top.saturating_sub(FIRST_STACK_GAP)..top
+    // Memcheck would report the words that no frame has written.
+    let is_ample = |room, frames: Record| room >= AMPLE && (valgrind::is_running() || !is_in_local_array(frames, room));
+    let on_own_stack = |platform: &Platform| platform.thread_area.with_own_stack(&process().exports, is_ample);
+    platform::if_started().and_then(on_own_stack).unwrap_or(false)
+}
+
+/// A signal stack or a coroutine's may be a local array, with live frames just below it. What the kernel or
+/// `makecontext` has left at its top gives it away. `sigaltstack` would tell of the first, but a sandbox may forbid it.
+fn is_in_local_array(frames: Record, room: u64) -> bool {
+    let (here, coroutine_end) = (frames.address(0), coroutine_end());
+    let top = here + frames.size() as u64;
+    let word = |offset: usize| frames.word(offset).load(Relaxed);
+    let is_signal_context = |offset: usize| {
+        let stack = offset + offset_of!(ucontext_t, uc_stack);
+        let (start, size) = (word(stack + offset_of!(stack_t, ss_sp)), word(stack + offset_of!(stack_t, ss_size)));
+        (here - room..here).contains(&start)
+            && (here + offset as u64..top).contains(&start.wrapping_add(size))
+            && word(offset + offset_of!(ucontext_t, uc_flags)) <= MOST_CONTEXT_FLAGS
+            && word(offset + offset_of!(ucontext_t, uc_link)) == 0
+            && word(stack + offset_of!(stack_t, ss_flags)) as u32 & !SIGNAL_STACK_FLAGS == 0
     };
-    let stack = platform::if_started().and_then(|platform| platform.thread_area.own_stack()).unwrap_or_else(first);
-    (stack.start + AMPLE..stack.end).contains(&(&raw const stack as u64))
+    let reach =
+        frames.size().min(AMPLE as usize).saturating_sub(offset_of!(ucontext_t, uc_stack) + size_of::<stack_t>());
+    (0..reach).step_by(8).any(|offset| Some(word(offset)) == coroutine_end || is_signal_context(offset))
+}
+
+fn coroutine_end() -> Option<u64> {
+    static END: Once<u64> = Once::empty();
+    let find = |world: &World| calls::coroutine_end(&world.graph.find_name(NamespaceId::BASE, library::SONAME)?.object);
+    END.get().copied().or_else(|| world::read(find).map(|end| *END.get_or_init(|| end)))
 }
