@@ -150,6 +150,28 @@ fn unsafe_code_stays_in_its_modules() {
     assert!(!files.is_empty() && unlisted.is_empty(), "{unlisted:#?}");
 }
 
+/// For each optional feature, the words that name it and the parts of the library that may use them.
+const FEATURES: [(&[&str], &[&str]); 4] = [
+    (&["Bundle", ".bundle"], &["search", "plan", "cache/store.rs", "explain/bundle.rs", "runtime/redirect"]),
+    (&["Mode::Image", "is_image", "image::"], &["cache", "plan"]),
+    (&["direct_plt", "Placement::"], &["plan", "runtime/load", "runtime/dl/open/load.rs", "runtime/launch/mod.rs"]),
+    (
+        &["huge_code", "Pool"],
+        &["memory", "plan", "cache/replay", "runtime/launch/cached.rs", "runtime/launch/planning.rs"],
+    ),
+];
+
+#[test]
+fn bundles_images_direct_calls_and_huge_pages_stay_in_their_modules() {
+    let is_product = |path: &Path| !path.starts_with("bin") && !path.iter().any(|part| part == "tests");
+    let library: Vec<_> = sources().into_iter().filter(|(path, _)| is_product(path)).collect();
+    for (words, allowed) in FEATURES {
+        let naming = library.iter().filter(|(_, code)| words.iter().any(|word| code.contains(word))).map(|it| &it.0);
+        let (listed, others): (Vec<_>, Vec<_>) = naming.partition(|path| allowed.iter().any(|it| path.starts_with(it)));
+        assert!(!listed.is_empty() && others.is_empty(), "{words:?} in {others:#?}");
+    }
+}
+
 const PROCESSORS: [&str; 2] = ["x86_64", "aarch64"];
 
 /// Each is a trace of one processor: its name, its instructions and registers, or the size of its addresses.

@@ -11,9 +11,7 @@ use std::{fs, thread};
 use bytemuck::cast_slice;
 use myld::arch::cpu::Cpu;
 use myld::bind::UniqueSymbols;
-use myld::cache::{
-    Anchor, Closure, Criteria, Entry, Hit, Member, ProgramFile, RecordedProgram, Replay, ReplayContext, judge,
-};
+use myld::cache::{Anchor, Closure, Entry, Hit, Member, ProgramFile, RecordedProgram, Replay, ReplayContext, judge};
 use myld::graph::{Graph, map_object};
 use myld::memory::{Placer, Purpose};
 use myld::object::{Identity, ObjectId, Role};
@@ -107,10 +105,10 @@ fn replay(contents: &[u8]) -> Option<()> {
     entry.closure().ok().filter(names_only_our_files)?;
     let path = program().into_os_string().into_encoded_bytes();
     let cpu = &Cpu::read();
-    let criteria = Criteria { cpu, hwcaps: &PLAN.hwcaps(cpu), profiles: &PLAN.profiles() };
+    let (hwcaps, profiles) = (&PLAN.hwcaps(cpu), &PLAN.profiles());
     let (placer, progress) = (&mut Placer::default(), &mut |_: &Closure, _| {});
-    let context = &mut ReplayContext { first_library: FIRST_LIBRARY, placer, progress };
-    let hit = judge(Replay::new(&entry, None).ok()?, &ProgramFile::open(&path).unwrap(), criteria, context);
+    let context = &mut ReplayContext { cpu, hwcaps, profiles, first_library: FIRST_LIBRARY, placer, progress };
+    let hit = judge(Replay::new(&entry, None).ok()?, &ProgramFile::open(&path).unwrap(), context);
     let Hit { replay, placed: mut mapped, .. } = hit.ok()?;
 
     let mut graph = Graph::default();

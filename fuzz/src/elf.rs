@@ -2,7 +2,7 @@
 
 use myld::bind::{Apply, Binder, Check, Options, PltPolicy, Request, UniqueSymbols, relocating};
 use myld::error::Result;
-use myld::graph::{Finder, Goal, Graph, Policy, Precedence, Preloads, Unwatched, check_isa_level, check_versions};
+use myld::graph::{Finder, Goal, Graph, Policy, Precedence, Unwatched, check_isa_level, check_versions};
 use myld::memory::{Placer, Purpose};
 use myld::object::{Object, ObjectId};
 use myld::search::Search;
@@ -29,12 +29,12 @@ fn run(input: &[u8]) -> bool {
 }
 
 fn load(input: &[u8], purpose: Purpose) -> Option<()> {
-    let settings = sandbox::settings();
+    let options = Default::default();
+    let settings = sandbox::settings(&options);
     let mut graph = sandbox::graph_of(input, purpose, &settings)?;
     let watcher = &mut Unwatched;
     let search = &mut Search::new(&settings);
-    Finder::new(&mut graph, search, Placer::default(), watcher, Policy::new(purpose))
-        .find(Goal::Program(Preloads::default()));
+    Finder::new(&mut graph, search, Placer::default(), watcher, Policy::new(purpose)).find(Goal::Program);
     graph.make_root(ObjectId::PROGRAM, Precedence::Global);
 
     let program = graph.program();

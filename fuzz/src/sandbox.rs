@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use myld::graph::{Graph, map_object};
 use myld::memory::{Placer, Purpose};
 use myld::object::{Identity, ObjectId, Role};
-use myld::search::{Candidate, Hwcaps, Rule, Settings};
+use myld::search::{Candidate, Hwcaps, Rule, SearchOptions, Settings};
 use myld::sys::file::{File, FileSystem};
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -36,8 +36,8 @@ pub fn root() -> &'static Path {
     &ROOT
 }
 
-pub fn settings<'a>() -> Settings<'a> {
-    Settings::new(FileSystem::inside(root().as_os_str().as_bytes()).unwrap(), HWCAPS)
+pub fn settings(options: &SearchOptions) -> Settings<'_> {
+    Settings::new(FileSystem::inside(root().as_os_str().as_bytes()).unwrap(), HWCAPS, options)
 }
 
 /// Builds a small file from the sources in `seeds/`.

@@ -7,7 +7,7 @@ use myld::graph::Graph;
 use myld::limits;
 use myld::memory::Purpose;
 use myld::object::{NamespaceId, ObjectId};
-use myld::search::{Search, Settings};
+use myld::search::{Search, SearchOptions, Settings};
 
 use crate::{Target, sandbox};
 
@@ -15,7 +15,7 @@ pub const TARGET: Target = Target { name: "search_path", run, seeds };
 
 static GRAPH: LazyLock<Graph> = LazyLock::new(|| {
     let program = sandbox::compile("provider.c -shared -Wl,-rpath,$ORIGIN/$PLATFORM");
-    sandbox::graph_of(&program, Purpose::Inspect, &sandbox::settings()).unwrap()
+    sandbox::graph_of(&program, Purpose::Inspect, &sandbox::settings(&SearchOptions::default())).unwrap()
 });
 
 fn seeds() -> Vec<Vec<u8>> {
@@ -33,10 +33,11 @@ fn run(input: &[u8]) -> bool {
 
 fn search(input: &[u8], secure: bool) -> bool {
     let mut lines = input.split(|&byte| byte == b'\n');
-    let (name, mut settings) = (lines.next().unwrap_or_default(), sandbox::settings());
-    settings.library_path = lines.next().unwrap_or_default();
-    settings.hwcaps.prepend = lines.next().unwrap_or_default();
-    (settings.hwcaps.mask, settings.inhibit_rpath, settings.secure) = (lines.next(), lines.next(), secure);
+    let [name, library_path, prepend, mask, inhibit_rpath] = [(); 5].map(|()| lines.next());
+    let [library_path, inhibit_rpath] = [library_path, inhibit_rpath].map(|line| line.map(Vec::from));
+    let options = SearchOptions { library_path, inhibit_rpath, ..SearchOptions::default() };
+    let (name, mut settings) = (name.unwrap_or_default(), sandbox::settings(&options));
+    (settings.hwcaps.prepend, settings.hwcaps.mask, settings.secure) = (prepend.unwrap_or_default(), mask, secure);
     check_expansion(name, &settings);
     let requester = GRAPH.requester(ObjectId::PROGRAM, NamespaceId::BASE);
     let found = Search::new(&settings).find(name, &requester, &mut |path, _| Some(path));

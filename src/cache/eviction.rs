@@ -1,17 +1,12 @@
 //! Keeping the user's own folder small, at a cost that no single launch feels.
 
-use alloc::vec::Vec;
-
 use rustix::fs::{self, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT};
 
+use super::Unusable;
 use super::folder::{Folder, Kind, Listed};
-use super::format::entry::{Entry, RecordedProgram};
-use super::prebuilt::anchor::Anchor;
-use super::{Mode, Unusable};
 use crate::arch::page_size;
-use crate::sys::file::{File, FileSystem};
+use crate::sys::file::File;
 use crate::sys::{Errno, hash_number};
-use crate::text::{Text, split_path};
 
 /// This bounds the time that measuring the folder takes.
 const MOST_FILES: u64 = 4096;
@@ -109,40 +104,6 @@ fn room_of(file: &Listed) -> u64 {
 
 pub fn is_abandoned(file: &Listed, now: i64) -> bool {
     file.kind == Kind::Unfinished && now.saturating_sub(file.status.stamp.modified) > ABANDONED_AFTER
-}
-
-/// Whether no launch can ask for the file again, because its program is gone.
-pub fn is_orphan(folder: &Folder, file: &Listed) -> bool {
-    let status = |path: &[u8]| FileSystem::OWN.status(path).map(|status| status.stamp);
-    let is_gone = |path: &[u8]| matches!(status(path), Err(Errno::NOENT | Errno::NOTDIR));
-    match file.kind {
-        Kind::Recording(Mode::Prebuilt) | Kind::ReadAhead => match prebuilt_program(folder, &file.name) {
-            Err(why) => why == Unusable::Absent,
-            Ok(path) => is_gone(&path),
-        },
-        // The key has the inode, so another file at the same path gets another recording.
-        Kind::Recording(_) => {
-            folder.open_file(&file.name).ok().as_ref().and_then(RecordedProgram::of).is_some_and(|it| {
-                is_gone(&it.path) || status(&it.path).is_ok_and(|now| [now.device, now.inode] != it.inode)
-            })
-        }
-        Kind::FirstLaunches | Kind::Unfinished => false,
-    }
-}
-
-/// Whether it was left by a release whose files this one cannot read.
-pub fn is_of_another_format(folder: &Folder, file: &Listed) -> bool {
-    matches!(file.kind, Kind::Recording(_))
-        && matches!(folder.open_file(&file.name).and_then(Entry::read), Err(Unusable::OtherBuild))
-}
-
-fn prebuilt_program(folder: &Folder, name: &[u8]) -> Result<Text, Unusable> {
-    let stem = name.iter().copied().take_while(|&byte| byte != b'.');
-    let name: Vec<u8> = stem.chain([b'.']).chain(Mode::Prebuilt.name().bytes()).collect();
-    let (entry, path) = (Entry::read(folder.open_file(&name)?)?, folder.resolved_path().ok_or(Unusable::Unidentified)?);
-    let mut closure = entry.closure()?;
-    Anchor::new(split_path(&path).0).inspect(|&anchor| closure.relocate(anchor));
-    Ok(closure.program().path.to_vec())
 }
 
 /// Sets the time of access, which orders eviction. Mounts differ in when they would, so reading never does.

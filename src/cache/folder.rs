@@ -90,9 +90,9 @@ impl Folder {
         Ok(Folder { descriptor, user, used_as: FolderUse::Prebuilt { root } })
     }
 
-    /// Its path with symlinks resolved. Needs /proc.
-    pub fn resolved_path(&self) -> Option<Text> {
-        path_of(self.descriptor.as_fd())
+    /// The folder that holds it, with symlinks resolved. A relocatable closure moves with that. Needs /proc.
+    pub fn top(&self) -> Option<Text> {
+        Some(text::split_path(&path_of(self.descriptor.as_fd())?).0.to_vec())
     }
 
     /// Whether an absent folder may be made: not inside one that is another user's, as HOME is under `sudo -E`.

@@ -12,12 +12,14 @@ const LIMIT_IN_MEMORY: u64 = 32 << 20;
 pub(super) const LIMIT_ON_DISK: u64 = 512 << 20;
 
 /// The values of the variables that say where the folders are.
-#[derive(Clone, Copy, Default)]
-pub struct FolderVariables<'a> {
-    pub myld_cache_dir: Option<&'a [u8]>,
-    pub xdg_runtime_dir: Option<&'a [u8]>,
-    pub xdg_cache_home: Option<&'a [u8]>,
-    pub home: Option<&'a [u8]>,
+#[derive(Default)]
+pub struct FolderVariables {
+    pub prebuilt: Option<Text>,
+    pub myld_cache: Option<Text>,
+    pub xdg_runtime: Option<Text>,
+    pub xdg_cache: Option<Text>,
+    pub xdg_data: Option<Text>,
+    pub home: Option<Text>,
 }
 
 /// Where a folder is, or is to be.
@@ -34,16 +36,16 @@ pub struct Location {
 
 impl Location {
     /// The folder for recordings of this mode, and that mode. Where images have no folder, closures serve instead.
-    pub fn choose(wanted: Mode, variables: FolderVariables, user: u32) -> (Location, Mode) {
+    pub fn choose(wanted: Mode, variables: &FolderVariables, user: u32) -> (Location, Mode) {
         match (wanted == Mode::Image).then(|| Location::of_images(variables, user)).flatten() {
             Some(location) => (location, Mode::Image),
             None => (Location::of_closures(variables, user), Mode::Closure),
         }
     }
 
-    fn of_closures(variables: FolderVariables, user: u32) -> Location {
+    fn of_closures(variables: &FolderVariables, user: u32) -> Location {
         let in_memory = |path| Location { limit: LIMIT_IN_MEMORY, ..Location::new(path, 1, variables, user) };
-        match (absolute(variables.myld_cache_dir), absolute(variables.xdg_runtime_dir)) {
+        match (absolute(&variables.myld_cache), absolute(&variables.xdg_runtime)) {
             (Some(own), _) => Location::new(own.to_vec(), 1, variables, user),
             (None, Some(runtime)) => in_memory(join_path(runtime, b"myld")),
             (None, None) => {
@@ -52,20 +54,22 @@ impl Location {
         }
     }
 
-    fn of_images(variables: FolderVariables, user: u32) -> Option<Location> {
-        let FolderVariables { myld_cache_dir, xdg_cache_home: xdg, home, .. } = variables;
-        let (path, creatable) = (absolute(myld_cache_dir).map(|own| (own.to_vec(), 1)))
-            .or_else(|| Some((join_path(absolute(xdg)?, b"myld"), 1 + usize::from(!is_same_path(xdg, home)))))
+    fn of_images(variables: &FolderVariables, user: u32) -> Option<Location> {
+        let FolderVariables { myld_cache, xdg_cache: xdg, home, .. } = variables;
+        let (path, creatable) = (absolute(myld_cache).map(|own| (own.to_vec(), 1)))
+            .or_else(|| {
+                Some((join_path(absolute(xdg)?, b"myld"), 1 + usize::from(!is_same_path(xdg.as_deref(), home))))
+            })
             .or_else(|| Some((join_path(absolute(home)?, b".cache/myld"), 2)))?;
         Some(Location::new(path, creatable, variables, user))
     }
 
-    fn new(mut path: Text, creatable: usize, variables: FolderVariables, user: u32) -> Location {
+    fn new(mut path: Text, creatable: usize, variables: &FolderVariables, user: u32) -> Location {
         // With these at the end, the kernel would follow a symlink despite O_NOFOLLOW.
         while path.len() > 1 && (path.ends_with(b"/") || path.ends_with(b"/.")) {
             path.pop();
         }
-        let creatable = if is_same_path(Some(&path), variables.home) { 0 } else { creatable };
+        let creatable = if is_same_path(Some(&path), &variables.home) { 0 } else { creatable };
         Location { path, user, limit: LIMIT_ON_DISK, creatable, is_in_shared_memory: false }
     }
 
@@ -75,12 +79,12 @@ impl Location {
     }
 }
 
-fn absolute(path: Option<&[u8]>) -> Option<&[u8]> {
-    path.filter(|path| path.starts_with(b"/"))
+fn absolute(path: &Option<Text>) -> Option<&[u8]> {
+    path.as_deref().filter(|path| path.starts_with(b"/"))
 }
 
-fn is_same_path(one: Option<&[u8]>, other: Option<&[u8]>) -> bool {
-    one.zip(other).is_some_and(|(one, other)| text::items(one, b"/").eq(text::items(other, b"/")))
+fn is_same_path(one: Option<&[u8]>, other: &Option<Text>) -> bool {
+    one.zip(other.as_ref()).is_some_and(|(one, other)| text::items(one, b"/").eq(text::items(other, b"/")))
 }
 
 #[cfg(test)]
@@ -88,9 +92,9 @@ mod tests {
     use super::*;
 
     fn locate(mode: Mode, values: [&str; 4]) -> (String, usize, u64) {
-        let [myld_cache_dir, xdg_runtime_dir, xdg_cache_home, home] = values.map(|value| Some(value.as_bytes()));
-        let (it, _) =
-            Location::choose(mode, FolderVariables { myld_cache_dir, xdg_runtime_dir, xdg_cache_home, home }, 7);
+        let [myld_cache, xdg_runtime, xdg_cache, home] = values.map(|value| Some(value.into()));
+        let variables = FolderVariables { myld_cache, xdg_runtime, xdg_cache, home, ..Default::default() };
+        let (it, _) = Location::choose(mode, &variables, 7);
         (String::from_utf8(it.path).unwrap(), it.creatable, it.limit >> 20)
     }
 

@@ -25,7 +25,7 @@ mod tests;
 mod validate;
 mod verdict;
 
-pub use eviction::{Budget, is_abandoned, is_of_another_format, is_orphan, note_use};
+pub use eviction::{Budget, is_abandoned, note_use};
 pub use first_launches::has_run_before;
 pub use folder::{Folder, Kind, Listed, SYSTEM_FOLDER};
 pub use format::closure::{Closure, Facts};
@@ -41,7 +41,7 @@ pub use record::{Recording, SearchResult};
 pub use replay::{Placed, Replay, ReplayContext};
 pub use store::{KeySettings, Selector, Store};
 pub use validate::key::Key;
-pub use verdict::{Criteria, Hit, Stored, judge};
+pub use verdict::{Hit, Stored, judge};
 
 use crate::sys::Errno;
 use crate::text;

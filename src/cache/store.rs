@@ -74,8 +74,8 @@ impl Store<'_> {
 
     /// The folder that holds the store and, so that they can move together, the program too.
     pub fn top_above(&self, folder: &Folder, program: &[u8]) -> Option<Text> {
-        let path = folder.resolved_path().or_else(|| FileSystem::OWN.absolute(&self.path()))?;
-        Anchor::new(split_path(&path).0).filter(|it| it.strip(program).is_some()).map(|it| it.path().to_vec())
+        let top = folder.top().or_else(|| Some(split_path(&FileSystem::OWN.absolute(&self.path())?).0.to_vec()));
+        top.filter(|top| Anchor::new(top).is_some_and(|anchor| anchor.strip(program).is_some()))
     }
 
     /// The store's recording of this launch.

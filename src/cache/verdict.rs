@@ -6,8 +6,7 @@ use super::format::closure::check_distinct;
 use super::replay::{Placed, Replay, ReplayContext};
 use super::{Anchor, Entry, Key, Mode, ProgramFile, Unusable};
 use crate::arch::cpu::Cpu;
-use crate::glibc::profiles::{Libc, Profiles};
-use crate::search::Hwcaps;
+use crate::glibc::profiles::Libc;
 use crate::sys::file::File;
 use crate::text::Text;
 
@@ -22,14 +21,6 @@ pub struct Stored {
     pub used_files: Option<File>,
     /// A hit has to be noted, for the sake of eviction.
     pub is_use_unnoted: bool,
-}
-
-/// What a verdict depends on, besides the files and the key.
-#[derive(Clone, Copy)]
-pub struct Criteria<'a> {
-    pub cpu: &'a Cpu,
-    pub hwcaps: &'a Hwcaps<'a>,
-    pub profiles: &'a Profiles<'a>,
 }
 
 /// A recording that holds, with its objects mapped.
@@ -60,27 +51,20 @@ impl Stored {
     }
 }
 
-pub fn judge<'a>(
-    replay: Replay<'a>,
-    program: &ProgramFile,
-    criteria: Criteria,
-    context: &mut ReplayContext,
-) -> Result<Hit<'a>, Unusable> {
+pub fn judge<'a>(replay: Replay<'a>, program: &ProgramFile, context: &mut ReplayContext) -> Result<Hit<'a>, Unusable> {
     let (closure, facts) = (replay.closure(), replay.closure().facts);
-    let profile = criteria.profiles.resolve(&facts.profile).map_err(Unusable::Changed)?;
+    let profile = context.profiles.resolve(&facts.profile).map_err(Unusable::Changed)?;
     let libc = profile.map(|profile| Libc { object: facts.libc, profile, functions: facts.libc_functions });
     (context.progress)(closure, 0);
     program.check(closure)?;
-    closure.check_search(criteria.hwcaps)?;
+    closure.check_search(context.hwcaps)?;
     let placed = replay.map(program, context)?;
     if closure.conditions.is_some() {
         let objects = placed.program.iter().chain(&placed.libraries);
         check_distinct(objects.filter_map(|object| Some((object.source.stamp?, object.path()))))?;
         // The key of a prebuilt closure has no tunables.
         let suits = |libc: Libc| {
-            placed
-                .library(libc.object)
-                .is_some_and(|it| criteria.profiles.suits_tunables(libc.profile, it, criteria.cpu))
+            placed.library(libc.object).is_some_and(|it| context.profiles.suits_tunables(libc.profile, it, context.cpu))
         };
         if !libc.is_none_or(suits) {
             return Err(Unusable::Declined("the tunables change how libc is to be run"));

@@ -31,8 +31,8 @@ impl Explainer<'_> {
         would_do: &dyn Fn(&Object) -> bool,
         notes: &mut Notes,
     ) -> bool {
-        let Some(list) = self.changed("LD_LIBRARY_PATH", self.settings.library_path) else { return false };
-        let is_new = |folder: &&[u8]| items(self.settings.library_path, b":;").all(|old| old != *folder);
+        let Some(list) = self.changed("LD_LIBRARY_PATH", self.settings.library_path()) else { return false };
+        let is_new = |folder: &&[u8]| items(self.settings.library_path(), b":;").all(|old| old != *folder);
         let folders =
             items(&list, b":;").filter(is_new).filter_map(|it| self.settings.expand(it, self.graph.program()));
         let mut paths = folders.map(|folder| join_path(&folder, name));
@@ -41,7 +41,7 @@ impl Explainer<'_> {
         };
         let (path, folder) = (self.tidy(&path), self.tidy(split_path(&path).0));
         notes.blame(Blame::Late, b"LD_LIBRARY_PATH");
-        if self.settings.library_path_is_option {
+        if self.settings.options.library_path_is_option {
             notes.tell(text![path, " is in LD_LIBRARY_PATH, but --library-path replaces that variable"]);
             notes.advise(text!["add ", folder, " to --library-path"]);
         } else {
@@ -55,7 +55,7 @@ impl Explainer<'_> {
 
     /// The same for a preload.
     pub(super) fn tell_of_late_preload(&mut self, would_do: &dyn Fn(&Object) -> bool, notes: &mut Notes) -> bool {
-        let at_launch = self.settings.preload_variable;
+        let at_launch = self.settings.options.preload_variable.as_deref().unwrap_or_default();
         let Some(list) = self.changed("LD_PRELOAD", at_launch) else { return false };
         let added: Vec<&[u8]> =
             items(&list, b": ").filter(|it| items(at_launch, b": ").all(|old| old != *it)).collect();
@@ -74,8 +74,8 @@ impl Explainer<'_> {
 
     /// For a missing library that the new value would not find either.
     pub(super) fn mention_late_path(&self, notes: &mut Notes) {
-        if !self.settings.library_path_is_option
-            && self.changed("LD_LIBRARY_PATH", self.settings.library_path).is_some()
+        if !self.settings.options.library_path_is_option
+            && self.changed("LD_LIBRARY_PATH", self.settings.library_path()).is_some()
         {
             notes.tell(text!["LD_LIBRARY_PATH was changed after the program started, but ", READ_ONCE]);
         }

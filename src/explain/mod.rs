@@ -230,7 +230,7 @@ impl<'a> Explainer<'a> {
     }
 
     fn library_path_name(&self) -> &'static str {
-        if self.settings.library_path_is_option { "--library-path" } else { Rule::LibraryPath.name() }
+        if self.settings.options.library_path_is_option { "--library-path" } else { Rule::LibraryPath.name() }
     }
 
     /// The object's path, and how it was found.

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::preload::{self, Preloads};
+use super::preload;
 use super::{Graph, Node, Precedence};
 use crate::elf::Malformed;
 use crate::elf::dynamic::{DF_1_NOOPEN, DF_1_PIE, DT_AUXILIARY, DT_FILTER, DT_NEEDED};
@@ -74,7 +74,7 @@ impl Missing {
 /// What a load sets out to find.
 pub enum Goal<'a> {
     /// The preloads, and all that they and the program need.
-    Program(Preloads<'a>),
+    Program,
     /// A library and all that it needs.
     Library { name: &'a [u8], requester: ObjectId, want: Want },
     /// The same for a file that is open already. Unless it `is_named`, no later load finds it by its path.
@@ -173,8 +173,8 @@ impl<'a, 's> Finder<'a, 's> {
     /// Maps the goal and what it needs, breadth first.
     pub fn find(mut self, goal: Goal) -> Discovery {
         let finished = match goal {
-            Goal::Program(preloads) => trace::stage(Stage::Find, None, || {
-                self.add_preloads(preloads);
+            Goal::Program => trace::stage(Stage::Find, None, || {
+                self.add_preloads();
                 self.add_dependencies(ObjectId::PROGRAM)
             }),
             Goal::Library { name, requester, want } => {
@@ -194,11 +194,10 @@ impl<'a, 's> Finder<'a, 's> {
     }
 
     /// One that cannot be loaded is passed over, unless glibc's loader might take it.
-    fn add_preloads(&mut self, preloads: Preloads) {
-        // The host's list names the host's libraries.
-        let is_read = self.search.settings.bundle.is_none();
+    fn add_preloads(&mut self) {
+        let is_read = self.search.settings.uses_system_files();
         let system_list = is_read.then(|| self.search.read_table(preload::SYSTEM_LIST, Rule::Given)).flatten();
-        for (name, source) in preloads.names(system_list.as_ref(), self.search.settings.secure) {
+        for (name, source) in preload::names(self.search.settings, system_list.as_ref()) {
             match self.require(name, ObjectId::PROGRAM, Want::Preload) {
                 Ok(id) => self.graph.node_mut(ObjectId::PROGRAM).needs.push(id),
                 Err(error) if error.cause.is_layout_or_limit() => self.note_missing(error),

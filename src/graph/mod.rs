@@ -28,7 +28,6 @@ use global::GlobalScope;
 pub use id_set::IdSet;
 pub use list::{List, Position};
 use names::Directory;
-pub use preload::Preloads;
 pub use remove::Uses;
 pub use scopes::{Precedence, Root, ScopeRef};
 pub use slot_target::SlotTarget;

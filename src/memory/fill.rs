@@ -44,7 +44,7 @@ pub struct Prepared<'a> {
     pub relro_is_final: bool,
 }
 
-pub struct Plan<'a> {
+pub struct Filler<'a> {
     pub file: &'a File,
     pub layout: &'a Layout,
     pub purpose: Purpose,
@@ -85,7 +85,7 @@ impl Filling {
     }
 }
 
-impl Plan<'_> {
+impl Filler<'_> {
     /// `pages` begin where the object is to, and are either empty or all of its room.
     pub fn fill(&mut self, pages: Pages) -> Result<Pages, MapError> {
         let first = self.layout.pages().start;

@@ -1,6 +1,6 @@
 //! Mapping a file's segments.
 
-use super::fill::{Data, MapError, Plan, Prepared, Purpose};
+use super::fill::{Data, Filler, MapError, Prepared, Purpose};
 use super::placement::best_alignment;
 use super::segment::stored_pages;
 use super::{Mapping, Placer, Pool};
@@ -21,7 +21,7 @@ pub fn linked_address(segments: &[Segment]) -> Option<u64> {
 
 pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -> Result<Mapping, MapError> {
     let (span, align) = (layout.pages(), layout.outline.align);
-    let fill = |pages, pool: &mut Pool| Plan { file, layout: &layout, purpose, data: Data::Own(pool) }.fill(pages);
+    let fill = |pages, pool: &mut Pool| Filler { file, layout: &layout, purpose, data: Data::Own(pool) }.fill(pages);
     let pages = if layout.has_fixed_address() && purpose == Purpose::Run {
         if placer.follows_program {
             placer.move_near(span.start..span.end(), |_| None);
@@ -55,8 +55,8 @@ pub fn map_prepared(file: &File, layout: Layout, prepared: Prepared) -> Result<M
     if end_in_image > prepared.file.status.stamp.size || start.checked_add(layout.pages().size).is_none() {
         return Err(MapError::Segment(Errno::INVAL));
     }
-    let mut plan = Plan { file, layout: &layout, purpose: Purpose::Run, data: Data::Image(prepared) };
-    let pages = plan.fill(Pages::starting_at(start))?;
+    let mut filler = Filler { file, layout: &layout, purpose: Purpose::Run, data: Data::Image(prepared) };
+    let pages = filler.fill(Pages::starting_at(start))?;
     // SAFETY: as in `map`, but for a RELRO that is read-only already, which `prepared` takes note of.
     Ok(unsafe { Mapping::new(pages, layout, Purpose::Run) }.prepared(prepared.relro_is_final))
 }

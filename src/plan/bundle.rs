@@ -32,6 +32,11 @@ pub fn launcher_beside(program: &[u8]) -> Option<Text> {
 }
 
 impl Plan {
+    /// Whether the launcher's own path stands for the program, as in AT_EXECFN.
+    pub fn keeps_executable_name(&self) -> bool {
+        self.bundle.is_some()
+    }
+
     /// Makes this the plan of the launcher at this real path. An error is a message for the user.
     #[cold]
     pub fn enter_bundle(&mut self, files: &FileSystem, launcher: &[u8]) -> Result<(), Text> {

@@ -5,17 +5,16 @@ use alloc::vec::Vec;
 
 use crate::arch::{self, cpu::Cpu};
 use crate::bind::{Options, PltPolicy};
-use crate::cache::Mode;
+use crate::cache::{FolderVariables, Mode};
 use crate::glibc::cpu_features::Features;
 use crate::glibc::library::{self, Sources};
 use crate::glibc::profile::Profile;
 use crate::glibc::profile::learned::{Reader, read_text};
 use crate::glibc::profiles::Profiles;
 use crate::glibc::tunables::{TunableSources, Tunables};
-use crate::graph::Preloads;
 use crate::release::{Behaviour, Release};
 use crate::search::bundle::Bundle;
-use crate::search::{Extensions, Hwcaps, Settings, system_release};
+use crate::search::{Extensions, Hwcaps, SearchOptions, Settings, system_release};
 use crate::sys::file::FileSystem;
 use crate::text;
 use crate::text::{Piece, Text, split_path};
@@ -38,7 +37,7 @@ pub struct Plan {
     pub binding: BindingOptions,
     pub libc: LibcOptions,
     pub cache: CacheChoice,
-    pub folders: Folders,
+    pub folders: FolderVariables,
     pub diagnostics: Diagnostics,
     pub seal: bool,
     pub huge_code: bool,
@@ -80,20 +79,6 @@ pub struct System {
 }
 
 #[derive(Default)]
-pub struct SearchOptions {
-    pub library_path: Option<Text>,
-    /// `--library-path` has replaced the variable.
-    pub library_path_is_option: bool,
-    pub preload_variable: Option<Text>,
-    pub preload_option: Option<Text>,
-    pub origin_path: Option<Text>,
-    pub inhibit_cache: bool,
-    pub inhibit_rpath: Option<Text>,
-    pub hwcaps_prepend: Option<Text>,
-    pub hwcaps_mask: Option<Text>,
-}
-
-#[derive(Default)]
 pub struct BindingOptions {
     pub bind_now: bool,
     pub bind_not: bool,
@@ -106,7 +91,7 @@ pub struct BindingOptions {
 pub struct LibcOptions {
     pub tunables: TunableSources,
     /// Where to read a profile from that is tried before the others.
-    pub(super) profile_path: Option<Text>,
+    pub profile_path: Option<Text>,
     pub(super) profile: Option<&'static Profile>,
     /// A launch that myld refuses is not handed to another loader.
     pub strict: bool,
@@ -118,17 +103,6 @@ pub enum CacheChoice {
     Unset,
     Off,
     Chosen(Mode),
-}
-
-/// Where recordings and the user's data are, as variables name them.
-#[derive(Default)]
-pub struct Folders {
-    pub(super) prebuilt: Option<Text>,
-    pub(super) myld_cache: Option<Text>,
-    pub(super) xdg_runtime: Option<Text>,
-    pub(super) xdg_cache: Option<Text>,
-    pub xdg_data: Option<Text>,
-    pub home: Option<Text>,
 }
 
 /// Who is told of the launch, and how much.
@@ -229,21 +203,10 @@ impl Plan {
     }
 
     pub fn search_settings<'a>(&'a self, files: FileSystem, hwcaps: Hwcaps<'a>) -> Settings<'a> {
-        let (search, mut settings) = (&self.search, Settings::new(files, hwcaps));
-        settings.library_path = search.library_path.as_deref().unwrap_or_default();
-        settings.library_path_is_option = search.library_path_is_option;
-        settings.preload_variable = search.preload_variable.as_deref().unwrap_or_default();
-        settings.inhibit_cache = search.inhibit_cache;
-        settings.inhibit_rpath = search.inhibit_rpath.as_deref().filter(|_| !self.is_secure());
-        settings.origin_path = search.origin_path.as_deref();
-        settings.bundle = self.bundle;
-        settings.secure = self.is_secure();
+        let mut settings = Settings::new(files, hwcaps, &self.search);
+        (settings.bundle, settings.secure) = (self.bundle, self.is_secure());
         self.system.extensions.release.inspect(|&release| _ = settings.system_release.get_or_init(|| release));
         settings
-    }
-
-    pub fn preloads(&self) -> Preloads<'_> {
-        Preloads { variable: self.search.preload_variable.as_deref(), option: self.search.preload_option.as_deref() }
     }
 
     #[inline]

@@ -2,10 +2,10 @@
 
 use alloc::vec::Vec;
 
-use super::model::{Action, BindingOptions, CacheChoice, LibcOptions, Placement, Plan, SearchOptions, System};
-use crate::cache::{Anchor, FolderVariables, Key, KeySettings, Location, Mode, SYSTEM_FOLDER, Store};
+use super::model::{Action, BindingOptions, CacheChoice, LibcOptions, Placement, Plan, System};
+use crate::cache::{Anchor, Key, KeySettings, Location, Mode, SYSTEM_FOLDER, Store};
 use crate::release::Behaviour;
-use crate::search::SystemTunable;
+use crate::search::{SearchOptions, SystemTunable};
 use crate::trace::Topics;
 
 impl Plan {
@@ -36,13 +36,7 @@ impl Plan {
 
     /// The user's store for recordings of this mode.
     pub fn user_store(&self, mode: Mode) -> Store<'_> {
-        let variables = FolderVariables {
-            myld_cache_dir: self.folders.myld_cache.as_deref(),
-            xdg_runtime_dir: self.folders.xdg_runtime.as_deref(),
-            xdg_cache_home: self.folders.xdg_cache.as_deref(),
-            home: self.folders.home.as_deref(),
-        };
-        let (location, mode) = Location::choose(mode, variables, self.system.user);
+        let (location, mode) = Location::choose(mode, &self.folders, self.system.user);
         Store::User(location, mode)
     }
 

@@ -19,6 +19,6 @@ pub use candidate::{Candidate, read_layout};
 pub use hwcaps::Hwcaps;
 pub use ld_cache_extensions::{Extensions, SystemTunable};
 pub use places::{Lineage, Place, Requester, Rule};
-pub use settings::Settings;
+pub use settings::{SearchOptions, Settings};
 pub use system::{FolderScheme, release_of_system_libc, system_release};
 pub use walk::{Attempt, Learned, Outcome, Redirect, Search};

@@ -93,9 +93,9 @@ impl<'a> Requester<'a> {
         let general =
             |rule, list, applies: bool| applies.then_some(Place { rule, list, owner: self.program, on_host: false });
         rpaths
-            .chain(general(Rule::LibraryPath, settings.library_path, !settings.library_path.is_empty()))
+            .chain(general(Rule::LibraryPath, settings.library_path(), !settings.library_path().is_empty()))
             .chain(Place::runpath(object, settings))
-            .chain(general(Rule::LdCache, b"", !settings.inhibit_cache && !self.setuid_only))
+            .chain(general(Rule::LdCache, b"", !settings.options.inhibit_cache && !self.setuid_only))
             .chain(general(Rule::SystemFolder, b"", self.uses_system_folders()))
     }
 }
@@ -115,8 +115,11 @@ impl<'a> Place<'a> {
 
     fn stored(rule: Rule, list: &'a [u8], owner: &'a Object, settings: &Settings) -> Option<Self> {
         let name = if owner.role == Role::Program { b"" } else { owner.path() };
-        let inhibited =
-            settings.inhibit_rpath.is_some_and(|names| names.split(|&byte| byte == b':').any(|it| it == name));
+        let inhibited = settings
+            .options
+            .inhibit_rpath
+            .as_ref()
+            .is_some_and(|names| names.split(|&byte| byte == b':').any(|it| it == name));
         (!list.is_empty() && !inhibited).then_some(Place { rule, list, owner, on_host: false })
     }
 
@@ -159,7 +162,7 @@ impl Settings<'_> {
             Token::Origin { leading } if self.secure && !leading => None,
             Token::Origin { .. } => {
                 must_be_trusted = self.secure && owner.role == Role::Program;
-                owner.origin(&self.files).or(self.origin_path)
+                owner.origin(&self.files).or(self.options.origin_path.as_deref())
             }
         })?;
         if !must_be_trusted {

@@ -5,21 +5,29 @@ use super::{FolderScheme, Hwcaps, system_release};
 use crate::release::Release;
 use crate::sys::file::FileSystem;
 use crate::sys::shared::Once;
-use crate::text::{items, plain_path};
+use crate::text::{Text, items, plain_path};
+
+/// What the environment and the command line ask of a search.
+#[derive(Default)]
+pub struct SearchOptions {
+    /// LD_LIBRARY_PATH, or `--library-path`.
+    pub library_path: Option<Text>,
+    pub library_path_is_option: bool,
+    pub preload_variable: Option<Text>,
+    pub preload_option: Option<Text>,
+    /// LD_ORIGIN_PATH: the program's `$ORIGIN` where /proc is not mounted.
+    pub origin_path: Option<Text>,
+    pub inhibit_cache: bool,
+    /// The objects whose RPATH and RUNPATH are ignored.
+    pub inhibit_rpath: Option<Text>,
+    pub hwcaps_prepend: Option<Text>,
+    pub hwcaps_mask: Option<Text>,
+}
 
 pub struct Settings<'a> {
     pub files: FileSystem,
     pub hwcaps: Hwcaps<'a>,
-    /// LD_LIBRARY_PATH, or `--library-path`.
-    pub library_path: &'a [u8],
-    pub library_path_is_option: bool,
-    /// LD_PRELOAD as it was at launch, for an explanation to compare with.
-    pub preload_variable: &'a [u8],
-    pub inhibit_cache: bool,
-    /// The objects whose RPATH and RUNPATH are ignored.
-    pub inhibit_rpath: Option<&'a [u8]>,
-    /// LD_ORIGIN_PATH: the program's `$ORIGIN` where /proc is not mounted.
-    pub origin_path: Option<&'a [u8]>,
+    pub options: &'a SearchOptions,
     /// AT_SECURE.
     pub secure: bool,
     /// The bundle that searches keep to.
@@ -32,22 +40,18 @@ pub struct Settings<'a> {
 }
 
 impl<'a> Settings<'a> {
-    pub fn new(files: FileSystem, hwcaps: Hwcaps<'a>) -> Self {
-        Settings {
-            files,
-            hwcaps,
-            library_path: b"",
-            library_path_is_option: false,
-            preload_variable: b"",
-            inhibit_cache: false,
-            inhibit_rpath: None,
-            origin_path: None,
-            secure: false,
-            bundle: None,
-            system_release: Once::empty(),
-            libc_release: Once::empty(),
-            scheme: Once::empty(),
-        }
+    pub fn new(files: FileSystem, hwcaps: Hwcaps<'a>, options: &'a SearchOptions) -> Self {
+        let (system_release, libc_release, scheme) = (Once::empty(), Once::empty(), Once::empty());
+        Settings { files, hwcaps, options, secure: false, bundle: None, system_release, libc_release, scheme }
+    }
+
+    pub fn library_path(&self) -> &'a [u8] {
+        self.options.library_path.as_deref().unwrap_or_default()
+    }
+
+    /// Whether the system's folders and its list of preloads count. A bundle has folders of its own.
+    pub fn uses_system_files(&self) -> bool {
+        self.bundle.is_none()
     }
 
     /// What `$LIB` stands for.
@@ -97,7 +101,8 @@ mod tests {
 
     #[test]
     fn dots_do_not_lead_into_a_trusted_folder() {
-        let settings = Settings::new(FileSystem::OWN, Hwcaps::default());
+        let options = SearchOptions::default();
+        let settings = Settings::new(FileSystem::OWN, Hwcaps::default(), &options);
         let folder = items(settings.system_folders(), b":").next().unwrap();
         assert!(settings.is_in_system_folder(&[b"/tmp/..", folder, b"/./app"].concat()));
         assert!(!settings.is_in_system_folder(&[folder, b"/../../tmp"].concat()));

@@ -14,10 +14,10 @@ const MOST_KEPT: usize = 1024;
 pub struct Subfolders {
     /// Best first, and last the empty one.
     names: Vec<Text>,
-    folders: Table<Folder>,
+    folders: Table<ProbedFolder>,
 }
 
-struct Folder {
+struct ProbedFolder {
     path: Text,
     /// The indices of the names that it has.
     present: Vec<usize>,
@@ -37,8 +37,10 @@ impl Subfolders {
             *names = settings.hwcaps.subfolders();
         }
         let entry = folders.entry(hash_bytes(folder), |known| known.path == folder, |known| hash_bytes(&known.path));
-        let known = entry
-            .or_insert_with(|| Folder { path: folder.to_vec(), present: present(folder, names, settings, is_folder) });
+        let known = entry.or_insert_with(|| ProbedFolder {
+            path: folder.to_vec(),
+            present: present(folder, names, settings, is_folder),
+        });
         known.get().present.iter().map(|&index| join_path(&join_path(folder, &names[index]), name)).collect()
     }
 

@@ -77,7 +77,7 @@ pub struct Search<'a> {
 }
 
 /// The state of the search for one name.
-struct Query<'a, 'r> {
+struct NameSearch<'a, 'r> {
     name: &'a [u8],
     requester: &'a Requester<'a>,
     redirect: Redirect<'r>,
@@ -99,10 +99,10 @@ enum Trouble {
     Ignored,
 }
 
-impl<'a, 'r> Query<'a, 'r> {
+impl<'a, 'r> NameSearch<'a, 'r> {
     fn new(name: &'a [u8], requester: &'a Requester<'a>, redirect: Redirect<'r>) -> Self {
         let errno = if split_path(name).1.len() > NAME_MAX { Errno::NAMETOOLONG } else { Errno::NOENT };
-        Query {
+        NameSearch {
             name,
             requester,
             redirect,
@@ -133,7 +133,7 @@ impl<'a> Search<'a> {
         if self.futile_paths > limits::FUTILE_PATHS {
             return Err(Error::new(name, Cause::TooManyFailedSearches));
         }
-        let mut query = Query::new(name, requester, redirect);
+        let mut query = NameSearch::new(name, requester, redirect);
         let found = if let Some(bundle) = self.settings.bundle {
             self.find_in_bundle(bundle, &mut query)?
         } else if name.contains(&b'/') {
@@ -158,8 +158,8 @@ impl<'a> Search<'a> {
     }
 
     #[inline(never)]
-    fn find_in_bundle(&mut self, bundle: &Bundle, query: &mut Query) -> Result<Option<Candidate>> {
-        let (settings, &mut Query { name, requester, .. }) = (self.settings, &mut *query);
+    fn find_in_bundle(&mut self, bundle: &Bundle, query: &mut NameSearch) -> Result<Option<Candidate>> {
+        let (settings, &mut NameSearch { name, requester, .. }) = (self.settings, &mut *query);
         let is_left_to_host = |name: &[u8]| bundle.lets_host_provide(name, requester.object);
         if name.contains(&b'/') {
             let Some(path) = settings.expand(name, requester.object) else { return Ok(None) };
@@ -176,7 +176,7 @@ impl<'a> Search<'a> {
 
     /// Looks in one place only. This is how an explanation finds the copies that a search did not get to.
     pub fn find_in(&mut self, name: &[u8], place: Place, requester: &Requester) -> Result<Option<Candidate>> {
-        self.try_place(place, &mut Query::new(name, requester, &mut |path, _| Some(path)))
+        self.try_place(place, &mut NameSearch::new(name, requester, &mut |path, _| Some(path)))
     }
 
     pub fn ld_cache(&mut self) -> Option<LdCache<'_>> {
@@ -206,7 +206,7 @@ impl<'a> Search<'a> {
         contents
     }
 
-    fn try_place(&mut self, place: Place, query: &mut Query) -> Result<Option<Candidate>> {
+    fn try_place(&mut self, place: Place, query: &mut NameSearch) -> Result<Option<Candidate>> {
         let settings = self.settings;
         if place.rule == Rule::LdCache {
             self.emit(Event::SearchCache { path: ld_cache::PATH });
@@ -217,7 +217,7 @@ impl<'a> Search<'a> {
         self.try_folders(place, query)
     }
 
-    fn try_folders(&mut self, place: Place, query: &mut Query) -> Result<Option<Candidate>> {
+    fn try_folders(&mut self, place: Place, query: &mut NameSearch) -> Result<Option<Candidate>> {
         if place.is_too_long() {
             return Err(Error::new(place.owner.path(), Cause::SearchPathTooLong));
         }
@@ -277,7 +277,7 @@ impl<'a> Search<'a> {
         !absent
     }
 
-    fn try_path(&mut self, path: Text, rule: Rule, query: &mut Query) -> Result<Option<Candidate>> {
+    fn try_path(&mut self, path: Text, rule: Rule, query: &mut NameSearch) -> Result<Option<Candidate>> {
         if rule != Rule::Given {
             self.emit(Event::Trying { path: &path, rule: rule.name() });
         }

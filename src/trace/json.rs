@@ -8,6 +8,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::meter::{self, Reading};
 use super::{APPEND, Event, FILE_MODE};
+use crate::error::Error;
 use crate::sys::file::write_all;
 use crate::sys::process::{self, faults_and_preemptions, process_id, thread_id, write_up_to_limit};
 use crate::text;
@@ -61,7 +62,11 @@ fn line(event: &Event, Reading { ns, overhead_ns }: Reading) -> Option<Text> {
         Event::Failed { stage, file, error } => {
             let stage = string("stage", stage.name().as_bytes());
             let (message, cause) = (string("message", &error.whole_message()), string("cause", &error.culprit));
-            ("failed", text![stage, string("file", file), message, cause, string("headline", &error.headline())])
+            let headline = Error { notes: Text::new(), ..error.clone() }.report(file);
+            (
+                "failed",
+                text![stage, string("file", file), message, cause, string("headline", headline.trim_ascii_end())],
+            )
         }
         Event::Cache { outcome, mode, reason, is_transient } => {
             let transient = is_transient.then_some(",\"transient\":true");

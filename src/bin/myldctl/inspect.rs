@@ -27,7 +27,7 @@ pub struct Inspection {
 
 /// What became of one of an object's dependencies.
 #[derive(Clone, Copy)]
-pub enum Fate<'a> {
+pub enum Dependency<'a> {
     Loaded(ObjectId),
     Failed(&'a Error),
 }
@@ -71,22 +71,23 @@ impl Inspection {
     }
 
     /// The names that an object asks for, in its order. The program's preloads come first.
-    pub fn needs<'a>(&'a self, object: &'a Object) -> Vec<(&'a [u8], Fate<'a>)> {
+    pub fn needs<'a>(&'a self, object: &'a Object) -> Vec<(&'a [u8], Dependency<'a>)> {
         let graph = self.graph();
         let names = object.strings(&[DT_NEEDED, DT_FILTER, DT_AUXILIARY]).unwrap_or_default();
-        let named: Vec<_> = names.into_iter().filter_map(|(_, name)| Some((name, self.fate(object, name)?))).collect();
-        let loaded = |need: &(&[u8], Fate)| if let Fate::Loaded(id) = need.1 { Some(id) } else { None };
+        let named: Vec<_> =
+            names.into_iter().filter_map(|(_, name)| Some((name, self.dependency(object, name)?))).collect();
+        let loaded = |need: &(&[u8], Dependency)| if let Dependency::Loaded(id) = need.1 { Some(id) } else { None };
         let by_name: HashSet<ObjectId> = named.iter().filter_map(loaded).collect();
         let preloads = graph[object.id].needs.iter().filter(|id| !by_name.contains(id));
-        let preloads: Vec<_> = preloads.map(|&id| (graph[id].names[0].as_slice(), Fate::Loaded(id))).collect();
+        let preloads: Vec<_> = preloads.map(|&id| (graph[id].names[0].as_slice(), Dependency::Loaded(id))).collect();
         [preloads, named].concat()
     }
 
-    fn fate(&self, needer: &Object, name: &[u8]) -> Option<Fate<'_>> {
+    fn dependency(&self, needer: &Object, name: &[u8]) -> Option<Dependency<'_>> {
         let name = self.settings.expand(name, needer).unwrap_or_else(|| name.to_vec());
         match self.failures.get(&(Some(needer.id), name.clone())) {
-            Some(&position) => Some(Fate::Failed(&self.survey.missing[position].error)),
-            None => self.graph().find_name(needer.namespace, &name).map(|node| Fate::Loaded(node.object.id)),
+            Some(&position) => Some(Dependency::Failed(&self.survey.missing[position].error)),
+            None => self.graph().find_name(needer.namespace, &name).map(|node| Dependency::Loaded(node.object.id)),
         }
     }
 

@@ -11,6 +11,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow};
 use clap::ValueHint;
 use myld::glibc::profile::Source;
+use myld::plan::CacheChoice;
 use rustix::fd::AsRawFd;
 use rustix::fs::{Access, CWD, Mode, OFlags, access, open};
 use rustix::io::Errno;
@@ -25,7 +26,8 @@ use crate::output::{self, Name};
 use crate::paths::path_of;
 use crate::process::raw::unshare;
 use crate::process::{become_command, os_error};
-use crate::system::{self, LoaderChoice};
+use crate::system::LoaderChoice;
+use crate::target::OWN_PLAN;
 
 /// As env(1) has it, to keep it apart from the command's own.
 const CANNOT_PREPARE: u8 = 125;
@@ -64,7 +66,7 @@ fn prepare(args: &Args, command: &mut Command) -> Result<()> {
     access(loader.path.as_os_str().as_bytes(), Access::EXEC_OK)
         .map_err(os_error)
         .with_context(|| format!("cannot execute {}", Name::of_path(&loader.path)))?;
-    let mut profile = system::extra_profile_path();
+    let mut profile = OWN_PLAN.libc.profile_path.as_deref().map(|path| path_of(path).to_owned());
     let is_built_in = libc.support.as_ref().is_ok_and(|profile| matches!(profile.source, Source::BuiltIn(_)));
     if libc.support.is_err() || !is_built_in && profile.is_none() {
         match (learn::provide(path_of(&libc.path.0), &loader), libc.support) {
@@ -94,8 +96,7 @@ fn prepare(args: &Args, command: &mut Command) -> Result<()> {
 
 /// Under a seccomp filter, as in most containers, the loader records nothing unless it is asked to.
 fn default_cache_mode() -> Option<&'static str> {
-    let is_unset = env::var_os("MYLD_CACHE").is_none_or(|mode| mode.is_empty());
-    (is_unset && !myld::sys::sandbox::allows_extra_calls()).then_some("closure")
+    (OWN_PLAN.cache == CacheChoice::Unset && !myld::sys::sandbox::allows_extra_calls()).then_some("closure")
 }
 
 fn is_same_file(one: &Path, other: &Path) -> bool {

@@ -80,7 +80,7 @@ impl Loader {
 
     /// The profile by which the loader would run `libc`, or why it has none.
     pub fn profile_of(&self, libc: &Object) -> Result<Result<&'static Profile, Name>> {
-        Ok(self.identify(libc, &Sources { extra: extra_profile()?, learned: reader(), sets_tunables: true }))
+        Ok(self.identify(libc, &sources()?))
     }
 
     /// Whether it runs `libc` without any user's variables or files.
@@ -91,7 +91,7 @@ impl Loader {
 
     /// The libc that the system's shell gets or, if that has none, the one that myldctl gets.
     pub fn judge_libc(&self) -> Result<Libc> {
-        let sources = Sources { extra: extra_profile()?, learned: reader(), sets_tunables: true };
+        let sources = sources()?;
         let judge = |inspection: &Inspection| {
             let libc = &inspection.graph().find_name(NamespaceId::BASE, library::SONAME)?.object;
             let support = self.identify(libc, &sources);
@@ -123,16 +123,9 @@ pub fn reader() -> Reader<'static> {
     OWN_PLAN.profile_sources().learned
 }
 
-pub fn extra_profile_path() -> Option<PathBuf> {
-    env::var_os("MYLD_PROFILE").filter(|path| !path.is_empty()).map(PathBuf::from)
-}
-
-fn extra_profile() -> Result<Option<&'static Profile>> {
-    let Some(path) = extra_profile_path() else { return Ok(None) };
-    read_profile(&path).map(Some).with_context(|| format!("MYLD_PROFILE: {}", Name::of_path(&path)))
-}
-
-fn read_profile(path: &Path) -> Result<&'static Profile> {
-    let profile = Profile::parse(fs::read(path)?.leak()).map_err(|fault| anyhow!("{}", Name::of(fault.to_string())))?;
-    Ok(Box::leak(Box::new(profile)))
+/// Where the loader would take profiles from, for a launch that sets tunables.
+fn sources() -> Result<Sources<'static>> {
+    let plan = Box::leak(Box::new(Target::default().plan(&FileSystem::OWN, None)));
+    plan.read_profile(&FileSystem::OWN).map_err(|why| anyhow!("{}", Name(why)))?;
+    Ok(Sources { sets_tunables: true, ..plan.profile_sources() })
 }

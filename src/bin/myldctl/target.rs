@@ -14,7 +14,7 @@ use myld::arch::{self, cpu::Cpu};
 use myld::elf::Malformed;
 use myld::error::{Cause, Error};
 use myld::explain;
-use myld::graph::{Graph, Preloads, inspect_file};
+use myld::graph::{Graph, inspect_file};
 use myld::memory::Placer;
 use myld::object::{Identity, Object, ObjectId, Role};
 use myld::plan::{Plan, System, launcher_at};
@@ -34,7 +34,7 @@ pub static OWN_PLAN: LazyLock<Plan> = LazyLock::new(|| Target::default().plan(&F
 
 /// The one file that a report is about.
 #[derive(clap::Args)]
-pub struct Subject {
+pub struct FileArguments {
     /// A program or library, or a command in PATH
     #[arg(value_hint = ValueHint::FilePath)]
     file: PathBuf,
@@ -42,7 +42,7 @@ pub struct Subject {
     target: Target,
 }
 
-impl Subject {
+impl FileArguments {
     pub fn inspect(&self) -> Result<Inspection> {
         self.target.inspect(&self.file)
     }
@@ -57,7 +57,7 @@ pub struct Target {
     pub root: Option<PathBuf>,
     /// Search these folders in place of LD_LIBRARY_PATH
     #[arg(long, value_name = "DIR:...")]
-    library_path: Option<OsString>,
+    pub library_path: Option<OsString>,
 }
 
 impl Target {
@@ -99,8 +99,7 @@ impl Target {
             graph.add_name(ObjectId::PROGRAM, &soname);
         }
         let interpreter_fault = add_interpreter(&mut graph, &settings.files, launcher).err();
-        let preloads = Preloads { variable: Some(settings.preload_variable), option: None };
-        let survey = Survey::take(graph, &settings, Placer::default(), preloads);
+        let survey = Survey::take(graph, &settings, Placer::default());
         log::debug!("{}: {} libraries, {} missing", Name::of(path), survey.added.len(), survey.missing.len());
         Ok(Inspection::new(settings, survey, interpreter_fault))
     }

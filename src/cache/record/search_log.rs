@@ -87,9 +87,8 @@ impl SearchLog<'_> {
         let is_preload_list = |it: &&Attempt| it.rule == Rule::Given && matches!(it.outcome, Outcome::Table(_));
         let has_system_preloads = self.attempts.iter().any(is_preload_list);
         if let Some(anchor) = self.anchor {
-            // A bundle has system folders of its own, which move with it.
             let is_fixed =
-                |rule| rule == Rule::LdCache || (rule == Rule::SystemFolder && self.found.settings.bundle.is_none());
+                |rule| rule == Rule::LdCache || (rule == Rule::SystemFolder && self.found.settings.uses_system_files());
             let mut fixed = self.tried().filter(|&(rule, _)| is_fixed(rule));
             let is_above = |origin: &[u8]| anchor.path().len() > origin.len() && anchor.path().starts_with(origin);
             if has_system_preloads

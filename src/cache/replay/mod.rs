@@ -6,6 +6,7 @@ mod opener;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use crate::arch::cpu::Cpu;
 use crate::bind::{LateFixup, UniqueSymbols};
 use crate::cache::codec::strings;
 use crate::cache::copies::Copies;
@@ -17,9 +18,11 @@ use crate::cache::prebuilt::anchor::Anchor;
 use crate::cache::{Location, Mode, ProgramFile, Unusable};
 use crate::elf::{Malformed, Part, Span};
 use crate::error::{Error, Result};
+use crate::glibc::profiles::Profiles;
 use crate::graph::{Graph, Root};
 use crate::memory::{self, Placer, Pool, Prepared};
 use crate::object::{Object, ObjectId};
+use crate::search::Hwcaps;
 use crate::sys::Errno;
 use crate::sys::file::File;
 use crate::trace::{self, Event, Stage};
@@ -47,6 +50,9 @@ impl Placed {
 
 /// What a replay has to know of the launch.
 pub struct ReplayContext<'a> {
+    pub cpu: &'a Cpu,
+    pub hwcaps: &'a Hwcaps<'a>,
+    pub profiles: &'a Profiles<'a>,
     /// The number that the graph will give next.
     pub first_library: ObjectId,
     pub placer: &'a mut Placer,

@@ -28,13 +28,13 @@ pub struct Reader<'a> {
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub struct Folder {
+pub struct ProfileFolder {
     pub path: Text,
     pub owner: u32,
 }
 
-pub struct Found {
-    pub folder: Folder,
+pub struct LearnedProfile {
+    pub folder: ProfileFolder,
     pub profile: &'static Profile,
 }
 
@@ -63,12 +63,16 @@ pub fn read_text(file: &File) -> Result<Text, Errno> {
 
 impl Reader<'_> {
     /// The first file of this name that `fits`, or else what is wrong with each that is there.
-    pub fn find(&self, name: &[u8], fits: impl Fn(&'static Profile) -> bool) -> Result<Found, Vec<(Text, Fault)>> {
+    pub fn find(
+        &self,
+        name: &[u8],
+        fits: impl Fn(&'static Profile) -> bool,
+    ) -> Result<LearnedProfile, Vec<(Text, Fault)>> {
         let (mut seen, mut faults) = (Vec::new(), Vec::new());
         let users = [Self::chosen_folder, Self::account_folder].into_iter().filter(|_| !self.secure);
         for folder in [self.system_folder()].into_iter().chain(users.filter_map(|folder| folder(self))) {
             match (!seen.contains(&folder)).then(|| folder.read(name)) {
-                Some(Ok(Some(profile))) if fits(profile) => return Ok(Found { folder, profile }),
+                Some(Ok(Some(profile))) if fits(profile) => return Ok(LearnedProfile { folder, profile }),
                 Some(Err(fault)) => faults.push((join_path(&folder.path, name), fault)),
                 _ => {}
             }
@@ -77,12 +81,12 @@ impl Reader<'_> {
         Err(faults)
     }
 
-    pub fn system_folder(&self) -> Folder {
-        Folder { path: SYSTEM_FOLDER.to_vec(), owner: if self.secure { ROOT } else { system_owner() } }
+    pub fn system_folder(&self) -> ProfileFolder {
+        ProfileFolder { path: SYSTEM_FOLDER.to_vec(), owner: if self.secure { ROOT } else { system_owner() } }
     }
 
     /// The folder that XDG_DATA_HOME or HOME leads to.
-    pub fn chosen_folder(&self) -> Option<Folder> {
+    pub fn chosen_folder(&self) -> Option<ProfileFolder> {
         let is_absolute = |path: &&[u8]| path.starts_with(b"/");
         match self.xdg_data_home.filter(is_absolute) {
             Some(data_home) => Some(self.below(data_home)),
@@ -91,13 +95,13 @@ impl Reader<'_> {
     }
 
     /// The default folder in the home that /etc/passwd gives, for a process whose environment was cleared or changed.
-    pub fn account_folder(&self) -> Option<Folder> {
+    pub fn account_folder(&self) -> Option<ProfileFolder> {
         let accounts = read_text(&FileSystem::OWN.open(b"/etc/passwd").ok()?).ok()?;
         Some(self.below(&join_path(home_of(self.user, &accounts)?, DEFAULT_DATA_HOME)))
     }
 
-    fn below(&self, data_home: &[u8]) -> Folder {
-        Folder { path: join_path(data_home, BELOW_DATA_HOME), owner: self.user }
+    fn below(&self, data_home: &[u8]) -> ProfileFolder {
+        ProfileFolder { path: join_path(data_home, BELOW_DATA_HOME), owner: self.user }
     }
 }
 
@@ -108,7 +112,7 @@ fn home_of(user: u32, accounts: &[u8]) -> Option<&[u8]> {
     field(account, 5).filter(|home| home.starts_with(b"/"))
 }
 
-impl Folder {
+impl ProfileFolder {
     /// `None` if there is no such file.
     pub fn read(&self, name: &[u8]) -> Result<Option<&'static Profile>, Fault> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;

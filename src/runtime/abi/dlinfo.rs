@@ -84,7 +84,7 @@ unsafe fn answer(handle: u64, request: c_int, out: *mut u8) -> Result<c_int> {
         RTLD_DI_PHDR => object.headers_address(),
         libc::RTLD_DI_ORIGIN => {
             let settings = &process().settings;
-            let origin = text![object.origin(&settings.files).or(settings.origin_path), "\0"];
+            let origin = text![object.origin(&settings.files).or(settings.options.origin_path.as_deref()), "\0"];
             // SAFETY: for this request the caller supplies room for a path.
             unsafe { out.copy_from(origin.as_ptr(), origin.len()) };
             return Ok(0);

@@ -55,7 +55,7 @@ bitflags::bitflags! {
 
 /// A binding as one auditor is shown it. The layout keeps `symbol` aligned for C.
 #[repr(C)]
-pub struct Subject<'a> {
+pub struct ShownBinding<'a> {
     /// The definition, with the bound address for its value.
     pub symbol: Symbol,
     pub index: u32,
@@ -162,20 +162,20 @@ impl Auditor {
     }
 
     /// Returns the address to bind to.
-    pub fn bind(&self, mut it: Subject, flags: &mut Flags) -> u64 {
+    pub fn bind(&self, mut it: ShownBinding, flags: &mut Flags) -> u64 {
         let Some(callback) = self.bind else { return it.symbol.st_value };
         callback(&mut it.symbol, it.index, it.user, it.provider, flags, it.name.as_ptr())
     }
 
     /// Returns the address to call and, if the auditor wants to see the return, the size of the stack arguments.
-    pub fn enter(&self, mut it: Subject, arguments: &mut Arguments, flags: &mut Flags) -> (u64, Option<u32>) {
+    pub fn enter(&self, mut it: ShownBinding, arguments: &mut Arguments, flags: &mut Flags) -> (u64, Option<u32>) {
         let Some(callback) = self.enter else { return (it.symbol.st_value, None) };
         let (name, mut size) = (it.name.as_ptr(), -1);
         let address = callback(&mut it.symbol, it.index, it.user, it.provider, arguments, flags, name, &mut size);
         (address, size.try_into().ok().filter(|_| !flags.contains(Flags::NO_EXIT)))
     }
 
-    pub fn exit(&self, mut it: Subject, arguments: &Arguments, results: &mut Results) {
+    pub fn exit(&self, mut it: ShownBinding, arguments: &Arguments, results: &mut Results) {
         let name = it.name.as_ptr();
         if let Some(callback) = self.exit {
             callback(&mut it.symbol, it.index, it.user, it.provider, arguments, results, name);

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::auditor::{Auditor, Flags, Interest, Subject};
+use super::auditor::{Auditor, Flags, Interest, ShownBinding};
 use super::{auditors, count_call, is_audited, marks};
 use crate::arch::interception::{Call, Interceptor};
 use crate::arch::relocation_kind;
@@ -13,7 +13,7 @@ use crate::bind::{Definition, Options};
 use crate::elf::Symbol;
 use crate::elf::relocations::{Kind, type_of};
 use crate::error::{Error, Result};
-use crate::runtime::resolve::found::Found;
+use crate::runtime::resolve::found::Resolution;
 use crate::runtime::resolve::slots;
 use crate::runtime::state::resident::{Binding, Mark, Resident};
 use crate::runtime::state::world;
@@ -52,8 +52,8 @@ impl<'a> Reference<'a> {
         auditors().iter().zip(marks).map(|(auditor, (user, provider))| Listener { auditor, user, provider })
     }
 
-    fn subject(&self, listener: &Listener<'a>, address: u64) -> Subject<'a> {
-        Subject {
+    fn subject(&self, listener: &Listener<'a>, address: u64) -> ShownBinding<'a> {
+        ShownBinding {
             symbol: Symbol { st_value: address, ..*self.definition.symbol },
             index: self.definition.index(),
             name: Some(self.definition.name()).filter(|name| !name.is_empty()).unwrap_or(c"".to_bytes()),
@@ -86,7 +86,7 @@ impl<'a> Reference<'a> {
     }
 }
 
-fn bind(user: &Resident, found: &Found, address: u64, flags: Flags) -> u64 {
+fn bind(user: &Resident, found: &Resolution, address: u64, flags: Flags) -> u64 {
     if auditors().is_empty() {
         return address;
     }
@@ -94,12 +94,12 @@ fn bind(user: &Resident, found: &Found, address: u64, flags: Flags) -> u64 {
 }
 
 /// Returns the address that the slot is to get.
-pub fn bind_lazily(user: &Resident, found: &Found, address: u64) -> u64 {
+pub fn bind_lazily(user: &Resident, found: &Resolution, address: u64) -> u64 {
     bind(user, found, address, Flags::empty())
 }
 
 /// Returns dlsym's result. A `caller` of zero is libc or the loader, whose own lookups are not shown.
-pub fn bind_for_dlsym(caller: u64, found: &Found, address: u64) -> u64 {
+pub fn bind_for_dlsym(caller: u64, found: &Resolution, address: u64) -> u64 {
     if auditors().is_empty() || caller == 0 {
         return address;
     }

@@ -32,7 +32,7 @@ struct Auditing {
     auditors: Once<Vec<Auditor>>,
     /// A bit for each namespace that is an auditor's own.
     namespaces: AtomicU16,
-    profile: Option<profile::Profile>,
+    profile: Option<profile::CallCounts>,
 }
 
 /// Whether the process is audited or profiled.
@@ -49,7 +49,7 @@ pub fn is_requested(asked: &Diagnostics, program: &Object) -> bool {
 /// Call it before the first auditor is loaded.
 pub fn expect_auditors(asked: &Diagnostics, named: usize) {
     let profile =
-        asked.counted_library.as_ref().map(|library| profile::Profile::new(library, asked.counts_folder.as_deref()));
+        asked.counted_library.as_ref().map(|library| profile::CallCounts::new(library, asked.counts_folder.as_deref()));
     AUDITING.get_or_init(|| Auditing { named, auditors: Once::empty(), namespaces: 0.into(), profile });
 }
 

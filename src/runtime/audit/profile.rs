@@ -44,17 +44,17 @@ const ARC_COUNT_WORD: usize = 4;
 /// The file has room for this many times the arcs that can be used.
 const ARC_PADDING: usize = 16;
 
-pub struct Profile {
+pub struct CallCounts {
     library: Text,
     path: Text,
     /// Set when the library is first loaded; `None` if the file cannot be used.
     counters: Once<Option<Counters>>,
 }
 
-impl Profile {
-    pub fn new(library: &[u8], folder: Option<&[u8]>) -> Profile {
+impl CallCounts {
+    pub fn new(library: &[u8], folder: Option<&[u8]>) -> CallCounts {
         let path = text![folder.unwrap_or(PROFILE_FOLDER), "/", library, ".profile"];
-        Profile { library: library.to_vec(), path, counters: Once::empty() }
+        CallCounts { library: library.to_vec(), path, counters: Once::empty() }
     }
 }
 
@@ -192,7 +192,7 @@ pub fn start_profile(lock: &Lock, namespace: NamespaceId) {
 }
 
 #[cold]
-fn start(profile: &Profile, lock: &Lock, namespace: NamespaceId) {
+fn start(profile: &CallCounts, lock: &Lock, namespace: NamespaceId) {
     let world = world::current();
     let Some(object) = world.graph.find_name(namespace, &profile.library).map(|node| &*node.object) else { return };
     let Some(shape) = Shape::of(object) else { return };
@@ -207,7 +207,7 @@ fn start(profile: &Profile, lock: &Lock, namespace: NamespaceId) {
     }
 }
 
-fn complain(Profile { library, path, .. }: &Profile, trouble: &Trouble) {
+fn complain(CallCounts { library, path, .. }: &CallCounts, trouble: &Trouble) {
     print_error(&match trouble {
         Trouble::Failed(action, errno) => text![path, ": cannot ", action, " file: ", errno, "\n"],
         Trouble::OtherFormat => text![path, ": file is no correct profile data file for `", library, "'\n"],

@@ -87,7 +87,7 @@ pub fn help(own_name: &[u8], process: &Process) -> Text {
         own_name,
         OPTIONS,
         "\nShared library search path:\n",
-        lines(&mut items(settings.library_path, b":;"), " (LD_LIBRARY_PATH)"),
+        lines(&mut items(settings.library_path(), b":;"), " (LD_LIBRARY_PATH)"),
         "  (libraries located via /etc/ld.so.cache)\n",
         lines(&mut items(settings.system_folders(), b":"), " (system search path)"),
         "\nSubdirectories of glibc-hwcaps directories, in priority order:\n",

@@ -28,7 +28,7 @@ pub fn list(process: &Process, graph: Graph, placer: Placer) -> ! {
         print_error(&text![graph.program().path(), ": not a dynamic executable\n"]);
         exit(FAILURE);
     }
-    let mut survey = Survey::take(graph, &process.settings, placer, process.plan.preloads());
+    let mut survey = Survey::take(graph, &process.settings, placer);
     survey.refused_preloads.iter().for_each(|complaint| print_error(complaint));
     match check(process, &survey).and_then(|()| report(process, &mut survey).map_err(Into::into)) {
         Ok(status) => exit(status),

@@ -8,7 +8,7 @@ use crate::error::{Error, Misuse, Result};
 use crate::graph::Node;
 use crate::object::{Object, ObjectId};
 use crate::runtime::audit;
-use crate::runtime::resolve::found::{Found, keep_provider};
+use crate::runtime::resolve::found::{Resolution, keep_provider};
 use crate::runtime::state::lock::lock;
 use crate::runtime::state::process::process;
 use crate::runtime::state::resident::{Phase, Resident};
@@ -45,11 +45,11 @@ pub enum Answer {
 enum Step {
     /// Most lookups run no code.
     Done(Answer),
-    Found(Found),
+    Resolution(Resolution),
     /// Another thread's dlopen or dlclose may yet change the answer.
     Unsettled,
     /// dlsym is the first to use this unique symbol.
-    FirstUnique(Found),
+    FirstUnique(Resolution),
     LostToDlclose,
 }
 
@@ -69,7 +69,7 @@ pub fn find(handle: Handle, name: &[u8], version: Option<&[u8]>, caller: u64) ->
         let is_contended = || was_contended || may_wait && turn::is_anothers();
         match world::read(|world| look_up(world, handle, Request::named(name, version), caller, is_contended))? {
             Step::Done(answer) => return Ok(answer),
-            Step::Found(found) => break found,
+            Step::Resolution(found) => break found,
             Step::Unsettled => turn = Some(turn::take()),
             Step::FirstUnique(found) => choose_unique(&found, name),
             Step::LostToDlclose => {}
@@ -119,7 +119,7 @@ fn look_up<'a>(
     };
     if definition.is_unique() {
         let Some(chosen) = world.unique.chosen(&world.graph, &request, &definition) else {
-            return Ok(Step::FirstUnique(Found::new(world, &definition)));
+            return Ok(Step::FirstUnique(Resolution::new(world, &definition)));
         };
         definition = chosen;
     }
@@ -132,7 +132,7 @@ fn look_up<'a>(
     Ok(if is_plain {
         Step::Done(Answer::Address(definition.address()))
     } else {
-        Step::Found(Found::new(world, &definition))
+        Step::Resolution(Resolution::new(world, &definition))
     })
 }
 
@@ -165,7 +165,7 @@ fn search_list<'a>(world: &'a World, node: &Node) -> &'a [ObjectId] {
 }
 
 #[cold]
-fn choose_unique(Found { provider, index, .. }: &Found, name: &[u8]) {
+fn choose_unique(Resolution { provider, index, .. }: &Resolution, name: &[u8]) {
     let lock = lock();
     if lock.has_draft() {
         die("a signal handler looked up a unique symbol while objects were being mapped");

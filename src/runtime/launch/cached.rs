@@ -6,12 +6,12 @@ use core::cell::OnceCell;
 use super::program;
 use crate::arch::cpu::Cpu;
 use crate::cache::{
-    self, Closure, Criteria, Hit, Mode, ProgramFile, ReplayContext, Selector, Store, Stored, Unusable, UsedFiles,
-    note_use,
+    self, Closure, Hit, Mode, ProgramFile, ReplayContext, Selector, Store, Stored, Unusable, UsedFiles, note_use,
 };
 use crate::memory::{self, Mapping, Placer};
 use crate::plan::Plan;
 use crate::runtime::state::process::Process;
+use crate::search::Settings;
 use crate::sys::process::has_read_from_disk;
 use crate::sys::sandbox;
 use crate::sys::stack::InitialStack;
@@ -25,7 +25,7 @@ const WORTH_READING_AHEAD: usize = 5;
 const LIBRARIES_BETWEEN_LOOKS: usize = 16;
 
 /// The cache as one launch sees it.
-pub struct Cache {
+pub struct LaunchCache {
     selector: Selector<'static>,
     stores: Vec<Store<'static>>,
     /// What each store has, once it is asked.
@@ -48,8 +48,8 @@ pub fn report_skip(mode: impl FnOnce() -> Mode, why: &Unusable) {
     }
 }
 
-impl Cache {
-    pub fn open(plan: &'static Plan, stack: &InitialStack, loader: &Mapping) -> Option<Cache> {
+impl LaunchCache {
+    pub fn open(plan: &'static Plan, stack: &InitialStack, loader: &Mapping) -> Option<LaunchCache> {
         let identify = || match (plan.reason_to_bypass_cache(), &plan.program) {
             (Some(reason), _) => Err(Unusable::Declined(reason)),
             (_, Some(path)) => ProgramFile::open(path).or(Err(Unusable::Unidentified)),
@@ -58,7 +58,7 @@ impl Cache {
         let program = plan.minds_cache().then(identify)?;
         let program = program.inspect_err(|why| report_skip(|| plan.destination().mode(), why)).ok()?;
         let selector = Selector { program, settings: plan, build: loader.build_id()?.to_vec() };
-        Some(Cache { selector, stores: plan.stores(), fetched: Default::default() })
+        Some(LaunchCache { selector, stores: plan.stores(), fetched: Default::default() })
     }
 
     /// Each store with its recording, which is read when its turn comes.
@@ -112,9 +112,10 @@ impl Cache {
             }
         };
         placer.pool = replay.pool(program);
-        let criteria = Criteria { cpu: &process.cpu, hwcaps: &process.settings.hwcaps, profiles: &process.profiles };
-        let context = &mut ReplayContext { first_library: program::first_library(stack), placer, progress };
-        let hit = trace::stage(Stage::Replay, None, || cache::judge(replay, program, criteria, context))?;
+        let Process { cpu, settings: Settings { hwcaps, .. }, profiles, .. } = process;
+        let first_library = program::first_library(stack);
+        let context = &mut ReplayContext { cpu, hwcaps, profiles, first_library, placer, progress };
+        let hit = trace::stage(Stage::Replay, None, || cache::judge(replay, program, context))?;
         if let Some((copies, own)) = copies {
             // Without the note, the next launch only compares them again.
             let _ = copies.note(hit.replay.closure(), own);

@@ -10,7 +10,7 @@ mod startup;
 
 use alloc::boxed::Box;
 
-use cached::Cache;
+use cached::LaunchCache;
 use handover::Failed;
 use program::ProgramSource;
 use recording::Miss;
@@ -47,8 +47,8 @@ pub fn launch(mut stack: InitialStack, loader: Mapping, exports: Exports) -> Sta
     let began = arch::cycles();
     let (plan, line) = planning::make_plan(&mut stack, &loader);
     planning::put_in_force(plan, &stack);
-    let cache = Cache::open(plan, &stack, &loader);
-    let cpu = cache.as_ref().and_then(Cache::recorded_cpu).unwrap_or_else(Cpu::read);
+    let cache = LaunchCache::open(plan, &stack, &loader);
+    let cpu = cache.as_ref().and_then(LaunchCache::recorded_cpu).unwrap_or_else(Cpu::read);
     let process = Process::establish(plan, &stack, exports, abi::hooks(), loader.bias(), cpu);
     cli::describe_if_asked(process, &stack, &line);
     let linked = Launch { process, stack: &mut stack, line: &line }.link(loader, cache);
@@ -67,7 +67,7 @@ struct Launch<'a> {
 
 impl Launch<'_> {
     /// Takes the first recording that holds, or else searches. The cache's files are closed by the end.
-    fn link(&mut self, loader: Mapping, cache: Option<Cache>) -> Result<Load, Box<Failed>> {
+    fn link(&mut self, loader: Mapping, cache: Option<LaunchCache>) -> Result<Load, Box<Failed>> {
         let (process, mut placer) = (self.process, direct_plt::placer_for_launch(self.process, self.stack));
         if let Some(mut hit) = cache.as_ref().and_then(|cache| cache.first_hit(process, self.stack, &mut placer)) {
             hit.libc.inspect(|libc| process.follow(libc.profile));

@@ -12,7 +12,7 @@ use crate::elf::layout::Header;
 use crate::elf::{Contents, Malformed, Part, Span};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, map_object};
-use crate::memory::{MapError, Mapped, Mapping, Placer, Pool, Purpose};
+use crate::memory::{MapError, Mapped, Mapping, Placer, Purpose};
 use crate::object::{Identity, NamespaceId, Object, ObjectId, Role, Source};
 use crate::plan::is_launcher;
 use crate::runtime::state::process::Process;
@@ -41,14 +41,15 @@ fn from_kernel(
     stack: &InitialStack,
     name: &[u8],
     recorded: Option<&MemberHeader>,
-    pool: &mut Pool,
+    placer: &mut Placer,
 ) -> Result<Arc<Object>> {
     let malformed = |fault| Error::new(name, fault);
     let mapping = Mapping::adopt_program(stack).map_err(malformed)?;
     mapping.check_landing_pads();
     // Before the dynamic section is read, which would map its neighbours only for each to be replaced.
     let dense = recorded.map_or(mapping.layout().densely_relocated, |it| it.densely_relocated);
-    let mapping = mapping.populated(dense, pool).map_err(|errno| Error::new(name, MapError::Segment(errno)))?;
+    let mapping =
+        mapping.populated(dense, &mut placer.pool).map_err(|errno| Error::new(name, MapError::Segment(errno)))?;
     let mapped = match recorded {
         Some(recorded) => Mapped::new(mapping, recorded.dynamic),
         None => Mapped::parse(mapping),
@@ -64,7 +65,7 @@ fn from_kernel(
 #[cold]
 fn inspect_own(stack: &InitialStack, name: &[u8], placer: &mut Placer) -> Result<Arc<Object>> {
     let Ok(file) = FileSystem::OWN.open(b"/proc/self/exe") else {
-        return from_kernel(stack, name, None, &mut placer.pool);
+        return from_kernel(stack, name, None, placer);
     };
     let mut program = map_file(Candidate::given(name, Ok(file))?, Purpose::Inspect, placer)?;
     program.source = Source::kernel(name);
@@ -124,7 +125,7 @@ pub fn first_graph(
     let (program, loader) = match source {
         ProgramSource::Kernel(recorded) => {
             let program = match links {
-                true => from_kernel(stack, &process.name, recorded, &mut placer.pool)?,
+                true => from_kernel(stack, &process.name, recorded, placer)?,
                 false => inspect_own(stack, &process.name, placer)?,
             };
             let loader = loader(own, program.interpreter().unwrap_or(arch::LOADER_PATH))?;
@@ -180,7 +181,7 @@ pub fn take_over_stack(process: &Process, stack: &mut InitialStack, path: &'stat
     stack.set_auxiliary(libc::AT_PHDR, program.headers_address());
     stack.set_auxiliary(libc::AT_PHNUM, outline.header_count.into());
     stack.set_auxiliary(libc::AT_ENTRY, program.address(outline.entry));
-    if process.plan.bundle.is_none() {
+    if !process.plan.keeps_executable_name() {
         stack.set_executable_name(path);
     }
 }

@@ -97,7 +97,7 @@ fn link_afresh(
     let (mut search, mut recorder) = (Search::new(&process.settings), None);
     search.log = miss.is_some().then(Vec::new);
     let options = audit::bind_options(process.plan.bind_options(true), NamespaceId::BASE);
-    let (goal, policy) = (Goal::Program(process.plan.preloads()), Policy::new(Purpose::Run));
+    let (goal, policy) = (Goal::Program, Policy::new(Purpose::Run));
     let (query, place) = (Query { goal, policy, search: &mut search, placer, options }, &mut recorder);
     let linked = transaction.link(LoadSource::Search(query), |graph, load| {
         *has_written = true;

@@ -6,7 +6,7 @@ use crate::arch::entry_points::{Handlers, keeping_vector_state};
 use crate::bind::{Class, Definition};
 use crate::error::{Error, Result};
 use crate::runtime::audit;
-use crate::runtime::resolve::found::Found;
+use crate::runtime::resolve::found::Resolution;
 use crate::runtime::resolve::{dynamic_tls, slots};
 use crate::runtime::state::process::process;
 use crate::runtime::state::resident::Resident;
@@ -42,7 +42,7 @@ fn try_bind_slot(user: &Resident, index: u64) -> Result<u64> {
 }
 
 #[inline(never)]
-fn function_of(user: &Resident, found: &Found) -> Result<u64> {
+fn function_of(user: &Resident, found: &Resolution) -> Result<u64> {
     let bind = || Ok(audit::bind_lazily(user, found, found.address()?));
     let is_indirect = Definition::at(&found.provider.object, found.index).is_ok_and(|it| it.is_indirect());
     if is_indirect || audit::is_active() { keeping_vector_state(bind) } else { bind() }

@@ -65,7 +65,7 @@ impl Load {
     /// Maps all that can be found.
     pub(super) fn find(world: &mut World, query: Query, watch: &mut Watch) -> Load {
         let Query { goal, policy, search, placer, options } = query;
-        let is_launch = matches!(goal, Goal::Program(_));
+        let is_launch = matches!(goal, Goal::Program);
         let found = Finder::new(&mut world.graph, search, placer, watch, policy).find(goal);
         watch.catch_up(world);
         let (root, attempts) = (found.root.unwrap_or_default(), search.log.take().unwrap_or_default());

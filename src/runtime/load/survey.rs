@@ -8,7 +8,7 @@ use super::stages::{Load, Query};
 use super::watch::Watch;
 use crate::bind::{Binder, Check, Options, relocating};
 use crate::error::{Error, Result};
-use crate::graph::{Discovery, Goal, Graph, Missing, Policy, Preloads, Want};
+use crate::graph::{Discovery, Goal, Graph, Missing, Policy, Want};
 use crate::memory::{Placer, Purpose};
 use crate::object::{Object, ObjectId};
 use crate::runtime::state::world::World;
@@ -41,8 +41,8 @@ pub struct Bindings {
 
 impl Survey {
     /// `graph` holds the program and its loader.
-    pub fn take(graph: Graph, settings: &Settings, placer: Placer, preloads: Preloads) -> Survey {
-        Survey::inspect(World::new(graph), Goal::Program(preloads), settings, placer)
+    pub fn take(graph: Graph, settings: &Settings, placer: Placer) -> Survey {
+        Survey::inspect(World::new(graph), Goal::Program, settings, placer)
     }
 
     /// What would come of it if the program opened `file` with dlopen. The result tells only of what that adds.

@@ -11,8 +11,7 @@ use super::watch::Watch;
 use super::{commit, unload};
 use crate::arch;
 use crate::bind::Options;
-use crate::cache::Collector;
-use crate::cache::Hit;
+use crate::cache::{Collector, Hit};
 use crate::error::{Error, Result};
 use crate::glibc::rendezvous::State;
 use crate::graph::{Goal, Graph};
@@ -70,7 +69,7 @@ impl<'a> Transaction<'a> {
                 return Ok(());
             }
         };
-        let mut watch = Watch::new(query.policy.namespace, matches!(query.goal, Goal::Program(_)));
+        let mut watch = Watch::new(query.policy.namespace, matches!(query.goal, Goal::Program));
         *load = Load::find(draft, query, &mut watch);
         load.found.refused_preloads.iter().for_each(|complaint| print_error(complaint));
         load.found.complete()?;

@@ -11,17 +11,17 @@ use crate::runtime::state::resident::Resident;
 use crate::runtime::state::world::{self, World};
 
 /// A definition that keeps its object mapped.
-pub struct Found {
+pub struct Resolution {
     pub provider: Arc<Resident>,
     pub index: u32,
     /// The provider's destructors are running, so the address must not be kept.
     pub is_leaving: bool,
 }
 
-impl Found {
-    pub fn new(world: &World, definition: &Definition) -> Found {
+impl Resolution {
+    pub fn new(world: &World, definition: &Definition) -> Resolution {
         let id = definition.object.id;
-        Found {
+        Resolution {
             provider: Arc::clone(world.resident(id)),
             index: definition.index(),
             is_leaving: world.graph[id].leaving,

@@ -2,7 +2,7 @@
 
 use alloc::sync::Arc;
 
-use super::found::{Found, keep_provider};
+use super::found::{Resolution, keep_provider};
 use crate::bind::{Class, Definition, ProtectedConflict, Request};
 use crate::elf::relocations::symbol_of;
 use crate::elf::{Malformed, Part, Rela};
@@ -33,7 +33,7 @@ pub fn fail(error: Error) -> ! {
 }
 
 /// As [`look_up`], with the complaints that binding at load time would have made.
-pub fn look_up_for_call(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
+pub fn look_up_for_call(user: &Resident, relocation: &Rela) -> Result<Option<Resolution>> {
     let found = look_up(user, relocation)?;
     found.iter().try_for_each(|found| check_protected(user, relocation, found))?;
     Ok(found)
@@ -41,7 +41,7 @@ pub fn look_up_for_call(user: &Resident, relocation: &Rela) -> Result<Option<Fou
 
 // Not inlined, so that its frame is not on the stack during the lookup.
 #[inline(never)]
-fn check_protected(user: &Resident, relocation: &Rela, found: &Found) -> Result<()> {
+fn check_protected(user: &Resident, relocation: &Rela, found: &Resolution) -> Result<()> {
     let definition = Definition::at(&found.provider.object, found.index).ok();
     let conflict = |it| ProtectedConflict::of(&user.object, symbol_of(relocation), Class::Plt, &it);
     let Some(conflict) = definition.and_then(conflict) else { return Ok(()) };
@@ -50,7 +50,7 @@ fn check_protected(user: &Resident, relocation: &Rela, found: &Found) -> Result<
 }
 
 /// Returns `None` for a weak function that nothing defines.
-pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
+pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Resolution>> {
     trace::count_lookups(1, 0);
     let object = &*user.object;
     // It goes round again if it loses a race with dlclose.
@@ -67,7 +67,7 @@ pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Found>> {
         };
         request.trace_binding(object, &definition);
         if keep_provider(&world, user, definition.object) {
-            return Ok(Some(Found::new(&world, &definition)));
+            return Ok(Some(Resolution::new(&world, &definition)));
         }
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Watched, events, watch, with_app};
 
 /// Beside the test's files, so that building changes no folder that a search looks in.
-pub const SHELF: &str = "MYLD_PREBUILT={dir}/../prebuilt";
+pub const PREBUILT: &str = "MYLD_PREBUILT={dir}/../prebuilt";
 const NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 const OLDER_PROCESSOR: &str = "GLIBC_TUNABLES=glibc.cpu.hwcaps=-SSE4_2";
 
@@ -22,12 +22,12 @@ fn build(lab: &Lab, variables: &str, arguments: &str) -> Outcome {
 
 /// With no cache of the user's.
 pub fn launch<'a>(lab: &'a Lab, line: &str) -> Watched<'a> {
-    Watched { mode: "prebuilt", ..watch(lab, line).by_default(SHELF) }
+    Watched { mode: "prebuilt", ..watch(lab, line).by_default(PREBUILT) }
 }
 
 /// The state and the reason of the one closure.
 fn listed(lab: &Lab, action: &str) -> Value {
-    let report = lab.try_tool(format!("env {SHELF} {}", control(action, "--json")));
+    let report = lab.try_tool(format!("env {PREBUILT} {}", control(action, "--json")));
     let report: Value = serde_json::from_str(&report.stdout).unwrap();
     let is_ours = |launch: &&Value| !launch["program"].as_str().is_some_and(|path| path.starts_with("/usr"));
     let launch = report["launches"].as_array().unwrap().iter().find(is_ours).unwrap();
@@ -350,7 +350,7 @@ fn damage_is_found_and_the_users_own_cache_takes_over() {
     let file = lab.tool("sh -c 'echo ../prebuilt/*'").said();
     lab.edit(&file, |bytes| *bytes.last_mut().unwrap() ^= 1);
     assert_eq!(listed(&lab, "verify")[1], "damaged");
-    watch(&lab, &format!("{SHELF} ./app")).in_mode("closure").rejects("damaged", "x");
+    watch(&lab, &format!("{PREBUILT} ./app")).in_mode("closure").rejects("damaged", "x");
     lab.tool(format!("'{}' cache clear --prebuilt ../prebuilt", host::myldctl().display())).shows("removed 1 file");
 }
 

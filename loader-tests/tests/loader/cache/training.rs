@@ -4,7 +4,7 @@ use std::fs;
 
 use loader_tests::{Lab, Outcome, captures, host, require};
 
-use super::prebuilt::{SHELF, control, launch};
+use super::prebuilt::{PREBUILT, control, launch};
 use super::{events, watch, with_app};
 
 const MIB: u64 = 1 << 20;
@@ -51,12 +51,14 @@ fn each_program_that_a_command_starts_gets_a_closure_for_its_own_settings() {
     for (line, said) in [("./app", "x"), ("LD_LIBRARY_PATH={dir}/other ./app", "other/x"), ("./explicit", "x")] {
         launch(&lab, line).hits(said);
     }
-    lab.tool(format!("env {SHELF} {}", control("list", ""))).shows("^valid +prebuilt .*/app, trained$").lacks("brief");
+    lab.tool(format!("env {PREBUILT} {}", control("list", "")))
+        .shows("^valid +prebuilt .*/app, trained$")
+        .lacks("brief");
     lab.tool("rm explicit");
     lab.tool(format!("'{}' cache prune --prebuilt ../prebuilt", host::myldctl().display())).shows("removed 2 files");
 
     lab.tool("sh -c 'for file in ../prebuilt/*.readahead; do echo damage >>$file; echo damage >>$file; done'");
-    lab.try_tool(format!("env {SHELF} {}", control("verify", ""))).exits(1).shows("^damaged .*/app");
+    lab.try_tool(format!("env {PREBUILT} {}", control("verify", ""))).exits(1).shows("^damaged .*/app");
     launch(&lab, "./app").hits("x");
 }
 

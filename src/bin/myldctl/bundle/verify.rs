@@ -14,7 +14,6 @@ use myld::object::{NamespaceId, ObjectId, Role};
 use myld::runtime::Survey;
 use myld::search::bundle::Bundle;
 use myld::search::{Candidate, Search, Settings};
-use myld::sys::file::FileSystem;
 
 use super::contents::{Contents, Kind};
 use super::libraries::{Libraries, find_by_name, open_in, path_of};
@@ -24,31 +23,35 @@ use crate::output::Name;
 use crate::target::Target;
 
 struct Verifier<'a> {
-    top: &'a Path,
-    contents: &'a Contents,
     native: Rc<Settings<'static>>,
     bundled: Rc<Settings<'static>>,
+    top: &'a Path,
+    contents: &'a Contents,
 }
 
 pub fn run(top: &Path, contents: &Contents, libraries: &Libraries, seen: &Seen) -> Result<()> {
-    let root = top.as_os_str().as_bytes().to_vec().leak();
-    let mut bundled = Target::default().settings(None)?;
-    bundled.bundle = Some(Box::leak(Bundle { root, manifest: contents.manifest.0.clone().leak() }.into()));
-    bundled.library_path = b"";
-    let verifier =
-        Verifier { top, contents, native: Target::default().settings(None)?.into(), bundled: bundled.into() };
+    // A library must not be found only by a variable that is set here.
+    let target = Target { root: None, library_path: Some("".into()) };
     for (place, item) in contents.items.iter().filter(|(_, item)| matches!(item.kind, Kind::Program)) {
-        let verified = verifier.verify(place, &item.source, libraries, seen);
+        let verified = Target::default().inspect(&item.source).and_then(|native| {
+            let bundled = target.inspect(&top.join(place))?;
+            let verifier =
+                Verifier { top, contents, native: native.settings.clone(), bundled: bundled.settings.clone() };
+            verifier.verify((native, bundled), &item.source, libraries, seen)
+        });
         verified.with_context(|| format!("cannot bundle {}", Name::of_path(&item.source)))?;
     }
     Ok(())
 }
 
 impl Verifier<'_> {
-    fn verify(&self, place: &Path, source: &Path, libraries: &Libraries, seen: &Seen) -> Result<()> {
-        let launch = |settings, path: &[u8]| Target::default().launch(Rc::clone(settings), &FileSystem::OWN, path);
-        let native = launch(&self.native, source.as_os_str().as_bytes())?;
-        let mut bundled = launch(&self.bundled, &Bundle::program_of(self.top.join(place).as_os_str().as_bytes()))?;
+    fn verify(
+        &self,
+        (native, mut bundled): (Inspection, Inspection),
+        source: &Path,
+        libraries: &Libraries,
+        seen: &Seen,
+    ) -> Result<()> {
         self.compare_needs(&native.survey, &bundled.survey)?;
         if let Some(fault) = self.first_fault(&mut bundled) {
             bail!("it cannot load: {}", self.describe(&fault));

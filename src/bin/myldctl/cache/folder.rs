@@ -5,12 +5,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use myld::cache::{Budget, Folder, Kind, Listed, Location, Mode, Store, Unusable};
+use myld::cache::{
+    Budget, Entry, Folder, Kind, Listed, Location, Mode, RecordedProgram, Store, Unusable, is_abandoned,
+};
 use myld::sys::Errno;
-use myld::sys::file::FileSystem;
+use myld::sys::file::{FileSystem, Status};
+use myld::sys::process::clock;
 use myld::text;
 use serde::Serialize;
 
+use super::verdict::{is_gone, program_of};
 use crate::output::{self, Name, count, with_progress};
 use crate::target::OWN_PLAN;
 
@@ -108,9 +112,26 @@ pub fn open(store: &Store) -> Result<(Summary, Option<Contents>)> {
     Ok((summary, contents))
 }
 
-/// Whether launches ever look for such a file here.
-pub fn is_used_in(store: &Store, file: &Listed) -> bool {
-    !matches!((store, file.kind), (Store::User(_, Mode::Image), Kind::Recording(Mode::Closure) | Kind::FirstLaunches))
+/// Whether no launch will ever use the file.
+pub fn is_useless(store: &Store, folder: &Folder, file: &Listed) -> bool {
+    // A user's key has the inode, so another file at the same path gets another recording.
+    let is_replaced = |it: &RecordedProgram| {
+        let has_other_inode = |now: Status| [now.stamp.device, now.stamp.inode] != it.inode;
+        store.mode() != Mode::Prebuilt && FileSystem::OWN.status(&it.path).is_ok_and(has_other_inode)
+    };
+    match file.kind {
+        Kind::Unfinished => is_abandoned(file, clock(libc::CLOCK_REALTIME)),
+        Kind::Recording(Mode::Closure) | Kind::FirstLaunches if store.mode() == Mode::Image => true,
+        Kind::FirstLaunches => false,
+        Kind::ReadAhead => {
+            let closure = text![text::items(&file.name, b".").next(), ".", Mode::Prebuilt.name()];
+            program_of(folder, &closure).map_or_else(|why| why == Unusable::Absent, |it| is_gone(&it.path))
+        }
+        Kind::Recording(_) => {
+            matches!(folder.open_file(&file.name).and_then(Entry::read), Err(Unusable::OtherBuild))
+                || program_of(folder, &file.name).is_ok_and(|it| is_gone(&it.path) || is_replaced(&it))
+        }
+    }
 }
 
 /// Removes the files that `choose` picks. A folder that launches would not use does not keep the others as they are.

@@ -3,14 +3,13 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow};
-use myld::cache::{Anchor, Entry, Folder, Kind, Listed, Mode, RecordedProgram, Store, Unusable, UsedFiles};
+use myld::cache::{Entry, Folder, Kind, Listed, Mode, Store, Unusable, UsedFiles};
 use myld::sys::Errno;
-use myld::sys::file::FileSystem;
 use myld::text;
 use serde::Serialize;
 
 use super::folder::{self, Contents, Summary, size};
-use super::verdict::{Examiner, top_of};
+use super::verdict;
 use crate::output::{FAINT, FAULT, GOOD, Name, WARNING, count, paint, with_progress};
 use crate::system::{Loader, LoaderChoice};
 
@@ -47,13 +46,9 @@ struct Recorded {
     reason: Option<Name>,
 }
 
-fn is_gone(program: &Name) -> bool {
-    matches!(FileSystem::OWN.status(&program.0), Err(Errno::NOENT | Errno::NOTDIR))
-}
-
 impl Recorded {
     /// `None` if the file has gone meanwhile.
-    fn examine(folder: &Folder, listed: &Listed, depth: Depth, examiner: &Examiner) -> Option<Result<Recorded>> {
+    fn examine(folder: &Folder, listed: &Listed, depth: Depth, build: Option<&[u8]>) -> Option<Result<Recorded>> {
         let mode = match listed.kind {
             Kind::Recording(mode) => Some(mode),
             Kind::Unfinished => None,
@@ -70,11 +65,11 @@ impl Recorded {
             reason: None,
         };
         if let Some(mode) = mode {
-            let verdict = recorded.read(folder, mode, depth, examiner);
+            let verdict = recorded.read(folder, mode, depth, build);
             recorded.state = match verdict {
                 Ok(()) => State::Valid,
                 Err(Unusable::Damaged) => State::Damaged,
-                Err(_) if recorded.program.as_ref().is_some_and(is_gone) => State::Deleted,
+                Err(_) if recorded.program.as_ref().is_some_and(|it| verdict::is_gone(&it.0)) => State::Deleted,
                 Err(Unusable::Absent) => return None,
                 Err(Unusable::Changed(_) | Unusable::Declined(_)) => State::Stale,
                 Err(Unusable::Foreign | Unusable::OtherBuild | Unusable::OtherHwcaps) => State::Stale,
@@ -88,15 +83,10 @@ impl Recorded {
         Some(Ok(recorded))
     }
 
-    fn read(&mut self, folder: &Folder, mode: Mode, depth: Depth, examiner: &Examiner) -> Result<(), Unusable> {
-        let file = folder.open_file(&self.file.0)?;
-        let program = RecordedProgram::of(&file).map(|program| Name(program.path));
-        let entry =
-            Entry::read(file).inspect_err(|why| self.program = program.filter(|_| *why == Unusable::OtherBuild))?;
-        let (mut closure, top) = (entry.closure()?, top_of(folder));
-        top.as_deref().and_then(Anchor::at).inspect(|&anchor| closure.relocate(anchor));
-        let program = self.program.insert(Name::of(closure.program().path));
-        self.libraries = Some(closure.libraries().len());
+    fn read(&mut self, folder: &Folder, mode: Mode, depth: Depth, build: Option<&[u8]>) -> Result<(), Unusable> {
+        self.program = Some(Name(verdict::program_of(folder, &self.file.0)?.path));
+        let entry = Entry::read(folder.open_file(&self.file.0)?)?;
+        self.libraries = Some(entry.closure()?.libraries().len());
         self.mode = Some(if mode == Mode::Image && !entry.is_image() { Mode::Closure } else { mode }.name());
         let used = (mode == Mode::Prebuilt).then(|| folder.open_file(&UsedFiles::name_beside(&self.file.0)));
         let used = used.filter(|file| !matches!(file, Err(Unusable::Absent)));
@@ -105,7 +95,8 @@ impl Recorded {
             entry.verify_pages()?;
             used.map(|file| UsedFiles::read(&file?)).transpose()?;
         }
-        examiner.ask(folder, (&self.file.0, mode), entry, &program.0)
+        drop(entry);
+        verdict::ask(folder, &self.file.0, mode, build)
     }
 
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -136,14 +127,15 @@ pub struct Report {
 
 impl Report {
     pub fn take(depth: Depth, loader: &LoaderChoice) -> Result<Report> {
-        let examiner = Examiner::new(loader.find().ok().as_ref().and_then(Loader::build_id));
+        let loader = loader.find().ok();
+        let build = loader.as_ref().and_then(Loader::build_id);
         let (stores, mut summaries, mut launches) = (folder::all_stores(), Vec::new(), Vec::new());
         for store in &stores {
             // The other folders serve a user whose own cannot be used, too.
             let (summary, contents) = if stores.len() == 1 { folder::open(store)? } else { folder::summarize(store) };
             if let Some(Contents { folder, files }) = contents {
                 for file in with_progress("checking", &files) {
-                    launches.extend(Recorded::examine(&folder, file, depth, &examiner).transpose()?);
+                    launches.extend(Recorded::examine(&folder, file, depth, build).transpose()?);
                 }
             }
             summaries.push(summary);

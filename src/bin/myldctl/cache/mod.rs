@@ -15,8 +15,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Subcommand, ValueHint};
-use myld::cache::{Store, is_abandoned, is_of_another_format, is_orphan};
-use myld::sys::process::clock;
+use myld::cache::Store;
 
 use self::build::{Builder, Destination};
 pub use self::folder::Summary;
@@ -147,20 +146,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Action::Train { destination, loader, command } => {
             return train::run(&Builder::new(&loader.find()?.path, &destination)?, &command);
         }
-        Action::Prune(choice) => {
-            let now = clock(libc::CLOCK_REALTIME);
-            folder::remove(&choice.stores(), |store, folder, file| {
-                !folder::is_used_in(store, file)
-                    || is_of_another_format(folder, file)
-                    || is_orphan(folder, file)
-                    || is_abandoned(file, now)
-            })?;
-            true
-        }
-        Action::Clear(choice) => {
-            folder::remove(&choice.stores(), |_, _, _| true)?;
-            true
-        }
+        Action::Prune(choice) => folder::remove(&choice.stores(), folder::is_useless).map(|()| true)?,
+        Action::Clear(choice) => folder::remove(&choice.stores(), |_, _, _| true).map(|()| true)?,
     };
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -4,27 +4,21 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
-use myld::cache::{Entry, Kind, Mode, RecordedProgram, UsedFiles};
+use myld::cache::{Kind, Mode, RecordedProgram, UsedFiles};
 
 use super::build::system_folder;
 use super::folder::{Contents, prebuilt_store, summarize};
-use super::recorder;
-use super::verdict::Examiner;
+use super::{recorder, verdict};
 use crate::output::{self, Name, count, with_progress};
 use crate::system::Loader;
 
 /// One that cannot be built as it was, as its program is gone or it was made with variables, is removed.
 pub fn run(loader: &Loader) -> Result<()> {
     let (_, Some(Contents { folder, files })) = summarize(&prebuilt_store(system_folder())) else { return Ok(()) };
-    let examiner = Examiner::new(loader.build_id());
     let mut rebuilt = 0;
     for file in with_progress("checking", &files).filter(|file| file.kind == Kind::Recording(Mode::Prebuilt)) {
-        let Ok(opened) = folder.open_file(&file.name) else { continue };
-        let Some(recorded) = RecordedProgram::of(&opened) else { continue };
-        if Entry::read(opened)
-            .and_then(|entry| examiner.ask(&folder, (&file.name, Mode::Prebuilt), entry, &recorded.path))
-            .is_ok()
-        {
+        let Some(recorded) = folder.open_file(&file.name).ok().as_ref().and_then(RecordedProgram::of) else { continue };
+        if verdict::ask(&folder, &file.name, Mode::Prebuilt, loader.build_id()).is_ok() {
             continue;
         }
         let program = OsStr::from_bytes(&recorded.path);

@@ -8,8 +8,8 @@ use myld::sys::file::Stamp;
 use myld::text;
 use myld::text::Text;
 
+use super::context::{Entry, LoadContext, is_program};
 use super::report::{Report, Rules};
-use super::site::{Entry, Site, is_program};
 use crate::finding::{Finding, Kind};
 use crate::inspect::Inspection;
 
@@ -30,19 +30,19 @@ struct Copy<'a> {
 
 #[derive(Clone, Copy)]
 struct User<'a> {
-    site: &'a Site<'a>,
+    context: &'a LoadContext<'a>,
     entry: &'a Entry,
     /// The position of its report.
     report: usize,
 }
 
 impl<'a> Copies<'a> {
-    pub fn note(&mut self, site: &'a Site<'a>, entry: &'a Entry, report: usize, inspection: &Inspection) {
+    pub fn note(&mut self, context: &'a LoadContext<'a>, entry: &'a Entry, report: usize, inspection: &Inspection) {
         if is_program(inspection.file()) {
             return;
         }
         let (graph, explainer) = (inspection.graph(), inspection.explainer());
-        let host = site.host.as_ref().map(|host| host.file().path().to_vec());
+        let host = context.host.as_ref().map(|host| host.file().path().to_vec());
         for node in inspection.survey.added.iter().filter(|&&id| id != inspection.file().id).map(|&id| &graph[id]) {
             let (Some(name), Some(stamp), Role::Library) =
                 (node.names.first(), node.object.source.stamp, node.object.role)
@@ -50,7 +50,7 @@ impl<'a> Copies<'a> {
                 continue;
             };
             let (copies, user) =
-                (self.0.entry((host.clone(), name.clone())).or_default(), User { site, entry, report });
+                (self.0.entry((host.clone(), name.clone())).or_default(), User { context, entry, report });
             let copy = || Copy {
                 path: explainer.path(&node.object),
                 stamp,
@@ -94,7 +94,7 @@ impl Copy<'_> {
 
     fn has_same_bytes(&self, other: &Copy) -> Option<bool> {
         const CHUNK: usize = 1 << 20;
-        let open = |copy: &Copy| copy.users[0].site.settings.files.open(&copy.path).ok();
+        let open = |copy: &Copy| copy.users[0].context.settings.files.open(&copy.path).ok();
         let (files, mut chunks) = ([open(self)?, open(other)?], [vec![0; CHUNK], vec![0; CHUNK]]);
         for offset in (0..self.stamp.size).step_by(CHUNK) {
             for (file, chunk) in files.iter().zip(&mut chunks) {
@@ -109,11 +109,11 @@ impl Copy<'_> {
 
     /// One of `self`'s users that loads by itself, and not after a user of `earlier`.
     fn broken_by(&self, earlier: &Copy, reports: &[Report]) -> Option<(&Entry, Finding)> {
-        let first = earlier.users[0].site.inspect(earlier.users[0].entry).ok()?;
+        let first = earlier.users[0].context.inspect(earlier.users[0].entry).ok()?;
         self.users.iter().filter(|user| reports[user.report].ok).take(MOST_USERS).find_map(|user| {
-            let mut second = user.site.open_in(&first, user.entry).ok()?;
+            let mut second = user.context.open_in(&first, user.entry).ok()?;
             let report =
-                Report::of(&mut second, Rules { assumes_python: user.site.host.is_none(), ..Rules::default() });
+                Report::of(&mut second, Rules { assumes_python: user.context.host.is_none(), ..Rules::default() });
             let is_about_it = |fault: &Finding| fault.cause.subject == earlier.path;
             Some((user.entry, report.faults.into_iter().find(is_about_it)?))
         })

@@ -9,7 +9,7 @@ use myld::text;
 use myld::text::{Text, join_path};
 use rustix::fs::{FileType, OFlags};
 
-use super::site::has_library_name;
+use super::context::has_library_name;
 use crate::output::Name;
 
 /// How much of a file [`is_binary`] needs.

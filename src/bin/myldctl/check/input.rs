@@ -12,9 +12,9 @@ use myld::text::{Text, join_path};
 use rustix::fs::FileType;
 
 use super::archive::{self, Unpacked};
+use super::context::{Entry, LoadContext};
 use super::folder;
 use super::report::{Report, Rules};
-use super::site::{Entry, Site};
 use crate::commands;
 use crate::finding::{Finding, Kind};
 use crate::output::Name;
@@ -22,7 +22,7 @@ use crate::target::{Target, Unloadable};
 
 pub struct Input<'a> {
     pub name: Name,
-    pub site: Rc<Site<'a>>,
+    pub context: Rc<LoadContext<'a>>,
     pub entries: Vec<Entry>,
     /// Where the entries lie, unless the user has named the only one.
     pub folder: Option<Text>,
@@ -32,42 +32,43 @@ pub struct Input<'a> {
 }
 
 pub fn open_all<'a>(files: &[PathBuf], target: &'a Target, host: Option<&Path>, limit: u64) -> Result<Vec<Input<'a>>> {
-    let bare =
-        |shown: Option<&[u8]>| anyhow::Ok(Site { target, settings: Rc::new(target.settings(shown)?), host: None });
-    let host = host.map(|host| find_host(&bare(None)?, host).context("--host")).transpose()?;
-    let site = |shown: Option<&[u8]>| -> Result<Site<'a>> {
-        let mut site = bare(shown)?;
-        site.host = host.as_ref().map(|host| site.inspect(host)).transpose().context("--host")?;
-        Ok(site)
+    let bare = |shown: Option<&[u8]>| {
+        anyhow::Ok(LoadContext { target, settings: Rc::new(target.settings(shown)?), host: None })
     };
-    let common = Rc::new(site(None)?);
+    let host = host.map(|host| find_host(&bare(None)?, host).context("--host")).transpose()?;
+    let context = |shown: Option<&[u8]>| -> Result<LoadContext<'a>> {
+        let mut context = bare(shown)?;
+        context.host = host.as_ref().map(|host| context.inspect(host)).transpose().context("--host")?;
+        Ok(context)
+    };
+    let common = Rc::new(context(None)?);
     let open = |file: &PathBuf| {
         let (name, entry) = (Name::of_path(file), common.locate(file));
         let is_folder = common.files_of(&entry).status(&entry.path).is_ok_and(|it| it.kind == FileType::Directory);
         if is_folder {
             let folder = common.files_of(&entry).resolve(&entry.path).unwrap_or(entry.path);
-            Input::of_folder(name, site(entry.is_outside.then_some(&folder))?, folder)
+            Input::of_folder(name, context(entry.is_outside.then_some(&folder))?, folder)
         } else if archive::is_zip(file) {
             let unpacked = Unpacked::new()?;
             let folder = unpacked.folder.path().as_os_str().as_bytes().to_vec();
-            Input::of_zip(file, site(Some(&folder))?, unpacked, limit)
+            Input::of_zip(file, context(Some(&folder))?, unpacked, limit)
         } else {
-            let site = Rc::clone(&common);
-            Ok(Input { name, site, entries: vec![entry], folder: None, fault: None, unpacked: None })
+            let context = Rc::clone(&common);
+            Ok(Input { name, context, entries: vec![entry], folder: None, fault: None, unpacked: None })
         }
     };
     files.iter().map(open).collect()
 }
 
 /// A command may be a version manager's shim, and only running that would tell which program it starts.
-fn find_host(site: &Site, host: &Path) -> Result<Entry> {
-    let is_script = |entry: &Entry| script_line(site.files_of(entry), &entry.path).is_some();
-    let mut entry = site.locate(host);
+fn find_host(context: &LoadContext, host: &Path) -> Result<Entry> {
+    let is_script = |entry: &Entry| script_line(context.files_of(entry), &entry.path).is_some();
+    let mut entry = context.locate(host);
     if is_script(&entry) {
         let script = Name::of(&entry.path);
         let advice = "name the program that it starts, which for Python is `sys.executable`";
-        let is_command = entry.path != host.as_os_str().as_bytes() && site.target.root.is_none();
-        let mut others = commands::all(host).filter(|_| is_command).map(|path| site.locate(&path));
+        let is_command = entry.path != host.as_os_str().as_bytes() && context.target.root.is_none();
+        let mut others = commands::all(host).filter(|_| is_command).map(|path| context.locate(&path));
         entry = others.find(|other| !is_script(other)).with_context(|| format!("{script} is a script: {advice}"))?;
         log::warn!("{script} is a script, so the host is {}; if that is wrong, {advice}", Name::of(&entry.path));
     }
@@ -75,45 +76,45 @@ fn find_host(site: &Site, host: &Path) -> Result<Entry> {
 }
 
 impl<'a> Input<'a> {
-    fn of_folder(name: Name, mut site: Site<'a>, folder: Text) -> Result<Input<'a>> {
-        let (paths, mut fault) = (folder::binaries(&site.settings.files, &folder)?, None);
+    fn of_folder(name: Name, mut context: LoadContext<'a>, folder: Text) -> Result<Input<'a>> {
+        let (paths, mut fault) = (folder::binaries(&context.settings.files, &folder)?, None);
         let entry = |path| Entry { path, is_outside: false };
-        if site.host.is_none() && site.settings.files.status(&join_path(&folder, b"pyvenv.cfg")).is_ok() {
-            match site.inspect(&entry(join_path(&folder, b"bin/python"))) {
-                Ok(python) => site.host = Some(python),
+        if context.host.is_none() && context.settings.files.status(&join_path(&folder, b"pyvenv.cfg")).is_ok() {
+            match context.inspect(&entry(join_path(&folder, b"bin/python"))) {
+                Ok(python) => context.host = Some(python),
                 Err(Unloadable(finding)) => fault = Some(*finding),
             }
         }
         let entries = paths.into_iter().map(entry).collect();
-        Ok(Input { name, site: Rc::new(site), entries, folder: Some(folder), fault, unpacked: None })
+        Ok(Input { name, context: Rc::new(context), entries, folder: Some(folder), fault, unpacked: None })
     }
 
-    fn of_zip(file: &Path, site: Site<'a>, unpacked: Unpacked, limit: u64) -> Result<Input<'a>> {
+    fn of_zip(file: &Path, context: LoadContext<'a>, unpacked: Unpacked, limit: u64) -> Result<Input<'a>> {
         let (name, folder) = (Name::of_path(file), unpacked.folder.path().as_os_str().as_bytes().to_vec());
         let (paths, fault) = match unpacked.fill(file, limit) {
-            Ok(()) => (folder::all_files(&site.settings.files, &folder)?, None),
+            Ok(()) => (folder::all_files(&context.settings.files, &folder)?, None),
             Err(error) => {
                 let message = text![name.0, ": cannot be unpacked: ", format_args!("{error:#}")];
                 (Vec::new(), Some(Finding::new(Kind::Unloadable, &name.0, message)))
             }
         };
         let entries = paths.into_iter().map(|path| Entry { path, is_outside: false }).collect();
-        Ok(Input { name, site: Rc::new(site), entries, folder: Some(folder), fault, unpacked: Some(unpacked) })
+        Ok(Input { name, context: Rc::new(context), entries, folder: Some(folder), fault, unpacked: Some(unpacked) })
     }
 
     pub fn rules(&self, allow_undefined: bool) -> Rules {
         Rules {
             allow_undefined,
-            assumes_python: self.folder.is_some() && self.site.host.is_none(),
-            is_in_place: self.site.target.root.is_none() && self.unpacked.is_none(),
+            assumes_python: self.folder.is_some() && self.context.host.is_none(),
+            is_in_place: self.context.target.root.is_none() && self.unpacked.is_none(),
         }
     }
 
     /// A report on the host, if it would not even start.
     pub fn faults_of_host(&self) -> Option<Report> {
-        let host = self.site.host.as_ref()?;
+        let host = self.context.host.as_ref()?;
         let (settings, path) = (Rc::clone(&host.settings), host.file().path());
-        let mut again = self.site.target.launch(settings, &host.settings.files, path).ok()?;
+        let mut again = self.context.target.launch(settings, &host.settings.files, path).ok()?;
         Some(Report::of(&mut again, self.rules(false))).filter(|report| !report.ok)
     }
 
@@ -123,7 +124,7 @@ impl<'a> Input<'a> {
         let name = self.name.0.strip_suffix(b"/").unwrap_or(&self.name.0);
         let is_zip = self.unpacked.is_some();
         // Inside a root, a path has its own meaning.
-        if !is_zip && self.site.target.root.is_some() {
+        if !is_zip && self.context.target.root.is_some() {
             return;
         }
         for report in reports {

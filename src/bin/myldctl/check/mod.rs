@@ -2,12 +2,12 @@
 
 mod archive;
 mod conflicts;
+mod context;
 mod folder;
 mod glibc;
 mod input;
 mod neighbours;
 mod report;
-mod site;
 mod text;
 
 use std::path::PathBuf;

@@ -11,9 +11,9 @@ use myld::text;
 use myld::text::{Text, items, split_path};
 
 use super::conflicts::Copies;
+use super::context::{Entry, is_program};
 use super::input::Input;
 use super::report::Report;
-use super::site::{Entry, is_program};
 use crate::finding::Kind;
 use crate::output::{Name, with_progress};
 use crate::target::Unloadable;
@@ -31,7 +31,7 @@ struct Outline {
 pub fn check<'a>(input: &'a Input<'a>, allow_undefined: bool, reports: &mut Vec<Report>, copies: &mut Copies<'a>) {
     reports.extend(input.fault.clone().map(Report::of_fault));
     let (entries, first) = (&input.entries, reports.len());
-    let outline = |entry| input.site.peek(entry).map(|file| Outline::of(&file)).unwrap_or_default();
+    let outline = |entry| input.context.peek(entry).map(|file| Outline::of(&file)).unwrap_or_default();
     let outlines: Vec<Outline> = entries.iter().map(outline).collect();
     // Hard links share an identity.
     let mut positions = HashMap::<_, Vec<usize>>::new();
@@ -43,7 +43,7 @@ pub fn check<'a>(input: &'a Input<'a>, allow_undefined: bool, reports: &mut Vec<
             break;
         }
         for &at in with_progress("checking", &round) {
-            let mut inspection = match input.site.inspect(&entries[at]) {
+            let mut inspection = match input.context.inspect(&entries[at]) {
                 Ok(inspection) => inspection,
                 Err(Unloadable(fault)) => {
                     done[at] = Some(Report::of_fault(*fault));
@@ -52,7 +52,7 @@ pub fn check<'a>(input: &'a Input<'a>, allow_undefined: bool, reports: &mut Vec<
             };
             let mut report = Report::of(&mut inspection, input.rules(allow_undefined));
             tell_of_stray_copies(&mut report, entries);
-            copies.note(&input.site, &entries[at], first + at, &inspection);
+            copies.note(&input.context, &entries[at], first + at, &inspection);
             for library in inspection.objects().skip(1) {
                 for &own in positions.get(&identity(library)).into_iter().flatten() {
                     if done[own].is_none() && !outlines[own].names.is_empty() {

@@ -17,7 +17,7 @@ use serde::Serialize;
 
 use super::glibc::Glibc;
 use crate::finding::{Finding, Kind, Symbol};
-use crate::inspect::{Fate, Inspection};
+use crate::inspect::{Dependency, Inspection};
 use crate::output::{Name, count};
 
 #[derive(Clone, Copy, Default)]
@@ -276,8 +276,9 @@ impl Checker<'_> {
             };
             !is_runtime && !is_wanted && !inspection.is_preloaded(id) && !is_blamed()
         };
-        let unused = inspection.needs(file).into_iter().filter(|it| matches!(it.1, Fate::Loaded(id) if is_unused(id)));
-        let warning = |(name, _): (&[u8], Fate)| {
+        let unused =
+            inspection.needs(file).into_iter().filter(|it| matches!(it.1, Dependency::Loaded(id) if is_unused(id)));
+        let warning = |(name, _): (&[u8], Dependency)| {
             let advice =
                 text!["link with -Wl,--as-needed, unless it is there for its constructors or for others' sake"];
             let message = text![name, " is unused: ", file.path(), " takes no symbol from it"];

@@ -15,7 +15,7 @@ use serde::Serialize;
 use self::summary::Summary;
 use self::symbols::Spelling;
 use crate::output::{FAINT, Format, Name, STRONG, paint};
-use crate::target::Subject;
+use crate::target::FileArguments;
 
 const EXAMPLES: &str = "\
 Without a choice of lists, this prints a summary. Addresses are the file's own, as readelf shows them.
@@ -30,7 +30,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    subject: Subject,
+    file: FileArguments,
     /// Each word that the loader writes, with its place and target
     #[arg(long)]
     fixups: bool,
@@ -79,7 +79,7 @@ trait Row {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut inspection = args.subject.inspect()?;
+    let mut inspection = args.file.inspect()?;
     for missing in &inspection.survey.missing {
         log::warn!("{}", Name(missing.error.headline()));
     }

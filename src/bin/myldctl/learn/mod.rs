@@ -26,7 +26,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::ValueHint;
-use myld::glibc::profile::learned::Folder;
+use myld::glibc::profile::learned::ProfileFolder;
 
 #[cfg(target_arch = "aarch64")]
 use self::aarch64 as processor;
@@ -92,7 +92,7 @@ pub fn provide(libc: &Path, myld: &Loader) -> Result<Provided> {
     let (subject, reader) = (Subject::open(libc)?, system::reader());
     let (name, temporary) = (subject.file_name()?, store::temporary_folder(&reader)?);
     let fits = |profile: &'static _| myld.check_that_it_picks(profile, subject.object()).is_ok();
-    let provided = |folder: Folder| Provided {
+    let provided = |folder: ProfileFolder| Provided {
         path: store::path_in(&folder, &name),
         is_always_found: folder == reader.system_folder() || Some(&folder) == reader.account_folder().as_ref(),
     };
@@ -103,7 +103,7 @@ pub fn provide(libc: &Path, myld: &Loader) -> Result<Provided> {
         return Ok(provided(temporary));
     }
     let text = subject.learn(NAME, myld)?;
-    let save = |folder: Folder| store::save(&folder, &name, &text).map(|_| provided(folder));
+    let save = |folder: ProfileFolder| store::save(&folder, &name, &text).map(|_| provided(folder));
     let saved = store::usual_folder(&reader).and_then(save).or_else(|error| {
         log::warn!("{error:#}; using a temporary folder");
         save(temporary)

@@ -5,7 +5,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use myld::glibc::profile::learned::{Folder, Reader};
+use myld::glibc::profile::learned::{ProfileFolder, Reader};
 use myld::sys::trust::{ROOT, may_hold_folder};
 use myld::text;
 
@@ -14,24 +14,24 @@ use crate::paths::path_of;
 use crate::temporary::Temporary;
 
 /// Root's serves every user.
-pub fn usual_folder(reader: &Reader) -> Result<Folder> {
+pub fn usual_folder(reader: &Reader) -> Result<ProfileFolder> {
     let own = || reader.chosen_folder().or_else(|| reader.account_folder());
     let folder = if reader.user == 0 { Some(reader.system_folder()) } else { own() };
     folder.context("neither XDG_DATA_HOME nor HOME is an absolute path")
 }
 
 /// For a user who cannot write to the usual folder. The loader does not look there by itself.
-pub fn temporary_folder(reader: &Reader) -> Result<Folder> {
+pub fn temporary_folder(reader: &Reader) -> Result<ProfileFolder> {
     let path = std::path::absolute(std::env::temp_dir().join(format!("myld-profiles-{}", reader.user)))?;
-    Ok(Folder { path: path.into_os_string().into_encoded_bytes(), owner: reader.user })
+    Ok(ProfileFolder { path: path.into_os_string().into_encoded_bytes(), owner: reader.user })
 }
 
-pub fn path_in(folder: &Folder, name: &[u8]) -> PathBuf {
+pub fn path_in(folder: &ProfileFolder, name: &[u8]) -> PathBuf {
     path_of(&folder.path).join(path_of(name))
 }
 
 /// A launch that reads the file meanwhile gets all of it or none.
-pub fn save(folder: &Folder, name: &[u8], text: &str) -> Result<PathBuf> {
+pub fn save(folder: &ProfileFolder, name: &[u8], text: &str) -> Result<PathBuf> {
     let path = path_in(folder, name);
     let write = || {
         create(path_of(&folder.path), folder.owner)?;

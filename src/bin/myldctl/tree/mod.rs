@@ -13,9 +13,9 @@ use myld::text::split_path;
 use serde::Serialize;
 
 use crate::finding::Finding;
-use crate::inspect::{Fate, Inspection};
+use crate::inspect::{Dependency, Inspection};
 use crate::output::{self, Format, Name};
-use crate::target::Subject;
+use crate::target::FileArguments;
 
 const EXAMPLES: &str = "\
 Each library stands under the object that makes it load. Exits with 1 if one cannot be loaded.
@@ -33,7 +33,7 @@ const RUNTIME: [&[u8]; 6] =
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    subject: Subject,
+    file: FileArguments,
     /// Print a graph for Graphviz
     #[arg(long, conflicts_with = "json")]
     dot: bool,
@@ -74,7 +74,7 @@ struct Need {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut report = Report::new(&args.subject.inspect()?);
+    let mut report = Report::new(&args.file.inspect()?);
     if !args.all && !args.format.json {
         let is_shown = |need: &Need| need.first || need.object.is_none() || !RUNTIME.contains(&&*need.name.0);
         report.objects.iter_mut().for_each(|entry| entry.needs.retain(is_shown));
@@ -95,12 +95,12 @@ impl Report {
         let mut seen = HashSet::from([ObjectId::PROGRAM.index()]);
         let mut entry = |object: &Object| {
             let node = &graph[object.id];
-            let need = |(name, fate): (&[u8], Fate)| match fate {
-                Fate::Loaded(id) => {
+            let need = |(name, dependency): (&[u8], Dependency)| match dependency {
+                Dependency::Loaded(id) => {
                     let first = seen.insert(id.index());
                     Need { name: Name::of(name), object: positions[id.index()], first, is_not_found: false }
                 }
-                Fate::Failed(error) => {
+                Dependency::Failed(error) => {
                     Need { name: Name::of(name), object: None, first: false, is_not_found: error.is_not_found() }
                 }
             };

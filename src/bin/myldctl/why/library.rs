@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::Use;
 use crate::finding::Finding;
-use crate::inspect::{Fate, Inspection};
+use crate::inspect::{Dependency, Inspection};
 use crate::output::{FAINT, GOOD, Name, STRONG, count, paint};
 
 #[derive(Default, Serialize)]
@@ -52,7 +52,11 @@ pub fn answers(inspection: &Inspection, wanted: &[u8], uses: &[Use]) -> Vec<Answ
     let missing = inspection.survey.unloadable();
     let missing = missing.iter().filter(|error| matches(&error.file)).map(|error| Answer {
         name: Name::of(split_path(&error.file).1),
-        needed_by: needers(inspection, |fate| matches!(fate, Fate::Failed(it) if it.file == error.file), |_| 0),
+        needed_by: needers(
+            inspection,
+            |dependency| matches!(dependency, Dependency::Failed(it) if it.file == error.file),
+            |_| 0,
+        ),
         fault: Some(Finding::of(error, inspection, &mut inspection.explainer())),
         ..Answer::default()
     });
@@ -71,13 +75,21 @@ fn loaded(inspection: &Inspection, library: &Object, uses: &[Use]) -> Answer {
         path: Some(Name::of(library.path())),
         rule: Some(inspection.rule(id)),
         chain,
-        needed_by: needers(inspection, |fate| matches!(fate, Fate::Loaded(it) if it == id), symbols_used_by),
+        needed_by: needers(
+            inspection,
+            |dependency| matches!(dependency, Dependency::Loaded(it) if it == id),
+            symbols_used_by,
+        ),
         search: if library.role == Role::Library { search(inspection, library) } else { Vec::new() },
         fault: None,
     }
 }
 
-fn needers(inspection: &Inspection, is_it: impl Fn(Fate) -> bool, uses: impl Fn(ObjectId) -> usize) -> Vec<Needer> {
+fn needers(
+    inspection: &Inspection,
+    is_it: impl Fn(Dependency) -> bool,
+    uses: impl Fn(ObjectId) -> usize,
+) -> Vec<Needer> {
     let needers = inspection.objects().filter(|&object| inspection.needs(object).iter().any(|need| is_it(need.1)));
     needers.map(|object| Needer { path: Name::of(object.path()), symbols: uses(object.id) }).collect()
 }

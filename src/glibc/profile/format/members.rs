@@ -1,6 +1,6 @@
 //! Reading the offsets of a struct's members, and checking each against the struct.
 
-use super::text::{Problem, Result, Settings};
+use super::text::{Assignments, Problem, Result};
 
 /// The part of a profile that depends on the processor.
 pub trait CpuSection: Sized {
@@ -9,7 +9,7 @@ pub trait CpuSection: Sized {
     /// Of `struct pthread`.
     const THREAD_ALIGN: usize;
 
-    fn parse(settings: &mut Settings) -> Result<Self>;
+    fn parse(settings: &mut Assignments) -> Result<Self>;
     /// Of `struct cpu_features`.
     fn size(&self) -> usize;
 }
@@ -33,13 +33,13 @@ pub const fn words(count: usize) -> Shape {
 
 /// Reads the offsets of one struct's members, which must lie from `start` to `size`.
 pub struct Members<'a> {
-    settings: &'a mut Settings,
+    settings: &'a mut Assignments,
     start: usize,
     pub size: usize,
 }
 
 impl<'a> Members<'a> {
-    pub fn new(settings: &'a mut Settings, size_key: &'static str, start: usize, largest: Shape) -> Result<Self> {
+    pub fn new(settings: &'a mut Assignments, size_key: &'static str, start: usize, largest: Shape) -> Result<Self> {
         let size = settings.number(size_key, start..=largest.size)?;
         Problem::Misaligned.unless(size.is_multiple_of(largest.align), size_key)?;
         Ok(Self { settings, start, size })

@@ -3,7 +3,7 @@
 use super::build_id::BuildId;
 use super::layout::{Global, LinkMap, MAX_GLOBAL_SIZE, MAX_LINK_MAP_SIZE, MAX_READ_ONLY_SIZE, ReadOnly, Thread};
 use super::members::{BYTE, CpuSection, INT, LIST, MUTEX, Members, SHORT, Shape, WORD, words};
-use super::text::{Problem, Result, Settings};
+use super::text::{Assignments, Problem, Result};
 use super::tunable_table::TunableTable;
 use super::version::Version;
 
@@ -47,7 +47,7 @@ pub enum Source {
 impl<Cpu: CpuSection> ProfileFor<Cpu> {
     pub fn parse(text: &'static [u8]) -> Result<Self> {
         let text = str::from_utf8(text).map_err(|_| Problem::NotText.of(""))?;
-        let mut settings = Settings::new(text)?;
+        let mut settings = Assignments::new(text)?;
         settings.value("name")?;
         let version = Version::new(settings.value("version")?.as_bytes());
         let is_tied = settings.has("build_id");
@@ -71,7 +71,7 @@ impl<Cpu: CpuSection> ProfileFor<Cpu> {
     }
 }
 
-fn global(settings: &mut Settings) -> Result<Global> {
+fn global(settings: &mut Assignments) -> Result<Global> {
     let namespace_stride = settings.number("global.namespace_stride", LIST.size..=MAX_GLOBAL_SIZE / NAMESPACES)?;
     Problem::Misaligned.unless(namespace_stride.is_multiple_of(WORD.align), "global.namespace_stride")?;
     let mut members = Members::new(settings, "global.size", NAMESPACES * namespace_stride, words(MAX_GLOBAL_SIZE / 8))?;
@@ -96,7 +96,7 @@ fn global(settings: &mut Settings) -> Result<Global> {
     })
 }
 
-fn read_only<Cpu: CpuSection>(settings: &mut Settings, cpu: &Cpu) -> Result<ReadOnly> {
+fn read_only<Cpu: CpuSection>(settings: &mut Assignments, cpu: &Cpu) -> Result<ReadOnly> {
     let mut members = Members::new(settings, "read_only.size", 0, words(MAX_READ_ONLY_SIZE / 8))?;
     Ok(ReadOnly {
         size: members.size,
@@ -128,7 +128,7 @@ fn read_only<Cpu: CpuSection>(settings: &mut Settings, cpu: &Cpu) -> Result<Read
     })
 }
 
-fn link_map(settings: &mut Settings) -> Result<LinkMap> {
+fn link_map(settings: &mut Assignments) -> Result<LinkMap> {
     let mut members = Members::new(settings, "link_map.size", PUBLIC_LINK_MAP, words(MAX_LINK_MAP_SIZE / 8))?;
     let phdr = members.offset("link_map.phdr", WORD)?;
     Ok(LinkMap {
@@ -155,7 +155,7 @@ fn link_map(settings: &mut Settings) -> Result<LinkMap> {
     })
 }
 
-fn thread(settings: &mut Settings, align: usize) -> Result<Thread> {
+fn thread(settings: &mut Assignments, align: usize) -> Result<Thread> {
     let mut members = Members::new(settings, "thread.size", THREAD_HEADER, Shape { size: MAX_THREAD_SIZE, align })?;
     let stack_mode = members.optional("thread.stack_mode", INT)?;
     Ok(Thread {

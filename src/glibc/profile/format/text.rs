@@ -83,15 +83,15 @@ pub(super) fn parse_number(word: &str) -> Option<u64> {
 }
 
 /// The lines that nobody has asked for yet.
-pub struct Settings {
+pub struct Assignments {
     unread: Vec<(&'static str, &'static str)>,
     /// The values of the lines with `TUNABLE_KEY`.
     pub tunables: Vec<&'static str>,
 }
 
-impl Settings {
+impl Assignments {
     pub fn new(text: &'static str) -> Result<Self> {
-        let mut settings = Settings { unread: Vec::with_capacity(MAX_SETTINGS), tunables: Vec::new() };
+        let mut settings = Assignments { unread: Vec::with_capacity(MAX_SETTINGS), tunables: Vec::new() };
         for (key, value) in lines(text) {
             match key {
                 TUNABLE_KEY => settings.tunables.push(value),

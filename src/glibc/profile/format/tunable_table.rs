@@ -3,7 +3,7 @@
 //! A launch needs only their defaults. Names and ranges stay text until the user sets a tunable, which keeps
 //! a profile small.
 
-use super::text::{ParseError, Problem, Settings, TUNABLE_KEY, lines, parse_number};
+use super::text::{Assignments, ParseError, Problem, TUNABLE_KEY, lines, parse_number};
 
 const MAX_TUNABLES: usize = u64::BITS as usize;
 
@@ -83,7 +83,7 @@ impl Tunable {
 }
 
 impl TunableTable {
-    pub(super) fn parse(settings: &mut Settings) -> Result<Self, ParseError> {
+    pub(super) fn parse(settings: &mut Assignments) -> Result<Self, ParseError> {
         let is_strict = settings.number("strict_tunables", 0..=1)? == 1;
         let mut table = Self { is_strict, numbering: Numbering::default(), defaults: [0; _], int32_ids: 0 };
         for (id, line) in settings.tunables.iter().enumerate() {

@@ -87,7 +87,7 @@ fn describe_as_program(stack: &mut InitialStack, loader: &Object) {
 /// limits and then removes by itself. The others that myld removed stay removed.
 fn variables(process: &Process, options: &[LoaderOption], family: Family) -> Vec<&'static CStr> {
     let plan = process.plan;
-    let preloads = plan.preloads().variable.map(|list| text!["LD_PRELOAD=", list]);
+    let preloads = plan.search.preload_variable.as_ref().map(|list| text!["LD_PRELOAD=", list]);
     let restricted = preloads.into_iter().chain(plan.diagnostics.auditors.iter().map(|list| text!["LD_AUDIT=", list]));
     let restored = restricted.filter(|_| plan.is_secure() && family == Family::Glibc);
     restored.chain(options.iter().filter_map(|option| option.variable.clone())).map(|it| lasting(&it)).collect()

@@ -13,7 +13,7 @@ use myld::text::{Text, split_path};
 use crate::inspect::Inspection;
 use crate::target::{Target, Unloadable};
 
-pub struct Site<'a> {
+pub struct LoadContext<'a> {
     pub target: &'a Target,
     pub settings: Rc<Settings<'static>>,
     pub host: Option<Inspection>,
@@ -27,7 +27,7 @@ pub struct Entry {
     pub is_outside: bool,
 }
 
-impl Site<'_> {
+impl LoadContext<'_> {
     pub fn locate(&self, file: &Path) -> Entry {
         let (files, path) = self.target.locate(file, &self.settings.files);
         Entry { path, is_outside: !std::ptr::eq(files, &self.settings.files) }
