@@ -10,7 +10,7 @@ use super::descriptor;
 use super::link_map::LinkMap;
 use super::mutex::{self, HeldMutex};
 use super::processor;
-use super::profile::Profile;
+use super::profile::{MAX_READ_ONLY_SIZE, Profile};
 use super::variables::Exports;
 use crate::arch::{self, page_size};
 use crate::bind::Request;
@@ -58,8 +58,8 @@ impl Globals {
         let (global, read_only) =
             (Record::of(&exports.changing.rtld_global), Record::of(&exports.fixed.rtld_global_ro));
         let globals = Globals { profile, global, read_only };
-        processor::describe_processor(exports, profile, features);
         globals.describe_machine(features, auxiliary);
+        processor::describe_processor(exports, profile, features);
 
         let fields = &profile.read_only;
         read_only.set(fields.dlfcn_hook, hooks.dlfcn);
@@ -86,8 +86,11 @@ impl Globals {
         globals
     }
 
+    /// This clears the rest of `_rtld_global_ro`, so it comes first.
     fn describe_machine(&self, features: &Features, auxiliary: &Auxiliary) {
-        let (fields, read_only) = (&self.profile.read_only, self.read_only);
+        let (fields, read_only, mut words) = (&self.profile.read_only, self.read_only, [0; MAX_READ_ONLY_SIZE / 8]);
+        features.write(bytemuck::bytes_of_mut(&mut words), self.profile);
+        words.iter().enumerate().for_each(|(index, &word)| read_only.set(8 * index, word));
         read_only.set(fields.pagesize, page_size());
         read_only.set(fields.minsigstacksize, features.min_signal_stack_size(auxiliary.min_signal_stack));
         read_only.set_u32(fields.clktck, auxiliary.clock_ticks as u32);

@@ -48,7 +48,7 @@ impl Rendezvous {
     }
 
     fn of(&self, namespace: usize) -> &RDebug {
-        let further = || self.further.get_or_init(|| [const { RDebug::zeroed() }; limits::NAMESPACES - 1]);
+        let further = || self.further.get_or_init(bytemuck::zeroed);
         namespace.checked_sub(1).map_or(&self.exports.changing.r_debug, |index| &further()[index])
     }
 

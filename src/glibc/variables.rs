@@ -2,9 +2,12 @@
 
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
+use bytemuck::Zeroable;
+
 use super::profile::{MAX_GLOBAL_SIZE, MAX_READ_ONLY_SIZE};
 
 /// Those that become read-only when the launch is over.
+#[derive(Zeroable)]
 #[repr(C, align(64))]
 pub struct Fixed {
     pub rtld_global_ro: [AtomicU64; MAX_READ_ONLY_SIZE / 8],
@@ -19,6 +22,7 @@ pub struct Fixed {
     pub enable_secure: AtomicU32,
 }
 
+#[derive(Zeroable)]
 #[repr(C, align(64))]
 pub struct Changing {
     pub rtld_global: [AtomicU64; MAX_GLOBAL_SIZE / 8],
@@ -28,40 +32,13 @@ pub struct Changing {
 }
 
 /// `struct r_debug_extended` of <link.h>. Its two ints are padded to words.
+#[derive(Zeroable)]
 #[repr(C)]
 pub struct RDebug(pub(super) [AtomicU64; 6]);
 
 impl RDebug {
-    pub const fn zeroed() -> RDebug {
-        RDebug([const { AtomicU64::new(0) }; 6])
-    }
-
     pub fn address(&self) -> u64 {
         self.0.as_ptr() as u64
-    }
-}
-
-impl Fixed {
-    pub const fn zeroed() -> Fixed {
-        Fixed {
-            rtld_global_ro: [const { AtomicU64::new(0) }; MAX_READ_ONLY_SIZE / 8],
-            stack_end: AtomicU64::new(0),
-            argv: AtomicU64::new(0),
-            stack_guard: AtomicU64::new(0),
-            pointer_guard: AtomicU64::new(0),
-            memset_threshold: AtomicU64::new(0),
-            rseq_offset: AtomicU64::new(0),
-            rseq_size: AtomicU32::new(0),
-            rseq_flags: AtomicU32::new(0),
-            enable_secure: AtomicU32::new(0),
-        }
-    }
-}
-
-impl Changing {
-    pub const fn zeroed() -> Changing {
-        let rtld_global = [const { AtomicU64::new(0) }; MAX_GLOBAL_SIZE / 8];
-        Changing { rtld_global, r_debug: RDebug::zeroed(), report_events: AtomicU32::new(0) }
     }
 }
 

@@ -97,11 +97,12 @@ pub struct Model {
     pub stepping: u32,
 }
 
+/// The assembly has these as numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SaveInstruction {
-    Fxsave,
-    Xsave,
-    Xsavec,
+    Fxsave = 0,
+    Xsave = 1,
+    Xsavec = 2,
 }
 
 /// How a trampoline preserves the registers that are not general-purpose.

@@ -4,7 +4,7 @@ use core::arch::naked_asm;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::cpu::{SaveArea, SaveInstruction};
+use super::cpu::SaveArea;
 use super::tcb;
 pub use crate::arch::handlers::{DESCRIPTOR_OFFSET_BITS, Handlers};
 
@@ -12,7 +12,7 @@ pub use crate::arch::handlers::{DESCRIPTOR_OFFSET_BITS, Handlers};
 pub struct Saving {
     size: AtomicU32,
     mask: AtomicU32,
-    /// 0 for fxsave, 1 for xsave, 2 for xsavec.
+    /// A `SaveInstruction`.
     instruction: AtomicU32,
 }
 
@@ -22,14 +22,9 @@ pub static SAVING: Saving =
 
 /// Says how this processor's vector registers are saved. Call it before the loader's RELRO is protected.
 pub fn configure(area: SaveArea) {
-    let instruction = match area.instruction {
-        SaveInstruction::Fxsave => 0,
-        SaveInstruction::Xsave => 1,
-        SaveInstruction::Xsavec => 2,
-    };
     SAVING.size.store(area.size, Relaxed);
     SAVING.mask.store(area.mask, Relaxed);
-    SAVING.instruction.store(instruction, Relaxed);
+    SAVING.instruction.store(area.instruction as u32, Relaxed);
 }
 
 /// Runs code that is not the loader's, such as an IFUNC resolver, on the way from an entry point.
@@ -183,11 +178,8 @@ pub unsafe extern "C" fn tls_get_addr<H: Handlers>() {
         "jle 2f",
         "add rax, rsi",
         "ret",
-        "2: push rbp",
-        ".cfi_def_cfa_offset 16",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
+        "2:",
+        open_frame!(),
         "and rsp, -16",
         "call {allocate}",
         "leave",

@@ -11,9 +11,9 @@ use myld::runtime::abi::{FirstUse, api, private};
 use myld::runtime::audit;
 
 #[unsafe(link_section = ".data.rel.ro.exports")]
-static FIXED: Fixed = Fixed::zeroed();
+static FIXED: Fixed = bytemuck::zeroed();
 #[unsafe(link_section = ".bss.exports")]
-static CHANGING: Changing = Changing::zeroed();
+static CHANGING: Changing = bytemuck::zeroed();
 
 unsafe extern "C" {
     safe fn _dl_debug_state();

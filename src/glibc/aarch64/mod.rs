@@ -5,7 +5,7 @@ pub mod cpu_features;
 use core::sync::atomic::Ordering::Relaxed;
 
 use self::cpu_features::Features;
-use super::profile::{MAX_READ_ONLY_SIZE, Profile};
+use super::profile::Profile;
 use super::variables::Exports;
 use crate::arch::ifunc;
 use crate::sys::record::Record;
@@ -13,12 +13,8 @@ use crate::sys::record::Record;
 /// The release that made `__ifunc_arg_t` longer.
 const FOUR_HWCAP_WORDS: u16 = 42;
 
-/// Tells libc of the processor. This clears the rest of `_rtld_global_ro`, so it comes first.
-pub fn describe_processor(exports: &Exports, profile: &Profile, features: &Features) {
-    let (read_only, mut bytes) = (Record::of(&exports.fixed.rtld_global_ro), [0; MAX_READ_ONLY_SIZE]);
-    features.write(&mut bytes, profile);
-    let words = bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
-    words.enumerate().for_each(|(index, word)| read_only.set(8 * index, word));
+/// Tells IFUNC resolvers what `cpu_features` does not hold.
+pub fn describe_processor(_: &Exports, profile: &Profile, _: &Features) {
     if profile.cpu.tuning >= FOUR_HWCAP_WORDS {
         ifunc::offer_four_words();
     }

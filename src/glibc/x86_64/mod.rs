@@ -5,7 +5,7 @@ pub mod cpu_features;
 use core::sync::atomic::Ordering::Relaxed;
 
 use self::cpu_features::Features;
-use super::profile::{MAX_READ_ONLY_SIZE, Profile};
+use super::profile::Profile;
 use super::variables::Exports;
 use crate::arch::{entry_points, tcb};
 use crate::sys::record::Record;
@@ -13,12 +13,9 @@ use crate::sys::record::Record;
 /// The x87 control word that a process starts with.
 const DEFAULT_FPU_CONTROL: u16 = 0x37f;
 
-/// Tells libc of the processor. This clears the rest of `_rtld_global_ro`, so it comes first.
+/// Tells libc and the entry points what `cpu_features` does not hold.
 pub fn describe_processor(exports: &Exports, profile: &Profile, features: &Features) {
-    let (read_only, mut bytes) = (Record::of(&exports.fixed.rtld_global_ro), [0; MAX_READ_ONLY_SIZE]);
-    features.write(&mut bytes, profile);
-    let words = bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
-    words.enumerate().for_each(|(index, word)| read_only.set(8 * index, word));
+    let read_only = Record::of(&exports.fixed.rtld_global_ro);
     profile.read_only.fpu_control.inspect(|&field| read_only.set_u16(field, DEFAULT_FPU_CONTROL));
     entry_points::configure(features.save_area());
     exports.fixed.memset_threshold.store(features.memset_non_temporal_threshold(), Relaxed);

@@ -64,7 +64,7 @@ fn everyone_may(permission: u8, path: &Path) -> io::Result<bool> {
     let mut list = vec![0; XATTR_SIZE_MAX];
     let length = match rustix::fs::getxattr(path.as_os_str().as_bytes(), "system.posix_acl_access", &mut list[..]) {
         Err(rustix::io::Errno::NODATA | rustix::io::Errno::NOTSUP) => 0,
-        length => length.map_err(|errno| io::Error::from_raw_os_error(errno.raw_os_error()))?,
+        length => length.map_err(crate::process::os_error)?,
     };
     // A version of four bytes, and then for each entry a tag and permissions of two bytes each, and an id of four.
     let entries = list.get(4..length).unwrap_or_default().as_chunks::<8>().0;

@@ -96,37 +96,13 @@ pub use groups::*;
 impl Flag {
     /// The flags that `glibc.cpu.hwcaps` can turn off.
     pub fn named(name: &[u8]) -> Option<Flag> {
-        Some(match name {
-            b"AVX" => AVX,
-            b"AVX2" => AVX2,
-            b"AVX512BW" => AVX512BW,
-            b"AVX512CD" => AVX512CD,
-            b"AVX512DQ" => AVX512DQ,
-            b"AVX512ER" => AVX512ER,
-            b"AVX512F" => AVX512F,
-            b"AVX512PF" => AVX512PF,
-            b"AVX512VL" => AVX512VL,
-            b"BMI1" => BMI1,
-            b"BMI2" => BMI2,
-            b"CMOV" => CMOV,
-            b"CX8" => CX8,
-            b"ERMS" => ERMS,
-            b"FMA" => FMA,
-            b"FMA4" => FMA4,
-            b"HTT" => HTT,
-            b"LZCNT" => LZCNT,
-            b"MOVBE" => MOVBE,
-            b"OSXSAVE" => OSXSAVE,
-            b"POPCNT" => POPCNT,
-            b"RTM" => RTM,
-            b"SSE2" => SSE2,
-            b"SSE4_1" => SSE4_1,
-            b"SSE4_2" => SSE4_2,
-            b"SSSE3" => SSSE3,
-            b"XSAVE" => XSAVE,
-            b"XSAVEC" => XSAVEC,
-            _ => return None,
-        })
+        macro_rules! among {
+            ($($flag:ident)+) => { match str::from_utf8(name) { $(Ok(stringify!($flag)) => Some($flag),)+ _ => None } };
+        }
+        among! {
+            AVX AVX2 AVX512BW AVX512CD AVX512DQ AVX512ER AVX512F AVX512PF AVX512VL BMI1 BMI2 CMOV CX8 ERMS FMA FMA4 HTT
+            LZCNT MOVBE OSXSAVE POPCNT RTM SSE2 SSE4_1 SSE4_2 SSSE3 XSAVE XSAVEC
+        }
     }
 }
 

@@ -1,14 +1,15 @@
 //! What libc's functions do first under `--own-exe`.
 
-use super::{Call, Detour, OwnExe};
+use super::{Call, OWN_EXE, OwnExe, Signature};
 use crate::arch::detours::{Arguments, Handler, Next};
 use crate::runtime::abi::bytes;
-use crate::runtime::redirect::detour::call;
+use crate::runtime::redirect::detour::{self, Detour};
 use crate::sys::process::die;
 
 impl Handler for OwnExe {
     unsafe extern "C" fn divert(number: usize, arguments: &mut Arguments) -> Next {
-        let (own, detour) = super::find(number).unwrap_or_else(|| die("an unknown detour was called"));
+        let found = OWN_EXE.get().and_then(|own| Some((own, *own.detours.get()?.list.get(number)?)));
+        let (own, detour) = found.unwrap_or_else(|| die("an unknown detour was called"));
         // SAFETY: the program has called one of libc's functions, with the arguments that `detour` describes.
         let result = unsafe { answer(own, detour, arguments) };
         result.map_or(Next::jump_to(detour.original), Next::return_with)
@@ -16,10 +17,11 @@ impl Handler for OwnExe {
 }
 
 /// The call's result, or `None` if libc's function is to run, with the arguments as they are then.
-unsafe fn answer(own: &OwnExe, detour: Detour, arguments: &mut Arguments) -> Option<u64> {
+unsafe fn answer(own: &OwnExe, detour: Detour<Signature>, arguments: &mut Arguments) -> Option<u64> {
+    let Detour { call: (call, position), original } = detour;
     // SAFETY: the argument is a path, or null.
-    let path = unsafe { bytes(arguments.registers[detour.path] as *const _) }?;
-    let starts_program = matches!(detour.call, Call::Execute { .. } | Call::ExecuteList { .. });
+    let path = unsafe { bytes(arguments.registers[position] as *const _) }?;
+    let starts_program = matches!(call, Call::Execute { .. } | Call::ExecuteList { .. });
     if own.kernel_knows && !starts_program {
         return None;
     }
@@ -28,13 +30,13 @@ unsafe fn answer(own: &OwnExe, detour: Detour, arguments: &mut Arguments) -> Opt
     }
     // SAFETY: each function gets the kind of call that it is written for.
     unsafe {
-        match detour.call {
+        match call {
             Call::Follow => {
-                arguments.registers[detour.path] = own.path.as_ptr() as u64;
+                arguments.registers[position] = own.path.as_ptr() as u64;
                 None
             }
-            Call::ReadLink { fortified } => read_link(own, &arguments.registers[detour.path + 1..], fortified),
-            Call::Execute { argv } => Some(execute(own, detour, argv, arguments.registers)),
+            Call::ReadLink { fortified } => read_link(own, &arguments.registers[position + 1..], fortified),
+            Call::Execute { argv } => Some(execute(own, original, position, argv, arguments.registers)),
             Call::ExecuteList { with_environment } => execute_list(own, arguments, with_environment),
         }
     }
@@ -52,15 +54,15 @@ unsafe fn read_link(own: &OwnExe, arguments: &[u64], fortified: bool) -> Option<
     Some(length as u64)
 }
 
-unsafe fn execute(own: &OwnExe, detour: Detour, argv: usize, mut registers: [u64; 6]) -> u64 {
+unsafe fn execute(own: &OwnExe, original: u64, position: usize, argv: usize, mut registers: [u64; 6]) -> u64 {
     let given = registers[argv] as *const u64;
     // SAFETY: the vector ends with a null pointer. Linux takes a null vector as an empty one.
     let given = (0..).map(|index| if given.is_null() { 0 } else { unsafe { *given.add(index) } });
     let restart = own.restart_arguments(given.take_while(|&argument| argument != 0));
-    registers[detour.path] = own.loader_path().as_ptr() as u64;
+    registers[position] = own.loader_path().as_ptr() as u64;
     registers[argv] = restart.as_ptr() as u64;
     // SAFETY: only the path and the vector differ from the program's own call.
-    unsafe { call(detour.original, registers) }
+    unsafe { detour::call(original, registers) }
 }
 
 unsafe fn execute_list(own: &OwnExe, arguments: &Arguments, with_environment: bool) -> Option<u64> {
@@ -70,5 +72,5 @@ unsafe fn execute_list(own: &OwnExe, arguments: &Arguments, with_environment: bo
     let environment = if with_environment { given.next()? } else { 0 };
     let registers = [own.loader_path().as_ptr() as u64, restart.as_ptr() as u64, environment, 0, 0, 0];
     // SAFETY: these are the arguments of execve, and the first two those of execv.
-    Some(unsafe { call(own.vector_form(with_environment)?, registers) })
+    Some(unsafe { detour::call(own.vector_form(with_environment)?, registers) })
 }

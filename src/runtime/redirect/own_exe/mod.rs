@@ -8,7 +8,7 @@ mod detoured;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use super::detour;
+use super::detour::{self, Detour};
 use crate::error::Result;
 use crate::object::Object;
 use crate::sys::file::{FileSystem, read_link};
@@ -31,18 +31,13 @@ struct OwnExe {
 }
 
 struct Detours {
-    list: Vec<Detour>,
+    list: Vec<Detour<Signature>>,
     /// libc's own execv and execve.
     execute: [u64; 2],
 }
 
-#[derive(Clone, Copy)]
-struct Detour {
-    call: Call,
-    /// The position of the path among the arguments.
-    path: usize,
-    original: u64,
-}
+/// A kind of call, and the position of its path among the arguments.
+type Signature = (Call, usize);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Call {
@@ -56,20 +51,20 @@ enum Call {
     ExecuteList { with_environment: bool },
 }
 
-/// Each kind of call, the position of its path, and its names in libc.
-const FUNCTIONS: [(Call, usize, &str); 12] = [
-    (Call::Follow, 0, "open open64 __open __open64 __open_2 __open64_2 fopen fopen64 freopen freopen64 stat stat64"),
-    (Call::Follow, 0, "realpath __realpath_chk canonicalize_file_name"),
-    (Call::Follow, 1, "openat openat64 __openat_2 __openat64_2"),
-    (Call::ReadLink { fortified: false }, 0, "readlink"),
-    (Call::ReadLink { fortified: false }, 1, "readlinkat"),
-    (Call::ReadLink { fortified: true }, 0, "__readlink_chk"),
-    (Call::ReadLink { fortified: true }, 1, "__readlinkat_chk"),
-    (Call::Execute { argv: 1 }, 0, "execv execve execvp execvpe"),
-    (Call::Execute { argv: 2 }, 1, "execveat"),
-    (Call::Execute { argv: 4 }, 1, "posix_spawn posix_spawnp"),
-    (Call::ExecuteList { with_environment: false }, 0, "execl execlp"),
-    (Call::ExecuteList { with_environment: true }, 0, "execle"),
+/// Each signature, and its names in libc.
+const FUNCTIONS: [(Signature, &str); 12] = [
+    ((Call::Follow, 0), "open open64 __open __open64 __open_2 __open64_2 fopen fopen64 freopen freopen64 stat stat64"),
+    ((Call::Follow, 0), "realpath __realpath_chk canonicalize_file_name"),
+    ((Call::Follow, 1), "openat openat64 __openat_2 __openat64_2"),
+    ((Call::ReadLink { fortified: false }, 0), "readlink"),
+    ((Call::ReadLink { fortified: false }, 1), "readlinkat"),
+    ((Call::ReadLink { fortified: true }, 0), "__readlink_chk"),
+    ((Call::ReadLink { fortified: true }, 1), "__readlinkat_chk"),
+    ((Call::Execute { argv: 1 }, 0), "execv execve execvp execvpe"),
+    ((Call::Execute { argv: 2 }, 1), "execveat"),
+    ((Call::Execute { argv: 4 }, 1), "posix_spawn posix_spawnp"),
+    ((Call::ExecuteList { with_environment: false }, 0), "execl execlp"),
+    ((Call::ExecuteList { with_environment: true }, 0), "execle"),
 ];
 
 /// # Safety
@@ -97,17 +92,9 @@ pub unsafe fn detour(libc: &Object) -> Result<()> {
     let Some(own) = OWN_EXE.get() else { return Ok(()) };
     let execute = ["execv", "execve"].map(|name| detour::versions(libc, name).next().map_or(0, |(_, address)| address));
     // SAFETY: as the caller promises.
-    let list =
-        unsafe { detour::install::<OwnExe, _>(libc, FUNCTIONS.map(|(call, path, names)| ((call, path), names))) }?;
-    let list = list.into_iter().map(|detour::Detour { call: (call, path), original }| Detour { call, path, original });
-    own.detours.get_or_init(|| Detours { list: list.collect(), execute });
+    let list = unsafe { detour::install::<OwnExe, _>(libc, FUNCTIONS) }?;
+    own.detours.get_or_init(|| Detours { list, execute });
     Ok(())
-}
-
-/// The detour with this number.
-fn find(number: usize) -> Option<(&'static OwnExe, Detour)> {
-    let own = OWN_EXE.get()?;
-    Some((own, *own.detours.get()?.list.get(number)?))
 }
 
 impl OwnExe {
