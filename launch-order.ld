@@ -68,7 +68,7 @@
     .text*._ZN4myld5graph6id_set5IdSet6insert17h*
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$15install_program17h*
     .text*._ZN4myld6memory3map3map17h*
-    .text*._ZN4myld6memory4fill4Plan4fill17h*
+    .text*._ZN4myld6memory4fill6Filler4fill17h*
     .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$10adopt_vdso17h*
     .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$13adopt_program17h*
     .text*._ZN4myld6memory5calls46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$14run_finalizers17h*
@@ -90,7 +90,6 @@
     .text*._ZN4myld7runtime4load4init10initialize17h*
     .text*._ZN4myld7runtime4load4init12finalize_all17h*
     .text*._ZN4myld7runtime4load4init5order17h*
-    .text*._ZN4myld7runtime4load4init8wait_for17h*
     .text*._ZN4myld7runtime4load4late5apply28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime4load6stages4Load19first_to_initialize17h*
     .text*._ZN4myld7runtime4load6stages4Load4plan17h*
@@ -106,9 +105,13 @@
     .text*._ZN4myld7runtime5state5world5World3new17h*
     .text*._ZN4myld7runtime5state5world5World7publish17h*
     .text*._ZN4myld7runtime6launch6launch17h*
+    .text*._ZN4myld7runtime6launch6Launch4load17h*
+    .text*._ZN4myld7runtime6launch6Launch13first_objects17h*
+    .text*._ZN4myld4plan9variables*4note17h*
+    .text*._ZN4myld4plan9variables12unless_empty17h*
+    .text*._ZN4myld4plan6stores*
     .text*._ZN4myld7runtime6launch7program11from_kernel17h*
     .text*._ZN4myld7runtime6launch7program5adopt17h*
-    .text*._ZN4myld7runtime6launch7startup4load17h*
     .text*._ZN4myld7runtime7resolve5slots4user17h*
     .text*._ZN57_$LT$myld..graph..Graph$u20$as$u20$core..clone..Clone$GT$5clone17h*
     .text*._ZN5alloc4sync16Arc$LT$T$C$A$GT$8make_mut17h*
@@ -135,7 +138,6 @@
     .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Cause$GT$17h*
     .text*._ZN4core3ptr47drop_in_place$LT$myld..search..walk..Search$GT$17h*
     .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
-    .text*._ZN4core3ptr91drop_in_place$LT$core..option..Option$LT$myld..runtime..launch..recording..Recorder$GT$$GT$17h*
     .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
     .text*._ZN4core5slice4sort6stable14driftsort_main17h*
     .text*._ZN4core5slice4sort6stable5drift4sort17h*
@@ -164,12 +166,10 @@
     .text*._ZN4myld5graph4find6Finder19add_dependencies_of17h*
     .text*._ZN4myld5graph4find6Finder5adopt17h*
     .text*._ZN4myld5graph4find6Finder7require17h*
-    .text*._ZN4myld5graph4find9Discovery8complete17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$9find_file17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11search_list17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$20initialization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$5scope17h*
-    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$7root_at17h*
     .text*._ZN4myld6object6Object5check17h*
     .text*._ZN4myld6object6Object7strings17h*
     .text*._ZN4myld6search4walk6Search4find17h*
@@ -177,8 +177,6 @@
     .text*._ZN4myld6search4walk6Search8try_path17h*
     .text*._ZN4myld6search4walk6Search9try_place17h*
     .text*._ZN4myld6search6places50_$LT$impl$u20$myld..search..settings..Settings$GT$6expand17h*
-    .text*._ZN4myld6search6places5Place5rpath17h*
-    .text*._ZN4myld6search6places5Place7runpath17h*
     .text*._ZN4myld6search6places9Requester12usual_places17h*
     .text*._ZN4myld6search8ld_cache7LdCache6lookup17h*
     .text*._ZN4myld6search8ld_cache7LdCache6lookup28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -192,13 +190,11 @@
     .text*._ZN4myld7runtime4load6stages4Load4join17h*
     .text*._ZN4myld7runtime4load6stages4Load5check17h*
     .text*._ZN4myld7runtime4load6stages4Load6faults17h*
-    .text*._ZN4myld7runtime5state5world5World10candidates28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime5state7process7Process11accept_libc17h*
     .text*._ZN4myld7runtime6launch8handover11refuse_musl17h*
     .text*._ZN4myld7runtime7resolve5found13keep_provider17h*
-    .text*._ZN4myld7runtime7resolve5found5Found3new17h*
-    .text*._ZN4myld7runtime7resolve5found5Found7address17h*
-    .text*._ZN4myld7runtime7resolve5slots16look_up_for_call17h*
+    .text*._ZN4myld7runtime7resolve5found10Resolution3new17h*
+    .text*._ZN4myld7runtime7resolve5found10Resolution7address17h*
     .text*._ZN4myld7runtime7resolve5slots7look_up17h*
     .text*._ZN66_$LT$myld..bind..sink..Apply$u20$as$u20$myld..bind..sink..Sink$GT$4late17h*
     .text*._ZN68_$LT$myld..graph..Graph$u20$as$u20$myld..search..places..Lineage$GT$14rpath_ancestor17h*
@@ -213,13 +209,8 @@
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
     .text*._ZN11xxhash_rust4xxh320xxh3_64_long_default17h*
     .text*._ZN11xxhash_rust4xxh323hash_long_internal_loop17h*
-    .text*._ZN4core3ptr87drop_in_place$LT$core..option..Option$LT$myld..runtime..launch..recording..Plan$GT$$GT$17h*
-    .text*._ZN4core3ptr89drop_in_place$LT$alloc..vec..Vec$LT$myld..cache..prebuilt..conditions..Conditions$GT$$GT$17h*
-    .text*._ZN4myld3sys4file10FileSystem17status_by_opening17h*
-    .text*._ZN4myld3sys4file10FileSystem6status17h*
     .text*._ZN4myld5cache5codec7Decoder4list17h*
     .text*._ZN4myld5cache5codec7Encoder6padded17h*
-    .text*._ZN4myld5cache6folder12is_same_path17h*
     .text*._ZN4myld5cache6folder6Folder11check_trust17h*
     .text*._ZN4myld5cache6folder6Folder11open_to_use17h*
     .text*._ZN4myld5cache6folder6Folder4open17h*
@@ -227,20 +218,17 @@
     .text*._ZN4myld5cache6format6member6Member3map17h*
     .text*._ZN4myld5cache6format6member6Member6decode17h*
     .text*._ZN4myld5cache6format6stored11StoredFixup5fixup17h*
-    .text*._ZN4myld5cache6format7closure7Closure10is_file_of17h*
     .text*._ZN4myld5cache6format7closure7Closure13is_consistent17h*
-    .text*._ZN4myld5cache6format7closure7Closure6decode17h*
     .text*._ZN4myld5cache6replay5apply7Applier13store_targets17h*
     .text*._ZN4myld5cache6replay6Replay11map_members17h*
-    .text*._ZN4myld5cache6replay6Replay3new17h*
     .text*._ZN4myld5cache6replay6Replay5apply17h*
     .text*._ZN4myld5cache8validate3key3Key8complete17h*
     .text*._ZN4myld5cache8validate3key3Key9add_paths17h*
     .text*._ZN4myld5cache8validate3key3Key9file_name17h*
-    .text*._ZN4myld5cache8validate5paths9PathCheck6decode17h*
-    .text*._ZN4myld7runtime6launch6cached5Cache3map17h*
-    .text*._ZN4myld7runtime6launch6cached5Cache7map_own28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld7runtime6launch9cache_key8Settings6add_to17h*
+    .text*._ZN4myld7runtime6launch6cached11LaunchCache*
+    .text*._ZN4myld5cache7verdict*
+    .text*._ZN4core4cell4once17OnceCell*
+    .text*._ZN4myld5cache8location*
     .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
     .text*._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
     .text*._ZN6rustix4path3arg10with_c_str17h*
@@ -254,17 +242,14 @@
     .text*._ZN4core5slice4sort8unstable9quicksort9quicksort17h*
     .text*._ZN4myld3elf6tables6Tables13symbol_hashes17h*
     .text*._ZN4myld3sys4heap8has_room17h*
-    .text*._ZN4myld3sys4lock13Held$LT$T$GT$8unlocked17h*
     .text*._ZN4myld3sys4view8FileView6prefix17h*
     .text*._ZN4myld3sys7sandbox13is_unfiltered17h*
     .text*._ZN4myld4arch6x86_6412entry_points12tls_get_addr17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
     .text*._ZN4myld5glibc10descriptor10Descriptor5stack17h*
-    .text*._ZN4myld5glibc6thread10ThreadArea10stack_left17h*
     .text*._ZN4myld6memory3map12map_prepared17h*
     .text*._ZN4myld7runtime2dl4open4load8transact17h*
     .text*._ZN4myld7runtime2dl4open4open17h*
-    .text*._ZN4myld7runtime2dl4open4open28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime2dl5dlsym11search_list17h*
     .text*._ZN4myld7runtime2dl5dlsym4find17h*
     .text*._ZN4myld7runtime3abi5dlfcn12open_checked17h*
@@ -281,5 +266,4 @@
 *(
     .text*._ZN4core4iter8adapters7flatten17and_then_or_clear17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6chosen17h*
-    .text*._ZN4myld6search8settings6Hwcaps10subfolders17h*
 )
