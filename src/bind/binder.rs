@@ -163,7 +163,7 @@ impl<'a> Binder<'a> {
             let found = (self.own_definition(object, relocation))
                 .or_else(|| request().and_then(|request| self.resolve(object, &request)))
                 .filter(|found| !warns_at_first_call(object, relocation, found))?;
-            SlotTarget::new(found.object.id, found.index(), found.symbol)
+            Some(SlotTarget::new(found.object.id, found.index()))
         };
         let is_useful = self.options.connects_plt(object) && !self.options.prefers_strong;
         let slots = if is_useful { object.tables().plt_relocations } else { &[] };

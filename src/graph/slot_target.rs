@@ -2,7 +2,6 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::elf::Symbol;
 use crate::object::ObjectId;
 
 /// It has no address, since a hook may rewrite the symbol before the first call.
@@ -12,21 +11,15 @@ use crate::object::ObjectId;
 pub struct SlotTarget {
     /// In the object's symbol table.
     pub index: u32,
-    object: u16,
-    /// The low bits of its name's offset.
-    name: u16,
+    object: u32,
 }
 
 impl SlotTarget {
-    pub fn new(object: ObjectId, index: u32, symbol: &Symbol) -> Option<SlotTarget> {
-        Some(SlotTarget { index, object: object.0.try_into().ok()?, name: symbol.st_name as u16 })
+    pub fn new(object: ObjectId, index: u32) -> SlotTarget {
+        SlotTarget { index, object: object.0 }
     }
 
     pub fn object(self) -> Option<ObjectId> {
-        (self.index != 0).then_some(ObjectId(self.object.into()))
-    }
-
-    pub fn has_name_of(self, symbol: &Symbol) -> bool {
-        self.name == symbol.st_name as u16
+        (self.index != 0).then_some(ObjectId(self.object))
     }
 }

@@ -98,7 +98,8 @@ fn a_first_call_sees_what_a_hook_has_done_to_the_symbol() {
     lab.part("libsecond.so", "");
     lab.program("app", "symbol_hook.c libfirst.so libsecond.so -Wl,-z,lazy");
     lab.run("./app move").prints("hooked");
-    for how in ["undefine", "localize", "rename"] {
+    lab.run("./app import").prints("hooked");
+    for how in ["undefine", "localize", "rename", "respell"] {
         lab.run(format!("./app {how}")).prints("second");
     }
     // Whether libc's own calls are lazy is up to its build.

@@ -4,6 +4,8 @@ use alloc::sync::Arc;
 
 use crate::arch::entry_points::{Handlers, keeping_vector_state};
 use crate::bind::{Class, Definition};
+use crate::elf::Rela;
+use crate::elf::relocations::symbol_of;
 use crate::error::{Error, Result};
 use crate::runtime::audit;
 use crate::runtime::resolve::found::Resolution;
@@ -27,7 +29,7 @@ impl Handlers for FirstUse {
 
 fn try_bind_slot(user: &Resident, index: u64) -> Result<u64> {
     let relocation = slots::relocation(user, index)?;
-    let (function, is_lasting) = match recorded_function(user, index) {
+    let (function, is_lasting) = match recorded_function(user, index, relocation) {
         Some(function) => (function, true),
         None => match slots::look_up_for_call(user, relocation)? {
             Some(found) => (function_of(user, &found)?, !found.is_leaving),
@@ -49,15 +51,16 @@ fn function_of(user: &Resident, found: &Resolution) -> Result<u64> {
 }
 
 /// A cached launch knows the symbol, and saves the page faults of a lookup. It is never audited.
-fn recorded_function(user: &Resident, index: u64) -> Option<u64> {
+fn recorded_function(user: &Resident, index: u64, relocation: &Rela) -> Option<u64> {
     let world = world::current();
     let target = *world.graph[user.object.id].slot_targets.get(index as usize)?;
     let provider = Arc::clone(&world.graph.get(target.object()?)?.object);
     drop(world);
-    // A hook may have moved the function since the launch began, or hidden it.
+    // A hook may have moved, hidden or renamed the function since the launch began, or have the caller ask for another.
     let found = Definition::at(&provider, target.index).ok()?;
-    if !target.has_name_of(found.symbol) || !found.defines(Class::Plt) || found.is_private() || found.is_thread_local()
-    {
+    let wanted = Definition::at(&user.object, symbol_of(relocation)).ok()?;
+    let is_wanted = !wanted.is_private() && wanted.name() == found.name();
+    if !is_wanted || !found.defines(Class::Plt) || found.is_private() || found.is_thread_local() {
         return None;
     }
     let resolve = || provider.resolve_symbol(target.index);
