@@ -27,7 +27,7 @@ fn assert_no_deeper(lab: &Lab, steps: &[(&str, usize)]) {
         let line = format!("{variables} GLIBC_TUNABLES=glibc.rtld.optional_static_tls=0 ./app {}", arguments.join(" "));
         let glibc = depths(&lab.tool(format!("env {line}")));
         assert_eq!(glibc.len(), steps.len());
-        for outcome in lab.run(line).outcomes() {
+        for outcome in lab.run(format!("MYLD_TRACE= {line}")).uncached().outcomes() {
             for ((&(step, allowance), ours), glibc) in steps.iter().zip(depths(&outcome)).zip(&glibc) {
                 assert!(ours <= glibc + allowance, "{step} takes {ours} bytes, and {glibc} under glibc");
             }
