@@ -14,22 +14,22 @@ pub const STACK_MODE_USER: u32 = 2;
 #[derive(Clone, Copy)]
 pub struct Descriptor<'a> {
     pub(super) record: Record<'a>,
-    layout: &'static profile::Thread,
+    layout: &'static profile::ThreadLayout,
 }
 
 /// From the thread pointer to the descriptor.
-pub fn offset(layout: &profile::Thread) -> isize {
+pub fn offset(layout: &profile::ThreadLayout) -> isize {
     if arch::TLS_VARIANT == TlsVariant::Two { 0 } else { -(layout.size as isize) }
 }
 
 /// The kernel's id of the calling thread. A seccomp filter may forbid asking the kernel.
-pub fn own_thread_id(layout: &'static profile::Thread) -> u32 {
+pub fn own_thread_id(layout: &'static profile::ThreadLayout) -> u32 {
     let id = |area: Area| Descriptor::in_area(area, layout).record.field::<AtomicU32>(layout.tid).load(Relaxed);
     tls::with_current(|blocks| id(blocks.area())).unwrap_or(0)
 }
 
 impl<'a> Descriptor<'a> {
-    pub(super) fn in_area(area: Area<'a>, layout: &'static profile::Thread) -> Self {
+    pub(super) fn in_area(area: Area<'a>, layout: &'static profile::ThreadLayout) -> Self {
         Descriptor { record: area.memory.from(area.pointer_offset.wrapping_add_signed(offset(layout))), layout }
     }
 

@@ -25,7 +25,7 @@ const NAME_NODE_SIZE: usize = 24;
 /// It points into its object, which must outlive it.
 pub struct LinkMap {
     block: Block,
-    layout: &'static profile::LinkMap,
+    layout: &'static profile::LinkMapLayout,
     own_name: u64,
 }
 

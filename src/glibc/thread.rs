@@ -32,7 +32,7 @@ static FIRST_AREA: [AtomicU64; (31 << 10) / 8] = [const { AtomicU64::new(0) }; _
 /// The shape of each thread's static TLS and descriptor.
 #[derive(Clone, Copy)]
 pub struct ThreadArea {
-    layout: &'static profile::Thread,
+    layout: &'static profile::ThreadLayout,
     pointer_offset: usize,
     pub size: usize,
     pub align: usize,

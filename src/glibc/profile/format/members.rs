@@ -2,6 +2,32 @@
 
 use super::text::{Assignments, Problem, Result};
 
+/// Declares the layout of one of glibc's structs, and `read`, which takes it from a profile. Each field's key is the
+/// section and its name, and after `=` is the method of [`Members`] that reads it, which may use the fields before it.
+macro_rules! layout {
+    ($(#[$about:meta])* pub struct $name:ident($section:literal $(, $parameter:ident: $kind:ty)*) {
+        $($(#[$note:meta])* $field:ident: $type:ty = $method:ident($($argument:expr),*);)+
+    }) => {
+        $(#[$about])*
+        #[derive(Debug)]
+        pub struct $name {
+            pub size: usize,
+            $($(#[$note])* pub $field: $type,)+
+        }
+
+        impl $name {
+            pub(super) fn read(
+                settings: &mut super::text::Assignments, start: usize, largest: Shape $(, $parameter: $kind)*
+            ) -> super::text::Result<Self> {
+                let mut members = Members::new(settings, concat!($section, ".size"), start, largest)?;
+                $(let $field = members.$method(concat!($section, ".", stringify!($field)) $(, $argument)*)?;)+
+                Ok(Self { size: members.size, $($field),+ })
+            }
+        }
+    };
+}
+pub(super) use layout;
+
 /// The part of a profile that depends on the processor.
 pub trait CpuSection: Sized {
     /// The keys of other sections that do not apply.
@@ -61,18 +87,23 @@ impl<'a> Members<'a> {
     }
 
     /// A member that no release has moved, so that its key may be left out.
-    pub fn usually(&mut self, usual: usize, key: &'static str, shape: Shape) -> Result<usize> {
+    pub fn usually(&mut self, key: &'static str, usual: usize, shape: Shape) -> Result<usize> {
         self.optional(key, shape)?.map_or_else(|| self.check(key, usual, shape), Ok)
     }
 
     /// A member that a build has exactly when it lacks `rival`.
-    pub fn unless(&mut self, rival: Option<usize>, key: &'static str, shape: Shape) -> Result<Option<usize>> {
+    pub fn unless(&mut self, key: &'static str, rival: Option<usize>, shape: Shape) -> Result<Option<usize>> {
         rival.is_none().then(|| self.offset(key, shape)).transpose()
     }
 
     /// A member that every build has, unless no build for the processor does.
-    pub fn if_on<Cpu: CpuSection>(&mut self, key: &'static str, shape: Shape) -> Result<Option<usize>> {
-        (!Cpu::LACKED_KEYS.contains(&key)).then(|| self.offset(key, shape)).transpose()
+    pub fn unless_in(&mut self, key: &'static str, lacked: &[&str], shape: Shape) -> Result<Option<usize>> {
+        (!lacked.contains(&key)).then(|| self.offset(key, shape)).transpose()
+    }
+
+    /// A value that is no offset, and has been read already.
+    pub fn given<T>(&self, _key: &str, value: T) -> Result<T> {
+        Ok(value)
     }
 
     /// A bit field, which must not straddle two bytes.

@@ -17,7 +17,9 @@ mod version;
 pub mod x86_64;
 
 pub use build_id::BuildId;
-pub use layout::{Global, LinkMap, MAX_GLOBAL_SIZE, MAX_LINK_MAP_SIZE, MAX_READ_ONLY_SIZE, ReadOnly, Thread};
+pub use layout::{
+    GlobalLayout, LinkMapLayout, MAX_GLOBAL_SIZE, MAX_LINK_MAP_SIZE, MAX_READ_ONLY_SIZE, ReadOnlyLayout, ThreadLayout,
+};
 pub use members::CpuSection;
 pub use parse::{ProfileFor, Source};
 pub use text::{ParseError, value_in};

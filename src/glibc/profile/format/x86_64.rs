@@ -1,32 +1,32 @@
 //! The part of a profile that describes x86-64's `struct cpu_features`.
 
 use super::layout::MAX_READ_ONLY_SIZE;
-use super::members::{CpuSection, INT, Members, Shape, WORD, words};
+use super::members::{CpuSection, INT, Members, Shape, WORD, layout, words};
 use super::text::{Assignments, Problem, Result};
 
 pub const PREFERRED_BITS: &str = "cpu.preferred_bits";
 
-/// `struct cpu_features`, which lies inside `_rtld_global_ro`.
-#[derive(Debug)]
-pub struct CpuLayout {
-    pub size: usize,
-    /// The N of the release 2.N whose rules for each processor model this build follows, backports included.
-    pub tuning: u16,
-    pub features: usize,
-    /// The length of the array at `features`.
-    pub leaves: usize,
-    pub preferred: usize,
-    pub isa_1: usize,
-    pub data_cache_size: usize,
-    pub shared_cache_size: usize,
-    pub non_temporal_threshold: usize,
-    pub memset_non_temporal_threshold: Option<usize>,
-    pub rep_movsb_threshold: usize,
-    pub rep_movsb_stop_threshold: usize,
-    pub rep_stosb_threshold: usize,
-    /// The first of the values that `sysconf` reports.
-    pub level1_icache_size: usize,
-    pub(crate) preferred_masks: [u32; Preference::COUNT],
+layout! {
+    /// `struct cpu_features`, which lies inside `_rtld_global_ro`.
+    pub struct CpuLayout("cpu", release: u16, length: usize, masks: [u32; Preference::COUNT]) {
+        /// The N of the release 2.N whose rules for each processor model this build follows, backports included.
+        tuning: u16 = given(release);
+        features: usize = offset(Shape { size: length * Self::LEAF_SIZE, align: INT.align });
+        /// The length of the array at `features`.
+        leaves: usize = given(length);
+        preferred: usize = offset(INT);
+        isa_1: usize = offset(INT);
+        data_cache_size: usize = offset(WORD);
+        shared_cache_size: usize = offset(WORD);
+        non_temporal_threshold: usize = offset(WORD);
+        memset_non_temporal_threshold: Option<usize> = optional(WORD);
+        rep_movsb_threshold: usize = offset(WORD);
+        rep_movsb_stop_threshold: usize = offset(WORD);
+        rep_stosb_threshold: usize = offset(WORD);
+        /// The first of the values that `sysconf` reports.
+        level1_icache_size: usize = offset(words(CpuLayout::SYSCONF_VALUES));
+        preferred_masks: [u32; Preference::COUNT] = given(masks);
+    }
 }
 
 impl CpuLayout {
@@ -61,26 +61,8 @@ impl CpuSection for CpuLayout {
     fn parse(settings: &mut Assignments) -> Result<CpuLayout> {
         let leaves = settings.number("cpu.leaves", 1..=MAX_READ_ONLY_SIZE / CpuLayout::LEAF_SIZE)?;
         let tuning = settings.number("cpu.tuning", 0..=u16::MAX.into())? as u16;
-        let preferred_masks = CpuLayout::preferred_masks(settings)?;
-        let mut members = Members::new(settings, "cpu.size", CpuLayout::HEADER_SIZE, words(MAX_READ_ONLY_SIZE / 8))?;
-        Ok(CpuLayout {
-            size: members.size,
-            leaves,
-            tuning,
-            preferred_masks,
-            features: members
-                .offset("cpu.features", Shape { size: leaves * CpuLayout::LEAF_SIZE, align: INT.align })?,
-            preferred: members.offset("cpu.preferred", INT)?,
-            isa_1: members.offset("cpu.isa_1", INT)?,
-            data_cache_size: members.offset("cpu.data_cache_size", WORD)?,
-            shared_cache_size: members.offset("cpu.shared_cache_size", WORD)?,
-            non_temporal_threshold: members.offset("cpu.non_temporal_threshold", WORD)?,
-            memset_non_temporal_threshold: members.optional("cpu.memset_non_temporal_threshold", WORD)?,
-            rep_movsb_threshold: members.offset("cpu.rep_movsb_threshold", WORD)?,
-            rep_movsb_stop_threshold: members.offset("cpu.rep_movsb_stop_threshold", WORD)?,
-            rep_stosb_threshold: members.offset("cpu.rep_stosb_threshold", WORD)?,
-            level1_icache_size: members.offset("cpu.level1_icache_size", words(CpuLayout::SYSCONF_VALUES))?,
-        })
+        let masks = CpuLayout::preferred_masks(settings)?;
+        CpuLayout::read(settings, CpuLayout::HEADER_SIZE, words(MAX_READ_ONLY_SIZE / 8), tuning, leaves, masks)
     }
 
     fn size(&self) -> usize {
