@@ -75,20 +75,22 @@ pub enum Cause {
     Misuse(Misuse),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Misuse {
-    ModeBits,
-    NoBindingMode,
-    GlobalInNamespace,
-    Namespace,
-    InvalidNamespace,
-    NoMoreNamespaces,
-    NotOpen,
-    Handle,
-    NextOutsideObject,
-    InfoRequest,
-    /// dlopen or dlclose from an auditor, while a load is half done.
-    DuringLoad,
+crate::named_enum! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Misuse {
+        ModeBits = "invalid mode parameter",
+        NoBindingMode = "invalid mode for dlopen()",
+        GlobalInNamespace = "invalid mode",
+        Namespace = "invalid namespace",
+        InvalidNamespace = "invalid target namespace in dlmopen()",
+        NoMoreNamespaces = "no more namespaces available for dlmopen()",
+        NotOpen = "shared object not open",
+        Handle = "invalid handle",
+        NextOutsideObject = "RTLD_NEXT used in code not dynamically loaded",
+        InfoRequest = "unsupported dlinfo request",
+        /// dlopen or dlclose from an auditor, while a load is half done.
+        DuringLoad = "objects cannot be opened or closed from an auditor while others are being mapped",
+    }
 }
 
 impl Error {
@@ -234,7 +236,7 @@ impl Cause {
             Cause::ThreadSetup(_) => "cannot set up thread-local storage",
             Cause::Hardening => crate::arch::UNSUPPORTED_HARDENING,
             Cause::NotLoaded => "shared object is not loaded",
-            Cause::Misuse(misuse) => misuse.words(),
+            Cause::Misuse(misuse) => misuse.name(),
             Cause::Malformed(_)
             | Cause::MissingVersion { .. }
             | Cause::UndefinedSymbol { .. }
@@ -266,24 +268,6 @@ pub struct Undefined<'a> {
 impl Piece for Undefined<'_> {
     fn append_to(&self, out: &mut Text) {
         append![out; "undefined symbol: ", self.name, self.version.map(|_| ", version "), self.version];
-    }
-}
-
-impl Misuse {
-    fn words(self) -> &'static str {
-        match self {
-            Misuse::ModeBits => "invalid mode parameter",
-            Misuse::NoBindingMode => "invalid mode for dlopen()",
-            Misuse::GlobalInNamespace => "invalid mode",
-            Misuse::Namespace => "invalid namespace",
-            Misuse::InvalidNamespace => "invalid target namespace in dlmopen()",
-            Misuse::NoMoreNamespaces => "no more namespaces available for dlmopen()",
-            Misuse::NotOpen => "shared object not open",
-            Misuse::Handle => "invalid handle",
-            Misuse::NextOutsideObject => "RTLD_NEXT used in code not dynamically loaded",
-            Misuse::InfoRequest => "unsupported dlinfo request",
-            Misuse::DuringLoad => "objects cannot be opened or closed from an auditor while others are being mapped",
-        }
     }
 }
 

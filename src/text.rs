@@ -24,6 +24,21 @@ macro_rules! append {
     }};
 }
 
+/// Declares an enum whose variants each have a text, which `name` returns.
+#[macro_export]
+macro_rules! named_enum {
+    ($(#[$about:meta])* pub enum $enum:ident { $($(#[$note:meta])* $variant:ident = $name:literal,)+ }) => {
+        $(#[$about])*
+        pub enum $enum { $($(#[$note])* $variant,)+ }
+
+        impl $enum {
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)+ }
+            }
+        }
+    };
+}
+
 pub type Text = Vec<u8>;
 
 pub trait Piece {

@@ -3,22 +3,24 @@
 use crate::text::{Piece, Text};
 use crate::{arch, limits, text};
 
-/// A structure of an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    ProgramHeaders,
-    Segment,
-    Relro,
-    TlsSegment,
-    EntryPoint,
-    Dynamic,
-    Strings,
-    Symbols,
-    HashTable,
-    Versions,
-    Relocations,
-    Got,
-    Initializers,
+crate::named_enum! {
+    /// A structure of an object.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Part {
+        ProgramHeaders = "program header table",
+        Segment = "loadable segment",
+        Relro = "RELRO segment",
+        TlsSegment = "TLS segment",
+        EntryPoint = "entry point",
+        Dynamic = "dynamic section",
+        Strings = "string table",
+        Symbols = "symbol table",
+        HashTable = "symbol hash table",
+        Versions = "symbol version table",
+        Relocations = "relocation table",
+        Got = "global offset table",
+        Initializers = "table of constructors or destructors",
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,24 +65,6 @@ impl Malformed {
 }
 
 impl Part {
-    fn name(self) -> &'static str {
-        match self {
-            Part::ProgramHeaders => "program header table",
-            Part::Segment => "loadable segment",
-            Part::Relro => "RELRO segment",
-            Part::TlsSegment => "TLS segment",
-            Part::EntryPoint => "entry point",
-            Part::Dynamic => "dynamic section",
-            Part::Strings => "string table",
-            Part::Symbols => "symbol table",
-            Part::HashTable => "symbol hash table",
-            Part::Versions => "symbol version table",
-            Part::Relocations => "relocation table",
-            Part::Got => "global offset table",
-            Part::Initializers => "table of constructors or destructors",
-        }
-    }
-
     fn limit(self) -> Option<Text> {
         Some(match self {
             Part::ProgramHeaders => text![": ", limits::SEGMENTS, " loadable segments"],

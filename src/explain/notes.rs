@@ -12,50 +12,34 @@ pub struct Culprit {
     pub subject: Text,
 }
 
-/// What is wrong with a culprit's subject.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Blame {
-    #[default]
-    Unknown,
-    Missing,
-    Unusable,
-    Unsearched,
-    Uninherited,
-    Late,
-    Platform,
-    Architecture,
-    NotLinked,
-    Release,
-    StandardLibrary,
-    StringAbi,
-    DebugMode,
-    Linkage,
-    Copies,
-    Undefined,
-    NoHost,
+crate::named_enum! {
+    /// What is wrong with a culprit's subject. The name stands before the subject.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub enum Blame {
+        #[default]
+        Unknown = "",
+        Missing = "missing ",
+        Unusable = "unusable ",
+        Unsearched = "unsearched ",
+        Uninherited = "uninherited ",
+        Late = "late ",
+        Platform = "built for ",
+        Architecture = "",
+        NotLinked = "not linked to ",
+        Release = "release of ",
+        StandardLibrary = "standard library of ",
+        StringAbi = "string ABI of ",
+        DebugMode = "debug mode of ",
+        Linkage = "linkage of ",
+        Copies = "copies of ",
+        Undefined = "undefined ",
+        NoHost = "no ",
+    }
 }
 
 impl Piece for Culprit {
     fn append_to(&self, text: &mut Text) {
-        let words = match self.blame {
-            Blame::Unknown | Blame::Architecture => "",
-            Blame::Missing => "missing ",
-            Blame::Unusable => "unusable ",
-            Blame::Unsearched => "unsearched ",
-            Blame::Uninherited => "uninherited ",
-            Blame::Late => "late ",
-            Blame::Platform => "built for ",
-            Blame::NotLinked => "not linked to ",
-            Blame::Release => "release of ",
-            Blame::StandardLibrary => "standard library of ",
-            Blame::StringAbi => "string ABI of ",
-            Blame::DebugMode => "debug mode of ",
-            Blame::Linkage => "linkage of ",
-            Blame::Copies => "copies of ",
-            Blame::Undefined => "undefined ",
-            Blame::NoHost => "no ",
-        };
-        crate::append![text; words, self.subject];
+        crate::append![text; self.blame.name(), self.subject];
     }
 }
 

@@ -1,6 +1,7 @@
 //! Finding and mapping an object and all that it needs.
 
 use alloc::boxed::Box;
+use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -13,7 +14,7 @@ use crate::memory::{self, Mapped, Placer, Purpose};
 use crate::object::{Identity, NamespaceId, Object, ObjectId, Role, Source};
 use crate::search::{Candidate, Requester, Rule, Search};
 use crate::sys::file::FileSystem;
-use crate::sys::{Errno, Table, hash_bytes, heap};
+use crate::sys::{Errno, heap};
 use crate::text::{Text, split_path};
 use crate::trace::{self, Event, Stage};
 use crate::{arch, limits};
@@ -57,17 +58,9 @@ pub struct Missing {
 impl Missing {
     /// The first error for each file, of at most `most` files.
     #[cold]
-    pub fn distinct<'a>(all: &'a [Missing], most: usize) -> Vec<Error> {
-        let mut seen: Table<&Text> = Table::new();
-        let is_first = |error: &&'a Error| {
-            let hash = hash_bytes(&error.file);
-            let is_new = seen.find(hash, |&file| *file == error.file).is_none();
-            if is_new {
-                seen.insert_unique(hash, &error.file, |file| hash_bytes(file));
-            }
-            is_new
-        };
-        all.iter().map(|missing| &*missing.error).filter(is_first).take(most).cloned().collect()
+    pub fn distinct(all: &[Missing], most: usize) -> Vec<Error> {
+        let (errors, mut seen) = (all.iter().map(|missing| &*missing.error), BTreeSet::new());
+        errors.filter(|&error| seen.insert(&error.file)).take(most).cloned().collect()
     }
 }
 

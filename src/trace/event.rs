@@ -4,35 +4,39 @@ use super::Topics;
 use crate::error::Error;
 use crate::object::{NamespaceId, Object};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
-    /// From the loader's entry to the program's.
-    Launch,
-    /// Checking a cached launch, and mapping and fixing up what it lists.
-    Replay,
-    /// Finding and mapping all dependencies.
-    Find,
-    /// Mapping one file.
-    Map,
-    /// Looking up one object's symbols, or reading its cached fixups, and applying them.
-    Bind,
-    Record,
-    /// Setting up libc and threads, and running IFUNC resolvers.
-    Commit,
-    /// One object's constructors.
-    Init,
-    Dlopen,
+crate::named_enum! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    pub enum Stage {
+        /// From the loader's entry to the program's.
+        Launch = "launch",
+        /// Checking a cached launch, and mapping and fixing up what it lists.
+        Replay = "replay",
+        /// Finding and mapping all dependencies.
+        Find = "find",
+        /// Mapping one file.
+        Map = "map",
+        /// Looking up one object's symbols, or reading its cached fixups, and applying them.
+        Bind = "bind",
+        Record = "record",
+        /// Setting up libc and threads, and running IFUNC resolvers.
+        Commit = "commit",
+        /// One object's constructors.
+        Init = "init",
+        Dlopen = "dlopen",
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CacheOutcome {
-    Hit,
-    Miss,
-    Recorded,
-    /// A file was there, and is stale or damaged.
-    Rejected,
-    /// The cache was not consulted, or not written.
-    Skipped,
+crate::named_enum! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum CacheOutcome {
+        Hit = "hit",
+        Miss = "miss",
+        Recorded = "recorded",
+        /// A file was there, and is stale or damaged.
+        Rejected = "rejected",
+        /// The cache was not consulted, or not written.
+        Skipped = "skipped",
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -203,31 +207,5 @@ impl Stage {
     pub fn named(name: &str) -> Option<Stage> {
         use Stage::*;
         [Launch, Replay, Find, Map, Bind, Record, Commit, Init, Dlopen].into_iter().find(|stage| stage.name() == name)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Stage::Launch => "launch",
-            Stage::Replay => "replay",
-            Stage::Find => "find",
-            Stage::Map => "map",
-            Stage::Bind => "bind",
-            Stage::Record => "record",
-            Stage::Commit => "commit",
-            Stage::Init => "init",
-            Stage::Dlopen => "dlopen",
-        }
-    }
-}
-
-impl CacheOutcome {
-    pub fn name(self) -> &'static str {
-        match self {
-            CacheOutcome::Hit => "hit",
-            CacheOutcome::Miss => "miss",
-            CacheOutcome::Recorded => "recorded",
-            CacheOutcome::Rejected => "rejected",
-            CacheOutcome::Skipped => "skipped",
-        }
     }
 }

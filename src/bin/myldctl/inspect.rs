@@ -7,7 +7,7 @@ use myld::elf::dynamic::{DT_AUXILIARY, DT_FILTER, DT_NEEDED};
 use myld::error::Error;
 use myld::explain::{Explainer, Occasion};
 use myld::graph::{Graph, IdSet};
-use myld::object::{Object, ObjectId, Role};
+use myld::object::{NamespaceId, Object, ObjectId, Role};
 use myld::runtime::Survey;
 use myld::search::Settings;
 use myld::text;
@@ -50,6 +50,10 @@ impl Inspection {
 
     pub fn file(&self) -> &Object {
         self.graph().object(self.survey.root())
+    }
+
+    pub fn libc(&self) -> Option<&Object> {
+        Some(&self.graph().find_name(NamespaceId::BASE, myld::glibc::library::SONAME)?.object)
     }
 
     pub fn explainer(&self) -> Explainer<'_> {

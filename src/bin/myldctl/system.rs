@@ -12,7 +12,7 @@ use myld::glibc::loader::is_myld;
 use myld::glibc::profile::Profile;
 use myld::glibc::profile::learned::Reader;
 use myld::graph::inspect_file;
-use myld::object::{Identity, NamespaceId, Object, Role};
+use myld::object::{Identity, Object, Role};
 use myld::sys::file::FileSystem;
 use myld::text;
 
@@ -93,7 +93,7 @@ impl Loader {
     pub fn judge_libc(&self) -> Result<Libc> {
         let sources = sources()?;
         let judge = |inspection: &Inspection| {
-            let libc = &inspection.graph().find_name(NamespaceId::BASE, library::SONAME)?.object;
+            let libc = inspection.libc()?;
             let support = self.identify(libc, &sources);
             Some(Libc { path: Name::of(libc.path()), support })
         };

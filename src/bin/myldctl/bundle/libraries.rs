@@ -8,7 +8,6 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
 use myld::elf::dynamic::DT_NEEDED;
-use myld::glibc::library;
 use myld::object::{NamespaceId, Object, ObjectId, Role};
 use myld::runtime::Survey;
 use myld::runtime::command::script_line;
@@ -58,10 +57,6 @@ enum Private {
     LeftOut,
 }
 
-fn libc_of(inspection: &Inspection) -> Option<&Object> {
-    Some(&inspection.graph().find_name(NamespaceId::BASE, library::SONAME)?.object)
-}
-
 impl Program {
     pub fn find(name: &Path) -> Result<Program> {
         let given = commands::find(name)?;
@@ -79,7 +74,7 @@ impl Program {
             return Ok(Program { place, path, inspection: None });
         }
         let inspection = Target::default().inspect(&path)?;
-        ensure!(libc_of(&inspection).is_some(), "it is not linked with glibc");
+        ensure!(inspection.libc().is_some(), "it is not linked with glibc");
         Ok(Program { place, path, inspection: Some(inspection.into()) })
     }
 
@@ -90,7 +85,7 @@ impl Program {
 
 impl Libraries {
     pub fn libc(&self) -> Option<&Object> {
-        libc_of(self.openers.first()?)
+        self.openers.first()?.libc()
     }
 
     pub fn is_opener(&self, program: &Path) -> bool {
@@ -114,7 +109,7 @@ impl Libraries {
 
     fn has_same_libc(&self, inspection: &Inspection) -> bool {
         let stamp = |libc: Option<&Object>| libc?.source.stamp;
-        stamp(self.libc()).is_some_and(|own| stamp(libc_of(inspection)) == Some(own))
+        stamp(self.libc()).is_some_and(|own| stamp(inspection.libc()) == Some(own))
     }
 
     /// A program among the included files gets a launcher too. Most files are neither programs nor libraries.

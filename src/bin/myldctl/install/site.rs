@@ -11,7 +11,7 @@ use myld::arch::{LOADER_PATH, LOADER_SONAME};
 use myld::glibc::library;
 use myld::glibc::loader::{DIVERTED, is_myld};
 use myld::glibc::profile::{Fingerprint, OwnLoader};
-use myld::object::{NamespaceId, Role};
+use myld::object::Role;
 use myld::sys::file::FileSystem;
 use myld::sys::trust::{ROOT, is_private};
 use rustix::fs::{FileType, StatVfsMountFlags, statvfs};
@@ -75,8 +75,7 @@ pub fn is_glibcs(path: &Path) -> bool {
 /// The shell's.
 pub fn libc() -> Result<PathBuf> {
     let shell = Target::default().inspect(&fs::canonicalize(SHELL).context(SHELL)?)?;
-    let libc = shell.graph().find_name(NamespaceId::BASE, library::SONAME);
-    Ok(path_of(libc.with_context(|| format!("{SHELL} does not use glibc"))?.object.path()).into())
+    Ok(path_of(shell.libc().with_context(|| format!("{SHELL} does not use glibc"))?.path()).into())
 }
 
 /// The loader beside libc, which gets the programs that myld hands over.

@@ -1,13 +1,11 @@
 //! `struct cpu_features`, by the values that this processor must give it.
 
-use std::ops::Range;
-
 use anyhow::{Context, Result, ensure};
 use myld::arch::cpu::{Cpu, HWCAP_SVE, HWCAP2_BTI, HWCAP2_MOPS, HWCAP2_SVE2};
 use myld::glibc::profile::{Profile, Version};
 use myld::release::{Behaviour, Release};
 
-use super::draft::Draft;
+use super::draft::{Draft, Processor};
 use super::probe::{Probe, Task};
 use super::report::{BYTE, INT, Report, WORD, holding};
 
@@ -20,13 +18,6 @@ const BTI: usize = 12;
 const MTE_STATE: usize = 13;
 const SVE: usize = 14;
 const SVE2: usize = 17;
-
-pub struct Processor {
-    /// Its place in `_rtld_global_ro`.
-    pub span: Range<usize>,
-    /// The releases whose rules the build may follow, the likeliest first.
-    pub tunings: Vec<u16>,
-}
 
 /// A later flag that is clear on this machine cannot be seen. It is left out, so libc never picks the functions
 /// that need it.

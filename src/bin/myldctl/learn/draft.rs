@@ -1,6 +1,7 @@
 //! The facts that are established so far, and their text as a profile.
 
 use std::fmt::{self, Display};
+use std::ops::Range;
 
 use anyhow::{Result, bail};
 
@@ -11,6 +12,14 @@ const SECTIONS: [&str; 6] = ["", "global", "read_only", "link_map", "thread", "c
 pub struct Draft {
     settings: Vec<(String, String)>,
     pub tunables: String,
+}
+
+/// What is learned of `struct cpu_features` besides its settings.
+pub struct Processor {
+    /// Its place in `_rtld_global_ro`.
+    pub span: Range<usize>,
+    /// The releases whose rules the build may follow, the likeliest first.
+    pub tunings: Vec<u16>,
 }
 
 impl Draft {

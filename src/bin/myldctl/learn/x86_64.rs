@@ -1,12 +1,10 @@
 //! `struct cpu_features`, by the values that the loader lists for it with and without markers in its tunables.
 
-use std::ops::Range;
-
 use anyhow::{Context, Result};
 use myld::glibc::profile::processor::CpuLayout;
 use myld::glibc::profile::{BUILT_IN, Profile, Version};
 
-use super::draft::Draft;
+use super::draft::{Draft, Processor};
 use super::probe::{Probe, Task};
 use super::report::{INT, Report, WORD, holding};
 
@@ -31,13 +29,6 @@ const MEMSET_THRESHOLD: &str = "memset_non_temporal_threshold";
 /// What a build lists once it has the rules of a release, if only by a backport.
 const SIGNS_OF_TUNING: [(&str, u16); 2] = [("cachesize_non_temporal_divisor", 38), ("preferred.Avoid_STOSB", 41)];
 const FIRST_RELEASE: u16 = 34;
-
-pub struct Processor {
-    /// Its place in `_rtld_global_ro`.
-    pub span: Range<usize>,
-    /// The releases whose rules the build may follow, the likeliest first.
-    pub tunings: Vec<u16>,
-}
 
 /// The `x86.cpu_features` of `--list-diagnostics`, in their order.
 struct Listing(Vec<(String, u64)>);

@@ -17,10 +17,12 @@ const SAVED_ATTRIBUTE: &str = "user.myld.saved";
 /// Root's notes hold for every user.
 const ROOTS_FOLDER: &[u8] = b"/var/lib/myld/changes";
 
-#[derive(Clone, Copy)]
-enum Note {
-    Saved,
-    Deleted,
+crate::named_enum! {
+    #[derive(Clone, Copy)]
+    pub enum Note {
+        Saved = "saved",
+        Deleted = "deleted",
+    }
 }
 
 pub struct Journal {
@@ -92,11 +94,7 @@ impl Journal {
     fn file(&self, folder: &[u8], note: Note, path: &[u8]) -> Text {
         // /lib is /usr/lib on most systems.
         let key = hash_bytes(&text![self.bundle_root, "\0", path.strip_prefix(b"/usr").unwrap_or(path)]);
-        let kind = match note {
-            Note::Saved => "saved",
-            Note::Deleted => "deleted",
-        };
-        text![folder, "/", kind, "-", key]
+        text![folder, "/", note.name(), "-", key]
     }
 }
 
