@@ -31,7 +31,7 @@ fn claim(copies: &[(&Member, Stamp)]) -> Option<u64> {
 
 impl Copies {
     /// Tells the closure of the copies that an earlier launch has compared. Returns those that this one should note.
-    pub(super) fn recall(closure: &mut Closure, location: &Location) -> Option<Copies> {
+    pub fn recall(closure: &mut Closure, location: &Location) -> Option<Copies> {
         let copies = is_much(closure.members.iter()).then(|| closure.copies())?;
         let claim = is_much(copies.iter().map(|&(member, _)| member)).then(|| claim(&copies))??;
         if Folder::open(location).and_then(|folder| is_noted(&folder, claim)) == Ok(true) {

@@ -25,6 +25,7 @@ mod tests;
 mod validate;
 mod verdict;
 
+pub use copies::Copies;
 pub use eviction::{Budget, is_abandoned, note_use};
 pub use first_launches::has_run_before;
 pub use folder::{Folder, Kind, Listed, SYSTEM_FOLDER};

@@ -47,12 +47,12 @@ impl Stored {
 
     pub fn decode(&self) -> Result<Replay<'_>, Unusable> {
         let replay = Replay::new(&self.entry, self.anchor())?;
-        if replay.closure().conditions.is_some() == self.cpu.is_none() { Ok(replay) } else { Err(Unusable::Damaged) }
+        if replay.closure.conditions.is_some() == self.cpu.is_none() { Ok(replay) } else { Err(Unusable::Damaged) }
     }
 }
 
 pub fn judge<'a>(replay: Replay<'a>, program: &ProgramFile, context: &mut ReplayContext) -> Result<Hit<'a>, Unusable> {
-    let (closure, facts) = (replay.closure(), replay.closure().facts);
+    let (closure, facts) = (&replay.closure, replay.closure.facts);
     let profile = context.profiles.resolve(&facts.profile).map_err(Unusable::Changed)?;
     let libc = profile.map(|profile| Libc { object: facts.libc, profile, functions: facts.libc_functions });
     (context.progress)(closure, 0);

@@ -1,5 +1,6 @@
 //! What an image has beyond a closure: each object's data pages, fixed up for one set of addresses.
 
+mod launch;
 pub mod relay;
 
 use alloc::vec::Vec;

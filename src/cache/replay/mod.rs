@@ -9,14 +9,12 @@ use alloc::vec::Vec;
 use crate::arch::cpu::Cpu;
 use crate::bind::{LateFixup, UniqueSymbols};
 use crate::cache::codec::strings;
-use crate::cache::copies::Copies;
 use crate::cache::format::closure::Closure;
 use crate::cache::format::entry::Entry;
 use crate::cache::format::member::Member;
-use crate::cache::format::stored::StoredFixup;
 use crate::cache::prebuilt::anchor::Anchor;
-use crate::cache::{Location, Mode, ProgramFile, Unusable};
-use crate::elf::{Malformed, Part, Span};
+use crate::cache::{Mode, ProgramFile, Unusable};
+use crate::elf::{Malformed, Part};
 use crate::error::{Error, Result};
 use crate::glibc::profiles::Profiles;
 use crate::graph::{Graph, Root};
@@ -31,7 +29,7 @@ use opener::Opener;
 
 pub struct Replay<'a> {
     entry: &'a Entry,
-    closure: Closure<'a>,
+    pub closure: Closure<'a>,
 }
 
 /// The recording holds, and its objects are mapped. Nothing has been written to a program that the kernel mapped.
@@ -68,15 +66,6 @@ impl<'a> Replay<'a> {
         Ok(Replay { entry, closure })
     }
 
-    /// For a prebuilt closure. Returns the copies that the launch should note in the user's folder if it is a hit.
-    pub fn recall_copies(&mut self, location: &Location) -> Option<Copies> {
-        Copies::recall(&mut self.closure, location)
-    }
-
-    pub fn closure(&self) -> &Closure<'a> {
-        &self.closure
-    }
-
     /// A pool for the pages that the launch will write to.
     pub fn pool(&self, program: &ProgramFile) -> Pool {
         let mode = if self.entry.is_image() { Mode::Image } else { Mode::Closure };
@@ -108,7 +97,7 @@ impl<'a> Replay<'a> {
         let ReplayContext { placer, progress, .. } = context;
         let by_kernel = program.file.is_none();
         self.unprepared(mode, by_kernel).iter().try_for_each(|member| self.entry.verify_chains(member))?;
-        let written = if mode == Mode::Image { self.written_at_launch(by_kernel) } else { Vec::new() };
+        let written = if mode == Mode::Image { self.closure.written_at_launch(by_kernel) } else { Vec::new() };
         let mut map = |member: &Member, path: &[u8], file: &File| {
             let prepared = written.get(member.header.id.index()).map(|&is_written| Prepared {
                 file: &self.entry.file,
@@ -165,27 +154,6 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn per_launch(&self, by_kernel: bool) -> impl Iterator<Item = LateFixup> {
-        // The kernel's program gets its own words from its chains, and ours lies where the image expects it.
-        let is_program = |number: u16| ObjectId(number.into()) == ObjectId::PROGRAM;
-        let applies = move |it: &&StoredFixup| !is_program(if by_kernel { it.object } else { it.target });
-        self.closure.per_launch.iter().filter(applies).map(|stored| stored.fixup())
-    }
-
-    /// For each object of an image, whether its RELRO is sure to be written to.
-    fn written_at_launch(&self, by_kernel: bool) -> Vec<bool> {
-        let mut relro = alloc::vec![Span::default(); self.closure.id_limit()];
-        self.closure.members.iter().for_each(|member| relro[member.header.id.index()] = member.header.outline.relro);
-        let mut written = alloc::vec![false; relro.len()];
-        // Debuggers find the loader through the program's DT_DEBUG.
-        written[ObjectId::PROGRAM.index()] = true;
-        let late = self.closure.late.iter().filter(|stored| stored.present == 0).map(|stored| stored.fixup());
-        for LateFixup { object, place, .. } in self.per_launch(by_kernel).chain(late) {
-            written[object.index()] |= relro[object.index()].contains(place);
-        }
-        written
-    }
-
     /// Adds the libraries to a graph that has the program, applies the chains, and returns the late fixups.
     pub fn link(&self, mapped: Placed, graph: &mut Graph, unique: &mut UniqueSymbols) -> Result<Vec<LateFixup>> {
         let Placed { mode, libraries, mut applier, .. } = mapped;
@@ -224,7 +192,7 @@ impl<'a> Replay<'a> {
     fn late_fixups(&self, mode: Mode, graph: &Graph) -> Vec<LateFixup> {
         let mut late = Vec::with_capacity(self.closure.per_launch.len() + self.closure.late.len());
         if mode == Mode::Image {
-            late.extend(self.per_launch(graph.program().is_mapped_by_kernel()));
+            late.extend(self.closure.per_launch(graph.program().is_mapped_by_kernel()));
         }
         late.extend(self.closure.late.iter().map(|stored| {
             let fixup = stored.fixup();

@@ -6,7 +6,8 @@ use core::cell::OnceCell;
 use super::program;
 use crate::arch::cpu::Cpu;
 use crate::cache::{
-    self, Closure, Hit, Mode, ProgramFile, ReplayContext, Selector, Store, Stored, Unusable, UsedFiles, note_use,
+    self, Closure, Copies, Hit, Mode, ProgramFile, ReplayContext, Selector, Store, Stored, Unusable, UsedFiles,
+    note_use,
 };
 use crate::memory::{self, Mapping, Placer};
 use crate::plan::Plan;
@@ -101,8 +102,8 @@ impl LaunchCache {
         let (mut replay, program, is_prebuilt) =
             (stored.decode()?, &self.selector.program, store.mode() == Mode::Prebuilt);
         let own = self.stores[0].location().filter(|_| is_prebuilt);
-        let copies = own.and_then(|own| Some((replay.recall_copies(own)?, own)));
-        let is_worth = stored.used_files.is_some() || replay.closure().members.len() >= WORTH_READING_AHEAD;
+        let copies = own.and_then(|own| Some((Copies::recall(&mut replay.closure, own)?, own)));
+        let is_worth = stored.used_files.is_some() || replay.closure.members.len() >= WORTH_READING_AHEAD;
         let (mut is_watching, mut requested) = (is_prebuilt && is_worth && sandbox::allows_extra_calls(), None);
         let progress = &mut |closure: &Closure, done: usize| {
             let is_time =
@@ -118,7 +119,7 @@ impl LaunchCache {
         let hit = trace::stage(Stage::Replay, None, || cache::judge(replay, program, context))?;
         if let Some((copies, own)) = copies {
             // Without the note, the next launch only compares them again.
-            let _ = copies.note(hit.replay.closure(), own);
+            let _ = copies.note(&hit.replay.closure, own);
         }
         if stored.is_use_unnoted && sandbox::allows_extra_calls() {
             note_use(&stored.entry.file);

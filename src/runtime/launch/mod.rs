@@ -73,7 +73,7 @@ impl Launch<'_> {
             hit.libc.inspect(|libc| process.follow(libc.profile));
             let source = match hit.placed.program.take() {
                 Some(program) => ProgramSource::Replayed(program),
-                None => ProgramSource::Kernel(Some(hit.replay.closure().program().header)),
+                None => ProgramSource::Kernel(Some(hit.replay.closure.program().header)),
             };
             let graph = self.first_objects(loader, source, &mut placer)?;
             return self.load(graph, Libraries::Recorded(hit));

@@ -1,4 +1,4 @@
-//! Making the plan from what the kernel has left on the stack. Later steps read no variable.
+//! Making the plan from what the kernel has left on the stack.
 
 use alloc::boxed::Box;
 use core::ffi::CStr;

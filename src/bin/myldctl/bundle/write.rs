@@ -16,7 +16,7 @@ use rustix::process::umask;
 use super::contents::{Contents, Item, Kind};
 use super::libraries::path_of;
 use super::privacy::Privacy;
-use crate::cache::recorder;
+use crate::cache::recorder::{self, Recorded};
 use crate::output::{Name, with_progress};
 use crate::paths::relative_path;
 use crate::system::Loader;
@@ -102,10 +102,9 @@ impl Writer<'_> {
         let program = Bundle::program_of(self.top.join(place).as_os_str().as_bytes());
         let mut command = recorder::command(&self.loader.path);
         command.env_clear().arg("--prebuild").arg(&folder).arg("--relocatable").arg(path_of(&program));
-        match recorder::run(&mut command)? {
-            Ok(ready) => self.size += folder.join(path_of(&ready.file.unwrap_or_default().0)).metadata()?.len(),
-            Err(why) => log::warn!("{} has no prebuilt closure: {}", Name::of_path(place), why.reason),
-        }
+        let Recorded { file, reason, .. } = recorder::run(&mut command)?;
+        reason.inspect(|why| log::warn!("{} has no prebuilt closure: {why}", Name::of_path(place)));
+        self.size += file.map_or(Ok(0), |file| folder.join(path_of(&file.0)).metadata().map(|it| it.len()))?;
         Ok(())
     }
 

@@ -17,7 +17,7 @@ use myld::text;
 use rustix::fs::{Access, access};
 
 use super::folder::prebuilt_store;
-use super::recorder::{self, Outcome, Recorded};
+use super::recorder::{self, Recorded};
 use crate::commands;
 use crate::inspect::Inspection;
 use crate::output::{self, Format, Name, count, with_progress};
@@ -84,12 +84,12 @@ impl<'a> Builder<'a> {
         command
     }
 
-    fn build(&self, program: &Path) -> Result<Outcome> {
+    fn build(&self, program: &Path) -> Result<Recorded> {
         recorder::run(self.command().arg(commands::find(program)?.canonicalize()?))
     }
 
     fn build_each(&self, programs: &[PathBuf]) -> Vec<Recorded> {
-        with_progress("building", programs).map(|program| Recorded::new(program, self.build(program))).collect()
+        with_progress("building", programs).map(|program| Recorded::of(program, self.build(program))).collect()
     }
 
     /// Returns whether each program now has a closure.

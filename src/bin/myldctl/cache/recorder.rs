@@ -9,28 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::output::{FAULT, Name, paint};
 
-/// A launch that is in the cache.
-pub struct Ready {
-    pub mode: Name,
-    /// Only the name of a prebuilt closure is told.
-    pub file: Option<Name>,
-}
-
-/// Why a launch is not in the cache.
-pub struct Refusal {
-    pub reason: Name,
-    /// Another try may succeed in a moment.
-    pub is_transient: bool,
-}
-
-impl From<Name> for Refusal {
-    fn from(reason: Name) -> Refusal {
-        Refusal { reason, is_transient: false }
-    }
-}
-
-pub type Outcome = Result<Ready, Refusal>;
-
 /// What the loader prints with `--json`.
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
@@ -51,31 +29,35 @@ enum Event {
 #[serde(rename_all = "lowercase")]
 enum CacheOutcome {
     Hit,
-    Miss,
     Recorded,
-    Rejected,
-    Skipped,
+    #[serde(other)]
+    Other,
 }
 
-#[derive(Serialize)]
+/// How recording one program went.
+#[derive(Default, Serialize)]
 pub struct Recorded {
     program: Name,
     /// The mode in which the next launch is a hit.
     mode: Option<Name>,
     /// Why there is none.
-    reason: Option<Name>,
+    pub reason: Option<Name>,
+    /// Another try may succeed in a moment.
+    #[serde(skip)]
+    pub is_transient: bool,
+    /// Only the name of a prebuilt closure is told.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<Name>,
 }
 
 impl Recorded {
-    pub fn new(program: &Path, outcome: Result<Outcome>) -> Recorded {
-        let outcome = outcome.unwrap_or_else(|error| Err(Name::of(format!("{error:#}")).into()));
-        let (mode, file, reason) = match outcome {
-            Ok(Ready { mode, file }) => (Some(mode), file, None),
-            Err(Refusal { reason, .. }) => (None, None, Some(reason)),
-        };
-        Recorded { program: Name::of_path(program), mode, reason, file }
+    pub fn of(program: &Path, outcome: Result<Recorded>) -> Recorded {
+        let outcome = outcome.unwrap_or_else(|error| Recorded::refused(format!("{error:#}")));
+        Recorded { program: Name::of_path(program), ..outcome }
+    }
+
+    fn refused(reason: impl AsRef<[u8]>) -> Recorded {
+        Recorded { reason: Some(Name::of(reason)), ..Recorded::default() }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -99,28 +81,29 @@ pub fn command(loader: &Path) -> Command {
     command
 }
 
-pub fn run(command: &mut Command) -> Result<Outcome> {
+pub fn run(command: &mut Command) -> Result<Recorded> {
     let output = command.env_remove("LD_DEBUG").output();
     let output = output.with_context(|| format!("cannot run {}", Name::of_path(command.get_program())))?;
     log::debug!("{}: {}", Name::of_path(command.get_args().last().unwrap_or_default()), Name::of(&output.stderr));
-    let message = Some(output.stderr.trim_ascii_end()).filter(|it| !it.is_empty() && !output.status.success());
-    let mut outcome = Err(Name::of("the loader did not use its cache").into());
+    let mut outcome = Recorded::refused("the loader did not use its cache");
     // An IFUNC resolver may print too.
-    for event in output.stdout.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()) {
+    let lines = output.stdout.split(|&byte| byte == b'\n');
+    for event in lines.filter_map(|line| serde_json::from_slice(&line[line.iter().position(|&it| it == b'{')?..]).ok())
+    {
         outcome = match event {
-            Event::Failed { headline } => return Ok(Err(Name::of(headline).into())),
-            Event::Cache { outcome: kind @ (CacheOutcome::Hit | CacheOutcome::Recorded), mode, reason, .. } => {
-                let is_name = kind == CacheOutcome::Recorded && !reason.is_empty();
-                Ok(Ready { mode: Name::of(mode), file: is_name.then(|| Name::of(reason)) })
+            Event::Failed { headline } => return Ok(Recorded::refused(headline)),
+            Event::Cache { outcome: CacheOutcome::Other, reason, transient, .. } => {
+                Recorded { is_transient: transient, ..Recorded::refused(reason) }
             }
-            Event::Cache { reason, transient, .. } => {
-                Err(Refusal { reason: Name::of(reason), is_transient: transient })
+            Event::Cache { outcome, mode, reason, .. } => {
+                let file = (outcome == CacheOutcome::Recorded && !reason.is_empty()).then(|| Name::of(reason));
+                Recorded { mode: Some(Name::of(mode)), file, ..Recorded::default() }
             }
         };
     }
-    Ok(match (output.status.code(), message) {
-        (_, Some(message)) => Err(Name::of(message).into()),
-        (None, _) => Err(Name::of(format!("the loader ended with {}", output.status)).into()),
-        _ => outcome,
+    Ok(match (output.status.code(), output.stderr.trim_ascii_end()) {
+        (Some(0), _) | (Some(1), []) => outcome,
+        (_, []) => Recorded::refused(format!("the loader ended with {}", output.status)),
+        (_, message) => Recorded::refused(message),
     })
 }

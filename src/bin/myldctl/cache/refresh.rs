@@ -24,7 +24,7 @@ pub fn run(loader: &Loader) -> Result<()> {
         let program = OsStr::from_bytes(&recorded.path);
         let mut command = recorder::command(&loader.path);
         let outcome = recorder::run(command.env_clear().arg("--prebuild").arg(system_folder()).arg(program))?;
-        if outcome.is_ok_and(|ready| ready.file == Some(Name::of(&file.name))) {
+        if outcome.file == Some(Name::of(&file.name)) {
             rebuilt += 1;
         } else {
             // What stays behind is only rejected.

@@ -56,8 +56,8 @@ pub fn ask(folder: &Folder, name: &[u8], mode: Mode, build: Option<&[u8]>) -> Re
     let _ = plan.read_profile(FILES);
 
     let (replay, cpu) = (stored.decode()?, &stored.cpu.unwrap_or_else(Cpu::read));
-    let stamp = FILES.status(path).map_err(|_| replay.closure().program().changed())?.stamp;
-    let (first_library, placer) = (replay.closure().first_library(), &mut Placer::default());
+    let stamp = FILES.status(path).map_err(|_| replay.closure.program().changed())?.stamp;
+    let (first_library, placer) = (replay.closure.first_library(), &mut Placer::default());
     let (hwcaps, profiles) = (&plan.hwcaps(cpu), &plan.profiles());
     let context = &mut ReplayContext { cpu, hwcaps, profiles, first_library, placer, progress: &mut |_, _| {} };
     cache::judge(replay, &ProgramFile { path, stamp, file: None, address: None }, context).map(drop)

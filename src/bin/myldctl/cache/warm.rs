@@ -10,7 +10,7 @@ use myld::cache::Mode;
 use myld::plan::CacheChoice;
 
 use super::folder;
-use super::recorder::{self, Outcome, Recorded};
+use super::recorder::{self, Recorded};
 use super::verdict::build_of_launcher;
 use crate::commands;
 use crate::output::{Format, with_progress};
@@ -26,13 +26,13 @@ pub fn run(loader: &Loader, programs: &[PathBuf], mode: Option<&str>, format: Fo
     let mode = mode.and_then(|name| Mode::named(name.as_bytes())).unwrap_or(chosen);
     folder::open(&OWN_PLAN.user_store(mode))?;
     let report: Vec<_> = with_progress("recording", programs)
-        .map(|program| Recorded::new(program, warm(loader, program, mode.name())))
+        .map(|program| Recorded::of(program, warm(loader, program, mode.name())))
         .collect();
     format.print(&report, |out, report| report.iter().try_for_each(|recorded| recorded.write(out)))?;
     Ok(report.iter().all(Recorded::is_ready))
 }
 
-fn warm(loader: &Loader, program: &Path, mode: &str) -> Result<Outcome> {
+fn warm(loader: &Loader, program: &Path, mode: &str) -> Result<Recorded> {
     // The path by which the kernel will know the program, since `$ORIGIN` comes from that.
     let program = commands::find(program)?.canonicalize()?;
     let other_build = build_of_launcher(program.as_os_str().as_bytes()).filter(|it| Some(&it[..]) != loader.build_id());
@@ -41,7 +41,7 @@ fn warm(loader: &Loader, program: &Path, mode: &str) -> Result<Outcome> {
     // A program is often warmed just after it is built or installed, when its files are too new to be recorded.
     for pause in PAUSES_FOR_NEW_FILES {
         match record()? {
-            Err(refusal) if refusal.is_transient => thread::sleep(pause),
+            outcome if outcome.is_transient => thread::sleep(pause),
             outcome => return Ok(outcome),
         }
     }

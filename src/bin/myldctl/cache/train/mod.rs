@@ -21,7 +21,7 @@ use myld::text;
 use self::mappings::Observer;
 use super::build::Builder;
 use super::folder::size;
-use super::recorder::{self, Recorded, Refusal};
+use super::recorder::{self, Recorded};
 use crate::commands;
 use crate::output::{Name, count};
 use crate::process::tracer::Tracee;
@@ -78,16 +78,14 @@ impl Launch {
 
 impl Trainer<'_> {
     /// Returns the place of its closure among the programs.
-    fn build(&mut self, launch: &Launch, process: i32) -> Result<Result<usize, Refusal>> {
+    fn build(&mut self, launch: &Launch, process: i32) -> Result<Result<usize, Recorded>> {
         let (mut command, directory) = (self.builder.command(), PathBuf::from(format!("/proc/{process}/cwd")));
         // Its link leads into the command's mount namespace, where paths cannot be resolved from here.
         let directory = fs::read_link(directory).ok().filter(|it| it.is_dir()).unwrap_or("/".into());
         command.env_clear().envs(launch.variables.iter().cloned()).current_dir(&directory);
         command.args(launch.arguments.is_empty().then_some(&launch.executable)).args(&launch.arguments);
-        let file = match recorder::run(&mut command)? {
-            Ok(ready) => ready.file.context("the loader did not name its file")?,
-            Err(reason) => return Ok(Err(reason)),
-        };
+        let outcome = recorder::run(&mut command)?;
+        let Some(file) = outcome.file else { return Ok(Err(outcome)) };
         if let Some(known) = self.programs.iter().position(|program| program.file == file) {
             return Ok(Ok(known));
         }
@@ -145,7 +143,7 @@ impl Observer for Trainer<'_> {
         let built = self.build(&launch, process);
         let program = built.as_ref().ok().and_then(|outcome| outcome.as_ref().ok().copied());
         if let Some(failure) = built.map(Result::err).transpose() {
-            self.failures.push(Recorded::new(&launch.executable, failure.map(Err)));
+            self.failures.push(Recorded::of(&launch.executable, failure));
         }
         self.launches.insert(launch, program);
         program
