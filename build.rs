@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-use format::{CpuSection, ProfileFor, Source};
+use format::{CpuSection, ProfileFor, Provenance};
 
 fn main() {
     // Not `cfg`, which would describe the machine that builds.
@@ -66,7 +66,9 @@ fn parse_profiles<Cpu: CpuSection + Debug>(folder: &str) {
     let (mut profiles, mut texts) = (String::new(), String::new());
     for (index, path) in files.iter().enumerate() {
         match ProfileFor::<Cpu>::parse(fs::read(path).expect("cannot read a profile").leak()) {
-            Ok(profile) => profiles += &format!("{:?},\n", ProfileFor { source: Source::BuiltIn(index), ..profile }),
+            Ok(profile) => {
+                profiles += &format!("{:?},\n", ProfileFor { source: Provenance::BuiltIn(index), ..profile })
+            }
             Err(error) => println!("cargo::error={}: {error}", path.display()),
         }
         texts += &format!("seldom_read!({path:?}),\n");

@@ -172,6 +172,26 @@ fn bundles_images_direct_calls_and_huge_pages_stay_in_their_modules() {
     }
 }
 
+#[test]
+fn no_two_types_of_the_library_share_a_name() {
+    // A build has one processor's folders.
+    let is_built = |path: &Path| !module_of(path).iter().any(|part| ["bin", "tests", "aarch64"].contains(&&**part));
+    let mut defined = BTreeMap::new();
+    for (path, code) in sources().into_iter().filter(|(path, _)| is_built(path)) {
+        // An indented `type` is a trait's or a function's own.
+        let lines = code.split("\nmod tests {").next().unwrap().lines().filter(|line| !line.contains("    type "));
+        for line in lines {
+            let mut words = line.split_whitespace().skip_while(|word| word.starts_with("pub"));
+            if let (Some("struct" | "enum" | "trait" | "type"), Some(rest)) = (words.next(), words.next()) {
+                let name: String = rest.chars().take_while(|letter| letter.is_alphanumeric()).collect();
+                let earlier = defined.insert(name.clone(), path.clone()).filter(|_| !name.is_empty());
+                assert_eq!(earlier, None, "{name} is also in {}", path.display());
+            }
+        }
+    }
+    assert!(defined.len() > 200);
+}
+
 const PROCESSORS: [&str; 2] = ["x86_64", "aarch64"];
 
 /// Each is a trace of one processor: its name, its instructions and registers, or the size of its addresses.

@@ -31,7 +31,7 @@ pub struct Binder<'a> {
     objects: &'a [ObjectId],
     /// `None` where listing the scope would cost more than the lookups, which then go through the graph.
     scope: Option<Scope<'a>>,
-    tls: &'a mut tls::Layout,
+    tls: &'a mut tls::TlsLayout,
     unique: &'a mut UniqueSymbols,
     options: Options,
     /// Link editors sort relocations by symbol, so remembering one lookup is enough.
@@ -44,7 +44,7 @@ impl<'a> Binder<'a> {
     pub fn new(
         graph: &'a Graph,
         objects: &'a [ObjectId],
-        tls: &'a mut tls::Layout,
+        tls: &'a mut tls::TlsLayout,
         unique: &'a mut UniqueSymbols,
         options: Options,
     ) -> Self {

@@ -39,7 +39,7 @@ pub enum Width {
 
 /// The kinds of TLS descriptor, by what their argument means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Descriptor {
+pub enum DescriptorKind {
     Static,
     Dynamic,
     Absent,
@@ -49,7 +49,7 @@ pub enum Descriptor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Late {
     Copy { from: Target, size: u64 },
-    Descriptor { kind: Descriptor, argument: u64 },
+    Descriptor { kind: DescriptorKind, argument: u64 },
     Store { value: Value, addend: u64, width: Width },
 }
 

@@ -18,7 +18,7 @@ mod unique;
 
 pub use binder::Binder;
 pub use definition::{Class, Definition};
-pub use fixup::{Descriptor, Late, LateFixup, Target, Value, Width, Word};
+pub use fixup::{DescriptorKind, Late, LateFixup, Target, Value, Width, Word};
 pub use lookup::{Request, RequiredVersion};
 pub use options::{Options, PltPolicy};
 pub use protected::ProtectedConflict;

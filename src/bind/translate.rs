@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::{Class, Definition, Descriptor, Late, Target, Value, Width, Word};
+use super::{Class, Definition, DescriptorKind, Late, Target, Value, Width, Word};
 use crate::arch::entry_points::DESCRIPTOR_OFFSET_BITS;
 use crate::elf::relocations::{Kind, addend_of, symbol_of};
 use crate::elf::{Malformed, Part, Rela, Span};
@@ -35,7 +35,7 @@ pub fn translate<'a>(
     relocation: &Rela,
     kind: Kind,
     found: Option<Definition<'a>>,
-    tls: &mut tls::Layout,
+    tls: &mut tls::TlsLayout,
     warnings: &mut Vec<Warning>,
 ) -> Result<Option<Fixup<'a>>, Cause> {
     let addend = addend_of(relocation, kind);
@@ -109,14 +109,14 @@ fn copy<'a>(
 }
 
 fn thread_local<'a>(
-    tls: &mut tls::Layout,
+    tls: &mut tls::TlsLayout,
     kind: Kind,
     found: Option<Definition>,
     addend: u64,
 ) -> Result<Option<Fixup<'a>>, Cause> {
     let descriptor = |kind, argument| Fixup::Late(Late::Descriptor { kind, argument });
     let Some(found) = found else {
-        return Ok((kind == Kind::TlsDescriptor).then(|| descriptor(Descriptor::Absent, addend)));
+        return Ok((kind == Kind::TlsDescriptor).then(|| descriptor(DescriptorKind::Absent, addend)));
     };
     // Link editors drop an empty TLS segment and keep the relocations; nothing can be read through those.
     let Some(&module) = tls.module(found.object.id) else {
@@ -126,10 +126,10 @@ fn thread_local<'a>(
     Ok(Some(match (kind, module.offset) {
         (Kind::TlsModule, _) => constant(module.id.into(), Width::Full),
         (Kind::TlsBlockOffset, _) => constant(offset, Width::Full),
-        (Kind::TlsDescriptor, Some(block)) => descriptor(Descriptor::Static, offset.wrapping_add_signed(block)),
+        (Kind::TlsDescriptor, Some(block)) => descriptor(DescriptorKind::Static, offset.wrapping_add_signed(block)),
         (Kind::TlsDescriptor, None) => {
             let argument = (u64::from(module.id) << DESCRIPTOR_OFFSET_BITS) | (offset % (1 << DESCRIPTOR_OFFSET_BITS));
-            descriptor(Descriptor::Dynamic, argument)
+            descriptor(DescriptorKind::Dynamic, argument)
         }
         _ => {
             let block = tls.require_static(found.object.id).ok_or(Cause::StaticTlsFull)?;

@@ -3,7 +3,7 @@
 use rustix::fs::{self, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT};
 
 use super::Unusable;
-use super::folder::{Folder, Kind, Listed};
+use super::folder::{FileKind, Folder, Listed};
 use crate::arch::page_size;
 use crate::sys::file::File;
 use crate::sys::{Errno, hash_number};
@@ -66,7 +66,7 @@ impl Budget {
         for file in files.iter().filter(|file| is_abandoned(file, now)).take(MOST_EVICTED) {
             taken.evict(folder, file);
         }
-        files.retain(|file| matches!(file.kind, Kind::Recording(_)));
+        files.retain(|file| matches!(file.kind, FileKind::Recording(_)));
         files.sort_unstable_by_key(|file| (file.status.accessed, file.status.stamp.modified));
         for file in &files {
             if taken.evicted >= MOST_EVICTED || taken.fits(self.limit, 7) {
@@ -103,7 +103,7 @@ fn room_of(file: &Listed) -> u64 {
 }
 
 pub fn is_abandoned(file: &Listed, now: i64) -> bool {
-    file.kind == Kind::Unfinished && now.saturating_sub(file.status.stamp.modified) > ABANDONED_AFTER
+    file.kind == FileKind::Unfinished && now.saturating_sub(file.status.stamp.modified) > ABANDONED_AFTER
 }
 
 /// Sets the time of access, which orders eviction. Mounts differ in when they would, so reading never does.

@@ -37,7 +37,7 @@ enum FolderUse {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     Recording(Mode),
     ReadAhead,
     FirstLaunches,
@@ -49,7 +49,7 @@ pub enum Kind {
 pub struct Listed {
     pub name: Text,
     pub status: Status,
-    pub kind: Kind,
+    pub kind: FileKind,
 }
 
 /// The user whom root shows as above a user's own folder. Only root can make /dev/shm, so there it may be unmapped.
@@ -250,23 +250,25 @@ impl Folder {
 }
 
 /// For a name of our pattern, what the file is. One folder may serve both purposes, and each sees its own files.
-fn classify(name: &[u8], is_prebuilt: bool) -> Option<Kind> {
+fn classify(name: &[u8], is_prebuilt: bool) -> Option<FileKind> {
     if name == FIRST_LAUNCHES && !is_prebuilt {
-        return Some(Kind::FirstLaunches);
+        return Some(FileKind::FirstLaunches);
     }
     let (hash, rest) = name.split_at_checked(16)?;
     let mut parts =
         rest.strip_prefix(b".").filter(|_| hash.iter().all(u8::is_ascii_hexdigit))?.splitn(2, |&byte| byte == b'.');
     let kind = match parts.next()? {
-        extension if !is_prebuilt => Kind::Recording(Mode::named(extension)?),
-        extension if extension == Mode::Prebuilt.name().as_bytes() => Kind::Recording(Mode::Prebuilt),
-        extension => (extension == read_ahead::EXTENSION.as_bytes()).then_some(Kind::ReadAhead)?,
+        extension if !is_prebuilt => FileKind::Recording(Mode::named(extension)?),
+        extension if extension == Mode::Prebuilt.name().as_bytes() => FileKind::Recording(Mode::Prebuilt),
+        extension => (extension == read_ahead::EXTENSION.as_bytes()).then_some(FileKind::ReadAhead)?,
     };
     match parts.next() {
         None => Some(kind),
-        Some(suffix) => {
-            suffix.strip_prefix(&UNFINISHED.as_bytes()[1..])?.iter().all(u8::is_ascii_digit).then_some(Kind::Unfinished)
-        }
+        Some(suffix) => suffix
+            .strip_prefix(&UNFINISHED.as_bytes()[1..])?
+            .iter()
+            .all(u8::is_ascii_digit)
+            .then_some(FileKind::Unfinished),
     }
 }
 
@@ -310,10 +312,10 @@ mod tests {
 
     #[test]
     fn only_our_own_names_are_listed() {
-        assert_eq!(classify(b"0123456789abcdef.image", false), Some(Kind::Recording(Mode::Image)));
-        assert_eq!(classify(b"0123456789abcdef.readahead", true), Some(Kind::ReadAhead));
+        assert_eq!(classify(b"0123456789abcdef.image", false), Some(FileKind::Recording(Mode::Image)));
+        assert_eq!(classify(b"0123456789abcdef.readahead", true), Some(FileKind::ReadAhead));
         assert_eq!(classify(b"0123456789abcdef.prebuilt", false), None);
-        assert_eq!(classify(b"0123456789abcdef.closure.tmp42", false), Some(Kind::Unfinished));
+        assert_eq!(classify(b"0123456789abcdef.closure.tmp42", false), Some(FileKind::Unfinished));
         for name in ["notes.closure", "0123456789abcdef.closure.bak", "0123456789abcdeg.image", "0123456789abcdef"] {
             assert_eq!(classify(name.as_bytes(), false), None);
         }

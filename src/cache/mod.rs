@@ -28,7 +28,7 @@ mod verdict;
 pub use copies::Copies;
 pub use eviction::{Budget, is_abandoned, note_use};
 pub use first_launches::has_run_before;
-pub use folder::{Folder, Kind, Listed, SYSTEM_FOLDER};
+pub use folder::{FileKind, Folder, Listed, SYSTEM_FOLDER};
 pub use format::closure::{Closure, Facts};
 pub use format::entry::{Entry, RecordedProgram};
 pub use format::member::{Member, MemberHeader};

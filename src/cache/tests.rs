@@ -9,7 +9,7 @@ use super::format::member::{Member, MemberHeader, encode_rule};
 use super::format::stored::StoredFixup;
 use super::record::collect::Collector;
 use super::validate::paths::PathCheck;
-use crate::bind::{Apply, Descriptor, Late, LateFixup, Sink, Target, UniqueSymbol, Value, Width, Word};
+use crate::bind::{Apply, DescriptorKind, Late, LateFixup, Sink, Target, UniqueSymbol, Value, Width, Word};
 use crate::graph::{Graph, map_object};
 use crate::memory::BLOCK;
 use crate::memory::{Placer, Purpose};
@@ -271,7 +271,7 @@ fn every_kind_of_late_fixup_is_stored_whole() {
     let widths = [Width::Full, Width::Unsigned32, Width::Relative32];
     let values = [Value::Zero, Value::Address(target), Value::Resolved(target)];
     let stores = values.into_iter().flat_map(|value| widths.map(|width| Late::Store { value, addend: !7, width }));
-    let kinds = [Descriptor::Static, Descriptor::Dynamic, Descriptor::Absent];
+    let kinds = [DescriptorKind::Static, DescriptorKind::Dynamic, DescriptorKind::Absent];
     let descriptors = kinds.map(|kind| Late::Descriptor { kind, argument: u64::MAX });
     for late in stores.chain(descriptors).chain([Late::Copy { from: target, size: 24 }]) {
         let fixup = LateFixup::new(ObjectId(700), 1 << 35, late);

@@ -5,7 +5,7 @@ use core::ops::Range;
 use super::Unaligned;
 
 /// `Elf64_Word`, of which both tables are made.
-pub type Word = Unaligned<u32>;
+pub type HashWord = Unaligned<u32>;
 
 pub fn gnu_hash(name: &[u8]) -> u32 {
     // Four bytes a step, so that the multiplications do not wait for each other.
@@ -38,19 +38,19 @@ pub struct Gnu<'a> {
     bloom: &'a [Unaligned<u64>],
     shift: u32,
     pub first_symbol: u32,
-    pub buckets: &'a [Word],
+    pub buckets: &'a [HashWord],
     /// The hash of each symbol from `first_symbol` on, with the lowest bit set on the last of a bucket.
-    pub chains: &'a [Word],
+    pub chains: &'a [HashWord],
 }
 
 #[derive(Clone, Copy)]
 pub struct SysV<'a> {
-    buckets: &'a [Word],
-    chains: &'a [Word],
+    buckets: &'a [HashWord],
+    chains: &'a [HashWord],
 }
 
 impl<'a> HashTable<'a> {
-    pub fn gnu(words: &'a [Word], [bucket_count, first_symbol, bloom_size, shift]: [u32; 4]) -> Option<Self> {
+    pub fn gnu(words: &'a [HashWord], [bucket_count, first_symbol, bloom_size, shift]: [u32; 4]) -> Option<Self> {
         if bucket_count == 0 {
             return Some(HashTable::Empty);
         }
@@ -60,7 +60,7 @@ impl<'a> HashTable<'a> {
         bloom_size.is_power_of_two().then_some(HashTable::Gnu(table))
     }
 
-    pub fn sysv(words: &'a [Word], [bucket_count, chain_count, ..]: [u32; 4]) -> Option<Self> {
+    pub fn sysv(words: &'a [HashWord], [bucket_count, chain_count, ..]: [u32; 4]) -> Option<Self> {
         let (buckets, rest) = words.get(2..)?.split_at_checked(bucket_count as usize)?;
         let table = SysV { buckets, chains: rest.get(..chain_count as usize)? };
         Some(if buckets.is_empty() { HashTable::Empty } else { HashTable::SysV(table) })
@@ -130,7 +130,7 @@ impl<'a> Gnu<'a> {
     /// The symbol's word of `chains`, if it is in the table.
     #[inline]
     pub fn chain_entry(&self, symbol: u32) -> Option<u32> {
-        self.chains.get(symbol.checked_sub(self.first_symbol)? as usize).map(Word::get)
+        self.chains.get(symbol.checked_sub(self.first_symbol)? as usize).map(HashWord::get)
     }
 
     /// The hash of a symbol's name, without reading the name. The stored value lacks the lowest bit, which
@@ -149,8 +149,8 @@ impl<'a> Gnu<'a> {
     }
 
     /// The stored hashes of all symbols.
-    pub fn hashes(&self) -> &'a [Word] {
-        let last_bucket = self.buckets.iter().map(Word::get).max().unwrap_or(0);
+    pub fn hashes(&self) -> &'a [HashWord] {
+        let last_bucket = self.buckets.iter().map(HashWord::get).max().unwrap_or(0);
         match self.chain_from(last_bucket).len() {
             0 => &[],
             length => &self.chains[..(last_bucket - self.first_symbol) as usize + length],
@@ -161,7 +161,7 @@ impl<'a> Gnu<'a> {
         self.buckets[(hash % self.buckets.len() as u32) as usize].get()
     }
 
-    fn chain_from(&self, first: u32) -> &'a [Word] {
+    fn chain_from(&self, first: u32) -> &'a [HashWord] {
         let start = first.checked_sub(self.first_symbol).filter(|_| first != 0);
         let rest = start.and_then(|start| self.chains.get(start as usize..)).unwrap_or_default();
         rest.iter().position(|stored| stored.get() & 1 != 0).map_or(rest, |last| &rest[..=last])
@@ -172,7 +172,7 @@ impl SysV<'_> {
     /// The symbols in the bucket for this hash.
     pub fn candidates(&self, hash: u32) -> impl Iterator<Item = u32> {
         let first = self.buckets[hash as usize % self.buckets.len()].get();
-        let chain = core::iter::successors(Some(first), |&index| self.chains.get(index as usize).map(Word::get));
+        let chain = core::iter::successors(Some(first), |&index| self.chains.get(index as usize).map(HashWord::get));
         // A damaged chain can be a circle.
         chain.take_while(|&index| index != 0).take(self.chains.len())
     }

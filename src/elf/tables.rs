@@ -5,7 +5,7 @@ use alloc::borrow::Cow;
 use bytemuck::Pod;
 
 use super::dynamic::Dynamic;
-use super::hash::{HashTable, Word, gnu_hash};
+use super::hash::{HashTable, HashWord, gnu_hash};
 use super::layout::{Layout, Segment};
 use super::{Contents, Malformed, Part, Rela, Span, Symbol, Unaligned, records};
 use crate::text::until_nul;
@@ -68,7 +68,7 @@ impl<'a> Tables<'a> {
     }
 
     /// The GNU hash of each symbol that a lookup can find. Its lowest bit may be wrong.
-    pub fn symbol_hashes(&self) -> Cow<'a, [Word]> {
+    pub fn symbol_hashes(&self) -> Cow<'a, [HashWord]> {
         match &self.hash {
             HashTable::Gnu(table) => Cow::Borrowed(table.hashes()),
             _ => self.hashed_symbols().map(|(_, symbol)| bytemuck::cast(gnu_hash(self.name_of(symbol)))).collect(),

@@ -8,7 +8,7 @@ use crate::text::split_path;
 
 impl Explainer<'_> {
     /// Returns whether the search was kept to a bundle, so that nothing on the host matters.
-    pub(super) fn tell_of_bundle(&self, name: &[u8], needer: &Object, notes: &mut Notes) -> bool {
+    pub(super) fn explain_bundle(&self, name: &[u8], needer: &Object, notes: &mut Notes) -> bool {
         let Some(bundle) = self.settings.bundle else { return false };
         if bundle.lets_host_provide(name, needer) {
             notes.tell(text!["the bundle ", bundle.root, " leaves it to the host, which does not have it"]);

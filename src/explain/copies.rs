@@ -43,7 +43,7 @@ impl Explainer<'_> {
     }
 
     /// Tells how the search came to a broken file, and of a sound one that it would have found next.
-    pub(super) fn tell_of_good_copy(&mut self, broken: &[u8], needer: ObjectId, notes: &mut Notes) {
+    pub(super) fn explain_good_copy(&mut self, broken: &[u8], needer: ObjectId, notes: &mut Notes) {
         let files = &self.settings.files;
         let candidates = self.candidates(split_path(broken).1, needer);
         let Some(position) = candidates.iter().position(|(path, _)| path == broken) else { return };
@@ -65,7 +65,7 @@ impl Explainer<'_> {
     }
 
     /// Tells of the first hidden copy that `would_do` in place of the loaded one. Returns whether there is one.
-    pub(super) fn tell_of_hidden_copy(
+    pub(super) fn explain_hidden_copy(
         &mut self,
         user: &Object,
         would_do: &dyn Fn(&Object, ObjectId) -> bool,

@@ -25,7 +25,7 @@ impl Explainer<'_> {
     }
 
     /// Tells of a library called `name` that `would_do`, and that a late setting names. Returns whether there is one.
-    pub(super) fn tell_of_late_folder(
+    pub(super) fn explain_late_folder(
         &self,
         name: &[u8],
         would_do: &dyn Fn(&Object) -> bool,
@@ -54,7 +54,7 @@ impl Explainer<'_> {
     }
 
     /// The same for a preload.
-    pub(super) fn tell_of_late_preload(&mut self, would_do: &dyn Fn(&Object) -> bool, notes: &mut Notes) -> bool {
+    pub(super) fn explain_late_preload(&mut self, would_do: &dyn Fn(&Object) -> bool, notes: &mut Notes) -> bool {
         let at_launch = self.settings.options.preload_variable.as_deref().unwrap_or_default();
         let Some(list) = self.changed("LD_PRELOAD", at_launch) else { return false };
         let added: Vec<&[u8]> =

@@ -14,7 +14,7 @@ use crate::text::{Text, split_path};
 const MOST_ALIKE: usize = 3;
 
 /// An error with its explanation, and the later errors that this covers too.
-pub struct Block {
+pub struct Paragraph {
     pub error: Error,
     pub notes: Notes,
     others: Vec<Error>,
@@ -22,28 +22,29 @@ pub struct Block {
 
 impl Explainer<'_> {
     #[cold]
-    pub(super) fn blocks(&mut self, errors: Vec<Error>) -> Vec<Block> {
-        let mut blocks: Vec<Block> = Vec::new();
+    pub(super) fn blocks(&mut self, errors: Vec<Error>) -> Vec<Paragraph> {
+        let mut blocks: Vec<Paragraph> = Vec::new();
         for error in errors {
             // Thousands of missing versions may have one provider.
             let known = blocks.iter().position(|block| have_same_provider(&block.error, &error));
             let notes = if known.is_some() { Notes::default() } else { self.explain(&error) };
-            let same_cause = |block: &Block| notes.cause.blame != Blame::Unknown && block.notes.cause == notes.cause;
+            let same_cause =
+                |block: &Paragraph| notes.cause.blame != Blame::Unknown && block.notes.cause == notes.cause;
             let is_alike = |at: &usize| {
-                let Block { error: earlier, notes: told, .. } = &blocks[*at];
+                let Paragraph { error: earlier, notes: told, .. } = &blocks[*at];
                 was_searched_for(&error) && was_searched_for(earlier) && told.advice == notes.advice
             };
             let last_alike = || (0..blocks.len()).filter(is_alike).nth(MOST_ALIKE - 1);
             match known.or_else(|| blocks.iter().position(same_cause)).or_else(last_alike) {
                 Some(at) if error.notes.is_empty() && !self.settings.secure => blocks[at].others.push(error),
-                _ => blocks.push(Block { error, notes, others: Vec::new() }),
+                _ => blocks.push(Paragraph { error, notes, others: Vec::new() }),
             }
         }
-        blocks.iter_mut().for_each(|block| self.tell_of_others(block));
+        blocks.iter_mut().for_each(|block| self.explain_others(block));
         blocks
     }
 
-    fn tell_of_others(&self, Block { error, notes, others }: &mut Block) {
+    fn explain_others(&self, Paragraph { error, notes, others }: &mut Paragraph) {
         let (mut files, mut versions, mut users) = (Vec::new(), Vec::new(), Vec::new());
         let add = |list: &mut Vec<Text>, item: &[u8]| {
             if !list.iter().any(|known| known == item) {

@@ -22,22 +22,22 @@ impl Explainer<'_> {
         let (object, mut tried) = (&*needer.object, Vec::new());
         let candidates = self.candidates(name, object.id);
         if name.contains(&b'/') {
-            self.tell_rejected(&candidates, Rule::Given, &mut tried, notes);
+            self.explain_rejected(&candidates, Rule::Given, &mut tried, notes);
             notes.facts.append(&mut tried);
             let is_relative = !matches!(name[0], b'/' | b'$');
             notes
                 .tell(text!["a path is not searched for", is_relative.then_some(", and starts in the working folder")]);
             return;
         }
-        if self.tell_of_late_folder(name, &|_| true, notes)
-            || self.tell_of_late_preload(&|it| it.soname() == Some(name), notes)
+        if self.explain_late_folder(name, &|_| true, notes)
+            || self.explain_late_preload(&|it| it.soname() == Some(name), notes)
         {
             return;
         }
         let requester = self.graph.requester(object.id, object.namespace);
         for place in requester.places(self.settings) {
-            let rejected = self.tell_rejected(&candidates, place.rule, &mut tried, notes);
-            tried.extend(self.tell_absent(name, place, &candidates, &rejected, notes));
+            let rejected = self.explain_rejected(&candidates, place.rule, &mut tried, notes);
+            tried.extend(self.explain_absent(name, place, &candidates, &rejected, notes));
         }
         if tried.len() > MOST_PLACES {
             let skipped = tried.len() - (MOST_PLACES - 1);
@@ -50,10 +50,10 @@ impl Explainer<'_> {
             tried.iter().for_each(|line| notes.tell(text!["  ", line]));
             self.last_tried = tried;
         }
-        if !self.tell_of_uninherited_path(name, &requester, notes) && notes.advice.is_empty() {
-            self.tell_of_unsearched_folder(name, object, notes);
+        if !self.explain_uninherited_path(name, &requester, notes) && notes.advice.is_empty() {
+            self.explain_unsearched_folder(name, object, notes);
         }
-        self.tell_of_other_versions(name, &requester, notes);
+        self.explain_other_versions(name, &requester, notes);
         self.mention_late_path(notes);
         // The libraries that a package bundles go missing together.
         let own_list = Place::runpath(object, self.settings).or(Place::rpath(object, self.settings));
@@ -63,7 +63,13 @@ impl Explainer<'_> {
     }
 
     /// Adds a line for each file of one place that was passed over, and returns their paths.
-    fn tell_rejected(&self, all: &[(Text, Rule)], rule: Rule, lines: &mut Vec<Text>, notes: &mut Notes) -> Vec<Text> {
+    fn explain_rejected(
+        &self,
+        all: &[(Text, Rule)],
+        rule: Rule,
+        lines: &mut Vec<Text>,
+        notes: &mut Notes,
+    ) -> Vec<Text> {
         let mut rejected = Vec::new();
         for (path, _) in all.iter().filter(|candidate| candidate.1 == rule) {
             let why = match examine(&self.settings.files, path) {
@@ -88,7 +94,7 @@ impl Explainer<'_> {
     }
 
     /// The line on the folders of one place that have no file of that name.
-    fn tell_absent(
+    fn explain_absent(
         &mut self,
         name: &[u8],
         place: Place,
@@ -125,7 +131,7 @@ impl Explainer<'_> {
     }
 
     /// Looks in the lists of the objects above the requester that do not apply to it.
-    fn tell_of_uninherited_path(&mut self, name: &[u8], requester: &Requester, notes: &mut Notes) -> bool {
+    fn explain_uninherited_path(&mut self, name: &[u8], requester: &Requester, notes: &mut Notes) -> bool {
         let (needer, settings) = (requester.object, self.settings);
         let above = self.lineage(Some(needer.id)).map(|node| &*node.object).chain([requester.program]);
         let lists = above.filter_map(|owner| Place::runpath(owner, settings).or(Place::rpath(owner, settings)));
@@ -151,7 +157,7 @@ impl Explainer<'_> {
     }
 
     /// Looks where people expect a loader to look.
-    fn tell_of_unsearched_folder(&self, name: &[u8], needer: &Object, notes: &mut Notes) {
+    fn explain_unsearched_folder(&self, name: &[u8], needer: &Object, notes: &mut Notes) {
         let files = &self.settings.files;
         let mut near = Vec::new();
         for origin in [needer, self.graph.program()].into_iter().filter_map(|object| self.origin_of(object)) {

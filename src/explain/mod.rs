@@ -60,7 +60,7 @@ pub enum Occasion {
 pub fn annotate(errors: &mut Vec<Error>, graph: &Graph, settings: &Settings, occasion: Occasion) {
     let mut explainer = Explainer::new(graph, settings, occasion);
     let mut blocks = explainer.blocks(core::mem::take(errors)).into_iter();
-    while let Some(merge::Block { mut error, mut notes, .. }) = blocks.next() {
+    while let Some(merge::Paragraph { mut error, mut notes, .. }) = blocks.next() {
         if error.alias.is_some() && !notes.facts.is_empty() && !settings.secure {
             notes.facts.insert(0, text!["found at ", explainer.tidy(&error.file)]);
         }
@@ -85,7 +85,7 @@ pub struct Explainer<'a> {
     /// By user and symbol.
     near_misses: BTreeMap<(ObjectId, Text), Option<near::NearMiss>>,
     /// By user and the first word of a symbol: the object with the most similar names.
-    namesakes: BTreeMap<(ObjectId, Text), Option<ObjectId>>,
+    likely_providers: BTreeMap<(ObjectId, Text), Option<ObjectId>>,
     /// The other platform that an object was built for, and the name that shows it.
     platforms: BTreeMap<ObjectId, Option<(&'static str, &'a [u8])>>,
     /// libm and its like, as far as they have been asked for.
@@ -106,7 +106,7 @@ impl<'a> Explainer<'a> {
             hidden: Vec::new(),
             searched: IdSet::default(),
             near_misses: BTreeMap::new(),
-            namesakes: BTreeMap::new(),
+            likely_providers: BTreeMap::new(),
             platforms: BTreeMap::new(),
             glibc_parts: Vec::new(),
             last_tried: Vec::new(),
@@ -127,7 +127,7 @@ impl<'a> Explainer<'a> {
             return notes;
         };
         let needer = self.needer(error, requester);
-        self.tell_chain(needer, &mut notes);
+        self.explain_chain(needer, &mut notes);
 
         match &error.cause {
             Cause::UndefinedSymbol { name, version } => {
@@ -137,17 +137,17 @@ impl<'a> Explainer<'a> {
                 self.explain_version(&requester.object, version, *provider, &mut notes);
             }
             Cause::CannotOpen(Errno::MFILE) => notes.advise(text!["raise the limit on open files (ulimit -n)"]),
-            _ if error.is_not_found() && self.tell_of_bundle(&error.file, &requester.object, &mut notes) => {
+            _ if error.is_not_found() && self.explain_bundle(&error.file, &requester.object, &mut notes) => {
                 return notes;
             }
-            _ if needer == Some(requester.object.id) && self.tell_of_platform(&requester.object, &mut notes) => {}
+            _ if needer == Some(requester.object.id) && self.explain_platform(&requester.object, &mut notes) => {}
             _ if error.is_not_found() => self.explain_missing(&error.file, requester, &mut notes),
             Cause::StaticTlsFull
                 if self
-                    .tell_of_late_preload(&|it| exports::short_name(it) == split_path(&error.file).1, &mut notes) => {}
+                    .explain_late_preload(&|it| exports::short_name(it) == split_path(&error.file).1, &mut notes) => {}
             _ => {
                 if let Some(needer) = needer {
-                    self.tell_of_good_copy(&error.file, needer, &mut notes);
+                    self.explain_good_copy(&error.file, needer, &mut notes);
                 }
                 self.explain_file(error, &mut notes);
             }
@@ -208,7 +208,7 @@ impl<'a> Explainer<'a> {
     }
 
     /// Of a long chain, only the ends.
-    fn tell_chain(&self, first: Option<ObjectId>, notes: &mut Notes) {
+    fn explain_chain(&self, first: Option<ObjectId>, notes: &mut Notes) {
         const LONGEST: usize = 4;
         let length = self.lineage(first).count();
         for (depth, node) in self.lineage(first).enumerate() {

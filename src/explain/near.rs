@@ -99,7 +99,7 @@ impl<'a> Explainer<'a> {
         self.near_misses.get(&(user.id, name.to_vec()))?.clone()
     }
 
-    pub(super) fn tell_of_near_miss(&mut self, user: &Object, name: &[u8], notes: &mut Notes) -> bool {
+    pub(super) fn explain_near_miss(&mut self, user: &Object, name: &[u8], notes: &mut Notes) -> bool {
         let Some(NearMiss { difference, owner, names }) = self.near_miss(user, name) else { return false };
         let owner = self.graph.object(owner);
         let (library, ours, theirs) = (self.introduce(owner), exports::short_name(user), exports::short_name(owner));

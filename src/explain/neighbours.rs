@@ -15,7 +15,7 @@ const MOST_FOLDERS: usize = 30;
 const NEAR_VERSIONS: u64 = 9;
 
 impl Explainer<'_> {
-    pub(super) fn tell_of_other_versions(&mut self, name: &[u8], requester: &Requester, notes: &mut Notes) {
+    pub(super) fn explain_other_versions(&mut self, name: &[u8], requester: &Requester, notes: &mut Notes) {
         let Some(stem) = stem(name) else { return };
         let (mut others, mut stamps) = (self.other_versions(name, stem, requester), Vec::new());
         others.retain(|path| match examine(&self.settings.files, path) {

@@ -21,9 +21,9 @@ const MANY_NAMES: usize = 50;
 const PARTS_OF_GLIBC: &str = "libm.so.6 libdl.so.2 libpthread.so.0 librt.so.1 libutil.so.1";
 
 impl<'a> Explainer<'a> {
-    pub(super) fn tell_of_owner(&mut self, user: &Object, name: &[u8], notes: &mut Notes) {
+    pub(super) fn explain_owner(&mut self, user: &Object, name: &[u8], notes: &mut Notes) {
         let mut others = self.others_in_scope(user);
-        if cxx::is_of_runtime(name) && tell_of_runtime(user, name, &others, notes) {
+        if cxx::is_of_runtime(name) && explain_runtime(user, name, &others, notes) {
             return;
         }
         if let Some(part) = self.part_of_glibc(user, name) {
@@ -41,7 +41,7 @@ impl<'a> Explainer<'a> {
             others.iter().copied().filter(|other| self.graph[user.id].needs.contains(&other.id)).collect();
         let hosts: Vec<&Object> = others.iter().copied().filter(is_host).collect();
 
-        let namesake = self.namesake(user, name, hosts.iter().chain(&libraries).copied());
+        let likely_provider = self.likely_provider(user, name, hosts.iter().chain(&libraries).copied());
         let serving = hosts.iter().find_map(|&host| Some((host, taken_from(host, user)?)));
         let exporting = || hosts.iter().copied().find(|host| host.id == ObjectId::PROGRAM && exports_functions(host));
         let last_resort = || match serving {
@@ -49,12 +49,12 @@ impl<'a> Explainer<'a> {
             None => exporting(),
         };
         let ours = short_name(user);
-        match namesake.or_else(|| libraries.is_empty().then(last_resort).flatten()) {
+        match likely_provider.or_else(|| libraries.is_empty().then(last_resort).flatten()) {
             Some(host) if !linked.contains(host.id) => {
                 let program = self.path(self.graph.program());
                 let through = (host.id != ObjectId::PROGRAM).then(|| text![" (through ", self.path(host), ")"]);
                 notes.tell(text!["the host program ", program, through, " should provide it, and does not"]);
-                let or_else = namesake.is_none().then_some(", or was not linked to a library that it needs");
+                let or_else = likely_provider.is_none().then_some(", or was not linked to a library that it needs");
                 notes.tell(text!["so ", ours, " was built for another version of the host", or_else]);
                 notes.blame(Blame::Release, &self.path(host));
                 let program = short_name(self.graph.program());
@@ -106,17 +106,17 @@ impl<'a> Explainer<'a> {
     }
 
     /// The object with the export that begins most like `name`, if that is by a whole word.
-    fn namesake(
+    fn likely_provider(
         &mut self,
         user: &Object,
         name: &[u8],
         objects: impl Iterator<Item = &'a Object>,
     ) -> Option<&'a Object> {
         let word = first_word(name)?;
-        if let Some(known) = self.namesakes.get(&(user.id, word.to_vec())) {
+        if let Some(known) = self.likely_providers.get(&(user.id, word.to_vec())) {
             return known.map(|id| self.graph.object(id));
         }
-        if self.namesakes.len() >= MOST_WORDS {
+        if self.likely_providers.len() >= MOST_WORDS {
             return None;
         }
         let (mut best, wanted) = ((0, None), stem(name));
@@ -138,7 +138,7 @@ impl<'a> Explainer<'a> {
                 best = (longest, Some(object));
             }
         }
-        self.namesakes.insert((user.id, word.to_vec()), best.1.map(|object| object.id));
+        self.likely_providers.insert((user.id, word.to_vec()), best.1.map(|object| object.id));
         best.1
     }
 }
@@ -177,7 +177,7 @@ fn exports_functions(program: &Object) -> bool {
 }
 
 /// Returns whether the C++ runtime that has `name` is not loaded.
-fn tell_of_runtime(user: &Object, name: &[u8], loaded: &[&Object], notes: &mut Notes) -> bool {
+fn explain_runtime(user: &Object, name: &[u8], loaded: &[&Object], notes: &mut Notes) -> bool {
     let (runtime, driver) = match Dialect::of(name) {
         Dialect::Libcxx => ("libc++", "clang++ -stdlib=libc++"),
         _ => ("libstdc++", "g++ rather than gcc"),

@@ -43,7 +43,7 @@ fn evidence(needer: &Object) -> Option<(&'static str, &[u8])> {
 
 impl Explainer<'_> {
     /// `needer` cannot have a library. Returns whether that is because it was not built for this system.
-    pub fn tell_of_platform(&mut self, needer: &Object, notes: &mut Notes) -> bool {
+    pub fn explain_platform(&mut self, needer: &Object, notes: &mut Notes) -> bool {
         let graph = self.graph;
         let is_missing = |it: &(&str, &[u8])| graph.find_name(needer.namespace, it.1).is_none();
         // A file may lack thousands of libraries.

@@ -53,7 +53,7 @@ impl Explainer<'_> {
                 text!["it has initial-exec thread-local variables, and the room that is kept for those is used up"],
                 text!["put it in LD_PRELOAD, or raise glibc.rtld.optional_static_tls in GLIBC_TUNABLES"],
             ),
-            _ => return tell_verdict(&self.tidy(&error.file), examine(files, &error.file), notes),
+            _ => return explain_verdict(&self.tidy(&error.file), examine(files, &error.file), notes),
         };
         tell(&self.tidy(&error.file), fact, advice, notes);
     }
@@ -62,11 +62,11 @@ impl Explainer<'_> {
 /// For a file that is in no graph.
 pub fn explain_alone(error: &Error, files: &FileSystem) -> Notes {
     let mut notes = Notes::default();
-    tell_verdict(&error.file, examine(files, &error.file), &mut notes);
+    explain_verdict(&error.file, examine(files, &error.file), &mut notes);
     notes
 }
 
-fn tell_verdict(path: &[u8], verdict: Verdict, notes: &mut Notes) {
+fn explain_verdict(path: &[u8], verdict: Verdict, notes: &mut Notes) {
     let Verdict::Unusable { why, advice, is_foreign } = verdict else { return };
     let fact = text!["it is ", why];
     if is_foreign {

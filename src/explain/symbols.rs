@@ -21,9 +21,9 @@ impl Explainer<'_> {
         let is_visible = |id| graph.visible_to(user.id).any(|object| object.id == id);
         let defines = |copy: &Object| Request::named(name, version).within(copy).is_some();
         let libraries = || graph.visible_to(user.id).filter(|it| it.role == Role::Library && it.id != user.id);
-        if self.tell_of_late_preload(&defines, notes)
-            || libraries().any(|library| self.tell_of_late_folder(short_name(library), &defines, notes))
-            || self.tell_of_hidden_copy(user, &|copy, winner| defines(copy) && is_visible(winner), notes)
+        if self.explain_late_preload(&defines, notes)
+            || libraries().any(|library| self.explain_late_folder(short_name(library), &defines, notes))
+            || self.explain_hidden_copy(user, &|copy, winner| defines(copy) && is_visible(winner), notes)
         {
             return;
         }
@@ -43,7 +43,7 @@ impl Explainer<'_> {
             notes.blame(Blame::Release, &self.path(other.object));
             return notes.advise(text!["rebuild ", self.path(user), " against that library"]);
         }
-        if self.tell_of_near_miss(user, name, notes) {
+        if self.explain_near_miss(user, name, notes) {
             return;
         }
         let library = version.and_then(|version| versions::library_for(user, version));
@@ -53,7 +53,7 @@ impl Explainer<'_> {
                 notes.blame(Blame::Release, &self.path(&expected.object));
                 notes.advise(exports::matching_release(user, &expected.object));
             }
-            None => self.tell_of_owner(user, name, notes),
+            None => self.explain_owner(user, name, notes),
         }
     }
 
@@ -67,9 +67,9 @@ impl Explainer<'_> {
             notes.tell(text!["wanted for ", enumerate(&symbols.iter().enumerate().map(spell).collect::<Vec<_>>(), 3)]);
         }
         let defines = |copy: &Object| versions::defined(copy).any(|name| name == version);
-        if self.tell_of_late_preload(&defines, notes)
-            || self.tell_of_late_folder(short_name(library), &defines, notes)
-            || self.tell_of_hidden_copy(user, &|copy, winner| winner == provider && defines(copy), notes)
+        if self.explain_late_preload(&defines, notes)
+            || self.explain_late_folder(short_name(library), &defines, notes)
+            || self.explain_hidden_copy(user, &|copy, winner| winner == provider && defines(copy), notes)
         {
             return;
         }

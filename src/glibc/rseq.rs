@@ -21,7 +21,7 @@ pub struct RseqArea {
 impl RseqArea {
     /// Up to glibc 2.40 the area is a field of `struct pthread`. From 2.41 it lies in static TLS, and has the size and
     /// alignment that the kernel asks for. `kernel` is `None` if rseq is turned off: programs still read `cpu_id` then.
-    pub fn place(profile: &Profile, kernel: Option<&Auxiliary>, tls: &mut tls::Layout) -> RseqArea {
+    pub fn place(profile: &Profile, kernel: Option<&Auxiliary>, tls: &mut tls::TlsLayout) -> RseqArea {
         if let Some(offset) = profile.thread.rseq_area {
             let feature_size = kernel.map_or(0, |_| profile.rseq_size);
             let offset = descriptor::offset(&profile.thread) + offset as isize;

@@ -45,7 +45,7 @@ impl ThreadArea {
         profile: &'static Profile,
         auxiliary: &Auxiliary,
         use_rseq: bool,
-        tls: &mut tls::Layout,
+        tls: &mut tls::TlsLayout,
         spare: u64,
     ) -> ThreadArea {
         let rseq = RseqArea::place(profile, use_rseq.then_some(auxiliary), tls);

@@ -21,7 +21,7 @@ const ISA_LEVEL_MASK: u32 = (1 << 10) - 1;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Entry {
+struct LibraryEntry {
     flags: u32,
     name: u32,
     path: u32,
@@ -32,7 +32,7 @@ struct Entry {
 pub struct LdCache<'a> {
     /// From the header on; string offsets count from there.
     bytes: &'a [u8],
-    entries: &'a [Entry],
+    entries: &'a [LibraryEntry],
 }
 
 impl<'a> LdCache<'a> {
@@ -42,13 +42,14 @@ impl<'a> LdCache<'a> {
             bytes = bytes.get((16 + 12 * old_entries).next_multiple_of(8)..)?;
         }
         let count = read::<u32>(bytes.strip_prefix(MAGIC)?, 0)? as usize;
-        let entries = bytemuck::try_cast_slice(bytes.get(HEADER_SIZE..)?.get(..count * size_of::<Entry>())?).ok()?;
+        let entries =
+            bytemuck::try_cast_slice(bytes.get(HEADER_SIZE..)?.get(..count * size_of::<LibraryEntry>())?).ok()?;
         Some(LdCache { bytes, entries })
     }
 
     /// The path of the best copy that this processor can run.
     pub fn lookup(&self, name: &[u8], hwcaps: &Hwcaps) -> Option<&'a [u8]> {
-        let order = |entry: &Entry| compare(self.string(entry.name), name);
+        let order = |entry: &LibraryEntry| compare(self.string(entry.name), name);
         let first = self.entries.partition_point(|entry| order(entry).is_gt());
         let copies = self.entries[first..].iter().take_while(|entry| order(entry).is_eq());
         let ranked = copies.filter_map(|entry| Some((self.rank(entry, hwcaps)?, entry)));
@@ -62,7 +63,7 @@ impl<'a> LdCache<'a> {
     }
 
     /// Lower is better. A copy's hwcaps are the names of the folders that it lies in, so its path tells them.
-    fn rank(&self, entry: &Entry, hwcaps: &Hwcaps) -> Option<usize> {
+    fn rank(&self, entry: &LibraryEntry, hwcaps: &Hwcaps) -> Option<usize> {
         let [low, high] = entry.hwcap;
         let folder = split_path(self.string(entry.path)).0;
         if entry.flags != arch::machine().ld_cache_flags {
@@ -111,7 +112,7 @@ mod tests {
                 strings.extend(string.bytes().chain([0]));
                 (HEADER_SIZE + 24 * libraries.len() + strings.len() - string.len() - 1) as u32
             });
-            bytes.extend(bytemuck::bytes_of(&Entry {
+            bytes.extend(bytemuck::bytes_of(&LibraryEntry {
                 flags: arch::machine().ld_cache_flags,
                 name,
                 path,

@@ -16,13 +16,13 @@ const MAPPINGS_BEFORE_COPY: u32 = 16;
 
 #[derive(Default)]
 pub struct LdCacheFile {
-    contents: Contents,
+    contents: CacheBytes,
     stamp: Stamp,
     mappings: u32,
 }
 
 #[derive(Default)]
-enum Contents {
+enum CacheBytes {
     #[default]
     None,
     Mapped(FileView),
@@ -34,26 +34,26 @@ impl LdCacheFile {
     /// Reads the file, unless this holds its contents already.
     pub(super) fn updated(self, file: &File) -> Result<LdCacheFile, Errno> {
         let stamp = file.status.stamp;
-        if self.stamp == stamp && matches!(self.contents, Contents::Copied(_)) {
+        if self.stamp == stamp && matches!(self.contents, CacheBytes::Copied(_)) {
             return Ok(self);
         }
         let mappings = if self.stamp == stamp { self.mappings.saturating_add(1) } else { 1 };
-        Ok(LdCacheFile { contents: Contents::Mapped(FileView::whole(file)?), stamp, mappings })
+        Ok(LdCacheFile { contents: CacheBytes::Mapped(FileView::whole(file)?), stamp, mappings })
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
         match &self.contents {
-            Contents::None => &[],
-            Contents::Mapped(view) => view.bytes(),
-            Contents::Copied(words) => bytemuck::cast_slice(words),
+            CacheBytes::None => &[],
+            CacheBytes::Mapped(view) => view.bytes(),
+            CacheBytes::Copied(words) => bytemuck::cast_slice(words),
         }
     }
 
     /// What a later load can use.
     pub fn lasting(mut self) -> LdCacheFile {
-        if let Contents::Mapped(view) = &self.contents {
+        if let CacheBytes::Mapped(view) = &self.contents {
             let copy = (self.mappings >= MAPPINGS_BEFORE_COPY).then(|| copy_of(view.bytes())).flatten();
-            self.contents = copy.map_or(Contents::None, Contents::Copied);
+            self.contents = copy.map_or(CacheBytes::None, CacheBytes::Copied);
         }
         self
     }

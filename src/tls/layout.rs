@@ -61,7 +61,7 @@ impl Room {
 }
 
 #[derive(Clone)]
-pub struct Layout {
+pub struct TlsLayout {
     by_object: IndexMap<Module>,
     vacant_ids: SortedSet<u32>,
     highest_id: u32,
@@ -78,19 +78,19 @@ pub struct Layout {
     pub optional_room: u64,
 }
 
-impl Default for Layout {
-    fn default() -> Layout {
-        Layout::new(arch::TLS_VARIANT)
+impl Default for TlsLayout {
+    fn default() -> TlsLayout {
+        TlsLayout::new(arch::TLS_VARIANT)
     }
 }
 
-impl Layout {
-    fn new(variant: TlsVariant) -> Layout {
+impl TlsLayout {
+    fn new(variant: TlsVariant) -> TlsLayout {
         let near = match variant {
             TlsVariant::One { control_block } => Room { spare: control_block..control_block, ..Room::default() },
             TlsVariant::Two => Room { grows_down: true, ..Room::default() },
         };
-        Layout {
+        TlsLayout {
             by_object: IndexMap::default(),
             vacant_ids: SortedSet::default(),
             highest_id: 0,
@@ -227,7 +227,7 @@ mod tests {
 
     #[test]
     fn blocks_keep_their_segments_misalignment() {
-        let mut layout = Layout::new(TlsVariant::Two);
+        let mut layout = TlsLayout::new(TlsVariant::Two);
         layout.add(ObjectId(0), segment(0x1000, 20, 16));
         layout.add(ObjectId(1), segment(0x1004, 8, 128));
         assert_eq!([0, 1].map(|id| layout.require_static(ObjectId(id))), [Some(-32), Some(-124)]);
@@ -236,7 +236,7 @@ mod tests {
 
     #[test]
     fn spare_room_is_handed_out_and_taken_back() {
-        let mut layout = Layout::new(TlsVariant::Two);
+        let mut layout = TlsLayout::new(TlsVariant::Two);
         layout.fix_size(256);
         (1..=3).for_each(|id| layout.add(ObjectId(id), segment(0, 100, 4)));
         assert_eq!([1, 2, 3].map(|id| layout.require_static(ObjectId(id))), [-100, -200, far::origin()].map(Some));
@@ -249,7 +249,7 @@ mod tests {
 
     #[test]
     fn a_block_fills_the_padding_before_another() {
-        let mut layout = Layout::new(TlsVariant::Two);
+        let mut layout = TlsLayout::new(TlsVariant::Two);
         let segments = [segment(0, 8, 8), segment(0, 8, 256), segment(0, 200, 8), segment(0, 100, 4)];
         (0..).zip(segments).for_each(|(id, segment)| layout.add(ObjectId(id), segment));
         assert_eq!([0, 1, 2, 3].map(|id| layout.require_static(ObjectId(id))), [-8, -256, -208, -356].map(Some));
@@ -257,7 +257,7 @@ mod tests {
 
     #[test]
     fn variant_one_has_the_blocks_after_the_control_block() {
-        let mut layout = Layout::new(TlsVariant::One { control_block: 16 });
+        let mut layout = TlsLayout::new(TlsVariant::One { control_block: 16 });
         layout.add(ObjectId(0), segment(0x1000, 20, 32));
         layout.add(ObjectId(1), segment(0x1004, 8, 128));
         assert_eq!(layout.fix_size(100), 256);

@@ -12,7 +12,7 @@ mod template;
 
 pub use blocks::{Area, with_current};
 pub use last_error::{LastError, LastErrors};
-pub use layout::{Layout, Module};
+pub use layout::{Module, TlsLayout};
 pub use loaded::{set_template, with_template};
 pub use registry::{REGISTRY, Registry, with_registry};
 pub use slot::DynamicBlock;

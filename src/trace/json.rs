@@ -6,7 +6,7 @@ use rustix::fd::OwnedFd;
 use rustix::fs::{self, FileType};
 use rustix::process::{Resource, getrlimit};
 
-use super::meter::{self, Reading};
+use super::meter::{self, MeterReading};
 use super::{APPEND, Event, FILE_MODE};
 use crate::error::Error;
 use crate::sys::file::write_all;
@@ -41,7 +41,7 @@ fn write(file: &OwnedFd, line: &[u8]) {
     }
 }
 
-fn line(event: &Event, Reading { ns, overhead_ns }: Reading) -> Option<Text> {
+fn line(event: &Event, MeterReading { ns, overhead_ns }: MeterReading) -> Option<Text> {
     let (name, fields) = match *event {
         Event::Begin { stage, file } | Event::End { stage, file } => {
             let name = if matches!(event, Event::Begin { .. }) { "begin" } else { "end" };

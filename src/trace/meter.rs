@@ -11,17 +11,17 @@ use crate::sys::process::clock;
 static OVERHEAD_NS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy)]
-pub struct Reading {
+pub struct MeterReading {
     pub ns: u64,
     /// How much of the process's time so far went into the trace itself.
     pub overhead_ns: u64,
 }
 
 /// Runs `work`, and counts its time as the trace's own.
-pub fn paused(work: impl FnOnce(Reading)) {
+pub fn paused(work: impl FnOnce(MeterReading)) {
     let now = || clock(libc::CLOCK_MONOTONIC) as u64;
     let ns = now();
-    work(Reading { ns, overhead_ns: OVERHEAD_NS.load(Relaxed) });
+    work(MeterReading { ns, overhead_ns: OVERHEAD_NS.load(Relaxed) });
     OVERHEAD_NS.fetch_add(now().saturating_sub(ns), Relaxed);
 }
 

@@ -20,7 +20,7 @@ pub trait Interceptor {
 
 /// `La_aarch64_regs` of <link.h>.
 #[repr(C)]
-pub struct Arguments {
+pub struct ArgumentRegisters {
     /// x0 to x8, and x18 in what is padding to an auditor.
     integers: [u64; 10],
     vectors: [u128; 8],
@@ -41,7 +41,7 @@ pub struct Results {
 /// One call through a PLT slot.
 #[repr(C)]
 pub struct Call {
-    arguments: Arguments,
+    arguments: ArgumentRegisters,
     results: Results,
     /// The calling object's.
     pub handle: u64,
@@ -61,11 +61,11 @@ impl Call {
         self.stack_arguments = self.stack_arguments.max(u64::from(stack_arguments).next_multiple_of(16) as i64);
     }
 
-    pub fn edit_arguments<R>(&mut self, edit: impl FnOnce(&mut Arguments) -> R) -> R {
+    pub fn edit_arguments<R>(&mut self, edit: impl FnOnce(&mut ArgumentRegisters) -> R) -> R {
         edit(&mut self.arguments)
     }
 
-    pub fn edit_results(&mut self, edit: impl FnOnce(&Arguments, &mut Results)) {
+    pub fn edit_results(&mut self, edit: impl FnOnce(&ArgumentRegisters, &mut Results)) {
         edit(&self.arguments, &mut self.results);
     }
 }

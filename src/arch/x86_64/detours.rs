@@ -12,18 +12,18 @@ pub trait Handler {
     ///
     /// # Safety
     /// The arguments must be those of the function that stub `number` stands for.
-    unsafe extern "C" fn divert(number: usize, arguments: &mut Arguments) -> Next;
+    unsafe extern "C" fn divert(number: usize, arguments: &mut CallArguments) -> Next;
 }
 
 /// The stub's frame. The caller's further arguments follow it on the stack.
 #[repr(C)]
-pub struct Arguments {
+pub struct CallArguments {
     pub registers: [u64; 6],
     vector_count: u64,
     return_address: u64,
 }
 
-impl Arguments {
+impl CallArguments {
     /// # Safety
     /// The caller must have passed that many arguments.
     pub unsafe fn get(&self, position: usize) -> u64 {

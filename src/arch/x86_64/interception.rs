@@ -22,7 +22,7 @@ type Vector = [u128; 4];
 
 /// `La_x86_64_regs` of <link.h>.
 #[repr(C)]
-pub struct Arguments {
+pub struct ArgumentRegisters {
     /// rdx, r8, r9, rcx, rsi and rdi.
     integers: [u64; 6],
     frame_pointer: u64,
@@ -46,7 +46,7 @@ pub struct Results {
 /// One call through a PLT slot.
 #[repr(C)]
 pub struct Call {
-    arguments: Arguments,
+    arguments: ArgumentRegisters,
     results: Results,
     /// The calling object's.
     pub handle: u64,
@@ -65,7 +65,7 @@ impl Call {
         self.stack_arguments = self.stack_arguments.max(u64::from(stack_arguments).next_multiple_of(16) as i64);
     }
 
-    pub fn edit_arguments<R>(&mut self, edit: impl FnOnce(&mut Arguments) -> R) -> R {
+    pub fn edit_arguments<R>(&mut self, edit: impl FnOnce(&mut ArgumentRegisters) -> R) -> R {
         let before = self.arguments.vectors.map(|vector| vector[0]);
         self.arguments.xmm = before;
         let result = edit(&mut self.arguments);
@@ -73,7 +73,7 @@ impl Call {
         result
     }
 
-    pub fn edit_results(&mut self, edit: impl FnOnce(&Arguments, &mut Results)) {
+    pub fn edit_results(&mut self, edit: impl FnOnce(&ArgumentRegisters, &mut Results)) {
         let before = self.results.vectors.map(|vector| vector[0]);
         self.results.xmm = before;
         edit(&self.arguments, &mut self.results);

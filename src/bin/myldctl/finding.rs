@@ -108,7 +108,7 @@ impl Finding {
     pub fn of_files(inspection: &Inspection, explainer: &mut Explainer) -> Vec<Finding> {
         let interpreter = inspection.interpreter_fault.iter().map(|error| {
             let mut notes = explainer.explain(error);
-            explainer.tell_of_platform(inspection.file(), &mut notes);
+            explainer.explain_platform(inspection.file(), &mut notes);
             notes.tell(text!["the kernel refuses to start a program without its interpreter"]);
             notes.advise(text!["install the C library that it was built for, or use `patchelf --set-interpreter`"]);
             Finding::new(Kind::MissingInterpreter, &error.file, text!["interpreter ", error.headline()])

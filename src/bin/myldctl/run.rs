@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow};
 use clap::ValueHint;
-use myld::glibc::profile::Source;
+use myld::glibc::profile::Provenance;
 use myld::plan::CacheChoice;
 use rustix::fd::AsRawFd;
 use rustix::fs::{Access, CWD, Mode, OFlags, access, open};
@@ -67,7 +67,7 @@ fn prepare(args: &Args, command: &mut Command) -> Result<()> {
         .map_err(os_error)
         .with_context(|| format!("cannot execute {}", Name::of_path(&loader.path)))?;
     let mut profile = OWN_PLAN.libc.profile_path.as_deref().map(|path| path_of(path).to_owned());
-    let is_built_in = libc.support.as_ref().is_ok_and(|profile| matches!(profile.source, Source::BuiltIn(_)));
+    let is_built_in = libc.support.as_ref().is_ok_and(|profile| matches!(profile.source, Provenance::BuiltIn(_)));
     if libc.support.is_err() || !is_built_in && profile.is_none() {
         match (learn::provide(path_of(&libc.path.0), &loader), libc.support) {
             (Ok(learned), _) => profile = profile.or((!learned.is_always_found).then_some(learned.path)),

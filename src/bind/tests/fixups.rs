@@ -41,7 +41,7 @@ impl<'a> Sink<'a> for Vec<Fixup> {
 
 /// Binds the program.
 fn bind(graph: &Graph, options: Options) -> (Result<Vec<Fixup>, Cause>, Vec<Warning>) {
-    let (mut tls, mut unique, mut fixups) = (tls::Layout::default(), UniqueSymbols::default(), Vec::new());
+    let (mut tls, mut unique, mut fixups) = (tls::TlsLayout::default(), UniqueSymbols::default(), Vec::new());
     let objects = graph.members(ObjectId::PROGRAM);
     objects.iter().for_each(|&id| tls.add(id, graph.object(id).layout().outline.tls));
     let mut binder = Binder::new(graph, objects, &mut tls, &mut unique, options);

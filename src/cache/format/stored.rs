@@ -2,11 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::bind::{Descriptor, Late, LateFixup, Target, Value, Width};
+use crate::bind::{DescriptorKind, Late, LateFixup, Target, Value, Width};
 use crate::object::ObjectId;
 
 const WIDTHS: [Width; 3] = [Width::Full, Width::Unsigned32, Width::Relative32];
-const DESCRIPTORS: [Descriptor; 3] = [Descriptor::Static, Descriptor::Dynamic, Descriptor::Absent];
+const DESCRIPTORS: [DescriptorKind; 3] = [DescriptorKind::Static, DescriptorKind::Dynamic, DescriptorKind::Absent];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

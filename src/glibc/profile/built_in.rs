@@ -1,6 +1,6 @@
 //! The files in profiles/, which build.rs has parsed, and the parts of any profile that stay text.
 
-use super::format::Source::{BuiltIn, Loaded};
+use super::format::Provenance::{BuiltIn, Loaded};
 use super::format::processor::CpuLayout;
 use super::format::*;
 use crate::release::Release;

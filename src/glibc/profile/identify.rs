@@ -3,25 +3,25 @@
 use core::fmt;
 
 use super::built_in::BUILT_IN;
-use super::format::{BuildId, Numbering, Profile, Version};
+use super::format::{BuildId, LibcVersion, Numbering, Profile};
 use crate::arch::uses_offset;
 
 /// What libc publishes for debuggers. Both offsets lie near the end of their structs, so an insertion moves them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fingerprint {
-    pub version: Version,
+pub struct LibcFingerprint {
+    pub version: LibcVersion,
     pub thread_size: usize,
     pub stack_used: usize,
     pub tls_modid: usize,
 }
 
-impl Fingerprint {
+impl LibcFingerprint {
     /// `None` before glibc 2.34, whose libc.so.6 lacks these symbols.
     pub fn of_libc<'a>(symbol_bytes: &dyn Fn(&[u8]) -> Option<&'a [u8]>) -> Option<Self> {
         // A member is described by its width, count and offset; a struct by its size alone.
         let last_word = |name: &[u8]| Some(u32::from_le_bytes(*symbol_bytes(name)?.last_chunk()?) as usize);
         Some(Self {
-            version: Version::new(symbol_bytes(b"__nptl_version")?),
+            version: LibcVersion::new(symbol_bytes(b"__nptl_version")?),
             thread_size: last_word(b"_thread_db_sizeof_pthread")?,
             stack_used: last_word(b"_thread_db_rtld_global__dl_stack_used")?,
             tls_modid: last_word(b"_thread_db_link_map_l_tls_modid")?,
@@ -29,7 +29,7 @@ impl Fingerprint {
     }
 }
 
-impl fmt::Display for Fingerprint {
+impl fmt::Display for LibcFingerprint {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { version, thread_size, stack_used, tls_modid } = self;
         write!(f, "glibc {version} (thread size {thread_size}, stack_used {stack_used}, tls_modid {tls_modid})")
@@ -50,10 +50,10 @@ pub struct Evidence<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unsupported {
     TooOld,
-    Unknown(Fingerprint),
+    Unknown(LibcFingerprint),
     /// The profile has libc's fingerprint, and yet does not fit.
     Resembles {
-        fingerprint: Fingerprint,
+        fingerprint: LibcFingerprint,
         profile: &'static str,
         mismatch: Mismatch,
     },
@@ -98,8 +98,8 @@ impl fmt::Display for Mismatch {
 impl core::error::Error for Unsupported {}
 
 impl Profile {
-    pub fn fingerprint(&self) -> Fingerprint {
-        Fingerprint {
+    pub fn fingerprint(&self) -> LibcFingerprint {
+        LibcFingerprint {
             version: self.version,
             thread_size: self.thread.size,
             stack_used: self.global.stack_used,
@@ -111,7 +111,7 @@ impl Profile {
     pub fn is_learned_from(&self, libc: &Evidence) -> bool {
         self.is_tied
             && self.build_id == libc.build_id
-            && Fingerprint::of_libc(libc.symbol_bytes) == Some(self.fingerprint())
+            && LibcFingerprint::of_libc(libc.symbol_bytes) == Some(self.fingerprint())
     }
 
     /// For a libc that has the profile's fingerprint.
@@ -163,7 +163,7 @@ impl Profile {
 
 /// The first profile that fits, `extra` before the built-in ones.
 pub fn identify(libc: &Evidence, extra: Option<&'static Profile>) -> Result<&'static Profile, Unsupported> {
-    let fingerprint = Fingerprint::of_libc(libc.symbol_bytes).ok_or(Unsupported::TooOld)?;
+    let fingerprint = LibcFingerprint::of_libc(libc.symbol_bytes).ok_or(Unsupported::TooOld)?;
     let mut closest = None;
     for profile in extra.into_iter().chain(BUILT_IN).filter(|profile| profile.fingerprint() == fingerprint) {
         match profile.check(libc) {

@@ -12,9 +12,9 @@ mod tests;
 
 pub use built_in::BUILT_IN;
 pub use format::{
-    BuildId, CpuSection, GlobalLayout, LinkMapLayout, MAX_GLOBAL_SIZE, MAX_LINK_MAP_SIZE, MAX_READ_ONLY_SIZE,
-    Numbering, ParseError, Profile, ReadOnlyLayout, Source, ThreadLayout, Tunable, TunableKind, TunableTable, Version,
-    processor, value_in,
+    BuildId, CpuSection, GlobalLayout, LibcVersion, LinkMapLayout, MAX_GLOBAL_SIZE, MAX_LINK_MAP_SIZE,
+    MAX_READ_ONLY_SIZE, Numbering, ParseError, Profile, Provenance, ReadOnlyLayout, ThreadLayout, Tunable, TunableKind,
+    TunableTable, processor, value_in,
 };
-pub use identify::{Evidence, Fingerprint, Mismatch, Unsupported, identify};
+pub use identify::{Evidence, LibcFingerprint, Mismatch, Unsupported, identify};
 pub use own_loader::OwnLoader;

@@ -37,7 +37,7 @@ impl TunableSources {
 pub struct Tunables {
     profile: &'static Profile,
     settings: Vec<Setting>,
-    warnings: Vec<Warning>,
+    warnings: Vec<TunableWarning>,
 }
 
 /// The answer to `__tunable_get_val`.
@@ -52,7 +52,7 @@ pub struct Reading {
 struct Setting {
     id: usize,
     name: &'static str,
-    value: Value,
+    value: TunableValue,
     authority: Authority,
 }
 
@@ -65,19 +65,19 @@ enum Authority {
     Locked,
 }
 
-enum Value {
+enum TunableValue {
     Number(u64),
     Text(CString),
 }
 
 /// A malformed setting that the build's own loader would report on standard error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Warning {
+pub enum TunableWarning {
     List(&'static [u8]),
     Value { name: &'static str, value: &'static [u8] },
 }
 
-impl fmt::Display for Warning {
+impl fmt::Display for TunableWarning {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("WARNING: ld.so: invalid GLIBC_TUNABLES ")?;
         match self {
@@ -112,8 +112,8 @@ impl Tunables {
         let (id, table) = (id as usize, &self.profile.tunables);
         let setting = self.value_of(id);
         let value = match setting {
-            Some(Value::Number(number)) => *number,
-            Some(Value::Text(text)) => text.as_ptr().expose_provenance() as u64,
+            Some(TunableValue::Number(number)) => *number,
+            Some(TunableValue::Text(text)) => text.as_ptr().expose_provenance() as u64,
             None => table.default(id)?,
         };
         Some(Reading { value, is_int32: table.is_int32(id), set_by_user: setting.is_some() })
@@ -122,20 +122,20 @@ impl Tunables {
     /// `None` unless the user set it.
     pub fn number(&self, name: &str) -> Option<u64> {
         match self.value_named(name)? {
-            Value::Number(number) => Some(*number),
-            Value::Text(_) => None,
+            TunableValue::Number(number) => Some(*number),
+            TunableValue::Text(_) => None,
         }
     }
 
     /// `None` unless the user set it.
     pub fn text(&self, name: &str) -> Option<&[u8]> {
         match self.value_named(name)? {
-            Value::Text(text) => Some(text.as_bytes()),
-            Value::Number(_) => None,
+            TunableValue::Text(text) => Some(text.as_bytes()),
+            TunableValue::Number(_) => None,
         }
     }
 
-    pub fn warnings(&self) -> &[Warning] {
+    pub fn warnings(&self) -> &[TunableWarning] {
         &self.warnings
     }
 
@@ -162,15 +162,15 @@ impl Tunables {
         Ok(())
     }
 
-    fn value_of(&self, id: usize) -> Option<&Value> {
+    fn value_of(&self, id: usize) -> Option<&TunableValue> {
         self.value_where(|setting| setting.id == id)
     }
 
-    fn value_named(&self, name: &str) -> Option<&Value> {
+    fn value_named(&self, name: &str) -> Option<&TunableValue> {
         self.value_where(|setting| setting.name == name)
     }
 
-    fn value_where(&self, is_it: impl Fn(&&Setting) -> bool) -> Option<&Value> {
+    fn value_where(&self, is_it: impl Fn(&&Setting) -> bool) -> Option<&TunableValue> {
         self.settings.iter().filter(is_it).max_by_key(|setting| setting.authority).map(|setting| &setting.value)
     }
 
@@ -184,7 +184,7 @@ impl Tunables {
                 let authority = if is_locked { Authority::Locked } else { Authority::System };
                 self.settings.iter_mut().filter(|it| it.id == id).for_each(|it| it.authority = authority);
                 if is_locked && self.value_of(id).is_none() {
-                    let value = Value::Number(table[id].default);
+                    let value = TunableValue::Number(table[id].default);
                     self.settings.push(Setting { id, name: table[id].name, value, authority });
                 }
             }
@@ -206,7 +206,7 @@ impl Tunables {
     /// Reads `name=value:name=value`. Unknown names are skipped.
     fn read_list(&mut self, table: &[Tunable], list: &'static [u8]) {
         if self.profile.tunables.is_strict && !is_well_formed(list) {
-            return self.warnings.push(Warning::List(list));
+            return self.warnings.push(TunableWarning::List(list));
         }
         for (name, value) in list.split(|&byte| byte == b':').filter_map(split_assignment) {
             if let Some(id) = table.iter().position(|tunable| tunable.name.as_bytes() == name) {
@@ -219,13 +219,13 @@ impl Tunables {
     fn set(&mut self, id: usize, tunable: &Tunable, text: &'static [u8], authority: Authority) {
         let name = tunable.name;
         let value = if tunable.kind == TunableKind::Text {
-            CString::new(text).ok().map(Value::Text)
+            CString::new(text).ok().map(TunableValue::Text)
         } else {
             let (number, rest) = number::parse_prefix(text);
             if self.profile.tunables.is_strict && !rest.is_empty() {
-                return self.warnings.push(Warning::Value { name, value: text });
+                return self.warnings.push(TunableWarning::Value { name, value: text });
             }
-            tunable.admits(number).then_some(Value::Number(number))
+            tunable.admits(number).then_some(TunableValue::Number(number))
         };
         self.settings.extend(value.map(|value| Setting { id, name, value, authority }));
     }

@@ -13,7 +13,7 @@ use crate::runtime::dl::open::{Destination, Flags, Opening, open};
 
 /// glibc's `struct dlfcn_hook`.
 #[repr(C)]
-pub struct Table {
+pub struct DlfcnHook {
     dlopen: unsafe extern "C" fn(*const c_char, c_int, u64) -> u64,
     dlclose: unsafe extern "C" fn(u64) -> c_int,
     dlsym: unsafe extern "C" fn(u64, *const c_char, u64) -> u64,
@@ -30,7 +30,7 @@ pub struct Table {
     libc_dlclose: extern "C" fn(u64) -> c_int,
 }
 
-pub static TABLE: Table = Table {
+pub static TABLE: DlfcnHook = DlfcnHook {
     dlopen,
     dlclose,
     dlsym,

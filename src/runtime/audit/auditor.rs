@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char, c_long};
 use core::mem::transmute_copy;
 use core::sync::atomic::AtomicU64;
 
-use crate::arch::interception::{Arguments, ENTER_CALLBACK, EXIT_CALLBACK, Results};
+use crate::arch::interception::{ArgumentRegisters, ENTER_CALLBACK, EXIT_CALLBACK, Results};
 use crate::elf::Symbol;
 use crate::error::{Cause, Error, Result};
 use crate::object::NamespaceId;
@@ -43,7 +43,7 @@ bitflags::bitflags! {
     /// `LA_SYMB_*`.
     #[derive(Clone, Copy)]
     #[repr(transparent)]
-    pub struct Flags: u32 {
+    pub struct SymbolFlags: u32 {
         const NO_ENTER = 1;
         const NO_EXIT = 2;
         const NO_CALLS = Self::NO_ENTER.bits() | Self::NO_EXIT.bits();
@@ -65,10 +65,18 @@ pub struct ShownBinding<'a> {
     pub provider: &'a Cookie,
 }
 
-type Bind = extern "C" fn(&mut Symbol, u32, &Cookie, &Cookie, &mut Flags, *const u8) -> u64;
-type Enter =
-    extern "C" fn(&mut Symbol, u32, &Cookie, &Cookie, &mut Arguments, &mut Flags, *const u8, &mut c_long) -> u64;
-type Exit = extern "C" fn(&mut Symbol, u32, &Cookie, &Cookie, &Arguments, &mut Results, *const u8);
+type Bind = extern "C" fn(&mut Symbol, u32, &Cookie, &Cookie, &mut SymbolFlags, *const u8) -> u64;
+type Enter = extern "C" fn(
+    &mut Symbol,
+    u32,
+    &Cookie,
+    &Cookie,
+    &mut ArgumentRegisters,
+    &mut SymbolFlags,
+    *const u8,
+    &mut c_long,
+) -> u64;
+type Exit = extern "C" fn(&mut Symbol, u32, &Cookie, &Cookie, &ArgumentRegisters, &mut Results, *const u8);
 
 pub struct Auditor {
     version: extern "C" fn(u32) -> u32,
@@ -162,20 +170,25 @@ impl Auditor {
     }
 
     /// Returns the address to bind to.
-    pub fn bind(&self, mut it: ShownBinding, flags: &mut Flags) -> u64 {
+    pub fn bind(&self, mut it: ShownBinding, flags: &mut SymbolFlags) -> u64 {
         let Some(callback) = self.bind else { return it.symbol.st_value };
         callback(&mut it.symbol, it.index, it.user, it.provider, flags, it.name.as_ptr())
     }
 
     /// Returns the address to call and, if the auditor wants to see the return, the size of the stack arguments.
-    pub fn enter(&self, mut it: ShownBinding, arguments: &mut Arguments, flags: &mut Flags) -> (u64, Option<u32>) {
+    pub fn enter(
+        &self,
+        mut it: ShownBinding,
+        arguments: &mut ArgumentRegisters,
+        flags: &mut SymbolFlags,
+    ) -> (u64, Option<u32>) {
         let Some(callback) = self.enter else { return (it.symbol.st_value, None) };
         let (name, mut size) = (it.name.as_ptr(), -1);
         let address = callback(&mut it.symbol, it.index, it.user, it.provider, arguments, flags, name, &mut size);
-        (address, size.try_into().ok().filter(|_| !flags.contains(Flags::NO_EXIT)))
+        (address, size.try_into().ok().filter(|_| !flags.contains(SymbolFlags::NO_EXIT)))
     }
 
-    pub fn exit(&self, mut it: ShownBinding, arguments: &Arguments, results: &mut Results) {
+    pub fn exit(&self, mut it: ShownBinding, arguments: &ArgumentRegisters, results: &mut Results) {
         let name = it.name.as_ptr();
         if let Some(callback) = self.exit {
             callback(&mut it.symbol, it.index, it.user, it.provider, arguments, results, name);

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::auditor::{Auditor, Flags, Interest, ShownBinding};
+use super::auditor::{Auditor, Interest, ShownBinding, SymbolFlags};
 use super::{auditors, count_call, is_audited, marks};
 use crate::arch::interception::{Call, Interceptor};
 use crate::arch::relocation_kind;
@@ -64,21 +64,21 @@ impl<'a> Reference<'a> {
 
     /// Lets each auditor in turn choose the address. `keep` gets the flags that each leaves.
     #[cold]
-    fn bind(&self, mut address: u64, mut given: Flags, mut keep: impl FnMut(Flags)) -> u64 {
+    fn bind(&self, mut address: u64, mut given: SymbolFlags, mut keep: impl FnMut(SymbolFlags)) -> u64 {
         for listener in self.listeners() {
             let (in_user, in_provider) = listener.interest();
             // For dlsym, glibc takes an interest in either end as enough.
             let is_interested =
-                if given.contains(Flags::DLSYM) { in_user || in_provider } else { in_user && in_provider };
+                if given.contains(SymbolFlags::DLSYM) { in_user || in_provider } else { in_user && in_provider };
             if !is_interested {
-                keep(Flags::NO_CALLS);
+                keep(SymbolFlags::NO_CALLS);
                 continue;
             }
             let mut flags = given;
             let chosen = listener.auditor.bind(self.subject(&listener, address), &mut flags);
             if chosen != address {
                 address = chosen;
-                given |= Flags::REDIRECTED;
+                given |= SymbolFlags::REDIRECTED;
             }
             keep(flags | given);
         }
@@ -86,7 +86,7 @@ impl<'a> Reference<'a> {
     }
 }
 
-fn bind(user: &Resident, found: &Resolution, address: u64, flags: Flags) -> u64 {
+fn bind(user: &Resident, found: &Resolution, address: u64, flags: SymbolFlags) -> u64 {
     if auditors().is_empty() {
         return address;
     }
@@ -95,7 +95,7 @@ fn bind(user: &Resident, found: &Resolution, address: u64, flags: Flags) -> u64 
 
 /// Returns the address that the slot is to get.
 pub fn bind_lazily(user: &Resident, found: &Resolution, address: u64) -> u64 {
-    bind(user, found, address, Flags::empty())
+    bind(user, found, address, SymbolFlags::empty())
 }
 
 /// Returns dlsym's result. A `caller` of zero is libc or the loader, whose own lookups are not shown.
@@ -104,7 +104,7 @@ pub fn bind_for_dlsym(caller: u64, found: &Resolution, address: u64) -> u64 {
         return address;
     }
     let user = Arc::clone(world::current().caller(caller));
-    bind(&user, found, address, Flags::DLSYM)
+    bind(&user, found, address, SymbolFlags::DLSYM)
 }
 
 /// For the PLT slots that relocation has filled. RELRO must not be protected yet.
@@ -117,7 +117,8 @@ pub fn bind_eagerly(user: &Resident, options: Options) -> Result<()> {
     let is_lazy = options.connects_plt(object);
     for slot in slots.filter(|slot| !(is_lazy && options.can_defer(object, slot))) {
         if let Some(found) = slots::look_up(user, slot)? {
-            let written = object.writer().update(slot.r_offset, |address| bind(user, &found, address, Flags::NO_CALLS));
+            let written =
+                object.writer().update(slot.r_offset, |address| bind(user, &found, address, SymbolFlags::NO_CALLS));
             written.map_err(|fault| Error::of(object, fault))?;
         }
     }
@@ -131,7 +132,7 @@ impl Binding {
         };
         let (mut address, mut flags) = (found.address()?, Vec::new());
         if let Some(reference) = Reference::new(user, &found.provider, found.index) {
-            address = reference.bind(address, Flags::empty(), |left| flags.push(AtomicU32::new(left.bits())));
+            address = reference.bind(address, SymbolFlags::empty(), |left| flags.push(AtomicU32::new(left.bits())));
         }
         Ok(Binding { provider: Arc::downgrade(&found.provider), index: found.index, address, flags })
     }
@@ -147,14 +148,19 @@ impl Binding {
     }
 
     /// Visits each auditor that has not set `muted`.
-    fn show(&self, user: &Resident, muted: Flags, mut visit: impl FnMut(&Reference, &Listener, &mut Flags)) {
+    fn show(
+        &self,
+        user: &Resident,
+        muted: SymbolFlags,
+        mut visit: impl FnMut(&Reference, &Listener, &mut SymbolFlags),
+    ) {
         let Some(provider) = self.provider.upgrade() else { return };
         let Some(reference) = Reference::new(user, &provider, self.index) else { return };
         for (listener, kept) in reference.listeners().zip(&self.flags) {
-            let mut flags = Flags::from_bits_retain(kept.load(Relaxed));
+            let mut flags = SymbolFlags::from_bits_retain(kept.load(Relaxed));
             if !flags.contains(muted) {
                 visit(&reference, &listener, &mut flags);
-                kept.fetch_or((flags & Flags::NO_CALLS).bits(), Relaxed);
+                kept.fetch_or((flags & SymbolFlags::NO_CALLS).bits(), Relaxed);
             }
         }
     }
@@ -168,9 +174,9 @@ impl Interceptor for Calls {
         let user = slots::user(call.handle);
         let binding = Binding::of(&user, call.slot).unwrap_or_else(|error| slots::fail(*error));
         let mut address = binding.address;
-        binding.show(&user, Flags::NO_ENTER, |reference, listener, flags| {
+        binding.show(&user, SymbolFlags::NO_ENTER, |reference, listener, flags| {
             if address != binding.address {
-                *flags |= Flags::REDIRECTED;
+                *flags |= SymbolFlags::REDIRECTED;
             }
             let subject = reference.subject(listener, address);
             let (chosen, stack_arguments) = call.edit_arguments(|it| listener.auditor.enter(subject, it, flags));
@@ -188,7 +194,7 @@ impl Interceptor for Calls {
         let Some(user) = world::current().with_handle(call.handle).map(Arc::clone) else { return };
         let bindings = marks(&user).bindings.get();
         let Some(binding) = bindings.and_then(|bindings| bindings.get(call.slot as usize)?.get()) else { return };
-        binding.show(&user, Flags::NO_EXIT, |reference, listener, _| {
+        binding.show(&user, SymbolFlags::NO_EXIT, |reference, listener, _| {
             let subject = reference.subject(listener, binding.address);
             call.edit_results(|arguments, results| listener.auditor.exit(subject, arguments, results));
         });

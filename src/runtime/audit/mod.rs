@@ -2,7 +2,7 @@
 
 mod auditor;
 mod bindings;
-mod profile;
+mod gmon;
 
 use alloc::ffi::CString;
 use alloc::vec::Vec;
@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 pub use auditor::{Activity, Auditor, VERSION};
 pub use bindings::{Calls, bind_eagerly, bind_for_dlsym, bind_lazily};
-pub use profile::{PROFILE_FOLDER, count_call, start_profile};
+pub use gmon::{PROFILE_FOLDER, count_call, start_profile};
 
 use super::state::lock::lock;
 use super::state::resident::{Mark, Marks, Resident};
@@ -32,7 +32,7 @@ struct Auditing {
     auditors: Once<Vec<Auditor>>,
     /// A bit for each namespace that is an auditor's own.
     namespaces: AtomicU16,
-    profile: Option<profile::CallCounts>,
+    profile: Option<gmon::CallCounts>,
 }
 
 /// Whether the process is audited or profiled.
@@ -49,7 +49,7 @@ pub fn is_requested(asked: &Diagnostics, program: &Object) -> bool {
 /// Call it before the first auditor is loaded.
 pub fn expect_auditors(asked: &Diagnostics, named: usize) {
     let profile =
-        asked.counted_library.as_ref().map(|library| profile::CallCounts::new(library, asked.counts_folder.as_deref()));
+        asked.counted_library.as_ref().map(|library| gmon::CallCounts::new(library, asked.counts_folder.as_deref()));
     AUDITING.get_or_init(|| Auditing { named, auditors: Once::empty(), namespaces: 0.into(), profile });
 }
 

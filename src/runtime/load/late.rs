@@ -3,7 +3,7 @@
 use super::lazy::FirstUse;
 use crate::arch::entry_points::{absent_descriptor, dynamic_descriptor, static_descriptor};
 use crate::arch::machine;
-use crate::bind::{Descriptor, Late, LateFixup, Target, Value, Width, relocating};
+use crate::bind::{DescriptorKind, Late, LateFixup, Target, Value, Width, relocating};
 use crate::elf::relocations::symbol_of;
 use crate::elf::{Malformed, Part, Span};
 use crate::error::{Error, Result};
@@ -69,11 +69,11 @@ fn warn_of_overflow(object: &Object, place: u64, width: Width) {
     print_error(&Warning::Overflow { name, kind }.line(&process().name));
 }
 
-fn descriptor_function(kind: Descriptor) -> u64 {
+fn descriptor_function(kind: DescriptorKind) -> u64 {
     let function: unsafe extern "C" fn() = match kind {
-        Descriptor::Static => static_descriptor,
-        Descriptor::Dynamic => dynamic_descriptor::<FirstUse>,
-        Descriptor::Absent => absent_descriptor,
+        DescriptorKind::Static => static_descriptor,
+        DescriptorKind::Dynamic => dynamic_descriptor::<FirstUse>,
+        DescriptorKind::Absent => absent_descriptor,
     };
     function as usize as u64
 }

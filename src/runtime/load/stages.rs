@@ -200,7 +200,7 @@ impl Load {
 }
 
 #[cold]
-fn trace_joined(object: &Object, tls: &tls::Layout) {
+fn trace_joined(object: &Object, tls: &tls::TlsLayout) {
     if let Some(module) = tls.module(object.id) {
         trace::emit(Event::TlsModule { object, id: module.id as u64 });
     }

@@ -23,23 +23,26 @@ static SANITIZER: Once<Option<Sanitizer>> = Once::empty();
 /// The threads that are calling the leak checker. It only grows under the registry's lock.
 static CALLERS: AtomicIsize = AtomicIsize::new(0);
 
-struct Function {
+struct SanitizerFunction {
     object: Arc<Object>,
     address: u64,
 }
 
 enum Sanitizer {
     /// It would report what only a dynamic thread-local variable points to.
-    Leak { register: Function, unregister: Function },
+    Leak { register: SanitizerFunction, unregister: SanitizerFunction },
     /// It would take the accesses of a finished thread for races with the block's next owner. Its `mmap` forgets them.
-    Thread { map: Function },
+    Thread { map: SanitizerFunction },
 }
 
 impl Sanitizer {
     fn find(world: &World) -> Option<Sanitizer> {
         let function = |name| {
             let found = world.at_launch(name)?;
-            Some(Function { object: Arc::clone(&world.graph[found.object.id].object), address: found.symbol.st_value })
+            Some(SanitizerFunction {
+                object: Arc::clone(&world.graph[found.object.id].object),
+                address: found.symbol.st_value,
+            })
         };
         if function(b"__tsan_init").is_some() {
             return Some(Sanitizer::Thread { map: function(b"mmap")? });
@@ -92,12 +95,12 @@ pub fn reset_in_child() {
     CALLERS.store(0, SeqCst);
 }
 
-fn tell(Function { object, address }: &Function, block: &Block) {
+fn tell(SanitizerFunction { object, address }: &SanitizerFunction, block: &Block) {
     // SAFETY: both of LeakSanitizer's functions take a region, which the registry keeps while it is registered.
     unsafe { object.call(*address, &[block.address(), block.size() as u64]) };
 }
 
-fn fresh_pages(map: &Function, size: usize, align: usize) -> Option<Block> {
+fn fresh_pages(map: &SanitizerFunction, size: usize, align: usize) -> Option<Block> {
     let size = page_end(size.max(1) as u64);
     let block = Block::try_new(size as usize, align.max(page_size() as usize))?;
     let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;

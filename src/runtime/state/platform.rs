@@ -51,7 +51,7 @@ impl Platform {
         process: &Process,
         profile: &'static Profile,
         auditors: usize,
-        tls: &mut tls::Layout,
+        tls: &mut tls::TlsLayout,
     ) -> Result<&'static Platform, Errno> {
         let tunables = process.tunables(profile);
         tunables.warnings().iter().for_each(|warning| print_error(&text![format_args!("{warning}\n")]));

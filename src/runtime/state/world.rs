@@ -75,7 +75,7 @@ pub fn change(lock: &Lock, edit: impl FnOnce(&mut World)) {
 #[derive(Clone, Default)]
 pub struct World {
     pub graph: Graph,
-    pub tls: tls::Layout,
+    pub tls: tls::TlsLayout,
     pub unique: UniqueSymbols,
     residents: IndexMap<Arc<Resident>>,
     /// By first address.

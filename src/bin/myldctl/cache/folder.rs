@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use myld::cache::{
-    Budget, Entry, Folder, Kind, Listed, Location, Mode, RecordedProgram, Store, Unusable, is_abandoned,
+    Budget, Entry, FileKind, Folder, Listed, Location, Mode, RecordedProgram, Store, Unusable, is_abandoned,
 };
 use myld::sys::Errno;
 use myld::sys::file::{FileSystem, Status};
@@ -120,14 +120,14 @@ pub fn is_useless(store: &Store, folder: &Folder, file: &Listed) -> bool {
         store.mode() != Mode::Prebuilt && FileSystem::OWN.status(&it.path).is_ok_and(has_other_inode)
     };
     match file.kind {
-        Kind::Unfinished => is_abandoned(file, clock(libc::CLOCK_REALTIME)),
-        Kind::Recording(Mode::Closure) | Kind::FirstLaunches if store.mode() == Mode::Image => true,
-        Kind::FirstLaunches => false,
-        Kind::ReadAhead => {
+        FileKind::Unfinished => is_abandoned(file, clock(libc::CLOCK_REALTIME)),
+        FileKind::Recording(Mode::Closure) | FileKind::FirstLaunches if store.mode() == Mode::Image => true,
+        FileKind::FirstLaunches => false,
+        FileKind::ReadAhead => {
             let closure = text![text::items(&file.name, b".").next(), ".", Mode::Prebuilt.name()];
             program_of(folder, &closure).map_or_else(|why| why == Unusable::Absent, |it| is_gone(&it.path))
         }
-        Kind::Recording(_) => {
+        FileKind::Recording(_) => {
             matches!(folder.open_file(&file.name).and_then(Entry::read), Err(Unusable::OtherBuild))
                 || program_of(folder, &file.name).is_ok_and(|it| is_gone(&it.path) || is_replaced(&it))
         }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow};
-use myld::cache::{Entry, Folder, Kind, Listed, Mode, Store, Unusable, UsedFiles};
+use myld::cache::{Entry, FileKind, Folder, Listed, Mode, Store, Unusable, UsedFiles};
 use myld::sys::Errno;
 use myld::text;
 use serde::Serialize;
@@ -50,8 +50,8 @@ impl Recorded {
     /// `None` if the file has gone meanwhile.
     fn examine(folder: &Folder, listed: &Listed, depth: Depth, build: Option<&[u8]>) -> Option<Result<Recorded>> {
         let mode = match listed.kind {
-            Kind::Recording(mode) => Some(mode),
-            Kind::Unfinished => None,
+            FileKind::Recording(mode) => Some(mode),
+            FileKind::Unfinished => None,
             _ => return None,
         };
         let mut recorded = Recorded {

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
-use myld::cache::{Kind, Mode, RecordedProgram, UsedFiles};
+use myld::cache::{FileKind, Mode, RecordedProgram, UsedFiles};
 
 use super::build::system_folder;
 use super::folder::{Contents, prebuilt_store, summarize};
@@ -16,7 +16,7 @@ use crate::system::Loader;
 pub fn run(loader: &Loader) -> Result<()> {
     let (_, Some(Contents { folder, files })) = summarize(&prebuilt_store(system_folder())) else { return Ok(()) };
     let mut rebuilt = 0;
-    for file in with_progress("checking", &files).filter(|file| file.kind == Kind::Recording(Mode::Prebuilt)) {
+    for file in with_progress("checking", &files).filter(|file| file.kind == FileKind::Recording(Mode::Prebuilt)) {
         let Some(recorded) = folder.open_file(&file.name).ok().as_ref().and_then(RecordedProgram::of) else { continue };
         if verdict::ask(&folder, &file.name, Mode::Prebuilt, loader.build_id()).is_ok() {
             continue;

@@ -51,7 +51,7 @@ pub fn check<'a>(input: &'a Input<'a>, allow_undefined: bool, reports: &mut Vec<
                 }
             };
             let mut report = Report::of(&mut inspection, input.rules(allow_undefined));
-            tell_of_stray_copies(&mut report, entries);
+            explain_stray_copies(&mut report, entries);
             copies.note(&input.context, &entries[at], first + at, &inspection);
             for library in inspection.objects().skip(1) {
                 for &own in positions.get(&identity(library)).into_iter().flatten() {
@@ -93,7 +93,7 @@ fn identity(file: &Object) -> Option<(u64, u64)> {
 }
 
 /// A library that is missing may lie elsewhere among the files.
-fn tell_of_stray_copies(report: &mut Report, entries: &[Entry]) {
+fn explain_stray_copies(report: &mut Report, entries: &[Entry]) {
     let mut new_causes = HashMap::new();
     for fault in report.faults.iter_mut().filter(|fault| fault.kind == Kind::MissingLibrary) {
         let copy = entries.iter().map(|entry| &entry.path).find(|path| split_path(path).1 == fault.subject.0);

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::site::{self, diverted};
+use super::state::{self, diverted};
 use crate::output::Name;
 
 /// It is read directly, as dpkg's own programs may be unable to start. Each diversion has three lines.
@@ -28,7 +28,7 @@ fn diversions() -> Vec<Diversion> {
 
 /// dpkg knows the link by one of these, depending on whether the package has moved it to /usr.
 fn spellings() -> [PathBuf; 2] {
-    [Path::new("/usr").join(site::link().strip_prefix("/").unwrap_or(site::link())), site::link().into()]
+    [Path::new("/usr").join(state::link().strip_prefix("/").unwrap_or(state::link())), state::link().into()]
 }
 
 pub fn ours() -> Vec<PathBuf> {

@@ -8,7 +8,7 @@ mod files;
 mod initramfs;
 mod plan;
 mod self_test;
-mod site;
+mod state;
 mod step;
 
 use std::fs::File;
@@ -56,7 +56,7 @@ struct Consent {
 
 pub fn install(args: InstallArgs) -> Result<ExitCode> {
     let loader = args.loader.find()?;
-    let status = if args.refresh && !site::is_installed() { ExitCode::SUCCESS } else { switch_to(&loader, &args)? };
+    let status = if args.refresh && !state::is_installed() { ExitCode::SUCCESS } else { switch_to(&loader, &args)? };
     if status == ExitCode::SUCCESS {
         cache::refresh::run(&loader).context("cannot rebuild the prebuilt closures")?;
     }
@@ -66,7 +66,7 @@ pub fn install(args: InstallArgs) -> Result<ExitCode> {
 fn switch_to(loader: &Loader, args: &InstallArgs) -> Result<ExitCode> {
     let refused = |error| anyhow!("cannot make myld the system's loader: {error:#}\n{OTHER_WAYS}");
     let _lock = lock().map_err(refused)?;
-    let (steps, was_myld) = (plan::install(loader).map_err(refused)?, site::has_myld());
+    let (steps, was_myld) = (plan::install(loader).map_err(refused)?, state::has_myld());
     if steps.is_empty() {
         return if args.refresh {
             Ok(ExitCode::SUCCESS)
@@ -103,7 +103,7 @@ pub fn uninstall(args: UninstallArgs) -> Result<ExitCode> {
 /// Keeps two commands from interleaving their steps.
 fn lock() -> Result<File> {
     ensure!(rustix::process::geteuid().is_root(), "only root may change the system's loader");
-    let folder = site::link_folder();
+    let folder = state::link_folder();
     let locked = File::open(folder).and_then(|folder| folder.lock().map(|()| folder));
     locked.with_context(|| format!("cannot lock {}", Name::of_path(folder)))
 }

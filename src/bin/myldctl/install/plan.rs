@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use myld::object::Role;
 
-use super::site::{self, FOLDER, FORMER_LOADER, LEARNED, LOADER, TOOL, diverted, link};
+use super::state::{self, FOLDER, FORMER_LOADER, LEARNED, LOADER, TOOL, diverted, link};
 use super::step::Step;
 use super::{dpkg, files, initramfs};
 use crate::system::{self, Loader};
 
 pub fn install(loader: &Loader) -> Result<Vec<Step>> {
-    let libc = site::libc()?;
-    site::check(&libc)?;
+    let libc = state::libc()?;
+    state::check(&libc)?;
     let differs = |one: &Path, other: &str| Ok::<_, std::io::Error>(Some(fs::read(one)?) != fs::read(other).ok());
     let tool = std::env::current_exe().context("cannot find myldctl's own file; is /proc mounted?")?;
-    let original = site::original_target()?;
-    let target = site::installed_target(&original)?;
+    let original = state::original_target()?;
+    let target = state::installed_target(&original)?;
     let is_linked = fs::read_link(link())? == target;
     let is_new = differs(&loader.path, LOADER)? || !is_linked;
 
@@ -26,7 +26,7 @@ pub fn install(loader: &Loader) -> Result<Vec<Step>> {
         steps.push(Step::Learn(libc.clone()));
     }
     if is_new {
-        steps.push(Step::Try { loader: loader.path.clone(), reference: site::own_loader(&libc)? });
+        steps.push(Step::Try { loader: loader.path.clone(), reference: state::own_loader(&libc)? });
     }
     if differs(&tool, TOOL)? {
         steps.push(Step::CopyTool(tool));
@@ -50,12 +50,12 @@ pub fn install(loader: &Loader) -> Result<Vec<Step>> {
 pub fn uninstall() -> Result<Vec<Step>> {
     let mut steps = Vec::new();
     // A link that is gone or leads to a damaged file is mended too.
-    let is_ours = files::exists(FOLDER) || (link().is_symlink() && site::has_myld());
+    let is_ours = files::exists(FOLDER) || (link().is_symlink() && state::has_myld());
     if !is_ours {
         return Ok(steps);
     }
-    if !site::is_glibcs(link()) {
-        steps.push(Step::Restore(site::original_target().context("reinstall libc first")?));
+    if !state::is_glibcs(link()) {
+        steps.push(Step::Restore(state::original_target().context("reinstall libc first")?));
     }
     steps.extend(dpkg::ours().into_iter().map(Step::Undivert));
     let learned = fs::read_to_string(LEARNED).unwrap_or_default();

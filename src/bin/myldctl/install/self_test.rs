@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use myld::arch::LOADER_PATH;
 
 use super::files;
-use super::site::{CANDIDATE, FOLDER, SHELL, link};
+use super::state::{CANDIDATE, FOLDER, SHELL, link};
 use crate::output::Name;
 use crate::process::{self, Finished};
 use crate::system::Loader;

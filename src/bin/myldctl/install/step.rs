@@ -5,7 +5,7 @@ use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 
-use super::site::{self, CANDIDATE, FOLDER, LEARNED, LOADER, PREVIOUS, TOOL, diverted, link};
+use super::state::{self, CANDIDATE, FOLDER, LEARNED, LOADER, PREVIOUS, TOOL, diverted, link};
 use super::{dpkg, files, self_test};
 use crate::learn;
 use crate::output::Name;
@@ -84,7 +84,7 @@ impl Step {
             Step::Switch(target) => replace_loader(|| switch(target))?,
             Step::Upgrade => replace_loader(self_test::after_switch)?,
             Step::Restore(target) => {
-                self_test::before_restoring(&site::link_folder().join(target))?;
+                self_test::before_restoring(&state::link_folder().join(target))?;
                 files::link(link(), target)?;
             }
             Step::Undivert(path) => dpkg::divert("--remove", path)?,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use myld::arch::cpu::{Cpu, HWCAP_SVE, HWCAP2_BTI, HWCAP2_MOPS, HWCAP2_SVE2};
-use myld::glibc::profile::{Profile, Version};
+use myld::glibc::profile::{LibcVersion, Profile};
 use myld::release::{Behaviour, Release};
 
 use super::draft::{Draft, Processor};
@@ -21,7 +21,7 @@ const SVE2: usize = 17;
 
 /// A later flag that is clear on this machine cannot be seen. It is left out, so libc never picks the functions
 /// that need it.
-pub fn learn(probe: &Probe, seen: &Report, version: Version, draft: &mut Draft) -> Result<Processor> {
+pub fn learn(probe: &Probe, seen: &Report, version: LibcVersion, draft: &mut Draft) -> Result<Processor> {
     let seen_marked = probe.observe(Task { variables: &[("GLIBC_TUNABLES", MARKERS)], ..Task::new("start") })?;
     let (cpu, plain, marked) = (Cpu::read(), seen.dump("read_only")?, seen_marked.dump("read_only")?);
     let mut models = holding(WORD, [plain, marked], [cpu.midr, MARKED_MODEL]);

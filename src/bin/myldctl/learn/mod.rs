@@ -13,9 +13,9 @@ mod read_only;
 mod report;
 mod self_test;
 mod store;
-mod subject;
 mod thread;
 mod tunables;
+mod unknown_libc;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
@@ -30,7 +30,7 @@ use myld::glibc::profile::learned::ProfileFolder;
 
 #[cfg(target_arch = "aarch64")]
 use self::aarch64 as processor;
-use self::subject::Subject;
+use self::unknown_libc::UnknownLibc;
 #[cfg(target_arch = "x86_64")]
 use self::x86_64 as processor;
 use crate::output::{self, Name};
@@ -59,23 +59,23 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let myld = args.loader.find()?;
     let libc = args.libc.map_or_else(|| myld.judge_libc().map(|libc| path_of(&libc.path.0).into()), Ok)?;
-    let subject = Subject::open(&libc)?;
+    let unknown = UnknownLibc::open(&libc)?;
     let Some(path) = args.output else {
-        let (folder, name) = (store::usual_folder(&system::reader())?, subject.file_name()?);
-        let path = store::save(&folder, &name, &subject.learn(NAME, &myld)?)?;
+        let (folder, name) = (store::usual_folder(&system::reader())?, unknown.file_name()?);
+        let path = store::save(&folder, &name, &unknown.learn(NAME, &myld)?)?;
         output::print(|out| writeln!(out, "learned {}; stored {}", Name::of_path(&libc), Name::of_path(&path)))?;
         return Ok(ExitCode::SUCCESS);
     };
     let is_one_word = |stem: &&str| !stem.is_empty() && stem.bytes().all(|byte| byte.is_ascii_graphic());
     let name = path.file_stem().and_then(OsStr::to_str).filter(is_one_word).unwrap_or(NAME);
-    fs::write(&path, subject.learn(name, &myld)?).with_context(|| format!("cannot write {}", Name::of_path(&path)))?;
+    fs::write(&path, unknown.learn(name, &myld)?).with_context(|| format!("cannot write {}", Name::of_path(&path)))?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Learns `libc` for every user. `note` is told where the profile will be, before it is there.
 pub fn store_for_system(libc: &Path, myld: &Loader, note: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let (subject, folder) = (Subject::open(libc)?, system::reader().system_folder());
-    let (name, text) = (subject.file_name()?, subject.learn(NAME, myld)?);
+    let (unknown, folder) = (UnknownLibc::open(libc)?, system::reader().system_folder());
+    let (name, text) = (unknown.file_name()?, unknown.learn(NAME, myld)?);
     note(&store::path_in(&folder, &name))?;
     store::save(&folder, &name, &text).map(drop)
 }
@@ -89,9 +89,9 @@ pub struct Provided {
 
 /// The stored profile of a libc that no built-in one fits. It is learned if there is none yet.
 pub fn provide(libc: &Path, myld: &Loader) -> Result<Provided> {
-    let (subject, reader) = (Subject::open(libc)?, system::reader());
-    let (name, temporary) = (subject.file_name()?, store::temporary_folder(&reader)?);
-    let fits = |profile: &'static _| myld.check_that_it_picks(profile, subject.object()).is_ok();
+    let (unknown, reader) = (UnknownLibc::open(libc)?, system::reader());
+    let (name, temporary) = (unknown.file_name()?, store::temporary_folder(&reader)?);
+    let fits = |profile: &'static _| myld.check_that_it_picks(profile, unknown.object()).is_ok();
     let provided = |folder: ProfileFolder| Provided {
         path: store::path_in(&folder, &name),
         is_always_found: folder == reader.system_folder() || Some(&folder) == reader.account_folder().as_ref(),
@@ -102,7 +102,7 @@ pub fn provide(libc: &Path, myld: &Loader) -> Result<Provided> {
     if temporary.read(&name).ok().flatten().is_some_and(fits) {
         return Ok(provided(temporary));
     }
-    let text = subject.learn(NAME, myld)?;
+    let text = unknown.learn(NAME, myld)?;
     let save = |folder: ProfileFolder| store::save(&folder, &name, &text).map(|_| provided(folder));
     let saved = store::usual_folder(&reader).and_then(save).or_else(|error| {
         log::warn!("{error:#}; using a temporary folder");

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use myld::glibc::profile::processor::CpuLayout;
-use myld::glibc::profile::{BUILT_IN, Profile, Version};
+use myld::glibc::profile::{BUILT_IN, LibcVersion, Profile};
 
 use super::draft::{Draft, Processor};
 use super::probe::{Probe, Task};
@@ -56,7 +56,7 @@ impl Listing {
     }
 }
 
-pub fn learn(probe: &Probe, seen: &Report, version: Version, draft: &mut Draft) -> Result<Processor> {
+pub fn learn(probe: &Probe, seen: &Report, version: LibcVersion, draft: &mut Draft) -> Result<Processor> {
     let variables = &[("GLIBC_TUNABLES", MARKERS)];
     let (plain, marked) = (Listing::take(probe, &[])?, Listing::take(probe, variables)?);
     let seen_marked = probe.observe(Task { variables, ..Task::new("start") })?;
@@ -91,7 +91,7 @@ pub fn learn(probe: &Probe, seen: &Report, version: Version, draft: &mut Draft) 
     Ok(Processor { span: start..start + size, tunings: tunings(version, &plain) })
 }
 
-fn tunings(version: Version, listing: &Listing) -> Vec<u16> {
+fn tunings(version: LibcVersion, listing: &Listing) -> Vec<u16> {
     let newest = BUILT_IN.iter().map(|profile| profile.cpu.tuning).max().unwrap_or(FIRST_RELEASE);
     let mut releases: Vec<u16> = (FIRST_RELEASE..=newest).collect();
     let signs = SIGNS_OF_TUNING.iter().filter(|(sign, _)| listing.get(sign).is_some()).map(|(_, release)| *release);

@@ -2,7 +2,7 @@
 
 use super::layout::MAX_READ_ONLY_SIZE;
 use super::members::{BYTE, CpuSection, INT, Members, Shape, WORD, layout, words};
-use super::text::{Assignments, Result};
+use super::text::{Assignments, ParseResult};
 
 layout! {
     /// `struct cpu_features`, which lies inside `_rtld_global_ro`. A member that is `None` stays zero.
@@ -24,7 +24,7 @@ impl CpuSection for CpuLayout {
     const LACKED_KEYS: &[&str] = &["read_only.fpu_control", "read_only.vdso_time", "read_only.vdso_getcpu"];
     const THREAD_ALIGN: usize = 32;
 
-    fn parse(settings: &mut Assignments) -> Result<CpuLayout> {
+    fn parse(settings: &mut Assignments) -> ParseResult<CpuLayout> {
         let tuning = settings.number("cpu.tuning", 0..=u16::MAX.into())? as u16;
         CpuLayout::read(settings, 0, words(MAX_READ_ONLY_SIZE / 8), tuning)
     }

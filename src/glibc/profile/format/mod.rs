@@ -21,10 +21,10 @@ pub use layout::{
     GlobalLayout, LinkMapLayout, MAX_GLOBAL_SIZE, MAX_LINK_MAP_SIZE, MAX_READ_ONLY_SIZE, ReadOnlyLayout, ThreadLayout,
 };
 pub use members::CpuSection;
-pub use parse::{ProfileFor, Source};
+pub use parse::{ProfileFor, Provenance};
 pub use text::{ParseError, value_in};
 pub use tunable_table::{Numbering, Tunable, TunableKind, TunableTable, tunables_in};
-pub use version::Version;
+pub use version::LibcVersion;
 
 #[cfg(target_arch = "aarch64")]
 pub use aarch64 as processor;

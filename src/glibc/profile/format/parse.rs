@@ -3,9 +3,9 @@
 use super::build_id::BuildId;
 use super::layout::*;
 use super::members::{CpuSection, LIST, Shape, WORD, words};
-use super::text::{Assignments, Problem, Result};
+use super::text::{Assignments, ParseResult, Problem};
 use super::tunable_table::TunableTable;
-use super::version::Version;
+use super::version::LibcVersion;
 
 const MAX_THREAD_SIZE: usize = 16384;
 const NAMESPACES: usize = 16;
@@ -17,8 +17,8 @@ const THREAD_HEADER: usize = 128;
 /// Every field of a parsed profile is aligned and lies inside its struct.
 #[derive(Debug)]
 pub struct ProfileFor<Cpu> {
-    pub source: Source,
-    pub version: Version,
+    pub source: Provenance,
+    pub version: LibcVersion,
     /// Of the libc that the profile was made from.
     pub build_id: Option<BuildId>,
     /// Whether it fits no other build than that.
@@ -36,24 +36,24 @@ pub struct ProfileFor<Cpu> {
 
 /// Where a profile's text is. A built-in one holds no pointer, or every launch would have to relocate them all.
 #[derive(Clone, Copy, Debug)]
-pub enum Source {
+pub enum Provenance {
     BuiltIn(usize),
     Loaded(&'static str),
 }
 
 impl<Cpu: CpuSection> ProfileFor<Cpu> {
-    pub fn parse(text: &'static [u8]) -> Result<Self> {
+    pub fn parse(text: &'static [u8]) -> ParseResult<Self> {
         let text = str::from_utf8(text).map_err(|_| Problem::NotText.of(""))?;
         let mut settings = Assignments::new(text)?;
         settings.value("name")?;
-        let version = Version::new(settings.value("version")?.as_bytes());
+        let version = LibcVersion::new(settings.value("version")?.as_bytes());
         let is_tied = settings.has("build_id");
         let id_key = if is_tied { "build_id" } else { "made_from" };
         let parse_id = |digits| BuildId::parse(digits).ok_or(Problem::Malformed.of(id_key));
         let cpu = Cpu::parse(&mut settings)?;
         let largest_thread = Shape { size: MAX_THREAD_SIZE, align: Cpu::THREAD_ALIGN };
         let profile = ProfileFor {
-            source: Source::Loaded(text),
+            source: Provenance::Loaded(text),
             version,
             build_id: settings.value(id_key).ok().map(parse_id).transpose()?,
             is_tied,
@@ -75,7 +75,7 @@ impl<Cpu: CpuSection> ProfileFor<Cpu> {
     }
 }
 
-fn global(settings: &mut Assignments) -> Result<GlobalLayout> {
+fn global(settings: &mut Assignments) -> ParseResult<GlobalLayout> {
     let stride = settings.number("global.namespace_stride", LIST.size..=MAX_GLOBAL_SIZE / NAMESPACES)?;
     Problem::Misaligned.unless(stride.is_multiple_of(WORD.align), "global.namespace_stride")?;
     GlobalLayout::read(settings, NAMESPACES * stride, words(MAX_GLOBAL_SIZE / 8), stride)

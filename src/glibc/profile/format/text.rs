@@ -27,7 +27,7 @@ pub(super) enum Problem {
     Misaligned,
 }
 
-pub(super) type Result<T> = core::result::Result<T, ParseError>;
+pub(super) type ParseResult<T> = core::result::Result<T, ParseError>;
 
 impl Problem {
     pub(super) fn of(self, key: &'static str) -> ParseError {
@@ -35,7 +35,7 @@ impl Problem {
     }
 
     /// Fails with this problem unless `holds`.
-    pub(super) fn unless(self, holds: bool, key: &'static str) -> Result<()> {
+    pub(super) fn unless(self, holds: bool, key: &'static str) -> ParseResult<()> {
         if holds { Ok(()) } else { Err(self.of(key)) }
     }
 
@@ -90,7 +90,7 @@ pub struct Assignments {
 }
 
 impl Assignments {
-    pub fn new(text: &'static str) -> Result<Self> {
+    pub fn new(text: &'static str) -> ParseResult<Self> {
         let mut settings = Assignments { unread: Vec::with_capacity(MAX_SETTINGS), tunables: Vec::new() };
         for (key, value) in lines(text) {
             match key {
@@ -111,17 +111,17 @@ impl Assignments {
         self.position(key).is_some()
     }
 
-    pub fn value(&mut self, key: &'static str) -> Result<&'static str> {
+    pub fn value(&mut self, key: &'static str) -> ParseResult<&'static str> {
         let index = self.position(key).ok_or(Problem::Missing.of(key))?;
         Ok(self.unread.swap_remove(index).1)
     }
 
-    pub fn number(&mut self, key: &'static str, range: RangeInclusive<usize>) -> Result<usize> {
+    pub fn number(&mut self, key: &'static str, range: RangeInclusive<usize>) -> ParseResult<usize> {
         let number = parse_number(self.value(key)?).ok_or(Problem::Malformed.of(key))?;
         usize::try_from(number).ok().filter(|number| range.contains(number)).ok_or(Problem::OutOfRange.of(key))
     }
 
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(self) -> ParseResult<()> {
         self.unread.first().map_or(Ok(()), |(key, _)| Err(Problem::Unexpected.of(key)))
     }
 }

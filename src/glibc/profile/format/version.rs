@@ -4,9 +4,9 @@ use core::fmt;
 
 /// A release number such as `2.36`, cut to eight bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Version(pub [u8; 8]);
+pub struct LibcVersion(pub [u8; 8]);
 
-impl Version {
+impl LibcVersion {
     /// `text` may end with a NUL.
     pub fn new(text: &[u8]) -> Self {
         let mut bytes = [0; 8];
@@ -22,7 +22,7 @@ impl Version {
     }
 }
 
-impl fmt::Display for Version {
+impl fmt::Display for LibcVersion {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let length = self.0.iter().take_while(|&&byte| byte != 0).count();
         self.0[..length].escape_ascii().fmt(f)

@@ -2,7 +2,7 @@
 
 use super::layout::MAX_READ_ONLY_SIZE;
 use super::members::{CpuSection, INT, Members, Shape, WORD, layout, words};
-use super::text::{Assignments, Problem, Result};
+use super::text::{Assignments, ParseResult, Problem};
 
 pub const PREFERRED_BITS: &str = "cpu.preferred_bits";
 
@@ -42,7 +42,7 @@ impl CpuLayout {
     }
 
     /// The setting names the bits from the lowest. One that we do not know stays clear.
-    fn preferred_masks(settings: &mut Assignments) -> Result<[u32; Preference::COUNT]> {
+    fn preferred_masks(settings: &mut Assignments) -> ParseResult<[u32; Preference::COUNT]> {
         let mut masks = [0; Preference::COUNT];
         for (bit, name) in (0..).zip(settings.value(PREFERRED_BITS)?.split_ascii_whitespace()) {
             Problem::OutOfRange.unless(bit < u32::BITS, PREFERRED_BITS)?;
@@ -58,7 +58,7 @@ impl CpuSection for CpuLayout {
     const LACKED_KEYS: &[&str] = &[];
     const THREAD_ALIGN: usize = 64;
 
-    fn parse(settings: &mut Assignments) -> Result<CpuLayout> {
+    fn parse(settings: &mut Assignments) -> ParseResult<CpuLayout> {
         let leaves = settings.number("cpu.leaves", 1..=MAX_READ_ONLY_SIZE / CpuLayout::LEAF_SIZE)?;
         let tuning = settings.number("cpu.tuning", 0..=u16::MAX.into())? as u16;
         let masks = CpuLayout::preferred_masks(settings)?;

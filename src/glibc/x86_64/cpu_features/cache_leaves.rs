@@ -13,7 +13,7 @@ pub struct Cache {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Level {
+pub enum CacheLevel {
     Code,
     Data,
     Second,
@@ -41,21 +41,21 @@ pub fn bits(register: u32, lowest: u32, count: u32) -> u64 {
 }
 
 /// The subleaf of leaf 4 that describes `level`.
-pub fn parameters(cpu: &Cpu, level: Level) -> Option<Leaf> {
+pub fn parameters(cpu: &Cpu, level: CacheLevel) -> Option<Leaf> {
     cpu.caches.into_iter().find(|leaf| {
         matches!(
             (level, bits(leaf.eax, 5, 3), bits(leaf.eax, 0, 5)),
-            (Level::Data, 1, 1)
-                | (Level::Code, 1, 2)
-                | (Level::Second, 2, 1..)
-                | (Level::Third, 3, 1..)
-                | (Level::Fourth, 4, 1..)
+            (CacheLevel::Data, 1, 1)
+                | (CacheLevel::Code, 1, 2)
+                | (CacheLevel::Second, 2, 1..)
+                | (CacheLevel::Third, 3, 1..)
+                | (CacheLevel::Fourth, 4, 1..)
         )
     })
 }
 
 /// Leaf 2 lists one-byte descriptors. Recent processors only refer to leaf 4, but hypervisors still fill it in.
-pub fn intel_cache(cpu: &Cpu, level: Level) -> Cache {
+pub fn intel_cache(cpu: &Cpu, level: CacheLevel) -> Cache {
     const SEE_LEAF_4: u8 = 0xff;
     const NO_HIGHER_LEVEL: u8 = 0x40;
     let Leaf { eax, ebx, ecx, edx } = cpu.cache_descriptors;
@@ -65,7 +65,7 @@ pub fn intel_cache(cpu: &Cpu, level: Level) -> Cache {
     {
         match (descriptor, described_cache(descriptor)) {
             (SEE_LEAF_4, _) => return parameters(cpu, level).map_or(Cache::UNKNOWN, Cache::from_parameters),
-            (NO_HIGHER_LEVEL, _) if matches!(level, Level::Second | Level::Third) => absent = Cache::UNKNOWN,
+            (NO_HIGHER_LEVEL, _) if matches!(level, CacheLevel::Second | CacheLevel::Third) => absent = Cache::UNKNOWN,
             (_, Some((described, cache))) if described == level => return cache,
             _ => {}
         }
@@ -74,43 +74,43 @@ pub fn intel_cache(cpu: &Cpu, level: Level) -> Cache {
 }
 
 /// The descriptors of leaf 2 that 64-bit processors and their emulators use, by runs that differ only in size.
-fn described_cache(descriptor: u8) -> Option<(Level, Cache)> {
+fn described_cache(descriptor: u8) -> Option<(CacheLevel, Cache)> {
     let doubling = |first: u8, kibibytes: u64| kibibytes << (descriptor - first);
     let (level, kibibytes, ways, line) = match descriptor {
-        0x09 => (Level::Code, 32, 4, 32),
-        0x30 => (Level::Code, 32, 8, 64),
-        0x0d => (Level::Data, 16, 4, 64),
-        0x0e => (Level::Data, 24, 6, 64),
-        0x2c => (Level::Data, 32, 8, 64),
-        0x60 => (Level::Data, 16, 8, 64),
-        0x66..=0x68 => (Level::Data, doubling(0x66, 8), 4, 64),
-        0x21 => (Level::Second, 256, 8, 64),
-        0x3f => (Level::Second, 256, 2, 64),
-        0x48 => (Level::Second, 3072, 12, 64),
-        0x49 => (Level::Second, 4096, 16, 64),
-        0x4e => (Level::Second, 6144, 24, 64),
-        0x78 | 0x87 => (Level::Second, 1024, 8, 64),
-        0x79..=0x7d => (Level::Second, doubling(0x79, 128), 8, 64),
-        0x7f => (Level::Second, 512, 2, 64),
-        0x80 => (Level::Second, 512, 8, 64),
-        0x86 => (Level::Second, 512, 4, 64),
-        0x46 => (Level::Third, 4096, 4, 64),
-        0x47 => (Level::Third, 8192, 8, 64),
-        0x4a => (Level::Third, 6144, 12, 64),
-        0x4b => (Level::Third, 8192, 16, 64),
-        0x4c => (Level::Third, 12288, 12, 64),
-        0x4d => (Level::Third, 16384, 16, 64),
-        0xd0..=0xd2 => (Level::Third, doubling(0xd0, 512), 4, 64),
-        0xd6..=0xd8 => (Level::Third, doubling(0xd6, 1024), 8, 64),
-        0xdc..=0xde => (Level::Third, doubling(0xdc, 2048), 12, 64),
-        0xe2..=0xe4 => (Level::Third, doubling(0xe2, 2048), 16, 64),
-        0xea..=0xec => (Level::Third, 12288 + 6144 * u64::from(descriptor - 0xea), 24, 64),
+        0x09 => (CacheLevel::Code, 32, 4, 32),
+        0x30 => (CacheLevel::Code, 32, 8, 64),
+        0x0d => (CacheLevel::Data, 16, 4, 64),
+        0x0e => (CacheLevel::Data, 24, 6, 64),
+        0x2c => (CacheLevel::Data, 32, 8, 64),
+        0x60 => (CacheLevel::Data, 16, 8, 64),
+        0x66..=0x68 => (CacheLevel::Data, doubling(0x66, 8), 4, 64),
+        0x21 => (CacheLevel::Second, 256, 8, 64),
+        0x3f => (CacheLevel::Second, 256, 2, 64),
+        0x48 => (CacheLevel::Second, 3072, 12, 64),
+        0x49 => (CacheLevel::Second, 4096, 16, 64),
+        0x4e => (CacheLevel::Second, 6144, 24, 64),
+        0x78 | 0x87 => (CacheLevel::Second, 1024, 8, 64),
+        0x79..=0x7d => (CacheLevel::Second, doubling(0x79, 128), 8, 64),
+        0x7f => (CacheLevel::Second, 512, 2, 64),
+        0x80 => (CacheLevel::Second, 512, 8, 64),
+        0x86 => (CacheLevel::Second, 512, 4, 64),
+        0x46 => (CacheLevel::Third, 4096, 4, 64),
+        0x47 => (CacheLevel::Third, 8192, 8, 64),
+        0x4a => (CacheLevel::Third, 6144, 12, 64),
+        0x4b => (CacheLevel::Third, 8192, 16, 64),
+        0x4c => (CacheLevel::Third, 12288, 12, 64),
+        0x4d => (CacheLevel::Third, 16384, 16, 64),
+        0xd0..=0xd2 => (CacheLevel::Third, doubling(0xd0, 512), 4, 64),
+        0xd6..=0xd8 => (CacheLevel::Third, doubling(0xd6, 1024), 8, 64),
+        0xdc..=0xde => (CacheLevel::Third, doubling(0xdc, 2048), 12, 64),
+        0xe2..=0xe4 => (CacheLevel::Third, doubling(0xe2, 2048), 16, 64),
+        0xea..=0xec => (CacheLevel::Third, 12288 + 6144 * u64::from(descriptor - 0xea), 24, 64),
         _ => return None,
     };
     Some((level, Cache { size: kibibytes << 10, ways, line }))
 }
 
-pub fn amd_cache(cpu: &Cpu, level: Level) -> Cache {
+pub fn amd_cache(cpu: &Cpu, level: CacheLevel) -> Cache {
     let first =
         |register| Cache { size: bits(register, 24, 8) << 10, ways: bits(register, 16, 8), line: bits(register, 0, 8) };
     let outer = |register, size: u64| {
@@ -123,10 +123,10 @@ pub fn amd_cache(cpu: &Cpu, level: Level) -> Cache {
     };
     let Leaf { ecx: second, edx: third, .. } = cpu.amd_level2_and_3;
     match level {
-        Level::Code => first(cpu.amd_level1.edx),
-        Level::Data => first(cpu.amd_level1.ecx),
-        Level::Second => outer(second, bits(second, 16, 16) << 10),
-        Level::Third => outer(third, bits(third, 18, 12) << 19),
-        Level::Fourth => Cache::UNKNOWN,
+        CacheLevel::Code => first(cpu.amd_level1.edx),
+        CacheLevel::Data => first(cpu.amd_level1.ecx),
+        CacheLevel::Second => outer(second, bits(second, 16, 16) << 10),
+        CacheLevel::Third => outer(third, bits(third, 18, 12) << 19),
+        CacheLevel::Fourth => Cache::UNKNOWN,
     }
 }

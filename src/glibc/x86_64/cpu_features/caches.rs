@@ -1,6 +1,6 @@
 //! A processor's caches, and how much of the last one a thread can count on.
 
-use super::cache_leaves::{Cache, Level, UNKNOWN, amd_cache, bits, intel_cache, parameters};
+use super::cache_leaves::{Cache, CacheLevel, UNKNOWN, amd_cache, bits, intel_cache, parameters};
 use super::since;
 use crate::arch::cpu::{Cpu, Leaf, Model, Vendor};
 use crate::glibc::profile::processor::CpuLayout;
@@ -37,13 +37,13 @@ impl Caches {
         }
     }
 
-    fn each(cache: impl Fn(Level) -> Cache) -> Caches {
+    fn each(cache: impl Fn(CacheLevel) -> Cache) -> Caches {
         Caches {
-            code: cache(Level::Code),
-            data: cache(Level::Data),
-            second: cache(Level::Second),
-            third: cache(Level::Third),
-            fourth_size: cache(Level::Fourth).size,
+            code: cache(CacheLevel::Code),
+            data: cache(CacheLevel::Data),
+            second: cache(CacheLevel::Second),
+            third: cache(CacheLevel::Third),
+            fourth_size: cache(CacheLevel::Fourth).size,
             shared: UNKNOWN,
             per_thread: UNKNOWN,
         }
@@ -62,18 +62,19 @@ impl Caches {
     }
 
     fn shared_as_on_intel(self, cpu: &Cpu, model: Model) -> Caches {
-        let (level, last) = if self.third.exists() { (Level::Third, self.third) } else { (Level::Second, self.second) };
+        let (level, last) =
+            if self.third.exists() { (CacheLevel::Third, self.third) } else { (CacheLevel::Second, self.second) };
         if !cpu.has_many_threads() || !last.exists() {
             return Caches { shared: last.size, per_thread: last.size, ..self };
         }
-        let (Some(second_leaf), Some(last_leaf)) = (parameters(cpu, Level::Second), parameters(cpu, level)) else {
+        let (Some(second_leaf), Some(last_leaf)) = (parameters(cpu, CacheLevel::Second), parameters(cpu, level)) else {
             return Caches { shared: last.size, per_thread: last.size / logical_processors(cpu), ..self };
         };
         let [per_core, per_package] =
             if model.vendor == Vendor::Zhaoxin && model.family == 6 { [Leaf::default(); 2] } else { cpu.topology };
         let mut threads = sharers(last_leaf, per_package);
         // Silvermont reports more than the two cores that share its second level.
-        if level == Level::Second
+        if level == CacheLevel::Second
             && matches!(
                 (model.vendor, model.family, model.number),
                 (Vendor::Intel, 6, 0x37 | 0x4a | 0x4d | 0x5a | 0x5d)
@@ -81,7 +82,7 @@ impl Caches {
         {
             threads = threads.min(2);
         }
-        let is_exclusive = level == Level::Third && bits(last_leaf.edx, 1, 1) == 0;
+        let is_exclusive = level == CacheLevel::Third && bits(last_leaf.edx, 1, 1) == 0;
         let extra = if is_exclusive && self.second.exists() { self.second.size } else { 0 };
         let per_thread = (last.size / threads).saturating_add(extra / sharers(second_leaf, per_core));
         Caches { shared: last.size.saturating_add(extra), per_thread, ..self }

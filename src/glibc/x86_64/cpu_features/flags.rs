@@ -59,35 +59,35 @@ flags! {
 mod groups {
     use super::*;
 
-    pub const NEED_NOTHING: Flags = Flags::of(&[
+    pub const NEED_NOTHING: FeatureBits = FeatureBits::of(&[
         SSE3, PCLMULQDQ, SSSE3, CMPXCHG16B, SSE4_1, SSE4_2, MOVBE, POPCNT, AES, OSXSAVE, RDRAND, TSC, CX8, CMOV, CLFSH,
         MMX, FXSR, SSE, SSE2, HTT, BMI1, HLE, BMI2, ERMS, RDSEED, ADX, CLFLUSHOPT, CLWB, SHA, PREFETCHWT1, OSPKE,
         WAITPKG, GFNI, RDPID, CLDEMOTE, MOVDIRI, MOVDIR64B, FSRM, RTM_ALWAYS_ABORT, SERIALIZE, TSXLDTRK, LAHF64, LZCNT,
         SSE4A, PREFETCHW, TBM, RDTSCP, WBNOINVD, RAO_INT, CMPCCXADD, FZLRM, FSRS, FSRCS, PREFETCHI, PTWRITE,
     ]);
-    pub const NEED_XSAVE: Flags = Flags::of(&[XSAVE, XSAVEOPT, XSAVEC, XGETBV_1, XFD, AVX10, AVX10_XMM]);
-    pub const NEED_YMM: Flags = Flags::of(&[
+    pub const NEED_XSAVE: FeatureBits = FeatureBits::of(&[XSAVE, XSAVEOPT, XSAVEC, XGETBV_1, XFD, AVX10, AVX10_XMM]);
+    pub const NEED_YMM: FeatureBits = FeatureBits::of(&[
         AVX, AVX2, FMA, FMA4, F16C, XOP, VAES, VPCLMULQDQ, AVX_VNNI, AVX_IFMA, AVX_VNNI_INT8, AVX_NE_CONVERT, AVX10_YMM,
     ]);
-    pub const NEED_ZMM: Flags = Flags::of(&[
+    pub const NEED_ZMM: FeatureBits = FeatureBits::of(&[
         AVX512F, AVX512DQ, AVX512_IFMA, AVX512PF, AVX512ER, AVX512CD, AVX512BW, AVX512VL, AVX512_VBMI, AVX512_VBMI2,
         AVX512_VNNI, AVX512_BITALG, AVX512_VPOPCNTDQ, AVX512_4VNNIW, AVX512_4FMAPS, AVX512_VP2INTERSECT, AVX512_FP16,
         AVX512_BF16, AVX10_ZMM,
     ]);
-    pub const NEED_TILES: Flags = Flags::of(&[AMX_TILE, AMX_BF16, AMX_INT8, AMX_FP16, AMX_COMPLEX]);
-    pub const NEED_KEY_LOCKER: Flags = Flags::of(&[AESKLE, KL, WIDE_KL]);
+    pub const NEED_TILES: FeatureBits = FeatureBits::of(&[AMX_TILE, AMX_BF16, AMX_INT8, AMX_FP16, AMX_COMPLEX]);
+    pub const NEED_KEY_LOCKER: FeatureBits = FeatureBits::of(&[AESKLE, KL, WIDE_KL]);
 
     /// Flags that the early releases never mark active.
-    pub const RECENT: Flags = Flags::of(&[
+    pub const RECENT: FeatureBits = FeatureBits::of(&[
         RAO_INT, CMPCCXADD, PREFETCHI, AVX_IFMA, AVX_VNNI_INT8, AVX_NE_CONVERT, AMX_FP16, AMX_COMPLEX, AVX10, APX,
     ]);
 
     /// What each of the psABI's levels adds to the one before.
-    pub const ISA_LEVELS: [Flags; 4] = [
-        Flags::of(&[CMOV, CX8, FPU, FXSR, MMX, SSE, SSE2]),
-        Flags::of(&[CMPXCHG16B, LAHF64, POPCNT, SSE3, SSSE3, SSE4_1, SSE4_2]),
-        Flags::of(&[AVX, AVX2, BMI1, BMI2, F16C, FMA, LZCNT, MOVBE]),
-        Flags::of(&[AVX512F, AVX512BW, AVX512CD, AVX512DQ, AVX512VL]),
+    pub const ISA_LEVELS: [FeatureBits; 4] = [
+        FeatureBits::of(&[CMOV, CX8, FPU, FXSR, MMX, SSE, SSE2]),
+        FeatureBits::of(&[CMPXCHG16B, LAHF64, POPCNT, SSE3, SSSE3, SSE4_1, SSE4_2]),
+        FeatureBits::of(&[AVX, AVX2, BMI1, BMI2, F16C, FMA, LZCNT, MOVBE]),
+        FeatureBits::of(&[AVX512F, AVX512BW, AVX512CD, AVX512DQ, AVX512VL]),
     ];
 }
 
@@ -108,11 +108,11 @@ impl Flag {
 
 /// A set of flags, in the shape of the registers that report them.
 #[derive(Clone, Copy)]
-pub struct Flags([u32; LEAVES * 4]);
+pub struct FeatureBits([u32; LEAVES * 4]);
 
-impl Flags {
-    pub const fn of(mut flags: &[Flag]) -> Flags {
-        let mut set = Flags([0; LEAVES * 4]);
+impl FeatureBits {
+    pub const fn of(mut flags: &[Flag]) -> FeatureBits {
+        let mut set = FeatureBits([0; LEAVES * 4]);
         while let [flag, rest @ ..] = flags {
             set.put(*flag, true);
             flags = rest;
@@ -120,19 +120,19 @@ impl Flags {
         set
     }
 
-    pub fn present(cpu: &Cpu) -> Flags {
+    pub fn present(cpu: &Cpu) -> FeatureBits {
         let Cpu { basic, structured, extended, xsave, power, capacity, key_locker, trace, avx10, .. } = *cpu;
         let leaves = [basic, structured[0], extended, xsave, power, capacity, structured[1], key_locker, trace, avx10];
-        Flags(bytemuck::cast(leaves))
+        FeatureBits(bytemuck::cast(leaves))
     }
 
     /// Those of the present flags whose registers the kernel saves and whose prerequisites hold.
-    pub fn usable(&self, xcr0: u32) -> Flags {
+    pub fn usable(&self, xcr0: u32) -> FeatureBits {
         const YMM: u32 = state::SSE | state::AVX;
         const ZMM: u32 = YMM | state::OPMASK | state::ZMM_UPPER_HALVES | state::ZMM_16_TO_31;
         let is_saved = |state: u32| xcr0 & state == state;
         let mut allowed = NEED_NOTHING;
-        let mut allow_if = |condition: bool, group: &Flags| {
+        let mut allow_if = |condition: bool, group: &FeatureBits| {
             if condition {
                 allowed = allowed | *group;
             }
@@ -162,7 +162,7 @@ impl Flags {
     }
 
     /// The highest N for which these active flags amount to x86-64-vN, or 0.
-    pub fn isa_level(mut self, present: &Flags) -> u8 {
+    pub fn isa_level(mut self, present: &FeatureBits) -> u8 {
         self.put(FPU, present.has(FPU));
         ISA_LEVELS.iter().take_while(|&&level| (self & level).0 == level.0).count() as u8
     }
@@ -172,26 +172,26 @@ impl Flags {
     }
 }
 
-impl BitAnd for Flags {
-    type Output = Flags;
+impl BitAnd for FeatureBits {
+    type Output = FeatureBits;
 
-    fn bitand(self, other: Flags) -> Flags {
-        Flags(core::array::from_fn(|index| self.0[index] & other.0[index]))
+    fn bitand(self, other: FeatureBits) -> FeatureBits {
+        FeatureBits(core::array::from_fn(|index| self.0[index] & other.0[index]))
     }
 }
 
-impl BitOr for Flags {
-    type Output = Flags;
+impl BitOr for FeatureBits {
+    type Output = FeatureBits;
 
-    fn bitor(self, other: Flags) -> Flags {
-        Flags(core::array::from_fn(|index| self.0[index] | other.0[index]))
+    fn bitor(self, other: FeatureBits) -> FeatureBits {
+        FeatureBits(core::array::from_fn(|index| self.0[index] | other.0[index]))
     }
 }
 
-impl Not for Flags {
-    type Output = Flags;
+impl Not for FeatureBits {
+    type Output = FeatureBits;
 
-    fn not(self) -> Flags {
-        Flags(self.0.map(|word| !word))
+    fn not(self) -> FeatureBits {
+        FeatureBits(self.0.map(|word| !word))
     }
 }

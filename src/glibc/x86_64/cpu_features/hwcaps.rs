@@ -6,7 +6,7 @@ use crate::glibc::profile::processor::Preference;
 
 /// A feature can only be turned off; most preferences can also be turned on. Unknown names are skipped.
 #[cold]
-pub fn apply(list: &[u8], active: &mut Flags, preferences: &mut Preferences) {
+pub fn apply(list: &[u8], active: &mut FeatureBits, preferences: &mut Preferences) {
     for item in list.split(|&byte| byte == b',') {
         let (name, turns_on) = item.strip_prefix(b"-").map_or((item, true), |name| (name, false));
         if let Some(flag) = Flag::named(name).filter(|_| !turns_on) {
@@ -28,7 +28,7 @@ pub fn turns_on(list: &[u8], feature: &[u8]) -> bool {
     list.split(|&byte| byte == b',').rfind(|item| item.strip_prefix(b"-").unwrap_or(item) == feature) == Some(feature)
 }
 
-fn can_turn(preference: Preference, on: bool, active: &Flags) -> bool {
+fn can_turn(preference: Preference, on: bool, active: &FeatureBits) -> bool {
     let needs = |flag| !on || active.has(flag);
     match preference {
         Preference::Map32BitExec | Preference::NoShortDistanceRepMovsb => false,

@@ -21,7 +21,7 @@ use core::ops::RangeInclusive;
 
 use self::caches::Caches;
 use self::flags::*;
-use self::thresholds::{Machine, Thresholds};
+use self::thresholds::{ThresholdInputs, Thresholds};
 use crate::arch::cpu::{Cpu, Model, SaveArea, Vendor};
 use crate::glibc::profile::Profile;
 use crate::glibc::profile::processor::{CpuLayout, Preference};
@@ -56,7 +56,7 @@ fn has_rhel_9_rules(profile: &Profile) -> bool {
 pub fn wants_hardening(cpu: &Cpu, profile: &Profile, tunables: &Tunables) -> bool {
     tunables.text("glibc.cpu.hwcaps").is_some_and(|list| hwcaps::turns_on(list, b"SHSTK"))
         && profile.version.is_at_least(39)
-        && Flags::present(cpu).has(SHSTK)
+        && FeatureBits::present(cpu).has(SHSTK)
 }
 
 /// The word `preferred`, in one build's numbering. A preference that the build does not know is never held.
@@ -85,7 +85,7 @@ pub struct Features {
     model: Model,
     tuning: u16,
     reports_fsgsbase: bool,
-    active: Flags,
+    active: FeatureBits,
     preferred: u32,
     /// What the hardware can run, whatever the tunables and the rules for its model turn off.
     hardware_level: u8,
@@ -101,7 +101,7 @@ impl Features {
             model.vendor = Vendor::Amd;
         }
 
-        let present = Flags::present(cpu);
+        let present = FeatureBits::present(cpu);
         let mut active = present.usable(cpu.xcr0);
         if tuning < since::RECENT_FLAGS {
             active = active & !RECENT;
@@ -114,7 +114,8 @@ impl Features {
         // As in glibc, `glibc.cpu.hwcaps` comes too late to move the thresholds.
         let caches = Caches::new(cpu, model, tuning);
         let shuns_rep = model.vendor == Vendor::Amd && (tuning >= since::AMD_AVOIDS_REP || has_rhel_9_rules(profile));
-        let machine = Machine { model, tuning, shuns_rep, active: &active, preferences: &preferences, caches: &caches };
+        let machine =
+            ThresholdInputs { model, tuning, shuns_rep, active: &active, preferences: &preferences, caches: &caches };
         let thresholds = machine.thresholds(tunables);
         if let Some(list) = tunables.text("glibc.cpu.hwcaps") {
             hwcaps::apply(list, &mut active, &mut preferences);
@@ -128,7 +129,7 @@ impl Features {
     /// Takes in AT_HWCAP2, which alone says whether programs may use FSGSBASE. libc itself never asks.
     pub fn note_hwcap2(&mut self, hwcap2: u64) {
         const HWCAP2_FSGSBASE: u64 = 1 << 1;
-        let is_enabled = hwcap2 & HWCAP2_FSGSBASE != 0 && Flags::present(&self.cpu).has(FSGSBASE);
+        let is_enabled = hwcap2 & HWCAP2_FSGSBASE != 0 && FeatureBits::present(&self.cpu).has(FSGSBASE);
         self.active.put(FSGSBASE, is_enabled && self.reports_fsgsbase);
     }
 
@@ -141,7 +142,7 @@ impl Features {
 
         let header = [self.vendor_code(), self.cpu.vendor.eax, model.family, model.number, model.stepping];
         put(0, bytemuck::bytes_of(&header));
-        let present = Flags::present(&self.cpu);
+        let present = FeatureBits::present(&self.cpu);
         for (index, (present, active)) in
             present.leaves().iter().zip(self.active.leaves()).take(layout.leaves).enumerate()
         {
@@ -188,7 +189,7 @@ impl Features {
 
     /// The highest N for which glibc-hwcaps/x86-64-vN is searched; 1 for none.
     pub fn hwcaps_level(&self) -> u8 {
-        self.active.isa_level(&Flags::present(&self.cpu)).max(1)
+        self.active.isa_level(&FeatureBits::present(&self.cpu)).max(1)
     }
 
     pub(super) fn save_area(&self) -> SaveArea {

@@ -7,7 +7,7 @@ use crate::glibc::profile::processor::Preference::{self, *};
 
 const FAST_UNALIGNED: [Preference; 3] = [FastUnalignedLoad, FastUnalignedCopy, Pminub];
 
-pub fn withdraw_broken_features(model: Model, active: &mut Flags) {
+pub fn withdraw_broken_features(model: Model, active: &mut FeatureBits) {
     match (model.vendor, model.family, model.number, model.stepping) {
         // Errata in the transactional memory of Skylake and its refreshes.
         (Vendor::Intel, 6, 0x4e | 0x5e, _)
@@ -27,7 +27,7 @@ pub fn withdraw_broken_features(model: Model, active: &mut Flags) {
     }
 }
 
-pub fn prefer(model: Model, tuning: u16, present: &Flags, active: &Flags, preferences: &mut Preferences) {
+pub fn prefer(model: Model, tuning: u16, present: &FeatureBits, active: &FeatureBits, preferences: &mut Preferences) {
     preferences.put(I586, present.has(CX8));
     preferences.put(I686, present.has(CMOV));
     preferences.put(FastUnalignedAvxLoad, active.has(AVX2));
@@ -55,7 +55,13 @@ pub fn prefer(model: Model, tuning: u16, present: &Flags, active: &Flags, prefer
     }
 }
 
-fn prefer_for_intel(model: Model, tuning: u16, present: &Flags, active: &Flags, preferences: &mut Preferences) {
+fn prefer_for_intel(
+    model: Model,
+    tuning: u16,
+    present: &FeatureBits,
+    active: &FeatureBits,
+    preferences: &mut Preferences,
+) {
     let is_mainstream = present.has(AVX) && (model.family == 6 || tuning >= since::LATER_MODELS);
     let mut fast_unaligned_and = |more: &[Preference]| {
         preferences.add(&FAST_UNALIGNED);

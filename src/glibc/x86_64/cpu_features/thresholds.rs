@@ -4,7 +4,7 @@ use core::ops::RangeInclusive;
 
 use super::cache_leaves::UNKNOWN;
 use super::caches::Caches;
-use super::flags::{AVX512F, ERMS, FSRM, Flags};
+use super::flags::{AVX512F, ERMS, FSRM, FeatureBits};
 use super::{Preferences, models, since};
 use crate::arch::cpu::{Model, Vendor};
 use crate::glibc::profile::processor::Preference;
@@ -34,19 +34,19 @@ pub struct Thresholds {
 }
 
 /// What the thresholds depend on.
-pub struct Machine<'a> {
+pub struct ThresholdInputs<'a> {
     pub model: Model,
     pub tuning: u16,
     /// Whether libc is to do without `rep movsb` and `rep stosb`.
     pub shuns_rep: bool,
-    pub active: &'a Flags,
+    pub active: &'a FeatureBits,
     pub preferences: &'a Preferences<'a>,
     pub caches: &'a Caches,
 }
 
-impl Machine<'_> {
+impl ThresholdInputs<'_> {
     pub fn thresholds(&self, tunables: &Tunables) -> Thresholds {
-        let Machine { model, tuning, shuns_rep, caches, preferences, .. } = *self;
+        let ThresholdInputs { model, tuning, shuns_rep, caches, preferences, .. } = *self;
         let chosen = |name, above: u64, max: u64| tunables.number(name).filter(|&value| above < value && value <= max);
 
         let beyond_cache = self.beyond_cache();
@@ -82,7 +82,7 @@ impl Machine<'_> {
 
     /// The size of a copy that would do more harm to the cache than good.
     fn beyond_cache(&self) -> u64 {
-        let Machine { model, tuning, active, caches, .. } = *self;
+        let ThresholdInputs { model, tuning, active, caches, .. } = *self;
         let known = |size| if size == UNKNOWN { 0 } else { size };
         let own_part = known(caches.per_thread).saturating_mul(3) / 4;
         let streams_well = active.has(ERMS) || model.vendor == Vendor::Zhaoxin && tuning >= since::ZHAOXIN_MODELS;

@@ -13,10 +13,10 @@ use crate::text;
 use crate::text::Text;
 
 /// It takes no lock, so that a fork cannot leave one held.
-static SLOTS: AppendList<Slot> = AppendList::empty();
+static SLOTS: AppendList<ListingSlot> = AppendList::empty();
 
 #[derive(Default)]
-struct Slot {
+struct ListingSlot {
     /// The program's `DIR`, or zero while the slot is free.
     stream: AtomicU64,
     listing: AtomicPtr<Listing>,
@@ -28,7 +28,7 @@ pub struct Listing {
     streams: [(u64, bool); 2],
 }
 
-fn slot_of(stream: u64) -> Option<&'static Slot> {
+fn slot_of(stream: u64) -> Option<&'static ListingSlot> {
     SLOTS.iter().find(|slot| stream != 0 && slot.stream.load(SeqCst) == stream)
 }
 
@@ -37,7 +37,7 @@ pub fn open(overlay: &Overlay, libc: &LibcCalls, stream: u64, folder: &[u8], is_
     let other = libc.open_folder(&overlay.layers(folder)?[usize::from(is_bundles)])?;
     let listing = Box::new(Listing { folder: folder.to_vec(), streams: [(stream, is_bundles), (other, !is_bundles)] });
     let free = SLOTS.iter().find(|slot| slot.stream.compare_exchange(0, stream, SeqCst, SeqCst).is_ok());
-    let slot = free.unwrap_or_else(|| SLOTS.push(Slot { stream: stream.into(), ..Slot::default() }));
+    let slot = free.unwrap_or_else(|| SLOTS.push(ListingSlot { stream: stream.into(), ..ListingSlot::default() }));
     slot.listing.store(Box::into_raw(listing), SeqCst);
     Some(())
 }

@@ -13,7 +13,7 @@ use self::descriptors::Seen;
 use self::functions::{FUNCTIONS, Function};
 use self::libc_calls::{LibcCalls, call_with};
 use super::overlay::{Journal, Overlay};
-use crate::arch::detours::{Arguments, Handler, Next};
+use crate::arch::detours::{CallArguments, Handler, Next};
 use crate::error::Result;
 use crate::limits;
 use crate::object::Object;
@@ -28,9 +28,9 @@ use crate::sys::shared::Once;
 use crate::text;
 use crate::text::Text;
 
-static DATA: Once<Data> = Once::empty();
+static DATA: Once<DataFiles> = Once::empty();
 
-struct Data {
+struct DataFiles {
     overlay: Overlay,
     libc: LibcCalls,
     detours: Vec<Detour<Function>>,
@@ -45,13 +45,13 @@ pub unsafe fn detour(bundle: &'static Bundle, libc: &Object) -> Result<()> {
     let Some(overlay) = Overlay::of(bundle, journal) else { return Ok(()) };
     let calls = LibcCalls::of(libc).unwrap_or_else(|| die("the bundle's libc lacks a standard function"));
     // SAFETY: as the caller promises.
-    let detours = unsafe { detour::install::<Data, _>(libc, FUNCTIONS) }?;
-    DATA.get_or_init(|| Data { overlay, libc: calls, detours });
+    let detours = unsafe { detour::install::<DataFiles, _>(libc, FUNCTIONS) }?;
+    DATA.get_or_init(|| DataFiles { overlay, libc: calls, detours });
     Ok(())
 }
 
-impl Handler for Data {
-    unsafe extern "C" fn divert(number: usize, arguments: &mut Arguments) -> Next {
+impl Handler for DataFiles {
+    unsafe extern "C" fn divert(number: usize, arguments: &mut CallArguments) -> Next {
         let found = DATA.get().and_then(|data| Some((data, *data.detours.get(number)?)));
         let (data, Detour { call, original }) = found.unwrap_or_else(|| die("an unknown detour was called"));
         let registers @ [first, second, ..] = arguments.registers;
@@ -99,7 +99,7 @@ impl Handler for Data {
     }
 }
 
-impl Data {
+impl DataFiles {
     fn locate(&self, start: i32, path: &[u8]) -> Option<Seen> {
         let seen = descriptors::locate(&self.overlay, start, path, false).ok()??;
         Some(self.overlay.resolve(&seen.path, true).map_or(seen, |path| Seen { path, is_lent: true }))

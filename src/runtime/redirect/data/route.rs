@@ -7,7 +7,7 @@ use rustix::fd::{AsRawFd, OwnedFd};
 
 use super::descriptors::{self, Seen};
 use super::functions::{Name, Operand, Returns, Use, change_by_flags, change_by_mode};
-use super::{Data, listings};
+use super::{DataFiles, listings};
 use crate::arch::detours::Next;
 use crate::runtime::abi::bytes;
 use crate::runtime::redirect::detour;
@@ -19,16 +19,16 @@ use crate::text::{Text, plain_path, split_path};
 
 /// A call whose arguments are being replaced.
 struct Route<'a> {
-    data: &'a Data,
+    data: &'a DataFiles,
     registers: [u64; 6],
     /// The files that concern the overlay.
-    files: Vec<File>,
+    files: Vec<FileOperand>,
     /// What the new arguments refer to.
     strings: Vec<Text>,
     reopened: Option<OwnedFd>,
 }
 
-enum File {
+enum FileOperand {
     Read {
         path: Text,
         is_bundles: bool,
@@ -40,7 +40,13 @@ enum File {
 
 /// # Safety
 /// `operands` and `returns` must describe `function`, and `registers` must be a call of it.
-pub unsafe fn call(data: &Data, function: u64, registers: [u64; 6], operands: &[Operand], returns: Returns) -> Next {
+pub unsafe fn call(
+    data: &DataFiles,
+    function: u64,
+    registers: [u64; 6],
+    operands: &[Operand],
+    returns: Returns,
+) -> Next {
     let mut route = Route { data, registers, files: Vec::new(), strings: Vec::new(), reopened: None };
     // SAFETY: as the caller promises. Each replaced argument is of the same kind as the program's own.
     unsafe {
@@ -143,7 +149,11 @@ impl Route<'_> {
             self.replace(name, &path)?;
         }
         let end = given.as_ptr_range().end as u64;
-        self.files.push(if usage == Use::FillsTemplate { File::Template(end) } else { File::Changed(path, change) });
+        self.files.push(if usage == Use::FillsTemplate {
+            FileOperand::Template(end)
+        } else {
+            FileOperand::Changed(path, change)
+        });
         Ok(())
     }
 
@@ -169,7 +179,7 @@ impl Route<'_> {
                 self.registers[position] = (flags & !libc::O_PATH) as u64;
             }
         }
-        self.files.push(File::Read { path, is_bundles });
+        self.files.push(FileOperand::Read { path, is_bundles });
         Ok(())
     }
 
@@ -193,24 +203,24 @@ impl Route<'_> {
 
     /// # Safety
     /// The call must have succeeded with `result`.
-    unsafe fn finish(&self, file: &File, result: u64, returns: Returns) {
-        let Data { overlay, libc, .. } = self.data;
+    unsafe fn finish(&self, file: &FileOperand, result: u64, returns: Returns) {
+        let DataFiles { overlay, libc, .. } = self.data;
         // SAFETY: `returns` says what the result is. A template is writable, and ends in a name as long as ours.
         unsafe {
             match (file, returns) {
-                (&File::Read { is_bundles, .. }, Returns::Descriptor) => {
+                (&FileOperand::Read { is_bundles, .. }, Returns::Descriptor) => {
                     _ = descriptors::mark(result as i32, is_bundles)
                 }
-                (File::Read { is_bundles: true, .. }, Returns::Stream) => {
+                (FileOperand::Read { is_bundles: true, .. }, Returns::Stream) => {
                     descriptors::mark(libc.descriptor_of_file(result), true);
                 }
-                (&File::Read { ref path, is_bundles }, Returns::Listing) => {
+                (&FileOperand::Read { ref path, is_bundles }, Returns::Listing) => {
                     descriptors::mark(libc.descriptor_of_folder(result), is_bundles);
                     listings::open(overlay, libc, result, path, is_bundles);
                 }
-                (File::Read { .. }, _) => {}
-                (File::Changed(path, change), _) => overlay.commit(path, *change),
-                (&File::Template(end), _) => {
+                (FileOperand::Read { .. }, _) => {}
+                (FileOperand::Changed(path, change), _) => overlay.commit(path, *change),
+                (&FileOperand::Template(end), _) => {
                     let made = plain_path(text::until_nul(&self.strings[0]));
                     let name = split_path(&made).1;
                     (end as *mut u8).sub(name.len()).copy_from_nonoverlapping(name.as_ptr(), name.len());

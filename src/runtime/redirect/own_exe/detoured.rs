@@ -1,13 +1,13 @@
 //! What libc's functions do first under `--own-exe`.
 
-use super::{Call, OWN_EXE, OwnExe, Signature};
-use crate::arch::detours::{Arguments, Handler, Next};
+use super::{ExeCall, OWN_EXE, OwnExe, Signature};
+use crate::arch::detours::{CallArguments, Handler, Next};
 use crate::runtime::abi::bytes;
 use crate::runtime::redirect::detour::{self, Detour};
 use crate::sys::process::die;
 
 impl Handler for OwnExe {
-    unsafe extern "C" fn divert(number: usize, arguments: &mut Arguments) -> Next {
+    unsafe extern "C" fn divert(number: usize, arguments: &mut CallArguments) -> Next {
         let found = OWN_EXE.get().and_then(|own| Some((own, *own.detours.get()?.list.get(number)?)));
         let (own, detour) = found.unwrap_or_else(|| die("an unknown detour was called"));
         // SAFETY: the program has called one of libc's functions, with the arguments that `detour` describes.
@@ -17,11 +17,11 @@ impl Handler for OwnExe {
 }
 
 /// The call's result, or `None` if libc's function is to run, with the arguments as they are then.
-unsafe fn answer(own: &OwnExe, detour: Detour<Signature>, arguments: &mut Arguments) -> Option<u64> {
+unsafe fn answer(own: &OwnExe, detour: Detour<Signature>, arguments: &mut CallArguments) -> Option<u64> {
     let Detour { call: (call, position), original } = detour;
     // SAFETY: the argument is a path, or null.
     let path = unsafe { bytes(arguments.registers[position] as *const _) }?;
-    let starts_program = matches!(call, Call::Execute { .. } | Call::ExecuteList { .. });
+    let starts_program = matches!(call, ExeCall::Execute { .. } | ExeCall::ExecuteList { .. });
     if own.kernel_knows && !starts_program {
         return None;
     }
@@ -31,13 +31,13 @@ unsafe fn answer(own: &OwnExe, detour: Detour<Signature>, arguments: &mut Argume
     // SAFETY: each function gets the kind of call that it is written for.
     unsafe {
         match call {
-            Call::Follow => {
+            ExeCall::Follow => {
                 arguments.registers[position] = own.path.as_ptr() as u64;
                 None
             }
-            Call::ReadLink { fortified } => read_link(own, &arguments.registers[position + 1..], fortified),
-            Call::Execute { argv } => Some(execute(own, original, position, argv, arguments.registers)),
-            Call::ExecuteList { with_environment } => execute_list(own, arguments, with_environment),
+            ExeCall::ReadLink { fortified } => read_link(own, &arguments.registers[position + 1..], fortified),
+            ExeCall::Execute { argv } => Some(execute(own, original, position, argv, arguments.registers)),
+            ExeCall::ExecuteList { with_environment } => execute_list(own, arguments, with_environment),
         }
     }
 }
@@ -65,7 +65,7 @@ unsafe fn execute(own: &OwnExe, original: u64, position: usize, argv: usize, mut
     unsafe { detour::call(original, registers) }
 }
 
-unsafe fn execute_list(own: &OwnExe, arguments: &Arguments, with_environment: bool) -> Option<u64> {
+unsafe fn execute_list(own: &OwnExe, arguments: &CallArguments, with_environment: bool) -> Option<u64> {
     // SAFETY: this reads up to the list's null pointer, and one more only for a call that has an environment there.
     let mut given = (1..).map(|position| unsafe { arguments.get(position) });
     let restart = own.restart_arguments(given.by_ref().take_while(|&argument| argument != 0));

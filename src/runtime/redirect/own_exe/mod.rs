@@ -37,10 +37,10 @@ struct Detours {
 }
 
 /// A kind of call, and the position of its path among the arguments.
-type Signature = (Call, usize);
+type Signature = (ExeCall, usize);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Call {
+enum ExeCall {
     /// Follows the link, so it only needs the program's path instead.
     Follow,
     /// A buffer and its size follow the path, and then, if `fortified`, the size that the compiler knows.
@@ -53,18 +53,21 @@ enum Call {
 
 /// Each signature, and its names in libc.
 const FUNCTIONS: [(Signature, &str); 12] = [
-    ((Call::Follow, 0), "open open64 __open __open64 __open_2 __open64_2 fopen fopen64 freopen freopen64 stat stat64"),
-    ((Call::Follow, 0), "realpath __realpath_chk canonicalize_file_name"),
-    ((Call::Follow, 1), "openat openat64 __openat_2 __openat64_2"),
-    ((Call::ReadLink { fortified: false }, 0), "readlink"),
-    ((Call::ReadLink { fortified: false }, 1), "readlinkat"),
-    ((Call::ReadLink { fortified: true }, 0), "__readlink_chk"),
-    ((Call::ReadLink { fortified: true }, 1), "__readlinkat_chk"),
-    ((Call::Execute { argv: 1 }, 0), "execv execve execvp execvpe"),
-    ((Call::Execute { argv: 2 }, 1), "execveat"),
-    ((Call::Execute { argv: 4 }, 1), "posix_spawn posix_spawnp"),
-    ((Call::ExecuteList { with_environment: false }, 0), "execl execlp"),
-    ((Call::ExecuteList { with_environment: true }, 0), "execle"),
+    (
+        (ExeCall::Follow, 0),
+        "open open64 __open __open64 __open_2 __open64_2 fopen fopen64 freopen freopen64 stat stat64",
+    ),
+    ((ExeCall::Follow, 0), "realpath __realpath_chk canonicalize_file_name"),
+    ((ExeCall::Follow, 1), "openat openat64 __openat_2 __openat64_2"),
+    ((ExeCall::ReadLink { fortified: false }, 0), "readlink"),
+    ((ExeCall::ReadLink { fortified: false }, 1), "readlinkat"),
+    ((ExeCall::ReadLink { fortified: true }, 0), "__readlink_chk"),
+    ((ExeCall::ReadLink { fortified: true }, 1), "__readlinkat_chk"),
+    ((ExeCall::Execute { argv: 1 }, 0), "execv execve execvp execvpe"),
+    ((ExeCall::Execute { argv: 2 }, 1), "execveat"),
+    ((ExeCall::Execute { argv: 4 }, 1), "posix_spawn posix_spawnp"),
+    ((ExeCall::ExecuteList { with_environment: false }, 0), "execl execlp"),
+    ((ExeCall::ExecuteList { with_environment: true }, 0), "execle"),
 ];
 
 /// # Safety

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use myld::arch::{LOADER_PATH, LOADER_SONAME};
 use myld::glibc::library;
 use myld::glibc::loader::{DIVERTED, is_myld};
-use myld::glibc::profile::{Fingerprint, OwnLoader};
+use myld::glibc::profile::{LibcFingerprint, OwnLoader};
 use myld::object::Role;
 use myld::sys::file::FileSystem;
 use myld::sys::trust::{ROOT, is_private};
@@ -94,7 +94,7 @@ pub fn original_target() -> Result<PathBuf> {
 /// Fails with the reason why the loader cannot be switched safely here.
 pub fn check(libc: &Path) -> Result<()> {
     let (shown, object) = (Name::of_path(link()), system::map_file(libc, Role::Library)?);
-    let fingerprint = Fingerprint::of_libc(&|name| library::symbol_bytes(&object, name));
+    let fingerprint = LibcFingerprint::of_libc(&|name| library::symbol_bytes(&object, name));
     ensure!(fingerprint.is_some(), "{} is older than glibc 2.34", Name::of_path(libc));
     if !link().is_symlink() {
         ensure!(!has_myld(), "{shown} is a myld, and no symbolic link, as it is inside `myldctl run`");

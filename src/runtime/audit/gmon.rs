@@ -59,20 +59,20 @@ impl CallCounts {
 }
 
 /// The sizes of the file's parts.
-struct Shape {
+struct GmonSizes {
     /// The link-time addresses of the pages that hold code.
     code: Range<u64>,
     histogram_size: usize,
     arc_limit: usize,
 }
 
-impl Shape {
-    fn of(object: &Object) -> Option<Shape> {
+impl GmonSizes {
+    fn of(object: &Object) -> Option<GmonSizes> {
         let segments = || object.layout().segments.iter().filter(|it| it.is_executable()).map(|it| it.memory);
         let code = page_start(segments().next()?.start)..page_end(segments().next_back()?.end());
         let size = (code.end - code.start) as usize;
         let arc_limit = (size * ARCS_PER_100_BYTES / 100).clamp(FEWEST_ARCS, MOST_ARCS);
-        Some(Shape { code, histogram_size: size / CODE_PER_HISTOGRAM_BYTE, arc_limit })
+        Some(GmonSizes { code, histogram_size: size / CODE_PER_HISTOGRAM_BYTE, arc_limit })
     }
 
     fn arcs_tag_offset(&self) -> usize {
@@ -91,14 +91,14 @@ impl Shape {
     }
 }
 
-enum Trouble {
+enum GmonError {
     Failed(&'static str, Errno),
     OtherFormat,
 }
 
 /// Creates the file if need be, and maps it for good.
-fn map_file(path: &[u8], shape: &Shape) -> Result<Record<'static>, Trouble> {
-    let failed = |action| move |errno| Trouble::Failed(action, errno);
+fn map_file(path: &[u8], shape: &GmonSizes) -> Result<Record<'static>, GmonError> {
+    let failed = |action| move |errno| GmonError::Failed(action, errno);
     let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
     let file =
         fs::openat(fs::CWD, path, flags, Mode::from_raw_mode(0o666)).and_then(File::new).map_err(failed("open"))?;
@@ -107,7 +107,7 @@ fn map_file(path: &[u8], shape: &Shape) -> Result<Record<'static>, Trouble> {
     if file.status.kind == FileType::RegularFile && file.status.stamp.size == 0 {
         fs::ftruncate(&file, size as u64).and_then(|()| write_all(&file, &header)).map_err(failed("create"))?;
     } else if file.status.stamp.size != size as u64 || file.read_at(&mut found, 0).is_err() || *header != found {
-        return Err(Trouble::OtherFormat);
+        return Err(GmonError::OtherFormat);
     }
 
     share_for_good(&file, size).map_err(failed("map"))
@@ -126,7 +126,7 @@ struct Counters {
 type CallArc = [u64; 2];
 
 impl Counters {
-    fn new(object: &Object, shape: &Shape, file: Record<'static>) -> Counters {
+    fn new(object: &Object, shape: &GmonSizes, file: Record<'static>) -> Counters {
         let table = file.from(shape.arcs_tag_offset());
         table.set_u32(0, ARCS_TAG);
         let counters = Counters {
@@ -195,7 +195,7 @@ pub fn start_profile(lock: &Lock, namespace: NamespaceId) {
 fn start(profile: &CallCounts, lock: &Lock, namespace: NamespaceId) {
     let world = world::current();
     let Some(object) = world.graph.find_name(namespace, &profile.library).map(|node| &*node.object) else { return };
-    let Some(shape) = Shape::of(object) else { return };
+    let Some(shape) = GmonSizes::of(object) else { return };
     let file = map_file(&profile.path, &shape).inspect_err(|trouble| complain(profile, trouble)).ok();
     if let Some(counters) = profile.counters.get_or_init(|| file.map(|file| Counters::new(object, &shape, file))) {
         world::change(lock, |world| world.graph.node_mut(object.id).no_delete = true);
@@ -207,9 +207,9 @@ fn start(profile: &CallCounts, lock: &Lock, namespace: NamespaceId) {
     }
 }
 
-fn complain(CallCounts { library, path, .. }: &CallCounts, trouble: &Trouble) {
+fn complain(CallCounts { library, path, .. }: &CallCounts, trouble: &GmonError) {
     print_error(&match trouble {
-        Trouble::Failed(action, errno) => text![path, ": cannot ", action, " file: ", errno, "\n"],
-        Trouble::OtherFormat => text![path, ": file is no correct profile data file for `", library, "'\n"],
+        GmonError::Failed(action, errno) => text![path, ": cannot ", action, " file: ", errno, "\n"],
+        GmonError::OtherFormat => text![path, ": file is no correct profile data file for `", library, "'\n"],
     });
 }

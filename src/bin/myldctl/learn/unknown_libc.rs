@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use myld::arch::LOADER_SONAME;
 use myld::glibc::library;
-use myld::glibc::profile::{Fingerprint, OwnLoader, learned};
+use myld::glibc::profile::{LibcFingerprint, OwnLoader, learned};
 use myld::object::{Object, Role};
 
 use super::draft::Draft;
@@ -17,21 +17,21 @@ use crate::output::Name;
 use crate::paths::path_of;
 use crate::system::{self, Loader};
 
-pub struct Subject {
+pub struct UnknownLibc {
     path: PathBuf,
     object: Object,
-    fingerprint: Fingerprint,
+    fingerprint: LibcFingerprint,
 }
 
-impl Subject {
+impl UnknownLibc {
     /// Runs none of its code.
-    pub fn open(path: &Path) -> Result<Subject> {
+    pub fn open(path: &Path) -> Result<UnknownLibc> {
         let path = std::path::absolute(path)?;
         let (object, shown) = (system::map_file(&path, Role::Library)?, Name::of_path(&path));
         ensure!(object.soname() == Some(library::SONAME), "{shown} is not glibc's {}", Name::of(library::SONAME));
-        let fingerprint = Fingerprint::of_libc(&|name| library::symbol_bytes(&object, name));
+        let fingerprint = LibcFingerprint::of_libc(&|name| library::symbol_bytes(&object, name));
         let fingerprint = fingerprint.with_context(|| format!("{shown} is older than glibc 2.34"))?;
-        Ok(Subject { path, object, fingerprint })
+        Ok(UnknownLibc { path, object, fingerprint })
     }
 
     pub fn object(&self) -> &Object {
