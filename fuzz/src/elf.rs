@@ -60,7 +60,7 @@ fn look_up_own_symbols(object: &Object) {
 }
 
 fn bind(graph: &Graph, options: Options) -> Result<()> {
-    let (mut tls, mut unique) = (tls::Layout::default(), UniqueSymbols::default());
+    let (mut tls, mut unique) = (tls::TlsLayout::default(), UniqueSymbols::default());
     let objects = graph.members(ObjectId::PROGRAM);
     if options.plt.is_lazy() {
         // As in dlopen, where blocks must fit into what is left.

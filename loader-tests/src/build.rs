@@ -96,7 +96,7 @@ static TOOLCHAIN: LazyLock<Vec<u8>> = LazyLock::new(|| {
     named.unwrap_or_else(|| process::command(&["sh", "-c", script]).output().unwrap().stdout)
 });
 
-fn fixtures(topic: &str) -> PathBuf {
+pub(crate) fn fixtures(topic: &str) -> PathBuf {
     host::checkout().join("loader-tests/fixtures").join(topic)
 }
 

@@ -101,7 +101,7 @@ fn succeeds(words: &[impl AsRef<OsStr>]) -> bool {
     crate::process::command(words).output().unwrap().status.success()
 }
 
-/// `topic::test`, which the test runner makes the name of the test's thread.
+/// `group::topic::test`, which the test runner makes the name of the test's thread.
 pub(crate) fn test_name() -> String {
     thread::current().name().expect("called outside a test's own thread").to_owned()
 }

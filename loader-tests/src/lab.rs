@@ -9,6 +9,7 @@ use std::{env, io};
 
 use bstr::ByteSlice;
 
+use crate::build::fixtures;
 use crate::{Outcome, host, process};
 
 /// The scratch space of one test.
@@ -55,7 +56,8 @@ impl Lab {
         for folder in [root.clone(), root.join("work"), root.join("interp")] {
             fs::create_dir(folder).unwrap();
         }
-        let topic = name.split("::").next().unwrap().to_owned();
+        // The innermost module that has fixtures of its own.
+        let topic = name.rsplit("::").skip(1).find(|module| fixtures(module).is_dir()).unwrap_or("common").to_owned();
         let lab = Self { root, builds, topic, compiler: "gcc", loader: host::loader().to_owned(), _lock: lock };
         lab.use_interpreter(Path::new(host::SYSTEM_LOADER));
         println!("in {}", lab.dir().display());

@@ -21,7 +21,7 @@
 //! | `MYLD_TEST_QEMU_USER` | Set where qemu-user stands between the tests and the kernel |
 //! | `MYLD_TEST_MAY_SKIP` | A file with lines `TEST: needs WHAT`, where TEST may be `*`. Any other skip is a failure |
 //!
-//! A test's folder stays in `target/labs/TOPIC/TEST/work`, and a failed test prints every command that it ran.
+//! A test's folder stays in `target/labs/GROUP/TOPIC/TEST/work`, and a failed test prints every command that it ran.
 
 mod build;
 mod cache;

@@ -11,7 +11,7 @@ use crate::{host, report_skip};
 const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 const LIBRARY_FOLDERS: [&str; 2] = [crate::processor::MULTIARCH_FOLDER, "/usr/lib64"];
 
-/// What scripts/setup installs on the host, and a root from scripts/make-root may lack.
+/// What scripts/setup installs on the host, and a root from scripts/helpers/make-root may lack.
 const OPTIONAL_TOOLS: &str = "clang clang++ dot dpkg gdb git ld.gold ld.lld ld.mold libjemalloc.so.2 ltrace make man \
                               musl-gcc patchelf perf perl python3 setpriv strace valgrind";
 

@@ -3,7 +3,7 @@
 use loader_tests::processor::{TLS_CALLS, TLS_DESCRIPTORS};
 use loader_tests::{Lab, Outcome, captures, host, require_own_kernel};
 
-use super::{execute, is_long, is_repeat, myld, report, short_or_long};
+use super::{execute, is_long, myld, report, short_or_long};
 
 fn build_libraries() -> Lab {
     let lab = Lab::new();
@@ -20,9 +20,6 @@ fn growth_in_kib(outcome: &Outcome) -> i64 {
 #[test]
 fn cycles_race_exceptions_threads_forks_and_signals() {
     require_own_kernel!();
-    if is_repeat() {
-        return;
-    }
     let lab = build_libraries();
     lab.library("libadd.so", "add_one.c");
     for (number, dialect) in [TLS_CALLS, TLS_DESCRIPTORS].repeat(2).into_iter().enumerate() {
@@ -47,9 +44,6 @@ fn cycles_race_exceptions_threads_forks_and_signals() {
 #[test]
 fn memory_does_not_grow_with_the_cycles() {
     require_own_kernel!();
-    if is_repeat() {
-        return;
-    }
     let lab = build_libraries();
     lab.program("app", "cycles.c");
     assert!(growth_in_kib(&execute(&lab.dir(), 120, &format!("{} ./app", myld()))) <= 8);

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use loader_tests::elf::{self, ProgramHeader};
 use loader_tests::{Lab, Outcome, host};
 
-use super::{broke_down, execute, is_long, is_repeat, myld, report, short_or_long, store};
+use super::{broke_down, execute, is_long, myld, report, short_or_long, store};
 
 const NONE: [u64; 0] = [];
 const BIND_ALL: &str = "LD_TRACE_LOADED_OBJECTS=1 LD_WARN=1 LD_BIND_NOW=1 LD_VERBOSE=1";
@@ -62,9 +62,6 @@ fn misbehaves(outcome: &Outcome) -> bool {
 
 #[test]
 fn listings_survive_a_damaged_library() {
-    if is_repeat() {
-        return;
-    }
     let (lab, rounds) = (build_victims(""), short_or_long(200, 1000));
     for line in ["LOADER --verify ./librich.so", "LOADER --list ./app", &format!("{BIND_ALL} LOADER ./app")] {
         let run = |loader| execute(&lab.dir(), 20, &line.replace("LOADER", loader));
@@ -78,9 +75,6 @@ fn listings_survive_a_damaged_library() {
 
 #[test]
 fn myldctl_survives_a_damaged_library() {
-    if is_repeat() {
-        return;
-    }
     let (lab, rounds) = (build_victims(""), short_or_long(40, 500));
     let commands = [
         "tree --all ./app",
@@ -99,9 +93,6 @@ fn myldctl_survives_a_damaged_library() {
 /// Here the kernel has mapped the damaged file. LD_SHOW_AUXV tells whether it went on to start the loader.
 #[test]
 fn a_listing_survives_a_damaged_program() {
-    if is_repeat() {
-        return;
-    }
     let rounds = short_or_long(200, 1000);
     let count = |loader: &str| {
         let lab = build_victims(&format!("-Wl,--dynamic-linker={loader}"));
@@ -120,9 +111,6 @@ fn a_listing_survives_a_damaged_program() {
 /// A file that is accepted gets to run, and damaged code may crash; so this library has none that runs at load.
 #[test]
 fn a_refused_dlopen_leaves_nothing_behind() {
-    if is_repeat() {
-        return;
-    }
     let (lab, rounds) = (build_victims(""), short_or_long(300, 1000));
     lab.library("libquiet.so", "tls.c libwho.so -nostartfiles -Wl,--default-symver");
     lab.program("opener", "refusals.c");

@@ -6,8 +6,6 @@ use std::mem::offset_of;
 use loader_tests::elf::{self, ProgramHeader};
 use loader_tests::{Lab, host, require};
 
-use super::is_repeat;
-
 /// Debian links the first four for a fixed address.
 const PROGRAMS: [&str; 20] = [
     "python3 -ISc 'print(6*7)'",
@@ -104,11 +102,11 @@ fn launches() -> String {
 /// Applies the edits in turn, and compares the loaders after each.
 fn compare(edits: &[Edit]) {
     // The cache sees only what the loader has made of a file.
-    if is_repeat() {
-        return;
-    }
     let (lab, checkout) = (Lab::new(), host::checkout().display());
-    require!(host::checkout().join(EDITORS).exists() && host::root_under_test().is_none(), "scripts/get-elf-editors");
+    require!(
+        host::checkout().join(EDITORS).exists() && host::root_under_test().is_none(),
+        "scripts/helpers/get-elf-editors"
+    );
     require!(host::has_own_kernel() && host::can_unshare_mounts(), "mount namespaces");
     let libc = host::libc();
     let programs = PROGRAMS.map(|command| format!("/usr/bin/{}", name_of(command)));

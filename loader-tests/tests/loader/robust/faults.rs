@@ -7,7 +7,7 @@ use std::{fs, thread};
 use loader_tests::{CacheMode, Lab, Outcome, captures, host, require};
 
 use super::synthetic::Library;
-use super::{broke_down, execute, is_long, is_repeat, myld, report, short_or_long};
+use super::{broke_down, execute, is_long, myld, report, short_or_long};
 
 const MODES: [CacheMode; 3] = [CacheMode::Off, CacheMode::Closure, CacheMode::Image];
 
@@ -96,9 +96,6 @@ impl std::fmt::Display for Setting<'_> {
 #[test]
 fn each_system_call_fails_in_turn() {
     require!(host::can_trace(), "strace");
-    if is_repeat() {
-        return;
-    }
     let lab = build_app();
     for setting in Setting::all(&lab) {
         let injections = setting.injections();
@@ -121,9 +118,6 @@ fn each_system_call_fails_in_turn() {
 #[test]
 fn tight_resource_limits() {
     loader_tests::require_own_kernel!();
-    if is_repeat() {
-        return;
-    }
     let lab = build_app();
     // Below this the kernel cannot map the loader and a stack, and ends the process itself.
     let sizes = (3 << 20..7 << 20).step_by(short_or_long(200 << 10, 32 << 10));

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use loader_tests::{Lab, host};
 
 use super::synthetic::{DF_1_NODELETE, DF_SYMBOLIC, DT_FLAGS, DT_FLAGS_1, Library, name};
-use super::{execute, is_repeat, myld, short_or_long};
+use super::{execute, myld, short_or_long};
 
 const SYMBOLS: [&str; 4] = ["a", "b", "c", "d"];
 
@@ -77,14 +77,16 @@ impl Scenario {
 }
 
 #[test]
+fn a_recording_keeps_glibcs_order_and_scope() {
+    let lab = build_driver();
+    for Scenario { variables, program } in (0..8).map(|seed| Scenario::new(&lab, seed)) {
+        lab.command(format!("{variables} {program}")).agrees(|outcome| outcome.exits(0).said());
+    }
+}
+
+#[test]
 fn order_and_scope_are_glibcs() {
     let lab = build_driver();
-    if is_repeat() {
-        for Scenario { variables, program } in (0..8).map(|seed| Scenario::new(&lab, seed)) {
-            lab.command(format!("{variables} {program}")).agrees(|outcome| outcome.exits(0).said());
-        }
-        return;
-    }
     (0..short_or_long(200, 3000)).for_each(|seed| Scenario::new(&lab, seed).compare(&lab));
 }
 

@@ -3,7 +3,7 @@
 use loader_tests::{Lab, captures, elf, host, require};
 
 use super::synthetic::{DT_GNU_HASH, DT_NEEDED, DT_RUNPATH, Library, name};
-use super::{execute, is_long, is_repeat, myld, report};
+use super::{execute, is_long, myld, report};
 
 fn build_driver() -> Lab {
     let lab = Lab::new();
@@ -87,9 +87,6 @@ fn names_and_search_paths() {
 
 #[test]
 fn searches_that_find_nothing() {
-    if is_repeat() {
-        return;
-    }
     let lab = build_driver();
     let needs = (1..20_000).map(|number| (DT_NEEDED, name(number)));
     with_strings(needs.chain([(DT_RUNPATH, "x:".repeat(20_000))])).store(&lab);
@@ -143,9 +140,6 @@ fn names_of_symbol_versions() {
 /// Comparing each name with all before it would take two billion steps.
 #[test]
 fn tens_of_thousands_of_dependencies_are_listed_in_seconds() {
-    if is_repeat() {
-        return;
-    }
     let lab = Lab::new();
     Library::new(1, []).store(&lab);
     let list = |how: &str| execute(&lab.dir(), 10, &how.replace("{loader}", myld()));
@@ -182,9 +176,6 @@ fn a_hash_table_cannot_start_beyond_the_symbols() {
 /// So many equal hashes make the loader give up its index of the scope.
 #[test]
 fn a_name_that_every_object_defines_binds_to_the_first() {
-    if is_repeat() {
-        return;
-    }
     let lab = build_driver();
     let names = vec!["same".to_owned()];
     for number in 1..=1500 {
@@ -195,12 +186,9 @@ fn a_name_that_every_object_defines_binds_to_the_first() {
     lab.command("LD_LIBRARY_PATH=. ./driver open:lib0.so").prints("+1500,1 -1500");
 }
 
-/// Takes a minute, and nearly all the mappings that the kernel allows a process.
 #[test]
+#[ignore = "takes a minute, and nearly all the mappings that the kernel allows a process"]
 fn objects() {
-    if !is_long() {
-        return;
-    }
     let lab = Lab::new();
     (0..60_000).for_each(|number| Library::new(number, (number < 59_999).then_some(number + 1)).store(&lab));
     let list = |first| execute(&lab.dir(), 600, &format!("LD_LIBRARY_PATH=. {} --list ./{}", myld(), name(first)));
@@ -210,9 +198,6 @@ fn objects() {
 
 #[test]
 fn a_chain_of_2000_loads_from_a_stack_of_64_kib() {
-    if is_repeat() {
-        return;
-    }
     let lab = Lab::new();
     lab.program("app", "small_stack.c hooks.c -rdynamic");
     store_chain(&lab, 2000, true);
@@ -244,9 +229,6 @@ fn work(lab: &Lab, loader: &str, at_launch: bool) -> [f64; 3] {
 #[test]
 fn work_and_memory_grow_linearly() {
     require!(host::can_trace(), "strace");
-    if is_repeat() {
-        return;
-    }
     let lab = Lab::new();
     lab.tool("valgrind --version");
     lab.program("app", "measure.c");

@@ -15,7 +15,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use loader_tests::{CacheMode, Lab, Outcome, host};
+use loader_tests::{Lab, Outcome, host};
 
 fn is_long() -> bool {
     std::env::var_os("MYLD_TEST_LONG").is_some()
@@ -23,11 +23,6 @@ fn is_long() -> bool {
 
 fn short_or_long<T>(short: T, long: T) -> T {
     if is_long() { long } else { short }
-}
-
-/// The suite runs once for each cache mode. A test that chooses its own modes needs only one of those runs.
-fn is_repeat() -> bool {
-    CacheMode::current() != CacheMode::Default
 }
 
 fn myld() -> &'static str {

@@ -5,7 +5,7 @@ use loader_tests::processor::LOADER_NAME;
 use loader_tests::{Lab, Outcome, host, require};
 use serde_json::Value;
 
-use crate::handover::install_strange_glibc;
+use crate::launching::handover::install_strange_glibc;
 
 /// Prints the loader of a grandchild.
 pub const SHOW_LOADER: &str =

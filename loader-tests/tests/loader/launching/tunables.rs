@@ -4,8 +4,8 @@ use bstr::ByteSlice;
 use loader_tests::processor::LOADER_NAME;
 use loader_tests::{Lab, captures, host, require};
 
-use crate::handover::install_own_glibc;
-use crate::learn::{change_build_id, myldctl};
+use crate::launching::handover::install_own_glibc;
+use crate::myldctl::learn::{change_build_id, myldctl};
 
 #[test]
 fn malloc_follows_tunables_and_their_aliases() {

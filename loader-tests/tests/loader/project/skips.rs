@@ -5,7 +5,7 @@ use std::env;
 use loader_tests::{Lab, host, require};
 
 /// It skips in image mode.
-const TEST: &str = "mapping::libraries_get_new_addresses_at_every_launch";
+const TEST: &str = "launching::mapping::libraries_get_new_addresses_at_every_launch";
 const NEED: &str = "a mode other than image";
 
 #[test]

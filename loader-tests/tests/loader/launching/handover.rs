@@ -147,7 +147,7 @@ fn a_launch_that_would_get_shadow_stacks_goes_to_glibcs_loader_silently() {
 fn a_musl_program_goes_to_its_interpreter_silently() {
     let lab = Lab::new();
     lab.write("number.c", "int number(void) { return 7; }\n");
-    lab.write("app.c", include_str!("../../fixtures/handover/musl.c"));
+    lab.write("app.c", include_str!("../../../fixtures/handover/musl.c"));
     lab.tool("mkdir lib");
     lab.tool("musl-gcc -shared -fPIC number.c -o lib/libnumber.so");
     lab.tool("musl-gcc app.c -Llib -lnumber -o app");

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use loader_tests::{Lab, Outcome, host, require};
 
-use crate::handover::install_strange_glibc;
+use crate::launching::handover::install_strange_glibc;
 
 macro_rules! lab {
     () => {{
@@ -22,7 +22,7 @@ macro_rules! lab {
 /// `script` finds the lab's `files` in its working folder, and the functions of the fixture.
 #[track_caller]
 fn in_overlay(lab: &Lab, script: &str) -> Outcome {
-    let fixtures = host::checkout().join("loader-tests/fixtures/system_install");
+    let fixtures = host::checkout().join("loader-tests/fixtures/install");
     let functions = std::fs::read_to_string(fixtures.join("functions.sh")).unwrap();
     lab.write("files/release-0.2", std::fs::read(fixtures.join("release-0.2.sh")).unwrap());
     lab.write("files/script", format!("link={}\n{functions}{script}", host::SYSTEM_LOADER));

@@ -3,8 +3,8 @@
 use loader_tests::processor::MULTIARCH_FOLDER;
 use loader_tests::{Lab, Outcome, host, require, require_own_kernel};
 
-use crate::handover::install_strange_glibc;
-use crate::learn::myldctl;
+use crate::launching::handover::install_strange_glibc;
+use crate::myldctl::learn::myldctl;
 
 const APP: &str = "'a b:c/bin/app'";
 

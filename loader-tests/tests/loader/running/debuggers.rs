@@ -145,7 +145,7 @@ fn build_rendezvous() -> Lab {
 #[test]
 fn each_stop_for_debuggers_shows_the_link_maps_that_glibcs_does() {
     require!(host::can_trace(), "ptrace");
-    let (lab, script) = (build_rendezvous(), host::checkout().join("loader-tests/fixtures/tools/stops.gdb"));
+    let (lab, script) = (build_rendezvous(), host::checkout().join("loader-tests/fixtures/debuggers/stops.gdb"));
     lab.command(format!("{GDB} -x {} ./app", script.display())).without_image().agrees(|it| {
         let stops = captures(r"^(state \d:.*)$", &it.shows("^done$").stdout);
         assert_eq!(stops.len(), 6);

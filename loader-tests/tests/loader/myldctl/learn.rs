@@ -11,8 +11,8 @@ use loader_tests::host::AS_NOBODY;
 use loader_tests::processor::{IS_X86_64, LOADER_NAME as LOADER, MULTIARCH_FOLDER};
 use loader_tests::{Lab, Outcome, captures, host, require, require_own_kernel};
 
-use crate::adopting::{SHOW_LOADER, install};
-use crate::handover::install_strange_glibc;
+use crate::launching::handover::install_strange_glibc;
+use crate::myldctl::run::{SHOW_LOADER, install};
 
 const LEARN: &str = "./myldctl learn --libc strange/libc.so.6";
 const LAUNCH: &str = "./myld --library-path strange /bin/echo loaded";
@@ -86,7 +86,7 @@ fn facts(profile: &str) -> BTreeSet<&str> {
 fn a_learned_profile_agrees_with_debug_information() {
     require!(host::testing_myld(), "myld as the loader under test");
     let lab = Lab::new();
-    let script = host::checkout().join("scripts/gdb/debug_profile.py");
+    let script = host::checkout().join("scripts/helpers/gdb/debug_profile.py");
     for root in roots() {
         let folders =
             [&MULTIARCH_FOLDER[1..], &MULTIARCH_FOLDER["/usr/".len()..], "lib64"].map(|folder| root.join(folder));

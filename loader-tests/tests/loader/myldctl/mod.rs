@@ -1,0 +1,10 @@
+//! The commands of myldctl. Those for the cache are with its tests.
+
+mod bundle;
+mod check;
+mod info;
+mod install;
+pub mod learn;
+mod reports;
+pub mod run;
+mod usage;

@@ -1,0 +1,4 @@
+//! The build and the harness themselves.
+
+mod cargo_install;
+mod skips;
