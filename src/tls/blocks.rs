@@ -93,6 +93,14 @@ impl ThreadBlocks {
         Some(&group.slots[(module % GROUP) as usize])
     }
 
+    /// If a signal handler adds the same group meanwhile, the first one counts.
+    #[cold]
+    #[inline(never)]
+    fn add_slot(&self, module: u32) -> Option<&Slot> {
+        self.groups.push(Group { number: module / GROUP, slots: Default::default() });
+        self.slot(module)
+    }
+
     pub(super) fn list_static(&self, module: u32, offset: i64) {
         self.dtv().inspect(|dtv| dtv.set(module, self.area.pointer().wrapping_add_signed(offset)));
     }
@@ -146,11 +154,7 @@ impl<'a> OwnBlocks<'a> {
     // Not inlined, so that its frame is gone before the dtv grows: the caller may have little stack.
     #[inline(never)]
     fn dynamic_block(&self, template: &Template, offered: impl FnOnce() -> Option<DynamicBlock>) -> Option<u64> {
-        // If a signal handler adds the same group meanwhile, the first one counts.
-        let slot = self.0.slot(template.id).or_else(|| {
-            self.0.groups.push(Group { number: template.id / GROUP, slots: Default::default() });
-            self.0.slot(template.id)
-        })?;
+        let slot = self.0.slot(template.id).or_else(|| self.0.add_slot(template.id))?;
         slot.address().or_else(|| {
             let (size, align) = template.shape();
             let mut dynamic =

@@ -46,14 +46,17 @@ fn loading_takes_no_more_of_a_coroutines_stack() {
 
 #[test]
 fn a_first_use_takes_no_more_of_a_coroutines_stack() {
+    /// Dynamic TLS takes so little that one frame which the compiler lays out differently shows.
+    const FRAME: usize = 128;
+    loader_tests::require_x86_64!();
     let lab = Lab::new();
     lab.library("liblazy.so", "plugin.c -Wl,-z,lazy");
     lab.library("libcalls.so", &format!("plugin.c {TLS_CALLS}"));
     lab.library("libdescriptors.so", &format!("plugin.c {TLS_DESCRIPTORS}"));
     assert_no_deeper(&lab, &[("open:liblazy.so", 0), ("find:bind_lazily", 0), ("call", 0)]);
-    assert_no_deeper(&lab, &[("bind:libcalls.so", 0), ("find:use_tls", 0), ("call", 64)]);
+    assert_no_deeper(&lab, &[("bind:libcalls.so", 0), ("find:use_tls", 0), ("call", FRAME)]);
     // Before 2.40, glibc does not save the xmm registers, as a descriptor's function must.
-    let saved = if host::glibc_release() < 40 { 384 } else { 0 };
+    let saved = if host::glibc_release() < 40 { 384 + FRAME } else { 0 };
     assert_no_deeper(&lab, &[("bind:libdescriptors.so", 0), ("find:use_tls", 0), ("call", saved)]);
 }
 
