@@ -4,7 +4,8 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::text::items;
+use crate::text;
+use crate::text::{Piece, Text, items};
 
 static IN_FORCE: AtomicU8 = AtomicU8::new(0);
 
@@ -96,6 +97,11 @@ impl Release {
         str::from_utf8(minor).ok()?.parse().ok().map(Release)
     }
 
+    /// From a text such as `2.41`, with nothing after it.
+    pub fn named(name: &[u8]) -> Option<Release> {
+        Release::parse(name).filter(|release| text![release] == name)
+    }
+
     /// From the banner that libc and ldconfig have, somewhere in `bytes`.
     pub fn in_banner(bytes: &[u8]) -> Option<Release> {
         const WORDS: &[u8] = b" release version ";
@@ -106,6 +112,12 @@ impl Release {
     #[inline(always)]
     pub fn has(self, behaviour: Behaviour) -> bool {
         behaviour.releases().contains(&self.0)
+    }
+}
+
+impl Piece for Release {
+    fn append_to(&self, text: &mut Text) {
+        text.extend(text!["2.", u64::from(self.0)]);
     }
 }
 

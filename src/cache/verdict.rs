@@ -7,6 +7,7 @@ use super::replay::{Placed, Replay, ReplayContext};
 use super::{Anchor, Entry, Key, Mode, ProgramFile, Unusable};
 use crate::arch::cpu::Cpu;
 use crate::glibc::profiles::Libc;
+use crate::search::libc_set::LibcSet;
 use crate::sys::file::File;
 use crate::text::Text;
 
@@ -28,6 +29,8 @@ pub struct Hit<'a> {
     pub replay: Replay<'a>,
     pub placed: Placed,
     pub libc: Option<Libc>,
+    /// The added glibc that the launch moves to.
+    pub libc_set: Option<&'static LibcSet>,
 }
 
 impl Stored {
@@ -54,6 +57,9 @@ impl Stored {
 pub fn judge<'a>(replay: Replay<'a>, program: &ProgramFile, context: &mut ReplayContext) -> Result<Hit<'a>, Unusable> {
     let (closure, facts) = (&replay.closure, replay.closure.facts);
     let profile = context.profiles.resolve(&facts.profile).map_err(Unusable::Changed)?;
+    let resolve_set = || context.profiles.read_sets().resolve(facts.libc_set);
+    let changed_sets = Unusable::Declined("the added glibcs have changed");
+    let libc_set = (!facts.libc_set.is_none()).then(|| resolve_set().ok_or(changed_sets)).transpose()?;
     let libc = profile.map(|profile| Libc { object: facts.libc, profile, functions: facts.libc_functions });
     (context.progress)(closure, 0);
     program.check(closure)?;
@@ -70,5 +76,5 @@ pub fn judge<'a>(replay: Replay<'a>, program: &ProgramFile, context: &mut Replay
             return Err(Unusable::Declined("the tunables change how libc is to be run"));
         }
     }
-    Ok(Hit { replay, placed, libc })
+    Ok(Hit { replay, placed, libc, libc_set })
 }

@@ -7,6 +7,8 @@ use super::notes::enumerate;
 use super::{Blame, Explainer, Notes, Occasion, cxx, versions};
 use crate::bind::Request;
 use crate::object::{Object, ObjectId, Role};
+use crate::search::Rule;
+use crate::search::libc_set::LibcSet;
 use crate::text;
 use crate::text::Text;
 
@@ -77,7 +79,9 @@ impl Explainer<'_> {
         if let Some((needed, present)) = versions::glibc_needed(user).zip(present) {
             notes.tell(text![self.path(user), " needs glibc ", needed, ", and this is glibc ", present]);
             notes.blame(Blame::Release, b"glibc");
-            return notes.advise(text!["use a build for glibc ", present, " or older, or run it on a newer system"]);
+            let cure = self.advise_adding(user, &text!["glibc ", needed, " or later"]);
+            let cure = cure.unwrap_or_else(|| text!["run it on a newer system"]);
+            return notes.advise(text!["use a build for glibc ", present, " or older, or ", cure]);
         }
         let family = versions::split(version).0;
         let newest = versions::newest(versions::defined(library).filter(|name| versions::split(name).0 == family));
@@ -85,11 +89,25 @@ impl Explainer<'_> {
         notes.tell(text![self.introduce(library), offer]);
         notes.blame(Blame::Release, &self.path(library));
         let (ours, theirs) = (short_name(user), short_name(library));
-        notes.advise(if self.is_systems(library.path(), self.graph[provider].rule) {
+        let rule = self.graph[provider].rule;
+        notes.advise(if self.is_systems(library.path(), rule) || rule == Rule::AddedLibc {
             let newer = text!["put a newer ", theirs, " in a folder of its own, named in ", self.library_path_name()];
+            let added =
+                LibcSet::may_supply(theirs).then(|| self.advise_adding(user, &text!["a glibc with a newer ", theirs]));
+            let newer = added.flatten().unwrap_or(newer);
             text!["use a build of ", ours, " for this system, or rebuild it here, or ", newer]
         } else {
             text!["update ", self.path(library), ", or rebuild ", ours, " against it"]
         });
+    }
+
+    /// The commands that give `user` these newer libraries. A bundle has no use for them.
+    fn advise_adding(&self, user: &Object, libraries: &[u8]) -> Option<Text> {
+        let is_plugin = self.occasion == Occasion::Dlopen
+            || self.graph.program().interpreter().is_none()
+            || !self.graph.members(ObjectId::PROGRAM).contains(&user.id);
+        let add = "`myldctl libc add libc6_*.deb libstdc++6_*.deb libgcc-s1_*.deb` or `myldctl libc add ROOT`";
+        let choose = is_plugin.then_some(", and start the program with `myld --libc RELEASE`");
+        self.settings.uses_system_files().then(|| text!["add ", libraries, " with ", add, choose])
     }
 }

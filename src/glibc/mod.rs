@@ -14,6 +14,7 @@ pub mod profiles;
 pub mod rendezvous;
 mod rseq;
 pub mod secure;
+pub mod sets;
 pub mod thread;
 pub mod tunables;
 pub mod variables;

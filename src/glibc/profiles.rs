@@ -8,6 +8,7 @@ use super::cpu_features::wants_hardening;
 use super::library::{self, Sources};
 use super::profile::learned;
 use super::profile::{BUILT_IN, Profile};
+use super::sets::Catalogue;
 use super::tunables::{TunableSources, Tunables};
 use crate::arch::cpu::Cpu;
 use crate::error::{Cause, Error, Result};
@@ -65,6 +66,11 @@ impl<'a> Profiles<'a> {
     /// Tunables can ask for shadow stacks, and their numbering is only checked when one is set.
     pub fn suits_tunables(&self, profile: &Profile, libc: &Object, cpu: &Cpu) -> bool {
         self.tunables.is_empty() || self.accept(libc, None, cpu).is_ok_and(|it| it.text() == profile.text())
+    }
+
+    /// The added glibcs, which lie beside the learned profiles.
+    pub fn read_sets(&self) -> Catalogue {
+        Catalogue::read(&self.sources.learned)
     }
 
     pub fn chosen(&self) -> Option<&'static Profile> {

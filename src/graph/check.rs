@@ -4,6 +4,7 @@ use alloc::boxed::Box;
 
 use super::Graph;
 use crate::arch::ISA_NEEDED_PROPERTY;
+use crate::elf::versions::Version;
 use crate::elf::{Contents, notes};
 use crate::error::{Cause, Error, Result};
 use crate::object::Object;
@@ -17,6 +18,14 @@ pub enum VersionFault {
     Warning(Text),
 }
 
+/// Whether `provider` defines a version that `user` needs. `None` if it has no versions at all.
+#[inline]
+pub fn offers_version(provider: &Object, user: &Object, need: &Version) -> Option<bool> {
+    let (defined, name) = (&provider.versions().ok()?.defined, user.tables().string(need.name.into()).ok()?);
+    let is_it = |version: &Version| version.hash == need.hash && provider.tables().string_is(version.name, name);
+    (!defined.is_empty()).then(|| defined.iter().any(is_it))
+}
+
 /// Checks that each version that `user` needs is defined by the library that it names.
 pub fn check_versions(graph: &Graph, user: &Object, mut report: impl FnMut(VersionFault)) -> Result<()> {
     let malformed = |fault| Error::of(user, fault);
@@ -28,7 +37,7 @@ pub fn check_versions(graph: &Graph, user: &Object, mut report: impl FnMut(Versi
         for need in needs {
             let version = user.tables().string(need.name.into()).map_err(malformed)?;
             trace::emit(Event::VersionCheck { version, provider, user });
-            if defined.iter().any(|it| it.hash == need.hash && provider.tables().string_is(it.name, version)) {
+            if offers_version(provider, user, need) == Some(true) {
                 continue;
             }
             let warn = |what: Text| {

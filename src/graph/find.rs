@@ -255,6 +255,12 @@ impl<'a, 's> Finder<'a, 's> {
         {
             return Ok(id);
         }
+        let set = self.search.settings.added_libc().filter(|_| rule != Rule::AddedLibc);
+        if let Some(own) = set.and_then(|set| set.replacement(&object)) {
+            drop(object);
+            let candidate = self.search.find_added(&own, &self.graph.requester(requester, self.policy.namespace))?;
+            return self.adopt(is_named.then_some(name), candidate, requester, want);
+        }
         trace::emit(Event::Mapped { name, object: &object });
         let loader = matches!(want, Want::Needed | Want::Preload).then_some(requester);
         self.graph.insert(Arc::clone(&object), rule, loader);

@@ -22,7 +22,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Index;
 
-pub use check::{VersionFault, check_isa_level, check_versions};
+pub use check::{VersionFault, check_isa_level, check_versions, offers_version};
 pub use find::{Discovery, Finder, Goal, Missing, Policy, Unwatched, Want, Watcher, inspect_file, map_object};
 use global::GlobalScope;
 pub use id_set::IdSet;

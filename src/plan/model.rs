@@ -11,9 +11,11 @@ use crate::glibc::library::{self, Sources};
 use crate::glibc::profile::Profile;
 use crate::glibc::profile::learned::{Reader, read_text};
 use crate::glibc::profiles::Profiles;
+use crate::glibc::sets::Catalogue;
 use crate::glibc::tunables::{TunableSources, Tunables};
 use crate::release::{Behaviour, Release};
 use crate::search::bundle::Bundle;
+use crate::search::libc_set::LibcSet;
 use crate::search::{Extensions, Hwcaps, SearchOptions, Settings, system_release};
 use crate::sys::file::FileSystem;
 use crate::text;
@@ -93,6 +95,12 @@ pub struct LibcOptions {
     /// Where to read a profile from that is tried before the others.
     pub profile_path: Option<Text>,
     pub(super) profile: Option<&'static Profile>,
+    /// `--libc` or MYLD_LIBC.
+    pub release: Option<Text>,
+    /// The added glibc of that release, unless it is the system's.
+    pub(super) set: Option<&'static LibcSet>,
+    /// GCONV_PATH is set, so libc reads no compiled table of character sets.
+    pub has_gconv_path: bool,
     /// A launch that myld refuses is not handed to another loader.
     pub strict: bool,
 }
@@ -178,6 +186,23 @@ impl Plan {
         Ok(())
     }
 
+    /// Finds the added glibc that the user has named. An error is a message for the user.
+    pub fn find_libc(&mut self, files: &FileSystem) -> Result<(), Text> {
+        let Some(name) = self.libc.release.as_ref().filter(|_| self.bundle.is_none()) else { return Ok(()) };
+        let release = Release::named(name).ok_or_else(|| text!["--libc and MYLD_LIBC take a release such as 2.41"])?;
+        let catalogue = Catalogue::read(&self.profile_sources().learned);
+        self.libc.set = catalogue.find(release);
+        if self.libc.set.is_some() || release == self.system_release(files) {
+            return Ok(());
+        }
+        Err(catalogue.explain_absence(release))
+    }
+
+    /// Whether a program that needs a newer glibc may have an added one chosen for it.
+    pub fn may_choose_libc(&self) -> bool {
+        self.libc.release.is_none() && self.bundle.is_none() && !self.is_secure()
+    }
+
     pub fn profile_sources(&self) -> Sources<'_> {
         let (xdg_data_home, home) = (self.folders.xdg_data.as_deref(), self.folders.home.as_deref());
         let learned = Reader { user: self.system.user, secure: self.is_secure(), xdg_data_home, home };
@@ -204,6 +229,7 @@ impl Plan {
 
     pub fn search_settings<'a>(&'a self, files: FileSystem, hwcaps: Hwcaps<'a>) -> Settings<'a> {
         let mut settings = Settings::new(files, hwcaps, &self.search);
+        self.libc.set.inspect(|&set| _ = settings.libc_set.get_or_init(|| set));
         (settings.bundle, settings.secure) = (self.bundle, self.is_secure());
         self.system.extensions.release.inspect(|&release| _ = settings.system_release.get_or_init(|| release));
         settings

@@ -6,6 +6,7 @@ use super::model::{Action, BindingOptions, CacheChoice, LibcOptions, Placement, 
 use crate::cache::{Anchor, Key, KeySettings, Location, Mode, SYSTEM_FOLDER, Store};
 use crate::release::Behaviour;
 use crate::search::{SearchOptions, SystemTunable};
+use crate::text;
 use crate::trace::Topics;
 
 impl Plan {
@@ -86,7 +87,7 @@ impl KeySettings for Plan {
             },
             // The last two are keyed by their effect, a direct PLT.
             binding: BindingOptions { bind_now, dynamic_weak, bind_not: _, wants_direct_plt: _ },
-            libc: LibcOptions { tunables, profile, profile_path: _, strict: _ },
+            libc: LibcOptions { tunables, profile, release, set, has_gconv_path: _, profile_path: _, strict: _ },
             bundle, own_exe,
             // These choose the store, or bypass the cache, or change nothing that is recorded.
             action: _, secure: _, program: _, program_folder: _, cache: _, folders: _, diagnostics: _,
@@ -96,6 +97,9 @@ impl KeySettings for Plan {
         [hwcaps_prepend, hwcaps_mask, platform].into_iter().for_each(|setting| key.add(setting.as_deref()));
         key.add(profile.map(|profile| profile.text().as_bytes()));
         key.add(bundle.map(|bundle| bundle.manifest));
+        if release.is_some() && bundle.is_none() {
+            key.add(set.map(|set| text![set.folder, "\0", set.digest]).as_deref());
+        }
         let mut flags =
             [*bind_now, *dynamic_weak, *inhibit_cache, *own_exe, self.has_direct_plt(), *has_vdso, false, false];
         if key.mode == Mode::Image {

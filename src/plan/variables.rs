@@ -79,6 +79,7 @@ impl Plan {
             b"MYLD_TRACE" => self.diagnostics.trace_file = unless_empty(value),
             b"MYLD_EXPLAIN" => self.diagnostics.explain = value == b"1",
             b"MYLD_STRICT" => self.libc.strict = value == b"1",
+            b"GCONV_PATH" => self.libc.has_gconv_path = true,
             b"MYLD_SEAL" => self.seal = value == b"1",
             b"MYLD_HUGE_CODE" => self.huge_code = value == b"1",
             b"MYLD_CACHE" if value.is_empty() => self.cache = CacheChoice::Unset,
@@ -105,8 +106,9 @@ impl Plan {
             b"LD_PROFILE" => self.diagnostics.counted_library = unless_empty(value),
             b"LD_PROFILE_OUTPUT" => self.diagnostics.counts_folder = unless_empty(value),
             b"LD_TRACE_LOADED_OBJECTS" => self.action = Action::Trace,
+            b"MYLD_LIBC" => self.libc.release = unless_empty(value),
             b"MYLD_PROFILE" => self.libc.profile_path = unless_empty(value),
-            // Learned profiles lie below these.
+            // Learned profiles and added glibcs lie below these.
             b"XDG_DATA_HOME" => self.folders.xdg_data = unless_empty(value),
             b"HOME" => self.folders.home = unless_empty(value),
             _ if tunables::is_set_by(name) => self.libc.tunables.variables.push(text![name, "=", value].leak()),

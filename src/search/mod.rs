@@ -8,6 +8,7 @@ mod hwcaps;
 pub mod ld_cache;
 mod ld_cache_extensions;
 mod ld_cache_file;
+pub mod libc_set;
 mod places;
 mod settings;
 mod subfolders;

@@ -21,6 +21,8 @@ pub enum Rule {
     Runpath(ObjectId),
     LdCache,
     SystemFolder,
+    /// The process runs on a set of `myldctl libc add`, which has the file.
+    AddedLibc,
 }
 
 impl Rule {
@@ -32,6 +34,7 @@ impl Rule {
             Rule::Runpath(_) => "RUNPATH",
             Rule::LdCache => "ld.so.cache",
             Rule::SystemFolder => "system search path",
+            Rule::AddedLibc => "added libc",
         }
     }
 

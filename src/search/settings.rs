@@ -1,6 +1,7 @@
 //! What decides a search, besides the object that asks.
 
 use super::bundle::Bundle;
+use super::libc_set::LibcSet;
 use super::{FolderScheme, Hwcaps, system_release};
 use crate::release::Release;
 use crate::sys::file::FileSystem;
@@ -32,6 +33,8 @@ pub struct Settings<'a> {
     pub secure: bool,
     /// The bundle that searches keep to.
     pub bundle: Option<&'a Bundle<'a>>,
+    /// The added glibc that takes the place of the system's.
+    pub libc_set: Once<&'static LibcSet>,
     /// That of the system's glibc, if it has been looked at.
     pub system_release: Once<Release>,
     /// That of the process's libc, once it has one.
@@ -42,7 +45,17 @@ pub struct Settings<'a> {
 impl<'a> Settings<'a> {
     pub fn new(files: FileSystem, hwcaps: Hwcaps<'a>, options: &'a SearchOptions) -> Self {
         let (system_release, libc_release, scheme) = (Once::empty(), Once::empty(), Once::empty());
-        Settings { files, hwcaps, options, secure: false, bundle: None, system_release, libc_release, scheme }
+        Settings {
+            files,
+            hwcaps,
+            options,
+            secure: false,
+            bundle: None,
+            libc_set: Once::empty(),
+            system_release,
+            libc_release,
+            scheme,
+        }
     }
 
     pub fn library_path(&self) -> &'a [u8] {
@@ -52,6 +65,18 @@ impl<'a> Settings<'a> {
     /// Whether the system's folders and its list of preloads count. A bundle has folders of its own.
     pub fn uses_system_files(&self) -> bool {
         self.bundle.is_none()
+    }
+
+    /// The same, for a launch on an added glibc.
+    #[cold]
+    pub fn with_libc(&self, set: &'static LibcSet) -> Self {
+        let settings = Settings::new(self.files.clone(), self.hwcaps, self.options);
+        settings.libc_set.get_or_init(|| set);
+        settings
+    }
+
+    pub fn added_libc(&self) -> Option<&'static LibcSet> {
+        self.libc_set.get().copied()
     }
 
     /// What `$LIB` stands for.

@@ -17,6 +17,7 @@ use crate::release::Behaviour;
 use crate::sys::Errno;
 use crate::sys::errno::is_transient;
 use crate::sys::file::{File, Stamp};
+use crate::sys::trust::is_private;
 use crate::sys::view::FileView;
 use crate::text::{Text, split_path};
 use crate::trace::{self, Event, Topics};
@@ -136,6 +137,11 @@ impl<'a> Search<'a> {
         let mut query = NameSearch::new(name, requester, redirect);
         let found = if let Some(bundle) = self.settings.bundle {
             self.find_in_bundle(bundle, &mut query)?
+        } else if let Some(set) = self.settings.added_libc().filter(|set| set.alone_supplies(name)) {
+            self.emit(Event::SearchBegan { name, namespace: requester.namespace });
+            let found = self.try_path(set.path(name), Rule::AddedLibc, &mut query);
+            self.emit(Event::SearchEnded);
+            found?
         } else if name.contains(&b'/') {
             let path = self.settings.expand(name, requester.object);
             path.map_or(Ok(None), |path| self.try_path(path, Rule::Given, &mut query))?
@@ -148,6 +154,10 @@ impl<'a> Search<'a> {
                 }
                 query.trouble = Trouble::Ignored;
             };
+            let found = found.or_else(|| {
+                let set = self.settings.added_libc().filter(|set| set.runtime(name).is_some())?;
+                self.try_path(set.path(name), Rule::AddedLibc, &mut query).transpose()
+            });
             self.emit(Event::SearchEnded);
             found.transpose()?
         };
@@ -172,6 +182,14 @@ impl<'a> Search<'a> {
         let found = requester.places(settings).chain(on_host).find_map(|it| self.try_place(it, query).transpose());
         self.emit(Event::SearchEnded);
         found.transpose()
+    }
+
+    /// Opens a file of the added glibc.
+    #[cold]
+    pub fn find_added(&mut self, path: &[u8], requester: &Requester) -> Result<Candidate> {
+        let unchanged = &mut |path, _| Some(path);
+        let mut query = NameSearch::new(path, requester, unchanged);
+        self.try_path(path.to_vec(), Rule::AddedLibc, &mut query)?.ok_or_else(|| Error::new(path, query.failure))
     }
 
     /// Looks in one place only. This is how an explanation finds the copies that a search did not get to.
@@ -278,6 +296,8 @@ impl<'a> Search<'a> {
     }
 
     fn try_path(&mut self, path: Text, rule: Rule, query: &mut NameSearch) -> Result<Option<Candidate>> {
+        let set = self.settings.added_libc();
+        let (path, rule) = set.and_then(|set| set.converter(&path)).map_or((path, rule), |own| (own, Rule::AddedLibc));
         if rule != Rule::Given {
             self.emit(Event::Trying { path: &path, rule: rule.name() });
         }
@@ -290,6 +310,9 @@ impl<'a> Search<'a> {
             Err(errno) => {
                 query.last_errno = errno;
                 Outcome::Unopened(errno)
+            }
+            Ok(file) if rule == Rule::AddedLibc && set.is_some_and(|set| !is_private(&file.status, set.owner)) => {
+                return Err(Error::new(&path, Cause::CannotOpen(Errno::PERM)));
             }
             Ok(file) if query.requester.setuid_only && !file.status.permissions.contains(Mode::SUID) => {
                 Outcome::NotSetuid

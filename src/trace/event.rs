@@ -3,6 +3,7 @@
 use super::Topics;
 use crate::error::Error;
 use crate::object::{NamespaceId, Object};
+use crate::release::Release;
 
 crate::named_enum! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -90,6 +91,11 @@ pub enum Event<'a> {
         rule: &'static str,
     },
     SearchEnded,
+    /// The process runs on this glibc of `myldctl libc add`.
+    AddedLibc {
+        release: Release,
+        folder: &'a [u8],
+    },
     Mapped {
         name: &'a [u8],
         object: &'a Object,
@@ -179,6 +185,7 @@ impl Event<'_> {
         use Event::*;
         match self {
             SearchBegan { .. } | SearchPath { .. } | SearchCache { .. } | SearchEnded => Topics::LIBS,
+            AddedLibc { .. } => Topics::LIBS.union(Topics::FILES).union(Topics::CACHE),
             Trying { .. } => Topics::LIBS.union(Topics::JSON),
             Requested { .. } | Opened { .. } | Closed { .. } => Topics::FILES,
             Mapped { .. } | Unloaded(_) => Topics::FILES.union(Topics::JSON),

@@ -34,6 +34,7 @@ fn body(event: &Event) -> Text {
         Event::SearchPath { folders, what, owner } => {
             text![" search path=", folders, "\t\t(", what, owner.map(|owner| text![" from file ", owner.path()]), ")"]
         }
+        Event::AddedLibc { release, folder } => text!["using the added glibc ", release, " in ", folder],
         Event::SearchCache { path } => text![" search cache=", path],
         Event::Trying { path, .. } => text!["  trying file=", path],
         Event::Mapped { name, object } => {

@@ -8,6 +8,7 @@ use myld::arch::LOADER_PATH;
 use serde::Serialize;
 
 use crate::cache;
+use crate::libc_sets::{AddedSet, added_sets};
 use crate::output::{FAULT, Format, GOOD, Name, STRONG, paint};
 use crate::paths::path_of;
 use crate::system::{Loader, LoaderChoice};
@@ -28,6 +29,8 @@ struct Report {
     /// Whether programs get a myld without asking for one.
     is_system_loader: bool,
     libc: Libc,
+    /// What `myldctl libc add` has stored.
+    added_libcs: Vec<AddedSet>,
     cache: cache::Summary,
 }
 
@@ -49,6 +52,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         myld: Name::of_path(&loader.path),
         is_system_loader: Loader::open(path_of(LOADER_PATH)).is_ok(),
         libc: Libc { path: libc.path, supported: profile.is_some(), profile, description },
+        added_libcs: added_sets(),
         cache: cache::Summary::take(),
     };
     args.format.print(&report, write)?;
@@ -69,5 +73,6 @@ fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
             line("", format_args!("for glibc 2.34 or later, `myldctl learn` makes a profile"))?;
         }
     }
+    report.added_libcs.iter().try_for_each(|set| line("added", format_args!("{set}")))?;
     line("cache", format_args!("{}", report.cache))
 }

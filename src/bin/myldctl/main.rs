@@ -11,6 +11,7 @@ mod info;
 mod inspect;
 mod install;
 mod learn;
+mod libc_sets;
 mod manual;
 mod output;
 mod paths;
@@ -44,6 +45,7 @@ Examples:
   myldctl usage -- curl --version       where the time of a launch goes
   myldctl run -- make -j8               a whole build with myld as the loader
   myldctl install                       myld as the loader of the whole system
+  myldctl libc add libc6_*.deb          a newer glibc, for the programs that need one
   myldctl bundle --output video ffmpeg  a folder that runs on any Linux";
 
 /// Explain how programs load, and manage the myld dynamic loader
@@ -65,6 +67,7 @@ enum Command {
     Install(install::InstallArgs),
     Uninstall(install::UninstallArgs),
     Bundle(bundle::Args),
+    Libc(libc_sets::Args),
     Cache(cache::Args),
     Doctor(doctor::Args),
     Learn(learn::Args),
@@ -89,6 +92,7 @@ fn main() -> ExitCode {
         Command::Install(args) => install::install(args),
         Command::Uninstall(args) => install::uninstall(args),
         Command::Bundle(args) => bundle::run(args),
+        Command::Libc(args) => libc_sets::run(args),
         Command::Cache(args) => cache::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Learn(args) => learn::run(args),

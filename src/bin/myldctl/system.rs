@@ -9,8 +9,8 @@ use clap::ValueHint;
 use myld::error::Cause;
 use myld::glibc::library::{self, Sources};
 use myld::glibc::loader::is_myld;
-use myld::glibc::profile::Profile;
 use myld::glibc::profile::learned::Reader;
+use myld::glibc::profile::{Profile, Provenance};
 use myld::graph::inspect_file;
 use myld::object::{Identity, Object, Role};
 use myld::sys::file::FileSystem;
@@ -81,6 +81,11 @@ impl Loader {
     /// The profile by which the loader would run `libc`, or why it has none.
     pub fn profile_of(&self, libc: &Object) -> Result<Result<&'static Profile, Name>> {
         Ok(self.identify(libc, &sources()?))
+    }
+
+    pub fn built_in_profile(&self, libc: &Object) -> Option<&'static Profile> {
+        let profile = self.identify(libc, &Sources { extra: None, learned: reader(), sets_tunables: true }).ok();
+        profile.filter(|profile| matches!(profile.source, Provenance::BuiltIn(_)))
     }
 
     /// Whether it runs `libc` without any user's variables or files.

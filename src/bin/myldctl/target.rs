@@ -14,11 +14,14 @@ use myld::arch::{self, cpu::Cpu};
 use myld::elf::Malformed;
 use myld::error::{Cause, Error};
 use myld::explain;
+use myld::glibc::sets::{lacks_version, oldest_sufficient};
 use myld::graph::{Graph, inspect_file};
 use myld::memory::Placer;
 use myld::object::{Identity, Object, ObjectId, Role};
 use myld::plan::{Plan, System, launcher_at};
+use myld::release::Release;
 use myld::runtime::Survey;
+use myld::search::libc_set::LibcSet;
 use myld::search::{Candidate, Extensions, Hwcaps, Rule, Settings};
 use myld::sys::file::FileSystem;
 use myld::text;
@@ -58,9 +61,21 @@ pub struct Target {
     /// Search these folders in place of LD_LIBRARY_PATH
     #[arg(long, value_name = "DIR:...")]
     pub library_path: Option<OsString>,
+    /// Take this glibc, which `myldctl libc add` has stored, as `myld --libc` does
+    #[arg(long, value_name = "RELEASE", value_parser = parse_release, conflicts_with = "root")]
+    pub libc: Option<Release>,
+}
+
+pub fn parse_release(text: &str) -> Result<Release> {
+    Release::named(text.as_bytes()).ok_or_else(|| anyhow!("a release of glibc looks like 2.41"))
 }
 
 impl Target {
+    /// This system, with the added glibc of this release.
+    pub fn on_libc(libc: Option<Release>) -> Target {
+        Target { libc, ..Target::default() }
+    }
+
     pub fn inspect(&self, file: &Path) -> Result<Inspection> {
         let settings = Rc::new(self.settings_for(Some(file), None)?);
         let (files, path) = self.locate(file, &settings.files);
@@ -74,7 +89,7 @@ impl Target {
         files: &FileSystem,
         path: &[u8],
     ) -> Result<Inspection, Unloadable> {
-        let Some(launcher) = launcher_at(files, path) else { return Target::survey(settings, files, path, None) };
+        let Some(launcher) = launcher_at(files, path) else { return self.survey(settings, files, path, None) };
         let refuse = |why| Unloadable(Box::new(Finding::new(Kind::Unloadable, path, text![path, ": ", why])));
         let plan = Box::leak(Box::new(self.plan(&settings.files, Some(&launcher))));
         plan.enter_bundle(files, &launcher).and_then(|()| plan.read_profile(files)).map_err(refuse)?;
@@ -82,12 +97,13 @@ impl Target {
         let outside = plan.bundle.filter(|_| !std::ptr::eq(files, &settings.files));
         let view = outside.into_iter().fold(settings.files.clone(), |view, bundle| view.binding(bundle.root));
         let settings = Rc::new(plan.search_settings(view, settings.hwcaps));
-        Target::survey(settings, files, plan.program.as_deref().unwrap_or(path), Some(&launcher))
+        self.survey(settings, files, plan.program.as_deref().unwrap_or(path), Some(&launcher))
     }
 
     /// A `launcher` is the program's loader, whatever the program names.
     fn survey(
-        settings: Rc<Settings<'static>>,
+        &self,
+        mut settings: Rc<Settings<'static>>,
         files: &FileSystem,
         path: &[u8],
         launcher: Option<&[u8]>,
@@ -98,10 +114,28 @@ impl Target {
         if let Some(soname) = graph.program().soname().map(<[u8]>::to_vec) {
             graph.add_name(ObjectId::PROGRAM, &soname);
         }
-        let interpreter_fault = add_interpreter(&mut graph, &settings.files, launcher).err();
-        let survey = Survey::take(graph, &settings, Placer::default());
+        let take = |settings: &Settings| {
+            // myld runs such a program, and offers its libc what that libc's own loader does.
+            let added = settings.added_libc().map(|set| set.path(arch::LOADER_SONAME));
+            let mut first = graph.clone();
+            let interpreter_fault = add_interpreter(&mut first, &settings.files, launcher.or(added.as_deref())).err();
+            (Survey::take(first.clone(), settings, Placer::default()), first, interpreter_fault)
+        };
+        let (mut survey, first, mut interpreter_fault) = take(&settings);
+        if let Some(set) = self.set_to_move_to(&survey, &first, &settings) {
+            settings = Rc::new(settings.with_libc(set));
+            (survey, _, interpreter_fault) = take(&settings);
+        }
         log::debug!("{}: {} libraries, {} missing", Name::of(path), survey.added.len(), survey.missing.len());
         Ok(Inspection::new(settings, survey, interpreter_fault))
+    }
+
+    /// The added glibc that a launch would choose. A library does not choose that of the process which loads it.
+    fn set_to_move_to(&self, survey: &Survey, first: &Graph, settings: &Settings) -> Option<&'static LibcSet> {
+        let is_open =
+            self.root.is_none() && self.libc.is_none() && settings.bundle.is_none() && OWN_PLAN.may_choose_libc();
+        let moves = is_open && first.program().interpreter().is_some() && lacks_version(survey.graph());
+        moves.then(|| oldest_sufficient(&OWN_PLAN.profiles().read_sets(), first, settings))?
     }
 
     /// `shown` is a folder of ours that is to be seen in the root too.
@@ -120,6 +154,10 @@ impl Target {
         })?;
         let files = if let Some(folder) = shown { files.binding(folder) } else { files };
         let plan = Box::leak(Box::new(self.plan(&files, file.map(|file| file.as_os_str().as_bytes()))));
+        plan.find_libc(&files).map_err(|why| {
+            let lines: Vec<_> = text::items(&why, b"\n").map(|line| Name::of(line).to_string()).collect();
+            anyhow!(lines.join("\n"))
+        })?;
         let mut hwcaps = plan.hwcaps(&Cpu::read());
         if self.root.is_some() && self.is_for_other_processor(file, &files) {
             machine::read_other();
@@ -147,6 +185,7 @@ impl Target {
         if let Some(list) = &self.library_path {
             (plan.search.library_path, plan.search.library_path_is_option) = (Some(list.as_bytes().to_vec()), true);
         }
+        plan.libc.release = self.libc.map(|release| text![release]).or(plan.libc.release.take());
         plan
     }
 

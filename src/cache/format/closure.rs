@@ -19,6 +19,7 @@ use crate::elf::Span;
 use crate::elf::layout::Header;
 use crate::glibc::calls::Functions;
 use crate::glibc::profiles::ProfileReference;
+use crate::glibc::sets::SetReference;
 use crate::object::ObjectId;
 use crate::search::Hwcaps;
 use crate::sys::file::{File, FileSystem, Stamp};
@@ -35,6 +36,8 @@ pub struct Facts {
     pub padding: [u8; PADDING],
     pub profile: ProfileReference,
     pub libc_functions: Functions,
+    /// The added glibc that the launch has moved to by itself.
+    pub libc_set: SetReference,
 }
 
 pub struct Closure<'a> {

@@ -129,8 +129,16 @@ pub fn members(graph: &Graph) -> impl Iterator<Item = &Node> {
     graph.nodes().filter(|node| node.object.is_ours_to_link())
 }
 
-fn all_rules(owner: ObjectId) -> [Rule; 6] {
-    [Rule::Given, Rule::Rpath(owner), Rule::LibraryPath, Rule::Runpath(owner), Rule::LdCache, Rule::SystemFolder]
+fn all_rules(owner: ObjectId) -> [Rule; 7] {
+    [
+        Rule::Given,
+        Rule::Rpath(owner),
+        Rule::LibraryPath,
+        Rule::Runpath(owner),
+        Rule::LdCache,
+        Rule::SystemFolder,
+        Rule::AddedLibc,
+    ]
 }
 
 pub fn encode_rule(rule: Rule) -> [u32; 2] {

@@ -14,6 +14,8 @@ use crate::text;
 use crate::text::{Piece, Text, items, join_path};
 
 pub const SYSTEM_FOLDER: &[u8] = b"/etc/myld/profiles";
+/// The glibcs that root has added.
+pub const SYSTEM_SETS: &[u8] = b"/var/lib/myld/libc";
 const DEFAULT_DATA_HOME: &[u8] = b".local/share";
 const BELOW_DATA_HOME: &[u8] = b"myld/profiles";
 const LARGEST_FILE: u64 = 1 << 20;
@@ -115,11 +117,17 @@ fn home_of(user: u32, accounts: &[u8]) -> Option<&[u8]> {
 impl ProfileFolder {
     /// `None` if there is no such file.
     pub fn read(&self, name: &[u8]) -> Result<Option<&'static Profile>, Fault> {
+        let Some(text) = self.read_file(name)? else { return Ok(None) };
+        Ok(Some(Box::leak(Profile::parse(text.leak()).map_err(Fault::Malformed)?.into())))
+    }
+
+    /// The same for any file that only the folder's owner can have written.
+    pub fn read_file(&self, name: &[u8]) -> Result<Option<Text>, Fault> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         // Another user's home, as under `sudo -E`, cannot be entered. That is not worth a word.
         let Ok(folder) = FileSystem::OWN.open_with(&self.path, flags).and_then(File::new) else { return Ok(None) };
         // The kernel grants NOATIME to the owner alone, and is not misled by a user namespace.
-        let is_unsure = self.owner == UNMAPPED_USER && self.path != SYSTEM_FOLDER;
+        let is_unsure = self.owner == UNMAPPED_USER && ![SYSTEM_FOLDER, SYSTEM_SETS].contains(&self.path.as_slice());
         let flags = READ | OFlags::NOFOLLOW | if is_unsure { OFlags::NOATIME } else { OFlags::empty() };
         let file = match fs::openat(&folder, name, flags, Mode::empty()).and_then(File::new) {
             Err(Errno::NOENT) => return Ok(None),
@@ -134,8 +142,7 @@ impl ProfileFolder {
         if !is_trusted {
             return Err(Fault::Untrusted);
         }
-        let text = read_text(&file).map_err(Fault::Unreadable)?.leak();
-        Ok(Some(Box::leak(Profile::parse(text).map_err(Fault::Malformed)?.into())))
+        read_text(&file).map(Some).map_err(Fault::Unreadable)
     }
 }
 

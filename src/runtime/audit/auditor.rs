@@ -146,7 +146,7 @@ impl Auditor {
             Some(Rule::LibraryPath) => LA_SER_LIBPATH,
             Some(Rule::Rpath(_) | Rule::Runpath(_)) => LA_SER_RUNPATH,
             Some(Rule::LdCache) => LA_SER_CONFIG,
-            Some(Rule::SystemFolder) => LA_SER_DEFAULT,
+            Some(Rule::SystemFolder | Rule::AddedLibc) => LA_SER_DEFAULT,
         };
         let answer = callback(name.as_ptr(), requester, origin);
         // SAFETY: `la_objsearch` returns a string or null.

@@ -23,6 +23,7 @@ Run a dynamically linked program, with myld in place of glibc's loader.
   --relocatable                with --prebuild: the closure may move with the folder that holds DIR
   --json                       with --warm or --prebuild: print the outcome as JSON lines
   --library-path PATH          search PATH instead of LD_LIBRARY_PATH
+  --libc RELEASE               run on this glibc, which `myldctl libc add` has stored
   --preload LIST               load these libraries first
   --argv0 STRING               give the program this argv[0]
   --own-exe                    let the program find itself, not myld, at /proc/self/exe
@@ -43,6 +44,7 @@ Variables, besides glibc's LD_* (try LD_DEBUG=help) and GLIBC_TUNABLES:
   MYLD_HUGE_CODE=1              read the code of large libraries as huge pages
   MYLD_STRICT=1                 refuse an unknown libc or layout, rather than hand over to libc's loader
   MYLD_EXPLAIN=1                as --explain, also in the programs that this one starts
+  MYLD_LIBC=RELEASE             as --libc, also in the programs that this one starts under myld
   MYLD_PROFILE=FILE             an extra libc profile
   MYLD_PLT=direct               turn calls through the PLT into direct jumps
   MYLD_SEAL=1                   seal the code and RELRO of objects that are never unloaded
@@ -53,7 +55,7 @@ Variables, besides glibc's LD_* (try LD_DEBUG=help) and GLIBC_TUNABLES:
 pub fn version() -> Text {
     let profiles: Text = BUILT_IN.iter().flat_map(|profile| text![" ", profile.name()]).collect();
     // uv and other installers learn the system's libc from this line of ld.so's, so it is in glibc's words.
-    let banner = |Release(minor)| text!["ld.so (myld) stable release version 2.", u64::from(minor), ".\n"];
+    let banner = |release: Release| text!["ld.so (myld) stable release version ", release, ".\n"];
     text![
         "myld ",
         VERSION,

@@ -28,7 +28,12 @@ pub fn list(process: &Process, graph: Graph, placer: Placer) -> ! {
         print_error(&text![graph.program().path(), ": not a dynamic executable\n"]);
         exit(FAILURE);
     }
-    let mut survey = Survey::take(graph, &process.settings, placer);
+    let take = |placer| Survey::take(graph.clone(), &process.settings, placer);
+    let mut survey = take(placer);
+    // A library does not choose the glibc of the process that loads it.
+    if !outline.interpreter.is_empty() && process.move_to_added_libc(survey.graph(), &graph).is_some() {
+        survey = take(Placer::default());
+    }
     survey.refused_preloads.iter().for_each(|complaint| print_error(complaint));
     match check(process, &survey).and_then(|()| report(process, &mut survey).map_err(Into::into)) {
         Ok(status) => exit(status),

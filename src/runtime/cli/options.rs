@@ -51,6 +51,7 @@ impl CommandLine {
                 b"--json" => outcome = Topics::OUTCOME,
                 b"--inhibit-cache" => plan.search.inhibit_cache = true,
                 b"--library-path" => (plan.search.library_path, plan.search.library_path_is_option) = (text()?, true),
+                b"--libc" => plan.libc.release = text()?,
                 b"--inhibit-rpath" => plan.search.inhibit_rpath = text()?.filter(|_| !plan.is_secure()),
                 b"--preload" => plan.search.preload_option = text()?,
                 b"--audit" => plan.diagnostics.auditors.extend(text()?),

@@ -16,15 +16,16 @@ use program::ProgramSource;
 use recording::Miss;
 use startup::Libraries;
 
-use super::abi;
 use super::cli::{self, CommandLine, listing, shell_command};
 use super::load::{Load, direct_plt, init};
 use super::state::process::Process;
+use super::{abi, audit};
 use crate::arch::{self, cpu::Cpu};
 use crate::error::Error;
 use crate::glibc::variables::Exports;
 use crate::graph::Graph;
 use crate::memory::{Mapping, Placer};
+use crate::object::ObjectId;
 use crate::plan::Action;
 use crate::release::Behaviour;
 use crate::sys::heap::HEAP;
@@ -70,6 +71,7 @@ impl Launch<'_> {
     fn link(&mut self, loader: Mapping, cache: Option<LaunchCache>) -> Result<Load, Box<Failed>> {
         let (process, mut placer) = (self.process, direct_plt::placer_for_launch(self.process, self.stack));
         if let Some(mut hit) = cache.as_ref().and_then(|cache| cache.first_hit(process, self.stack, &mut placer)) {
+            hit.libc_set.inspect(|set| process.use_libc(set));
             hit.libc.inspect(|libc| process.follow(libc.profile));
             let source = match hit.placed.program.take() {
                 Some(program) => ProgramSource::Replayed(program),
@@ -88,7 +90,25 @@ impl Launch<'_> {
         if !process.plan.action.links() {
             listing::list(process, graph, placer);
         }
-        self.load(graph, Libraries::ToFind(placer, miss))
+        self.load(graph, Libraries::ToFind(placer, &mut miss)).or_else(|failed| self.load_on_added_libc(failed, miss))
+    }
+
+    /// Searches once more, if that can make up for a version which the system's libraries lack.
+    #[cold]
+    fn load_on_added_libc(&self, mut failed: Box<Failed>, mut miss: Option<Miss>) -> Result<Load, Box<Failed>> {
+        // Auditors are running on the system's libc by now, and a process has one.
+        if failed.has_written || failed.graph.get(ObjectId::PROGRAM).is_none() || audit::is_active() {
+            return Err(failed);
+        }
+        let first = program::without_libraries(&failed.graph);
+        let Some(set) = self.process.move_to_added_libc(&failed.graph, &first) else { return Err(failed) };
+        let attempts = core::mem::take(&mut failed.attempts);
+        drop(failed);
+        if let Some(miss) = &mut miss {
+            miss.note_move(set, attempts);
+        }
+        let placer = direct_plt::placer_for_launch(self.process, self.stack);
+        startup::load(self.process, first, Libraries::ToFind(placer, &mut miss))
     }
 
     fn first_objects(&self, loader: Mapping, source: ProgramSource, placer: &mut Placer) -> Result<Graph, Box<Failed>> {

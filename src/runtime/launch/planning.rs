@@ -40,7 +40,7 @@ pub fn make_plan(stack: &mut InitialStack, loader: &Mapping) -> (&'static Plan, 
         true if program::has_launcher_mark(loader) => enter_bundle(stack, plan),
         true => name_program(cli::read_command_line(own_name.unwrap_or(b"myld"), stack, plan), plan),
     };
-    plan.read_profile(FILES).unwrap_or_else(|why| refuse(None, &why));
+    plan.read_profile(FILES).and_then(|()| plan.find_libc(FILES)).unwrap_or_else(|why| refuse(None, &why));
     (plan, line)
 }
 

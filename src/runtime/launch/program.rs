@@ -151,10 +151,20 @@ pub fn first_graph(
         .map(|mapping| adopt(VDSO, Role::Vdso, arch::VDSO_SONAME, mapping.and_then(Mapped::parse)))
     {
         graph.insert(vdso, Rule::Given, None);
-        graph.add_name(VDSO, arch::VDSO_SONAME);
     }
     add_first_names(&mut graph);
     Ok(graph)
+}
+
+/// The first graph again, from one that a search has added to.
+#[cold]
+pub fn without_libraries(found: &Graph) -> Graph {
+    let mut graph = Graph::default();
+    for node in found.nodes().filter(|node| node.object.role != Role::Library) {
+        graph.insert(Arc::clone(&node.object), Rule::Given, node.loader);
+    }
+    add_first_names(&mut graph);
+    graph
 }
 
 /// Makes the auxiliary vector say what it would if the kernel had started the program.
@@ -193,6 +203,9 @@ pub fn has_launcher_mark(file: &Mapping) -> bool {
 /// Registers the names of the program and the loader, which takes reading the program.
 fn add_first_names(graph: &mut Graph) {
     let [program, loader] = [ObjectId::PROGRAM, LOADER].map(|id| graph[id].object.clone());
+    if graph.get(VDSO).is_some() {
+        graph.add_name(VDSO, arch::VDSO_SONAME);
+    }
     program.soname().inspect(|soname| graph.add_name(ObjectId::PROGRAM, soname));
     // Only a listing shows the name that the program asks for, and reading it is a page fault.
     let interpreter = (program.purpose() == Purpose::Inspect).then(|| program.interpreter()).flatten();

@@ -1,5 +1,7 @@
 //! When a launch records itself. Whatever goes wrong here is only traced.
 
+use alloc::vec::Vec;
+
 use super::cached::{report, report_skip};
 use super::program;
 use crate::arch::entry_points::lazy_trampoline;
@@ -8,6 +10,7 @@ use crate::cache::{
     self, Anchor, Collector, Facts, Folder, Key, Mode, PendingFile, Recording, SearchResult, Selector, Store, Unusable,
     has_run_before,
 };
+use crate::glibc::sets::SetReference;
 use crate::graph::Graph;
 use crate::memory::coarse_time;
 use crate::object::{Object, ObjectId};
@@ -18,6 +21,7 @@ use crate::runtime::load::lazy::FirstUse;
 use crate::runtime::redirect::Redirection;
 use crate::runtime::state::process::Process;
 use crate::runtime::state::world::World;
+use crate::search::Attempt;
 use crate::sys::file::File;
 use crate::sys::process::clock;
 use crate::sys::stack::InitialStack;
@@ -34,12 +38,16 @@ pub struct Miss {
     selector: Selector<'static>,
     /// When it turned to searching.
     time: i64,
+    /// The added glibc that it has moved to, and the search that showed the system's to be too old.
+    libc_set: SetReference,
+    earlier_attempts: Vec<Attempt>,
 }
 
 pub struct Recorder {
     recording: Recording,
     key: Key,
     selector: Selector<'static>,
+    libc_set: SetReference,
 }
 
 fn pays(graph: &Graph, load: &Load) -> bool {
@@ -67,7 +75,13 @@ impl Miss {
     /// Call this before the search reads any file.
     pub fn new(selector: Selector<'static>, stack: &InitialStack) -> Miss {
         let by_system_call = || sandbox::allows_extra_calls().then(|| clock(libc::CLOCK_REALTIME));
-        Miss { selector, time: coarse_time(stack).or_else(by_system_call).unwrap_or(0) }
+        let time = coarse_time(stack).or_else(by_system_call).unwrap_or(0);
+        Miss { selector, time, libc_set: SetReference::default(), earlier_attempts: Vec::new() }
+    }
+
+    /// The recording then holds only while the system's libraries stay as they were found.
+    pub fn note_move(&mut self, libc_set: SetReference, attempts: Vec<Attempt>) {
+        (self.libc_set, self.earlier_attempts) = (libc_set, attempts);
     }
 
     pub fn take_program_file(&mut self) -> Option<File> {
@@ -113,20 +127,22 @@ impl Recorder {
         let (program, settings) = ((program.path, program.stamp), &process.settings);
         let begun = if audit::is_requested(&plan.diagnostics, graph.program()) {
             Err(Unusable::Declined("the launch is audited"))
-        } else if !plan.chooses_cache() && !pays(graph, load) {
+        } else if !plan.chooses_cache() && miss.libc_set.is_none() && !pays(graph, load) {
             Err(Unusable::Declined("the launch is too small to gain by it"))
         } else if !sandbox::allows_extra_calls() {
             Err(Unusable::Declined("a seccomp filter is in force, and MYLD_CACHE is not set"))
         } else if !heap::has_room(room_to_record(graph, load)) {
             Err(Unusable::Declined("memory is short"))
         } else {
-            miss.begin(plan, SearchResult { program, graph, settings, attempts: &load.attempts, libc })
+            let both = (!miss.libc_set.is_none()).then(|| [&miss.earlier_attempts[..], &load.attempts].concat());
+            let attempts = both.as_ref().unwrap_or(&load.attempts);
+            miss.begin(plan, SearchResult { program, graph, settings, attempts, libc })
         };
         let (mut recording, key) = begun.inspect_err(|why| report_skip(|| plan.destination().mode(), why)).ok()?;
         if Redirection::of(plan).is_some() {
             recording.collector.detours = Some((program::LOADER, graph.object(program::LOADER).range()));
         }
-        Some(Recorder { recording, key, selector: miss.selector })
+        Some(Recorder { recording, key, selector: miss.selector, libc_set: miss.libc_set })
     }
 
     pub fn collector(&mut self) -> &mut Collector {
@@ -135,13 +151,14 @@ impl Recorder {
 
     /// A launch that has warned is not recorded, so that the next one warns too.
     pub fn encode(self, process: &Process, world: &World, load: &Load) -> Option<PendingFile> {
-        let (Recorder { recording, key, selector }, libc) = (self, load.libc);
+        let (Recorder { recording, key, selector, libc_set }, libc) = (self, load.libc);
         let has_warned = !load.found.refused_preloads.is_empty() || !load.warnings.is_empty();
         let facts = Facts {
             cpu: if key.mode == Mode::Prebuilt { bytemuck::Zeroable::zeroed() } else { process.cpu },
             libc: libc.map_or(ObjectId::PROGRAM, |libc| libc.object),
             padding: Default::default(),
             profile: process.profiles.reference(libc.map(|libc| world.graph.object(libc.object))),
+            libc_set,
             libc_functions: libc.map(|libc| libc.functions).unwrap_or_default(),
         };
         let write = || {

@@ -18,7 +18,7 @@ use crate::plan::Action;
 use crate::runtime::audit::{self, Activity};
 use crate::runtime::cli::relaunch;
 use crate::runtime::load::{Load, LoadSource, Query, Transaction, commit, init};
-use crate::runtime::redirect::Redirection;
+use crate::runtime::redirect::{self, Redirection};
 use crate::runtime::state::lock::lock;
 use crate::runtime::state::process::Process;
 use crate::runtime::state::world::{self, World};
@@ -29,10 +29,11 @@ use crate::sys::stack::InitialStack;
 use crate::trace::{self, Event, Stage, Statistics};
 
 /// How a launch comes by its libraries.
+#[allow(clippy::large_enum_variant, reason = "a box would cost each cached launch an allocation")]
 pub enum Libraries<'a> {
     Recorded(Hit<'a>),
     /// The search may be recorded if the cache has been asked.
-    ToFind(Placer, Option<Miss>),
+    ToFind(Placer, &'a mut Option<Miss>),
 }
 
 /// Call it once the stack describes the program, and before [`load`].
@@ -61,7 +62,15 @@ pub fn load(process: &Process, graph: Graph, libraries: Libraries) -> Result<Loa
             .and_then(|()| Ok(detour(process, &transaction.draft.graph, &transaction.load).map(|()| None)?)),
         Libraries::ToFind(placer, miss) => link_afresh(process, &mut transaction, placer, miss, &mut has_written),
     };
+    let (load, name) = (&mut transaction.load, &process.name);
+    let warnings = load.warnings.iter().map(|warning| warning.line(name));
+    let complaints: Vec<_> = load.found.refused_preloads.iter().cloned().chain(warnings).collect();
+    if linked.is_ok() {
+        complaints.iter().for_each(|line| print_error(line));
+    }
     let recorded = linked.map_err(|errors| Failed {
+        complaints,
+        attempts: core::mem::take(&mut load.attempts),
         graph: core::mem::take(&mut transaction.draft.graph),
         errors,
         has_written,
@@ -90,7 +99,7 @@ fn link_afresh(
     process: &Process,
     transaction: &mut Transaction,
     placer: Placer,
-    miss: Option<Miss>,
+    miss: &mut Option<Miss>,
     has_written: &mut bool,
 ) -> Result<Option<PendingFile>, Vec<Error>> {
     handover::refuse_musl(transaction.draft.graph.program())?;
@@ -102,11 +111,10 @@ fn link_afresh(
     let linked = transaction.link(LoadSource::Search(query), |graph, load| {
         *has_written = true;
         detour(process, graph, load)?;
-        *place = miss.and_then(|miss| Recorder::begin(miss, process, graph, load));
+        *place = miss.take().and_then(|miss| Recorder::begin(miss, process, graph, load));
         Ok(Option::as_mut(place).map(Recorder::collector))
     });
     let Transaction { draft, load, .. } = transaction;
-    load.warnings.iter().for_each(|warning| print_error(&warning.line(&process.name)));
     linked.map(|()| recorder.and_then(|recorder| recorder.encode(process, draft, load)))
 }
 
@@ -133,6 +141,12 @@ pub fn run(process: &Process, load: Load, began: u64) -> u64 {
     if let Some((redirection, libc)) = Redirection::of(process.plan).zip(load.libc) {
         // SAFETY: the load is over, and the constructors come below.
         unsafe { redirection.before_constructors(world::current().graph.object(libc.object)) };
+    }
+    if let Some((set, libc)) =
+        process.settings.added_libc().filter(|_| !process.plan.libc.has_gconv_path).zip(load.libc)
+    {
+        // SAFETY: the load is over, and the constructors come below.
+        unsafe { redirect::lend_added_table(set, world::current().graph.object(libc.object)) };
     }
     sandbox::forbid_extra_calls();
     world::note_launch();

@@ -83,7 +83,7 @@ impl Load {
     }
 
     /// Does the work of all four stages from a recording.
-    pub(super) fn replay(world: &mut World, Hit { replay, placed, libc }: Hit, options: Options) -> Result<Load> {
+    pub(super) fn replay(world: &mut World, Hit { replay, placed, libc, .. }: Hit, options: Options) -> Result<Load> {
         let late = trace::stage(Stage::Replay, None, || replay.link(placed, &mut world.graph, &mut world.unique))?;
         let added = world.graph.nodes().map(|node| node.object.id).collect();
         let found = Discovery { root: Some(ObjectId::PROGRAM), added, ..Discovery::default() };
@@ -125,7 +125,7 @@ impl Load {
             return Ok(());
         };
         let libc = graph.object(id);
-        let profile = process.accept_libc(libc, graph)?;
+        let profile = process.identify_libc(libc, graph)?;
         if let Some(other) =
             platform::if_started().map(|platform| platform.globals.profile).filter(|it| !core::ptr::eq(*it, profile))
         {

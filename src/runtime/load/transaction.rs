@@ -20,10 +20,10 @@ use crate::runtime::audit::{self, Activity};
 use crate::runtime::state::lock::{Drafting, Lock, while_half_loaded};
 use crate::runtime::state::process::process;
 use crate::runtime::state::world::{self, World};
-use crate::sys::process::print_error;
 use crate::trace::{self, Stage, Topics};
 
 /// Where a load learns which objects it has, and how they are bound.
+#[allow(clippy::large_enum_variant, reason = "a box would cost each cached launch an allocation")]
 pub enum LoadSource<'a, 's> {
     Search(Query<'a, 's>),
     Recording(Hit<'a>, Options),
@@ -71,12 +71,12 @@ impl<'a> Transaction<'a> {
         };
         let mut watch = Watch::new(query.policy.namespace, matches!(query.goal, Goal::Program));
         *load = Load::find(draft, query, &mut watch);
-        load.found.refused_preloads.iter().for_each(|complaint| print_error(complaint));
         load.found.complete()?;
         load.join(draft);
         let found = cycles();
         load.identify_libc(process(), &draft.graph)?;
         load.check(&process().settings, &draft.graph)?;
+        load.libc.inspect(|libc| process().follow(libc.profile));
         let collector = before_binding(&draft.graph, load)?;
         load.bind(draft, collector)?;
         load.statistics.loading_cycles = found.wrapping_sub(began);

@@ -9,6 +9,8 @@ mod own_exe;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
+pub use gconv::lend_added_table;
+
 use crate::error::Result;
 use crate::object::Object;
 use crate::plan::Plan;
@@ -66,7 +68,7 @@ impl Redirection {
     pub unsafe fn before_constructors(self, libc: &Object) {
         if let Redirection::Bundle(bundle) = self {
             // SAFETY: as the caller promises.
-            unsafe { gconv::lend_table(bundle, libc) };
+            unsafe { gconv::lend_bundled_table(bundle, libc) };
         }
     }
 }

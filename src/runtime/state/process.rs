@@ -13,6 +13,7 @@ use crate::glibc::library;
 use crate::glibc::profile::Profile;
 use crate::glibc::profiles::Profiles;
 use crate::glibc::rendezvous::Rendezvous;
+use crate::glibc::sets::{SetReference, lacks_version, oldest_sufficient};
 use crate::glibc::tunables::{TunableSources, Tunables};
 use crate::glibc::variables::Exports;
 use crate::graph::Graph;
@@ -21,6 +22,7 @@ use crate::object::Object;
 use crate::plan::Plan;
 use crate::release::Behaviour;
 use crate::search::Settings;
+use crate::search::libc_set::LibcSet;
 use crate::sys::file::FileSystem;
 use crate::sys::process::{die, exit, print_error};
 use crate::sys::shared::Once;
@@ -90,6 +92,7 @@ impl Process {
             auxiliary,
             exports,
         });
+        process.settings.added_libc().inspect(|set| process.use_libc(set));
         if process.prefers_low_addresses() {
             process.placers.prefer_low_addresses();
         }
@@ -116,9 +119,29 @@ impl Process {
 
     /// Takes a libc as the process's own, unless it is for its own loader to run.
     pub fn accept_libc(&self, libc: &Object, graph: &Graph) -> Result<&'static Profile> {
-        let profile = self.profiles.accept(libc, graph.loader.map(|id| graph.object(id)), &self.cpu)?;
-        self.follow(profile);
-        Ok(profile)
+        self.identify_libc(libc, graph).inspect(|profile| self.follow(profile))
+    }
+
+    /// The same, while the launch may yet move to another libc.
+    pub fn identify_libc(&self, libc: &Object, graph: &Graph) -> Result<&'static Profile> {
+        self.profiles.accept(libc, graph.loader.map(|id| graph.object(id)), &self.cpu)
+    }
+
+    /// From now on every search takes glibc from this set.
+    #[cold]
+    pub fn use_libc(&self, set: &'static LibcSet) {
+        self.settings.libc_set.get_or_init(|| set);
+        trace::emit(Event::AddedLibc { release: set.release, folder: &set.folder });
+    }
+
+    /// Moves to the oldest added glibc that suffices, if the system's lacks a version in `found`. `first` is the
+    /// graph that the search began with.
+    #[cold]
+    pub fn move_to_added_libc(&self, found: &Graph, first: &Graph) -> Option<SetReference> {
+        let catalogue = (self.plan.may_choose_libc() && lacks_version(found)).then(|| self.profiles.read_sets())?;
+        let set = oldest_sufficient(&catalogue, first, &self.settings)?;
+        self.use_libc(set);
+        Some(catalogue.reference(set))
     }
 
     /// From now on the rules are those of the first libc's release, whatever the system's is.

@@ -5,6 +5,7 @@ mod check;
 mod info;
 mod install;
 pub mod learn;
+mod libc_sets;
 mod reports;
 pub mod run;
 mod usage;

@@ -12,6 +12,7 @@ use myld::object::{NamespaceId, Object, ObjectId, Role};
 use myld::runtime::Survey;
 use myld::runtime::command::script_line;
 use myld::search::bundle::{Bundle, key};
+use myld::search::libc_set::LibcSet;
 use myld::search::{Candidate, Search, Settings};
 use myld::sys::file::FileSystem;
 
@@ -58,7 +59,7 @@ enum Private {
 }
 
 impl Program {
-    pub fn find(name: &Path) -> Result<Program> {
+    pub fn find(name: &Path, target: &Target) -> Result<Program> {
         let given = commands::find(name)?;
         let path = given.canonicalize()?;
         let place = path_of(Bundle::PROGRAMS).join(given.file_name().unwrap_or_default());
@@ -67,15 +68,19 @@ impl Program {
             "it is a script: bundle its interpreter, and --include it"
         );
         // An inspection explains what is wrong with a file.
-        let explained = |error| Target::default().inspect(&path).err().unwrap_or(error);
+        let explained = |error| target.inspect(&path).err().unwrap_or(error);
         let object = system::map_file(&path, Role::Program).map_err(explained)?;
         ensure!(object.layout().has_entry_point(), "it is a library: add it with --include");
         if object.interpreter().is_none() && object.dynamic().position(DT_NEEDED).is_none() {
             return Ok(Program { place, path, inspection: None });
         }
-        let inspection = Target::default().inspect(&path)?;
+        let inspection = target.inspect(&path)?;
         ensure!(inspection.libc().is_some(), "it is not linked with glibc");
         Ok(Program { place, path, inspection: Some(inspection.into()) })
+    }
+
+    pub fn added_libc(&self) -> Option<&'static LibcSet> {
+        self.inspection.as_ref()?.settings.added_libc()
     }
 
     pub fn is_static(&self) -> bool {
@@ -86,6 +91,15 @@ impl Program {
 impl Libraries {
     pub fn libc(&self) -> Option<&Object> {
         self.openers.first()?.libc()
+    }
+
+    pub fn added_libc(&self) -> Option<&'static LibcSet> {
+        self.openers.first()?.settings.added_libc()
+    }
+
+    /// This system, with the programs' libc.
+    pub fn target(&self) -> Target {
+        Target::on_libc(self.added_libc().map(|set| set.release))
     }
 
     pub fn is_opener(&self, program: &Path) -> bool {
@@ -119,7 +133,7 @@ impl Libraries {
         if !is_executable || object.interpreter().is_none() || object.soname().is_some() {
             return self.add_library(file, contents);
         }
-        let inspection = Target::default().inspect(&file.canonicalize()?)?;
+        let inspection = self.target().inspect(&file.canonicalize()?)?;
         if self.has_same_libc(&inspection) {
             contents.add(file, Kind::Program)?;
             // What it lacks here, the bundle may have. If not, the bundle is refused once it is complete.
@@ -158,6 +172,12 @@ impl Libraries {
     }
 
     pub fn add_library(&mut self, file: &Path, contents: &mut Contents) -> Result<()> {
+        // A training run has the system's libraries and converters where the bundle is to have the added ones.
+        let added = self.added_libc().and_then(|set| {
+            let converter = set.converter(file.as_os_str().as_bytes());
+            converter.or_else(|| set.replacement(&system::map_file(file, Role::Library).ok()?))
+        });
+        let file = added.as_deref().map_or(file, path_of);
         let surveys: Vec<Survey> = self.open(file).collect();
         if surveys.is_empty() || !contents.admits(file)? {
             return Ok(());

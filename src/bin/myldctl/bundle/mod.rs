@@ -18,6 +18,7 @@ use std::{fs, mem};
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use myld::release::Release;
 
 use self::contents::Contents;
 use self::libraries::{Libraries, Program};
@@ -26,6 +27,7 @@ use self::report::Report;
 use crate::commands;
 use crate::output::{Format, Name};
 use crate::system::LoaderChoice;
+use crate::target::{Target, parse_release};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,6 +60,9 @@ pub struct Args {
     /// repeated
     #[arg(long, value_name = "PATTERN")]
     host: Vec<OsString>,
+    /// Bundle this glibc, which `myldctl libc add` has stored [default: the one that the programs would run on]
+    #[arg(long, value_name = "RELEASE", value_parser = parse_release)]
+    libc: Option<Release>,
     #[command(flatten)]
     loader: LoaderChoice,
     #[command(flatten)]
@@ -65,6 +70,13 @@ pub struct Args {
     /// A path, or a name to look for in PATH
     #[arg(required_unless_present = "include_private", value_name = "PROGRAM", value_hint = ValueHint::CommandName)]
     programs: Vec<PathBuf>,
+}
+
+fn find_programs(names: &[PathBuf], libc: Option<Release>) -> Result<Vec<Program>> {
+    let find = |name| {
+        Program::find(name, &Target::on_libc(libc)).with_context(|| format!("cannot bundle {}", Name::of_path(name)))
+    };
+    names.iter().map(|name| find(name)).collect()
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
@@ -76,12 +88,18 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let loader = args.loader.find()?;
     let is_free = fs::read_dir(&args.output).map_or(!args.output.exists(), |mut entries| entries.next().is_none());
     ensure!(is_free, "{} exists, and is not an empty folder", Name::of_path(&args.output));
-    let find = |name| Program::find(name).with_context(|| format!("cannot bundle {}", Name::of_path(name)));
-    let programs = args.programs.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?;
+    let mut programs = find_programs(&args.programs, args.libc)?;
+    // A bundle has one libc, so all programs move with the one that needs the newest.
+    if let Some(release) = programs.iter().filter_map(Program::added_libc).map(|set| set.release).max() {
+        programs = find_programs(&args.programs, Some(release))?;
+    }
     let paths: Vec<_> = programs.iter().map(|program| program.path.as_path()).collect();
     let seen = train::run(&args.train, &paths)?;
 
     let mut contents = Contents::new(Manifest::new(&paths, &args.host)?);
+    if let Some(set) = programs.iter().find_map(Program::added_libc) {
+        glibc::add_set(set, &mut contents)?;
+    }
     let mut libraries = Libraries::default();
     programs.iter().try_for_each(|program| libraries.add_program(program, &mut contents))?;
     let (no_paths, private): (Vec<_>, _) = args.include_private.iter().partition(|path| path.as_os_str().is_empty());

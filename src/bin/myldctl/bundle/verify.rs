@@ -31,9 +31,9 @@ struct Verifier<'a> {
 
 pub fn run(top: &Path, contents: &Contents, libraries: &Libraries, seen: &Seen) -> Result<()> {
     // A library must not be found only by a variable that is set here.
-    let target = Target { root: None, library_path: Some("".into()) };
+    let target = Target { library_path: Some("".into()), ..Target::default() };
     for (place, item) in contents.items.iter().filter(|(_, item)| matches!(item.kind, Kind::Program)) {
-        let verified = Target::default().inspect(&item.source).and_then(|native| {
+        let verified = libraries.target().inspect(&item.source).and_then(|native| {
             let bundled = target.inspect(&top.join(place))?;
             let verifier =
                 Verifier { top, contents, native: native.settings.clone(), bundled: bundled.settings.clone() };

@@ -3,14 +3,14 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use zip::ZipArchive;
 
 use super::folder::{START, is_binary};
 use crate::output::Name;
-use crate::paths::path_of;
+use crate::paths::{confined, path_of};
 use crate::temporary::Temporary;
 
 const MOST_ENTRIES: usize = 500_000;
@@ -82,20 +82,6 @@ impl Unpacked {
         fs::create_dir_all(path.parent().unwrap_or(self.folder.path()))?;
         Ok(path)
     }
-}
-
-/// `path` without `.` and `..`, unless it is absolute or climbs above its start.
-fn confined(path: &Path) -> Option<PathBuf> {
-    let mut plain = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::Normal(name) => plain.push(name),
-            Component::CurDir => {}
-            Component::ParentDir if plain.pop() => {}
-            _ => return None,
-        }
-    }
-    Some(plain)
 }
 
 /// An installer moves `NAME.data/platlib` and `purelib` to the top.

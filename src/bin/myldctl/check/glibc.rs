@@ -1,8 +1,11 @@
 //! The oldest glibc that will do for a file.
 
 use myld::explain::versions;
+use myld::glibc::library;
 use myld::graph::Graph;
-use myld::object::Object;
+use myld::object::{NamespaceId, Object};
+use myld::search::Rule;
+use myld::text::split_path;
 use serde::Serialize;
 
 use crate::output::Name;
@@ -15,6 +18,8 @@ pub struct Glibc {
     needed_with_libraries: Option<Name>,
     pub needed_by: Option<Name>,
     present: Option<Name>,
+    /// Its folder, if that is not the system's glibc but one of `myldctl libc add`.
+    added: Option<Name>,
 }
 
 impl Glibc {
@@ -26,18 +31,20 @@ impl Glibc {
         let others = objects.iter().filter(|object| object.id == file.id || !is_glibcs(object));
         let needs = others.filter_map(|object| Some((versions::glibc_needed(object)?, object)));
         let most = needs.reduce(|most, next| if versions::compare(next.0, most.0).is_gt() { next } else { most });
+        let libc = graph.find_name(NamespaceId::BASE, library::SONAME);
         Glibc {
             needed: versions::glibc_needed(file).map(Name::of),
             needed_with_libraries: most.map(|(release, _)| Name::of(release)),
             needed_by: most.map(|(_, object)| Name::of(object.path())),
             present: versions::glibc_present(graph).map(Name::of),
+            added: libc.filter(|it| it.rule == Rule::AddedLibc).map(|it| Name::of(split_path(it.object.path()).0)),
         }
     }
 
     /// Of the files themselves: the system's libraries come with the system's glibc.
     pub fn summary_of_all<'a>(all: impl Iterator<Item = &'a Glibc> + Clone) -> Option<String> {
         let most = versions::newest(all.clone().filter_map(|it| Some(it.needed.as_ref()?.0.as_slice())))?;
-        let present = all.filter_map(|it| it.present.as_ref()).next().map_or("none".into(), Name::to_string);
+        let present = all.into_iter().find(|it| it.present.is_some()).map_or("none".into(), Glibc::found);
         Some(format!("needs glibc {} or later; found {present}", Name::of(most)))
     }
 
@@ -48,6 +55,11 @@ impl Glibc {
             Some(own) => format!("needs glibc {own} or later, and its library {by} needs {most}"),
             None => format!("its library {by} needs glibc {most} or later"),
         };
-        Some(format!("{needed}; found {}", self.present.as_ref().map_or("none".into(), Name::to_string)))
+        Some(format!("{needed}; found {}", self.found()))
+    }
+
+    fn found(&self) -> String {
+        let added = self.added.as_ref().map_or(String::new(), |folder| format!(", added in {folder}"));
+        self.present.as_ref().map_or("none".into(), |release| format!("{release}{added}"))
     }
 }

@@ -12,7 +12,7 @@ mod probe;
 mod read_only;
 mod report;
 mod self_test;
-mod store;
+pub mod store;
 mod thread;
 mod tunables;
 mod unknown_libc;
@@ -78,6 +78,16 @@ pub fn store_for_system(libc: &Path, myld: &Loader, note: impl FnOnce(&Path) -> 
     let (name, text) = (unknown.file_name()?, unknown.learn(NAME, myld)?);
     note(&store::path_in(&folder, &name))?;
     store::save(&folder, &name, &text).map(drop)
+}
+
+/// Self-tests a libc, and stores a profile for it unless a built-in one fits.
+pub fn make_usable(libc: &Path, myld: &Loader) -> Result<()> {
+    let subject = UnknownLibc::open(libc)?;
+    if let Some(profile) = myld.built_in_profile(subject.object()) {
+        return subject.test(profile, myld);
+    }
+    let (folder, name) = (store::usual_folder(&system::reader())?, subject.file_name()?);
+    store::save(&folder, &name, &subject.learn(NAME, myld)?).map(drop)
 }
 
 /// A learned profile that a command is about to need.

@@ -34,7 +34,7 @@ pub fn path_in(folder: &ProfileFolder, name: &[u8]) -> PathBuf {
 pub fn save(folder: &ProfileFolder, name: &[u8], text: &str) -> Result<PathBuf> {
     let path = path_in(folder, name);
     let write = || {
-        create(path_of(&folder.path), folder.owner)?;
+        create_folder(path_of(&folder.path), folder.owner)?;
         let draft = Temporary::file(path_of(&folder.path), text.as_bytes())?;
         fs::set_permissions(draft.path(), Permissions::from_mode(0o644))?;
         File::open(draft.path())?.sync_all().and_then(|()| fs::rename(draft.path(), &path))?;
@@ -51,7 +51,7 @@ pub fn save(folder: &ProfileFolder, name: &[u8], text: &str) -> Result<PathBuf> 
 }
 
 /// Makes the missing folders, but not inside one that is another user's, as HOME is under `sudo -E`.
-fn create(path: &Path, owner: u32) -> Result<()> {
+pub fn create_folder(path: &Path, owner: u32) -> Result<()> {
     let missing: Vec<&Path> = path.ancestors().take_while(|folder| !folder.exists()).collect();
     if let Some(parent) = missing.last().and_then(|folder| folder.parent()) {
         ensure!(

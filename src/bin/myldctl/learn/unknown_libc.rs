@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use myld::arch::LOADER_SONAME;
 use myld::glibc::library;
-use myld::glibc::profile::{LibcFingerprint, OwnLoader, learned};
+use myld::glibc::profile::{LibcFingerprint, OwnLoader, Profile, learned};
 use myld::object::{Object, Role};
 
 use super::draft::Draft;
@@ -51,10 +51,21 @@ impl UnknownLibc {
         self.try_to_learn(name, myld).with_context(|| format!("cannot learn {}", Name::of_path(&self.path)))
     }
 
-    fn try_to_learn(&self, name: &str, myld: &Loader) -> Result<String> {
+    /// The self-test, with a profile that exists.
+    pub fn test(&self, profile: &Profile, myld: &Loader) -> Result<()> {
+        let (probe, _) = self.probe()?;
+        let test = SelfTest::new(&probe, &myld.path, profile.text().to_owned())?;
+        test.processor().and_then(|()| test.services())
+    }
+
+    fn probe(&self) -> Result<(Probe, OwnLoader)> {
         let own_loader = OwnLoader::of(self.path.as_os_str().as_bytes());
         let own_loader = own_loader.with_context(|| format!("its own {} is not beside it", Name::of(LOADER_SONAME)))?;
-        let probe = Probe::new(&self.path, path_of(&own_loader.path))?;
+        Ok((Probe::new(&self.path, path_of(&own_loader.path))?, own_loader))
+    }
+
+    fn try_to_learn(&self, name: &str, myld: &Loader) -> Result<String> {
+        let (probe, own_loader) = self.probe()?;
         let mut draft = Draft::default();
         draft.put("name", name);
         draft.put("version", self.fingerprint.version);

@@ -113,7 +113,12 @@ impl Processor {
 fn simulate(glibc: &Glibc, processors: &[Processor], environment: &str) -> Vec<String> {
     let descriptions: Vec<_> = processors.iter().map(|it| format!("[{}, {:?}]", it.xcr0, it.rows)).collect();
     let output = Command::new("gdb")
-        .args(["--batch", "--nx", "--command", concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/helpers/gdb/simulate_cpus.py")])
+        .args([
+            "--batch",
+            "--nx",
+            "--command",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/helpers/gdb/simulate_cpus.py"),
+        ])
         .arg(&glibc.loader)
         .env("SIMULATED_CPUS", format!("[{}]", descriptions.join(", ")))
         .env("SIMULATED_VARIABLE", environment)

@@ -13,15 +13,20 @@ use crate::error::{Cause, Error, Result};
 use crate::explain::printable;
 use crate::glibc::library;
 use crate::glibc::loader::{beside, or_diverted};
+use crate::glibc::sets::lacks_version;
 use crate::graph::Graph;
 use crate::object::{NamespaceId, Object, ObjectId};
 use crate::runtime::cli::CommandLine;
 use crate::runtime::state::process::Process;
+use crate::search::Attempt;
 use crate::sys::file::FileSystem;
 use crate::sys::process::print_error;
 use crate::sys::stack::InitialStack;
 use crate::text::{Text, items, join_path, lasting, split_path};
 use crate::{arch, text};
+
+const NEWER_LIBC: &str =
+    "the program needs newer libraries, which `myldctl libc add PATH` takes from .deb files or a root";
 
 /// A launch that could not be linked. None of its code has run.
 #[derive(Default)]
@@ -31,6 +36,10 @@ pub struct Failed {
     pub errors: Vec<Error>,
     /// Relocation had begun.
     pub has_written: bool,
+    /// The paths that the search tried, if it kept a log.
+    pub attempts: Vec<Attempt>,
+    /// Warnings that are yet to be printed. A second search would give them again.
+    pub complaints: Vec<Text>,
 }
 
 /// A libc that is not myld's to load.
@@ -59,6 +68,7 @@ fn musl_interpreter(program: &Object) -> Option<&[u8]> {
 /// it may search other folders and define other versions.
 #[cold]
 pub fn or_fail(process: &Process, stack: &mut InitialStack, line: &CommandLine, failed: Failed) -> ! {
+    failed.complaints.iter().for_each(|line| print_error(line));
     let Some(ForeignLibc { family, mut refusal, loaders }) = ForeignLibc::find(process, &failed.graph) else {
         let Failed { graph, errors, .. } = try_glibcs_loader(process, stack, line, failed);
         process.fail(errors, &graph)
@@ -68,15 +78,21 @@ pub fn or_fail(process: &Process, stack: &mut InitialStack, line: &CommandLine, 
         // The other loader would run the program.
         process.fail(alloc::vec![refusal], &graph);
     }
+    if family == Family::Glibc && process.settings.added_libc().is_some() {
+        // Its own loader would take the system's libraries.
+        process.fail(alloc::vec![refusal], &graph);
+    }
+    let cure = (family == Family::Glibc && lacks_version(&graph)).then_some(NEWER_LIBC);
     match loaders.iter().find_map(|path| map_loader(path, family)) {
         Some(loader) if !process.plan.libc.strict => {
             if let (Family::Glibc, Cause::UnsupportedLibc(why)) = (family, &refusal.cause) {
-                announce(&text![refusal.file, ": ", why], &loader);
+                announce(&text![refusal.file, ": ", why, cure.map(|cure| text!["; ", cure])], &loader);
             }
             enter(process, stack, line, graph, &loader, family)
         }
         loader => {
-            refusal.notes = advice(family, &refusal.cause, loader.as_ref());
+            refusal.notes =
+                text![advice(family, &refusal.cause, loader.as_ref()), cure.map(|cure| text!["  ", cure, "\n"])];
             let others =
                 errors.into_iter().filter(|error| !matches!(error.cause, Cause::UnsupportedLibc(_) | Cause::Hardening));
             process.fail([refusal].into_iter().chain(others).collect(), &graph)
@@ -88,7 +104,7 @@ pub fn or_fail(process: &Process, stack: &mut InitialStack, line: &CommandLine, 
 fn try_glibcs_loader(process: &Process, stack: &mut InitialStack, line: &CommandLine, failed: Failed) -> Failed {
     // glibc's loader dies of SIGBUS on a truncated file.
     let is_truncated = |error: &Error| matches!(error.cause, Cause::Malformed(Malformed::Truncated { .. }));
-    let may_run = process.plan.may_hand_over();
+    let may_run = process.plan.may_hand_over() && process.settings.added_libc().is_none();
     let refusal = failed.errors.iter().find(|error| error.cause.is_layout_or_limit());
     let Some(refusal) = refusal.filter(|_| may_run && !failed.errors.iter().any(is_truncated)) else { return failed };
     let mut afresh = None;
