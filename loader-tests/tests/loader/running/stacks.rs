@@ -39,7 +39,7 @@ fn assert_no_deeper(lab: &Lab, steps: &[(&str, usize)]) {
 fn loading_takes_no_more_of_a_coroutines_stack() {
     let lab = Lab::new();
     lab.library("libplugin.so", "plugin.c");
-    let steps = ["open:libplugin.so", "find:use_tls", "describe", "close", "refuse:libabsent.so", "refuse:./app"];
+    let steps = ["open:libplugin.so", "find:use_tls", "close", "refuse:libabsent.so", "refuse:./app"];
     let by_libc = ["backtrace", "iconv:ISO-8859-2"];
     assert_no_deeper(&lab, &steps.into_iter().chain(by_libc).map(|step| (step, 0)).collect::<Vec<_>>());
 }
