@@ -19,9 +19,8 @@ pub struct ProgramFile<'a> {
 }
 
 impl<'a> ProgramFile<'a> {
-    pub fn open(path: &'a [u8]) -> Result<Self, Errno> {
-        let file = FileSystem::OWN.open(path)?;
-        Ok(ProgramFile { path, stamp: file.status.stamp, file: Some(file), address: None })
+    pub fn new(path: &'a [u8], file: File) -> Self {
+        ProgramFile { path, stamp: file.status.stamp, file: Some(file), address: None }
     }
 
     /// The one that the kernel has mapped in this process.

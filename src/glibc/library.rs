@@ -1,6 +1,6 @@
 //! Recognising libc.so.6, before any of its code runs.
 
-use core::cell::LazyCell;
+use core::cell::{Cell, LazyCell};
 
 use super::profile::learned::{self, Reader};
 use super::profile::{self, BUILT_IN, BuildId, Evidence, OwnLoader, Profile, Unsupported};
@@ -25,7 +25,12 @@ pub struct Sources<'a> {
 /// Accepts a libc if a profile describes it and `loader` defines all that it imports.
 pub fn identify(libc: &Object, loader: Option<&Object>, sources: &Sources) -> Result<&'static Profile> {
     let unsupported = |details| Error::of(libc, Cause::UnsupportedLibc(details));
-    let numbering = LazyCell::new(|| Some(OwnLoader::of(libc.path())?.numbering()));
+    let lacks_numbering = Cell::new(false);
+    let numbering = LazyCell::new(|| {
+        let own_loader = OwnLoader::of(libc.path());
+        lacks_numbering.set(own_loader.is_none());
+        own_loader.map(|loader| loader.numbering())
+    });
     let evidence = Evidence {
         symbol_bytes: &|name| symbol_bytes(libc, name),
         build_id: libc.build_id().map(BuildId::of),
@@ -35,6 +40,11 @@ pub fn identify(libc: &Object, loader: Option<&Object>, sources: &Sources) -> Re
     let profile = profile::identify(&evidence, sources.extra)
         .or_else(|why| find_learned(libc, &evidence, &sources.learned, why))
         .map_err(unsupported)?;
+    // libc's own loader may be hidden, as under `myldctl run`. If libc has been learned, that file may have said no.
+    let is_unconfirmed =
+        lacks_numbering.get() && !profile.is_tied && !sources.extra.is_some_and(|it| core::ptr::eq(it, profile));
+    let learned = || read_learned(libc, &evidence, &sources.learned).ok();
+    let profile = is_unconfirmed.then(learned).flatten().unwrap_or(profile);
     let imports =
         (1..libc.tables().hash.first_symbol()).filter_map(|index| Request::of(libc, index, Class::Address).ok());
     let mut required = imports.filter(|import| import.reference.is_some_and(|it| it.is_undefined() && !it.is_weak()));
@@ -61,15 +71,18 @@ fn find_learned(
         let newest = newest_version(libc).map(|name| text![" (its versions end at ", name, ")"]);
         return Err(text![format_args!("{why}"), newest]);
     }
-    let find = |id| reader.find(&learned::file_name(id), |profile| profile.is_learned_from(evidence));
-    let faults = match libc.build_id().map(find) {
-        Some(Ok(found)) => return Ok(found.profile),
-        Some(Err(faults)) => {
-            faults.iter().flat_map(|(path, fault)| text![path, " is ignored: ", fault, "; "]).collect()
-        }
-        None => Text::new(),
-    };
-    Err(text![format_args!("{why}"), " (", faults, "run `myldctl learn --libc ", libc.path(), "`)"])
+    read_learned(libc, evidence, reader)
+        .map_err(|faults| text![format_args!("{why}"), " (", faults, "run `myldctl learn --libc ", libc.path(), "`)"])
+}
+
+/// An error says which files were ignored, if any.
+#[cold]
+fn read_learned(libc: &Object, evidence: &Evidence, reader: &Reader) -> Result<&'static Profile, Text> {
+    let name = learned::file_name(libc.build_id().ok_or_else(Text::new)?);
+    let found = reader.find(&name, |profile| profile.is_learned_from(evidence));
+    found
+        .map(|found| found.profile)
+        .map_err(|faults| faults.iter().flat_map(|(path, fault)| text![path, " is ignored: ", fault, "; "]).collect())
 }
 
 /// All that tells one old glibc from another without running it.

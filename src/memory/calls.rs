@@ -32,6 +32,11 @@ impl Arguments {
         Arguments { count, values, environment: stack.environment_address() }
     }
 
+    /// The addresses of argv and of the environment.
+    pub fn vectors(&self) -> [usize; 2] {
+        [self.values as usize, self.environment as usize]
+    }
+
     /// With the environment that the symbol `__environ` has now, given its object and its index.
     pub fn with_environment(self, object: &Mapped, symbol: u32) -> Arguments {
         Arguments { environment: object.environ(symbol).unwrap_or(self.environment), ..self }

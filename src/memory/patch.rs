@@ -1,4 +1,4 @@
-//! The changes that `--own-exe` and bundles make to objects outside their relocations.
+//! The changes that `--own-exe`, `--carry` and bundles make to objects outside their relocations.
 
 use core::mem::offset_of;
 
@@ -53,6 +53,21 @@ impl Mapped {
             place.copy_from(old.as_ptr(), old.len());
             self.renew_tables().ok()?;
             self.pages.protect(self.pages_of(span), permissions).ok().map(|()| result)
+        }
+    }
+
+    /// `None` unless `address` is in code that the system lets us write to.
+    ///
+    /// # Safety
+    /// The process must have one thread, nothing may be borrowed from that code, and `code` must serve its callers.
+    pub unsafe fn overwrite_code(&self, address: u64, code: &[u8]) -> Option<()> {
+        let span = Span { start: address, size: code.len() as u64 };
+        let segment = self.layout().segment_at(address).filter(|it| it.is_executable() && self.stores(span))?;
+        // SAFETY: the span is mapped, and writable meanwhile. It stays executable, so a refusal changes nothing.
+        unsafe {
+            self.pages.protect(self.pages_of(span), protection(segment) | READ_WRITE).ok()?;
+            (self.address(address) as *mut u8).copy_from(code.as_ptr(), code.len());
+            self.pages.protect(self.pages_of(span), protection(segment)).ok()
         }
     }
 

@@ -11,5 +11,5 @@ mod stores;
 mod variables;
 
 pub use bundle::{is_launcher, launcher_at, launcher_beside};
-pub use model::{Action, CacheChoice, Diagnostics, Placement, Plan, System};
+pub use model::{Action, CacheChoice, Carried, Diagnostics, Placement, Plan, System};
 pub use variables::{decides_load, split_variable};

@@ -17,7 +17,9 @@ use crate::release::{Behaviour, Release};
 use crate::search::bundle::Bundle;
 use crate::search::libc_set::LibcSet;
 use crate::search::{Extensions, Hwcaps, SearchOptions, Settings, system_release};
-use crate::sys::file::FileSystem;
+use crate::sys::Errno;
+use crate::sys::file::{File, FileSystem};
+use crate::sys::process::duplicate;
 use crate::text;
 use crate::text::{Piece, Text, split_path};
 use crate::trace::Topics;
@@ -35,6 +37,7 @@ pub struct Plan {
     /// The bundle that the program belongs to.
     pub bundle: Option<&'static Bundle<'static>>,
     pub own_exe: bool,
+    pub carried: Option<Carried>,
     pub search: SearchOptions,
     pub binding: BindingOptions,
     pub libc: LibcOptions,
@@ -64,6 +67,14 @@ pub enum Action {
     Help,
     ListTunables,
     ListDiagnostics,
+}
+
+/// `--carry`: the loader was executed in a program's place, and is to be in that of each of its children.
+pub struct Carried {
+    /// Of the program's file.
+    pub descriptor: i32,
+    /// What was to be executed: the program or a script.
+    pub path: Text,
 }
 
 /// What the kernel and ld.so.cache say about the process.
@@ -173,6 +184,14 @@ impl Plan {
             && !self.system_release(files).has(Behaviour::ResolvesNamedProgram)
         {
             self.program_folder = files.absolute(path).map(|path| split_path(&path).0.to_vec());
+        }
+    }
+
+    /// The file of a program that the loader is to map, given its path.
+    pub fn open_program(&self, path: &[u8]) -> Result<File, Errno> {
+        match &self.carried {
+            Some(carried) => File::new(duplicate(carried.descriptor)?),
+            None => FileSystem::OWN.open(path),
         }
     }
 

@@ -88,7 +88,7 @@ impl KeySettings for Plan {
             // The last two are keyed by their effect, a direct PLT.
             binding: BindingOptions { bind_now, dynamic_weak, bind_not: _, wants_direct_plt: _ },
             libc: LibcOptions { tunables, profile, release, set, has_gconv_path: _, profile_path: _, strict: _ },
-            bundle, own_exe,
+            bundle, own_exe, carried,
             // These choose the store, or bypass the cache, or change nothing that is recorded.
             action: _, secure: _, program: _, program_folder: _, cache: _, folders: _, diagnostics: _,
             seal: _, huge_code: _,
@@ -106,6 +106,7 @@ impl KeySettings for Plan {
             flags[6..].copy_from_slice(&[self.placement() == Placement::NearProgram, *maps_low]);
         }
         key.add(Some(&flags.map(u8::from)));
+        key.add(carried.as_ref().map(|_| &[][..]));
         let lists = [
             (library_path, ":;"),
             (preload_variable, ": "),

@@ -21,3 +21,4 @@ mod launch;
 pub use cli::command;
 pub use launch::{Start, launch};
 pub use load::{Bindings, Survey};
+pub use redirect::ChildProgram;

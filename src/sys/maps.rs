@@ -44,7 +44,12 @@ impl MappedFile<'_> {
 /// The resolved path of the file that is mapped at an address. This needs no `readlink`, which glibc's loader calls
 /// only for `$ORIGIN` and a seccomp filter may therefore forbid.
 pub fn path_mapped_at(address: u64) -> Option<Text> {
-    let maps = FileSystem::OWN.open_with(b"/proc/self/maps", READ).ok()?;
+    path_in_maps(b"/proc/self/maps", address)
+}
+
+/// The same for the process that has this `maps` file.
+pub fn path_in_maps(maps: &[u8], address: u64) -> Option<Text> {
+    let maps = FileSystem::OWN.open_with(maps, READ).ok()?;
     // The kernel writes only as many lines as are asked for, and a program's come first.
     let (mut unread, mut buffer) = (Text::new(), [0; 256]);
     loop {

@@ -63,6 +63,13 @@ pub fn duplicate(descriptor: i32) -> Result<OwnedFd, Errno> {
     rustix::io::fcntl_dupfd_cloexec(unsafe { BorrowedFd::borrow_raw(descriptor) }, 0)
 }
 
+/// # Safety
+/// Nothing may own or use `descriptor`.
+pub unsafe fn close(descriptor: i32) {
+    // SAFETY: as the caller promises.
+    unsafe { syscall(libc::SYS_close, [descriptor as usize, 0, 0, 0]) };
+}
+
 /// Returns only on failure. `arguments` and `environment` are addresses of null-terminated arrays.
 pub fn execute(path: &CStr, arguments: usize, environment: usize) -> Errno {
     // SAFETY: execve only reads, and the kernel checks the addresses.

@@ -5,6 +5,9 @@ use core::arch::naked_asm;
 use super::entry_points::{close_frame, each_pair, open_frame};
 pub use crate::arch::detour::Next;
 
+/// The system calls `open`, `stat` and `readlink`, on a processor that has them.
+pub const CALLS_WITHOUT_FOLDER: Option<[libc::c_long; 3]> = None;
+
 const STUBS: usize = 160;
 /// Three instructions.
 const STUB_SIZE: usize = 12;
@@ -40,6 +43,11 @@ impl CallArguments {
 
 pub fn stub<H: Handler>(number: usize) -> Option<u64> {
     (number < STUBS).then_some((stubs::<H> as *const () as usize + number * STUB_SIZE) as u64)
+}
+
+/// Code for the start of a function: `bti c`, `ldr x16, .+8` and `br x16`, with the address after them.
+pub fn jump_to(address: u64) -> alloc::vec::Vec<u8> {
+    [[0xd503_245f, 0x5800_0050, 0xd61f_0200].map(u32::to_le_bytes).as_flattened(), &address.to_le_bytes()].concat()
 }
 
 #[unsafe(naked)]

@@ -4,6 +4,9 @@ use core::arch::naked_asm;
 
 pub use crate::arch::detour::Next;
 
+/// The system calls `open`, `stat` and `readlink`, on a processor that has them.
+pub const CALLS_WITHOUT_FOLDER: Option<[libc::c_long; 3]> = Some([libc::SYS_open, libc::SYS_stat, libc::SYS_readlink]);
+
 const STUBS: usize = 160;
 const STUB_SIZE: usize = 16;
 
@@ -38,6 +41,11 @@ impl CallArguments {
 pub fn stub<H: Handler>(number: usize) -> Option<u64> {
     let first = (stubs::<H> as *const () as usize).next_multiple_of(STUB_SIZE);
     (number < STUBS).then_some((first + number * STUB_SIZE) as u64)
+}
+
+/// Code for the start of a function: `endbr64`, and `jmp [rip]` with the address after it.
+pub fn jump_to(address: u64) -> alloc::vec::Vec<u8> {
+    [&[0xf3, 0x0f, 0x1e, 0xfa, 0xff, 0x25, 0, 0, 0, 0][..], &address.to_le_bytes()].concat()
 }
 
 #[unsafe(naked)]

@@ -1,17 +1,18 @@
-//! `myldctl run`: a private mount namespace in which myld is the system's loader. myldctl then becomes the command,
-//! so its status, its signals and its terminal need no forwarding.
+//! `myldctl run`: myld is mounted as the system's loader in a private mount namespace, or else carries itself from each
+//! process to its children. myldctl becomes the command, so its status, its signals and its terminal need no forwarding.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use clap::ValueHint;
 use myld::glibc::profile::Provenance;
 use myld::plan::CacheChoice;
+use myld::runtime::ChildProgram;
 use rustix::fd::AsRawFd;
 use rustix::fs::{Access, CWD, Mode, OFlags, access, open};
 use rustix::io::Errno;
@@ -21,19 +22,16 @@ use rustix::mount::{
 use rustix::process::{getegid, geteuid};
 use rustix::thread::UnshareFlags;
 
-use crate::learn;
 use crate::output::{self, Name};
 use crate::paths::path_of;
 use crate::process::raw::unshare;
 use crate::process::{become_command, os_error};
 use crate::system::LoaderChoice;
 use crate::target::OWN_PLAN;
+use crate::{commands, learn};
 
 /// As env(1) has it, to keep it apart from the command's own.
 const CANNOT_PREPARE: u8 = 125;
-
-const ALTERNATIVE: &str = "Where namespaces are forbidden, start one program with `myld PROGRAM`, make myld a \
-    program's interpreter with `patchelf --set-interpreter`, or run `myldctl install` in the container's image.";
 
 /// Run a command, and all that it starts, with myld as the system's loader. No file of the system is replaced
 ///
@@ -47,6 +45,13 @@ pub struct Args {
     /// Have dlerror say why a library cannot be opened, and what to do
     #[arg(long)]
     explain: bool,
+    /// Without the right to mount, get it in a user namespace. That reaches the children of static and Go programs too,
+    /// but breaks sudo and ssh, and other users' files seem to be nobody's
+    #[arg(long)]
+    namespace: bool,
+    /// Start each child through myld, as without the right to mount, even where it is mounted
+    #[arg(long)]
+    carry: bool,
     #[command(flatten)]
     loader: LoaderChoice,
     /// The command and its arguments
@@ -54,13 +59,24 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    let mut command = Command::new(&args.command[0]);
-    let prepared = prepare(&args, command.args(&args.command[1..])).inspect_err(output::complain);
-    Ok(if prepared.is_ok() { become_command(&mut command) } else { ExitCode::from(CANNOT_PREPARE) })
+struct Prepared {
+    loader: PathBuf,
+    carries: bool,
 }
 
-fn prepare(args: &Args, command: &mut Command) -> Result<()> {
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut command = Command::new(&args.command[0]);
+    let Ok(prepared) = prepare(&args, command.args(&args.command[1..])).inspect_err(output::complain) else {
+        return Ok(ExitCode::from(CANNOT_PREPARE));
+    };
+    Ok(match prepared.and_then(|prepared| carried(&command, prepared)) {
+        Some((mut carried, _child)) => become_command(&mut carried),
+        None => become_command(&mut command),
+    })
+}
+
+/// `None` if the command has to do without myld.
+fn prepare(args: &Args, command: &mut Command) -> Result<Option<Prepared>> {
     let loader = args.loader.find()?;
     let libc = loader.judge_libc()?;
     access(loader.path.as_os_str().as_bytes(), Access::EXEC_OK)
@@ -73,7 +89,7 @@ fn prepare(args: &Args, command: &mut Command) -> Result<()> {
             (Ok(learned), _) => profile = profile.or((!learned.is_always_found).then_some(learned.path)),
             (Err(error), Err(why)) => {
                 log::warn!("{}: {why}; {error:#}; running the command without myld", libc.path);
-                return Ok(());
+                return Ok(None);
             }
             (Err(error), Ok(_)) => return Err(error),
         }
@@ -81,17 +97,28 @@ fn prepare(args: &Args, command: &mut Command) -> Result<()> {
     // What is run this way is mostly a build, which launches the same large libraries again and again.
     command.envs(env::var_os("MYLD_HUGE_CODE").is_none().then_some(("MYLD_HUGE_CODE", "1")));
     let place = path_of(myld::arch::LOADER_PATH);
-    if !is_same_file(&loader.path, place) {
-        let covered = enter_namespaces().and_then(|()| keep_reachable(place)).and_then(|()| cover(place, &loader.path));
-        covered.map_err(|error| anyhow!("{error:#}\n{ALTERNATIVE}"))?;
-    }
+    // Only glibc's loader can refuse a built-in profile. With it hidden, a process that lost MYLD_PROFILE would take one.
+    let may_cover = place.is_symlink() || (place.exists() && profile.is_none());
+    let is_mounted = is_same_file(&loader.path, place) || (may_cover && mount(&loader.path, place, args.namespace)?);
     command.envs(args.cache.as_deref().or(default_cache_mode()).map(|mode| ("MYLD_CACHE", mode)));
     command.envs(args.explain.then_some(("MYLD_EXPLAIN", "1")));
     if let Some(profile) = profile {
         // The command's descendants will be in other folders.
         command.env("MYLD_PROFILE", std::path::absolute(profile)?);
     }
-    Ok(())
+    Ok(Some(Prepared { loader: loader.path, carries: args.carry || !is_mounted }))
+}
+
+/// The same command through `myld --carry`, if it is to start that way and can. The child holds a descriptor for it.
+fn carried(command: &Command, Prepared { loader, carries }: Prepared) -> Option<(Command, ChildProgram)> {
+    let path = commands::find(command.get_program().as_ref()).ok()?.into_os_string().into_encoded_bytes();
+    let mut child = ChildProgram::at(&path).filter(|child| carries || child.lacks_interpreter)?;
+    let (words, replaced) = child.command_line(loader.as_os_str().as_bytes(), path)?;
+    let mut carried = Command::new(loader);
+    carried.args(words[1..].iter().map(|word| path_of(word)));
+    carried.args([command.get_program()].into_iter().chain(command.get_args()).skip(replaced));
+    carried.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    Some((carried, child))
 }
 
 /// Under a seccomp filter, as in most containers, the loader records nothing unless it is asked to.
@@ -104,25 +131,36 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
     identity(one) == identity(other)
 }
 
-fn enter_namespaces() -> Result<()> {
-    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
-    if user != 0 {
-        unshare(UnshareFlags::NEWUSER).context("cannot create a user namespace")?;
-        // The kernel takes a group map from an ordinary user only once setgroups is denied.
-        let maps = [
-            ("setgroups", "deny"),
-            ("uid_map", &format!("{user} {user} 1")),
-            ("gid_map", &format!("{group} {group} 1")),
-        ];
-        for (file, contents) in maps {
-            fs::write(Path::new("/proc/self").join(file), contents).context("cannot set up the user namespace")?;
-        }
+/// Whether `loader` is at `place` now. A refusal is an error only for a user who has asked for a namespace.
+fn mount(loader: &Path, place: &Path, may_add_user_namespace: bool) -> Result<bool> {
+    let covered = enter_mount_namespace(may_add_user_namespace)
+        .and_then(|()| keep_reachable(place))
+        .and_then(|()| cover(place, loader));
+    match covered {
+        Err(error) if may_add_user_namespace => Err(error.context("--namespace does not work here; run without it")),
+        _ => Ok(covered.inspect_err(|error| log::info!("{error:#}; myld carries itself to each child")).is_ok()),
     }
-    unshare(UnshareFlags::NEWNS).context("cannot create a mount namespace")?;
+}
+
+fn enter_mount_namespace(may_add_user_namespace: bool) -> Result<()> {
+    match unshare(UnshareFlags::NEWNS) {
+        Err(_) if may_add_user_namespace => enter_user_namespace().and_then(|()| Ok(unshare(UnshareFlags::NEWNS)?)),
+        result => result.context("cannot create a mount namespace"),
+    }?;
     // Mounts made outside still arrive, and ours stays here.
     mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)
         .map_err(os_error)
         .context("cannot make the mount namespace private")
+}
+
+fn enter_user_namespace() -> Result<()> {
+    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    unshare(UnshareFlags::NEWUSER).context("cannot create a user namespace")?;
+    // The kernel takes a group map from an ordinary user only once setgroups is denied.
+    let maps =
+        [("setgroups", "deny"), ("uid_map", &format!("{user} {user} 1")), ("gid_map", &format!("{group} {group} 1"))];
+    let write = |(file, contents)| fs::write(Path::new("/proc/self").join(file), contents);
+    maps.into_iter().try_for_each(write).context("cannot set up the user namespace")
 }
 
 /// Static programs need glibc's loader for dlopen. If `place` is its only file, it moves to glibc's other name for it.

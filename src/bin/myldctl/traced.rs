@@ -30,10 +30,11 @@ pub fn trace(loader: &Path, words: &[OsString]) -> Result<(Vec<u8>, Run)> {
     record(&mut command)
 }
 
-/// The same through `myldctl run`, which covers all that the command starts. Without namespaces, it covers only itself.
+/// The same through `myldctl run`, which covers all that the command starts. A carried child starts even if its
+/// interpreter is absent, which the kernel would report to nobody but its parent.
 pub fn with_descendants(loader: &Path, words: &[OsString]) -> Result<(Vec<u8>, Run)> {
     locate(words.first().context("no command")?)?;
-    if let Some(mut command) = process::under_loader(loader)? {
+    if let Some(mut command) = process::under_loader(loader, "--carry")? {
         return record(command.args(words));
     }
     log::warn!("`myldctl run` does not work here, so the programs that the command starts are not covered");

@@ -12,8 +12,8 @@ use crate::text;
 use crate::text::{Text, items, join_path, split_path};
 
 /// The kernel's limits: how much of a `#!` line it reads, and how many scripts may interpret each other.
-const LONGEST_LINE: usize = 256;
-const MOST_SCRIPTS: usize = 5;
+pub const LONGEST_LINE: usize = 256;
+pub const MOST_SCRIPTS: usize = 5;
 const DEFAULT_PATH: &[u8] = b"/bin:/usr/bin";
 
 pub struct Command {
@@ -43,8 +43,7 @@ impl Command {
 
     /// `env NAME` stands for that command: it is the one that the user wants myld to load.
     fn of_line(line: &[u8], search_path: Option<&[u8]>) -> Command {
-        let (program, argument) = line.split_at(line.iter().position(|it| b" \t".contains(it)).unwrap_or(line.len()));
-        let argument = argument.trim_ascii_start();
+        let (program, argument) = split_script_line(line);
         let is_plain = |byte: &u8| !b"\\'\"$#".contains(byte);
         let words: Vec<Text> = match argument.strip_prefix(b"-S") {
             Some(list) if list.iter().all(is_plain) => items(list, b" \t").map(<[u8]>::to_vec).collect(),
@@ -69,6 +68,13 @@ pub fn script_line(files: &FileSystem, path: &[u8]) -> Option<Text> {
         line = rest;
     }
     (!line.is_empty()).then(|| line.to_vec())
+}
+
+/// The interpreter, and its one argument, which may be empty.
+pub fn split_script_line(line: &[u8]) -> (&[u8], &[u8]) {
+    let is_blank = |byte: &u8| b" \t".contains(byte);
+    let (program, rest) = line.split_at(line.iter().position(is_blank).unwrap_or(line.len()));
+    (program, &rest[rest.iter().take_while(|byte| is_blank(byte)).count()..])
 }
 
 /// Each executable file that `name` may stand for, best first. A name with a slash is not searched for.

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use crate::plan::{Action, Plan};
+use crate::plan::{Action, Carried, Plan};
 use crate::text;
 use crate::text::Text;
 use crate::trace::Topics;
@@ -60,6 +60,13 @@ impl CommandLine {
                 b"--argv0" => line.argv0 = Some(value()?),
                 b"--explain" => plan.diagnostics.explain = true,
                 b"--own-exe" => plan.own_exe = !plan.is_secure(),
+                b"--carry" => {
+                    let descriptor = value()?.to_str().ok().and_then(|digits| digits.parse().ok());
+                    let (descriptor, path) = (descriptor.ok_or_else(unrecognized)?, value()?);
+                    plan.carried = (!plan.is_secure()).then(|| Carried { descriptor, path: path.to_bytes().to_vec() });
+                    (line.consumed, line.program) = (position + 3, arguments.next().map(|_| path));
+                    break;
+                }
                 b"--" => {
                     (line.consumed, line.program) = (position + 1, arguments.next().map(|(_, program)| program));
                     break;

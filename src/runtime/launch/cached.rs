@@ -53,7 +53,9 @@ impl LaunchCache {
     pub fn open(plan: &'static Plan, stack: &InitialStack, loader: &Mapping) -> Option<LaunchCache> {
         let identify = || match (plan.reason_to_bypass_cache(), &plan.program) {
             (Some(reason), _) => Err(Unusable::Declined(reason)),
-            (_, Some(path)) => ProgramFile::open(path).or(Err(Unusable::Unidentified)),
+            (_, Some(path)) => {
+                plan.open_program(path).map(|file| ProgramFile::new(path, file)).or(Err(Unusable::Unidentified))
+            }
             (_, None) => ProgramFile::own(stack.auxiliary(libc::AT_ENTRY)).or(Err(Unusable::Unidentified)),
         };
         let program = plan.minds_cache().then(identify)?;

@@ -81,6 +81,10 @@ fn enter_bundle(stack: &InitialStack, plan: &mut Plan) -> CommandLine {
 }
 
 fn name_program(mut line: CommandLine, plan: &mut Plan) -> CommandLine {
+    if let Some(carried) = plan.carried.as_ref().filter(|_| line.program.is_some()) {
+        let resolved = read_link(&text!["/proc/self/fd/", carried.descriptor as u64]);
+        line.program = resolved.as_deref().map(lasting).or(line.program);
+    }
     let Some(path) = line.program.map(CStr::to_bytes) else { return line };
     plan.name_program(FILES, line.own_name, path);
     if plan.action.only_records() {

@@ -78,7 +78,7 @@ fn find(process: &Process, path: &[u8], loader: &Object) -> Result<Candidate> {
     let requester =
         Requester { object: loader, program: loader, lineage, namespace: NamespaceId::BASE, setuid_only: false };
     if path.contains(&b'/') {
-        return Candidate::open(&process.settings.files, path);
+        return Candidate::given(path, process.plan.open_program(path));
     }
     Search::new(&process.settings).find(path, &requester, &mut |path, _| Some(path)).map_err(|mut error| {
         error.notes = text![
@@ -191,7 +191,10 @@ pub fn take_over_stack(process: &Process, stack: &mut InitialStack, path: &'stat
     stack.set_auxiliary(libc::AT_PHDR, program.headers_address());
     stack.set_auxiliary(libc::AT_PHNUM, outline.header_count.into());
     stack.set_auxiliary(libc::AT_ENTRY, program.address(outline.entry));
-    if !process.plan.keeps_executable_name() {
+    if let Some(carried) = &process.plan.carried {
+        stack.set_auxiliary(libc::AT_BASE, graph.object(LOADER).bias());
+        stack.set_executable_name(text::lasting(&carried.path));
+    } else if !process.plan.keeps_executable_name() {
         stack.set_executable_name(path);
     }
 }

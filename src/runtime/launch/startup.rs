@@ -138,9 +138,10 @@ pub fn run(process: &Process, load: Load, began: u64) -> u64 {
     if process.plan.action == Action::Warm {
         exit(0);
     }
-    if let Some((redirection, libc)) = Redirection::of(process.plan).zip(load.libc) {
+    if let Some(redirection) = Redirection::of(process.plan) {
+        let graph = &world::current().graph;
         // SAFETY: the load is over, and the constructors come below.
-        unsafe { redirection.before_constructors(world::current().graph.object(libc.object)) };
+        unsafe { redirection.before_constructors(process, graph, load.libc.map(|libc| graph.object(libc.object))) };
     }
     if let Some((set, libc)) =
         process.settings.added_libc().filter(|_| !process.plan.libc.has_gconv_path).zip(load.libc)

@@ -12,4 +12,4 @@ mod own_exe;
 mod releases;
 mod search;
 mod secure;
-mod tunables;
+pub mod tunables;

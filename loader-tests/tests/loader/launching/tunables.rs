@@ -50,7 +50,7 @@ fn renumbered_tunables_are_noticed_and_can_be_learned() {
     launch(&format!("MYLD_PROFILE=other.profile {setting}")).prints("fill=aa mmapped=0");
 }
 
-fn swap_tunables(loader: &mut [u8]) {
+pub fn swap_tunables(loader: &mut [u8]) {
     let names = ["glibc.malloc.perturb", "glibc.malloc.top_pad"];
     let places = names.map(|name| loader.rfind_iter(format!("{name}\0\0\0\0").as_bytes()).next().unwrap());
     for (at, name) in places.into_iter().zip(names.into_iter().rev()) {

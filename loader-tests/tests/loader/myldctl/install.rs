@@ -3,9 +3,12 @@
 
 use std::path::Path;
 
+use loader_tests::processor::LOADER_NAME;
 use loader_tests::{Lab, Outcome, host, require};
 
-use crate::launching::handover::install_strange_glibc;
+use crate::launching::handover::{install_own_glibc, install_strange_glibc};
+use crate::launching::tunables::swap_tunables;
+use crate::myldctl::learn::change_build_id;
 
 macro_rules! lab {
     () => {{
@@ -144,6 +147,28 @@ fn a_static_program_that_finds_myld_by_the_loaders_name_gets_glibcs_loader() {
         echo 'passwd: compat' >/etc/nsswitch.conf
         cp $real $link.new && mv $link.new $link && rm $real && ln -sf $link /usr/bin/ld.so
         LD_LIBRARY_PATH=${link%/*} ./myldctl run -- ./app
+    "#;
+    in_overlay(&lab, script);
+}
+
+/// Only glibc's loader shows that its tunables are renumbered, and `run` hides it where it is a file.
+#[test]
+fn run_keeps_to_a_learned_profile_where_it_hides_glibcs_loader() {
+    let lab = lab!();
+    install_own_glibc(&lab, "files/other");
+    lab.edit("files/other/libc.so.6", |libc| change_build_id(libc));
+    lab.edit(&format!("files/other/{LOADER_NAME}"), |loader| swap_tunables(loader));
+    lab.write("fill.c", "#include <stdlib.h>\nint main(void) { return ((volatile char *)malloc(99))[50] != '\\xaa'; }");
+    lab.tool("gcc -w fill.c -o files/fill");
+    let script = r#"
+        real=$(realpath $link)
+        mv other/libc.so.6 ${real%/*} && mv other/ld-* $link && ln -sf $link $real && rm -f /usr/bin/ld.so
+        fill=(env -i GLIBC_TUNABLES=glibc.malloc.top_pad=0x55 ./fill)
+        "${fill[@]}"
+        ./myldctl learn --output other.profile
+        MYLD_PROFILE=other.profile ./myldctl run -- "${fill[@]}"
+        ./myldctl run -- "${fill[@]}"
+        ./myldctl run -- cmp myld $link
     "#;
     in_overlay(&lab, script);
 }

@@ -210,9 +210,8 @@ fn another_namespace_gets_the_same_learned_profile() {
 
 #[test]
 fn run_learns_when_it_must() {
-    require!(host::can_unshare_mounts(), "mount namespaces");
+    require_own_kernel!();
     let lab = lab!();
-    require!(lab.try_tool(as_user("unshare --user --mount true")).status == 0, "user namespaces");
     let run = |settings: &str| {
         // The command's HOME leads to no profile.
         let command = format!("env HOME=/ {SHOW_LOADER}");

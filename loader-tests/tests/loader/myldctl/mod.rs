@@ -1,6 +1,7 @@
 //! The commands of myldctl. Those for the cache are with its tests.
 
 mod bundle;
+mod carry;
 mod check;
 mod info;
 mod install;

@@ -57,8 +57,10 @@ fn an_ordinary_user_keeps_their_id_and_gains_nothing() {
     require!(lab.try_tool(format!("{user} unshare --user --mount true")).status == 0, "user namespaces");
     let identity = "sh -c 'id -u; id -g; grep CapEff /proc/self/status'";
     let native = lab.tool(format!("{user} {identity}"));
-    assert_eq!(lab.tool(format!("{user} ./myldctl run -- {identity}")).stdout, native.stdout);
-    assert_eq!(lab.tool(format!("{user} ./myldctl run -- {SHOW_LOADER}")).said(), "myld");
+    assert_eq!(lab.tool(format!("{user} ./myldctl run --namespace -- {identity}")).stdout, native.stdout);
+    lab.tool(format!("{user} ./myldctl run --namespace -- cmp myld {}", host::SYSTEM_LOADER));
+    let namespace = |prefix: &str| lab.tool(format!("{user} {prefix} readlink /proc/self/ns/user")).stdout;
+    assert_eq!(namespace("./myldctl run --"), namespace(""));
 }
 
 #[test]
@@ -86,10 +88,12 @@ fn the_cache_mode_reaches_the_command() {
 }
 
 #[test]
-fn forbidden_namespaces_are_explained() {
+fn a_forbidden_namespace_matters_only_to_those_who_ask_for_one() {
     require!(host::testing_myld() && host::can_trace(), "myld, and ptrace");
-    let outcome = install().try_tool("strace -o /dev/null -e inject=unshare:error=EPERM ./myldctl run -- echo ran");
-    outcome.exits(125).shows("cannot create a (user|mount) namespace").shows("myld PROGRAM").lacks("^ran$");
+    let (lab, forbid) = (install(), "strace -o /dev/null -e inject=unshare:error=EPERM");
+    assert_eq!(lab.tool(format!("{forbid} ./myldctl run -- {SHOW_LOADER}")).said(), "myld");
+    let outcome = lab.try_tool(format!("{forbid} ./myldctl run --namespace -- echo ran"));
+    outcome.exits(125).shows("run without it: cannot create a user namespace").lacks("^ran$");
 }
 
 #[test]

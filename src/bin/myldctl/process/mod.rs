@@ -58,11 +58,11 @@ pub fn myldctl() -> Result<Command> {
     std::env::current_exe().map(Command::new).context("cannot find myldctl itself")
 }
 
-/// `myldctl run --`, if that works here.
-pub fn under_loader(loader: &Path) -> Result<Option<Command>> {
+/// `myldctl run OPTION --`, if that works here.
+pub fn under_loader(loader: &Path, option: &str) -> Result<Option<Command>> {
     let (mut tried, mut fresh) = (myldctl()?, myldctl()?);
     for command in [&mut tried, &mut fresh] {
-        command.args(["run", "--loader"]).arg(loader).arg("--");
+        command.args(["run", option, "--loader"]).arg(loader).arg("--");
     }
     let works = tried.arg(fresh.get_program()).arg("--version").output().is_ok_and(|it| it.status.success());
     Ok(works.then_some(fresh))

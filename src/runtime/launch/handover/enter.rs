@@ -11,6 +11,7 @@ use crate::memory::{Placer, Purpose};
 use crate::object::{Identity, Object, ObjectId, Role};
 use crate::runtime::cli::CommandLine;
 use crate::runtime::cli::relaunch::{self, LoaderOption};
+use crate::runtime::redirect::Redirection;
 use crate::runtime::state::process::Process;
 use crate::search::Candidate;
 use crate::sys::file::FileSystem;
@@ -47,6 +48,7 @@ pub fn enter(
     loader: &Object,
     family: Family,
 ) -> ! {
+    Redirection::of(process.plan).inspect(|redirection| redirection.before_hand_over(process));
     let knows = |option: &CStr| match family {
         Family::Glibc => mentions(loader, option.to_bytes()),
         Family::Musl => MUSL_OPTIONS.contains(&option),

@@ -167,12 +167,14 @@ pub fn run(builder: &Builder, words: &[OsString]) -> Result<ExitCode> {
         failures: Vec::new(),
     };
     let mut myldctl = process::myldctl()?;
-    match process::under_loader(builder.loader)? {
+    match process::under_loader(builder.loader, "--namespace")? {
         Some(mut covered) => {
             covered.arg(myldctl.get_program()).env("MYLD_HUGE_CODE", "0");
             myldctl = covered;
         }
-        None => log::warn!("`myldctl run` does not work here, so what glibc's loader reads counts as used too"),
+        None => {
+            log::warn!("`myldctl run --namespace` does not work here, so what glibc's loader reads counts as used too")
+        }
     }
     let command = Tracee::start(myldctl.env("MYLD_PREBUILT", &builder.path), words)?;
     raw::ignore_interrupts();
