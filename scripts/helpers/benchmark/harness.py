@@ -91,7 +91,7 @@ class Bench(ExitStack):
 
     def stopwatch(self, as_interpreter: bool) -> "subprocess.Popen[str]":
         if as_interpreter not in self.stopwatches:
-            prefix = [self.myldctl, "run", "--cache", "off", "--"] if as_interpreter else []
+            prefix = [self.myldctl, "run", "--namespace", "--cache", "off", "--"] if as_interpreter else []
             words = [*prefix, sys.executable, str(SOURCES / "stopwatch.py")]
             process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
             self.stopwatches[as_interpreter] = self.enter_context(process)

@@ -100,9 +100,11 @@ def build(bench: Bench) -> Section:
     libraries = bench.builds / "compiler"
     copy_libraries(native("clang").words[0], libraries)
     make = native("make --always-make --silent -j2 -C", str(folder)).setting(LD_LIBRARY_PATH=str(libraries))
-    under_myld = replace(make, words=[bench.myldctl, "run", "--", *make.words])
+    under_myld = replace(make, words=[bench.myldctl, "run", "--namespace", "--", *make.words])
+    carried = replace(make, mode=DEFAULT, words=[bench.myldctl, "run", "--carry", "--", *make.words])
     modes = [DEFAULT, "closure", "image"]
-    launches = {SYSTEM: make} | {mode: replace(under_myld, mode=mode) for mode in modes}
+    launches = {SYSTEM: make} | {mode: replace(under_myld, mode=mode) for mode in modes} | {"carried": carried}
+    ways = [*modes, "carried"]
     for launch in launches.values():
         bench.warm_up(launch)
 
@@ -112,6 +114,6 @@ def build(bench: Bench) -> Section:
 
     seconds = bench.take_turns(launches, time_from_cold, 3)
     shutil.rmtree(libraries)
-    row = [f"{UNITS} files", amount(seconds[SYSTEM]), *(against(seconds[SYSTEM], seconds[mode]) for mode in modes)]
+    row = [f"{UNITS} files", amount(seconds[SYSTEM]), *(against(seconds[SYSTEM], seconds[way]) for way in ways)]
     targets = [Target(f"The build, {mode}", seconds[SYSTEM] / seconds[mode], 1.8) for mode in [DEFAULT, "closure"]]
-    return Section([["Seconds", SYSTEM, *modes], row], targets)
+    return Section([["Seconds", SYSTEM, *ways], row], targets)
