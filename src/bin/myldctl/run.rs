@@ -12,7 +12,9 @@ use anyhow::{Context, Result};
 use clap::ValueHint;
 use myld::glibc::profile::Provenance;
 use myld::plan::CacheChoice;
+use myld::release::Release;
 use myld::runtime::ChildProgram;
+use myld::text;
 use rustix::fd::AsRawFd;
 use rustix::fs::{Access, CWD, Mode, OFlags, access, open};
 use rustix::io::Errno;
@@ -27,7 +29,7 @@ use crate::paths::path_of;
 use crate::process::raw::unshare;
 use crate::process::{become_command, os_error};
 use crate::system::LoaderChoice;
-use crate::target::OWN_PLAN;
+use crate::target::{OWN_PLAN, Target, parse_release};
 use crate::{commands, learn};
 
 /// As env(1) has it, to keep it apart from the command's own.
@@ -42,6 +44,9 @@ pub struct Args {
     /// Set MYLD_CACHE for the command
     #[arg(long, value_name = "MODE", value_parser = ["off", "closure", "image"])]
     cache: Option<String>,
+    /// Set MYLD_LIBC for the command: run it on this glibc, which `myldctl libc add` has stored
+    #[arg(long, value_name = "RELEASE", value_parser = parse_release)]
+    libc: Option<Release>,
     /// Have dlerror say why a library cannot be opened, and what to do
     #[arg(long)]
     explain: bool,
@@ -78,7 +83,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// `None` if the command has to do without myld.
 fn prepare(args: &Args, command: &mut Command) -> Result<Option<Prepared>> {
     let loader = args.loader.find()?;
-    let libc = loader.judge_libc()?;
+    let (libc, target) = (loader.judge_libc()?, Target::on_libc(args.libc));
+    if let Some(release) = args.libc {
+        // A release that has not been added is refused here, rather than by each process.
+        target.settings(None)?;
+        command.env("MYLD_LIBC", path_of(&text![release]));
+    }
+    let has_added_libc = || {
+        let moves = || target.inspect(Path::new(&args.command[0])).is_ok_and(|it| it.settings.added_libc().is_some());
+        target.settings(None).is_ok_and(|settings| settings.added_libc().is_some()) || moves()
+    };
     access(loader.path.as_os_str().as_bytes(), Access::EXEC_OK)
         .map_err(os_error)
         .with_context(|| format!("cannot execute {}", Name::of_path(&loader.path)))?;
@@ -87,6 +101,7 @@ fn prepare(args: &Args, command: &mut Command) -> Result<Option<Prepared>> {
     if libc.support.is_err() || !is_built_in && profile.is_none() {
         match (learn::provide(path_of(&libc.path.0), &loader), libc.support) {
             (Ok(learned), _) => profile = profile.or((!learned.is_always_found).then_some(learned.path)),
+            (Err(_), Err(_)) if has_added_libc() => {}
             (Err(error), Err(why)) => {
                 log::warn!("{}: {why}; {error:#}; running the command without myld", libc.path);
                 return Ok(None);

@@ -158,6 +158,9 @@ fn a_plugin_or_a_bundle_gets_the_set_that_the_user_names() {
     }
     assert_prints(&lab, "./myld --libc 2.92 ./host '!./old'", "2.92 system");
     assert_prints(&lab, &format!("MYLD_LIBC=2.{} ./old", host::glibc_release()), "system");
+    assert_prints(&lab, "./myldctl run --libc 2.92 -- ./host '!./host'", "2.92 2.92");
+    assert_prints(&lab, "./myldctl run -- sh -c './new && ./host'", "2.92 system");
+    run(&lab, "./myldctl run --libc 2.93 -- ./host").exits(125).shows("glibc 2.93 has not been added");
     run(&lab, "./myld --libc 2.93 ./host").exits(127).shows("glibc 2.93 has not been added").shows("2.92 is in");
     run(&lab, "./myld --libc ../2.92 ./host").exits(127).shows("a release such as");
 
