@@ -154,7 +154,7 @@ fn unsafe_code_stays_in_its_modules() {
 const FEATURES: [(&[&str], &[&str]); 4] = [
     (&["Bundle", ".bundle"], &["search", "plan", "cache/store.rs", "explain/bundle.rs", "runtime/redirect"]),
     (&["Mode::Image", "is_image", "image::"], &["cache", "plan"]),
-    (&["direct_plt", "Placement::"], &["plan", "runtime/load", "runtime/dl/open/load.rs", "runtime/launch/mod.rs"]),
+    (&["direct_plt"], &["plan", "runtime/load/mod.rs", "runtime/load/commit.rs"]),
     (
         &["huge_code", "Pool"],
         &["memory", "plan", "cache/replay", "runtime/launch/cached.rs", "runtime/launch/planning.rs"],

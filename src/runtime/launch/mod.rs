@@ -17,7 +17,7 @@ use recording::Miss;
 use startup::Libraries;
 
 use super::cli::{self, CommandLine, listing, shell_command};
-use super::load::{Load, direct_plt, init};
+use super::load::{Load, init, placement};
 use super::state::process::Process;
 use super::{abi, audit};
 use crate::arch::{self, cpu::Cpu};
@@ -69,7 +69,7 @@ struct Launch<'a> {
 impl Launch<'_> {
     /// Takes the first recording that holds, or else searches. The cache's files are closed by the end.
     fn link(&mut self, loader: Mapping, cache: Option<LaunchCache>) -> Result<Load, Box<Failed>> {
-        let (process, mut placer) = (self.process, direct_plt::placer_for_launch(self.process, self.stack));
+        let (process, mut placer) = (self.process, placement::for_launch(self.process, self.stack));
         if let Some(mut hit) = cache.as_ref().and_then(|cache| cache.first_hit(process, self.stack, &mut placer)) {
             hit.libc_set.inspect(|set| process.use_libc(set));
             hit.libc.inspect(|libc| process.follow(libc.profile));
@@ -107,7 +107,7 @@ impl Launch<'_> {
         if let Some(miss) = &mut miss {
             miss.note_move(set, attempts);
         }
-        let placer = direct_plt::placer_for_launch(self.process, self.stack);
+        let placer = placement::for_launch(self.process, self.stack);
         startup::load(self.process, first, Libraries::ToFind(placer, &mut miss))
     }
 

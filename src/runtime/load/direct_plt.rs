@@ -1,4 +1,4 @@
-//! MYLD_PLT=direct: libraries lie near the program, and bound PLT entries jump straight to their targets.
+//! MYLD_PLT=direct: bound PLT entries jump straight to their targets, which the plan has placed within reach.
 
 use alloc::vec::Vec;
 
@@ -9,39 +9,10 @@ use crate::bind::{Late, Value};
 use crate::elf::Rela;
 use crate::elf::relocations::{Kind, type_of};
 use crate::error::{Error, Result};
-use crate::memory::{MapError, Mapping, Placer};
-use crate::object::{Object, ObjectId, Role};
-use crate::plan::Placement;
-use crate::runtime::state::process::Process;
+use crate::memory::MapError;
+use crate::object::{Object, ObjectId};
 use crate::runtime::state::world::World;
 use crate::sys::pages::can_execute_written_pages;
-use crate::sys::stack::InitialStack;
-
-pub fn placer_for_launch(process: &Process, stack: &InitialStack) -> Placer {
-    let mut placer = process.placers.next(|_| None);
-    if process.plan.placement() == Placement::NearProgram {
-        placer.follows_program = true;
-        if process.plan.program.is_none()
-            && let Some(program) = Mapping::range_of_program(stack)
-        {
-            placer.move_near(program, |_| None);
-        }
-    }
-    placer
-}
-
-/// Continues below the libraries that are loaded.
-pub fn placer_for_dlopen(process: &Process, world: &World) -> Placer {
-    let (graph, lowest_in) = (&world.graph, |range| world.lowest_in(range));
-    let mut placer = process.placers.next(lowest_in);
-    if process.plan.placement() != Placement::BelowLoader {
-        let (program, objects) = (graph.program(), || graph.nodes().map(|node| &*node.object));
-        let is_apart = process.plan.placement() == Placement::NearEachOther;
-        let anchor = objects().find(|object| is_apart && object.role == Role::Library).unwrap_or(program);
-        placer.move_near(anchor.range(), lowest_in);
-    }
-    placer
-}
 
 /// Rewrites the tables of a load whose slots are all written, and whose constructors have not begun.
 #[cold]

@@ -1,13 +1,14 @@
 //! Bringing objects into the process and taking them out, for a launch and for dlopen alike.
 
 pub mod commit;
-pub mod direct_plt;
+mod direct_plt;
 pub mod fork;
 pub mod init;
 mod late;
 pub mod lazy;
 pub mod link_maps;
 mod modules;
+pub mod placement;
 mod stages;
 mod survey;
 mod transaction;

@@ -13,7 +13,7 @@ use crate::graph::{Goal, Graph, Node, Policy, Precedence, Want};
 use crate::memory::Purpose;
 use crate::object::{NamespaceId, ObjectId};
 use crate::runtime::audit;
-use crate::runtime::load::{Load, LoadSource, Query, Transaction, direct_plt};
+use crate::runtime::load::{Load, LoadSource, Query, Transaction, placement};
 use crate::runtime::state::lock::Lock;
 use crate::runtime::state::process::process;
 use crate::runtime::state::resident::{Phase, Resident};
@@ -111,7 +111,7 @@ fn transact(lock: &Lock, opening: &Opening, caller: ObjectId, policy: Policy) ->
     search.learned = lock.learned.take();
     let options = audit::bind_options(process.plan.bind_options(flags.contains(Flags::LAZY)), policy.namespace);
     let linked = goal(opening, caller).map_err(Into::into).and_then(|goal| {
-        let placer = direct_plt::placer_for_dlopen(process, &transaction.draft);
+        let placer = placement::for_dlopen(process, &transaction.draft);
         let query = Query { goal, policy, search: &mut search, placer, options };
         transaction
             .link(LoadSource::Search(query), |graph, load| require_room(name, room_to_bind(graph, load)).map(|()| None))
