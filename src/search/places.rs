@@ -38,6 +38,10 @@ impl Rule {
         }
     }
 
+    pub fn is_list_of_folders(self) -> bool {
+        !matches!(self, Rule::Given | Rule::LdCache | Rule::AddedLibc)
+    }
+
     pub fn owner(self) -> Option<ObjectId> {
         if let Rule::Rpath(owner) | Rule::Runpath(owner) = self { Some(owner) } else { None }
     }

@@ -8,7 +8,7 @@ use crate::sys::{Table, hash_bytes};
 use crate::text::{Text, items, join_path};
 
 /// Beyond this many folders, what was learned is not kept for another load.
-const MOST_KEPT: usize = 1024;
+pub(super) const MOST_KEPT: usize = 1024;
 
 #[derive(Default)]
 pub struct Subfolders {

@@ -8,6 +8,7 @@ use rustix::fs::{FileType, Mode};
 use super::bundle::Bundle;
 use super::ld_cache::{self, LdCache};
 use super::ld_cache_file::LdCacheFile;
+use super::listings::Listings;
 use super::subfolders::Subfolders;
 use super::{Candidate, Place, Requester, Rule, Settings, read_layout};
 use crate::elf::Malformed;
@@ -23,7 +24,9 @@ use crate::text::{Text, split_path};
 use crate::trace::{self, Event, Topics};
 
 /// The kernel's limit on one component of a path.
-const NAME_MAX: usize = 255;
+pub(super) const NAME_MAX: usize = 255;
+/// A search path is long once this many paths have been tried for one name.
+const LONG_SEARCH: usize = 12;
 
 /// A path whose state decided the search.
 #[derive(Clone, Debug)]
@@ -54,13 +57,18 @@ pub type Redirect<'a> = &'a mut dyn FnMut(Text, Rule) -> Option<Text>;
 #[derive(Default)]
 pub struct Learned {
     subfolders: Subfolders,
+    listings: Listings,
     ld_cache: LdCacheFile,
 }
 
 impl Learned {
     /// What holds for later loads too.
     pub fn lasting(self) -> Learned {
-        Learned { subfolders: self.subfolders.lasting(), ld_cache: self.ld_cache.lasting() }
+        Learned {
+            subfolders: self.subfolders.lasting(),
+            listings: self.listings.lasting(),
+            ld_cache: self.ld_cache.lasting(),
+        }
     }
 }
 
@@ -243,6 +251,7 @@ impl<'a> Search<'a> {
             self.trace_folders(place);
         }
         for folder in place.folders(self.settings) {
+            self.learned.listings.is_path_long |= query.paths_tried >= LONG_SEARCH;
             for path in self.paths_in(&folder, query.name, place.rule) {
                 if let Some(candidate) = self.try_path(path, place.rule, query)? {
                     return Ok(Some(candidate));
@@ -285,10 +294,12 @@ impl<'a> Search<'a> {
     }
 
     fn is_folder(&mut self, path: &[u8], rule: Rule) -> bool {
-        let absent = match self.settings.files.status(path) {
-            Ok(status) => status.kind != FileType::Directory,
-            Err(errno) => !is_transient(errno),
-        };
+        let files = &self.settings.files;
+        let absent = self.learned.listings.rule_out(files, path)
+            || match files.status(path) {
+                Ok(status) => status.kind != FileType::Directory,
+                Err(errno) => !is_transient(errno),
+            };
         if absent {
             self.note(path, rule, Outcome::NoFolder);
         }
@@ -304,7 +315,10 @@ impl<'a> Search<'a> {
         query.paths_tried += 1;
         query.last_errno = Errno::NOENT;
         let Some(path) = (query.redirect)(path, rule) else { return Ok(None) };
-        let outcome = match self.settings.files.open(&path) {
+        let files = &self.settings.files;
+        let is_absent = rule.is_list_of_folders() && self.learned.listings.rule_out(files, &path);
+        let opened = if is_absent { Err(Errno::NOENT) } else { files.open(&path) };
+        let outcome = match opened {
             // No other file could be opened either.
             Err(errno @ (Errno::MFILE | Errno::NFILE)) => return Err(Error::new(query.name, Cause::CannotOpen(errno))),
             Err(errno) => {

@@ -7,6 +7,7 @@ pub mod futex;
 pub mod heap;
 pub mod inode;
 pub mod lock;
+pub mod magic;
 pub mod maps;
 pub mod pages;
 pub mod process;

@@ -101,11 +101,11 @@ impl SearchLog<'_> {
         }
         let without_subfolder = self.attempts.iter().filter(|attempt| attempt.outcome == Outcome::NoFolder);
         let folders = distinct(without_subfolder.map(|attempt| split_path(&attempt.path).0).collect());
-        let mut searched =
-            self.tried().filter(|(rule, _)| !matches!(rule, Rule::Given | Rule::LdCache | Rule::AddedLibc));
+        let sorted_folders: Vec<&[u8]> = strings(&folders).collect();
+        let mut searched = self.tried().filter(|(rule, _)| rule.is_list_of_folders());
         let needs_same_hwcaps = has_system_preloads
             || texts.iter().map(|&(_, text)| text).chain([self.key]).any(|text| mentions(text, b"PLATFORM"))
-            || searched.any(|(_, path)| !strings(&folders).any(|folder| folder == split_path(path).0))
+            || searched.any(|(_, path)| sorted_folders.binary_search(&split_path(path).0).is_err())
             || has_subfolder(strings(&folders), hwcaps);
 
         let isa_level =

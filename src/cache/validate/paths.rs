@@ -11,12 +11,14 @@ use crate::cache::fingerprint::Fingerprint;
 use crate::cache::prebuilt::anchor::Move;
 use crate::elf::Span;
 use crate::elf::layout::Header;
-use crate::search::{Attempt, FolderScheme, Outcome};
+use crate::search::{Attempt, FolderListing, FolderScheme, Outcome};
 use crate::sys::Errno;
 use crate::sys::file::{File, FileSystem, Stamp};
 use crate::text::{join_path, split_path};
 
 const FILES: FileSystem = FileSystem::OWN;
+/// For this many names, reading their folder takes fewer system calls than looking each up.
+const WORTH_LISTING: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PathCheck<'a> {
@@ -74,8 +76,9 @@ impl<'a> PathCheck<'a> {
                 return Ok(());
             }
             PathCheck::Lacks { folder, names, .. } => {
-                let appeared = strings(names).map(|name| join_path(folder, name)).find(|path| !is_absent(path));
-                return appeared.map_or(Ok(()), |path| Err(changed(&path)));
+                let is_absent = absence_test(folder, strings(names).count());
+                let appeared = strings(names).find(|name| !is_absent(name));
+                return appeared.map_or(Ok(()), |name| Err(changed(&join_path(folder, name))));
             }
         };
         if holds { Ok(()) } else { Err(changed(path)) }
@@ -132,9 +135,13 @@ impl<'a> PathCheck<'a> {
     }
 }
 
-/// No entry has that name, not even a dangling symlink.
-fn is_absent(path: &[u8]) -> bool {
-    FILES.link_status(path).err() == Some(Errno::NOENT)
+/// Tells, for each of `count` names, whether the folder has no such entry, not even a dangling symlink.
+fn absence_test(folder: &[u8], count: usize) -> impl Fn(&[u8]) -> bool {
+    let listing = (count >= WORTH_LISTING).then(|| FolderListing::read(&FILES, folder)).flatten();
+    move |name| {
+        listing.as_ref().is_some_and(|it| it.lacks(name))
+            || FILES.link_status(&join_path(folder, name)).err() == Some(Errno::NOENT)
+    }
 }
 
 fn is_folder(path: &[u8]) -> Result<bool, Errno> {
@@ -198,7 +205,8 @@ pub fn gather<'a>(
         };
         let stamp =
             stamp.filter(|it| group.len() > 1 && stamps.as_mut().is_some_and(|by| by.proves_entries(folder, it)));
-        let (absent, present): (Vec<_>, Vec<_>) = group.iter().partition(|(_, attempt)| is_absent(&attempt.path));
+        let is_absent = absence_test(folder, group.len());
+        let (absent, present): (Vec<_>, Vec<_>) = group.iter().partition(|((_, name), _)| is_absent(name));
         let names = &join_strings(absent.iter().map(|&&((_, name), _)| name));
         add(PathCheck::Lacks { folder, stamp: stamp.unwrap_or_default(), names });
         for &(_, Attempt { path, outcome, .. }) in present {

@@ -10,6 +10,7 @@ use crate::cache::Unusable;
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, Stamp};
 use crate::sys::inode::{has_extents, has_writer};
+use crate::sys::magic::{NFS, ON_DISK, OVERLAY, is_local};
 
 pub const SECOND: i64 = 1_000_000_000;
 /// Twice the longest tick of the clock that stamps files.
@@ -17,19 +18,9 @@ const TWO_TICKS: i64 = SECOND / 50;
 /// By default the kernel writes a dirty page back within 35 seconds. The next write to it then sets the times again.
 const WRITTEN_BACK: i64 = 60 * SECOND;
 
-// From <linux/magic.h> and <linux/major.h>.
-/// ext4, XFS, Btrfs, F2FS, ZFS and bcachefs.
-const ON_DISK: [u32; 6] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x2fc1_2fc1, 0xca45_1a4e];
-const TMPFS: u32 = 0x0102_1994;
-const OVERLAY: u32 = 0x794c_7630;
-const NFS: u32 = 0x6969;
+// From <linux/major.h>.
 /// Loop and network block devices, which show one image after another under the same number.
 const IMAGE_MAJORS: [u32; 2] = [7, 43];
-
-/// Whether no other machine can change a mapped file on this kind of file system.
-pub fn is_local(kind: u32) -> bool {
-    ON_DISK.contains(&kind) || [TMPFS, OVERLAY].contains(&kind)
-}
 
 /// What shows that a file is still the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,141 @@
+//! Reading each folder of a long search path once, in place of looking in it for every library.
+//!
+//! A listing only ever says that a name is absent. Whatever it cannot rule out is looked up as usual.
+
+use alloc::vec::Vec;
+
+use rustix::fs::{self, OFlags, RawDir};
+
+use super::subfolders::MOST_KEPT;
+use super::walk::NAME_MAX;
+use crate::limits;
+use crate::sys::file::{FileSystem, READ, Stamp, status_of};
+use crate::sys::magic::{GPFS, LUSTRE, NFS, SQUASHFS, is_local};
+use crate::sys::process::clock;
+use crate::sys::{Errno, Table, hash_bytes, sandbox};
+use crate::text::{Text, split_path};
+
+/// A larger folder takes longer to read than to look in. Not every file system's size tells, so entries count too.
+const MOST_BYTES: u64 = 32 << 10;
+const MOST_ENTRIES: usize = 1024;
+/// Reading a folder takes about as many system calls as this many look-ups.
+const COST_OF_READING: u32 = 6;
+/// A folder that changed within this many nanoseconds may change again and keep its stamp: some have whole seconds.
+const SETTLING_TIME: i64 = 1_020_000_000;
+
+/// The names in one folder.
+#[derive(Default)]
+pub struct FolderListing {
+    /// Sorted.
+    hashes: Vec<u32>,
+    /// Only where this kernel sets the times.
+    stamp: Option<Stamp>,
+}
+
+impl FolderListing {
+    /// `None` if each name has to be looked up. A folder that is not there has no names.
+    #[inline(never)]
+    pub fn read(files: &FileSystem, folder: &[u8]) -> Option<FolderListing> {
+        if !sandbox::allows_extra_calls() {
+            return None;
+        }
+        let Ok(opened) = files.open_with(folder, READ | OFlags::DIRECTORY) else {
+            return (files.status(folder).err() == Some(Errno::NOENT)).then(FolderListing::default);
+        };
+        let (stamp, kind) = (status_of(&opened).ok()?.stamp, fs::fstatfs(&opened).ok()?.f_type as u32);
+        // Others, such as autofs and FUSE, may open names that they do not list.
+        let lists_all = is_local(kind) || [NFS, LUSTRE, GPFS, SQUASHFS].contains(&kind);
+        if !lists_all || stamp.size > MOST_BYTES {
+            return None;
+        }
+        let (mut buffer, mut hashes) = (Text::with_capacity(4096), Vec::new());
+        let mut entries = RawDir::new(opened, buffer.spare_capacity_mut());
+        while let Some(entry) = entries.next() {
+            let hash = caseless_hash(entry.ok()?.file_name().to_bytes()).filter(|_| hashes.len() < MOST_ENTRIES)?;
+            hashes.insert(hashes.partition_point(|&other| other < hash), hash);
+        }
+        Some(FolderListing { hashes, stamp: is_local(kind).then_some(stamp) })
+    }
+
+    /// Whether a look-up of `name` is sure to give ENOENT.
+    pub fn lacks(&self, name: &[u8]) -> bool {
+        // File servers hide names such as `.snapshot`.
+        let would_be_listed = (1..=NAME_MAX).contains(&name.len()) && !name.starts_with(b".");
+        would_be_listed && caseless_hash(name).is_some_and(|hash| self.hashes.binary_search(&hash).is_err())
+    }
+}
+
+/// The folder may ignore case. Beyond ASCII, only its file system knows which names are the same.
+fn caseless_hash(name: &[u8]) -> Option<u32> {
+    name.is_ascii().then(|| hash_bytes(&name.to_ascii_lowercase()) as u32)
+}
+
+/// The listings of a process's searches.
+#[derive(Default)]
+pub struct Listings {
+    /// Until a search has gone far, no folder is read.
+    pub is_path_long: bool,
+    folders: Table<ListedFolder>,
+}
+
+struct ListedFolder {
+    path: Text,
+    knowledge: FolderKnowledge,
+}
+
+enum FolderKnowledge {
+    /// It is read after this many more look-ups in one load.
+    Unread(u32),
+    Current(FolderListing),
+    /// From an earlier load. It holds if the folder has kept its stamp.
+    Earlier(FolderListing),
+    Unlistable,
+}
+
+impl Listings {
+    /// Whether a look-up of `path` is sure to give ENOENT.
+    pub fn rule_out(&mut self, files: &FileSystem, path: &[u8]) -> bool {
+        self.is_path_long && path.len() < limits::PATH && self.consult(files, path)
+    }
+
+    #[inline(never)]
+    fn consult(&mut self, files: &FileSystem, path: &[u8]) -> bool {
+        let (folder, name) = split_path(path);
+        let entry = self.folders.entry(hash_bytes(folder), |it| it.path == folder, |it| hash_bytes(&it.path));
+        let unread = || ListedFolder { path: folder.to_vec(), knowledge: FolderKnowledge::Unread(0) };
+        let knowledge = &mut entry.or_insert_with(unread).into_mut().knowledge;
+        *knowledge = match core::mem::replace(knowledge, FolderKnowledge::Unlistable) {
+            FolderKnowledge::Unread(0) if sandbox::allows_extra_calls() => read_for_keeping(files, folder),
+            FolderKnowledge::Unread(left) => FolderKnowledge::Unread(left.saturating_sub(1)),
+            FolderKnowledge::Earlier(listing) if listing.lacks(name) => match files.status(folder) {
+                Ok(status) if listing.stamp == Some(status.stamp) => FolderKnowledge::Current(listing),
+                _ => FolderKnowledge::Unread(COST_OF_READING),
+            },
+            unchanged => unchanged,
+        };
+        matches!(knowledge, FolderKnowledge::Current(listing) if listing.lacks(name))
+    }
+
+    /// What holds for later loads too.
+    pub fn lasting(mut self) -> Listings {
+        if self.folders.len() > MOST_KEPT {
+            return Listings::default();
+        }
+        for ListedFolder { knowledge, .. } in &mut self.folders {
+            *knowledge = match core::mem::replace(knowledge, FolderKnowledge::Unlistable) {
+                FolderKnowledge::Current(listing) if listing.stamp.is_some() => FolderKnowledge::Earlier(listing),
+                FolderKnowledge::Current(_) | FolderKnowledge::Unread(_) => FolderKnowledge::Unread(COST_OF_READING),
+                unchanged => unchanged,
+            };
+        }
+        self
+    }
+}
+
+/// Leaves the listing its stamp only if any later change is sure to give the folder another.
+fn read_for_keeping(files: &FileSystem, folder: &[u8]) -> FolderKnowledge {
+    let settled = clock(libc::CLOCK_REALTIME).saturating_sub(SETTLING_TIME);
+    FolderListing::read(files, folder).map_or(FolderKnowledge::Unlistable, |listing| {
+        FolderKnowledge::Current(FolderListing { stamp: listing.stamp.filter(|it| it.changed < settled), ..listing })
+    })
+}
