@@ -139,3 +139,17 @@ fn read_for_keeping(files: &FileSystem, folder: &[u8]) -> FolderKnowledge {
         FolderKnowledge::Current(FolderListing { stamp: listing.stamp.filter(|it| it.changed < settled), ..listing })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_a_file_system_might_still_open_is_not_ruled_out() {
+        let listing = FolderListing { hashes: Vec::from_iter(caseless_hash(b"LibK.so")), stamp: None };
+        assert!(listing.lacks(b"libz.so"));
+        for name in ["LibK.so", "libk.SO", "lib\u{212a}.so", ".snapshot", "", &"x".repeat(NAME_MAX + 1)] {
+            assert!(!listing.lacks(name.as_bytes()), "{name}");
+        }
+    }
+}

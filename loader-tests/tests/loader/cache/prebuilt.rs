@@ -369,3 +369,18 @@ fn all_takes_the_programs_that_gain() {
     lab.command("./hidden").mount("empty", "empty").once().exits(0).shows("^built 1 closure in ");
     launch(&lab, "bin/link").hits("bin/a");
 }
+
+#[test]
+fn a_library_that_appears_in_a_folder_which_lacked_many() {
+    let lab = lab!();
+    lab.part("last/libx.so", "");
+    lab.part("new/libx.so", "");
+    lab.compile("filler.so", "-shared -fPIC part.c -DLABEL=filler -DDEFINES=unused");
+    let fillers: Vec<_> = (0..12).map(|number| format!("-lfiller{number}")).collect();
+    (0..12).for_each(|number| lab.write(&format!("last/libfiller{number}.so"), lab.read("filler.so")));
+    lab.program("app", &format!("caller.c -Llast -Wl,--no-as-needed,-rpath,{{dir}}/last -lx {}", fillers.join(" ")));
+    build(&lab, "", "./app");
+    launch(&lab, "./app").hits("last/x");
+    lab.tool("mv new/libx.so .");
+    assert_refused(&lab, "libx.so has changed", "new/x");
+}

@@ -324,3 +324,72 @@ fn a_folder_on_a_failing_mount_is_passed_over() {
     let failing = "strace -o /dev/null -P {dir}/one -P {dir}/one/libx.so -e inject=%file:error=EIO";
     lab.run("LD_LIBRARY_PATH={dir}/one ./app").through(failing).uncached().prints("two/x");
 }
+
+/// Makes the folders `f1` to `f30`, and returns a setting that searches them and then `last`.
+fn long_path(lab: &Lab) -> String {
+    let folders: Vec<_> = (1..=30).map(|number| format!("{{dir}}/f{number}")).collect();
+    lab.tool(format!("mkdir -p {}", folders.join(" ")));
+    format!("LD_LIBRARY_PATH={}:{{dir}}/last", folders.join(":"))
+}
+
+#[test]
+fn only_a_long_path_has_its_folders_read() {
+    require!(host::can_trace(), "ptrace");
+    let lab = lab_with_copies(&["last"]);
+    build_app(&lab, "caller.c last/libx.so");
+    let calls = |path: &str| {
+        let launch = lab.command(format!("MYLD_CACHE=off {path} ./app")).through("strace -y -o ../calls");
+        assert_eq!(launch.once().said(), "last/x");
+        lab.tool("cat ../calls")
+    };
+    calls("LD_LIBRARY_PATH=one:two:last").lacks("getdents|statfs");
+    let long = calls(&long_path(&lab));
+    // Under a seccomp filter, every name is looked up.
+    let is_filtered = lab.try_tool("grep -q ^Seccomp:.0 /proc/self/status").status != 0;
+    assert_eq!(long.stdout.contains("f30/libx.so"), is_filtered);
+    assert_eq!(captures(r"(getdents.*/f30>.* = 0)", &long.stdout).len(), usize::from(!is_filtered));
+}
+
+#[test]
+fn ld_debug_shows_each_path_of_a_long_search() {
+    let lab = lab_with_copies(&["last"]);
+    build_app(&lab, "caller.c last/libx.so");
+    let launch = lab.run(format!("LD_DEBUG=libs {} ./app", long_path(&lab))).uncached();
+    let tried = launch.agrees(|outcome| captures(r"trying file=.*/(f\d+)/libx\.so", &outcome.stderr));
+    assert!(tried.iter().all(|folders| folders.len() == 30));
+}
+
+#[test]
+fn a_long_path_has_libraries_in_a_huge_folder_and_in_a_hwcaps_subfolder() {
+    let lab = lab_with_copies(&["last", "f25", "f20/glibc-hwcaps/own"]);
+    build_app(&lab, "caller.c last/libx.so");
+    (0..1100).for_each(|number| lab.write(&format!("f25/{number}"), ""));
+    let path = long_path(&lab);
+    lab.run(format!("{path} ./app")).prints("f25/x");
+    lab.command(format!("{path} {{loader}} --glibc-hwcaps-prepend own ./app"))
+        .check(|outcome| outcome.exits(0).shows("^f20/"));
+}
+
+#[test]
+fn a_long_path_has_a_library_in_a_folder_that_cannot_be_listed() {
+    require!(host::is_root(), "root");
+    let lab = Lab::public();
+    ["last", "f25"].iter().for_each(|folder| lab.part(&format!("{folder}/libx.so"), ""));
+    build_app(&lab, "caller.c last/libx.so");
+    lab.tool("chmod 711 f25");
+    let launch = lab.run(format!("{} ./app", long_path(&lab))).uncached();
+    launch.through("setpriv --reuid=65534 --regid=65534 --clear-groups").prints("f25/x");
+}
+
+#[test]
+fn dlopen_sees_a_library_that_joins_a_long_path() {
+    let lab = lab_with_copies(&["last", "new"]);
+    build_app(&lab, "newcomer.c");
+    let path = long_path(&lab);
+    // The listing of a folder that has just changed is not kept, and that of a settled one is.
+    for seconds in ["1.1", "0"] {
+        lab.tool(format!("sleep {seconds}"));
+        assert_eq!(lab.command(format!("{path} ./app new/libx.so f25/libx.so")).once().said(), "last/x new/x");
+        lab.tool("mv f25/libx.so new");
+    }
+}
