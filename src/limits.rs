@@ -6,6 +6,8 @@ pub const OBJECTS: usize = 60_000;
 pub const NAMESPACES: usize = 16;
 /// Bytes in the name or path of a library, as the kernel's PATH_MAX.
 pub const PATH: usize = 4096;
+/// The kernel's limit on one component of a path.
+pub const FILE_NAME: usize = 255;
 /// Bytes in one search path. Build systems that give each library a folder write very long ones.
 pub const SEARCH_PATH: usize = 4 << 20;
 /// Loadable segments in one file.

@@ -7,7 +7,6 @@ use alloc::vec::Vec;
 use rustix::fs::{self, OFlags, RawDir};
 
 use super::subfolders::MOST_KEPT;
-use super::walk::NAME_MAX;
 use crate::limits;
 use crate::sys::file::{FileSystem, READ, Stamp, status_of};
 use crate::sys::magic::{GPFS, LUSTRE, NFS, SQUASHFS, is_local};
@@ -60,7 +59,7 @@ impl FolderListing {
     /// Whether a look-up of `name` is sure to give ENOENT.
     pub fn lacks(&self, name: &[u8]) -> bool {
         // File servers hide names such as `.snapshot`.
-        let would_be_listed = (1..=NAME_MAX).contains(&name.len()) && !name.starts_with(b".");
+        let would_be_listed = (1..=limits::FILE_NAME).contains(&name.len()) && !name.starts_with(b".");
         would_be_listed && caseless_hash(name).is_some_and(|hash| self.hashes.binary_search(&hash).is_err())
     }
 }
@@ -148,7 +147,7 @@ mod tests {
     fn a_name_that_a_file_system_might_still_open_is_not_ruled_out() {
         let listing = FolderListing { hashes: Vec::from_iter(caseless_hash(b"LibK.so")), stamp: None };
         assert!(listing.lacks(b"libz.so"));
-        for name in ["LibK.so", "libk.SO", "lib\u{212a}.so", ".snapshot", "", &"x".repeat(NAME_MAX + 1)] {
+        for name in ["LibK.so", "libk.SO", "lib\u{212a}.so", ".snapshot", "", &"x".repeat(limits::FILE_NAME + 1)] {
             assert!(!listing.lacks(name.as_bytes()), "{name}");
         }
     }

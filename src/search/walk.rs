@@ -23,8 +23,6 @@ use crate::sys::view::FileView;
 use crate::text::{Text, split_path};
 use crate::trace::{self, Event, Topics};
 
-/// The kernel's limit on one component of a path.
-pub(super) const NAME_MAX: usize = 255;
 /// A search path is long once this many paths have been tried for one name.
 const LONG_SEARCH: usize = 12;
 
@@ -110,7 +108,7 @@ enum Trouble {
 
 impl<'a, 'r> NameSearch<'a, 'r> {
     fn new(name: &'a [u8], requester: &'a Requester<'a>, redirect: Redirect<'r>) -> Self {
-        let errno = if split_path(name).1.len() > NAME_MAX { Errno::NAMETOOLONG } else { Errno::NOENT };
+        let errno = if split_path(name).1.len() > limits::FILE_NAME { Errno::NAMETOOLONG } else { Errno::NOENT };
         NameSearch {
             name,
             requester,
