@@ -3,7 +3,7 @@
 
 use core::ffi::{CStr, c_long};
 
-use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, O_NOFOLLOW};
+use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, O_ACCMODE, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH, O_TRUNC};
 
 use crate::arch::detours::CALLS_WITHOUT_FOLDER;
 use crate::runtime::abi::bytes;
@@ -35,23 +35,26 @@ pub struct PathCall {
 #[derive(Clone, Copy)]
 enum LinkUse {
     Follows,
-    /// Unless `flag` is set in the argument that comes `distance` after the path.
-    FollowsUnless {
+    /// Unless the flags that come `distance` after the path say otherwise.
+    FollowsByFlags {
         distance: usize,
-        flag: i32,
     },
+    /// The flags of `open` come after the path.
+    Opens,
+    /// The mode of `fopen` comes after the path.
+    OpensStream,
+    Truncates,
     /// A buffer and its size follow the path, and then, if `fortified`, the size that the compiler knows.
     Reads {
         fortified: bool,
     },
 }
 
-const OPENS: LinkUse = LinkUse::FollowsUnless { distance: 1, flag: O_NOFOLLOW };
 const READS: LinkUse = LinkUse::Reads { fortified: false };
 const READS_FORTIFIED: LinkUse = LinkUse::Reads { fortified: true };
 
 const fn follows_by_flags(distance: usize) -> LinkUse {
-    LinkUse::FollowsUnless { distance, flag: AT_SYMLINK_NOFOLLOW }
+    LinkUse::FollowsByFlags { distance }
 }
 
 const fn plain(path: usize, action: LinkUse) -> PathCall {
@@ -62,10 +65,12 @@ const fn in_folder(path: usize, action: LinkUse) -> PathCall {
     PathCall { path, has_folder: true, action }
 }
 
-pub const FUNCTIONS: [(PathCall, &str); 13] = [
-    (plain(0, OPENS), "open open64 __open __open64 __open_2 __open64_2"),
-    (in_folder(1, OPENS), "openat openat64 __openat_2 __openat64_2"),
-    (plain(0, LinkUse::Follows), "fopen fopen64 freopen freopen64 realpath __realpath_chk canonicalize_file_name"),
+pub const FUNCTIONS: [(PathCall, &str); 15] = [
+    (plain(0, LinkUse::Opens), "open open64 __open __open64 __open_2 __open64_2"),
+    (in_folder(1, LinkUse::Opens), "openat openat64 __openat_2 __openat64_2"),
+    (plain(0, LinkUse::OpensStream), "fopen fopen64"),
+    (plain(0, LinkUse::Truncates), "creat creat64 truncate truncate64"),
+    (plain(0, LinkUse::Follows), "freopen freopen64 realpath __realpath_chk canonicalize_file_name"),
     (plain(0, LinkUse::Follows), "stat stat64 statfs statfs64 statvfs statvfs64 access eaccess euidaccess"),
     (plain(0, LinkUse::Follows), "getxattr listxattr"),
     (plain(1, LinkUse::Follows), "__xstat __xstat64"),
@@ -82,15 +87,45 @@ impl PathCall {
     /// What libc's `syscall` does for this number.
     pub fn of_system_call(number: c_long) -> Option<PathCall> {
         match number {
-            libc::SYS_openat => Some(in_folder(2, OPENS)),
+            libc::SYS_openat => Some(in_folder(2, LinkUse::Opens)),
             libc::SYS_newfstatat => Some(in_folder(2, follows_by_flags(2))),
             libc::SYS_statx => Some(in_folder(2, follows_by_flags(1))),
             libc::SYS_readlinkat => Some(in_folder(2, READS)),
             _ => {
-                let mut calls = CALLS_WITHOUT_FOLDER?.into_iter().zip([OPENS, LinkUse::Follows, READS]);
+                let mut calls = CALLS_WITHOUT_FOLDER?.into_iter().zip([LinkUse::Opens, LinkUse::Follows, READS]);
                 calls.find_map(|(known, action)| (known == number).then_some(plain(1, action)))
             }
         }
+    }
+
+    fn folder(self, arguments: &[u64; 6]) -> i32 {
+        if self.has_folder { arguments[self.path - 1] as i32 } else { AT_FDCWD }
+    }
+
+    /// The path of a file that the call would write to if it exists.
+    ///
+    /// # Safety
+    /// `arguments` must be those of such a call.
+    pub unsafe fn written_file(self, arguments: &[u64; 6]) -> Option<Text> {
+        // SAFETY: this is used for the path and the mode, each of which is a string or null.
+        let string = |position: usize| unsafe { bytes(arguments[position] as *const _) };
+        let writes = match self.action {
+            LinkUse::Opens => {
+                let flags = arguments[self.path + 1] as i32;
+                flags & (O_ACCMODE | O_TRUNC) != 0 && flags & (O_EXCL | O_PATH | O_DIRECTORY) == 0
+            }
+            LinkUse::OpensStream => {
+                let mode = string(self.path + 1)?.split(|&byte| byte == b',').next()?;
+                mode.iter().any(|letter| b"wa+".contains(letter)) && !mode.contains(&b'x')
+            }
+            action => matches!(action, LinkUse::Truncates),
+        };
+        writes.then(|| Some(through_descriptor(self.folder(arguments), string(self.path)?)))?
+    }
+
+    /// What the call returns when it fails.
+    pub fn failure(self) -> u64 {
+        if matches!(self.action, LinkUse::OpensStream) { 0 } else { u64::MAX }
     }
 }
 
@@ -118,11 +153,15 @@ impl ExeLinks {
         {
             return Some(self.program);
         }
-        let link = through_descriptor(folder, path);
-        read_link(&link).filter(|target| target == self.loader.to_bytes())?;
-        let program = program_of(link.strip_suffix(b"exe")?)?;
+        let program = self.program_behind(&through_descriptor(folder, path))?;
         let known = self.others.iter().find(|known| known.to_bytes() == program);
         Some(known.unwrap_or_else(|| self.others.push(lasting(&program))))
+    }
+
+    /// The program of the process that has this link, if the loader has started it.
+    pub fn program_behind(&self, link: &[u8]) -> Option<Text> {
+        read_link(link).filter(|target| target == self.loader.to_bytes())?;
+        program_of(link.strip_suffix(b"exe")?)
     }
 
     /// The call's result, or `None` if libc's function is to run, with the arguments as they are then.
@@ -130,14 +169,15 @@ impl ExeLinks {
     /// # Safety
     /// `arguments` must be those of a function that `call` describes.
     pub unsafe fn answer(&self, call: PathCall, arguments: &mut [u64; 6]) -> Option<u64> {
-        let folder = if call.has_folder { arguments[call.path - 1] as i32 } else { AT_FDCWD };
         // SAFETY: the argument is a path, or null.
-        let program = self.target(folder, unsafe { bytes(arguments[call.path] as *const _) }?)?;
+        let program = self.target(call.folder(arguments), unsafe { bytes(arguments[call.path] as *const _) }?)?;
         match call.action {
-            LinkUse::FollowsUnless { distance, flag } if arguments[call.path + distance] as i32 & flag != 0 => {}
-            LinkUse::Follows | LinkUse::FollowsUnless { .. } => arguments[call.path] = program.as_ptr() as u64,
+            LinkUse::FollowsByFlags { distance }
+                if arguments[call.path + distance] as i32 & AT_SYMLINK_NOFOLLOW != 0 => {}
+            LinkUse::Opens if arguments[call.path + 1] as i32 & O_NOFOLLOW != 0 => {}
             // SAFETY: these are the arguments that follow the path of a readlink.
             LinkUse::Reads { fortified } => return unsafe { fill(&arguments[call.path + 1..], fortified, program) },
+            _ => arguments[call.path] = program.as_ptr() as u64,
         }
         None
     }

@@ -119,6 +119,15 @@ fn a_program_may_be_removed_as_soon_as_it_is_spawned() {
 }
 
 #[test]
+fn a_running_program_cannot_be_overwritten() {
+    let lab = lab!();
+    lab.compile("overwrite", "overwrite.c");
+    for run in [as_user, carried] {
+        assert_eq!(run(&lab, "sh -c 'cp overwrite running && ./running'").stdout, "intact\n");
+    }
+}
+
+#[test]
 fn a_process_can_find_and_start_its_parents_program() {
     let line = "sh -c 'readlink /proc/$$/exe; /proc/$$/exe -c ./show; /proc/self/exe -c ./show'";
     assert_native_result(&lab!(), line, "myld");

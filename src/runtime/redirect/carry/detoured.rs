@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use libc::{AT_EMPTY_PATH, AT_FDCWD};
 
+use super::busy::is_running;
 use super::child::ChildProgram;
 use super::{CARRIER, CarriedCall, Carrier};
 use crate::arch::detours::{CallArguments, Handler, Next};
@@ -32,7 +33,7 @@ impl Carrier {
         // SAFETY: each function gets the arguments of the kind of call that it is written for.
         unsafe {
             match kind {
-                CarriedCall::Path(call) => return self.links.answer(call, registers),
+                CarriedCall::Path(call) => return self.answer_path(call, registers),
                 CarriedCall::Execute => {
                     let path = self.execute(AT_FDCWD, first, [second, third], 0);
                     return Some(call(original, [libc::SYS_execve as u64, path, second, third, 0, 0]));
@@ -54,11 +55,23 @@ impl Carrier {
                     libc::SYS_ptrace => self.stop_if(second as u32 == libc::PTRACE_TRACEME),
                     libc::SYS_prctl => self.stop_if(second as i32 == libc::PR_SET_SECCOMP),
                     libc::SYS_seccomp => self.stop_if(true),
-                    number => return self.links.answer(PathCall::of_system_call(number)?, registers),
+                    number => return self.answer_path(PathCall::of_system_call(number)?, registers),
                 },
             }
         }
         None
+    }
+
+    unsafe fn answer_path(&self, kind: PathCall, registers: &mut [u64; 6]) -> Option<u64> {
+        // SAFETY: the arguments are those that `kind` describes, and libc's function has none.
+        unsafe {
+            self.links.answer(kind, registers).or_else(|| {
+                kind.written_file(registers)
+                    .filter(|file| !self.has_stopped.load(Relaxed) && is_running(&self.links, file))?;
+                *(call(*self.errno_location.get()?, [0; 6]) as *mut i32) = libc::ETXTBSY;
+                Some(kind.failure())
+            })
+        }
     }
 
     fn stop_if(&self, condition: bool) {

@@ -3,6 +3,7 @@
 //! Nothing goes by the environment, which a program may clear or pass to another machine. libc calls its own `execve`
 //! directly, from `system`, `popen`, `posix_spawn` and the exec family, so that function's code is detoured.
 
+mod busy;
 mod child;
 mod detoured;
 mod execute;
@@ -39,6 +40,8 @@ struct Carrier {
     links: ExeLinks,
     /// The last is that of `execve`.
     detours: Once<Vec<Detour<CarriedCall>>>,
+    /// The address of libc's `__errno_location`.
+    errno_location: Once<u64>,
     /// The process has asked for a debugger, which expects the program itself, or for a seccomp filter, which may not
     /// allow a look at it.
     has_stopped: AtomicBool,
@@ -75,7 +78,12 @@ pub unsafe fn begin(carried: &Carried, stack: &InitialStack, program: &Object, l
     let _ = rustix::thread::set_name(lasting(split_path(&carried.path).1));
     let _ = executable::publish_arguments(stack);
     let links = ExeLinks::new(lasting(program.path()), lasting(loader.path()));
-    CARRIER.get_or_init(|| Carrier { links, detours: Once::empty(), has_stopped: AtomicBool::new(false) });
+    CARRIER.get_or_init(|| Carrier {
+        links,
+        detours: Once::empty(),
+        errno_location: Once::empty(),
+        has_stopped: AtomicBool::new(false),
+    });
 }
 
 /// # Safety
@@ -88,6 +96,9 @@ pub unsafe fn detour(libc: &Object) -> Result<()> {
     let system = list.iter().find(|detour| matches!(detour.call, CarriedCall::System));
     list.extend(system.map(|system| Detour { call: CarriedCall::Execute, ..*system }));
     carrier.detours.get_or_init(|| list);
+    if let Some((_, function)) = detour::versions(libc, "__errno_location").next() {
+        carrier.errno_location.get_or_init(|| function);
+    }
     Ok(())
 }
 
