@@ -28,6 +28,7 @@ const UNSAFE: &[&str] = &[
     "runtime/state/world.rs",
     "bin/myld/entry.rs",
     "bin/myld/exports.rs",
+    "bin/myldctl/process/inherited.rs",
     "bin/myldctl/process/raw.rs",
 ];
 

@@ -128,6 +128,16 @@ fn a_running_program_cannot_be_overwritten() {
 }
 
 #[test]
+fn the_command_inherits_closed_streams_and_an_ignored_sigpipe() {
+    let lab = lab!();
+    lab.write("caller", "#!/bin/sh\n$* ls /proc/self/fd <&- 2>&-\ntrap '' PIPE\n$* grep SigIgn /proc/self/status\n");
+    let native = as_user(&lab, "./caller").shows("^SigIgn").stdout.clone();
+    assert_eq!(as_user(&lab, "./caller ./myldctl run --").stdout, native);
+    // With the right to mount, if the tests have it.
+    assert_eq!(lab.tool("./caller ./myldctl run --").stdout, native);
+}
+
+#[test]
 fn a_process_can_find_and_start_its_parents_program() {
     let line = "sh -c 'readlink /proc/$$/exe; /proc/$$/exe -c ./show; /proc/self/exe -c ./show'";
     assert_native_result(&lab!(), line, "myld");

@@ -1,5 +1,6 @@
 //! Running other programs. myldctl asks std for what that has and rustix for the rest, as the loader does.
 
+mod inherited;
 pub mod raw;
 pub mod tracer;
 
@@ -49,7 +50,7 @@ pub fn finish(command: &mut Command) -> Result<Finished> {
 
 /// Returns only if that fails.
 pub fn become_command(command: &mut Command) -> ExitCode {
-    let error = command.exec();
+    let error = inherited::pass_on(command).exec();
     output::complain(&anyhow!("{}: {error}", Name::of_path(command.get_program())));
     ExitCode::from(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE })
 }
