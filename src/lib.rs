@@ -13,6 +13,8 @@ pub mod text;
 
 pub mod span;
 
+pub mod sort;
+
 pub mod persistent;
 
 pub mod limits;

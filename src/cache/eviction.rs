@@ -5,6 +5,7 @@ use rustix::fs::{self, Timespec, Timestamps, UTIME_NOW, UTIME_OMIT};
 use super::Unusable;
 use super::folder::{FileKind, Folder, Listed};
 use crate::arch::page_size;
+use crate::sort::sort_by_number;
 use crate::sys::file::File;
 use crate::sys::{Errno, hash_number};
 
@@ -67,7 +68,8 @@ impl Budget {
             taken.evict(folder, file);
         }
         files.retain(|file| matches!(file.kind, FileKind::Recording(_)));
-        files.sort_unstable_by_key(|file| (file.status.accessed, file.status.stamp.modified));
+        sort_by_number(&mut files, |file| file.status.stamp.modified);
+        sort_by_number(&mut files, |file| file.status.accessed);
         for file in &files {
             if taken.evicted >= MOST_EVICTED || taken.fits(self.limit, 7) {
                 break;

@@ -10,6 +10,7 @@ use super::{Blame, Explainer, Notes};
 use crate::elf::hash::gnu_hash;
 use crate::graph::IdSet;
 use crate::object::{Object, ObjectId};
+use crate::sort::sort_by_number;
 use crate::text;
 use crate::text::Text;
 
@@ -60,7 +61,7 @@ impl<'a> Explainer<'a> {
     pub fn expect_undefined(&mut self, user: &Object, names: &[&[u8]]) {
         let is_new = |name: &&&[u8]| !self.near_misses.contains_key(&(user.id, name.to_vec()));
         let mut wanted: Vec<_> = names.iter().filter(is_new).map(|&name| (key(name), name, Vec::new())).collect();
-        wanted.sort_unstable_by_key(|it| it.0);
+        sort_by_number(&mut wanted, |it| it.0);
         if wanted.is_empty() {
             return;
         }

@@ -6,7 +6,7 @@ use crate::persistent::SortedSet;
 
 /// Later objects have greater ones. It does not change when others leave.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position(u64);
+pub struct Position(pub(super) u64);
 
 #[derive(Clone, Default)]
 pub struct List {

@@ -5,8 +5,14 @@ use alloc::vec::Vec;
 
 use super::{Graph, IdSet, Uses};
 use crate::object::ObjectId;
+use crate::sort::sort_by_number;
 
 impl Graph {
+    /// Those that are in no list come first.
+    pub(super) fn sort_by_position(&self, objects: &mut [ObjectId]) {
+        sort_by_number(objects, |&id| self[id].position.map_or(-1, |position| i128::from(position.0)));
+    }
+
     /// `root` and all that it needs, breadth first, with each filtee just before its filter.
     pub fn search_list(&self, root: ObjectId) -> Vec<ObjectId> {
         let (mut listed, mut expanded) = (IdSet::default(), IdSet::default());
@@ -53,7 +59,7 @@ impl Graph {
             .chain([first])
             .filter(|&id| self[id].object.namespace == self[any].object.namespace);
         let mut starts: Vec<ObjectId> = objects.iter().copied().chain(traders).collect();
-        starts.sort_unstable_by_key(|&id| self[id].position);
+        self.sort_by_position(&mut starts);
         starts.dedup();
         if let Some(position) = starts.iter().position(|&id| id == first) {
             starts.swap(0, position);

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 
 use super::{Graph, IdSet, Node, Root, ScopeRef};
 use crate::object::ObjectId;
+use crate::sort::sort_by_number;
 
 /// The uses that come from binding symbols, which go on while the program runs.
 pub trait Uses {
@@ -38,7 +39,7 @@ impl Graph {
             uses.extend_from_slice(&used);
             used
         });
-        uses.sort_unstable();
+        sort_by_number(&mut uses, |id| id.0);
         let uses_inside = |id| uses.partition_point(|&used| used <= id) - uses.partition_point(|&used| used < id);
         let is_used_from_outside = |&id: &ObjectId| self[id].needed_by + bindings.bound_by(id) > uses_inside(id);
         let (is_reached, used) = (IdSet::of(&reached), reached.iter().copied().filter(is_used_from_outside).collect());
@@ -61,7 +62,7 @@ impl Graph {
                 pending.extend(edges(id));
             }
         }
-        reached.sort_unstable_by_key(|&id| self[id].position);
+        self.sort_by_position(&mut reached);
         reached
     }
 

@@ -97,7 +97,9 @@ fn compare(left: &[u8], right: &[u8]) -> Ordering {
         });
         pieces.chain([(false, 0)])
     }
-    keys(left).cmp(keys(right))
+    // Neighbours in the table begin alike, if only with "lib".
+    let shared = left.iter().zip(right).take_while(|(one, other)| one == other && !one.is_ascii_digit()).count();
+    keys(&left[shared..]).cmp(keys(&right[shared..]))
 }
 
 #[cfg(test)]

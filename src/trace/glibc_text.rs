@@ -8,14 +8,16 @@ use crate::text::{Piece, Text};
 
 /// An object prints as its path and namespace.
 impl Piece for Object {
+    #[inline(never)]
     fn append_to(&self, out: &mut Text) {
-        out.extend(text![self.path(), self.namespace]);
+        crate::append![out; self.path(), self.namespace];
     }
 }
 
 impl Piece for NamespaceId {
+    #[inline(never)]
     fn append_to(&self, out: &mut Text) {
-        out.extend(text![" [", self.index(), "]"]);
+        crate::append![out; " [", self.index(), "]"];
     }
 }
 

@@ -22,6 +22,7 @@ use crate::glibc::profiles::ProfileReference;
 use crate::glibc::sets::SetReference;
 use crate::object::ObjectId;
 use crate::search::Hwcaps;
+use crate::sort::sort_by_number;
 use crate::sys::file::{File, FileSystem, Stamp};
 
 const PADDING: usize = (size_of::<Cpu>() + size_of::<ObjectId>()).wrapping_neg() % 8;
@@ -61,7 +62,8 @@ pub struct Closure<'a> {
 /// A prebuilt closure takes copies for its files, and a search loads a file once however many paths lead to it.
 pub fn check_distinct<'a>(files: impl Iterator<Item = (Stamp, &'a [u8])>) -> Result<(), Unusable> {
     let mut files: Vec<_> = files.map(|(stamp, path)| ([stamp.inode, stamp.device], path)).collect();
-    files.sort_unstable_by_key(|&(inode, _)| inode);
+    sort_by_number(&mut files, |&([_, device], _)| device);
+    sort_by_number(&mut files, |&([inode, _], _)| inode);
     let linked = files.windows(2).find(|pair| pair[0].0 == pair[1].0);
     linked.map_or(Ok(()), |pair| Err(Unusable::Changed(pair[1].1.to_vec())))
 }

@@ -11,6 +11,7 @@ use crate::bind::{Late, LateFixup, Options, Target, Value, Width};
 use crate::cache::format::member::members;
 use crate::graph::Graph;
 use crate::object::{Object, ObjectId, Role};
+use crate::sort::sort_by_number;
 
 /// A word that an image has in place of what the recorded launch has there.
 pub struct Patch {
@@ -33,7 +34,7 @@ impl Relay {
         let mut users: Vec<&Object> =
             objects.filter(|it| it.role == Role::Library && options.connects_plt(it)).collect();
         // libc is the best, since every launch writes to its GOT anyway.
-        users.sort_by_key(|user| Some(user.id) != options.libc);
+        sort_by_number(&mut users, |user| Some(user.id) != options.libc);
         let relay = users.iter().find_map(|user| Some((user.id, user.address(user.plt()?.to_resolver?))));
 
         let mut plan = Relay::default();

@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::memory::MapError;
 use crate::object::{Object, ObjectId};
 use crate::runtime::state::world::World;
+use crate::sort::sort_by_number;
 use crate::sys::pages::can_execute_written_pages;
 
 /// Rewrites the tables of a load whose slots are all written, and whose constructors have not begun.
@@ -59,6 +60,6 @@ fn function_slots(object: &Object) -> Vec<u64> {
         other => other == Some(Kind::GotEntry),
     });
     let mut slots: Vec<u64> = in_plt.chain(in_got).map(|relocation| relocation.r_offset).collect();
-    slots.sort_unstable();
+    sort_by_number(&mut slots, |&slot| slot);
     slots
 }

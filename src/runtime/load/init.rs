@@ -11,6 +11,7 @@ use crate::runtime::state::lock::lock;
 use crate::runtime::state::resident::{Phase, Resident};
 use crate::runtime::state::turn;
 use crate::runtime::state::world::{self, World};
+use crate::sort::sort_by_number;
 use crate::trace::{self, Event, Stage};
 
 /// A root's members in the order of their constructors.
@@ -79,7 +80,7 @@ pub extern "C" fn finalize_all() {
         }
         world.graph.namespaces().rev().collect()
     };
-    namespaces.sort_by_key(|&namespace| audit::is_auditors_own(namespace));
+    sort_by_number(&mut namespaces, |&namespace| audit::is_auditors_own(namespace));
     for namespace in namespaces {
         let turn = turn::take();
         audit::announce(namespace, Activity::Deleting);

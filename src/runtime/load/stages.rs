@@ -20,6 +20,7 @@ use crate::runtime::state::platform;
 use crate::runtime::state::process::Process;
 use crate::runtime::state::world::World;
 use crate::search::{Attempt, Search, Settings};
+use crate::sort::sort_by_number;
 use crate::text::Text;
 use crate::trace::{self, Event, Stage, Statistics, Topics};
 use crate::warning::Warning;
@@ -182,7 +183,7 @@ impl Load {
             if let Some(collector) = &mut collector {
                 collector.end(object, graph, binder.slot_targets(object));
             }
-            self.late[first_late..].sort_by_key(LateFixup::rank);
+            sort_by_number(&mut self.late[first_late..], LateFixup::rank);
             let unloadable =
                 providers.into_iter().filter(|&provider| provider != object.id && !graph[provider].is_permanent());
             self.bindings.extend(unloadable.map(|provider| (object.id, provider)));
