@@ -27,14 +27,16 @@ fn one_address_does_not_give_away_the_next() {
     }
 }
 
-/// The kernel aligns a larger mapping for huge pages, which takes nine bits of randomness from its address.
+/// Every process maps it. From 2 MiB on the kernel aligns it for huge pages, which takes nine bits of randomness from
+/// its address.
 #[test]
-fn the_loader_spans_less_than_two_mib() {
+fn the_loader_stays_within_its_budget() {
+    const BUDGET: usize = if cfg!(target_arch = "x86_64") { 1920 << 10 } else { 2 << 20 };
     let file = std::fs::read(host::loader()).unwrap();
     let last = *elf::program_headers(&file, libc::PT_LOAD).last().unwrap();
     let fields = [offset_of!(Elf64_Phdr, p_vaddr), offset_of!(Elf64_Phdr, p_memsz)];
     let end: usize = fields.into_iter().map(|field| elf::number(&file, last + field, 8)).sum();
-    assert!(end < 2 << 20, "{end:#x}");
+    assert!(end < BUDGET, "{end:#x}");
 }
 
 #[test]
