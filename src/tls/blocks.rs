@@ -141,7 +141,10 @@ impl<'a> OwnBlocks<'a> {
     pub fn get_or_make(&self, template: &Template, offered: impl FnOnce() -> Option<DynamicBlock>) -> Option<u64> {
         let block = match template.claim() {
             Some(offset) => self.0.area.pointer().wrapping_add_signed(offset),
-            None => self.dynamic_block(template, offered)? + template.lead() as u64,
+            None => {
+                let slot = self.0.slot(template.id).or_else(|| self.0.add_slot(template.id))?;
+                Self::dynamic_block(slot, template, offered)? + template.lead() as u64
+            }
         };
         let mut dtv = self.0.dtv()?;
         if dtv.capacity() < template.id {
@@ -153,8 +156,7 @@ impl<'a> OwnBlocks<'a> {
 
     // Not inlined, so that its frame is gone before the dtv grows: the caller may have little stack.
     #[inline(never)]
-    fn dynamic_block(&self, template: &Template, offered: impl FnOnce() -> Option<DynamicBlock>) -> Option<u64> {
-        let slot = self.0.slot(template.id).or_else(|| self.0.add_slot(template.id))?;
+    fn dynamic_block(slot: &Slot, template: &Template, offered: impl FnOnce() -> Option<DynamicBlock>) -> Option<u64> {
         slot.address().or_else(|| {
             let (size, align) = template.shape();
             let mut dynamic =
