@@ -4,6 +4,7 @@
 *(
     .text*.*cpu_features*cache*
     .text*._RNvMs_NtNtCs*5alloc3ffi5c_strNtB4_7CString19__from_vec_unchecked
+    .text*._RNvNtNtCs*4core3str8converts9from_utf8
     .text*._RNvNtNtNtCs*4core9core_arch3x865xsave7__xgetbv
     .text*._RNvXs_NvMs_NtNtCs*5alloc3ffi5c_strNtB9_7CString3newRShNtB4_11SpecNewImpl13spec_new_impl
     .text*._ZN104_$LT$core..iter..adapters..copied..Copied$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
@@ -19,7 +20,8 @@
     .text*._ZN4core3ptr49drop_in_place$LT$myld..graph..find..Discovery$GT$17h*
     .text*._ZN4core3ptr54drop_in_place$LT$myld..runtime..load..stages..Load$GT$17h*
     .text*._ZN4core3ptr55drop_in_place$LT$myld..runtime..state..world..World$GT$17h*
-    .text*._ZN4core5slice4sort6shared9smallsort25insertion_sort_shift_left17h*
+    .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
+    .text*._ZN4core4iter8adapters6filter15filter_try_fold28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld10persistent3map17IndexMap$LT$T$GT$4slot17h*
     .text*._ZN4myld10persistent3set13Tree$LT$T$GT$6insert17h*
     .text*._ZN4myld10persistent3set13Tree$LT$T$GT$6remove17h*
@@ -28,33 +30,48 @@
     .text*._ZN4myld3elf6layout6Layout5check17h*
     .text*._ZN4myld3elf6layout6Layout5parse17h*
     .text*._ZN4myld3elf6tables5sized17h*
+    .text*._ZN4myld3elf7dynamic7Dynamic11extent_from17h*
     .text*._ZN4myld3elf7dynamic7Dynamic9room_from17h*
     .text*._ZN4myld3sys10hash_bytes17h*
+    .text*._ZN4myld3sys11spare_stack6run_on28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld3sys11spare_stack9switch_to17h*
+    .text*._ZN4myld3sys11spare_stack9switch_to5enter17h*
     .text*._ZN4myld3sys4file10FileSystem4open17h*
     .text*._ZN4myld3sys4file10FileSystem9open_with17h*
     .text*._ZN4myld3sys4file4File7read_at17h*
     .text*._ZN4myld3sys4file9status_of17h*
     .text*._ZN4myld3sys4heap4Heap4take17h*
+    .text*._ZN4myld3tls3far7FarArea6resize17h*
     .text*._ZN4myld3tls6blocks12ThreadBlocks11install_dtv17h*
     .text*._ZN4myld3tls6blocks12ThreadBlocks11list_static17h*
-    .text*._ZN4myld3tls6layout6Layout3add17h*
+    .text*._ZN4myld3tls6layout9TlsLayout3add17h*
+    .text*._ZN4myld3tls8registry6Thread17initialize_static17h*
     .text*._ZN4myld3tls8registry8Registry11make_static17h*
     .text*._ZN4myld3tls8registry8Registry4take17h*
     .text*._ZN4myld3tls8registry8Registry6attach17h*
     .text*._ZN4myld4arch6x86_6412entry_points15call_preserving17h*
+    .text*._ZN4myld4arch6x86_6412entry_points15call_with_xsave17h*
     .text*._ZN4myld4arch6x86_6412entry_points15lazy_trampoline17h*
+    .text*._ZN4myld4arch6x86_6412entry_points20keeping_vector_state28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld4arch6x86_643cpu3Cpu5model17h*
     .text*._ZN4myld4bind6lookup7Request16among_candidates17h*
     .text*._ZN4myld4bind6lookup7Request3fit17h*
+    .text*._ZN4myld4plan5model4Plan12open_program17h*
+    .text*._ZN4myld4plan9variables12unless_empty17h*
+    .text*._ZN4myld4plan9variables41_$LT$impl$u20$myld..plan..model..Plan$GT$4note17h*
+    .text*._ZN4myld4sort14sort_by_number28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld4sort7arrange17h*
+    .text*._ZN4myld5cache4Mode5named17h*
     .text*._ZN4myld5entry5start17h*
     .text*._ZN4myld5glibc10rendezvous10Rendezvous8announce17h*
-    .text*._ZN4myld5glibc6x86_6412cpu_features5flags5Flags9isa_level17h*
+    .text*._ZN4myld5glibc6x86_6412cpu_features5flags11FeatureBits9isa_level17h*
     .text*._ZN4myld5glibc6x86_6412cpu_features8Features3new17h*
     .text*._ZN4myld5glibc6x86_6412cpu_features8Features5write17h*
     .text*._ZN4myld5glibc7globals5Lists5count17h*
     .text*._ZN4myld5glibc7globals7Globals14set_tls_module17h*
     .text*._ZN4myld5glibc7globals7Globals4take17h*
     .text*._ZN4myld5glibc8link_map7LinkMap7set_tls17h*
+    .text*._ZN4myld5glibc8tunables8Tunables4text17h*
     .text*._ZN4myld5glibc8tunables8Tunables5parse17h*
     .text*._ZN4myld5graph4list36_$LT$impl$u20$myld..graph..Graph$GT$11move_to_end17h*
     .text*._ZN4myld5graph5Graph13namespace_mut17h*
@@ -63,6 +80,7 @@
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$8add_name17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$9find_name17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11users_first17h*
+    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$16sort_by_position17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$18finalization_order17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$18finalization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph6id_set5IdSet6insert17h*
@@ -71,9 +89,12 @@
     .text*._ZN4myld6memory4fill6Filler4fill17h*
     .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$10adopt_vdso17h*
     .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$13adopt_program17h*
+    .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$7kernels17h*
     .text*._ZN4myld6memory5calls46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$14run_finalizers17h*
+    .text*._ZN4myld6memory6access48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$11stored_from17h*
     .text*._ZN4myld6memory6access48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$8build_id17h*
     .text*._ZN4myld6memory6access80_$LT$impl$u20$myld..elf..Contents$u20$for$u20$myld..memory..mapping..Mapping$GT$10bytes_from17h*
+    .text*._ZN4myld6memory6mapped6Mapped12renew_tables17h*
     .text*._ZN4myld6memory6mapped6Mapped3new17h*
     .text*._ZN4myld6memory6mapped6Mapped5parse17h*
     .text*._ZN4myld6memory6writer46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$22rebase_dynamic_section17h*
@@ -84,6 +105,8 @@
     .text*._ZN4myld6object6Object11interpreter17h*
     .text*._ZN4myld6object6Object6string17h*
     .text*._ZN4myld6object6Source6kernel17h*
+    .text*._ZN4myld6search19ld_cache_extensions10Extensions4read17h*
+    .text*._ZN4myld7release7Release5parse17h*
     .text*._ZN4myld7runtime3abi7private13tunable_value17h*
     .text*._ZN4myld7runtime3abi7private7nothing17h*
     .text*._ZN4myld7runtime4load11transaction11Transaction6commit17h*
@@ -98,20 +121,21 @@
     .text*._ZN4myld7runtime4load9link_maps10LockedList4show17h*
     .text*._ZN4myld7runtime4load9link_maps10LockedList8wait_for17h*
     .text*._ZN4myld7runtime4load9link_maps6create17h*
+    .text*._ZN4myld7runtime4load9placement10for_launch17h*
     .text*._ZN4myld7runtime5audit11before_main17h*
     .text*._ZN4myld7runtime5audit6closed17h*
     .text*._ZN4myld7runtime5audit8announce17h*
     .text*._ZN4myld7runtime5state4lock4lock17h*
+    .text*._ZN4myld7runtime5state4turn4take17h*
     .text*._ZN4myld7runtime5state5world5World3new17h*
     .text*._ZN4myld7runtime5state5world5World7publish17h*
-    .text*._ZN4myld7runtime6launch6launch17h*
-    .text*._ZN4myld7runtime6launch6Launch4load17h*
     .text*._ZN4myld7runtime6launch6Launch13first_objects17h*
-    .text*._ZN4myld4plan9variables*4note17h*
-    .text*._ZN4myld4plan9variables12unless_empty17h*
-    .text*._ZN4myld4plan6stores*
+    .text*._ZN4myld7runtime6launch6Launch4load17h*
+    .text*._ZN4myld7runtime6launch6launch17h*
     .text*._ZN4myld7runtime6launch7program11from_kernel17h*
+    .text*._ZN4myld7runtime6launch7program15add_first_names17h*
     .text*._ZN4myld7runtime6launch7program5adopt17h*
+    .text*._ZN4myld7runtime6launch7startup4load17h*
     .text*._ZN4myld7runtime7resolve5slots4user17h*
     .text*._ZN57_$LT$myld..graph..Graph$u20$as$u20$core..clone..Clone$GT$5clone17h*
     .text*._ZN5alloc4sync16Arc$LT$T$C$A$GT$8make_mut17h*
@@ -120,8 +144,9 @@
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
     .text*._ZN71_$LT$myld..glibc..mutex..HeldMutex$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
+    .text*._ZN77_$LT$myld..runtime..state..world..World$u20$as$u20$core..default..Default$GT$7default17h*
     .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
-    .text*._ZN80_$LT$myld..runtime..state..world..World$u20$as$u20$myld..graph..remove..Uses$GT$8bound_to17h*
+    .text*._ZN80_$LT$myld..runtime..state..world..World$u20$as$u20$myld..graph..remove..Uses$GT$15finalized_after17h*
     .text*._ZN86_$LT$myld..runtime..load..lazy..FirstUse$u20$as$u20$myld..arch..handlers..Handlers$GT$9bind_slot17h*
     .text*._ZN87_$LT$myld..runtime..load..transaction..Transaction$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN98_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter..SpecFromIter$LT$T$C$I$GT$$GT$9from_iter17h*
@@ -132,23 +157,22 @@
 
 /* A small launch without the cache. */
 *(
-    .text*._RNvNtNtCs*4core3str8converts9from_utf8
     .text*._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN115_$LT$core..iter..adapters..take_while..TakeWhile$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold5check28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4core3ptr157drop_in_place$LT$core..result..Result$LT$core..option..Option$LT$myld..search..candidate..Candidate$GT$$C$alloc..boxed..Box$LT$myld..error..Error$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Cause$GT$17h*
     .text*._ZN4core3ptr47drop_in_place$LT$myld..search..walk..Search$GT$17h*
+    .text*._ZN4core3ptr53drop_in_place$LT$myld..search..listings..Listings$GT$17h*
     .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
-    .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
-    .text*._ZN4core5slice4sort6stable14driftsort_main17h*
-    .text*._ZN4core5slice4sort6stable5drift4sort17h*
     .text*._ZN4myld3elf5notes8property17h*
-    .text*._ZN4myld3tls6layout6Layout14require_static17h*
+    .text*._ZN4myld3tls6layout9TlsLayout14require_static17h*
     .text*._ZN4myld4bind6binder6Binder10bind_table17h*
     .text*._ZN4myld4bind6binder6Binder16expected_lookups17h*
     .text*._ZN4myld4bind6binder6Binder3new17h*
     .text*._ZN4myld4bind6binder6Binder7resolve17h*
     .text*._ZN4myld4bind6binder6Binder8bind_one17h*
     .text*._ZN4myld4bind6lookup7Request2of17h*
+    .text*._ZN4myld4bind6lookup7Request8first_by17h*
     .text*._ZN4myld4bind6lookup7Request9strong_in17h*
     .text*._ZN4myld4bind9fast_path14own_definition28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld4bind9protected17ProtectedConflict2of17h*
@@ -157,19 +181,23 @@
     .text*._ZN4myld5glibc7library12symbol_bytes17h*
     .text*._ZN4myld5glibc7library8identify17h*
     .text*._ZN4myld5glibc7library8identify28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld5glibc7profile6format7version7Version11is_at_least17h*
-    .text*._ZN4myld5glibc7profile6format7version7Version3new17h*
+    .text*._ZN4myld5glibc7profile6format7version11LibcVersion11is_at_least17h*
+    .text*._ZN4myld5glibc7profile6format7version11LibcVersion3new17h*
     .text*._ZN4myld5glibc7profile8identify120_$LT$impl$u20$myld..glibc..profile..format..parse..ProfileFor$LT$myld..glibc..profile..format..x86_64..CpuLayout$GT$$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5glibc8profiles8Profiles6accept17h*
     .text*._ZN4myld5graph4find10map_object17h*
     .text*._ZN4myld5graph4find6Finder10search_for28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph4find6Finder16add_dependencies17h*
     .text*._ZN4myld5graph4find6Finder19add_dependencies_of17h*
+    .text*._ZN4myld5graph4find6Finder4find17h*
     .text*._ZN4myld5graph4find6Finder5adopt17h*
     .text*._ZN4myld5graph4find6Finder7require17h*
+    .text*._ZN4myld5graph5check14offers_version17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$9find_file17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11search_list17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$20initialization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$5scope17h*
+    .text*._ZN4myld5trace5stage17h*
     .text*._ZN4myld6object6Object5check17h*
     .text*._ZN4myld6object6Object7strings17h*
     .text*._ZN4myld6search4walk6Search4find17h*
@@ -183,6 +211,7 @@
     .text*._ZN4myld6search8ld_cache7compare17h*
     .text*._ZN4myld6search9candidate11read_layout17h*
     .text*._ZN4myld6search9candidate9Candidate5given17h*
+    .text*._ZN4myld7runtime4load4lazy11function_of17h*
     .text*._ZN4myld7runtime4load6stages4Load13identify_libc17h*
     .text*._ZN4myld7runtime4load6stages4Load4bind17h*
     .text*._ZN4myld7runtime4load6stages4Load4bind28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -190,11 +219,11 @@
     .text*._ZN4myld7runtime4load6stages4Load4join17h*
     .text*._ZN4myld7runtime4load6stages4Load5check17h*
     .text*._ZN4myld7runtime4load6stages4Load6faults17h*
-    .text*._ZN4myld7runtime5state7process7Process11accept_libc17h*
     .text*._ZN4myld7runtime6launch8handover11refuse_musl17h*
-    .text*._ZN4myld7runtime7resolve5found13keep_provider17h*
     .text*._ZN4myld7runtime7resolve5found10Resolution3new17h*
     .text*._ZN4myld7runtime7resolve5found10Resolution7address17h*
+    .text*._ZN4myld7runtime7resolve5found13keep_provider17h*
+    .text*._ZN4myld7runtime7resolve5slots15check_protected17h*
     .text*._ZN4myld7runtime7resolve5slots7look_up17h*
     .text*._ZN66_$LT$myld..bind..sink..Apply$u20$as$u20$myld..bind..sink..Sink$GT$4late17h*
     .text*._ZN68_$LT$myld..graph..Graph$u20$as$u20$myld..search..places..Lineage$GT$14rpath_ancestor17h*
@@ -202,13 +231,20 @@
     .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$13before_search17h*
     .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$6mapped17h*
     .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$8redirect17h*
+    .text*._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8find_map17h*
 )
 
 /* A small one with nothing set, which looks for a recording in vain. */
 *(
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
+    .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
     .text*._ZN11xxhash_rust4xxh320xxh3_64_long_default17h*
     .text*._ZN11xxhash_rust4xxh323hash_long_internal_loop17h*
+    .text*._ZN4core3ptr101drop_in_place$LT$core..result..Result$LT$myld..cache..verdict..Stored$C$myld..cache..Unusable$GT$$GT$17h*
+    .text*._ZN4myld3sys4file9status_at17h*
+    .text*._ZN4myld4arch6x86_6412entry_points20keeping_vector_state17h*
+    .text*._ZN4myld4bind10definition10Definition4name17h*
+    .text*._ZN4myld4plan6stores85_$LT$impl$u20$myld..cache..store..KeySettings$u20$for$u20$myld..plan..model..Plan$GT$6add_to17h*
     .text*._ZN4myld5cache5codec7Decoder4list17h*
     .text*._ZN4myld5cache5codec7Encoder6padded17h*
     .text*._ZN4myld5cache6folder6Folder11check_trust17h*
@@ -218,17 +254,21 @@
     .text*._ZN4myld5cache6format6member6Member3map17h*
     .text*._ZN4myld5cache6format6member6Member6decode17h*
     .text*._ZN4myld5cache6format6stored11StoredFixup5fixup17h*
+    .text*._ZN4myld5cache6format7closure7Closure12decode_start17h*
     .text*._ZN4myld5cache6format7closure7Closure13is_consistent17h*
+    .text*._ZN4myld5cache6format7closure7Closure14judge_by_stamp17h*
     .text*._ZN4myld5cache6replay5apply7Applier13store_targets17h*
     .text*._ZN4myld5cache6replay6Replay11map_members17h*
     .text*._ZN4myld5cache6replay6Replay5apply17h*
+    .text*._ZN4myld5cache7verdict6Stored3new17h*
+    .text*._ZN4myld5cache8location12is_same_path17h*
+    .text*._ZN4myld5cache8location8Location6choose17h*
     .text*._ZN4myld5cache8validate3key3Key8complete17h*
     .text*._ZN4myld5cache8validate3key3Key9add_paths17h*
     .text*._ZN4myld5cache8validate3key3Key9file_name17h*
-    .text*._ZN4myld7runtime6launch6cached11LaunchCache*
-    .text*._ZN4myld5cache7verdict*
-    .text*._ZN4core4cell4once17OnceCell*
-    .text*._ZN4myld5cache8location*
+    .text*._ZN4myld5cache8validate5paths12absence_test28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime6launch6cached11LaunchCache6replay28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime6launch6cached11LaunchCache9first_hit17h*
     .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
     .text*._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
     .text*._ZN6rustix4path3arg10with_c_str17h*
@@ -236,8 +276,8 @@
 
 /* Large ones from the cache. */
 *(
-    .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
-    .text*._ZN4core5slice4sort6shared9smallsort12swap_if_less17h*
+    .text*._ZN4core3ptr63drop_in_place$LT$$u5b$myld..tls..last_error..LastError$u5d$$GT$17h*
+    .text*._ZN4core5slice4sort6shared9smallsort12sort8_stable17h*
     .text*._ZN4core5slice4sort8unstable7ipnsort17h*
     .text*._ZN4core5slice4sort8unstable9quicksort9quicksort17h*
     .text*._ZN4myld3elf6tables6Tables13symbol_hashes17h*
@@ -245,9 +285,10 @@
     .text*._ZN4myld3sys4view8FileView6prefix17h*
     .text*._ZN4myld3sys7sandbox13is_unfiltered17h*
     .text*._ZN4myld4arch6x86_6412entry_points12tls_get_addr17h*
+    .text*._ZN4myld4arch6x86_6413call_on_stack17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
-    .text*._ZN4myld5glibc10descriptor10Descriptor5stack17h*
     .text*._ZN4myld6memory3map12map_prepared17h*
+    .text*._ZN4myld6memory5calls46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$7environ17h*
     .text*._ZN4myld7runtime2dl4open4load8transact17h*
     .text*._ZN4myld7runtime2dl4open4open17h*
     .text*._ZN4myld7runtime2dl5dlsym11search_list17h*
@@ -256,14 +297,25 @@
     .text*._ZN4myld7runtime3abi5dlfcn5dlsym17h*
     .text*._ZN4myld7runtime3abi5dlfcn6dlopen17h*
     .text*._ZN4myld7runtime3abi5dlfcn6dlvsym17h*
+    .text*._ZN4myld7runtime3abi7dlerror12namespace_of17h*
+    .text*._ZN4myld7runtime3abi7dlerror6record17h*
     .text*._ZN4myld7runtime3abi7private18lookup_vdso_symbol17h*
     .text*._ZN4myld7runtime5state5world5World10at_address17h*
+    .text*._ZN4myld7runtime5state5world5World4bind17h*
     .text*._ZN4myld7runtime5state5world5World9at_launch17h*
+    .text*._ZN4myld7runtime5state5world5World9is_pinned17h*
+    .text*._ZN4myld7runtime5state5world5draft17h*
+    .text*._ZN50_$LT$$u5b$u8$u5d$$u20$as$u20$myld..text..Piece$GT$9append_to17h*
     .text*._ZN60_$LT$myld..error..Undefined$u20$as$u20$myld..text..Piece$GT$9append_to17h*
+    .text*._ZN73_$LT$myld..runtime..state..world..World$u20$as$u20$core..clone..Clone$GT$5clone17h*
 )
 
 /* Large ones without it. */
 *(
     .text*._ZN4core4iter8adapters7flatten17and_then_or_clear17h*
+    .text*._ZN4myld4bind6unique13UniqueSymbols5unify17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6chosen17h*
+    .text*._ZN4myld4text9join_path17h*
+    .text*._ZN4myld6search4walk6Search8paths_in28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld6search6hwcaps6Hwcaps10subfolders17h*
 )
