@@ -108,7 +108,8 @@ fn replay(contents: &[u8]) -> Option<()> {
     let (hwcaps, profiles) = (&PLAN.hwcaps(cpu), &PLAN.profiles());
     let (placer, progress) = (&mut Placer::default(), &mut |_: &Closure, _| {});
     let context = &mut ReplayContext { cpu, hwcaps, profiles, first_library: FIRST_LIBRARY, placer, progress };
-    let hit = judge(Replay::new(&entry, None).ok()?, &ProgramFile::open(&path).unwrap(), context);
+    let hit =
+        judge(Replay::new(&entry, None).ok()?, &ProgramFile::new(&path, FileSystem::OWN.open(&path).unwrap()), context);
     let Hit { replay, placed: mut mapped, .. } = hit.ok()?;
 
     let mut graph = Graph::default();
