@@ -62,11 +62,16 @@ pub fn detect(world: &World) {
 
 /// Under a sanitizer, memory for a module's block that it has been told of.
 pub fn block_for(template: &Template) -> Option<DynamicBlock> {
-    let sanitizer = SANITIZER.get()?.as_ref()?;
+    ask(SANITIZER.get()?.as_ref()?, template)
+}
+
+// Not inlined, so that a first use without a sanitizer does not pay for its frame.
+#[cold]
+#[inline(never)]
+fn ask(sanitizer: &Sanitizer, template: &Template) -> Option<DynamicBlock> {
     keeping_vector_state(|| watched_block(sanitizer, template.shape()))
 }
 
-#[cold]
 fn watched_block(sanitizer: &Sanitizer, (size, align): (usize, usize)) -> Option<DynamicBlock> {
     Some(match sanitizer {
         Sanitizer::Leak { register, unregister } => {
