@@ -51,8 +51,8 @@ pub(crate) fn let_files_age(folder: &Path) {
     let ripe_at = |metadata: std::fs::Metadata| {
         let changed = UNIX_EPOCH + Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32);
         let window = Duration::from_millis(if metadata.ctime_nsec() == 0 { 1000 } else { 20 });
-        // The kernel stamps files by a clock that is up to one tick behind.
-        changed + window + Duration::from_millis(10)
+        // The loader reads a clock that is a tick behind, and several where a busy virtual machine's ticks come late.
+        changed + window + Duration::from_millis(50)
     };
     let last = WalkDir::new(folder).into_iter().filter_map(|entry| entry.ok()?.metadata().ok()).map(ripe_at).max();
     thread::sleep(last.unwrap().duration_since(SystemTime::now()).unwrap_or_default());
