@@ -161,12 +161,7 @@ pub fn run(process: &Process, load: Load, began: u64) -> u64 {
     // No lock is held, since an injector may stop here and call dlopen from a thread of its own.
     process.rendezvous.announce(NamespaceId::BASE, State::Consistent);
     audit::announce(NamespaceId::BASE, Activity::Consistent);
-    first.inspect(|first| init::initialize(first, process.arguments));
-    if !program.dynamic().preinit_array.is_empty() {
-        trace::emit(Event::CallingPreinit(&program));
-        program.run_preinitializers(process.arguments);
-    }
-    order.iter().for_each(|resident| init::initialize(resident, process.arguments));
+    init::initialize_all(&program, first, &order, process.arguments);
     trace::emit(Event::TransferringControl(&program));
     trace::emit(Event::End { stage: Stage::Launch, file: Some(program.path()) });
     program.address(program.layout().outline.entry)

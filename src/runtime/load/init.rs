@@ -32,7 +32,7 @@ pub fn initialize_all(root: &Object, first: Option<Arc<Resident>>, order: &[Arc<
 }
 
 /// Runs the object's constructors unless that has been done. The program's own are run by its libc.
-pub fn initialize(resident: &Resident, arguments: Arguments) {
+fn initialize(resident: &Resident, arguments: Arguments) {
     let object = &*resident.object;
     if !resident.advance(Phase::Loaded, Phase::Initializing) {
         return;
