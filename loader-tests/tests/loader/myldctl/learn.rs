@@ -46,7 +46,7 @@ macro_rules! lab {
     }};
 }
 
-fn as_user(line: &str) -> String {
+pub fn as_user(line: &str) -> String {
     format!("{} env HOME={{dir}}/home {line}", if host::is_root() { AS_NOBODY } else { "" })
 }
 

@@ -6,10 +6,10 @@
 use std::fs;
 
 use bstr::ByteSlice;
-use loader_tests::host::AS_NOBODY;
 use loader_tests::processor::{LOADER_NAME, MULTIARCH_FOLDER};
 use loader_tests::{Lab, Outcome, captures, host, require};
 
+use super::learn::as_user;
 use super::run::install;
 
 const SETS: &str = "home/.local/share/myld/libc";
@@ -58,10 +58,6 @@ macro_rules! lab {
         require!(host::testing_myld(), "myld as the loader under test");
         sets_lab()
     }};
-}
-
-fn as_user(line: &str) -> String {
-    format!("{} env HOME={{dir}}/home {line}", if host::is_root() { AS_NOBODY } else { "" })
 }
 
 fn run(lab: &Lab, line: &str) -> Outcome {
