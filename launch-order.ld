@@ -111,6 +111,7 @@
     .text*._ZN4myld7runtime3abi7private7nothing17h*
     .text*._ZN4myld7runtime4load11transaction11Transaction6commit17h*
     .text*._ZN4myld7runtime4load4init10initialize17h*
+    .text*._ZN4myld7runtime4load4init14initialize_all17h*
     .text*._ZN4myld7runtime4load4init12finalize_all17h*
     .text*._ZN4myld7runtime4load4init5order17h*
     .text*._ZN4myld7runtime4load4late5apply28_$u7b$$u7b$closure$u7d$$u7d$17h*
