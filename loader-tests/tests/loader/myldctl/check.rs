@@ -158,6 +158,15 @@ fn a_sound_folder_takes_at_most_twenty_lines() {
 }
 
 #[test]
+fn strict_fails_on_the_warnings_that_are_shown() {
+    let lab = lab_with_package();
+    check(&lab, "--strict --host ./python site").exits(0).lacks("warning");
+    check(&lab, "--strict --all --host ./python site").exits(1).shows("libmid.so is unused");
+    check(&lab, "--strict site").exits(1).shows("from Python").shows("^failed: 1 warning, with --strict$");
+    assert_eq!(report_on(check(&lab, "--strict --json site").exits(1), "ext.so")["ok"], true);
+}
+
+#[test]
 fn a_wheel_is_checked_as_installed_and_called_by_its_name() {
     let lab = lab_with_package();
     zip(&lab, "x.whl", &PACKAGE);

@@ -19,11 +19,12 @@ use clap::ValueHint;
 use self::conflicts::Copies;
 use self::input::Input;
 use self::report::Report;
+use self::text::View;
 use crate::output::Format;
 use crate::target::Target;
 
 const EXAMPLES: &str = "\
-Exits with 1 if a file has a fault. Warnings do not change the status.
+Exits with 1 if a file has a fault. Warnings change the status only with --strict.
 
 Examples:
   myldctl check build/bin/*
@@ -45,6 +46,9 @@ pub struct Args {
     /// Only warn of FILE's own undefined symbols, as for a plug-in whose host is not at hand
     #[arg(long)]
     allow_undefined: bool,
+    /// Exit with 1 after a warning too
+    #[arg(long)]
+    strict: bool,
     /// Shorten no list: show every symbol, file and warning
     #[arg(long)]
     all: bool,
@@ -66,6 +70,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     copies.warn(&mut reports);
     inputs.iter().for_each(|input| input.rename(&mut reports));
-    args.format.print(&reports, |out, reports| text::write(out, reports, &inputs, args.all))?;
-    Ok(if reports.iter().all(|report| report.ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let view = View::new(&inputs, args.all, args.strict);
+    args.format.print(&reports, |out, reports| view.write(out, reports))?;
+    let passes = |report: &Report| report.ok && !(args.strict && report.warnings.iter().any(|it| view.counts(it)));
+    Ok(if reports.iter().all(passes) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

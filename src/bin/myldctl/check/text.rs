@@ -21,32 +21,60 @@ const WARNING_LINES: usize = 18;
 /// The findings that have one cause, each with the file whose report it is in.
 type Block<'a> = Vec<(&'a Finding, &'a Report)>;
 
-pub fn write(out: &mut dyn Write, reports: &[Report], inputs: &[Input], all: bool) -> io::Result<()> {
-    let are_named = inputs.iter().all(|input| input.folder.is_none());
-    let is_detailed = all || (are_named && inputs.len() <= FEW_FILES);
-    let (faults, mut warnings) = (blocks(reports, |it| &it.faults), blocks(reports, |it| &it.warnings));
-    for block in &faults {
-        writeln!(out, "{} {}", paint(FAULT, "error:"), block[0].0.message)?;
-        details(block, all).write_details(out, all)?;
+/// How much of the reports is shown.
+pub struct View<'a> {
+    inputs: &'a [Input<'a>],
+    all: bool,
+    is_strict: bool,
+    are_named: bool,
+    is_detailed: bool,
+}
+
+impl<'a> View<'a> {
+    pub fn new(inputs: &'a [Input<'a>], all: bool, is_strict: bool) -> Self {
+        let are_named = inputs.iter().all(|input| input.folder.is_none());
+        View { inputs, all, is_strict, are_named, is_detailed: all || (are_named && inputs.len() <= FEW_FILES) }
     }
-    // Whoever checks a folder has seldom linked its files.
-    warnings.retain(|block| is_detailed || block[0].0.kind != Kind::UnusedDependency);
-    warnings.sort_by_key(|block| block[0].0.kind != Kind::SonameConflict);
-    let mut room = if is_detailed { usize::MAX } else { WARNING_LINES };
-    for (shown, block) in warnings.iter().enumerate() {
-        let mut lines = format!("{} {}\n", paint(WARNING, "warning:"), block[0].0.message).into_bytes();
-        details(block, all).write_details(&mut lines, all)?;
-        let Some(left) = room.checked_sub(lines.iter().filter(|&&byte| byte == b'\n').count()) else {
-            writeln!(out, "and {}, which --all shows", count(warnings.len() - shown, "more warning"))?;
-            break;
-        };
-        room = left;
-        out.write_all(&lines)?;
+
+    /// Whoever checks a folder has seldom linked its files.
+    pub fn counts(&self, warning: &Finding) -> bool {
+        self.is_detailed || warning.kind != Kind::UnusedDependency
     }
-    if is_detailed {
-        reports.iter().try_for_each(|report| write_verdict(out, report))?;
+
+    pub fn write(&self, out: &mut dyn Write, reports: &[Report]) -> io::Result<()> {
+        let (faults, mut warnings) = (blocks(reports, |it| &it.faults), blocks(reports, |it| &it.warnings));
+        for block in &faults {
+            writeln!(out, "{} {}", paint(FAULT, "error:"), block[0].0.message)?;
+            details(block, self.all).write_details(out, self.all)?;
+        }
+        warnings.retain(|block| self.counts(block[0].0));
+        warnings.sort_by_key(|block| block[0].0.kind != Kind::SonameConflict);
+        self.write_warnings(out, &warnings)?;
+        if self.is_detailed {
+            reports.iter().try_for_each(|report| write_verdict(out, report))?;
+        }
+        if !self.are_named || reports.len() != 1 {
+            write_summary(out, reports, self.inputs, faults.len())?;
+        }
+        if self.is_strict && !warnings.is_empty() {
+            writeln!(out, "{} {}, with --strict", paint(FAULT, "failed:"), count(warnings.len(), "warning"))?;
+        }
+        Ok(())
     }
-    if are_named && reports.len() == 1 { Ok(()) } else { write_summary(out, reports, inputs, faults.len()) }
+
+    fn write_warnings(&self, out: &mut dyn Write, warnings: &[Block]) -> io::Result<()> {
+        let mut room = if self.is_detailed || self.is_strict { usize::MAX } else { WARNING_LINES };
+        for (shown, block) in warnings.iter().enumerate() {
+            let mut lines = format!("{} {}\n", paint(WARNING, "warning:"), block[0].0.message).into_bytes();
+            details(block, self.all).write_details(&mut lines, self.all)?;
+            let Some(left) = room.checked_sub(lines.iter().filter(|&&byte| byte == b'\n').count()) else {
+                return writeln!(out, "and {}, which --all shows", count(warnings.len() - shown, "more warning"));
+            };
+            room = left;
+            out.write_all(&lines)?;
+        }
+        Ok(())
+    }
 }
 
 /// A file that was checked for its own sake comes first, as the one that the user knows.
