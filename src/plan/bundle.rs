@@ -10,7 +10,7 @@ use crate::glibc::profile::learned::read_text;
 use crate::search::bundle::Bundle;
 use crate::sys::file::FileSystem;
 use crate::text;
-use crate::text::{Text, join_path, split_path};
+use crate::text::{Text, items, join_path, split_path};
 
 /// `header` is the start of a file.
 pub fn is_launcher(header: &[u8]) -> bool {
@@ -29,6 +29,18 @@ pub fn launcher_at(files: &FileSystem, path: &[u8]) -> Option<Text> {
 pub fn launcher_beside(program: &[u8]) -> Option<Text> {
     let (folder, name) = split_path(program);
     Some(join_path(folder, name.strip_prefix(b".")?.strip_suffix(b".elf")?))
+}
+
+/// A manifest without what an editor may have added. A value that itself ends in white space has a slash after that.
+fn tidy(manifest: &[u8]) -> Text {
+    let mut tidy = Text::with_capacity(manifest.len() + 1);
+    for line in items(manifest.strip_prefix("\u{feff}".as_bytes()).unwrap_or(manifest), b"\n").map(<[u8]>::trim_ascii) {
+        let Some(gap) = line.iter().position(u8::is_ascii_whitespace) else { continue };
+        let value = line[gap..].trim_ascii_start();
+        let guarded = value.strip_suffix(b"/").filter(|value| value.last().is_some_and(u8::is_ascii_whitespace));
+        [&line[..gap], b" ", guarded.unwrap_or(value), b"\n"].iter().for_each(|part| tidy.extend_from_slice(part));
+    }
+    tidy
 }
 
 impl Plan {
@@ -68,11 +80,22 @@ impl Plan {
 
     fn adopt(&mut self, files: &FileSystem, root: &[u8]) -> Option<()> {
         let manifest = read_text(&files.open(&text![root, "/", Bundle::MANIFEST]).ok()?).ok()?;
-        let bundle = Bundle { root: root.to_vec().leak(), manifest: manifest.leak() };
+        let bundle = Bundle { root: root.to_vec().leak(), manifest: tidy(&manifest).leak() };
         self.libc.profile_path = Some(bundle.path(Bundle::PROFILE));
         // Another loader would take the host's libraries.
         self.libc.strict = true;
         self.bundle = Some(Box::leak(bundle.into()));
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_an_editor_adds_is_dropped() {
+        let edited = "\u{feff}search lib \r\n\r\n  host\tlib a*\t\ndata /opt/a /\r\nhost\nhost  b";
+        assert_eq!(tidy(edited.as_bytes()), b"search lib\nhost lib a*\ndata /opt/a \nhost b\n");
     }
 }

@@ -34,6 +34,8 @@ macro_rules! lab {
     }};
 }
 
+mod report;
+
 #[test]
 fn a_moved_bundle_takes_every_library_from_itself() {
     let lab = lab!(Lab::new());

@@ -246,6 +246,8 @@ impl Libraries {
         self.folders.extend(is_by_rpath.zip(folder));
         for file in plain.filter(|file| file.exists()).into_iter().chain([path]) {
             contents.add(&file, Kind::File)?;
+            // As an NSS module that lies beside libc.
+            self.hosts.remove(&Name::of_path(file.file_name().unwrap_or_default()));
             self.bundled.insert(file.canonicalize()?);
         }
         Ok(())

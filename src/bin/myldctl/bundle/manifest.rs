@@ -8,14 +8,10 @@ use anyhow::{Result, ensure};
 use myld::search::bundle::{Bundle, key};
 use myld::text;
 
+use super::host::{DRIVERS, NSS_MODULES};
 use crate::output::Name;
 
-/// Drivers must fit the host's hardware and kernel. The libraries that dispatch to them are bundled.
-const DRIVERS: &str = "libGLX_* libEGL_* libGLESv*_nvidia* libgallium* *_dri.so *_gbm.so libvulkan_* libVkLayer_* \
-    *_drv_video.so libvdpau_* libnvidia-* libnvcuvid.so* libnvoptix.so* libcuda.so* libamdocl* libamfrt* \
-    libMesaOpenCL* libRusticlOpenCL* libigdrcl*";
-
-pub struct Manifest(pub Vec<u8>);
+pub struct Manifest(Vec<u8>);
 
 impl Manifest {
     /// Each program's folder becomes `bin`, and what lies around it keeps its distance.
@@ -29,7 +25,8 @@ impl Manifest {
                 manifest.add(key::PREFIX, prefix.as_os_str().as_bytes())?;
             }
         }
-        let patterns = DRIVERS.split(' ').map(str::as_bytes).chain(host_patterns.iter().map(|it| it.as_bytes()));
+        let patterns = DRIVERS.split(' ').chain([NSS_MODULES]).map(str::as_bytes);
+        let patterns = patterns.chain(host_patterns.iter().map(|it| it.as_bytes()));
         patterns.into_iter().try_for_each(|pattern| manifest.add(key::HOST, pattern))?;
         Ok(manifest)
     }
@@ -42,15 +39,24 @@ impl Manifest {
         Ok(())
     }
 
+    /// As it is written. The loader drops white space from the end of a line.
+    pub fn file(&self) -> Vec<u8> {
+        let guard = |line: &[u8]| line.last().is_some_and(u8::is_ascii_whitespace).then_some("/");
+        text::items(&self.0, b"\n").flat_map(|line| text![line, guard(line), "\n"]).collect()
+    }
+
     /// Has the programs find the bundle's copy when they ask for `path`, or for anything below it.
     pub fn redirect(&mut self, path: &Path) -> Result<()> {
         for path in [std::path::absolute(path)?, path.canonicalize()?] {
-            let is_covered = self.rules().values(key::DATA).any(|known| path.starts_with(OsStr::from_bytes(known)));
-            if !is_covered {
+            if !self.redirects(&path) {
                 self.add(key::DATA, &text::plain_path(path.as_os_str().as_bytes()))?;
             }
         }
         Ok(())
+    }
+
+    pub fn redirects(&self, path: &Path) -> bool {
+        self.rules().values(key::DATA).any(|known| path.starts_with(OsStr::from_bytes(known)))
     }
 
     /// Where the file with this absolute path goes, from the bundle's top.

@@ -2,8 +2,10 @@
 
 mod contents;
 mod glibc;
+mod host;
 mod libraries;
 mod manifest;
+mod output;
 mod privacy;
 mod report;
 mod train;
@@ -11,11 +13,11 @@ mod verify;
 mod write;
 
 use std::ffi::OsString;
+use std::mem;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::{fs, mem};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::ValueHint;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use myld::release::Release;
@@ -23,6 +25,7 @@ use myld::release::Release;
 use self::contents::Contents;
 use self::libraries::{Libraries, Program};
 use self::manifest::Manifest;
+use self::output::Output;
 use self::report::Report;
 use crate::commands;
 use crate::output::{Format, Name};
@@ -86,15 +89,15 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         args.programs.push(mem::take(last.context("no PROGRAM is named")?));
     }
     let loader = args.loader.find()?;
-    let is_free = fs::read_dir(&args.output).map_or(!args.output.exists(), |mut entries| entries.next().is_none());
-    ensure!(is_free, "{} exists, and is not an empty folder", Name::of_path(&args.output));
+    let output = Output::new(&args.output)?;
     let mut programs = find_programs(&args.programs, args.libc)?;
     // A bundle has one libc, so all programs move with the one that needs the newest.
     if let Some(release) = programs.iter().filter_map(Program::added_libc).map(|set| set.release).max() {
         programs = find_programs(&args.programs, Some(release))?;
     }
     let paths: Vec<_> = programs.iter().map(|program| program.path.as_path()).collect();
-    let seen = train::run(&args.train, &paths)?;
+    let includes = args.include.iter().chain(&args.include_private).filter_map(|path| path.canonicalize().ok());
+    let seen = train::run(&args.train, paths.iter().map(PathBuf::from).chain(includes).collect())?;
 
     let mut contents = Contents::new(Manifest::new(&paths, &args.host)?);
     if let Some(set) = programs.iter().find_map(Program::added_libc) {
@@ -118,8 +121,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     libraries.name_folders(&mut contents.manifest)?;
     contents.restore_folder_links()?;
 
-    let size = write::write(&contents, &loader, &args.output, |top| verify::run(top, &contents, &libraries, &seen))?;
-    let report = Report::new(&args.output, size, &programs, &libraries, &contents, seen.outside(&contents));
+    let size = write::write(&contents, &loader, &output, |top| verify::run(top, &contents, &libraries, &seen))?;
+    let report = Report::new(&args.output, size, &programs, &libraries, &contents, &seen);
     args.format.print(&report, Report::write)?;
     Ok(ExitCode::SUCCESS)
 }

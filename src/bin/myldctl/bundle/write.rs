@@ -1,4 +1,4 @@
-//! Writing a bundle, whole or not at all.
+//! Writing a bundle's files.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -15,29 +15,23 @@ use rustix::process::umask;
 
 use super::contents::{Contents, Item, Kind};
 use super::libraries::path_of;
+use super::output::Output;
 use super::privacy::Privacy;
 use crate::cache::recorder::{self, Recorded};
 use crate::output::{Name, with_progress};
 use crate::paths::relative_path;
 use crate::system::Loader;
-use crate::temporary::Temporary;
 
 /// Returns how many bytes its files have. `verify` sees the folder before that gets its name.
-pub fn write(contents: &Contents, loader: &Loader, output: &Path, verify: impl Fn(&Path) -> Result<()>) -> Result<u64> {
-    let output = output.canonicalize().or_else(|_| std::path::absolute(output))?;
-    let parent = output.parent().context("the root cannot be replaced")?;
-    let new_folders: Vec<_> = parent.ancestors().take_while(|folder| !folder.exists()).collect();
+pub fn write(
+    contents: &Contents,
+    loader: &Loader,
+    output: &Output,
+    verify: impl Fn(&Path) -> Result<()>,
+) -> Result<u64> {
     // A bundle is for every user.
     umask(Mode::WGRP | Mode::WOTH);
-    // But not if its folder has been made beforehand, and closed.
-    let mode = output.metadata().map_or(0o755, |folder| folder.permissions().mode() & 0o755);
-    let made = fs::create_dir_all(parent).and_then(|()| Temporary::folder(parent, mode));
-    let size = made.with_context(|| format!("cannot write to {}", Name::of_path(parent))).and_then(|draft| {
-        let size = fill(contents, loader, draft.path(), verify);
-        let size = size.and_then(|size| Ok(fs::rename(draft.path(), &output).map(|()| size)?));
-        size.with_context(|| format!("cannot make {}", Name::of_path(&output)))
-    });
-    size.inspect_err(|_| new_folders.iter().for_each(|folder| _ = fs::remove_dir(folder)))
+    output.make(|top| fill(contents, loader, top, verify))
 }
 
 fn fill(contents: &Contents, loader: &Loader, top: &Path, verify: impl Fn(&Path) -> Result<()>) -> Result<u64> {
@@ -46,7 +40,9 @@ fn fill(contents: &Contents, loader: &Loader, top: &Path, verify: impl Fn(&Path)
     for (place, item) in with_progress("copying", &items) {
         writer.write(place, item).with_context(|| format!("cannot copy {}", Name::of_path(&item.source)))?;
     }
-    for (name, text) in [(Bundle::MANIFEST, &contents.manifest.0[..]), (Bundle::PROFILE, contents.profile.as_bytes())] {
+    for (name, text) in
+        [(Bundle::MANIFEST, &contents.manifest.file()[..]), (Bundle::PROFILE, contents.profile.as_bytes())]
+    {
         let path = writer.prepare(path_of(name))?;
         File::create_new(&path)?.write_all_at(text, 0)?;
         writer.size += text.len() as u64;

@@ -3,6 +3,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -32,6 +33,8 @@ pub enum Stop {
         number: i64,
         arguments: [u64; 6],
     },
+    /// A system call that we may not look at, since the process is not dumpable.
+    HiddenCall,
     /// It has a new program, of which nothing has run.
     Executed,
     Made {
@@ -106,7 +109,10 @@ impl Tracee {
 
     /// /proc has the registers in the same form on every processor and kernel.
     fn system_call(self) -> Option<Stop> {
-        let line = fs::read_to_string(format!("/proc/{}/syscall", self.0)).ok()?;
+        let line = match fs::read_to_string(format!("/proc/{}/syscall", self.0)) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Some(Stop::HiddenCall),
+            line => line.ok()?,
+        };
         let mut words = line.split(' ');
         let number = words.next()?.parse().ok()?;
         let arguments = words.take(6).map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
@@ -115,6 +121,11 @@ impl Tracee {
 
     pub fn program(&self) -> Option<PathBuf> {
         self.link("exe")
+    }
+
+    /// As `ps` shows it. Everyone may read that.
+    pub fn name(&self) -> Option<Vec<u8>> {
+        Some(fs::read(format!("/proc/{}/comm", self.0)).ok()?.trim_ascii_end().to_vec())
     }
 
     /// The folders of the LD_LIBRARY_PATH that the program was started with, without symbolic links.
