@@ -31,6 +31,8 @@ pub struct Binder<'a> {
     objects: &'a [ObjectId],
     /// `None` where listing the scope would cost more than the lookups, which then go through the graph.
     scope: Option<Scope<'a>>,
+    /// Some of the objects are isolated.
+    isolates: bool,
     tls: &'a mut tls::TlsLayout,
     unique: &'a mut UniqueSymbols,
     options: Options,
@@ -57,6 +59,7 @@ impl<'a> Binder<'a> {
             graph,
             objects,
             scope,
+            isolates: objects.iter().any(|&id| graph.is_isolated(id)),
             tls,
             unique,
             options,
@@ -143,10 +146,11 @@ impl<'a> Binder<'a> {
 
     #[inline]
     fn resolve(&self, user: &Object, request: &Request<'a>) -> Option<Definition<'a>> {
-        match &self.scope {
+        let usual = match &self.scope {
             Some(scope) => request.resolve(scope.candidates(request.hash)),
             None => self.resolve_in_graph(user, request),
-        }
+        }?;
+        Some(if self.isolates { request.for_user(self.graph, &self.graph[user.id], usual) } else { usual })
     }
 
     #[cold]

@@ -76,6 +76,10 @@ impl<'a> Definition<'a> {
         st_type(self.symbol.st_info) == STT_TLS
     }
 
+    pub fn is_variable(&self) -> bool {
+        matches!(st_type(self.symbol.st_info), STT_OBJECT | STT_COMMON | STT_TLS)
+    }
+
     pub fn is_unique(&self) -> bool {
         st_bind(self.symbol.st_info) == STB_GNU_UNIQUE
     }

@@ -6,6 +6,7 @@ mod binder;
 mod definition;
 mod fast_path;
 mod fixup;
+mod isolation;
 mod lookup;
 mod options;
 mod protected;

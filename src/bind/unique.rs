@@ -24,8 +24,11 @@ pub struct UniqueSymbols {
 }
 
 impl UniqueSymbols {
-    /// The definition that was chosen for the name of `found`, if there is one yet.
-    pub fn chosen<'a>(&self, graph: &'a Graph, request: &Request, found: &Definition) -> Option<Definition<'a>> {
+    /// The definition that was chosen for the name of `found`, if there is one yet. An isolated library keeps its own.
+    pub fn chosen<'a>(&self, graph: &'a Graph, request: &Request, found: &Definition<'a>) -> Option<Definition<'a>> {
+        if graph.is_isolated(found.object.id) {
+            return Some(*found);
+        }
         let entries = self.table.after(|entry| entry.hash < request.hash);
         entries.take_while(|entry| entry.hash == request.hash).find_map(|entry| {
             let chosen = Definition::at(&graph.get(ObjectId(entry.object))?.object, entry.index).ok()?;

@@ -218,6 +218,7 @@ fn encode(numbers: Numbers) -> Vec<u8> {
     }
     out.list(&[ObjectId::PROGRAM, numbers.listed]);
     out.list(&[ObjectId::PROGRAM, LIBRARY]);
+    out.count(0);
     out.list(&[UniqueSymbol { hash: 1, object: numbers.unique.0, index: 2 }]);
     let late = Late::Store { value: Value::Zero, addend: 1, width: Width::Full };
     out.list::<StoredFixup>(&[]);

@@ -198,6 +198,7 @@ impl<'a, 's> Finder<'a, 's> {
             }
         }
         self.found.preloads.clone_from(&self.found.added);
+        self.graph.preload_count = self.graph[ObjectId::PROGRAM].needs.len();
     }
 
     /// Returns the object of that name, which is searched for and mapped unless it is loaded already.

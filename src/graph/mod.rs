@@ -8,6 +8,7 @@ mod check;
 mod find;
 mod global;
 mod id_set;
+mod isolation;
 mod list;
 mod names;
 mod order;
@@ -59,6 +60,8 @@ pub struct Node {
     pub root: Option<Root>,
     /// The scopes of the object's own lookups. Empty until it has joined one.
     pub scopes: Vec<ScopeRef>,
+    /// For an isolated library, what it prefers to those: the library that brought it, with all that this needs.
+    pub own_scope: Option<Arc<Vec<ObjectId>>>,
     /// In its namespace's list. The loader gets one when something needs it.
     pub position: Option<Position>,
     is_global: bool,
@@ -97,6 +100,8 @@ pub struct Graph {
     /// myld itself, where it is the loader of these objects.
     pub loader: Option<ObjectId>,
     pub vdso: Option<ObjectId>,
+    /// How many of the program's first `needs` are preloads.
+    pub preload_count: usize,
 }
 
 impl Graph {
@@ -165,6 +170,7 @@ impl Graph {
             slot_targets: Vec::new(),
             root: None,
             scopes: Vec::new(),
+            own_scope: None,
             position: None,
             is_global: false,
             loaded_at_launch: false,

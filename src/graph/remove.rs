@@ -83,6 +83,10 @@ impl Graph {
             if let Some(first_lost) = node.scopes.iter().position(is_lost) {
                 self.replace_scope(id, first_lost, is_lost);
             }
+            // The others of its own scope may go later, without leading to it.
+            if self[id].own_scope.as_ref().is_some_and(|scope| scope.iter().any(|&member| gone.contains(member))) {
+                self.isolate_alone(id);
+            }
         }
     }
 

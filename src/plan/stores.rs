@@ -83,7 +83,7 @@ impl KeySettings for Plan {
             system: System { extensions, platform, has_vdso, maps_low, user: _, is_privileged: _, allows_images: _ },
             search: SearchOptions {
                 library_path, preload_variable, preload_option, origin_path, inhibit_cache, inhibit_rpath,
-                hwcaps_prepend, hwcaps_mask, library_path_is_option: _,
+                hwcaps_prepend, hwcaps_mask, isolated, library_path_is_option: _,
             },
             // The last two are keyed by their effect, a direct PLT.
             binding: BindingOptions { bind_now, dynamic_weak, bind_not: _, wants_direct_plt: _ },
@@ -115,6 +115,11 @@ impl KeySettings for Plan {
             (inhibit_rpath, ":"),
         ];
         lists.into_iter().for_each(|(list, separators)| key.add_paths(list.as_deref(), separators.as_bytes(), anchor));
+        if let Some(patterns) = isolated {
+            key.add(Some(patterns));
+            // A pattern for paths may match other files once their folder has moved.
+            key.add(anchor.filter(|_| patterns.contains(&b'/')).map(Anchor::path));
+        }
         key.add(bundle.map(|bundle| bundle.root).filter(|_| anchor.is_none()));
         // A prebuilt closure has the effects of the tunables checked, as it has the processor's.
         if key.mode != Mode::Prebuilt {

@@ -101,6 +101,7 @@ impl Plan {
             b"LD_BIND_NOW" => self.binding.bind_now = !value.is_empty(),
             b"LD_BIND_NOT" => self.binding.bind_not = !value.is_empty(),
             b"LD_DYNAMIC_WEAK" => self.binding.dynamic_weak = true,
+            b"MYLD_ISOLATE" => self.search.isolated = unless_empty(value),
             b"MYLD_PLT" => self.binding.wants_direct_plt = value == b"direct",
             b"LD_AUDIT" => self.diagnostics.auditors.extend(unless_empty(value)),
             b"LD_PROFILE" => self.diagnostics.counted_library = unless_empty(value),

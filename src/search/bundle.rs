@@ -1,7 +1,6 @@
 //! A folder made by `myldctl bundle`: its manifest, and where it keeps each file of the system that it was made on.
 
-use alloc::vec::Vec;
-
+use super::matches_file;
 use crate::object::{Object, Role};
 use crate::sys::file::FileSystem;
 use crate::text;
@@ -87,9 +86,7 @@ impl<'a> Bundle<'a> {
     }
 
     pub fn is_hosts(&self, name: &[u8]) -> bool {
-        let subject =
-            |pattern: &[u8]| if pattern.contains(&b'/') { plain_path(name) } else { split_path(name).1.into() };
-        self.values(key::HOST).any(|pattern| matches(pattern, &subject(pattern)))
+        self.values(key::HOST).any(|pattern| matches_file(pattern, name))
     }
 
     /// A library of the host's gets all else that it needs there too.
@@ -102,17 +99,6 @@ impl<'a> Bundle<'a> {
 pub fn below<'p>(path: &'p [u8], folder: &[u8]) -> Option<&'p [u8]> {
     let rest = path.strip_prefix(folder)?;
     rest.strip_prefix(b"/").or(rest.is_empty().then_some(rest))
-}
-
-/// `*` stands for any bytes.
-fn matches(pattern: &[u8], text: &[u8]) -> bool {
-    let parts: Vec<&[u8]> = pattern.split(|&byte| byte == b'*').collect();
-    let [first, middle @ .., last] = parts.as_slice() else { return pattern == text };
-    let inner = text.strip_prefix(*first).and_then(|rest| rest.strip_suffix(*last));
-    let skip =
-        |rest: &'_ [u8], part: &[u8]| rest.windows(part.len()).position(|it| it == part).map(|at| at + part.len());
-    let mut middle = middle.iter().filter(|part| !part.is_empty());
-    inner.and_then(|inner| middle.try_fold(inner, |rest, part| Some(&rest[skip(rest, part)?..]))).is_some()
 }
 
 #[cfg(test)]

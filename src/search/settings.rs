@@ -23,6 +23,8 @@ pub struct SearchOptions {
     pub inhibit_rpath: Option<Text>,
     pub hwcaps_prepend: Option<Text>,
     pub hwcaps_mask: Option<Text>,
+    /// MYLD_ISOLATE, or `--isolate`: patterns for the libraries that search their own dependencies first.
+    pub isolated: Option<Text>,
 }
 
 pub struct Settings<'a> {

@@ -47,6 +47,9 @@ pub struct Args {
     /// Set MYLD_LIBC for the command: run it on this glibc, which `myldctl libc add` has stored
     #[arg(long, value_name = "RELEASE", value_parser = parse_release)]
     libc: Option<Release>,
+    /// Set MYLD_ISOLATE for the command: bind the matching libraries to their own dependencies first
+    #[arg(long, value_name = "PATTERN[:...]")]
+    isolate: Vec<OsString>,
     /// Have dlerror say why a library cannot be opened, and what to do
     #[arg(long)]
     explain: bool,
@@ -117,6 +120,7 @@ fn prepare(args: &Args, command: &mut Command) -> Result<Option<Prepared>> {
     let is_mounted = is_same_file(&loader.path, place) || (may_cover && mount(&loader.path, place, args.namespace)?);
     command.envs(args.cache.as_deref().or(default_cache_mode()).map(|mode| ("MYLD_CACHE", mode)));
     command.envs(args.explain.then_some(("MYLD_EXPLAIN", "1")));
+    command.envs((!args.isolate.is_empty()).then(|| ("MYLD_ISOLATE", args.isolate.join(":".as_ref()))));
     if let Some(profile) = profile {
         // The command's descendants will be in other folders.
         command.env("MYLD_PROFILE", std::path::absolute(profile)?);

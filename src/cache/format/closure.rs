@@ -51,6 +51,7 @@ pub struct Closure<'a> {
     pub members: Vec<Member<'a>>,
     pub search_list: &'a [ObjectId],
     pub order: &'a [ObjectId],
+    pub preload_count: u64,
     pub unique: &'a [UniqueSymbol],
     /// Binds that an image's pages do not settle, though the chains do.
     pub per_launch: &'a [StoredFixup],
@@ -81,6 +82,7 @@ impl<'a> Closure<'a> {
             members: input.each(Member::decode)?,
             search_list: input.list()?,
             order: input.list()?,
+            preload_count: *input.value()?,
             unique: input.list()?,
             per_launch: input.list()?,
             late: input.list()?,

@@ -75,6 +75,7 @@ impl Recording {
         let root = graph[ObjectId::PROGRAM].root.as_ref().ok_or(Unusable::Absent)?;
         closure.list(&root.members);
         closure.list(&root.order);
+        closure.count(graph.preload_count);
         closure.list(&relocated.unique.iter().collect::<Vec<_>>());
         closure.list(&relay.per_launch.iter().map(StoredFixup::new).collect::<Vec<_>>());
         let late = [&self.collector.unchained, relocated.late].concat();

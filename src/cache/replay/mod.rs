@@ -187,6 +187,7 @@ impl<'a> Replay<'a> {
         }
         let root = Root { members: closure.search_list.to_vec(), order: closure.order.to_vec() };
         graph.install_program(root);
+        graph.preload_count = closure.preload_count as usize;
     }
 
     fn late_fixups(&self, mode: Mode, graph: &Graph) -> Vec<LateFixup> {

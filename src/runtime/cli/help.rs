@@ -25,6 +25,7 @@ Run a dynamically linked program, with myld in place of glibc's loader.
   --library-path PATH          search PATH instead of LD_LIBRARY_PATH
   --libc RELEASE               run on this glibc, which `myldctl libc add` has stored
   --preload LIST               load these libraries first
+  --isolate PATTERN[:...]      bind the matching libraries to their own dependencies first
   --argv0 STRING               give the program this argv[0]
   --own-exe                    let the program find itself, not myld, at /proc/self/exe
   --carry FD PATH ARGV...      for `myldctl run`: start the open program FD, and its children
@@ -46,6 +47,7 @@ Variables, besides glibc's LD_* (try LD_DEBUG=help) and GLIBC_TUNABLES:
   MYLD_STRICT=1                 refuse an unknown libc or layout, rather than hand over to libc's loader
   MYLD_EXPLAIN=1                as --explain, also in the programs that this one starts
   MYLD_LIBC=RELEASE             as --libc, also in the programs that this one starts under myld
+  MYLD_ISOLATE=PATTERN[:...]    as --isolate, also in the programs that this one starts under myld
   MYLD_PROFILE=FILE             an extra libc profile
   MYLD_PLT=direct               turn calls through the PLT into direct jumps
   MYLD_SEAL=1                   seal the code and RELRO of objects that are never unloaded

@@ -54,6 +54,7 @@ impl CommandLine {
                 b"--libc" => plan.libc.release = text()?,
                 b"--inhibit-rpath" => plan.search.inhibit_rpath = text()?.filter(|_| !plan.is_secure()),
                 b"--preload" => plan.search.preload_option = text()?,
+                b"--isolate" => plan.search.isolated = text()?.filter(|_| !plan.is_secure()),
                 b"--audit" => plan.diagnostics.auditors.extend(text()?),
                 b"--glibc-hwcaps-prepend" => plan.search.hwcaps_prepend = text()?,
                 b"--glibc-hwcaps-mask" => plan.search.hwcaps_mask = text()?,

@@ -37,6 +37,7 @@ pub fn options(plan: &'static Plan, stack: &InitialStack) -> Vec<LoaderOption> {
         valued(c"--glibc-hwcaps-prepend", search.hwcaps_prepend.as_ref(), None),
         valued(c"--glibc-hwcaps-mask", search.hwcaps_mask.as_ref(), None),
         valued(c"--libc", plan.libc.release.as_ref(), None),
+        valued(c"--isolate", search.isolated.as_ref(), None),
         flag(c"--inhibit-cache", search.inhibit_cache),
         flag(c"--explain", plan.diagnostics.explain),
     ];

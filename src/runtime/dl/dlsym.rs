@@ -141,7 +141,8 @@ fn search<'a>(world: &'a World, handle: Handle, user: &'a Object, request: &Requ
     let strong = match handle {
         Handle::Default => {
             let own = user.is_symbolic.then(|| world.search(node, &[user.id], request, &mut weak)).flatten();
-            own.or_else(|| world.search_scopes(node, request, &mut weak))
+            let usual = own.or_else(|| world.search_scopes(node, request, &mut weak)).or(weak);
+            usual.map(|usual| request.for_user(graph, node, usual))
         }
         Handle::Object(_) => world.search(node, search_list(world, node), request, &mut weak),
         Handle::Next => {

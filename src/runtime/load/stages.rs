@@ -42,6 +42,8 @@ pub struct Load {
     precedence: Precedence,
     /// The goal's object. If that could not be found, this is the program's id.
     pub root: ObjectId,
+    /// The object that called dlopen. A launch has none.
+    opener: Option<ObjectId>,
     is_launch: bool,
     /// This load is the first to have that object as its root.
     pub makes_root: bool,
@@ -66,12 +68,15 @@ impl Load {
     /// Maps all that can be found.
     pub(super) fn find(world: &mut World, query: Query, watch: &mut Watch) -> Load {
         let Query { goal, policy, search, placer, options } = query;
-        let is_launch = matches!(goal, Goal::Program);
+        let (opener, is_launch) = match goal {
+            Goal::Program => (None, true),
+            Goal::Library { requester, .. } | Goal::File { requester, .. } => (Some(requester), false),
+        };
         let found = Finder::new(&mut world.graph, search, placer, watch, policy).find(goal);
         watch.catch_up(world);
         let (root, attempts) = (found.root.unwrap_or_default(), search.log.take().unwrap_or_default());
         let Policy { namespace, precedence, .. } = policy;
-        Load { namespace, precedence, root, is_launch, found, attempts, options, ..Load::default() }
+        Load { namespace, precedence, root, opener, is_launch, found, attempts, options, ..Load::default() }
     }
 
     /// Gives what was found its scope.
@@ -80,6 +85,13 @@ impl Load {
         if self.makes_root {
             self.shared = world.graph.make_root(self.root, self.precedence);
             self.plan(world);
+        }
+    }
+
+    /// Gives the libraries that are to be isolated their own scopes.
+    pub(super) fn isolate(&self, settings: &Settings, graph: &mut Graph) {
+        if let Some(patterns) = &settings.options.isolated {
+            graph.isolate(&self.found.added, patterns, self.opener, self.options.libc);
         }
     }
 

@@ -59,6 +59,7 @@ impl Survey {
         let mut load = Load::find(&mut world, query, &mut Watch::none());
         // A report goes on past what is missing.
         load.join(&mut world);
+        load.isolate(settings, &mut world.graph);
         Survey { world, load }
     }
 

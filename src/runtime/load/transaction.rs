@@ -66,6 +66,7 @@ impl<'a> Transaction<'a> {
             LoadSource::Search(query) => query,
             LoadSource::Recording(hit, options) => {
                 *load = Load::replay(draft, hit, options)?;
+                load.isolate(&process().settings, &mut draft.graph);
                 return Ok(());
             }
         };
@@ -73,6 +74,7 @@ impl<'a> Transaction<'a> {
         *load = Load::find(draft, query, &mut watch);
         load.found.complete()?;
         load.join(draft);
+        load.isolate(&process().settings, &mut draft.graph);
         let found = cycles();
         load.identify_libc(process(), &draft.graph)?;
         load.check(&process().settings, &draft.graph)?;

@@ -65,6 +65,7 @@ pub fn look_up(user: &Resident, relocation: &Rela) -> Result<Option<Resolution>>
         else {
             return if request.is_weak() { Ok(None) } else { Err(request.undefined_in(object)) };
         };
+        let definition = request.for_user(&world.graph, node, definition);
         request.trace_binding(object, &definition);
         if keep_provider(&world, user, definition.object) {
             return Ok(Some(Resolution::new(&world, &definition)));

@@ -3,6 +3,7 @@
 mod audit;
 #[cfg(target_arch = "x86_64")]
 mod direct_calls;
+mod isolation;
 mod lazy;
 mod ld_profile;
 mod protected;
