@@ -23,6 +23,10 @@ pub mod key {
     pub const SEARCH: &str = "search";
     /// A pattern for libraries that come from the host: for their names or, if it has a slash, for their paths.
     pub const HOST: &str = "host";
+    /// A library of the host's that is used in place of the bundle's of that name. A launch adds these to what it has read.
+    pub const NEWER: &str = "newer";
+    /// Paths, with spaces between them, at which distributions keep the same thing. The host's stands in for them all.
+    pub const ALIAS: &str = "alias";
     /// A file or folder that programs are to find in the bundle when they ask for this path.
     pub const DATA: &str = "data";
     /// An included path that is a symbolic link to a folder.
@@ -87,6 +91,16 @@ impl<'a> Bundle<'a> {
 
     pub fn is_hosts(&self, name: &[u8]) -> bool {
         self.values(key::HOST).any(|pattern| matches_file(pattern, name))
+    }
+
+    /// The host's copy that replaces the bundle's library of this name.
+    pub(super) fn newer_copy(&self, name: &[u8]) -> Option<&'a [u8]> {
+        self.values(key::NEWER).find(|path| split_path(path).1 == split_path(name).1)
+    }
+
+    /// The host's libc must have its own converters of character sets, and they their own helpers.
+    pub(super) fn is_hosts_converter(&self, path: &[u8]) -> bool {
+        split_path(path).0.ends_with(b"/gconv") && !self.contains(path) && self.newer_copy(b"libc.so.6").is_some()
     }
 
     /// A library of the host's gets all else that it needs there too.

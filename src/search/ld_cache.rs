@@ -49,7 +49,7 @@ impl<'a> LdCache<'a> {
 
     /// The path of the best copy that this processor can run.
     pub fn lookup(&self, name: &[u8], hwcaps: &Hwcaps) -> Option<&'a [u8]> {
-        let order = |entry: &LibraryEntry| compare(self.string(entry.name), name);
+        let order = |entry: &LibraryEntry| compare_names(self.string(entry.name), name);
         let first = self.entries.partition_point(|entry| order(entry).is_gt());
         let copies = self.entries[first..].iter().take_while(|entry| order(entry).is_eq());
         let ranked = copies.filter_map(|entry| Some((self.rank(entry, hwcaps)?, entry)));
@@ -85,7 +85,7 @@ impl<'a> LdCache<'a> {
 }
 
 /// ldconfig's order: runs of digits count as numbers and come after all else, and other bytes as C's `char`.
-fn compare(left: &[u8], right: &[u8]) -> Ordering {
+pub fn compare_names(left: &[u8], right: &[u8]) -> Ordering {
     fn keys(mut rest: &[u8]) -> impl Iterator<Item = (bool, i32)> {
         let pieces = core::iter::from_fn(move || {
             let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();

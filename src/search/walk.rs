@@ -177,6 +177,14 @@ impl<'a> Search<'a> {
     fn find_in_bundle(&mut self, bundle: &Bundle, query: &mut NameSearch) -> Result<Option<Candidate>> {
         let (settings, &mut NameSearch { name, requester, .. }) = (self.settings, &mut *query);
         let is_left_to_host = |name: &[u8]| bundle.lets_host_provide(name, requester.object);
+        if let Some(path) = bundle.newer_copy(name)
+            && let Some(found) = self.try_path(path.to_vec(), Rule::SystemFolder, query)?
+        {
+            return Ok(Some(found));
+        }
+        if bundle.is_hosts_converter(name) {
+            return self.try_path(name.to_vec(), Rule::Given, query);
+        }
         if name.contains(&b'/') {
             let Some(path) = settings.expand(name, requester.object) else { return Ok(None) };
             let on_host = settings.files.absolute(&path).filter(|path| is_left_to_host(path));
@@ -185,7 +193,12 @@ impl<'a> Search<'a> {
         }
         self.emit(Event::SearchBegan { name, namespace: requester.namespace });
         let on_host = requester.host_places(settings).take_while(|_| is_left_to_host(name));
-        let found = requester.places(settings).chain(on_host).find_map(|it| self.try_place(it, query).transpose());
+        let is_for_host = bundle.is_hosts_converter(requester.object.path());
+        let found = requester
+            .places(settings)
+            .filter(|_| !is_for_host)
+            .chain(on_host)
+            .find_map(|it| self.try_place(it, query).transpose());
         self.emit(Event::SearchEnded);
         found.transpose()
     }
