@@ -213,8 +213,14 @@ const PROCESSOR_FACTS: &[&str] = &[
     "0xfff)",
 ];
 
-/// One names every machine, one is for tests alone, and one uses only the assembler's directives.
-const MAY_NAME_PROCESSORS: &[&str] = &["explain/file.rs", "glibc/profile/installed.rs", "bin/myld/exports.rs"];
+/// Three read the files of every machine, one is for tests alone, and one uses only the assembler's directives.
+const MAY_NAME_PROCESSORS: &[&str] = &[
+    "explain/file.rs",
+    "explain/versions.rs",
+    "check/manylinux.rs",
+    "glibc/profile/installed.rs",
+    "bin/myld/exports.rs",
+];
 
 #[test]
 fn only_the_processors_folders_know_the_processor() {

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use rustix::fs::OFlags;
 
 use super::notes::enumerate;
+use super::versions::{is_library_suffix, library_stem};
 use super::{Explainer, Notes, Occasion, Verdict, examine};
 use crate::search::{Requester, Rule};
 use crate::sys::file::{READ, names_in};
@@ -16,7 +17,7 @@ const NEAR_VERSIONS: u64 = 9;
 
 impl Explainer<'_> {
     pub(super) fn explain_other_versions(&mut self, name: &[u8], requester: &Requester, notes: &mut Notes) {
-        let Some(stem) = stem(name) else { return };
+        let Some(stem) = library_stem(name) else { return };
         let (mut others, mut stamps) = (self.other_versions(name, stem, requester), Vec::new());
         others.retain(|path| match examine(&self.settings.files, path) {
             Verdict::Usable(stamp) if !stamps.contains(&stamp) => {
@@ -39,7 +40,7 @@ impl Explainer<'_> {
     /// The paths at which another version may lie, in all the places that a search looks in.
     fn other_versions(&mut self, name: &[u8], stem: &[u8], requester: &Requester) -> Vec<Text> {
         let (settings, mut paths) = (self.settings, Vec::new());
-        let is_other = |other: &[u8]| other != name && other.strip_prefix(stem).is_some_and(is_suffix);
+        let is_other = |other: &[u8]| other != name && other.strip_prefix(stem).is_some_and(is_library_suffix);
         // A program may probe for many names, and each folder takes many system calls.
         let tries_folders = !self.is_dlopens_caller(&self.graph[requester.object.id]);
         for place in requester.places(settings) {
@@ -68,13 +69,4 @@ fn likely_names(name: &[u8], stem: &[u8]) -> Vec<Text> {
     let major = u64::from(major.unwrap_or(0u32));
     let near = major.saturating_sub(NEAR_VERSIONS)..=major + NEAR_VERSIONS;
     near.map(|major| text![stem, ".so.", major]).chain([text![stem, ".so"]]).collect()
-}
-
-/// A library's name up to its `.so`.
-fn stem(name: &[u8]) -> Option<&[u8]> {
-    (0..name.len()).find(|&at| is_suffix(&name[at..])).map(|at| &name[..at])
-}
-
-fn is_suffix(rest: &[u8]) -> bool {
-    matches!(rest.strip_prefix(b".so"), Some([] | [b'.', b'0'..=b'9', ..]))
 }

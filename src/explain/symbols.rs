@@ -79,9 +79,14 @@ impl Explainer<'_> {
         if let Some((needed, present)) = versions::glibc_needed(user).zip(present) {
             notes.tell(text![self.path(user), " needs glibc ", needed, ", and this is glibc ", present]);
             notes.blame(Blame::Release, b"glibc");
+            let mark = versions::abi_mark(version);
+            if let Some(mark) = &mark {
+                notes.tell(text![version, " marks a change to the loader, which is in ", mark.found_in]);
+            }
+            let rebuild = mark.and_then(|mark| mark.avoided_by).map(|option| text!["build it with ", option, ", or "]);
             let cure = self.advise_adding(user, &text!["glibc ", needed, " or later"]);
             let cure = cure.unwrap_or_else(|| text!["run it on a newer system"]);
-            return notes.advise(text!["use a build for glibc ", present, " or older, or ", cure]);
+            return notes.advise(text![rebuild, "use a build for glibc ", present, " or older, or ", cure]);
         }
         let family = versions::split(version).0;
         let newest = versions::newest(versions::defined(library).filter(|name| versions::split(name).0 == family));

@@ -1,4 +1,4 @@
-//! What the names of symbol versions say about releases.
+//! What the names of libraries and of symbol versions say about releases.
 
 use alloc::vec::Vec;
 use core::cmp::Ordering;
@@ -28,6 +28,12 @@ fn needed(user: &Object) -> &[Version] {
 pub fn library_for<'a>(user: &'a Object, version: &[u8]) -> Option<&'a [u8]> {
     let need = needed(user).iter().find(|need| name(user, need) == version)?;
     user.tables().string(need.file.into()).ok()
+}
+
+/// Each version that `user` insists on, after the name of its library.
+pub fn demanded(user: &Object) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let strong = needed(user).iter().filter(|need| !need.is_weak());
+    strong.map(|need| (user.tables().string(need.file.into()).unwrap_or_default(), name(user, need)))
 }
 
 /// The symbols that `user` imports in one version.
@@ -64,14 +70,34 @@ pub fn newest<'a>(versions: impl Iterator<Item = &'a [u8]>) -> Option<&'a [u8]> 
 pub fn glibc_release(version: &[u8]) -> Option<&[u8]> {
     match split(version) {
         (b"GLIBC_", number) => Some(number),
-        (b"GLIBC_ABI_DT_RELR", _) => Some(b"2.36"),
-        _ => None,
+        _ => abi_mark(version).map(|mark| mark.release.as_bytes()),
     }
+}
+
+/// A version without symbols, by which the link editor asks for a feature or a mend of the loader.
+pub struct AbiMark {
+    /// The first release that came out with it.
+    release: &'static str,
+    pub found_in: &'static str,
+    /// The option of the compiler that does without it.
+    pub avoided_by: Option<&'static str>,
+}
+
+pub fn abi_mark(version: &[u8]) -> Option<AbiMark> {
+    const UPDATES: &str = "2.43, and in updates of 2.42 and of some older releases";
+    let (release, found_in, avoided_by) = match version.strip_prefix(b"GLIBC_ABI_")? {
+        b"DT_RELR" => ("2.36", "2.36 and later", Some("-Wl,-z,nopack-relative-relocs")),
+        b"DT_X86_64_PLT" => ("2.43", UPDATES, Some("-Wl,-z,nomark-plt")),
+        b"GNU2_TLS" => ("2.43", UPDATES, Some("-mtls-dialect=gnu")),
+        b"GNU_TLS" => ("2.43", UPDATES, None),
+        _ => return None,
+    };
+    Some(AbiMark { release, found_in, avoided_by })
 }
 
 /// The oldest glibc that has all the versions that `user` insists on.
 pub fn glibc_needed(user: &Object) -> Option<&[u8]> {
-    newest(needed(user).iter().filter(|need| !need.is_weak()).filter_map(|need| glibc_release(name(user, need))))
+    newest(demanded(user).filter_map(|(_, version)| glibc_release(version)))
 }
 
 /// The release of the loaded libc. Not every release adds a version, so the text for debuggers is asked first.
@@ -92,6 +118,15 @@ fn banner_release(libc: &Object) -> Option<&[u8]> {
     })
 }
 
+/// A library's name up to its `.so`.
+pub fn library_stem(name: &[u8]) -> Option<&[u8]> {
+    (0..name.len()).find(|&at| is_library_suffix(&name[at..])).map(|at| &name[..at])
+}
+
+pub(super) fn is_library_suffix(rest: &[u8]) -> bool {
+    matches!(rest.strip_prefix(b".so"), Some([] | [b'.', b'0'..=b'9', ..]))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,6 +142,7 @@ mod tests {
     fn only_glibcs_versions_name_its_releases() {
         assert_eq!(glibc_release(b"GLIBC_2.2.5"), Some(&b"2.2.5"[..]));
         assert_eq!(glibc_release(b"GLIBC_ABI_DT_RELR"), Some(&b"2.36"[..]));
+        assert_eq!(glibc_release(b"GLIBC_ABI_GNU2_TLS"), Some(&b"2.43"[..]));
         assert_eq!(glibc_release(b"GLIBCXX_3.4"), None);
         assert_eq!(glibc_release(b"GLIBC_PRIVATE"), None);
     }

@@ -2,3 +2,4 @@
 
 mod failed_dlopen;
 mod failed_launch;
+mod fixes;

@@ -1,5 +1,8 @@
 //! A library that the search did not find: where it looked, and where the library is instead.
 
+mod environment;
+mod given_path;
+
 use alloc::vec::Vec;
 
 use super::notes::{enumerate, shell_word};
@@ -24,10 +27,7 @@ impl Explainer<'_> {
         if name.contains(&b'/') {
             self.explain_rejected(&candidates, Rule::Given, &mut tried, notes);
             notes.facts.append(&mut tried);
-            let is_relative = !matches!(name[0], b'/' | b'$');
-            notes
-                .tell(text!["a path is not searched for", is_relative.then_some(", and starts in the working folder")]);
-            return;
+            return self.explain_given_path(name, object, notes);
         }
         if self.explain_late_folder(name, &|_| true, notes)
             || self.explain_late_preload(&|it| it.soname() == Some(name), notes)
@@ -165,17 +165,25 @@ impl Explainer<'_> {
         }
         near.extend(files.absolute(b""));
         let local = text::items(LOCAL_FOLDERS, b":");
-        let has_it = |folder: &&[u8]| matches!(examine(files, &join_path(folder, name)), Verdict::Usable(_));
+        let has_it = |folder: &&[u8]| self.is_usable(&join_path(folder, name));
         if let Some(folder) = local.clone().find(has_it) {
             notes.tell(text![join_path(folder, name), " exists, but that folder is only reached through ld.so.cache"]);
             notes.copies.push(join_path(folder, name));
             notes.advise(text!["make sure that /etc/ld.so.conf lists ", folder, ", and run ldconfig"]);
         } else if let Some(folder) = near.iter().map(Vec::as_slice).find(has_it) {
-            notes.tell(text![self.tidy(&join_path(folder, name)), " exists, but its folder is in no search path"]);
-            notes.copies.push(self.tidy(&join_path(folder, name)));
-            notes.blame(Blame::Unsearched, &self.tidy(folder));
-            notes.advise(self.advise_folder(folder, needer));
+            self.explain_copy_in(folder, name, needer, notes);
+        } else if let Some((folder, variable)) = self.find_in_environment(name) {
+            self.explain_copy_in(&folder, name, needer, notes);
+            notes.tell(text!["  that is in the active environment (", variable, "), which the loader does not search"]);
         }
+    }
+
+    fn explain_copy_in(&self, folder: &[u8], name: &[u8], needer: &Object, notes: &mut Notes) {
+        let path = self.tidy(&join_path(folder, name));
+        notes.tell(text![path, " exists, but its folder is in no search path"]);
+        notes.copies.push(path);
+        notes.blame(Blame::Unsearched, &self.tidy(folder));
+        notes.advise(self.advise_folder(folder, needer));
     }
 
     fn advise_folder(&self, folder: &[u8], needer: &Object) -> Text {
