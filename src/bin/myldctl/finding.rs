@@ -33,6 +33,10 @@ pub enum Kind {
     UncheckedSymbols,
     /// A COPY relocation or a canonical PLT entry that does not suit the library's symbol.
     DirectAccess,
+    /// Another file of the folder has them, and the user is not linked to it.
+    SiblingSymbols,
+    /// A wheel takes more from the system than its manylinux tag allows.
+    WheelTag,
 }
 
 #[derive(Clone, Debug, Serialize)]

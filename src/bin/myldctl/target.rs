@@ -134,7 +134,8 @@ impl Target {
     fn set_to_move_to(&self, survey: &Survey, first: &Graph, settings: &Settings) -> Option<&'static LibcSet> {
         let is_open =
             self.root.is_none() && self.libc.is_none() && settings.bundle.is_none() && OWN_PLAN.may_choose_libc();
-        let moves = is_open && first.program().interpreter().is_some() && lacks_version(survey.graph());
+        let moves =
+            is_open && !settings.secure && first.program().interpreter().is_some() && lacks_version(survey.graph());
         moves.then(|| oldest_sufficient(&OWN_PLAN.profiles().read_sets(), first, settings))?
     }
 
@@ -170,13 +171,25 @@ impl Target {
 
     /// As the loader would make it there. Our own environment says nothing about another root.
     pub fn plan(&self, files: &FileSystem, program: Option<&[u8]>) -> Plan {
+        self.plan_for(System::default(), files, program)
+    }
+
+    /// `usual` as it becomes for a program that starts with raised privileges.
+    pub fn secure_settings(&self, usual: &Settings<'static>, program: &[u8]) -> Settings<'static> {
+        let system = System { is_privileged: true, ..System::default() };
+        let target = Target { root: self.root.clone(), ..Target::default() };
+        let plan = Box::leak(Box::new(target.plan_for(system, &usual.files, Some(program))));
+        plan.search_settings(usual.files.clone(), usual.hwcaps)
+    }
+
+    fn plan_for(&self, system: System, files: &FileSystem, program: Option<&[u8]>) -> Plan {
         let system = System {
             user: geteuid().as_raw(),
             extensions: Extensions::read(files),
             platform: Some(machine::OWN.platform.to_vec()),
             has_vdso: true,
             allows_images: true,
-            ..System::default()
+            ..system
         };
         let environment = std::env::vars_os().filter(|_| self.root.is_none());
         let variables: Vec<_> =

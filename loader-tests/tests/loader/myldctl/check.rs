@@ -38,7 +38,7 @@ fn zip(lab: &Lab, name: &str, entries: &[&str]) {
         def link(name): it = z.ZipInfo(name); it.external_attr = 0o120777 << 16; return it\n";
     let writes: String = entries.iter().map(|entry| format!("    out.writestr({entry})\n")).collect();
     lab.write("pack.py", format!("{start}with z.ZipFile('{name}', 'w', z.ZIP_DEFLATED) as out:\n{writes}"));
-    lab.tool("python3 pack.py");
+    lab.tool("sh -c 'mkdir -p tmp && python3 pack.py'");
 }
 
 const PACKAGE: [&str; 3] = [
@@ -207,4 +207,150 @@ fn a_folder_keeps_its_own_libraries_in_a_root_whose_release_is_read_from_its_ban
     lab.library("own/libb.so", "user.c -nostdlib root/lib64/libc.so.6");
     lab.library("own/liba.so", "user.c -nostdlib own/libb.so root/lib64/libc.so.6");
     check(&lab, "--root root own").exits(0).shows("^own: ok, 2 files; needs glibc 2.2.5 or later; found 2.31$");
+}
+
+#[test]
+fn a_symbol_that_a_sibling_has_is_a_warning_where_it_could_be_loaded_first() {
+    let lab = Lab::new();
+    lab.part("env/libcore.so", "-DDEFINES=core");
+    lab.part("env/libkernel.so", "-DCALLS=core");
+    check(&lab, "env").exits(0).shows("^warning: env/libkernel.so takes symbols from env/libcore.so, which it is not");
+    check(&lab, "env/libkernel.so").exits(1);
+    let unlinked = "-Wl,--unresolved-symbols=ignore-all,-z,lazy";
+    lab.part("stub/libx.so", "-DDEFINES=core");
+    lab.program("env/app", &format!("caller.c -DCALLS=core stub/libx.so {unlinked}"));
+    lab.part("env/libx.so", "");
+    check(&lab, "env").exits(1).shows("^error: env/app: 1 undefined symbol");
+    lab.write("opens.c", "#include <dlfcn.h>\nvoid *opens(void) { return dlopen(0, 1); }");
+    lab.program("env/app", &format!("caller.c opens.c -DCALLS=core stub/libx.so {unlinked}"));
+    check(&lab, "env").exits(0).shows("^warning: env/app takes symbols from env/libcore.so");
+    // A second copy of a library that is loaded cannot help.
+    lab.tool("sh -c 'rm env/libcore.so env/libkernel.so && mv stub env'");
+    check(&lab, "env").exits(1);
+}
+
+#[test]
+fn a_plugin_may_rely_on_what_a_program_of_the_folder_exports_and_loads() {
+    let lab = Lab::new();
+    lab.part("env/libcore.so", "");
+    lab.part("env/plugins/one.so", "-DDEFINES=one -DCALLS=host env/libcore.so");
+    check(&lab, "env").exits(1);
+    lab.program("env/app", "caller.c part.c -DLABEL=app -DDEFINES=host -rdynamic env/libcore.so");
+    check(&lab, "env").exits(0).shows("env/app loads it").shows("one.so takes symbols from env/app");
+}
+
+#[test]
+fn conda_vouches_for_a_library_whose_package_has_all_that_it_depends_on() {
+    let lab = Lab::new();
+    lab.part("away/libdriver.so.1", "");
+    lab.part("env/lib/libgpu.so", "-DDEFINES=gpu -DCALLS=who away/libdriver.so.1");
+    lab.part("env/lib/libmpi_glue.so", "-DDEFINES=glue -DCALLS=MPI_Init");
+    lab.write("env/pkgs/cached/libbroken.so", "");
+    let record = |name: &str, depends: &str, files: &str| {
+        let record = format!(r#"{{"name": "{name}", "depends": [{depends}], "files": [{files}]}}"#);
+        lab.write(&format!("env/conda-meta/{name}-1-0.json"), record);
+    };
+    record("base", "", "");
+    check(&lab, "env").exits(1).shows("2 faults in 2 of 2");
+    record("maths", r#""__glibc >=2.17", "base >=1""#, r#""lib/libgpu.so", "lib/libmpi_glue.so""#);
+    check(&lab, "env").exits(0).shows("the package maths has all that it depends on");
+    record("base", "", r#""lib/libdriver.so.1""#);
+    check(&lab, "env").exits(1).shows("^error: libdriver.so.1: not found").shows("1 fault in 1 of 2");
+    record("base", "", "");
+    lab.part("env/lib/libdriver.so.2", "-DDEFINES=other");
+    check(&lab, "env").exits(1).shows("other versions are here");
+    lab.tool("rm env/lib/libdriver.so.2 env/conda-meta/base-1-0.json");
+    check(&lab, "env").exits(1).shows("2 faults in 2 of 2");
+}
+
+#[test]
+fn a_conda_environments_python_is_the_host_of_its_modules_alone() {
+    let lab = lab_with_package();
+    lab.write("env/conda-meta/history", "");
+    lab.tool("sh -c 'mkdir -p env/bin env/lib && cp python env/bin && cp -r site env/lib/python3.13'");
+    lab.part("env/lib/libplain.so", "");
+    let outcome = check(&lab, "--json env");
+    assert_eq!(report_on(outcome.exits(0), "ext.so")["host"], "env/bin/python");
+    assert_eq!(report_on(&outcome, "libplain.so")["host"], Value::Null);
+    lab.part("env/lib/python3.13/newer.so", "-DDEFINES=PyInit_newer -DCALLS=PyNew");
+    check(&lab, "env").exits(1).shows("PyNew");
+}
+
+#[test]
+fn ignored_files_get_no_report_but_still_serve_the_others() {
+    let lab = lab_with_package();
+    lab.write("site/tests/data/libbad.so", "");
+    check(&lab, "site").exits(1);
+    for pattern in ["libbad.so", "'*bad*'", "tests", "tests/", "./site/tests/data", "'tests/*.s?'"] {
+        check(&lab, &format!("--ignore {pattern} site")).exits(0).shows("ok, 3 files");
+    }
+    check(&lab, "--ignore bad.so --ignore test --ignore '' site").exits(1);
+    check(&lab, "--ignore tests --ignore ext.so site").exits(0).shows("ok, 2 files");
+    check(&lab, "--ignore '*bad.so' python site/tests/data/libbad.so").exits(0);
+    lab.write("site/libs/libleaf.so", "");
+    check(&lab, "--ignore tests --ignore libs site").exits(1).shows("1 fault in 1 of 1");
+}
+
+#[test]
+fn a_wheels_data_folders_lie_where_pip_puts_them() {
+    let lab = Lab::new();
+    lab.part("libcore.so", "");
+    lab.part("libext.so", "-DDEFINES=ext libcore.so -Wl,-rpath,$ORIGIN/../../..");
+    let paths = "-Wl,-rpath,$ORIGIN/../lib:$ORIGIN/../lib/python3.12/site-packages/x";
+    lab.program("tool", &format!("caller.c libcore.so libext.so {paths}"));
+    let mut entries = vec!["'x/libext.so', of('libext.so')", "'x-1.data/scripts/tool', of('tool')"];
+    zip(&lab, "x-1-cp312-cp312-any.whl", &entries);
+    check(&lab, "x-1-cp312-cp312-any.whl").exits(1).shows("needed by x-1-cp312-cp312-any.whl/x-1.data/scripts/tool");
+    entries.push("'x-1.data/data/lib/libcore.so', of('libcore.so')");
+    zip(&lab, "x-1-cp312-cp312-any.whl", &entries);
+    check(&lab, "--all x-1-cp312-cp312-any.whl").exits(0).shows(r"^\S*whl/x-1.data/data/lib/libcore.so: ok");
+}
+
+#[test]
+fn a_wheel_is_held_to_its_manylinux_tag() {
+    let lab = Lab::new();
+    lab.write("opens.c", "#include <dlfcn.h>\nvoid *opens(void) { return dlopen(0, 1); }");
+    lab.part("libown.so", "");
+    lab.library("ext.so", "opens.c libown.so");
+    let [ext, own] = ["'ext.so', of('ext.so')", "'libown.so', of('libown.so')"];
+    zip(&lab, "x-1-py3-none-manylinux2014_x86_64.whl", &[ext, own]);
+    let too_new = "ext.so needs GLIBC_2.34, which the tag manylinux_2_17 does not allow.*\n  wanted for dlopen$";
+    check(&lab, "x-1-py3-none-manylinux2014_x86_64.whl").exits(0).shows(too_new).lacks("libown");
+    zip(&lab, "x-1-py3-none-manylinux_2_34_x86_64.whl", &[ext, own]);
+    check(&lab, "--strict x-1-py3-none-manylinux_2_34_x86_64.whl").exits(0);
+    zip(&lab, "x-1-py3-none-manylinux_2_34_x86_64.whl", &[ext]);
+    check(&lab, "--strict --library-path . x-1-py3-none-manylinux_2_34_x86_64.whl").exits(1).shows("needs libown.so, ");
+}
+
+#[test]
+fn an_abi_mark_asks_for_its_release_unless_an_update_has_brought_it() {
+    let lab = Lab::new();
+    lab.write("libc.c", r#"const char banner[] = "stable release version 2.39.\n"; int f, g;"#);
+    lab.write("old.map", "GLIBC_2.17 { f; };");
+    lab.write("new.map", "GLIBC_2.17 { f; }; GLIBC_ABI_GNU2_TLS { g; };");
+    for age in ["old", "new"] {
+        lab.library(&format!("{age}/lib64/libc.so.6"), &format!("libc.c -nostdlib -Wl,--version-script={age}.map"));
+    }
+    lab.write("user.c", "extern int f, g; int *use[] = {&f, &g};");
+    lab.library("liba.so", "user.c -nostdlib new/lib64/libc.so.6");
+    check(&lab, "--root new liba.so").exits(0).shows("needs glibc 2.39 or later; found 2.39$");
+    check(&lab, "--root old liba.so").exits(1).shows("needs glibc 2.43, and this is glibc 2.39").shows("-mtls-dialect");
+}
+
+#[test]
+fn a_program_with_raised_privileges_is_judged_by_the_rules_of_secure_mode() {
+    let lab = Lab::new();
+    lab.part("libx.so", "");
+    lab.program("app", "caller.c libx.so");
+    lab.program("sound", "caller.c libx.so -Wl,-rpath,{dir}");
+    check(&lab, "app").exits(0).lacks("secure");
+    for (mode, name) in [("4755", "set-user-ID"), ("2755", "set-group-ID")] {
+        lab.tool(format!("chmod {mode} app sound"));
+        check(&lab, "--library-path {dir} app")
+            .exits(1)
+            .shows(&format!(r"app has raised privileges \({name}\)"))
+            .shows("^  fix: link app with -Wl,-rpath,{dir}, ");
+        check(&lab, "sound").exits(0).shows("so in secure mode");
+    }
+    assert_eq!(report_on(&check(&lab, "--json app"), "app")["privilege"], "set-group-id");
 }

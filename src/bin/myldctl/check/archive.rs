@@ -2,13 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use zip::ZipArchive;
 
 use super::folder::{START, is_binary};
+use super::wheel::Wheel;
 use crate::output::Name;
 use crate::paths::{confined, path_of};
 use crate::temporary::Temporary;
@@ -19,6 +19,8 @@ const LONGEST_CHAIN: usize = 8;
 
 pub struct Unpacked {
     pub folder: Temporary,
+    /// For a wheel, the folder is the prefix that it is installed in.
+    pub wheel: Option<Wheel>,
 }
 
 pub fn is_zip(path: &Path) -> bool {
@@ -28,9 +30,10 @@ pub fn is_zip(path: &Path) -> bool {
 }
 
 impl Unpacked {
-    pub fn new() -> Result<Unpacked> {
+    pub fn new(wheel: Option<Wheel>) -> Result<Unpacked> {
         Ok(Unpacked {
             folder: Temporary::folder(&std::env::temp_dir(), 0o700).context("cannot make a temporary folder")?,
+            wheel,
         })
     }
 
@@ -38,7 +41,7 @@ impl Unpacked {
     pub fn fill(&self, archive: &Path, limit: u64) -> Result<()> {
         let mut zip = ZipArchive::new(BufReader::new(File::open(archive)?))?;
         ensure!(zip.len() <= MOST_ENTRIES, "it has more than {MOST_ENTRIES} entries");
-        let is_wheel = archive.extension().is_some_and(|extension| extension == "whl");
+        let is_wheel = self.wheel.is_some();
         let (mut left, mut links) = (limit, Vec::new());
         for index in 0..zip.len() {
             let mut entry = zip.by_index(index)?;
@@ -46,7 +49,7 @@ impl Unpacked {
             let Some(path) = confined(path_of(&name.0)) else {
                 bail!("the path {name} leads out of its folder");
             };
-            let path = if is_wheel { as_installed(&path) } else { path };
+            let path = self.wheel.as_ref().map(|wheel| wheel.installed(&path)).unwrap_or(path);
             let mut start = Vec::new();
             entry.by_ref().take(START as u64).read_to_end(&mut start).with_context(|| name.to_string())?;
             // pip makes no links: it writes the target's name into a file.
@@ -82,12 +85,4 @@ impl Unpacked {
         fs::create_dir_all(path.parent().unwrap_or(self.folder.path()))?;
         Ok(path)
     }
-}
-
-/// An installer moves `NAME.data/platlib` and `purelib` to the top.
-fn as_installed(path: &Path) -> PathBuf {
-    let mut parts = path.iter();
-    let is_data = parts.next().is_some_and(|first| first.as_bytes().ends_with(b".data"));
-    let is_moved = is_data && parts.next().is_some_and(|second| second == "platlib" || second == "purelib");
-    if is_moved { parts.as_path() } else { path }.to_owned()
 }

@@ -17,6 +17,8 @@ pub struct LoadContext<'a> {
     pub target: &'a Target,
     pub settings: Rc<Settings<'static>>,
     pub host: Option<Inspection>,
+    /// The host opens only the libraries whose paths begin with this.
+    pub hosted: Text,
 }
 
 /// A file to check.
@@ -45,10 +47,17 @@ impl LoadContext<'_> {
 
     /// A library as the host would open it, and anything else as a launch would load it.
     pub fn inspect(&self, entry: &Entry) -> Result<Inspection, Unloadable> {
-        match self.host.as_ref().filter(|_| !self.peek(entry).is_some_and(|file| is_program(&file))) {
+        let host = self.host.as_ref().filter(|_| entry.path.starts_with(&self.hosted));
+        match host.filter(|_| !self.peek(entry).is_some_and(|file| is_program(&file))) {
             Some(host) => self.open_in(host, entry),
             None => self.target.launch(Rc::clone(&self.settings), self.files_of(entry), &entry.path),
         }
+    }
+
+    /// A program as a launch with raised privileges would load it.
+    pub fn inspect_securely(&self, entry: &Entry) -> Result<Inspection, Unloadable> {
+        let settings = self.target.secure_settings(&self.settings, &entry.path);
+        self.target.launch(Rc::new(settings), self.files_of(entry), &entry.path)
     }
 
     /// What would come of opening `entry` in the process that `earlier` describes.

@@ -27,16 +27,27 @@ impl Glibc {
     pub fn of(graph: &Graph, objects: &[&Object]) -> Glibc {
         let file = objects[0];
         // glibc's own libraries come with whichever release is installed.
-        let is_glibcs = |object: &Object| versions::library_for(object, b"GLIBC_PRIVATE").is_some();
+        let is_glibcs = |object: &Object| {
+            versions::library_for(object, b"GLIBC_PRIVATE").is_some()
+                || (versions::defined(object).any(|version| version.starts_with(b"GLIBC_"))
+                    && !object.soname().is_some_and(|name| name.starts_with(b"libgcc_s.")))
+        };
+        let (libc, present) = (graph.find_name(NamespaceId::BASE, library::SONAME), versions::glibc_present(graph));
+        // An update of an older release may have a mark of a later one.
+        let has = |version: &[u8]| libc.is_some_and(|libc| versions::defined(&libc.object).any(|it| it == version));
+        let release = |version| match (versions::glibc_release(version)?, present) {
+            (first, Some(present)) if versions::compare(first, present).is_gt() && has(version) => Some(present),
+            (first, _) => Some(first),
+        };
+        let needed = |object| versions::newest(versions::demanded(object).filter_map(|(_, version)| release(version)));
         let others = objects.iter().filter(|object| object.id == file.id || !is_glibcs(object));
-        let needs = others.filter_map(|object| Some((versions::glibc_needed(object)?, object)));
+        let needs = others.filter_map(|object| Some((needed(object)?, object)));
         let most = needs.reduce(|most, next| if versions::compare(next.0, most.0).is_gt() { next } else { most });
-        let libc = graph.find_name(NamespaceId::BASE, library::SONAME);
         Glibc {
-            needed: versions::glibc_needed(file).map(Name::of),
+            needed: needed(file).map(Name::of),
             needed_with_libraries: most.map(|(release, _)| Name::of(release)),
             needed_by: most.map(|(_, object)| Name::of(object.path())),
-            present: versions::glibc_present(graph).map(Name::of),
+            present: present.map(Name::of),
             added: libc.filter(|it| it.rule == Rule::AddedLibc).map(|it| Name::of(split_path(it.object.path()).0)),
         }
     }

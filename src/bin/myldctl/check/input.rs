@@ -1,5 +1,6 @@
 //! What an argument stands for: one file, or the binaries of a folder or a zip file.
 
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -7,17 +8,22 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use myld::explain::shell_word;
 use myld::runtime::command::script_line;
+use myld::search::matches_file;
 use myld::text;
-use myld::text::{Text, join_path};
+use myld::text::{Text, join_path, plain_path};
 use rustix::fs::FileType;
 
 use super::archive::{self, Unpacked};
+use super::conda::{CondaEnvironment, NOT_ITS_OWN};
 use super::context::{Entry, LoadContext};
 use super::folder;
+use super::manylinux::Manylinux;
 use super::report::{Report, Rules};
+use super::wheel::Wheel;
 use crate::commands;
 use crate::finding::{Finding, Kind};
 use crate::output::Name;
+use crate::paths::path_of;
 use crate::target::{Target, Unloadable};
 
 pub struct Input<'a> {
@@ -28,12 +34,13 @@ pub struct Input<'a> {
     pub folder: Option<Text>,
     /// What is wrong with the zip file or the virtual environment as a whole.
     pub fault: Option<Finding>,
+    pub conda: Option<CondaEnvironment>,
     unpacked: Option<Unpacked>,
 }
 
 pub fn open_all<'a>(files: &[PathBuf], target: &'a Target, host: Option<&Path>, limit: u64) -> Result<Vec<Input<'a>>> {
     let bare = |shown: Option<&[u8]>| {
-        anyhow::Ok(LoadContext { target, settings: Rc::new(target.settings(shown)?), host: None })
+        anyhow::Ok(LoadContext { target, settings: Rc::new(target.settings(shown)?), host: None, hosted: Text::new() })
     };
     let host = host.map(|host| find_host(&bare(None)?, host).context("--host")).transpose()?;
     let context = |shown: Option<&[u8]>| -> Result<LoadContext<'a>> {
@@ -49,12 +56,12 @@ pub fn open_all<'a>(files: &[PathBuf], target: &'a Target, host: Option<&Path>, 
             let folder = common.files_of(&entry).resolve(&entry.path).unwrap_or(entry.path);
             Input::of_folder(name, context(entry.is_outside.then_some(&folder))?, folder)
         } else if archive::is_zip(file) {
-            let unpacked = Unpacked::new()?;
+            let unpacked = Unpacked::new(Wheel::named(file, host.as_ref().map(|host| path_of(&host.path))))?;
             let folder = unpacked.folder.path().as_os_str().as_bytes().to_vec();
             Input::of_zip(file, context(Some(&folder))?, unpacked, limit)
         } else {
             let context = Rc::clone(&common);
-            Ok(Input { name, context, entries: vec![entry], folder: None, fault: None, unpacked: None })
+            Ok(Input { name, context, entries: vec![entry], folder: None, fault: None, conda: None, unpacked: None })
         }
     };
     files.iter().map(open).collect()
@@ -77,16 +84,24 @@ fn find_host(context: &LoadContext, host: &Path) -> Result<Entry> {
 
 impl<'a> Input<'a> {
     fn of_folder(name: Name, mut context: LoadContext<'a>, folder: Text) -> Result<Input<'a>> {
-        let (paths, mut fault) = (folder::binaries(&context.settings.files, &folder)?, None);
+        let (files, inside) = (&context.settings.files, |name: &[u8]| join_path(&folder, name));
+        let conda = CondaEnvironment::at(files, &folder);
+        let left_out: Vec<Text> = conda.iter().flat_map(|_| NOT_ITS_OWN.map(inside)).collect();
+        let (paths, mut fault) = (folder::binaries(files, &folder, &left_out)?, None);
         let entry = |path| Entry { path, is_outside: false };
-        if context.host.is_none() && context.settings.files.status(&join_path(&folder, b"pyvenv.cfg")).is_ok() {
-            match context.inspect(&entry(join_path(&folder, b"bin/python"))) {
-                Ok(python) => context.host = Some(python),
+        // A conda environment has other programs' plug-ins too.
+        let pythons_own = match conda {
+            Some(_) => files.link_status(&inside(b"bin/python")).ok().map(|_| inside(b"lib/python")),
+            None => files.status(&inside(b"pyvenv.cfg")).ok().map(|_| Text::new()),
+        };
+        if let Some(hosted) = pythons_own.filter(|_| context.host.is_none()) {
+            match context.inspect(&entry(inside(b"bin/python"))) {
+                Ok(python) => (context.host, context.hosted) = (Some(python), hosted),
                 Err(Unloadable(finding)) => fault = Some(*finding),
             }
         }
         let entries = paths.into_iter().map(entry).collect();
-        Ok(Input { name, context: Rc::new(context), entries, folder: Some(folder), fault, unpacked: None })
+        Ok(Input { name, context: Rc::new(context), entries, folder: Some(folder), fault, conda, unpacked: None })
     }
 
     fn of_zip(file: &Path, context: LoadContext<'a>, unpacked: Unpacked, limit: u64) -> Result<Input<'a>> {
@@ -99,15 +114,51 @@ impl<'a> Input<'a> {
             }
         };
         let entries = paths.into_iter().map(|path| Entry { path, is_outside: false }).collect();
-        Ok(Input { name, context: Rc::new(context), entries, folder: Some(folder), fault, unpacked: Some(unpacked) })
+        Ok(Input {
+            name,
+            context: Rc::new(context),
+            entries,
+            folder: Some(folder),
+            fault,
+            conda: None,
+            unpacked: Some(unpacked),
+        })
     }
 
-    pub fn rules(&self, allow_undefined: bool) -> Rules {
+    pub fn rules(&self, allow_undefined: bool) -> Rules<'static> {
         Rules {
+            siblings: None,
             allow_undefined,
             assumes_python: self.folder.is_some() && self.context.host.is_none(),
             is_in_place: self.context.target.root.is_none() && self.unpacked.is_none(),
         }
+    }
+
+    pub fn manylinux(&self) -> Option<&Manylinux> {
+        self.unpacked.as_ref()?.wheel.as_ref()?.manylinux.as_ref()
+    }
+
+    /// Each folder of the entries with what the user calls it, innermost first.
+    fn folder_names(&self) -> Vec<(Text, Text)> {
+        let Some(folder) = self.folder.as_deref().filter(|&folder| folder != b"/") else { return Vec::new() };
+        let name = self.name.0.strip_suffix(b"/").unwrap_or(&self.name.0);
+        let below = |top: &[u8], path: &[u8]| if path.is_empty() { top.to_vec() } else { join_path(top, path) };
+        let rename =
+            |(path, own): (&Path, String)| (below(folder, path.as_os_str().as_bytes()), below(name, own.as_bytes()));
+        match self.unpacked.as_ref().and_then(|unpacked| unpacked.wheel.as_ref()) {
+            Some(wheel) => wheel.folders().map(rename).into(),
+            None => vec![(folder.to_vec(), name.to_vec())],
+        }
+    }
+
+    /// Whether a pattern matches any run of components of the path that reports give the file.
+    pub fn is_matched(&self, entry: &Entry, patterns: &[OsString]) -> bool {
+        let mut runs = patterns.iter().map(|it| plain_path(it.as_bytes())).filter(|run| !run.is_empty());
+        runs.any(|run| {
+            let mut path = entry.path.clone();
+            self.folder_names().iter().for_each(|(folder, name)| replace(&mut path, folder, name));
+            [text!["*", run], text!["*", run, "/*"]].iter().any(|pattern| matches_file(pattern, &plain_path(&path)))
+        })
     }
 
     /// A report on the host, if it would not even start.
@@ -120,18 +171,16 @@ impl<'a> Input<'a> {
 
     /// Calls the folder what the user called it, and a zip file's temporary folder by the file's name.
     pub fn rename(&self, reports: &mut [Report]) {
-        let Some(folder) = self.folder.as_deref().filter(|&folder| folder != b"/") else { return };
-        let name = self.name.0.strip_suffix(b"/").unwrap_or(&self.name.0);
         let is_zip = self.unpacked.is_some();
         // Inside a root, a path has its own meaning.
         if !is_zip && self.context.target.root.is_some() {
             return;
         }
-        for report in reports {
-            report.names().for_each(|text| replace(text, folder, name));
+        for (folder, name) in &self.folder_names() {
+            reports.iter_mut().flat_map(Report::names).for_each(|text| replace(text, folder, name));
             // A command needs the whole path, if that lasts.
-            let fixes = report.findings().filter_map(|finding| finding.fix.as_mut()).filter(|_| is_zip);
-            fixes.for_each(|fix| replace(&mut fix.0, folder, &shell_word(name)));
+            let fixes = reports.iter_mut().flat_map(Report::findings).filter_map(|finding| finding.fix.as_mut());
+            fixes.filter(|_| is_zip).for_each(|fix| replace(&mut fix.0, folder, &shell_word(name)));
         }
     }
 }

@@ -1,15 +1,21 @@
 //! `myldctl check`: will these files load, here or in another root?
 
 mod archive;
+mod conda;
 mod conflicts;
 mod context;
 mod folder;
 mod glibc;
 mod input;
+mod manylinux;
 mod neighbours;
+mod privilege;
 mod report;
+mod siblings;
 mod text;
+mod wheel;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -30,6 +36,7 @@ Examples:
   myldctl check build/bin/*
   myldctl check ./app --root /srv/debian11
   myldctl check .venv
+  myldctl check --ignore '*cuda*' $CONDA_PREFIX
   myldctl check --host python3 dist/*.whl
   myldctl check --host ./editor plugins/";
 
@@ -37,7 +44,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Programs, libraries, commands in PATH, folders, virtual environments, wheels or other zip files
+    /// Programs, libraries, commands in PATH, folders, virtual or conda environments, wheels or other zip files
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Check each library as a plug-in that this program opens. A virtual environment's default is its own Python
@@ -46,6 +53,9 @@ pub struct Args {
     /// Only warn of FILE's own undefined symbols, as for a plug-in whose host is not at hand
     #[arg(long)]
     allow_undefined: bool,
+    /// Leave out the files that match a name, a folder or a path, in which `*` and `?` are wildcards
+    #[arg(long, value_name = "PATTERN")]
+    ignore: Vec<OsString>,
     /// Exit with 1 after a warning too
     #[arg(long)]
     strict: bool,
@@ -66,9 +76,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (mut reports, mut copies) = (Vec::<Report>::new(), Copies::default());
     reports.extend(inputs.iter().find_map(Input::faults_of_host));
     for input in &inputs {
-        neighbours::check(input, args.allow_undefined, &mut reports, &mut copies);
+        neighbours::check(input, args.allow_undefined, &args.ignore, &mut reports, &mut copies);
     }
     copies.warn(&mut reports);
+    reports.retain(|report| !report.is_ignored);
     inputs.iter().for_each(|input| input.rename(&mut reports));
     let view = View::new(&inputs, args.all, args.strict);
     args.format.print(&reports, |out, reports| view.write(out, reports))?;

@@ -16,17 +16,21 @@ use myld::text::Text;
 use serde::Serialize;
 
 use super::glibc::Glibc;
+use super::privilege::Privilege;
+use super::siblings::Siblings;
 use crate::finding::{Finding, Kind, Symbol};
 use crate::inspect::{Dependency, Inspection};
 use crate::output::{Name, count};
 
 #[derive(Clone, Copy, Default)]
-pub struct Rules {
+pub struct Rules<'a> {
     pub allow_undefined: bool,
     /// With no host to ask, Python's symbols are taken to be there.
     pub assumes_python: bool,
     /// How another root or a temporary folder is mounted says nothing about where the files will be.
     pub is_in_place: bool,
+    /// The other files of the folder.
+    pub siblings: Option<&'a Siblings<'a>>,
 }
 
 #[derive(Default, Serialize)]
@@ -38,16 +42,20 @@ pub struct Report {
     pub faults: Vec<Finding>,
     pub warnings: Vec<Finding>,
     /// The program that it was checked as a plug-in of.
-    host: Option<Name>,
+    pub host: Option<Name>,
     /// The neighbour that it was checked as a library of.
     pub loaded_by: Option<Name>,
+    /// Why it was judged by the rules of secure mode.
+    pub privilege: Option<Privilege>,
+    #[serde(skip)]
+    pub is_ignored: bool,
 }
 
 struct Checker<'a> {
     report: Report,
     inspection: &'a Inspection,
     explainer: Explainer<'a>,
-    rules: Rules,
+    rules: Rules<'a>,
 }
 
 impl Report {
@@ -117,6 +125,7 @@ impl Report {
             warnings: own(&self.warnings),
             host: self.host.clone(),
             loaded_by: Some(self.file.clone()),
+            ..Report::default()
         }
     }
 
@@ -204,11 +213,14 @@ impl Checker<'_> {
                 None => unexplained.push((symbol, error)),
             }
         }
-        // Python always brings libm, libdl and their like.
-        let is_python_module = !assumed.is_empty();
-        let of_glibc = unexplained
-            .extract_if(.., |it| is_python_module && self.explainer.part_of_glibc(user, &it.0.name.0).is_some());
-        assumed.extend(of_glibc.map(|(symbol, _)| symbol));
+        let mut loan =
+            self.rules.siblings.map(|it| it.lend(user, self.inspection, &mut unexplained)).unwrap_or_default();
+        // Python always brings libm, libdl and their like, and so do most other hosts.
+        if let Some(of_host) = [&mut assumed, &mut loan.symbols].into_iter().find(|symbols| !symbols.is_empty()) {
+            let of_glibc = unexplained.extract_if(.., |it| self.explainer.part_of_glibc(user, &it.0.name.0).is_some());
+            of_host.extend(of_glibc.map(|(symbol, _)| symbol));
+        }
+        self.report.warnings.extend(loan.warning(|| self.explainer.path(user)));
         unexplained.sort_by(|one, other| one.0.cmp(&other.0));
         let names: Vec<&[u8]> = unexplained.iter().map(|(symbol, _)| symbol.name.0.as_slice()).collect();
         self.explainer.expect_undefined(user, &names);

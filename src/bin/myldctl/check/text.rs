@@ -134,7 +134,8 @@ fn write_verdict(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         faults => paint(FAULT, count(faults, "fault")),
     };
     let glibc = report.glibc.summary().map_or(String::new(), |summary| format!("; {summary}"));
-    writeln!(out, "{}: {verdict}{glibc}", paint(STRONG, &report.file))
+    let privilege = report.privilege.map_or(String::new(), |it| format!(" ({}, so in secure mode)", it.name()));
+    writeln!(out, "{}: {verdict}{privilege}{glibc}", paint(STRONG, &report.file))
 }
 
 fn write_summary(out: &mut dyn Write, reports: &[Report], inputs: &[Input], faults: usize) -> io::Result<()> {

@@ -1,0 +1,173 @@
+//! What the files of a folder may do for each other at run time. A library that no program there is linked to is opened
+//! with dlopen, in a process that may already hold what the library lacks.
+
+use std::cell::{LazyCell, OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
+
+use myld::bind::{Definition, Request};
+use myld::elf::Rela;
+use myld::elf::hash::{HashTable, gnu_hash};
+use myld::elf::relocations::symbol_of;
+use myld::error::Error;
+use myld::explain::versions::library_stem;
+use myld::explain::{Blame, Culprit, Notes, enumerate};
+use myld::object::{NamespaceId, Object, ObjectId};
+use myld::text;
+use myld::text::{Text, split_path};
+
+use super::context::{Entry, is_program};
+use super::input::Input;
+use super::report::Report;
+use crate::finding::{Finding, Kind, Symbol};
+use crate::inspect::Inspection;
+use crate::output::Name;
+
+pub struct Siblings<'a> {
+    input: &'a Input<'a>,
+    /// What the libraries may be asked for by.
+    names: &'a HashSet<&'a [u8]>,
+    /// The hash of each export, less its lowest bit, and the position of its file. Sorted.
+    exports: OnceCell<Vec<(u32, u32)>>,
+    /// The files that a hash has led to.
+    mapped: RefCell<HashMap<u32, Option<Object>>>,
+    /// By a library's name, a program that loads it.
+    programs: HashMap<Text, Text>,
+}
+
+/// The symbols that one file takes from others that it is not linked to.
+#[derive(Default)]
+pub struct Loan {
+    providers: Vec<Text>,
+    pub symbols: Vec<Symbol>,
+}
+
+impl Loan {
+    pub fn warning(mut self, user: impl FnOnce() -> Text) -> Option<Finding> {
+        let mut notes = Notes::default();
+        notes.blame(Blame::NotLinked, self.providers.first()?);
+        notes.advise(text!["link it to what has them, unless that is always loaded first"]);
+        let user = user();
+        let message = text![user, " takes symbols from ", enumerate(&self.providers, 2), ", which it is not linked to"];
+        self.symbols.sort();
+        Some(Finding { symbols: self.symbols, ..Finding::new(Kind::SiblingSymbols, &user, message).explained(notes) })
+    }
+}
+
+impl<'a> Siblings<'a> {
+    pub fn new(input: &'a Input<'a>, names: &'a HashSet<&'a [u8]>) -> Self {
+        Siblings { input, names, exports: OnceCell::new(), mapped: RefCell::default(), programs: HashMap::new() }
+    }
+
+    /// Takes out of `undefined` the symbols that other files of the folder may supply to `user`.
+    pub fn lend(&self, user: &Object, process: &Inspection, undefined: &mut Vec<(Symbol, &Error)>) -> Loan {
+        // A program can only come by another library after its launch, with dlopen.
+        let is_launched = is_program(process.file());
+        let opens = |file: &Object| {
+            let all = [file.tables().plt_relocations, file.tables().relocations];
+            all.into_iter().flat_map(|relocations| imports(file, relocations)).any(|name| name == b"dlopen")
+        };
+        if undefined.is_empty() || (is_launched && (user.dynamic().binds_now() || !process.objects().any(opens))) {
+            return Loan::default();
+        }
+        let eager: HashSet<&[u8]> = imports(user, if is_launched { user.tables().relocations } else { &[] }).collect();
+        let mut providers = Vec::new();
+        let is_supplied = |(symbol, _): &mut (Symbol, &Error)| {
+            let can_wait = !eager.contains(symbol.name.0.as_slice());
+            let provider = can_wait.then(|| self.provider(symbol, process, &providers)).flatten();
+            providers.extend(provider.filter(|provider| !providers.contains(provider)).cloned());
+            provider.is_some()
+        };
+        let symbols = undefined.extract_if(.., is_supplied).map(|(symbol, _)| symbol).collect();
+        Loan { providers, symbols }
+    }
+
+    /// The path of a file that has the symbol and could be in the process too. Those in `preferred` come first.
+    fn provider(&self, symbol: &Symbol, process: &Inspection, preferred: &[Text]) -> Option<&'a Text> {
+        let (name, version) = (&symbol.name.0, symbol.version.as_ref().map(|version| version.0.as_slice()));
+        let (exports, hash) = (self.exports.get_or_init(|| self.index_exports()), gnu_hash(name) & !1);
+        let alike = exports[exports.partition_point(|it| it.0 < hash)..].iter().take_while(|it| it.0 == hash);
+        let entry = |at: u32| &self.input.entries[at as usize];
+        let has_it = |&at: &u32| {
+            let mut mapped = self.mapped.borrow_mut();
+            let file = mapped.entry(at).or_insert_with(|| self.input.context.peek(entry(at))).as_ref();
+            let found = file.filter(|it| can_join(it, process)).and_then(|it| Request::named(name, version).within(it));
+            found.is_some_and(|found| !found.is_undefined())
+        };
+        let mut positions: Vec<u32> = alike.map(|it| it.1).collect();
+        positions.sort_by_key(|&at| !preferred.contains(&entry(at).path));
+        positions.into_iter().find(has_it).map(|at| &entry(at).path)
+    }
+
+    fn index_exports(&self) -> Vec<(u32, u32)> {
+        let mut exports = Vec::new();
+        for (at, entry) in (0..).zip(&self.input.entries) {
+            let Some(file) = self.input.context.peek(entry) else { continue };
+            let tables = file.tables();
+            match &tables.hash {
+                HashTable::Gnu(table) => exports.extend(table.hashes().iter().map(|hash| (hash.get() & !1, at))),
+                _ => exports.extend(tables.hashed_symbols().map(|(_, it)| (gnu_hash(tables.name_of(it)) & !1, at))),
+            }
+        }
+        exports.sort_unstable();
+        exports
+    }
+
+    pub fn note_program(&mut self, program: &Inspection) {
+        for name in program.objects().skip(1).flat_map(|library| &program.graph()[library.id].names) {
+            self.programs.entry(name.clone()).or_insert_with(|| program.file().path().to_vec());
+        }
+    }
+
+    /// Turns into warnings the faults of a library that whatever opens it may make up for.
+    pub fn excuse(&self, report: &mut Report, library: &Entry, is_python_module: bool) {
+        let conda = self.input.conda.as_ref();
+        let package = LazyCell::new(|| conda?.complete_package_of(&library.path));
+        // Python opens a module by itself. Any other library may be a part that most installations never use.
+        let optional_part = || {
+            let package = package.filter(|_| !is_python_module)?;
+            Some(text!["the package ", package, " has all that it depends on, so this part of it may be optional"])
+        };
+        let has_host = report.host.is_some();
+        let excuse = |fault: &Finding, excused: &HashSet<Culprit>| match fault.kind {
+            Kind::MissingLibrary if self.names.contains(fault.subject.0.as_slice()) => {
+                let program = self.programs.get(&fault.subject.0).filter(|_| !has_host);
+                let by_program = program.map(|path| text![path, " loads it, so its plug-ins find it loaded"]);
+                by_program.or_else(|| Some(text!["the package ", (*package)?, " may load it first"]))
+            }
+            Kind::MissingLibrary => optional_part().filter(|_| {
+                let stem = library_stem(&fault.subject.0);
+                let has_other_version = stem.is_some() && self.names.iter().any(|name| library_stem(name) == stem);
+                !has_other_version && !conda.is_some_and(|conda| conda.lists(&fault.subject.0))
+            }),
+            Kind::MissingSymbols if excused.contains(&fault.cause) => Some(Text::new()),
+            Kind::MissingSymbols if matches!(fault.cause.blame, Blame::Undefined | Blame::NotLinked) => optional_part(),
+            _ => None,
+        };
+        let mut excused = HashSet::new();
+        for mut fault in std::mem::take(&mut report.faults) {
+            let Some(reason) = excuse(&fault, &excused) else {
+                report.faults.push(fault);
+                continue;
+            };
+            fault.explanation.extend((!reason.is_empty()).then_some(Name(reason)));
+            excused.insert(fault.cause.clone());
+            report.warnings.push(fault);
+        }
+        report.ok = report.faults.is_empty();
+    }
+}
+
+/// The names that these relocations of `user` take from others.
+fn imports<'a>(user: &'a Object, relocations: &'a [Rela]) -> impl Iterator<Item = &'a [u8]> {
+    let symbols = relocations.iter().filter_map(|relocation| Definition::at(user, symbol_of(relocation)).ok());
+    symbols.filter(Definition::is_undefined).map(|symbol| symbol.name())
+}
+
+/// A process has one program, and one library of each name.
+fn can_join(file: &Object, process: &Inspection) -> bool {
+    if is_program(file) {
+        return process.file().id == ObjectId::PROGRAM && !is_program(process.file());
+    }
+    let name = file.soname().unwrap_or(split_path(file.path()).1);
+    process.graph().find_name(NamespaceId::BASE, name).is_none()
+}
