@@ -218,11 +218,19 @@ impl Folder {
 
     /// Makes a file that nobody looks for until it is finished.
     pub fn begin_file(self, name: Text) -> Result<Unfinished, Errno> {
+        let readers = if self.is_prebuilt() { Permissions::RGRP | Permissions::ROTH } else { Permissions::empty() };
+        self.begin_with(name, PRIVATE_FILE | readers)
+    }
+
+    /// The same for a file that no other user may read, even among prebuilt closures.
+    pub fn begin_private_file(self, name: Text) -> Result<Unfinished, Errno> {
+        self.begin_with(name, PRIVATE_FILE)
+    }
+
+    fn begin_with(self, name: Text, permissions: Permissions) -> Result<Unfinished, Errno> {
         // In containers, a launch that was killed here may well have had the same process id.
         let temporary = text![name, UNFINISHED, u64::from(process_id()), clock(libc::CLOCK_MONOTONIC) as u64];
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let permissions =
-            if self.is_prebuilt() { PRIVATE_FILE | Permissions::RGRP | Permissions::ROTH } else { PRIVATE_FILE };
         let descriptor = fs::openat(&self.descriptor, temporary.as_slice(), flags, permissions)?;
         let mut file = Unfinished { folder: self, descriptor, temporary: Some(temporary), name };
         fs::fchmod(&file.descriptor, permissions)?;
@@ -260,7 +268,9 @@ fn classify(name: &[u8], is_prebuilt: bool) -> Option<FileKind> {
     let kind = match parts.next()? {
         extension if !is_prebuilt => FileKind::Recording(Mode::named(extension)?),
         extension if extension == Mode::Prebuilt.name().as_bytes() => FileKind::Recording(Mode::Prebuilt),
-        extension => (extension == read_ahead::EXTENSION.as_bytes()).then_some(FileKind::ReadAhead)?,
+        extension => {
+            (text::items(extension, b"-").next()? == read_ahead::EXTENSION.as_bytes()).then_some(FileKind::ReadAhead)?
+        }
     };
     match parts.next() {
         None => Some(kind),
@@ -314,6 +324,7 @@ mod tests {
     fn only_our_own_names_are_listed() {
         assert_eq!(classify(b"0123456789abcdef.image", false), Some(FileKind::Recording(Mode::Image)));
         assert_eq!(classify(b"0123456789abcdef.readahead", true), Some(FileKind::ReadAhead));
+        assert_eq!(classify(b"0123456789abcdef.readahead-0123456789abcdef-private", true), Some(FileKind::ReadAhead));
         assert_eq!(classify(b"0123456789abcdef.prebuilt", false), None);
         assert_eq!(classify(b"0123456789abcdef.closure.tmp42", false), Some(FileKind::Unfinished));
         for name in ["notes.closure", "0123456789abcdef.closure.bak", "0123456789abcdeg.image", "0123456789abcdef"] {

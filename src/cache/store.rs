@@ -1,6 +1,6 @@
 //! The places that hold recordings: where each is, whom it trusts, and what it calls a launch's file.
 
-use super::verdict::Stored;
+use super::verdict::{Stored, Training};
 use super::{Anchor, Entry, Folder, Key, Location, Mode, ProgramFile, SYSTEM_FOLDER, Unusable, UsedFiles};
 use crate::search::bundle::Bundle;
 use crate::sys::file::FileSystem;
@@ -98,7 +98,8 @@ impl Store<'_> {
             let key = selector.prebuilt_key(&program, top.as_deref());
             let name = key.file_name();
             let stored = Stored::new(Entry::read(folder.open_file(&name)?)?, &key, &selector.build, top)?;
-            Ok(Stored { used_files: folder.open_file(&UsedFiles::name_beside(&name)).ok(), ..stored })
+            let used_files = folder.open_file(&UsedFiles::name_beside(&name)).ok();
+            Ok(Stored { training: used_files.map(|used_files| Training { used_files, closure: name }), ..stored })
         };
         match fetch(None) {
             Err(Unusable::Absent) if can_move => fetch(Some(self.top_above(folder, &program).ok_or(Unusable::Absent)?)),

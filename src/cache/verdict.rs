@@ -18,10 +18,17 @@ pub struct Stored {
     pub cpu: Option<Cpu>,
     /// Where the folder that a relocatable closure moves with is now.
     pub(super) top: Option<Text>,
-    /// What training has noted.
-    pub used_files: Option<File>,
+    pub training: Option<Training>,
     /// A hit has to be noted, for the sake of eviction.
     pub is_use_unnoted: bool,
+}
+
+/// What training has left beside a prebuilt closure.
+pub struct Training {
+    /// The parts of the closure's own files that were used.
+    pub used_files: File,
+    /// The name of the closure's file, from which those of its commands' lists follow.
+    pub closure: Text,
 }
 
 /// A recording that holds, with its objects mapped.
@@ -40,7 +47,7 @@ impl Stored {
         match cpu {
             None if recorded != key.complete(build)? || entry.is_image() => Err(Unusable::OtherBuild),
             Some(cpu) if recorded != key.complete(build)? || !cpu.is_current() => Err(Unusable::Foreign),
-            _ => Ok(Stored { entry, cpu, top, used_files: None, is_use_unnoted: false }),
+            _ => Ok(Stored { entry, cpu, top, training: None, is_use_unnoted: false }),
         }
     }
 

@@ -18,7 +18,7 @@ mod redirect;
 
 mod launch;
 
-pub use cli::command;
+pub use cli::{CommandLine, command};
 pub use launch::{Start, launch};
 pub use load::{Bindings, Survey};
 pub use redirect::ChildProgram;

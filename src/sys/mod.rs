@@ -5,6 +5,7 @@ pub mod executable;
 pub mod file;
 pub mod futex;
 pub mod heap;
+pub mod helper;
 pub mod inode;
 pub mod lock;
 pub mod magic;

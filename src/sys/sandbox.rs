@@ -58,8 +58,18 @@ pub fn allows_prefaulting(size: u64) -> bool {
 /// What the kernel says right now. The heap calls this, so it must not allocate.
 #[cold]
 pub fn is_unfiltered() -> bool {
+    status_has(b"\nSeccomp:\t0\n")
+}
+
+/// Whether no debugger or tracer follows the process.
+pub fn is_untraced() -> bool {
+    status_has(b"\nTracerPid:\t0\n")
+}
+
+#[inline(always)]
+fn status_has(line: &[u8]) -> bool {
     let Ok(status) = FileSystem::OWN.open_with(b"/proc/self/status", READ) else { return false };
-    has_line(b"\nSeccomp:\t0\n", |buffer| rustix::io::read(&status, buffer).unwrap_or(0))
+    has_line(line, |buffer| rustix::io::read(&status, buffer).unwrap_or(0))
 }
 
 /// Reads piece by piece, as the line comes after one that lists up to 65,536 groups.

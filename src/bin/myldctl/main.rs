@@ -15,6 +15,7 @@ mod libc_sets;
 mod manual;
 mod output;
 mod paths;
+mod permissions;
 mod process;
 mod run;
 mod system;

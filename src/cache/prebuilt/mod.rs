@@ -2,4 +2,5 @@
 
 pub mod anchor;
 pub mod conditions;
+pub mod data_files;
 pub mod read_ahead;

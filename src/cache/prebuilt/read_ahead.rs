@@ -4,6 +4,7 @@
 use alloc::vec::Vec;
 use core::num::NonZeroU64;
 
+use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{self, Advice, FileType};
 
 use super::anchor::Anchor;
@@ -11,15 +12,15 @@ use crate::cache::Unusable;
 use crate::cache::codec::{Decoder, Encoder};
 use crate::cache::fingerprint::merge;
 use crate::elf::Span;
-use crate::sys::file::{File, FileSystem};
+use crate::sys::file::{File, FileSystem, READ, Status};
 use crate::sys::hash_bytes;
 use crate::text::Text;
 
 pub const EXTENSION: &str = "readahead";
 const MAGIC: [u8; 8] = *b"myld\0ra1";
 const LARGEST_FILE: u64 = 16 << 20;
-/// The kernel reads no more for one call than the device takes at once.
-const LARGEST_REQUEST: u64 = 256 << 10;
+/// The kernel reads no more for one call than the device takes at once, which may be as little as this.
+const LARGEST_REQUEST: u64 = 128 << 10;
 /// Reading this much more costs less than another request.
 const WIDEST_GAP: u64 = 32 << 10;
 
@@ -28,7 +29,45 @@ pub struct UsedFile {
     pub path: Text,
     /// The parts are of no use in a file of another size.
     pub size: u64,
+    /// With none, the path is only looked up.
     pub parts: Vec<Span>,
+}
+
+impl UsedFile {
+    /// In place of a size, for a folder whose names are read.
+    pub const FOLDER: u64 = u64::MAX;
+
+    pub fn new(path: &[u8], size: u64) -> UsedFile {
+        UsedFile { path: path.to_vec(), size, parts: Vec::new() }
+    }
+
+    pub fn add(&mut self, size: u64, mut parts: Vec<Span>) {
+        parts.extend(self.parts.iter().filter(|_| self.size == size));
+        (self.size, self.parts) = (size, merge(parts, WIDEST_GAP));
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.parts.iter().map(|part| part.size).fold(0, u64::saturating_add)
+    }
+
+    /// Whether there is anything to ask for in a file with this status.
+    pub(super) fn fits(&self, status: &Status, limit: u64) -> bool {
+        let is_same = status.kind == FileType::RegularFile && status.stamp.size == self.size;
+        is_same && (1..limit).contains(&self.size) && !self.parts.is_empty()
+    }
+
+    /// Starts the reads, and returns how many bytes it asked for.
+    pub(super) fn request(&self, file: BorrowedFd) -> u64 {
+        let mut total = 0;
+        for part in &self.parts {
+            let end = part.end().min(self.size);
+            for start in (part.start..end).step_by(LARGEST_REQUEST as usize) {
+                let size = LARGEST_REQUEST.min(end - start);
+                total += fs::fadvise(file, start, NonZeroU64::new(size), Advice::WillNeed).map_or(0, |()| size);
+            }
+        }
+        total
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,14 +79,16 @@ pub struct UsedFiles {
 }
 
 impl UsedFiles {
-    pub fn add(&mut self, path: &[u8], size: u64, mut parts: Vec<Span>) {
+    pub fn add(&mut self, path: &[u8], size: u64, parts: Vec<Span>) {
         let position = self.files.iter().position(|known| known.path == path).unwrap_or_else(|| {
-            self.files.push(UsedFile { path: path.to_vec(), size, parts: Vec::new() });
+            self.files.push(UsedFile::new(path, size));
             self.files.len() - 1
         });
-        let file = &mut self.files[position];
-        parts.extend(file.parts.iter().filter(|_| file.size == size));
-        (file.size, file.parts) = (size, merge(parts, WIDEST_GAP));
+        self.files[position].add(size, parts);
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(UsedFile::bytes).fold(0, u64::saturating_add)
     }
 
     /// The name of the list that goes with the closure of this name.
@@ -93,16 +134,9 @@ impl UsedFiles {
     /// Starts the reads of the files that are smaller than `limit`, and returns how many bytes it asked for.
     pub fn request(&self, limit: u64) -> u64 {
         let mut total = 0;
-        for used in self.files.iter().filter(|used| used.size < limit) {
-            let is_same =
-                |file: &File| file.status.kind == FileType::RegularFile && file.status.stamp.size == used.size;
-            let Some(file) = FileSystem::OWN.open(&used.path).ok().filter(is_same) else { continue };
-            for part in &used.parts {
-                let end = part.end().min(used.size);
-                for start in (part.start..end).step_by(LARGEST_REQUEST as usize) {
-                    let size = LARGEST_REQUEST.min(end - start);
-                    total += fs::fadvise(&file, start, NonZeroU64::new(size), Advice::WillNeed).map_or(0, |()| size);
-                }
+        for used in &self.files {
+            if FileSystem::OWN.status(&used.path).is_ok_and(|status| used.fits(&status, limit)) {
+                total += FileSystem::OWN.open_with(&used.path, READ).map_or(0, |file| used.request(file.as_fd()));
             }
         }
         total

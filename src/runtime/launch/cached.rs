@@ -2,12 +2,13 @@
 
 use alloc::vec::Vec;
 use core::cell::OnceCell;
+use core::ffi::CStr;
 
 use super::program;
 use crate::arch::cpu::Cpu;
 use crate::cache::{
-    self, Closure, Copies, Hit, Mode, ProgramFile, ReplayContext, Selector, Store, Stored, Unusable, UsedFiles,
-    note_use,
+    self, Closure, Copies, Hit, Invocation, Mode, ProgramFile, ReplayContext, Selector, Store, Stored, Unusable,
+    UsedFiles, data_files, note_use,
 };
 use crate::memory::{self, Mapping, Placer};
 use crate::plan::Plan;
@@ -105,13 +106,13 @@ impl LaunchCache {
             (stored.decode()?, &self.selector.program, store.mode() == Mode::Prebuilt);
         let own = self.stores[0].location().filter(|_| is_prebuilt);
         let copies = own.and_then(|own| Some((Copies::recall(&mut replay.closure, own)?, own)));
-        let is_worth = stored.used_files.is_some() || replay.closure.members.len() >= WORTH_READING_AHEAD;
+        let is_worth = stored.training.is_some() || replay.closure.members.len() >= WORTH_READING_AHEAD;
         let (mut is_watching, mut requested) = (is_prebuilt && is_worth && sandbox::allows_extra_calls(), None);
         let progress = &mut |closure: &Closure, done: usize| {
             let is_time =
                 || done < 2 || done.is_multiple_of(LIBRARIES_BETWEEN_LOOKS) || done == closure.libraries().len();
             if is_watching && is_time() && has_read_from_disk() {
-                (is_watching, requested) = (false, Some(read_ahead(stored, closure)));
+                (is_watching, requested) = (false, Some(read_ahead(store, stored, closure, stack)));
             }
         };
         placer.pool = replay.pool(program);
@@ -143,10 +144,24 @@ impl LaunchCache {
 
 /// Returns how many bytes it has asked for.
 #[cold]
-fn read_ahead(stored: &Stored, closure: &Closure) -> u64 {
-    let trained = stored.used_files.as_ref().and_then(|file| UsedFiles::read(file).ok());
+#[inline(never)]
+fn read_ahead(store: &Store, stored: &Stored, closure: &Closure, stack: &InitialStack) -> u64 {
+    // Small pages in the page cache would keep the huge ones out.
+    let limit = memory::smallest_with_huge_code();
+    let trained = stored.training.as_ref().and_then(|training| UsedFiles::read(&training.used_files).ok());
     let mut used = trained.unwrap_or_else(|| closure.used_files());
     stored.anchor().inspect(|&anchor| used.relocate(anchor));
-    // Small pages in the page cache would keep the huge ones out.
-    [closure.compared_files(), used].iter().map(|files| files.request(memory::smallest_with_huge_code())).sum()
+    let requested = closure.compared_files().request(limit) + used.request(limit);
+    let Some(mut data) = data_files_of(store, stored, stack) else { return requested };
+    stored.anchor().inspect(|&anchor| data.relocate(anchor));
+    data_files::request(&data, limit);
+    requested.saturating_add(data.bytes())
+}
+
+/// What training has noted for the script or module that the arguments name.
+fn data_files_of(store: &Store, stored: &Stored, stack: &InitialStack) -> Option<UsedFiles> {
+    let closure = &stored.training.as_ref()?.closure;
+    let arguments: Vec<_> = stack.arguments().skip(1).map(CStr::to_bytes).collect();
+    let directory = rustix::process::getcwd(Vec::new()).unwrap_or_default();
+    Invocation::new(&arguments, directory.as_bytes(), stored.anchor()).find_list(&store.open().ok()?, closure)
 }

@@ -14,6 +14,7 @@ macro_rules! lab {
 mod agreement;
 mod behaviour;
 mod control;
+mod data_files;
 mod guest;
 mod images;
 mod keys;

@@ -9,16 +9,16 @@ use super::{events, watch, with_app};
 
 const MIB: u64 = 1 << 20;
 
-fn can_train() -> bool {
+pub fn can_train() -> bool {
     host::can_trace() && host::can_unshare_mounts()
 }
 
-fn train(lab: &Lab, command: &str) -> Outcome {
+pub fn train(lab: &Lab, command: &str) -> Outcome {
     lab.try_tool(control("train", &format!("--into ../prebuilt -- {command}")))
 }
 
 /// Takes the files out of the page cache, and returns whether the file system has let that happen.
-fn evict(lab: &Lab, files: &str) -> bool {
+pub fn evict(lab: &Lab, files: &str) -> bool {
     lab.tool(format!(
         "sh -c 'for file in {files}; do sync $file; dd if=$file iflag=nocache count=0 status=none; done'"
     ));
@@ -30,7 +30,7 @@ fn cached_bytes(lab: &Lab, file: &str) -> u64 {
 }
 
 /// How many bytes of `file` a launch asked for in advance.
-fn requested(calls: &Outcome, file: &str) -> u64 {
+pub fn requested(calls: &Outcome, file: &str) -> u64 {
     let sizes = captures(&format!(r"fadvise64\(\d+<.*/{file}>, \d+, (\d+), POSIX_FADV_WILLNEED"), &calls.stdout);
     sizes.iter().map(|size| size.parse::<u64>().unwrap()).sum()
 }

@@ -46,6 +46,13 @@ struct Recorded {
     reason: Option<Name>,
 }
 
+/// Their names begin with that of the closure's own list. Some are for their owner's eyes only.
+fn verify_commands_lists(folder: &Folder, list_name: &[u8]) -> Result<(), Unusable> {
+    let prefix = text![list_name, "-"];
+    let lists = folder.list()?.into_iter().filter(|it| it.kind == FileKind::ReadAhead && it.name.starts_with(&prefix));
+    lists.filter_map(|list| folder.open_file(&list.name).ok()).try_for_each(|file| UsedFiles::read(&file).map(drop))
+}
+
 impl Recorded {
     /// `None` if the file has gone meanwhile.
     fn examine(folder: &Folder, listed: &Listed, depth: Depth, build: Option<&[u8]>) -> Option<Result<Recorded>> {
@@ -88,12 +95,16 @@ impl Recorded {
         let entry = Entry::read(folder.open_file(&self.file.0)?)?;
         self.libraries = Some(entry.closure()?.libraries().len());
         self.mode = Some(if mode == Mode::Image && !entry.is_image() { Mode::Closure } else { mode }.name());
-        let used = (mode == Mode::Prebuilt).then(|| folder.open_file(&UsedFiles::name_beside(&self.file.0)));
+        let list_name = UsedFiles::name_beside(&self.file.0);
+        let used = (mode == Mode::Prebuilt).then(|| folder.open_file(&list_name));
         let used = used.filter(|file| !matches!(file, Err(Unusable::Absent)));
         self.trained = matches!(used, Some(Ok(_)));
         if depth == Depth::Pages {
             entry.verify_pages()?;
             used.map(|file| UsedFiles::read(&file?)).transpose()?;
+            if self.trained {
+                verify_commands_lists(folder, &list_name)?;
+            }
         }
         drop(entry);
         verdict::ask(folder, &self.file.0, mode, build)

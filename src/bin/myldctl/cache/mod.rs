@@ -84,6 +84,7 @@ enum Action {
     },
     /// Run a command once, prebuild a closure for each program that it starts, and note what to read ahead
     ///
+    /// That includes the data files and folders that a script or module uses.
     /// Exits with the command's status. The command runs under ptrace, as it would under strace.
     Train {
         #[command(flatten)]

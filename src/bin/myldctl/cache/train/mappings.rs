@@ -1,4 +1,4 @@
-//! Seeing each mapping of a command's processes just before it goes.
+//! Seeing the system calls of a command's processes, and each of their mappings just before it goes.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -15,12 +15,15 @@ pub trait Observer {
     fn started(&mut self, process: i32) -> Option<usize>;
 
     /// The process is about to lose what it has mapped at these addresses.
-    fn leaving(&mut self, program: usize, process: i32, addresses: Range<u64>);
+    fn leaving(&mut self, run: usize, process: i32, addresses: Range<u64>);
+
+    /// A thread is at the start or the end of a system call that removes no mapping.
+    fn calling(&mut self, run: usize, thread: Tracee, number: i64, arguments: [u64; 6]);
 }
 
 #[derive(Clone, Copy)]
 struct Thread {
-    program: usize,
+    run: usize,
     is_first: bool,
 }
 
@@ -28,15 +31,18 @@ pub fn follow(command: Tracee, observer: &mut impl Observer) -> Result<ExitStatu
     let mut threads: HashMap<Tracee, Thread> = HashMap::new();
     let status = command.follow(|tracee, stop| match (stop, threads.get(&tracee).copied()) {
         (Stop::SystemCall { number: libc::SYS_munmap, arguments: [start, size, ..] }, Some(thread)) => {
-            observer.leaving(thread.program, tracee.0, start..start.saturating_add(size));
+            observer.leaving(thread.run, tracee.0, start..start.saturating_add(size));
         }
         (Stop::SystemCall { number: libc::SYS_execve | libc::SYS_execveat, .. }, Some(thread))
         | (Stop::Exiting, Some(thread @ Thread { is_first: true, .. })) => {
-            observer.leaving(thread.program, tracee.0, ALL_ADDRESSES);
+            observer.leaving(thread.run, tracee.0, ALL_ADDRESSES);
+        }
+        (Stop::SystemCall { number, arguments }, Some(thread)) => {
+            observer.calling(thread.run, tracee, number, arguments)
         }
         (Stop::Executed, _) => {
             threads.remove(&tracee);
-            threads.extend(observer.started(tracee.0).map(|program| (tracee, Thread { program, is_first: true })));
+            threads.extend(observer.started(tracee.0).map(|run| (tracee, Thread { run, is_first: true })));
         }
         // The child may have got as far as its own exec already.
         (Stop::Made { child, is_thread }, Some(thread)) => {
@@ -46,7 +52,7 @@ pub fn follow(command: Tracee, observer: &mut impl Observer) -> Result<ExitStatu
         _ => {}
     })?;
     for (process, thread) in threads.iter().filter(|(_, thread)| thread.is_first) {
-        observer.leaving(thread.program, process.0, ALL_ADDRESSES);
+        observer.leaving(thread.run, process.0, ALL_ADDRESSES);
     }
     Ok(status)
 }
