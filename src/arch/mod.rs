@@ -7,6 +7,7 @@ mod handlers;
 pub mod machine;
 mod plt_table;
 pub mod relocation;
+mod system_call;
 #[cfg(test)]
 mod tests;
 mod tls;

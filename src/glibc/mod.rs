@@ -4,6 +4,7 @@
 mod aarch64;
 pub mod calls;
 pub mod descriptor;
+pub mod file_calls;
 pub mod globals;
 pub mod library;
 pub mod link_map;
@@ -12,6 +13,7 @@ mod mutex;
 pub mod profile;
 pub mod profiles;
 pub mod rendezvous;
+pub mod rewrite;
 mod rseq;
 pub mod secure;
 pub mod sets;

@@ -6,8 +6,10 @@ use goblin::elf64::section_header::SHN_ABS;
 
 use super::segment::protection;
 use super::{Mapped, Mapping};
+use crate::elf::layout::Segment;
 use crate::elf::{Contents, Span, Symbol};
 use crate::sys::Errno;
+use crate::sys::file::File;
 use crate::sys::pages::{Backing, Fill, Pages, READ_WRITE};
 
 impl Mapping {
@@ -53,6 +55,19 @@ impl Mapped {
             place.copy_from(old.as_ptr(), old.len());
             self.renew_tables().ok()?;
             self.pages.protect(self.pages_of(span), permissions).ok().map(|()| result)
+        }
+    }
+
+    /// Takes the stored pages of a read-only segment from the start of another file.
+    ///
+    /// # Safety
+    /// Nothing may be borrowed from the segment or the tables, and the new code must serve the object's callers.
+    pub unsafe fn map_over(&self, segment: &Segment, file: &File) -> Result<(), Errno> {
+        let fill = Fill::new(Backing::File(file, 0), protection(segment));
+        // SAFETY: as the caller promises.
+        unsafe {
+            self.pages.replace_shared(self.pages_of(segment.stored()), fill)?;
+            self.renew_tables().map_err(|_| Errno::INVAL)
         }
     }
 

@@ -31,9 +31,15 @@ pub mod key {
     pub const DATA: &str = "data";
     /// An included path that is a symbolic link to a folder.
     pub const LINK: &str = "link";
+    /// A program that was named: its place, a space and a path that it had.
+    pub const PROGRAM: &str = "program";
+    /// The place of a launcher that stands for a script.
+    pub const SCRIPT: &str = "script";
     /// Where libc has the path of its table of character sets: a link-time address, a space and that path.
     pub const GCONV: &str = "gconv";
 }
+
+const ESCAPES: [(&[u8], &[u8]); 2] = [(b"/", b"%2F"), (b"%", b"%25")];
 
 impl<'a> Bundle<'a> {
     /// Has the next two files, and the prebuilt closures.
@@ -41,6 +47,8 @@ impl<'a> Bundle<'a> {
     pub const MANIFEST: &'static [u8] = b"myld/manifest";
     pub const PROFILE: &'static [u8] = b"myld/libc.profile";
     pub const PROGRAMS: &'static [u8] = b"bin";
+    /// Has an empty folder for each included one, to be the working folder where the host lacks that.
+    pub const STAND_INS: &'static [u8] = b"myld/folders";
     /// The `e_flags` of a copy of myld that starts a bundle's program.
     pub const LAUNCHER_FLAGS: u32 = u32::from_le_bytes(*b"myld");
 
@@ -48,6 +56,37 @@ impl<'a> Bundle<'a> {
     pub fn program_of(launcher: &[u8]) -> Text {
         let (folder, name) = split_path(launcher);
         join_path(folder, &text![".", name, ".elf"])
+    }
+
+    pub fn script_of(launcher: &[u8]) -> Text {
+        let (folder, name) = split_path(launcher);
+        join_path(folder, &text![".", name, ".script"])
+    }
+
+    /// Whether this path in the bundle is that of a script's launcher.
+    pub fn is_script(&self, launcher: &[u8]) -> bool {
+        self.values(key::SCRIPT).any(|place| below(launcher, self.root) == Some(place))
+    }
+
+    /// The place of the stand-in for the folder with this plain path. Its name is that path, escaped as in a URL.
+    pub fn stand_in(folder: &[u8]) -> Text {
+        let mut place = text![Self::STAND_INS, "/"];
+        for byte in folder.chunks(1) {
+            place.extend(ESCAPES.iter().find(|(plain, _)| *plain == byte).map_or(byte, |(_, escaped)| escaped));
+        }
+        place
+    }
+
+    /// The folder that `path` stands in for, if it does.
+    pub fn behind_stand_in(&self, path: &[u8]) -> Option<Text> {
+        let mut name = below(below(path, self.root)?, Self::STAND_INS).filter(|name| name.starts_with(b"%"))?;
+        let mut folder = Text::new();
+        while let Some(byte) = name.get(..1) {
+            let (plain, escaped) = ESCAPES.into_iter().find(|it| name.starts_with(it.1)).unwrap_or((byte, byte));
+            folder.extend(plain);
+            name = &name[escaped.len()..];
+        }
+        Some(folder)
     }
 
     pub fn values(&self, key: &'static str) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
@@ -78,7 +117,8 @@ impl<'a> Bundle<'a> {
 
     /// The path itself if it leads into the bundle, and otherwise the bundle's place for it.
     pub(super) fn confine(&self, files: &FileSystem, path: &[u8]) -> Text {
-        let path = plain_path(&files.absolute(path).unwrap_or_default());
+        let path = files.absolute(path).unwrap_or_default();
+        let path = plain_path(&self.behind_stand_in(&path).unwrap_or(path));
         if self.contains(&path) { path } else { self.path(&self.place(&path)) }
     }
 
@@ -99,7 +139,7 @@ impl<'a> Bundle<'a> {
     }
 
     /// The host's libc must have its own converters of character sets, and they their own helpers.
-    pub(super) fn is_hosts_converter(&self, path: &[u8]) -> bool {
+    pub fn is_hosts_converter(&self, path: &[u8]) -> bool {
         split_path(path).0.ends_with(b"/gconv") && !self.contains(path) && self.newer_copy(b"libc.so.6").is_some()
     }
 
@@ -137,6 +177,14 @@ mod tests {
         for (path, place) in places {
             assert_eq!(BUNDLE.place(path.as_bytes()), place.as_bytes(), "{path}");
         }
+    }
+
+    #[test]
+    fn a_stand_in_names_its_folder() {
+        let stand_in = BUNDLE.path(&Bundle::stand_in(b"/srv/100%2F/a"));
+        assert_eq!(stand_in, b"/home/ann/app/myld/folders/%2Fsrv%2F100%252F%2Fa");
+        assert_eq!(BUNDLE.behind_stand_in(&text![stand_in, "/../b"]).unwrap(), b"/srv/100%2F/a/../b");
+        assert_eq!(BUNDLE.behind_stand_in(b"/home/ann/app/myld/folders"), None);
     }
 
     #[test]

@@ -135,8 +135,15 @@ impl Pages {
     pub fn replace(&mut self, part: Range<u64>, fill: Fill) -> Result<(), Errno> {
         // Another handle on a permanent range may be lending it.
         self.owned.then_some(()).ok_or(Errno::PERM)?;
+        // SAFETY: `&mut self` shows that nothing borrows it.
+        unsafe { self.replace_shared(part, fill) }
+    }
+
+    /// # Safety
+    /// Nothing may borrow the part.
+    pub unsafe fn replace_shared(&self, part: Range<u64>, fill: Fill) -> Result<(), Errno> {
         let (address, size) = self.inside(part)?;
-        // SAFETY: the part is ours, and `&mut self` shows that nothing borrows it.
+        // SAFETY: the part is ours, and the caller vouches for the rest.
         unsafe { fill.map(address as u64, size as u64, MapFlags::FIXED) }.map(drop)
     }
 

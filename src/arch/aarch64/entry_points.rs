@@ -86,7 +86,7 @@ macro_rules! each_temporary {
     };
 }
 
-pub(super) use {close_frame, each_argument, each_pair, enter_from_plt, open_frame};
+pub(super) use {close_frame, each_argument, each_pair, each_temporary, enter_from_plt, open_frame};
 
 /// Runs code that is not the loader's on the way from an entry point. Those save all that a C function may change.
 pub fn keeping_vector_state<R>(work: impl FnOnce() -> R) -> R {

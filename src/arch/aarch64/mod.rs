@@ -1,5 +1,6 @@
 //! AArch64, by Arm's ELF, System V and procedure call standards.
 
+pub mod call_sites;
 pub(super) mod client_request;
 pub mod cpu;
 pub mod detours;

@@ -7,8 +7,10 @@ macro_rules! open_frame {
     };
 }
 
+pub mod call_sites;
 pub(super) mod client_request;
 pub mod cpu;
+mod decode;
 pub mod detours;
 pub mod entry_points;
 pub mod interception;

@@ -14,7 +14,7 @@ use crate::text::{Text, items, join_path, split_path};
 /// The kernel's limits: how much of a `#!` line it reads, and how many scripts may interpret each other.
 pub const LONGEST_LINE: usize = 256;
 pub const MOST_SCRIPTS: usize = 5;
-const DEFAULT_PATH: &[u8] = b"/bin:/usr/bin";
+pub const DEFAULT_PATH: &[u8] = b"/bin:/usr/bin";
 
 pub struct Command {
     pub path: Text,
@@ -27,7 +27,7 @@ impl Command {
     pub fn without_scripts(mut self, search_path: Option<&[u8]>) -> Result<Command, Box<Error>> {
         for _ in 0..=MOST_SCRIPTS {
             let Some(line) = script_line(&FileSystem::OWN, &self.path) else { return Ok(self) };
-            let mut interpreter = Command::of_line(&line, search_path);
+            let mut interpreter = Command::of_line(&line, &|name| in_path(name, search_path).next());
             if let Err(errno) = FileSystem::OWN.status(&interpreter.path) {
                 let mut error = Error::new(&interpreter.path, Cause::CannotOpen(errno));
                 error.notes = text!["  it is the interpreter of ", crate::explain::printable(&self.path), "\n"];
@@ -41,8 +41,8 @@ impl Command {
         Err(Error::new(&self.path, Cause::CannotOpen(Errno::LOOP)))
     }
 
-    /// `env NAME` stands for that command: it is the one that the user wants myld to load.
-    fn of_line(line: &[u8], search_path: Option<&[u8]>) -> Command {
+    /// `env NAME` stands for that command, if `find` gives its path: it is the one that the user wants to run.
+    pub fn of_line(line: &[u8], find: &dyn Fn(&[u8]) -> Option<Text>) -> Command {
         let (program, argument) = split_script_line(line);
         let is_plain = |byte: &u8| !b"\\'\"$#".contains(byte);
         let words: Vec<Text> = match argument.strip_prefix(b"-S") {
@@ -50,7 +50,7 @@ impl Command {
             _ => alloc::vec![argument.to_vec()],
         };
         let is_command = |word: &&Text| split_path(program).1 == b"env" && !word.starts_with(b"-");
-        if let Some(path) = words.first().filter(is_command).and_then(|name| in_path(name, search_path).next()) {
+        if let Some(path) = words.first().filter(is_command).and_then(|name| find(name)) {
             return Command { path, words };
         }
         let words = [program, argument].into_iter().filter(|word| !word.is_empty()).map(<[u8]>::to_vec).collect();

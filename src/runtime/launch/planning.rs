@@ -10,6 +10,7 @@ use crate::memory::{self, Mapping};
 use crate::plan::{Plan, System, split_variable};
 use crate::release::Release;
 use crate::runtime::cli::{self, CommandLine};
+use crate::runtime::redirect::start_script;
 use crate::runtime::state::placers::is_randomized;
 use crate::search::Extensions;
 use crate::sys::file::{FileSystem, read_link};
@@ -76,7 +77,8 @@ fn enter_bundle(stack: &InitialStack, plan: &mut Plan) -> CommandLine {
     let given = stack.auxiliary_string(libc::AT_EXECFN).map_or(&b""[..], CStr::to_bytes);
     let path = read_link(b"/proc/self/exe").or_else(|| FILES.real_path(given));
     let own_name = path.unwrap_or_else(|| refuse(Some(given), b"cannot find its own path")).leak();
-    plan.enter_bundle(FILES, own_name).unwrap_or_else(|why| refuse(Some(own_name), &why));
+    let entered = plan.enter_bundle(FILES, own_name).and_then(|()| start_script(plan, own_name, stack));
+    entered.unwrap_or_else(|why| refuse(Some(own_name), &why));
     CommandLine { own_name, program: plan.program.as_deref().map(lasting), ..CommandLine::default() }
 }
 

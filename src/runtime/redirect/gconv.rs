@@ -1,4 +1,4 @@
-//! The character sets of a libc that is not the system's: a bundle's, or an added one.
+//! The character sets of an added libc.
 
 use rustix::fd::{AsFd, AsRawFd};
 use rustix::fs::OFlags;
@@ -6,22 +6,11 @@ use rustix::process::{chdir, fchdir};
 
 use crate::glibc::calls::read_gconv_table;
 use crate::object::Object;
-use crate::search::bundle::{Bundle, key};
 use crate::search::libc_set::{GconvTable, LibcSet};
 use crate::sys::file::FileSystem;
 use crate::sys::process::die;
 use crate::text;
 use crate::text::split_path;
-
-/// # Safety
-/// As for [`read_gconv_table`].
-#[cold]
-pub unsafe fn lend_bundled_table(bundle: &Bundle, libc: &Object) -> Option<()> {
-    let mut words = bundle.values(key::GCONV).next()?.splitn(2, |&byte| byte == b' ');
-    let (address, original) = (str::from_utf8(words.next()?).ok()?.parse().ok()?, words.next()?);
-    // SAFETY: as the caller promises.
-    unsafe { lend_table(&bundle.path(&bundle.place(original)), libc, address, original) }
-}
 
 /// # Safety
 /// As for [`read_gconv_table`].

@@ -3,7 +3,9 @@
 mod carry;
 mod data;
 mod detour;
+mod execute;
 mod gconv;
+mod hook;
 mod links;
 mod overlay;
 mod own_exe;
@@ -12,6 +14,7 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 pub use carry::ChildProgram;
+pub use data::start_script;
 pub use gconv::lend_added_table;
 
 use crate::error::Result;
@@ -51,14 +54,14 @@ impl Redirection {
         // SAFETY: as the caller promises. A carried program was mapped from a copy of its descriptor.
         unsafe {
             match self {
-                Redirection::Bundle(_) => {}
+                Redirection::Bundle(bundle) => data::begin(bundle, stack, program),
                 Redirection::Carry(carried) => carry::begin(carried, stack, program, loader),
                 Redirection::OwnExe => own_exe::begin(stack, program, loader, &options()),
             }
         }
     }
 
-    /// Points libc's symbols at the loader's stubs, before any reference to them is looked up.
+    /// Leads libc's calls to the loader, before any reference to its symbols is looked up.
     ///
     /// # Safety
     /// None of libc's code may have run, and nothing may be borrowed from its tables.
@@ -67,7 +70,7 @@ impl Redirection {
         // SAFETY: as the caller promises.
         unsafe {
             match self {
-                Redirection::Bundle(bundle) => data::detour(bundle, libc),
+                Redirection::Bundle(_) => data::take_over(libc),
                 Redirection::Carry(_) => carry::detour(libc),
                 Redirection::OwnExe => own_exe::detour(libc),
             }
@@ -85,13 +88,9 @@ impl Redirection {
     /// libc must be ready for its constructors, none may have run, and nothing may be borrowed from it.
     #[cold]
     pub unsafe fn before_constructors(self, process: &Process, graph: &Graph, libc: Option<&Object>) {
-        // SAFETY: as the caller promises.
-        unsafe {
-            match (self, libc) {
-                (Redirection::Bundle(bundle), Some(libc)) => _ = gconv::lend_bundled_table(bundle, libc),
-                (Redirection::Carry(_), _) => carry::before_constructors(process, graph, libc),
-                _ => {}
-            }
+        if let Redirection::Carry(_) = self {
+            // SAFETY: as the caller promises.
+            unsafe { carry::before_constructors(process, graph, libc) };
         }
     }
 }

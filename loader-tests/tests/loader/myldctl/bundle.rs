@@ -34,6 +34,8 @@ macro_rules! lab {
     }};
 }
 
+mod paths;
+mod programs;
 mod report;
 
 #[test]
@@ -68,16 +70,19 @@ fn a_program_never_has_its_working_folder_in_the_bundle() {
     require!(host::is_root() && host::testing_myld(), "root");
     let lab = Lab::new();
     lab.program("enter", "enter.c");
+    lab.compile("root/child", "enter.c -static -DCHILD");
     lab.write("data/file", "");
     lab.tool(myldctl("bundle --output root/opt --include data ./enter"));
     let enter = |user| lab.tool(format!("chroot --userspec={user} root /opt/bin/enter {{dir}}/data")).said();
+    lab.tool("chown -R 65534 root/opt");
     lab.tool("mkdir root/proc");
     let with_proc = |user| {
         let inside = format!("chroot --userspec={user} root /opt/bin/enter {{dir}}/data");
         lab.tool(format!("unshare --mount sh -c 'mount -t proc proc root/proc && exec {inside}'")).said()
     };
-    assert_eq!([enter("65534:65534"), with_proc("65534:65534")], ["refused", "refused"]);
-    assert_eq!(with_proc("0:0"), "{dir}/data");
+    assert_eq!([enter("65534:65534"), with_proc("65534:65534")], ["{dir}/data refused", "{dir}/data refused"]);
+    assert_eq!(with_proc("0:0"), "{dir}/data written");
+    lab.tool("find root -name by-child").shows("^root{dir}/data/by-child$").lacks("^root/opt");
 }
 
 #[test]
@@ -397,11 +402,9 @@ fn a_libc_that_myld_does_not_know_is_learned_and_its_profile_goes_along() {
 fn what_cannot_be_bundled_is_refused_and_leaves_nothing() {
     require_own_kernel!();
     let lab = lab!(Lab::new());
-    lab.write("script", "#!/bin/sh\n");
     lab.write("other/app", lab.read("source/bin/app"));
     lab.tool("cp /bin/true other/cat");
     let refusals = [
-        ("./script", "it is a script"),
         ("./absent", "No such file"),
         ("source/lib/liba.so", "it is a library"),
         ("other/app", "liba.so: cannot open shared object file"),

@@ -19,6 +19,8 @@ pub struct Contents {
     pub manifest: Manifest,
     pub profile: String,
     pub privacy: Privacy,
+    /// By their sources, the files whose copies are to have other bytes.
+    pub rewritten: BTreeMap<PathBuf, Vec<u8>>,
     /// By their places, from the bundle's top.
     pub items: BTreeMap<PathBuf, Item>,
     /// The included links to folders, with their targets.
@@ -36,14 +38,16 @@ pub enum Kind {
     File,
     /// A launcher, with the file beside it.
     Program,
+    /// The same for a script.
+    Script,
     /// To this place.
     Link(PathBuf),
 }
 
 impl Contents {
     pub fn new(manifest: Manifest) -> Contents {
-        let (items, folder_links) = Default::default();
-        Contents { manifest, profile: String::new(), privacy: Privacy::default(), items, folder_links }
+        let (items, rewritten, folder_links) = Default::default();
+        Contents { manifest, profile: String::new(), privacy: Privacy::default(), rewritten, items, folder_links }
     }
 
     /// The first item of a place stays, but a file may turn out to be a program.
@@ -145,7 +149,7 @@ impl Contents {
     }
 
     /// The item at `place` and those below it, by their paths from there.
-    fn items_at<'a>(&'a self, place: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Item)> {
+    pub fn items_at<'a>(&'a self, place: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Item)> {
         self.items.range(place.to_owned()..).map_while(move |(path, item)| Some((path.strip_prefix(place).ok()?, item)))
     }
 

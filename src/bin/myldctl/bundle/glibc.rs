@@ -11,6 +11,7 @@ use myld::text::items;
 
 use super::contents::{Contents, Kind};
 use super::libraries::{Libraries, path_of};
+use super::rewritten_libc;
 use crate::learn;
 use crate::libc_sets::gconv_table;
 use crate::output::Name;
@@ -52,6 +53,8 @@ pub fn add(libraries: &mut Libraries, loader: &Loader, contents: &mut Contents) 
         Ok(profile) => profile.text().to_owned(),
         Err(_) => fs::read_to_string(learn::provide(&path, loader)?.path)?,
     };
+    let rewritten = rewritten_libc::make(libc).with_context(|| format!("cannot bundle {}", Name::of_path(&path)))?;
+    contents.rewritten.insert(path.clone(), rewritten);
     let table = gconv_table(libc);
     match table.as_ref().and_then(|table| Some(path_of(&table.path)).filter(|table| table.exists())?.parent()) {
         _ if libraries.added_libc().is_some() => {}

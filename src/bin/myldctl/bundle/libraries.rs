@@ -7,33 +7,23 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
-use myld::elf::dynamic::DT_NEEDED;
 use myld::object::{NamespaceId, Object, ObjectId, Role};
 use myld::runtime::Survey;
-use myld::runtime::command::script_line;
-use myld::search::bundle::{Bundle, key};
+use myld::search::bundle::key;
 use myld::search::libc_set::LibcSet;
 use myld::search::{Candidate, Search, Settings};
 use myld::sys::file::FileSystem;
 
 use super::contents::{Contents, Kind};
 use super::manifest::Manifest;
+use super::programs::Program;
 use crate::inspect::Inspection;
 use crate::output::Name;
 pub use crate::paths::path_of;
+use crate::system;
 use crate::target::Target;
-use crate::{commands, system};
 
 const HWCAPS: &str = "glibc-hwcaps";
-
-pub struct Program {
-    /// In the bundle.
-    pub place: PathBuf,
-    /// Without symbolic links.
-    pub path: PathBuf,
-    /// `None` for a static program.
-    inspection: Option<Rc<Inspection>>,
-}
 
 #[derive(Default)]
 pub struct Libraries {
@@ -58,36 +48,6 @@ enum Private {
     LeftOut,
 }
 
-impl Program {
-    pub fn find(name: &Path, target: &Target) -> Result<Program> {
-        let given = commands::find(name)?;
-        let path = given.canonicalize()?;
-        let place = path_of(Bundle::PROGRAMS).join(given.file_name().unwrap_or_default());
-        ensure!(
-            script_line(&FileSystem::OWN, path.as_os_str().as_bytes()).is_none(),
-            "it is a script: bundle its interpreter, and --include it"
-        );
-        // An inspection explains what is wrong with a file.
-        let explained = |error| target.inspect(&path).err().unwrap_or(error);
-        let object = system::map_file(&path, Role::Program).map_err(explained)?;
-        ensure!(object.layout().has_entry_point(), "it is a library: add it with --include");
-        if object.interpreter().is_none() && object.dynamic().position(DT_NEEDED).is_none() {
-            return Ok(Program { place, path, inspection: None });
-        }
-        let inspection = target.inspect(&path)?;
-        ensure!(inspection.libc().is_some(), "it is not linked with glibc");
-        Ok(Program { place, path, inspection: Some(inspection.into()) })
-    }
-
-    pub fn added_libc(&self) -> Option<&'static LibcSet> {
-        self.inspection.as_ref()?.settings.added_libc()
-    }
-
-    pub fn is_static(&self) -> bool {
-        self.inspection.is_none()
-    }
-}
-
 impl Libraries {
     pub fn libc(&self) -> Option<&Object> {
         self.openers.first()?.libc()
@@ -107,9 +67,8 @@ impl Libraries {
     }
 
     pub fn add_program(&mut self, program: &Program, contents: &mut Contents) -> Result<()> {
-        let kind = if program.is_static() { Kind::File } else { Kind::Program };
-        contents.put(program.place.clone(), &program.path, kind)?;
-        let Some(inspection) = &program.inspection else { return Ok(()) };
+        program.add_to(contents)?;
+        let Some(inspection) = program.inspection() else { return Ok(()) };
         self.openers.push(Rc::clone(inspection));
         let shown = Name::of_path(&program.path);
         ensure!(self.has_same_libc(inspection), "{shown} has another libc than the first program; a bundle has one");

@@ -56,7 +56,11 @@ impl Manifest {
     }
 
     pub fn redirects(&self, path: &Path) -> bool {
-        self.rules().values(key::DATA).any(|known| path.starts_with(OsStr::from_bytes(known)))
+        self.redirected().any(|known| path.starts_with(known))
+    }
+
+    pub fn redirected(&self) -> impl Iterator<Item = &Path> {
+        self.rules().values(key::DATA).map(|path| Path::new(OsStr::from_bytes(path)))
     }
 
     /// Where the file with this absolute path goes, from the bundle's top.

@@ -7,7 +7,10 @@ mod libraries;
 mod manifest;
 mod output;
 mod privacy;
+mod programs;
 mod report;
+mod rewritten_libc;
+mod stand_ins;
 mod train;
 mod verify;
 mod write;
@@ -23,14 +26,15 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use myld::release::Release;
 
 use self::contents::Contents;
-use self::libraries::{Libraries, Program};
+use self::libraries::Libraries;
 use self::manifest::Manifest;
 use self::output::Output;
+use self::programs::Program;
 use self::report::Report;
 use crate::commands;
 use crate::output::{Format, Name};
 use crate::system::LoaderChoice;
-use crate::target::{Target, parse_release};
+use crate::target::parse_release;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -70,16 +74,9 @@ pub struct Args {
     loader: LoaderChoice,
     #[command(flatten)]
     format: Format,
-    /// A path, or a name to look for in PATH
+    /// A program or a script: its path, or a name to look for in PATH
     #[arg(required_unless_present = "include_private", value_name = "PROGRAM", value_hint = ValueHint::CommandName)]
     programs: Vec<PathBuf>,
-}
-
-fn find_programs(names: &[PathBuf], libc: Option<Release>) -> Result<Vec<Program>> {
-    let find = |name| {
-        Program::find(name, &Target::on_libc(libc)).with_context(|| format!("cannot bundle {}", Name::of_path(name)))
-    };
-    names.iter().map(|name| find(name)).collect()
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
@@ -90,10 +87,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
     let loader = args.loader.find()?;
     let output = Output::new(&args.output)?;
-    let mut programs = find_programs(&args.programs, args.libc)?;
+    let mut programs = programs::find_all(&args.programs, args.libc)?;
     // A bundle has one libc, so all programs move with the one that needs the newest.
     if let Some(release) = programs.iter().filter_map(Program::added_libc).map(|set| set.release).max() {
-        programs = find_programs(&args.programs, Some(release))?;
+        programs = programs::find_all(&args.programs, Some(release))?;
     }
     let paths: Vec<_> = programs.iter().map(|program| program.path.as_path()).collect();
     let includes = args.include.iter().chain(&args.include_private).filter_map(|path| path.canonicalize().ok());

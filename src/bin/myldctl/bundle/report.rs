@@ -10,7 +10,8 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::contents::{Contents, Kind};
-use super::libraries::{Libraries, Program, path_of};
+use super::libraries::{Libraries, path_of};
+use super::programs::Program;
 use super::train::{Outside, Seen, Unwatched};
 use crate::output::{Name, STRONG, count, paint};
 
@@ -47,14 +48,16 @@ impl Report {
         seen: &Seen,
     ) -> Report {
         let Contents { items, privacy, .. } = contents;
-        let files = items.values().filter(|item| matches!(item.kind, Kind::File | Kind::Program));
+        let files = items.values().filter(|item| matches!(item.kind, Kind::File | Kind::Program | Kind::Script));
         let files: BTreeSet<_> = files.map(|item| &item.source).collect();
         let private = files.iter().filter(|file| privacy.is_private(file).unwrap_or(true));
         let left_out = privacy.left_out.iter().filter(|path| !contents.has(path));
+        let mut places = BTreeSet::new();
+        let programs = programs.iter().filter(|program| places.insert(&program.place));
         Report {
             output: Name::of_path(output),
             bytes,
-            programs: programs.iter().map(|program| Name::of_path(output.join(&program.place))).collect(),
+            programs: programs.map(|program| Name::of_path(output.join(&program.place))).collect(),
             libraries: libraries.bundled.len(),
             host_libraries: libraries.hosts.iter().cloned().collect(),
             outside: seen.outside(contents),

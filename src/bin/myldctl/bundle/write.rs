@@ -16,7 +16,7 @@ use rustix::process::umask;
 use super::contents::{Contents, Item, Kind};
 use super::libraries::path_of;
 use super::output::Output;
-use super::privacy::Privacy;
+use super::stand_ins;
 use crate::cache::recorder::{self, Recorded};
 use crate::output::{Name, with_progress};
 use crate::paths::relative_path;
@@ -35,7 +35,7 @@ pub fn write(
 }
 
 fn fill(contents: &Contents, loader: &Loader, top: &Path, verify: impl Fn(&Path) -> Result<()>) -> Result<u64> {
-    let mut writer = Writer { top, loader, privacy: &contents.privacy, launcher: None, size: 0 };
+    let mut writer = Writer { top, loader, contents, launcher: None, size: 0 };
     let items: Vec<_> = contents.items.iter().collect();
     for (place, item) in with_progress("copying", &items) {
         writer.write(place, item).with_context(|| format!("cannot copy {}", Name::of_path(&item.source)))?;
@@ -47,6 +47,7 @@ fn fill(contents: &Contents, loader: &Loader, top: &Path, verify: impl Fn(&Path)
         File::create_new(&path)?.write_all_at(text, 0)?;
         writer.size += text.len() as u64;
     }
+    stand_ins::write(contents, top)?;
     verify(top)?;
     let programs = items.iter().filter(|(_, item)| matches!(item.kind, Kind::Program));
     for place in with_progress("building", &programs.map(|(place, _)| place).collect::<Vec<_>>()) {
@@ -58,7 +59,7 @@ fn fill(contents: &Contents, loader: &Loader, top: &Path, verify: impl Fn(&Path)
 struct Writer<'a> {
     top: &'a Path,
     loader: &'a Loader,
-    privacy: &'a Privacy,
+    contents: &'a Contents,
     /// The first, of which the others are hard links.
     launcher: Option<PathBuf>,
     size: u64,
@@ -71,7 +72,7 @@ impl Writer<'_> {
 
     fn write(&mut self, place: &Path, item: &Item) -> io::Result<()> {
         let path = self.prepare(place)?;
-        let mode = self.privacy.mode_for(&item.source)?;
+        let mode = self.contents.privacy.mode_for(&item.source)?;
         match &item.kind {
             Kind::Folder => {
                 fs::create_dir_all(&path)?;
@@ -79,17 +80,27 @@ impl Writer<'_> {
             }
             Kind::File => self.copy(&item.source, &path, mode).map(drop),
             Kind::Link(target) => symlink(relative_path(place.parent().unwrap_or(place), target), path),
-            Kind::Program => {
-                self.copy(&item.source, path_of(&Bundle::program_of(path.as_os_str().as_bytes())), mode)?;
-                if self.launcher.as_ref().is_some_and(|first| fs::hard_link(first, &path).is_ok()) {
-                    return Ok(());
-                }
-                let launcher = self.copy(&self.loader.path, &path, 0o755)?;
-                launcher.write_all_at(&Bundle::LAUNCHER_FLAGS.to_le_bytes(), offset_of!(Header, e_flags) as u64)?;
-                self.launcher = Some(path);
-                Ok(())
-            }
+            Kind::Program => self.write_launched(item, path, Bundle::program_of, mode),
+            // Its launcher is executable, whatever it was.
+            Kind::Script => self.write_launched(item, path, Bundle::script_of, mode | (mode & 0o444) >> 2),
         }
+    }
+
+    fn write_launched(
+        &mut self,
+        item: &Item,
+        path: PathBuf,
+        beside: fn(&[u8]) -> Vec<u8>,
+        mode: u32,
+    ) -> io::Result<()> {
+        self.copy(&item.source, path_of(&beside(path.as_os_str().as_bytes())), mode)?;
+        if self.launcher.as_ref().is_some_and(|first| fs::hard_link(first, &path).is_ok()) {
+            return Ok(());
+        }
+        let launcher = self.copy(&self.loader.path, &path, 0o755)?;
+        launcher.write_all_at(&Bundle::LAUNCHER_FLAGS.to_le_bytes(), offset_of!(Header, e_flags) as u64)?;
+        self.launcher = Some(path);
+        Ok(())
     }
 
     /// Without a closure a program only starts more slowly.
@@ -108,7 +119,10 @@ impl Writer<'_> {
     fn copy(&mut self, source: &Path, path: &Path, mode: u32) -> io::Result<File> {
         let mut from = File::open(source)?;
         let mut to = File::options().write(true).create_new(true).mode(mode).open(path)?;
-        self.size += io::copy(&mut from, &mut to)?;
+        self.size += match self.contents.rewritten.get(source) {
+            Some(bytes) => io::copy(&mut bytes.as_slice(), &mut to)?,
+            None => io::copy(&mut from, &mut to)?,
+        };
         to.set_modified(from.metadata()?.modified()?)?;
         // A default access control list may have taken permissions away.
         to.set_permissions(Permissions::from_mode(mode)).map(|()| to)

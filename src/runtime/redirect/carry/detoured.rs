@@ -11,6 +11,7 @@ use super::{CARRIER, CarriedCall, Carrier};
 use crate::arch::detours::{CallArguments, Handler, Next};
 use crate::runtime::abi::bytes;
 use crate::runtime::redirect::detour::{Detour, call};
+use crate::runtime::redirect::execute::vector;
 use crate::runtime::redirect::links::{PathCall, through_descriptor};
 use crate::sys::file::FileSystem;
 use crate::sys::process::die;
@@ -94,10 +95,8 @@ impl Carrier {
         // Whether a script can be read through the descriptor is for the kernel to say.
         let child = child.filter(|child| (!is_by_descriptor || child.script_words.is_empty()) && self.has_loader());
         if let Some(child) = child {
-            let vector = arguments as *const u64;
             // SAFETY: the vector ends with a null pointer.
-            let arguments =
-                unsafe { core::slice::from_raw_parts(vector, (0..).take_while(|&at| *vector.add(at) != 0).count()) };
+            let arguments = unsafe { vector(arguments) };
             let prefix = is_by_descriptor.then(|| text!["/dev/fd/", folder as u64, (!given.is_empty()).then_some("/")]);
             let name = text![prefix, given];
             drop(prefix);

@@ -8,9 +8,13 @@ use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl};
 
 use crate::runtime::redirect::overlay::Overlay;
 use crate::sys::Errno;
-use crate::sys::file::{FileSystem, path_of, status_of};
+use crate::sys::file::{FileSystem, Stamp, path_of, status_of};
+use crate::sys::shared::AppendList;
 use crate::text;
 use crate::text::{Text, plain_path};
+
+/// The folders that have been marked where there is no /proc to ask for their paths.
+static FOLDERS: AppendList<(Stamp, Text)> = AppendList::empty();
 
 /// A file as the program sees it.
 pub struct Seen {
@@ -19,7 +23,7 @@ pub struct Seen {
     pub is_lent: bool,
 }
 
-fn borrow(number: i32) -> Option<BorrowedFd<'static>> {
+pub fn borrow(number: i32) -> Option<BorrowedFd<'static>> {
     // SAFETY: it is only used during the program's own call with that number, and a bad one gives EBADF.
     (number >= 0).then(|| unsafe { BorrowedFd::borrow_raw(number) })
 }
@@ -28,11 +32,25 @@ fn is_marked(flags: OFlags) -> bool {
     flags & (OFlags::APPEND | OFlags::RWMODE) == OFlags::APPEND
 }
 
-/// Marks a reader's new descriptor. The host's folders are marked too, since names in them may be the bundle's.
-pub fn mark(number: i32, is_bundles: bool) -> Option<()> {
+/// Marks a reader's new descriptor for the file at `path`. The host's folders are marked too, since names in them may
+/// be the bundle's.
+pub fn mark(number: i32, path: &[u8], is_bundles: bool) -> Option<()> {
     let file = borrow(number)?;
-    let is_folder = || status_of(file).is_ok_and(|it| it.kind == FileType::Directory) && path_of(file).is_some();
-    (is_bundles || is_folder()).then(|| fcntl_setfl(file, fcntl_getfl(file).ok()? | OFlags::APPEND).ok())?
+    let folder = status_of(file).ok().filter(|status| status.kind == FileType::Directory);
+    if let Some(folder) = folder.filter(|_| real_path(file).is_none()) {
+        FOLDERS.push((folder.stamp, path.to_vec()));
+    }
+    (is_bundles || folder.is_some()).then(|| fcntl_setfl(file, fcntl_getfl(file).ok()? | OFlags::APPEND).ok())?
+}
+
+fn real_path(file: BorrowedFd) -> Option<Text> {
+    path_of(file).or_else(|| {
+        let stamp = status_of(file).ok()?.stamp;
+        // The inode of a folder that has been removed may be another's by now.
+        let is_there =
+            |path: &[u8]| FileSystem::OWN.status(&text![path, "/"]).is_ok_and(|it| it.stamp.is_same_file(&stamp));
+        Some(FOLDERS.iter().find(|(known, path)| known.is_same_file(&stamp) && is_there(path))?.1.clone())
+    })
 }
 
 /// What `path` names, from the descriptor `start`. `None` if the call can go ahead as it is.
@@ -46,13 +64,16 @@ pub fn locate(overlay: &Overlay, start: i32, path: &[u8], is_change: bool) -> Re
     } else {
         let Some((file, Ok(flags))) = borrow(start).map(|file| (file, fcntl_getfl(file))) else { return Ok(None) };
         let may_matter = is_marked(flags) || (!path.is_empty() && (is_change || flags.contains(OFlags::PATH)));
-        (may_matter.then(|| path_of(file)).flatten(), is_marked(flags))
+        (may_matter.then(|| real_path(file)).flatten(), is_marked(flags))
     };
-    // Without /proc there is no telling where the change belongs.
+    // Without /proc there is no telling where a change of a file belongs.
     let Some(folder) = folder else { return if is_marked && is_change { Err(Errno::ROFS) } else { Ok(None) } };
     let folder = plain_path(&folder);
-    let is_lent = is_marked && overlay.is_in_bundle(&folder);
-    let folder = if is_lent { overlay.original(&folder) } else { Some(folder) };
+    let (folder, is_lent) = match overlay.bundle.behind_stand_in(&folder) {
+        Some(original) => (Some(original), true),
+        None if is_marked && overlay.bundle.contains(&folder) => (overlay.original(&folder), true),
+        None => (Some(folder), false),
+    };
     match folder {
         None if is_change => Err(Errno::ROFS),
         folder => Ok(folder.map(|folder| Seen { path: plain_path(&text![folder, "/", path]), is_lent })),

@@ -1,84 +1,79 @@
-//! Listing a folder that both the bundle and the host have: `readdir` goes through one and then through the other.
+//! `getdents64` for a folder that has entries of both the bundle and the host.
+//!
+//! Entries come in the order of their names' hashes, and the descriptor's offset is the last hash that it has given.
+//! So nothing is kept between calls, and `dup`, `seekdir` and removing entries meanwhile all work as usual.
 
-use alloc::boxed::Box;
 use core::mem::offset_of;
-use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicPtr, AtomicU64};
 
-use super::libc_calls::LibcCalls;
-use crate::runtime::abi::bytes;
+use rustix::fd::BorrowedFd;
+use rustix::fs::{self, SeekFrom};
+
 use crate::runtime::redirect::overlay::Overlay;
-use crate::sys::shared::AppendList;
+use crate::sort::sort_by_number;
+use crate::sys::{Errno, hash_bytes};
 use crate::text;
-use crate::text::Text;
+use crate::text::{Text, plain_path};
 
-/// It takes no lock, so that a fork cannot leave one held.
-static SLOTS: AppendList<ListingSlot> = AppendList::empty();
+/// Every file system can seek this far in a folder.
+const END: u64 = i32::MAX as u64;
 
-#[derive(Default)]
-struct ListingSlot {
-    /// The program's `DIR`, or zero while the slot is free.
-    stream: AtomicU64,
-    listing: AtomicPtr<Listing>,
-}
-
-pub struct Listing {
-    folder: Text,
-    /// The program's `DIR` and ours, each with whether it is of the bundle's folder.
-    streams: [(u64, bool); 2],
-}
-
-fn slot_of(stream: u64) -> Option<&'static ListingSlot> {
-    SLOTS.iter().find(|slot| stream != 0 && slot.stream.load(SeqCst) == stream)
-}
-
-/// The program has opened `folder` as `stream`.
-pub fn open(overlay: &Overlay, libc: &LibcCalls, stream: u64, folder: &[u8], is_bundles: bool) -> Option<()> {
-    let other = libc.open_folder(&overlay.layers(folder)?[usize::from(is_bundles)])?;
-    let listing = Box::new(Listing { folder: folder.to_vec(), streams: [(stream, is_bundles), (other, !is_bundles)] });
-    let free = SLOTS.iter().find(|slot| slot.stream.compare_exchange(0, stream, SeqCst, SeqCst).is_ok());
-    let slot = free.unwrap_or_else(|| SLOTS.push(ListingSlot { stream: stream.into(), ..ListingSlot::default() }));
-    slot.listing.store(Box::into_raw(listing), SeqCst);
-    Some(())
-}
-
-/// # Safety
-/// `stream` must stay open while the result is used.
-pub unsafe fn find<'a>(stream: u64) -> Option<&'a Listing> {
-    // SAFETY: only `close` frees it.
-    unsafe { slot_of(stream)?.listing.load(SeqCst).as_ref() }
-}
-
-/// # Safety
-/// Nothing may use `stream` any more.
-pub unsafe fn close(libc: &LibcCalls, stream: u64) {
-    let Some(slot) = slot_of(stream) else { return };
-    // SAFETY: `open` has boxed the listing, whose second stream is ours alone.
-    unsafe { libc.close_folder(Box::from_raw(slot.listing.load(SeqCst)).own_stream()) };
-    slot.stream.store(0, SeqCst);
-}
-
-impl Listing {
-    pub fn own_stream(&self) -> u64 {
-        self.streams[1].0
+fn position(name: &[u8]) -> u64 {
+    match name {
+        b"." | b".." => name.len() as u64,
+        _ => 3 + hash_bytes(name) % (END - 3),
     }
+}
 
-    /// # Safety
-    /// `read` must do what `readdir` does.
-    pub unsafe fn next(&self, overlay: &Overlay, read: impl Fn(u64) -> u64) -> u64 {
-        for (stream, is_bundles) in self.streams {
-            while let entry @ 1.. = read(stream) {
-                // SAFETY: an entry's name is a C string.
-                let name = unsafe { bytes((entry as usize + offset_of!(libc::dirent64, d_name)) as *const _) };
-                let is_shown = match name.unwrap_or_default() {
-                    b"." | b".." => stream != self.own_stream(),
-                    name => overlay.lists(&text![self.folder, "/", name], is_bundles),
-                };
-                if is_shown {
-                    return entry;
-                }
+/// The next entries of `folder` that fit in `size` bytes.
+pub fn next(overlay: &Overlay, descriptor: BorrowedFd, folder: &[u8], size: usize) -> Result<Text, Errno> {
+    let (mut reached, mut records) = (fs::tell(descriptor)?, Text::new());
+    if reached == END {
+        return Ok(records);
+    }
+    let mut names = overlay.names(folder);
+    names.retain(|name| position(name) > reached);
+    sort_by_number(&mut names, |name| position(name));
+    // No position lies between names of one hash, so they go together.
+    let mut groups = names.chunk_by(|one, next| position(one) == position(next));
+    let is_complete = groups.all(|group| {
+        let before = records.len();
+        for (index, name) in group.iter().enumerate() {
+            if !group[..index].contains(name) {
+                add_record(overlay, folder, name, &mut records);
             }
         }
-        0
+        let fits = records.len() <= size;
+        if fits {
+            reached = position(&group[0])
+        } else {
+            records.truncate(before)
+        }
+        fits
+    });
+    if records.is_empty() && !is_complete {
+        return Err(Errno::INVAL);
     }
+    fs::seek(descriptor, SeekFrom::Start(if is_complete { END } else { reached })).map(|_| records)
+}
+
+/// Adds a `struct linux_dirent64`, unless the listing is to lack the name.
+fn add_record(overlay: &Overlay, folder: &[u8], name: &[u8], records: &mut Text) -> Option<()> {
+    let path = plain_path(&text![folder, "/", name]);
+    let file = if matches!(name, b"." | b"..") {
+        text![overlay.source(&path).unwrap_or(path), "/"]
+    } else {
+        overlay.listed(&path)?
+    };
+    let (inode, kind) = match fs::lstat(file) {
+        Ok(status) => (status.st_ino, ((status.st_mode & libc::S_IFMT) >> 12) as u8),
+        Err(Errno::NOENT) => return None,
+        Err(_) => (1, libc::DT_UNKNOWN),
+    };
+    let (start, size) = (records.len(), (offset_of!(libc::dirent64, d_name) + name.len() + 1).next_multiple_of(8));
+    for field in [&inode.to_ne_bytes()[..], &position(name).to_ne_bytes(), &(size as u16).to_ne_bytes(), &[kind], name]
+    {
+        records.extend_from_slice(field);
+    }
+    records.resize(start + size, 0);
+    Some(())
 }

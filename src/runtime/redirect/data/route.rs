@@ -3,67 +3,70 @@
 use alloc::vec::Vec;
 use core::slice;
 
+use libc::{AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, O_DIRECTORY, O_NOFOLLOW, O_PATH};
 use rustix::fd::{AsRawFd, OwnedFd};
 
 use super::descriptors::{self, Seen};
-use super::functions::{Name, Operand, Returns, Use, change_by_flags, change_by_mode};
-use super::{DataFiles, listings};
-use crate::arch::detours::Next;
+use super::{BundledFiles, failure, folders, programs};
+use crate::arch::call_sites::SystemCall;
+use crate::glibc::file_calls::{Change, Follows, Name, Use, change_by_flags};
 use crate::runtime::abi::bytes;
-use crate::runtime::redirect::detour;
-use crate::runtime::redirect::overlay::{Change, Overlay};
+use crate::runtime::redirect::overlay::host;
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, READ};
 use crate::text;
-use crate::text::{Text, plain_path, split_path};
+use crate::text::{Text, split_path};
 
 /// A call whose arguments are being replaced.
 struct Route<'a> {
-    data: &'a DataFiles,
-    registers: [u64; 6],
-    /// The files that concern the overlay.
-    files: Vec<FileOperand>,
+    files: &'a BundledFiles,
+    call: SystemCall,
+    /// What is left to do once the call has succeeded.
+    sequels: Vec<Sequel>,
     /// What the new arguments refer to.
     strings: Vec<Text>,
     reopened: Option<OwnedFd>,
 }
 
-enum FileOperand {
-    Read {
-        path: Text,
-        is_bundles: bool,
-    },
-    Changed(Text, Change),
-    /// The address of the end of the program's template.
-    Template(u64),
+enum Sequel {
+    /// Of the descriptor for this file.
+    Mark(Text),
+    Commit(Text, Change),
+    /// This goes in the buffer at that position, in place of what the bundle's link has.
+    LinkTarget(Text, usize),
 }
 
+/// The call's result. `None` if it can go ahead as it is.
+///
 /// # Safety
-/// `operands` and `returns` must describe `function`, and `registers` must be a call of it.
-pub unsafe fn call(
-    data: &DataFiles,
-    function: u64,
-    registers: [u64; 6],
-    operands: &[Operand],
-    returns: Returns,
-) -> Next {
-    let mut route = Route { data, registers, files: Vec::new(), strings: Vec::new(), reopened: None };
+/// `operands` must describe the call.
+pub unsafe fn make(files: &BundledFiles, call: &SystemCall, operands: &[(Name, Use)]) -> Option<isize> {
+    let mut route = Route { files, call: *call, sequels: Vec::new(), strings: Vec::new(), reopened: None };
     // SAFETY: as the caller promises. Each replaced argument is of the same kind as the program's own.
     unsafe {
-        match operands.iter().try_for_each(|&operand| route.add(operand)) {
-            Ok(()) if route.files.is_empty() => Next::jump_to(function),
-            Ok(()) => {
-                let result = detour::call(function, route.registers);
-                if has_succeeded(result, returns) {
-                    route.files.iter().for_each(|file| route.finish(file, result, returns));
-                }
-                Next::return_with(if returns == Returns::Template && result != 0 { registers[0] } else { result })
-            }
-            Err(errno) => {
-                data.libc.set_errno(errno);
-                Next::return_with(failure(errno, returns))
-            }
+        if let Err(errno) = operands.iter().try_for_each(|&(name, usage)| route.add(name, usage)) {
+            return Some(failure(errno));
         }
+        let result =
+            (route.call.arguments != call.arguments || !route.sequels.is_empty()).then(|| route.call.make())?;
+        Some(if result < 0 { result } else { route.finish(result) })
+    }
+}
+
+/// The descriptor from which a call starts, and its path.
+///
+/// # Safety
+/// `name` must describe the call.
+pub unsafe fn named(call: &SystemCall, name: Name) -> (i32, &[u8]) {
+    let argument = |position: u8| call.arguments[usize::from(position)];
+    // SAFETY: as the caller promises.
+    let string = |position| unsafe { bytes(argument(position) as *const _) }.unwrap_or_default();
+    match name {
+        Name::Path(path) => (AT_FDCWD, string(path)),
+        Name::At(folder) => (argument(folder) as i32, string(folder + 1)),
+        Name::Descriptor(file) => (argument(file) as i32, b""),
+        // SAFETY: as the caller promises.
+        Name::Address(at) => (AT_FDCWD, unsafe { socket_path(argument(at), argument(at + 1) as u32) }),
     }
 }
 
@@ -78,155 +81,130 @@ unsafe fn socket_path<'a>(address: u64, size: u32) -> &'a [u8] {
     text::until_nul(address.and_then(|it| it.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())).unwrap_or_default())
 }
 
-fn has_succeeded(result: u64, returns: Returns) -> bool {
-    match returns {
-        Returns::Number | Returns::Descriptor => result as i32 >= 0,
-        Returns::ErrorNumber => result as i32 == 0,
-        Returns::Template | Returns::Stream | Returns::Listing => result != 0,
-    }
-}
-
-fn failure(errno: Errno, returns: Returns) -> u64 {
-    match returns {
-        Returns::Number | Returns::Descriptor => u64::MAX,
-        Returns::ErrorNumber => errno.raw_os_error() as u64,
-        Returns::Template | Returns::Stream | Returns::Listing => 0,
-    }
-}
-
 impl Route<'_> {
     /// # Safety
-    /// `operand` must describe the call.
-    unsafe fn add(&mut self, Operand { name, usage }: Operand) -> Result<(), Errno> {
-        let (overlay, registers) = (&self.data.overlay, self.registers);
+    /// `name` and `usage` must describe the call.
+    unsafe fn add(&mut self, name: Name, usage: Use) -> Result<(), Errno> {
+        let (overlay, call) = (&self.files.overlay, self.call);
         // SAFETY: as the caller promises.
-        let string = |position: usize| unsafe { bytes(registers[position] as *const _) }.unwrap_or_default();
-        let (start, given) = match name {
-            Name::Path(path) => (libc::AT_FDCWD, string(path)),
-            Name::At(folder) => (registers[folder] as i32, string(folder + 1)),
-            Name::Descriptor(file) => (registers[file] as i32, &b""[..]),
-            Name::PathOrStream(_) if registers[0] != 0 => (libc::AT_FDCWD, string(0)),
-            // SAFETY: as the caller promises.
-            Name::PathOrStream(stream) => (unsafe { self.data.libc.descriptor_of_file(registers[stream]) }, &b""[..]),
-            // SAFETY: as the caller promises.
-            Name::Address(at) => (libc::AT_FDCWD, unsafe { socket_path(registers[at], registers[at + 1] as u32) }),
+        let (start, given) = unsafe { named(&call, name) };
+        let flags = call.arguments.get(name.next()).copied().unwrap_or(0);
+        let flags = match usage {
+            // SAFETY: the structure is null, or begins with these three words.
+            Use::OpensByStructure => match unsafe { (flags as *const [u64; 3]).as_ref() } {
+                // Whoever restricts how a path is resolved gets no other file.
+                Some(&[flags, _, 0]) => flags as i32,
+                _ => return Ok(()),
+            },
+            _ => flags as i32,
         };
-        let change = match usage {
-            Use::Searches if !given.contains(&b'/') => return Ok(()),
-            Use::Reads | Use::Follows | Use::Searches | Use::Tests(_) => None,
-            Use::OpensByFlags(flags) => change_by_flags(registers[flags] as i32),
-            Use::OpensByMode(mode) => change_by_mode(string(mode)),
-            Use::FillsTemplate => Some(Change::Create),
-            Use::Changes(change) => Some(change),
+        let (change, follows) = match usage {
+            Use::Reads(follows) | Use::Tests(follows) => (None, follows),
+            Use::ReadsLink => (None, Follows::Never),
+            Use::Opens | Use::OpensByStructure if flags & O_NOFOLLOW != 0 => (change_by_flags(flags), Follows::Never),
+            Use::Opens | Use::OpensByStructure => (change_by_flags(flags), Follows::Always),
+            Use::Unlinks if flags & AT_REMOVEDIR != 0 => (Some(Change::Remove), Follows::Never),
+            Use::Unlinks => (Some(Change::Edit), Follows::Never),
+            Use::Changes(change) => (Some(change), Follows::Never),
         };
-        if given.is_empty() && (start == libc::AT_FDCWD || change.is_none()) {
+        if given.is_empty() && (start == AT_FDCWD || change.is_none()) {
             return Ok(());
         }
-        let Some(Seen { path, is_lent }) = descriptors::locate(overlay, start, given, change.is_some())? else {
-            return Ok(());
-        };
-        let follows_last = match usage {
-            Use::Follows => true,
-            _ if given.ends_with(b"/") || given.ends_with(b"/.") => true,
-            Use::OpensByFlags(flags) => registers[flags] as i32 & libc::O_NOFOLLOW == 0,
-            _ => false,
-        };
-        let (path, is_lent) = match overlay.resolve(&path, follows_last) {
-            Some(resolved) => {
+        if matches!(name, Name::Address(_)) && !given.starts_with(b"/") {
+            folders::leave_stand_in(overlay);
+        }
+        let Some(seen) = descriptors::locate(overlay, start, given, change.is_some())? else { return Ok(()) };
+        let must_be_folder = given.ends_with(b"/") || given.ends_with(b"/.");
+        let follows = match follows {
+            Follows::ByFlags(flags) => call.arguments[usize::from(flags)] as i32 & AT_SYMLINK_NOFOLLOW == 0,
+            follows => follows == Follows::Always,
+        } || must_be_folder;
+        let Seen { path, is_lent } = match overlay.resolve(&seen.path, follows) {
+            Some(path) => {
                 // The host's programs are to find the change by this name too.
-                change.map(|_| overlay.prepare(split_path(&path).0, Change::Edit));
-                (resolved, is_lent || !matches!(name, Name::Address(_)))
+                change.map(|_| overlay.prepare(split_path(&seen.path).0, Change::Edit));
+                Seen { path, is_lent: seen.is_lent || !matches!(name, Name::Address(_)) }
             }
-            None => (path, is_lent),
+            None => seen,
         };
-        let Some(change) = change else { return self.add_read(name, usage, path, is_lent) };
-        let is_bad_template = usage == Use::FillsTemplate && !given.ends_with(split_path(&path).1);
-        if is_bad_template || (!is_lent && !overlay.is_affected_by(&path)) {
-            return Ok(());
-        }
-        overlay.prepare(&path, change)?;
-        if is_lent || usage == Use::FillsTemplate {
-            self.replace(name, &path)?;
-        }
-        let end = given.as_ptr_range().end as u64;
-        self.files.push(if usage == Use::FillsTemplate {
-            FileOperand::Template(end)
-        } else {
-            FileOperand::Changed(path, change)
-        });
-        Ok(())
+        let replacement = match change {
+            None => self.read(name, usage, flags, follows, &path).or(is_lent.then_some(path)),
+            Some(_) if !is_lent && !overlay.is_affected_by(&path) => None,
+            Some(change) => {
+                overlay.prepare(&path, change)?;
+                self.sequels.push(Sequel::Commit(path.clone(), change));
+                is_lent.then_some(path)
+            }
+        };
+        replacement
+            .map_or(Ok(()), |path| self.replace(name, text![path, (must_be_folder || path.is_empty()).then_some("/")]))
     }
 
-    fn add_read(&mut self, name: Name, usage: Use, path: Text, is_lent: bool) -> Result<(), Errno> {
-        let overlay = &self.data.overlay;
-        if !is_lent && !overlay.covers(&path) {
-            return Ok(());
+    /// The file to read, unless that is the host's at `path`.
+    fn read(&mut self, name: Name, usage: Use, flags: i32, follows: bool, path: &[u8]) -> Option<Text> {
+        let BundledFiles { overlay, programs, character_sets } = self.files;
+        let opens = matches!(usage, Use::Opens | Use::OpensByStructure);
+        if opens && *character_sets == Some(path) {
+            return Some(overlay.bundle.path(&overlay.bundle.place(path)));
         }
-        let source = overlay.source(&path);
-        let is_bundles = source.as_ref().is_some_and(|source| overlay.is_in_bundle(source));
-        match (usage, source) {
-            (Use::Tests(mode), Some(_)) if self.registers[mode] as i32 & libc::W_OK != 0 => {
-                self.replace(name, Overlay::nearest_on_host(&path))?;
+        let Some(source) = overlay.source(path) else {
+            if opens && overlay.covers(path) {
+                self.sequels.push(Sequel::Mark(path.to_vec()));
             }
-            (_, Some(source)) => self.replace(name, &source)?,
-            (_, None) if is_lent => self.replace(name, &path)?,
-            (_, None) => {}
-        }
-        if let Use::OpensByFlags(position) = usage {
+            let helper = || programs.helper(path, None).map(|file| programs::contents(overlay.bundle, file, true));
+            // What follows no links, as `tar` and `cp -r`, copies a bundle as it is.
+            return follows.then(|| programs.own_file(path)).flatten().or_else(helper);
+        };
+        match usage {
+            Use::Tests(_) if flags & libc::W_OK != 0 => return Some(host::nearest(path).to_vec()),
+            Use::ReadsLink => {
+                self.sequels.extend(overlay.link_text(path, &source).map(|it| Sequel::LinkTarget(it, name.next())))
+            }
             // A descriptor for a path alone could not be marked. Only a link needs one.
-            let flags = self.registers[position] as i32;
-            if is_bundles && flags & (libc::O_NOFOLLOW | libc::O_DIRECTORY) != libc::O_NOFOLLOW {
-                self.registers[position] = (flags & !libc::O_PATH) as u64;
+            Use::Opens if flags & (O_NOFOLLOW | O_DIRECTORY) != O_NOFOLLOW => {
+                self.call.arguments[name.next()] = (flags & !O_PATH) as u64;
             }
+            _ => {}
         }
-        self.files.push(FileOperand::Read { path, is_bundles });
-        Ok(())
+        let is_bundles = overlay.bundle.contains(&source);
+        let source = if is_bundles { programs::contents(overlay.bundle, source, follows) } else { source };
+        self.sequels.extend(opens.then(|| Sequel::Mark(source.clone())));
+        Some(source)
     }
 
-    fn replace(&mut self, name: Name, path: &[u8]) -> Result<(), Errno> {
-        let position = match name {
-            Name::Path(position) => position,
-            Name::At(folder) => folder + 1,
-            Name::PathOrStream(_) => 0,
+    fn replace(&mut self, name: Name, mut path: Text) -> Result<(), Errno> {
+        self.call.arguments[name.next() - 1] = match name {
             Name::Address(_) => return Err(Errno::ROFS),
-            Name::Descriptor(position) => {
-                let file = self.reopened.insert(FileSystem::OWN.open_with(path, READ)?);
-                self.registers[position] = file.as_raw_fd() as u64;
-                return Ok(());
+            Name::Descriptor(_) => self.reopened.insert(FileSystem::OWN.open_with(&path, READ)?).as_raw_fd() as u64,
+            Name::Path(_) | Name::At(_) => {
+                path.push(0);
+                let address = path.as_ptr() as u64;
+                self.strings.push(path);
+                address
             }
         };
-        let mut string = text![path, path.is_empty().then_some("/"), "\0"];
-        self.registers[position] = string.as_mut_ptr() as u64;
-        self.strings.push(string);
         Ok(())
     }
 
+    /// Returns the result that the program is to get.
+    ///
     /// # Safety
     /// The call must have succeeded with `result`.
-    unsafe fn finish(&self, file: &FileOperand, result: u64, returns: Returns) {
-        let DataFiles { overlay, libc, .. } = self.data;
-        // SAFETY: `returns` says what the result is. A template is writable, and ends in a name as long as ours.
-        unsafe {
-            match (file, returns) {
-                (&FileOperand::Read { is_bundles, .. }, Returns::Descriptor) => {
-                    _ = descriptors::mark(result as i32, is_bundles)
-                }
-                (FileOperand::Read { is_bundles: true, .. }, Returns::Stream) => {
-                    descriptors::mark(libc.descriptor_of_file(result), true);
-                }
-                (&FileOperand::Read { ref path, is_bundles }, Returns::Listing) => {
-                    descriptors::mark(libc.descriptor_of_folder(result), is_bundles);
-                    listings::open(overlay, libc, result, path, is_bundles);
-                }
-                (FileOperand::Read { .. }, _) => {}
-                (FileOperand::Changed(path, change), _) => overlay.commit(path, *change),
-                (&FileOperand::Template(end), _) => {
-                    let made = plain_path(text::until_nul(&self.strings[0]));
-                    let name = split_path(&made).1;
-                    (end as *mut u8).sub(name.len()).copy_from_nonoverlapping(name.as_ptr(), name.len());
-                    overlay.commit(&made, Change::Create);
+    unsafe fn finish(&self, mut result: isize) -> isize {
+        let overlay = &self.files.overlay;
+        for sequel in &self.sequels {
+            match *sequel {
+                Sequel::Mark(ref file) => _ = descriptors::mark(result as i32, file, overlay.bundle.contains(file)),
+                Sequel::Commit(ref path, change) => overlay.commit(path, change),
+                Sequel::LinkTarget(ref target, position) => {
+                    let (buffer, size) = (self.call.arguments[position], self.call.arguments[position + 1] as u32);
+                    let length = target.len().min(size as usize);
+                    // SAFETY: the program's buffer has that size.
+                    unsafe { target.as_ptr().copy_to(buffer as *mut u8, length) };
+                    result = length as isize;
                 }
             }
         }
+        result
     }
 }

@@ -27,10 +27,14 @@ pub fn nearest(path: &[u8]) -> &[u8] {
     successors(Some(path), |path| parent(path)).find(|path| has(path)).unwrap_or(b"/")
 }
 
-/// The paths that the entries of `folder` have when it is seen at `seen_at`. A link has none.
+/// With `.` and `..`. A link has none.
+pub fn names(folder: &[u8]) -> Vec<Text> {
+    FILES.open_with(folder, READ | OFlags::DIRECTORY | OFlags::NOFOLLOW).and_then(names_in).unwrap_or_default()
+}
+
+/// The paths that the entries of `folder` have when it is seen at `seen_at`.
 pub fn entries(folder: &[u8], seen_at: &[u8]) -> impl Iterator<Item = Text> + use<> {
-    let names = FILES.open_with(folder, READ | OFlags::DIRECTORY | OFlags::NOFOLLOW).and_then(names_in);
-    let names = names.into_iter().flatten().filter(|name| name != b"." && name != b"..");
+    let names = names(folder).into_iter().filter(|name| name != b"." && name != b"..");
     names.map(|name| text![seen_at, "/", name]).collect::<Vec<_>>().into_iter()
 }
 

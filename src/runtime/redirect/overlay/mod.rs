@@ -2,38 +2,26 @@
 //!
 //! A change always goes to the host. Every path here is absolute and plain, as `plain_path` makes it.
 
-mod host;
+pub mod host;
 mod journal;
 
 use alloc::vec::Vec;
 use core::iter::successors;
 
 pub use self::journal::Journal;
+use crate::glibc::file_calls::Change;
 use crate::search::bundle::{Bundle, below, key};
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, read_link};
 use crate::text;
-use crate::text::{Text, plain_path, split_path};
+use crate::text::{Text, items, join_path, plain_path, split_path};
 
 /// What the host has in these belongs to its own packages, and may not fit the bundle's programs. So the bundle's copy
 /// comes first here, until a program saves the file. Elsewhere the host's comes first.
 const SYSTEM_FOLDERS: [&str; 7] = ["/usr", "/opt", "/lib", "/lib32", "/lib64", "/bin", "/sbin"];
 
-/// What a call does to a path.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Change {
-    /// Changes the contents or the attributes, or makes the file if there is none.
-    Edit,
-    /// Makes a name that must not exist.
-    Create,
-    /// Removes a file or an empty folder.
-    Remove,
-    /// Renames it or another file to it, with all that lies below.
-    Move,
-}
-
 pub struct Overlay {
-    bundle: &'static Bundle<'static>,
+    pub bundle: &'static Bundle<'static>,
     /// The manifest's `data` lines.
     included: Vec<&'static [u8]>,
     /// Its `link` lines.
@@ -42,11 +30,9 @@ pub struct Overlay {
 }
 
 impl Overlay {
-    /// `None` if the bundle has no included files.
-    pub fn of(bundle: &'static Bundle, journal: Journal) -> Option<Overlay> {
-        let included: Vec<_> = bundle.values(key::DATA).collect();
-        let folder_links = bundle.values(key::LINK).collect();
-        (!included.is_empty()).then_some(Overlay { bundle, included, folder_links, journal })
+    pub fn of(bundle: &'static Bundle, journal: Journal) -> Overlay {
+        let [included, folder_links] = [key::DATA, key::LINK].map(|key| bundle.values(key).collect());
+        Overlay { bundle, included, folder_links, journal }
     }
 
     /// The file's own path, if `path` leads through an included link to a folder. A file must have only one name here,
@@ -69,9 +55,21 @@ impl Overlay {
     pub fn source(&self, path: &[u8]) -> Option<Text> {
         let copy = self.visible_copy(path)?;
         // A link to a folder must show as one, or `rm -r` would empty that folder.
-        let target = (!self.folder_links.contains(&path)).then(|| self.link_target(&copy)).flatten();
-        let hosts_target = target.filter(|target| self.visible_copy(target).is_none());
-        Some(hosts_target.unwrap_or(copy))
+        if self.folder_links.contains(&path) || read_link(&copy).is_none() {
+            return Some(copy);
+        }
+        match self.link_target(&copy) {
+            Some(target) if self.visible_copy(&target).is_some() => Some(copy),
+            Some(target) => Some(target),
+            // Its target is not included, so it shows as that file itself.
+            None => FileSystem::OWN.real_path(&copy),
+        }
+    }
+
+    /// What to say of the link at `path`, where the text of its `source` would lead elsewhere from there.
+    pub fn link_text(&self, path: &[u8], source: &[u8]) -> Option<Text> {
+        let literal = plain_path(&text![split_path(path).0, "/", read_link(source)?]);
+        self.link_target(source).filter(|target| *target != literal && self.bundle.contains(source))
     }
 
     /// The bundle's copy, if that is the one that counts.
@@ -82,15 +80,21 @@ impl Overlay {
         })
     }
 
-    /// The bundle's and the host's folder, if a listing of `path` is made of both.
-    pub fn layers(&self, path: &[u8]) -> Option<[Text; 2]> {
-        Some([self.copy_of(path).filter(|_| self.is_included(path) && host::has(path))?, path.to_vec()])
+    /// The names that a listing of `folder` may have, some of them several times.
+    pub fn names(&self, folder: &[u8]) -> Vec<Text> {
+        let mut names = host::names(&text![folder, "/"]);
+        names.extend(self.copy_of(folder).map_or(Vec::new(), |copy| host::names(&copy)));
+        for rest in self.included.iter().filter_map(|included| below(included, folder)) {
+            names.extend(items(rest, b"/").next().map(<[u8]>::to_vec));
+        }
+        names
     }
 
-    /// Whether such a listing shows an entry that one of the two has. No name is shown twice.
-    pub fn lists(&self, entry: &[u8], is_bundles: bool) -> bool {
-        self.visible_copy(entry).is_some() == is_bundles
-            && (is_bundles || !is_system(entry) || self.journal.is_saved(entry))
+    /// The file that such a listing shows for one of them, if it shows any.
+    pub fn listed(&self, entry: &[u8]) -> Option<Text> {
+        let is_replaced = |folder| self.is_included(folder) && is_system(folder) && self.copy_of(folder).is_some();
+        let is_hidden = || parent(entry).is_some_and(is_replaced) && !self.journal.is_saved(entry);
+        self.source(entry).or_else(|| (!is_hidden()).then(|| entry.to_vec()))
     }
 
     /// Gives the host what the program sees at `path`, so that the kernel's answer to the change is the right one.
@@ -164,15 +168,6 @@ impl Overlay {
         self.covers(path) || parent(path).is_some_and(|folder| self.covers(folder) && !host::has(folder))
     }
 
-    /// The nearest file of the host's at or above `path`. A change needs the permission to write that.
-    pub fn nearest_on_host(path: &[u8]) -> &[u8] {
-        host::nearest(path)
-    }
-
-    pub fn is_in_bundle(&self, path: &[u8]) -> bool {
-        self.bundle.contains(path)
-    }
-
     /// The path at which programs see this file of the bundle.
     pub fn original(&self, copy: &[u8]) -> Option<Text> {
         let place = |path| plain_path(&self.bundle.path(&self.bundle.place(path)));
@@ -192,7 +187,18 @@ impl Overlay {
         let is_behind_link = || self.folder_links.iter().any(|link| below(path, link).is_some_and(|it| !it.is_empty()));
         let copy = (!path.is_empty() && self.covers(path) && !is_behind_link())
             .then(|| self.bundle.path(&self.bundle.place(path)));
-        copy.filter(|copy| FileSystem::OWN.status(copy).is_ok())
+        copy.filter(|copy| FileSystem::OWN.status(copy).is_ok() && !self.is_machinery(copy))
+    }
+
+    /// Whether a file is there only to make the bundle work.
+    fn is_machinery(&self, copy: &[u8]) -> bool {
+        let (folder, name) = split_path(copy);
+        let stem = name.strip_prefix(b".").and_then(|name| Some(&name[..name.iter().rposition(|&it| it == b'.')?]));
+        let is_beside = |launcher: Text| {
+            (Bundle::program_of(&launcher) == copy && host::has(&launcher))
+                || (Bundle::script_of(&launcher) == copy && self.bundle.is_script(&launcher))
+        };
+        below(copy, self.bundle.root) == Some(Bundle::FOLDER) || stem.is_some_and(|it| is_beside(join_path(folder, it)))
     }
 
     /// The included file that a link of the bundle's stands for.
@@ -205,7 +211,7 @@ impl Overlay {
     }
 }
 
-fn is_system(path: &[u8]) -> bool {
+pub fn is_system(path: &[u8]) -> bool {
     SYSTEM_FOLDERS.iter().any(|folder| below(path, folder.as_bytes()).is_some())
 }
 
