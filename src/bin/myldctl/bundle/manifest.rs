@@ -11,6 +11,9 @@ use myld::text;
 use super::host::{DRIVERS, NSS_MODULES};
 use crate::output::Name;
 
+/// The libraries that a PyInstaller program unpacks from its own file, into a new folder each time.
+const UNPACKED: &str = "*/_MEI*/*";
+
 pub struct Manifest(Vec<u8>);
 
 impl Manifest {
@@ -25,7 +28,7 @@ impl Manifest {
                 manifest.add(key::PREFIX, prefix.as_os_str().as_bytes())?;
             }
         }
-        let patterns = DRIVERS.split(' ').chain([NSS_MODULES]).map(str::as_bytes);
+        let patterns = DRIVERS.split(' ').chain([NSS_MODULES, UNPACKED]).map(str::as_bytes);
         let patterns = patterns.chain(host_patterns.iter().map(|it| it.as_bytes()));
         patterns.into_iter().try_for_each(|pattern| manifest.add(key::HOST, pattern))?;
         Ok(manifest)
