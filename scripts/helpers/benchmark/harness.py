@@ -102,7 +102,7 @@ class Bench(ExitStack):
         self.milliseconds(launch, str(file))
         return file.read_bytes()
 
-    def warm_up(self, launch: Launch) -> bytes:
+    def warm_up(self, launch: Launch, launches_to_a_hit: int = LAUNCHES_TO_A_HIT) -> bytes:
         """Returns the output, once a trace has shown that myld serves the launch in the mode asked for."""
         mode = launch.mode
         if mode is None:
@@ -110,7 +110,7 @@ class Bench(ExitStack):
         wanted = {"event": "cache", "outcome": "recorded" if launch.is_first else "hit", "mode": mode}
         if mode == DEFAULT:
             # myld decides whether the launch is worth recording.
-            for _ in range(LAUNCHES_TO_A_HIT):
+            for _ in range(launches_to_a_hit):
                 self.output(launch)
         if mode in [DEFAULT, "off"]:
             wanted = {"event": "begin", "stage": "launch"}
