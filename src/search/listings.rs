@@ -18,9 +18,10 @@ use crate::text::{Text, split_path};
 const MOST_BYTES: u64 = 32 << 10;
 const MOST_ENTRIES: usize = 1024;
 /// Reading a folder takes about as many system calls as this many look-ups.
-const COST_OF_READING: u32 = 6;
-/// A folder that changed within this many nanoseconds may change again and keep its stamp: some have whole seconds.
-const SETTLING_TIME: i64 = 1_020_000_000;
+const COST_OF_READING: u32 = 8;
+const SECOND: i64 = 1_000_000_000;
+/// Twice the longest tick of the clock that stamps files.
+const TWO_TICKS: i64 = SECOND / 50;
 
 /// The names in one folder.
 #[derive(Default)]
@@ -41,19 +42,22 @@ impl FolderListing {
         let Ok(opened) = files.open_with(folder, READ | OFlags::DIRECTORY) else {
             return (files.status(folder).err() == Some(Errno::NOENT)).then(FolderListing::default);
         };
+        let now = clock(libc::CLOCK_REALTIME);
         let (stamp, kind) = (status_of(&opened).ok()?.stamp, fs::fstatfs(&opened).ok()?.f_type as u32);
         // Others, such as autofs and FUSE, may open names that they do not list.
         let lists_all = is_local(kind) || [NFS, LUSTRE, GPFS, SQUASHFS].contains(&kind);
-        if !lists_all || stamp.size > MOST_BYTES {
+        if !lists_all || stamp.size > MOST_BYTES || is_unsettled(&stamp, now) {
             return None;
         }
         let (mut buffer, mut hashes) = (Text::with_capacity(4096), Vec::new());
-        let mut entries = RawDir::new(opened, buffer.spare_capacity_mut());
+        let mut entries = RawDir::new(&opened, buffer.spare_capacity_mut());
         while let Some(entry) = entries.next() {
             let hash = caseless_hash(entry.ok()?.file_name().to_bytes()).filter(|_| hashes.len() < MOST_ENTRIES)?;
             hashes.insert(hashes.partition_point(|&other| other < hash), hash);
         }
-        Some(FolderListing { hashes, stamp: is_local(kind).then_some(stamp) })
+        // A file that is replaced meanwhile is there at every moment, yet its entry may move past the reader.
+        let is_whole = status_of(&opened).ok()?.stamp == stamp;
+        is_whole.then_some(FolderListing { hashes, stamp: (is_local(kind) && stamp.changed < now).then_some(stamp) })
     }
 
     /// Whether a look-up of `name` is sure to give ENOENT.
@@ -62,6 +66,12 @@ impl FolderListing {
         let would_be_listed = (1..=limits::FILE_NAME).contains(&name.len()) && !name.starts_with(b".");
         would_be_listed && caseless_hash(name).is_some_and(|hash| self.hashes.binary_search(&hash).is_err())
     }
+}
+
+/// Whether the folder may change again and keep its stamp. Some file systems have whole seconds.
+fn is_unsettled(stamp: &Stamp, now: i64) -> bool {
+    let step = if stamp.changed % SECOND == 0 { SECOND + TWO_TICKS } else { TWO_TICKS };
+    now.abs_diff(stamp.changed) < step as u64
 }
 
 /// The folder may ignore case. Beyond ASCII, only its file system knows which names are the same.
@@ -104,7 +114,9 @@ impl Listings {
         let unread = || ListedFolder { path: folder.to_vec(), knowledge: FolderKnowledge::Unread(0) };
         let knowledge = &mut entry.or_insert_with(unread).into_mut().knowledge;
         *knowledge = match core::mem::replace(knowledge, FolderKnowledge::Unlistable) {
-            FolderKnowledge::Unread(0) if sandbox::allows_extra_calls() => read_for_keeping(files, folder),
+            FolderKnowledge::Unread(0) if sandbox::allows_extra_calls() => {
+                FolderListing::read(files, folder).map_or(FolderKnowledge::Unlistable, FolderKnowledge::Current)
+            }
             FolderKnowledge::Unread(left) => FolderKnowledge::Unread(left.saturating_sub(1)),
             FolderKnowledge::Earlier(listing) if listing.lacks(name) => match files.status(folder) {
                 Ok(status) if listing.stamp == Some(status.stamp) => FolderKnowledge::Current(listing),
@@ -131,14 +143,6 @@ impl Listings {
     }
 }
 
-/// Leaves the listing its stamp only if any later change is sure to give the folder another.
-fn read_for_keeping(files: &FileSystem, folder: &[u8]) -> FolderKnowledge {
-    let settled = clock(libc::CLOCK_REALTIME).saturating_sub(SETTLING_TIME);
-    FolderListing::read(files, folder).map_or(FolderKnowledge::Unlistable, |listing| {
-        FolderKnowledge::Current(FolderListing { stamp: listing.stamp.filter(|it| it.changed < settled), ..listing })
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -150,5 +154,12 @@ mod tests {
         for name in ["LibK.so", "libk.SO", "lib\u{212a}.so", ".snapshot", "", &"x".repeat(limits::FILE_NAME + 1)] {
             assert!(!listing.lacks(name.as_bytes()), "{name}");
         }
+    }
+
+    #[test]
+    fn a_stamp_in_whole_seconds_takes_a_second_to_settle() {
+        let is_unsettled_after = |changed, wait| is_unsettled(&Stamp { changed, ..Stamp::default() }, changed + wait);
+        assert!(is_unsettled_after(5 * SECOND + 1, SECOND / 100) && !is_unsettled_after(5 * SECOND + 1, SECOND / 10));
+        assert!(is_unsettled_after(5 * SECOND, SECOND) && !is_unsettled_after(5 * SECOND, 2 * SECOND));
     }
 }

@@ -261,8 +261,10 @@ impl<'a> Search<'a> {
         if trace::enabled(Topics::LIBS) {
             self.trace_folders(place);
         }
+        // libc is needed last, so a path that has been short until then will hardly be searched again.
+        let may_recur = query.name != b"libc.so.6";
         for folder in place.folders(self.settings) {
-            self.learned.listings.is_path_long |= query.paths_tried >= LONG_SEARCH;
+            self.learned.listings.is_path_long |= may_recur && query.paths_tried >= LONG_SEARCH;
             for path in self.paths_in(&folder, query.name, place.rule) {
                 if let Some(candidate) = self.try_path(path, place.rule, query)? {
                     return Ok(Some(candidate));

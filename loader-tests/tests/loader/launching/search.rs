@@ -328,7 +328,8 @@ fn a_folder_on_a_failing_mount_is_passed_over() {
 /// Makes the folders `f1` to `f30`, and returns a setting that searches them and then `last`.
 fn long_path(lab: &Lab) -> String {
     let folders: Vec<_> = (1..=30).map(|number| format!("{{dir}}/f{number}")).collect();
-    lab.tool(format!("mkdir -p {}", folders.join(" ")));
+    // A folder that has only just changed is not read.
+    lab.tool(format!("sh -c 'mkdir -p {} && sleep 0.05'", folders.join(" ")));
     format!("LD_LIBRARY_PATH={}:{{dir}}/last", folders.join(":"))
 }
 
@@ -348,6 +349,20 @@ fn only_a_long_path_has_its_folders_read() {
     let is_filtered = lab.try_tool("grep -q ^Seccomp:.0 /proc/self/status").status != 0;
     assert_eq!(long.stdout.contains("f30/libx.so"), is_filtered);
     assert_eq!(captures(r"(getdents.*/f30>.* = 0)", &long.stdout).len(), usize::from(!is_filtered));
+    build_app(&lab, "caller.c part.c -DLABEL=last/x");
+    calls(&long_path(&lab)).lacks("getdents|statfs");
+}
+
+#[test]
+fn a_long_path_has_the_working_folder_and_a_link_to_a_folder_that_appears() {
+    let lab = lab_with_copies(&["last", "here", "real"]);
+    build_app(&lab, "caller.c last/libx.so");
+    lab.tool("ln -s later link");
+    let path = long_path(&lab).replace("{dir}/last", "{dir}/link::{dir}/last");
+    let from = |folder: &str| lab.command(format!("{path} sh -c 'cd {folder} && exec {{dir}}/app'")).once();
+    assert_eq!([from(".").said(), from("here").said()], ["last/x", "here/x"]);
+    lab.tool("mv real later");
+    assert_eq!(from("here").said(), "real/x");
 }
 
 #[test]
