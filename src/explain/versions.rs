@@ -105,7 +105,9 @@ pub fn glibc_present(graph: &Graph) -> Option<&[u8]> {
     let libc = &*graph.find_name(NamespaceId::BASE, b"libc.so.6")?.object;
     let stated = Request::named(b"__nptl_version", None).within(libc).map(|found| found.symbol);
     let stated = stated.and_then(|symbol| libc.bytes(Span { start: symbol.st_value, size: symbol.st_size }));
-    stated.map(until_nul).or_else(|| banner_release(libc)).or_else(|| newest(defined(libc).filter_map(glibc_release)))
+    // An update may bring a later release's marks, so only the numbers count.
+    let numbers = defined(libc).map(split).filter_map(|(family, number)| (family == b"GLIBC_").then_some(number));
+    stated.map(until_nul).or_else(|| banner_release(libc)).or_else(|| newest(numbers))
 }
 
 /// Before 2.34 the release is only in the text that libc prints when it is run.

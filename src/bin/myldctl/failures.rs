@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 
-use myld::explain::enumerate;
+use myld::explain::{Blame, enumerate};
+use myld::sys::file::FileSystem;
 use serde::{Deserialize, Serialize};
 
 use crate::output::{FAULT, Name, count, paint};
+use crate::packages::Packages;
 
 #[derive(Deserialize)]
 struct Line {
@@ -32,6 +34,12 @@ pub struct Failure {
     /// glibc's line and the explanation.
     message: String,
     cause: String,
+}
+
+impl Failure {
+    fn missing_library(&self) -> Option<&[u8]> {
+        self.cause.strip_prefix(Blame::Missing.name()).filter(|name| !name.contains('/')).map(str::as_bytes)
+    }
 }
 
 /// In the order in which each first happened.
@@ -64,10 +72,11 @@ pub fn write(out: &mut dyn Write, failures: &[Failure]) -> io::Result<()> {
         blocks.resize_with(blocks.len().max(at + 1), Vec::new);
         blocks[at].push(failure);
     }
-    blocks.iter().try_for_each(|block| write_block(out, block[0], &block[1..]))
+    let packages = Packages::of(&FileSystem::OWN, failures.iter().filter_map(Failure::missing_library));
+    blocks.iter().try_for_each(|block| write_block(out, block[0], &block[1..], &packages))
 }
 
-fn write_block(out: &mut dyn Write, first: &Failure, others: &[&Failure]) -> io::Result<()> {
+fn write_block(out: &mut dyn Write, first: &Failure, others: &[&Failure], packages: &Packages) -> io::Result<()> {
     let program = first.program.as_ref().filter(|_| first.stage != "launch");
     let program = program.map_or(String::new(), |program| format!(" in {}", Name::of(program)));
     let times = if first.times > 1 { format!(", {}", count(first.times as usize, "time")) } else { String::new() };
@@ -79,6 +88,9 @@ fn write_block(out: &mut dyn Write, first: &Failure, others: &[&Failure]) -> io:
         Name::of(&first.file)
     )?;
     first.message.lines().try_for_each(|line| writeln!(out, "  {}", Name::of(line)))?;
+    if let Some(hint) = first.missing_library().and_then(|library| packages.hint(library)) {
+        writeln!(out, "    {}", Name(hint))?;
+    }
     let files: Vec<_> = others.iter().map(|other| other.file.clone().into_bytes()).collect();
     if files.is_empty() { Ok(()) } else { writeln!(out, "  for the same cause: {}", Name(enumerate(&files, 3))) }
 }

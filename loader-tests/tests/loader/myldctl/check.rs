@@ -1,6 +1,6 @@
 //! `myldctl check` on plug-ins, folders, virtual environments and zip files.
 
-use loader_tests::{Lab, Outcome, host};
+use loader_tests::{Lab, Outcome, host, require};
 use serde_json::Value;
 
 fn check(lab: &Lab, arguments: &str) -> Outcome {
@@ -237,6 +237,14 @@ fn a_plugin_may_rely_on_what_a_program_of_the_folder_exports_and_loads() {
     check(&lab, "env").exits(1);
     lab.program("env/app", "caller.c part.c -DLABEL=app -DDEFINES=host -rdynamic env/libcore.so");
     check(&lab, "env").exits(0).shows("env/app loads it").shows("one.so takes symbols from env/app");
+    lab.write(
+        "bare.c",
+        "#include <math.h>\n#include <stdio.h>\nint bare(double x) { return printf(\"%f\", cbrt(x)); }",
+    );
+    lab.library("env/plugins/bare.so", "bare.c -nostdlib");
+    check(&lab, "--ignore app --ignore one.so env").exits(0).shows("bare.so takes symbols from libc.so.6, which");
+    lab.tool("rm env/app env/plugins/one.so");
+    check(&lab, "env").exits(1).shows("bare.so: . undefined symbol");
 }
 
 #[test]
@@ -353,4 +361,45 @@ fn a_program_with_raised_privileges_is_judged_by_the_rules_of_secure_mode() {
         check(&lab, "sound").exits(0).shows("so in secure mode");
     }
     assert_eq!(report_on(&check(&lab, "--json app"), "app")["privilege"], "set-group-id");
+}
+
+#[test]
+fn a_missing_library_comes_with_its_package_or_the_command_that_finds_that() {
+    let lab = Lab::new();
+    lab.write("user.c", "int user;");
+    let user = |name: &str| {
+        lab.library(&format!("away/{name}"), "user.c -nostdlib");
+        lab.library("user.so", &format!("user.c -nostdlib away/{name}"));
+        check(&lab, "--root root user.so")
+    };
+    lab.write("root/etc/os-release", "ID=rocky\nID_LIKE=\"rhel fedora\"\n");
+    user("libodd.so.1").exits(1).shows(r"`dnf provides 'libodd.so.1\(\)\(64bit\)'` finds its package$");
+    lab.write("root/etc/os-release", "ID=debian\n");
+    let list = "Package: libgood1.0-2t64\nVersion: 1\n\nPackage: zlib1g\nProvides: other (= 1), libz1\n";
+    lab.write("root/var/lib/apt/lists/site_main_Packages", list);
+    user("libGood-1.0.so.2").shows("^  fix: run `apt install libgood1.0-2t64`$");
+    lab.write("root/var/lib/dpkg/info/zlib1g:any.list", "");
+    user("libz.so.1").shows("^  fix: run `apt install --reinstall zlib1g`$");
+    user("libodd.so.1").shows("`apt-file search libodd.so.1` finds its package$");
+    let contents = "usr/lib/private/libodd.so.1  misc/wrong\nusr/lib/libodd.so.1   libs/oddities,libs/more\n";
+    lab.write("root/var/lib/apt/lists/site_main_Contents-all", contents);
+    lab.tool("gzip root/var/lib/apt/lists/site_main_Contents-all");
+    user("libodd.so.1").shows("apt lists it in the package oddities\n  fix: run `apt install oddities`$");
+    for command in ["tree --root root user.so", "why --root root user.so libodd"] {
+        lab.try_tool(format!("{} {command}", host::myldctl().display())).shows("`apt install oddities`$");
+    }
+    // Libraries that share a block share its command.
+    lab.library("user.so", "user.c -nostdlib away/libGood-1.0.so.2 away/libodd.so.1");
+    check(&lab, "--root root user.so").shows("^  fix: run `apt install libgood1.0-2t64 oddities`$");
+    lab.tool("rm root/var/lib/apt/lists/site_main_Contents-all.gz");
+    check(&lab, "--root root user.so").shows("fix: run `apt install libgood1.0-2t64`; `apt-file search libodd.so.1` ");
+}
+
+#[test]
+fn a_load_that_fails_in_a_run_comes_with_the_command_that_finds_the_package() {
+    require!(std::path::Path::new("/etc/debian_version").exists(), "Debian");
+    let lab = Lab::new();
+    lab.driver("");
+    lab.try_tool(format!("{} why --failures -- ./driver open:libodd.so.1", host::myldctl().display()))
+        .shows("^    `apt-file search libodd.so.1` finds its package$");
 }

@@ -27,6 +27,7 @@ use self::input::Input;
 use self::report::Report;
 use self::text::View;
 use crate::output::Format;
+use crate::packages;
 use crate::target::Target;
 
 const EXAMPLES: &str = "\
@@ -80,6 +81,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     copies.warn(&mut reports);
     reports.retain(|report| !report.is_ignored);
+    if let Some(input) = inputs.first() {
+        packages::advise(&input.context.settings.files, reports.iter_mut().flat_map(|report| &mut report.faults));
+    }
     inputs.iter().for_each(|input| input.rename(&mut reports));
     let view = View::new(&inputs, args.all, args.strict);
     args.format.print(&reports, |out, reports| view.write(out, reports))?;

@@ -32,6 +32,8 @@ pub struct Siblings<'a> {
     mapped: RefCell<HashMap<u32, Option<Object>>>,
     /// By a library's name, a program that loads it.
     programs: HashMap<Text, Text>,
+    /// The parts of glibc that those programs load, which plug-ins often take for granted.
+    glibc: Vec<Object>,
 }
 
 /// The symbols that one file takes from others that it is not linked to.
@@ -55,7 +57,8 @@ impl Loan {
 
 impl<'a> Siblings<'a> {
     pub fn new(input: &'a Input<'a>, names: &'a HashSet<&'a [u8]>) -> Self {
-        Siblings { input, names, exports: OnceCell::new(), mapped: RefCell::default(), programs: HashMap::new() }
+        let (exports, mapped, programs, glibc) = Default::default();
+        Siblings { input, names, exports, mapped, programs, glibc }
     }
 
     /// Takes out of `undefined` the symbols that other files of the folder may supply to `user`.
@@ -73,25 +76,30 @@ impl<'a> Siblings<'a> {
         let mut providers = Vec::new();
         let is_supplied = |(symbol, _): &mut (Symbol, &Error)| {
             let can_wait = !eager.contains(symbol.name.0.as_slice());
-            let provider = can_wait.then(|| self.provider(symbol, process, &providers)).flatten();
-            providers.extend(provider.filter(|provider| !providers.contains(provider)).cloned());
+            let sibling = || self.provider(symbol, process, &providers).map(Vec::as_slice);
+            let provider = can_wait.then(|| self.part_of_glibc(symbol, process).or_else(sibling)).flatten();
+            providers.extend(provider.map(<[u8]>::to_vec).filter(|provider| !providers.contains(provider)));
             provider.is_some()
         };
         let symbols = undefined.extract_if(.., is_supplied).map(|(symbol, _)| symbol).collect();
         Loan { providers, symbols }
     }
 
+    /// The part of glibc that has the symbol, if the file's host is to be one of the folder's programs.
+    fn part_of_glibc(&self, symbol: &Symbol, process: &Inspection) -> Option<&[u8]> {
+        let parts = if lacks_host(process) { self.glibc.as_slice() } else { &[] };
+        parts.iter().find(|part| defines(part, symbol))?.soname()
+    }
+
     /// The path of a file that has the symbol and could be in the process too. Those in `preferred` come first.
     fn provider(&self, symbol: &Symbol, process: &Inspection, preferred: &[Text]) -> Option<&'a Text> {
-        let (name, version) = (&symbol.name.0, symbol.version.as_ref().map(|version| version.0.as_slice()));
-        let (exports, hash) = (self.exports.get_or_init(|| self.index_exports()), gnu_hash(name) & !1);
+        let (exports, hash) = (self.exports.get_or_init(|| self.index_exports()), gnu_hash(&symbol.name.0) & !1);
         let alike = exports[exports.partition_point(|it| it.0 < hash)..].iter().take_while(|it| it.0 == hash);
         let entry = |at: u32| &self.input.entries[at as usize];
         let has_it = |&at: &u32| {
             let mut mapped = self.mapped.borrow_mut();
             let file = mapped.entry(at).or_insert_with(|| self.input.context.peek(entry(at))).as_ref();
-            let found = file.filter(|it| can_join(it, process)).and_then(|it| Request::named(name, version).within(it));
-            found.is_some_and(|found| !found.is_undefined())
+            file.is_some_and(|file| can_join(file, process) && defines(file, symbol))
         };
         let mut positions: Vec<u32> = alike.map(|it| it.1).collect();
         positions.sort_by_key(|&at| !preferred.contains(&entry(at).path));
@@ -113,8 +121,14 @@ impl<'a> Siblings<'a> {
     }
 
     pub fn note_program(&mut self, program: &Inspection) {
-        for name in program.objects().skip(1).flat_map(|library| &program.graph()[library.id].names) {
-            self.programs.entry(name.clone()).or_insert_with(|| program.file().path().to_vec());
+        for library in program.objects().skip(1) {
+            let part = library.soname().filter(|name| [&b"libc.so.6"[..], b"libm.so.6"].contains(name));
+            if part.is_some_and(|name| !self.programs.contains_key(name)) {
+                self.glibc.extend(self.input.context.peek(&Entry { path: library.path().to_vec(), is_outside: false }));
+            }
+            for name in &program.graph()[library.id].names {
+                self.programs.entry(name.clone()).or_insert_with(|| program.file().path().to_vec());
+            }
         }
     }
 
@@ -163,10 +177,19 @@ fn imports<'a>(user: &'a Object, relocations: &'a [Rela]) -> impl Iterator<Item 
     symbols.filter(Definition::is_undefined).map(|symbol| symbol.name())
 }
 
+fn defines(file: &Object, symbol: &Symbol) -> bool {
+    let version = symbol.version.as_ref().map(|version| version.0.as_slice());
+    Request::named(&symbol.name.0, version).within(file).is_some_and(|found| !found.is_undefined())
+}
+
+fn lacks_host(process: &Inspection) -> bool {
+    process.file().id == ObjectId::PROGRAM && !is_program(process.file())
+}
+
 /// A process has one program, and one library of each name.
 fn can_join(file: &Object, process: &Inspection) -> bool {
     if is_program(file) {
-        return process.file().id == ObjectId::PROGRAM && !is_program(process.file());
+        return lacks_host(process);
     }
     let name = file.soname().unwrap_or(split_path(file.path()).1);
     process.graph().find_name(NamespaceId::BASE, name).is_none()

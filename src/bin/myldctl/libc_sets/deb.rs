@@ -6,14 +6,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::compression::decompressed;
 use crate::output::Name;
 use crate::paths::confined;
 
 const MOST_ENTRIES: usize = 100_000;
 /// Of a package's data, once it is decompressed.
 const MOST_BYTES: u64 = 1 << 30;
-/// What a decompressor may remember of its output.
-const LARGEST_WINDOW: u64 = 128 << 20;
 
 /// Writes the regular files that are `wanted` below `root`. It makes no link, so no path can lead out.
 pub fn unpack(package: &Path, root: &Path, wanted: impl Fn(&Path) -> bool) -> Result<()> {
@@ -23,7 +22,10 @@ pub fn unpack(package: &Path, root: &Path, wanted: impl Fn(&Path) -> bool) -> Re
         let Some(member) = members.next_entry() else { break };
         let member = member.context("it is not a .deb file")?;
         if let Some(suffix) = member.header().identifier().strip_prefix(b"data.tar").map(<[u8]>::to_vec) {
-            let mut data = decompressed(member, &suffix)?.take(MOST_BYTES);
+            let Some(data) = decompressed(member, &suffix)? else {
+                bail!("its data is compressed as {}; unpack it with dpkg-deb -x, and add that folder", Name::of(suffix))
+            };
+            let mut data = data.take(MOST_BYTES);
             let unpacked = unpack_tar(&mut data, root, wanted);
             // The checksum comes after the last file.
             let unpacked = unpacked.and_then(|()| Ok(io::copy(&mut data, &mut io::sink()).map(drop)?));
@@ -32,16 +34,6 @@ pub fn unpack(package: &Path, root: &Path, wanted: impl Fn(&Path) -> bool) -> Re
         }
     }
     bail!("it is not a .deb file")
-}
-
-fn decompressed<'a>(member: impl Read + 'a, suffix: &[u8]) -> Result<Box<dyn Read + 'a>> {
-    Ok(match suffix {
-        b"" => Box::new(member),
-        b".gz" => Box::new(flate2::read::MultiGzDecoder::new(member)),
-        b".xz" => Box::new(lzma_rust2::XzReader::new_mem_limit(member, true, (LARGEST_WINDOW >> 10) as u32)),
-        b".zst" => Box::new(ruzstd::decoding::StreamingDecoder::new_with_max_window_size(member, LARGEST_WINDOW)?),
-        _ => bail!("its data is compressed as {}; unpack it with dpkg-deb -x, and add that folder", Name::of(suffix)),
-    })
 }
 
 fn unpack_tar(data: impl Read, root: &Path, wanted: impl Fn(&Path) -> bool) -> Result<()> {

@@ -15,6 +15,7 @@ use serde::Serialize;
 use crate::finding::Finding;
 use crate::inspect::{Dependency, Inspection};
 use crate::output::{self, Format, Name};
+use crate::packages;
 use crate::target::FileArguments;
 
 const EXAMPLES: &str = "\
@@ -113,7 +114,9 @@ impl Report {
             }
         };
         let objects = inspection.objects().map(&mut entry).collect();
-        Report { objects, faults: Finding::of_files(inspection, &mut inspection.explainer()) }
+        let mut faults = Finding::of_files(inspection, &mut inspection.explainer());
+        packages::advise(&inspection.settings.files, &mut faults);
+        Report { objects, faults }
     }
 }
 

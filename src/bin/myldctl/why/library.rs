@@ -12,6 +12,7 @@ use super::Use;
 use crate::finding::Finding;
 use crate::inspect::{Dependency, Inspection};
 use crate::output::{FAINT, GOOD, Name, STRONG, count, paint};
+use crate::packages;
 
 #[derive(Default, Serialize)]
 pub struct Answer {
@@ -60,7 +61,9 @@ pub fn answers(inspection: &Inspection, wanted: &[u8], uses: &[Use]) -> Vec<Answ
         fault: Some(Finding::of(error, inspection, &mut inspection.explainer())),
         ..Answer::default()
     });
-    loaded.chain(missing).collect()
+    let mut answers: Vec<Answer> = loaded.chain(missing).collect();
+    packages::advise(&inspection.settings.files, answers.iter_mut().flat_map(|answer| &mut answer.fault));
+    answers
 }
 
 fn loaded(inspection: &Inspection, library: &Object, uses: &[Use]) -> Answer {
