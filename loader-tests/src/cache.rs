@@ -1,5 +1,6 @@
 //! The launch cache as the tests see it: the mode of this run, and proof of a hit.
 
+use std::fs::{File, FileTimes};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -56,6 +57,14 @@ pub(crate) fn let_files_age(folder: &Path) {
     };
     let last = WalkDir::new(folder).into_iter().filter_map(|entry| entry.ok()?.metadata().ok()).map(ripe_at).max();
     thread::sleep(last.unwrap().duration_since(SystemTime::now()).unwrap_or_default());
+}
+
+/// Has the next launch from each recording in `folder` take itself for one of many, and so use huge pages.
+pub fn pretend_burst(folder: &Path) {
+    let times = FileTimes::new().set_accessed(SystemTime::now() + Duration::from_secs(60));
+    for entry in WalkDir::new(folder).min_depth(1).into_iter().flatten() {
+        File::open(entry.path()).and_then(|file| file.set_times(times)).unwrap();
+    }
 }
 
 /// The size and time of each file below `folder`, to tell whether a launch has noted or recorded anything.

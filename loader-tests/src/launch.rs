@@ -8,7 +8,7 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use crate::cache::{let_files_age, state_of};
+use crate::cache::{let_files_age, pretend_burst, state_of};
 use crate::lab::allow_absent;
 use crate::{CacheMode, Lab, Outcome, host, report_skip};
 
@@ -187,6 +187,9 @@ impl Launch<'_> {
         for _ in 0..LAUNCHES_TO_A_HIT {
             let_files_age(&self.lab.dir());
             allow_absent(fs::remove_file(&trace));
+            if mode == CacheMode::Closure {
+                pretend_burst(&self.lab.private("cache"));
+            }
             inspect(&self.launch(way, loader, &settings));
             if expected != CacheMode::Off && expected.served(&fs::read_to_string(&trace).unwrap_or_default()) {
                 return;

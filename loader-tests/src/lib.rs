@@ -34,7 +34,7 @@ mod process;
 pub mod processor;
 mod skip;
 
-pub use cache::CacheMode;
+pub use cache::{CacheMode, pretend_burst};
 pub use lab::Lab;
 pub use launch::Launch;
 pub use outcome::{Outcome, captures};

@@ -26,14 +26,20 @@ impl Pool {
     /// A pool for these objects, each with the part that is densely relocated, and for `heap` bytes of the loader's.
     ///
     /// A huge page stays allocated while any of it is mapped, so the pool has only as many as it will use up.
-    pub fn new<'a>(objects: impl Iterator<Item = (&'a Outline, &'a [Segment], Span)>, heap: u64) -> Pool {
+    /// `pays` is asked only if that is at least one.
+    pub fn new<'a>(
+        objects: impl Iterator<Item = (&'a Outline, &'a [Segment], Span)>,
+        heap: u64,
+        pays: impl FnOnce() -> bool,
+    ) -> Pool {
         let (mut pool, heap) = (Pool::default(), page_end(heap.min(LARGEST_HEAP)));
         if sandbox::has_consent() {
             let parts = objects.flat_map(|(outline, segments, dense)| {
                 segments.iter().filter_map(move |it| Some(poolable_pages(dense_pages(dense, it)?, outline)))
             });
             let sizes = parts.map(|part| part.end - part.start).filter(|&size| size >= SMALLEST_PART);
-            pool.stock = Pages::huge(sizes.fold(heap, u64::saturating_add) / huge_page_size());
+            let count = sizes.fold(heap, u64::saturating_add) / huge_page_size();
+            pool.stock = (count > 0 && pays()).then(|| Pages::huge(count)).flatten();
         }
         if let Some(pages) = pool.take(0..heap) {
             // SAFETY: the pool's pages are writable zeros.

@@ -2,6 +2,7 @@
 
 pub mod apply;
 mod opener;
+mod pace;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -71,7 +72,9 @@ impl<'a> Replay<'a> {
         let mode = if self.entry.is_image() { Mode::Image } else { Mode::Closure };
         let fixed_up = self.unprepared(mode, program.file.is_none());
         let objects = fixed_up.iter().map(|it| (&it.header.outline, it.segments, it.header.densely_relocated));
-        Pool::new(objects, self.heap_size() as u64)
+        // A prebuilt closure is never written to.
+        let is_burst = || self.closure.conditions.is_none() && pace::count_launch(&self.entry.file);
+        Pool::new(objects, self.heap_size() as u64, is_burst)
     }
 
     /// About what the rest of the launch allocates.

@@ -1,8 +1,8 @@
 //! The memory that a cached launch produces is, word for word, what an uncached one does.
 
-use loader_tests::{Lab, host, require};
+use loader_tests::{Lab, host, pretend_burst, require};
 
-use super::{Watched, watch};
+use super::{FOLDER, Watched, watch};
 
 const LARGE_PROGRAM: &str = "/usr/bin/clang";
 /// What `snapshot.c` writes for each word: its value, then what it points to.
@@ -48,7 +48,10 @@ fn assert_same_memory(lab: &Lab, launch: Watched) {
     let uncached = Snapshot::take(lab, &launch.clone().in_mode("off"), "");
     assert!(uncached.records.len() / RECORD > 500_000, "the program is not large");
     for mode in ["closure", "image"] {
-        for event in ["recorded", "hit"] {
+        for (event, is_burst) in [("recorded", false), ("hit", false), ("hit", true)] {
+            if is_burst {
+                pretend_burst(&lab.dir().join(FOLDER));
+            }
             let cached = Snapshot::take(lab, &launch.clone().in_mode(mode), &format!("{mode} {event}$"));
             assert_eq!(uncached.differences(&cached), [""; 0], "{mode} {event}");
         }

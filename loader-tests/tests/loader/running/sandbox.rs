@@ -62,7 +62,7 @@ fn lookups_and_the_first_use_of_tls_make_no_system_call() {
 }
 
 #[test]
-fn huge_pages_need_consent_and_are_used_up() {
+fn huge_pages_need_consent_and_a_burst_of_launches_and_are_used_up() {
     require!(host::can_trace(), "strace");
     let lab = build_plugins();
     lab.driver("liblarge.so -lm -lstdc++");
@@ -73,7 +73,11 @@ fn huge_pages_need_consent_and_are_used_up() {
         let line = format!("LD_DEBUG=cache MYLD_CACHE_DIR={{dir}}/cache {mode} ./driver");
         lab.command(line).through("strace -e madvise,mremap").once().exits(0).shows("closure hit").stderr.clone()
     };
-    assert!(!trace("").contains("HUGEPAGE") && !trace("").contains("mremap"));
+    let takes_none = |trace: String| !trace.contains("HUGEPAGE") && !trace.contains("mremap");
+    assert!(takes_none(trace("MYLD_CACHE=closure")));
+    loader_tests::pretend_burst(&lab.dir().join("cache"));
+    assert!(takes_none(trace("")));
+    loader_tests::pretend_burst(&lab.dir().join("cache"));
     // The table has 3.2 MB, which fill one huge page and not two.
     let advised = captures(r"^madvise\(\w+, (\d+), MADV_HUGEPAGE", &trace("MYLD_CACHE=closure"));
     assert_eq!(advised, ["2097152"]);
