@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use super::cached::{report, report_skip};
 use super::program;
 use crate::arch::entry_points::lazy_trampoline;
-use crate::bind::{Binder, Target};
+use crate::bind::Target;
 use crate::cache::{
     self, Anchor, Collector, Facts, Folder, Key, Mode, PendingFile, Recording, SearchResult, Selector, Store, Unusable,
     has_run_before,
@@ -28,11 +28,6 @@ use crate::sys::stack::InitialStack;
 use crate::sys::{heap, sandbox};
 use crate::trace::{self, CacheOutcome, Stage};
 
-/// Without MYLD_CACHE, a launch is recorded from this many libraries, paths tried, or lookups.
-const WORTH_LIBRARIES: usize = 3;
-const WORTH_ATTEMPTS: usize = 20;
-const WORTH_LOOKUPS: usize = 500;
-
 /// A launch for which no store has a recording that holds.
 pub struct Miss {
     selector: Selector<'static>,
@@ -48,12 +43,6 @@ pub struct Recorder {
     key: Key,
     selector: Selector<'static>,
     libc_set: SetReference,
-}
-
-fn pays(graph: &Graph, load: &Load) -> bool {
-    load.objects.len() > WORTH_LIBRARIES
-        || load.attempts.len() >= WORTH_ATTEMPTS
-        || Binder::expected_lookups(graph, &load.objects, load.options) >= WORTH_LOOKUPS
 }
 
 /// Far more than recording allocates, since an allocation cannot fail cleanly and the program needs room too.
@@ -127,8 +116,6 @@ impl Recorder {
         let (program, settings) = ((program.path, program.stamp), &process.settings);
         let begun = if audit::is_requested(&plan.diagnostics, graph.program()) {
             Err(Unusable::Declined("the launch is audited"))
-        } else if !plan.chooses_cache() && miss.libc_set.is_none() && !pays(graph, load) {
-            Err(Unusable::Declined("the launch is too small to gain by it"))
         } else if !sandbox::allows_extra_calls() {
             Err(Unusable::Declined("a seccomp filter is in force, and MYLD_CACHE is not set"))
         } else if !heap::has_room(room_to_record(graph, load)) {

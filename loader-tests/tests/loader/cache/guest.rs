@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use loader_tests::{Lab, host, require};
 
-use super::{BY_DEFAULT, FOLDER, files, is_unfiltered, mode, only_file, watch, with_app, with_large_app};
+use super::{BY_DEFAULT, FOLDER, files, is_unfiltered, mode, only_file, watch, with_app};
 
 const MIB: u64 = 1 << 20;
 
@@ -32,7 +32,7 @@ fn control(lab: &Lab, action: &str) -> loader_tests::Outcome {
 #[test]
 fn by_default_the_second_launch_is_recorded() {
     require!(is_unfiltered(), "no seccomp filter");
-    let lab = with_large_app(lab!());
+    let lab = with_app(lab!());
     lab.tool("sh -c 'for n in 1 2 3; do cp app once$n; done'");
     for number in 1..=3 {
         watch(&lab, &format!("./once{number}")).by_default(BY_DEFAULT).prints("x").shows("skipped: .*first launch");
@@ -51,7 +51,7 @@ fn by_default_the_second_launch_is_recorded() {
 #[test]
 fn a_program_that_is_somewhere_else_each_time_is_not_recorded() {
     require!(is_unfiltered(), "no seccomp filter");
-    let lab = with_large_app(lab!());
+    let lab = with_app(lab!());
     for place in ["one", "two", "three"] {
         lab.tool(format!("sh -c 'mkdir {place} && ln app libx.so {place}'"));
     }

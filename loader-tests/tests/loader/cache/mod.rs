@@ -46,13 +46,6 @@ fn with_app(lab: Lab) -> Lab {
     lab
 }
 
-/// Builds an `./app` that is worth recording by default.
-fn with_large_app(lab: Lab) -> Lab {
-    lab.part("libx.so", "");
-    lab.program("app", "caller.c libx.so -lm -lstdc++");
-    lab
-}
-
 fn is_unfiltered() -> bool {
     fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0")
 }

@@ -2,7 +2,7 @@
 
 use loader_tests::{Lab, Outcome, host, require};
 
-use super::{is_unfiltered, watch, with_app, with_large_app};
+use super::{is_unfiltered, watch, with_app};
 
 const SESSION: &str = "HOME={dir}/home XDG_RUNTIME_DIR={dir}/run";
 
@@ -17,7 +17,7 @@ fn kept(lab: &Lab) -> String {
 #[test]
 fn closures_lie_in_the_runtime_folder_and_home_is_never_touched() {
     require!(is_unfiltered() && host::can_trace(), "no seccomp filter, and ptrace");
-    let lab = with_large_app(lab!());
+    let lab = with_app(lab!());
     lab.tool("mkdir -p home/.cache run");
     let app = watch(&lab, "./app").by_default(&format!("{SESSION} XDG_CACHE_HOME={{dir}}/home/.cache"));
     let app = app.through("strace -A -o calls -e trace=%file");
@@ -31,7 +31,7 @@ fn closures_lie_in_the_runtime_folder_and_home_is_never_touched() {
 #[test]
 fn a_service_with_no_variables_has_a_folder_in_shared_memory() {
     require!(is_unfiltered() && host::is_root() && host::can_unshare_mounts(), "no seccomp filter, and root");
-    let lab = with_large_app(lab!(Lab::public()));
+    let lab = with_app(lab!(Lab::public()));
     lab.tool("sh -c 'mkdir -m 1777 shm && chmod -R a+rX .'");
     let service = watch(&lab, "./app").by_default("XDG_RUNTIME_DIR=").mount("shm", "/dev/shm");
     let as_user = |user: u32| format!("setpriv --reuid={user} --regid={user} --clear-groups");

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use loader_tests::{Lab, host, require};
 
-use super::{BY_DEFAULT, FOLDER, events, files, only_file, watch, with_app};
+use super::{BY_DEFAULT, FOLDER, events, files, is_unfiltered, only_file, watch, with_app};
 
 const MIB: u64 = 1 << 20;
 const KILLED: i32 = 128 + libc::SIGKILL;
@@ -222,21 +222,21 @@ fn under_a_seccomp_filter_only_a_chosen_mode_records() {
 }
 
 #[test]
-fn by_default_only_launches_that_gain_are_recorded() {
-    let lab = with_filter(lab!());
+fn by_default_even_the_smallest_program_is_recorded_when_it_repeats() {
+    require!(is_unfiltered(), "no seccomp filter");
+    let lab = lab!();
     lab.compile("tiny", "driver.c -Wl,--dynamic-linker={interp}");
-    watch(&lab, "./tiny say:small").by_default(BY_DEFAULT).goes_without("too small", "small");
-    assert!(events(&watch(&lab, "MYLD_CACHE=off ./app").prints("x")).is_empty());
+    assert!(events(&watch(&lab, "MYLD_CACHE=off ./tiny say:small").prints("small")).is_empty());
     assert!(!lab.dir().join(FOLDER).exists());
-    require!(fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0"), "no seccomp filter");
-    watch(&lab, "./app").by_default(BY_DEFAULT).prints("x");
-    watch(&lab, "./app").by_default(BY_DEFAULT).records("x");
+    let tiny = watch(&lab, "./tiny say:small").by_default(BY_DEFAULT);
+    tiny.prints("small");
+    tiny.records("small");
 }
 
 #[test]
 fn many_groups_are_not_taken_for_a_filter() {
     require!(host::is_root(), "root");
-    require!(fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0"), "no seccomp filter");
+    require!(is_unfiltered(), "no seccomp filter");
     let lab = with_filter(lab!());
     let groups: Vec<String> = (10_000..12_000).map(|group| group.to_string()).collect();
     let app = watch(&lab, "./app").by_default(BY_DEFAULT).through(&format!("setpriv --groups={}", groups.join(",")));
