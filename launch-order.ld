@@ -1,50 +1,168 @@
 /* Written by scripts/order-functions. */
 
+/* A small launch from a closure alone. */
+*(
+    .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
+    .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
+    .text*._ZN11xxhash_rust4xxh320xxh3_64_long_default17h*
+    .text*._ZN4core3ptr101drop_in_place$LT$core..result..Result$LT$myld..cache..verdict..Stored$C$myld..cache..Unusable$GT$$GT$17h*
+    .text*._ZN4core3ptr103drop_in_place$LT$$u5b$core..option..Option$LT$alloc..sync..Arc$LT$myld..object..Object$GT$$GT$$u5d$$GT$17h*
+    .text*._ZN4core3ptr106drop_in_place$LT$core..result..Result$LT$myld..cache..program..ProgramFile$C$myld..cache..Unusable$GT$$GT$17h*
+    .text*._ZN4core3ptr119drop_in_place$LT$core..option..Option$LT$core..array..iter..IntoIter$LT$myld..cache..store..Store$C$1_usize$GT$$GT$$GT$17h*
+    .text*._ZN4core3ptr54drop_in_place$LT$myld..cache..format..entry..Entry$GT$17h*
+    .text*._ZN4core3ptr58drop_in_place$LT$myld..cache..format..closure..Closure$GT$17h*
+    .text*._ZN4core3ptr688drop_in_place$LT$core..iter..adapters..chain..Chain$LT$core..array..iter..IntoIter$LT$myld..cache..store..Store$C$1_usize$GT$$C$core..iter..adapters..chain..Chain$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..filter..Filter$LT$core..iter..adapters..chain..Chain$LT$core..option..IntoIter$LT$$RF$$u5b$u8$u5d$$GT$$C$core..array..iter..IntoIter$LT$$RF$$u5b$u8$u5d$$C$1_usize$GT$$GT$$C$myld..plan..stores..$LT$impl$u20$myld..plan..model..Plan$GT$..prebuilt_stores..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$myld..plan..stores..$LT$impl$u20$myld..plan..model..Plan$GT$..prebuilt_stores..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$core..option..IntoIter$LT$myld..cache..store..Store$GT$$GT$$GT$$GT$17h*
+    .text*._ZN4core3ptr69drop_in_place$LT$alloc..vec..Vec$LT$myld..cache..store..Store$GT$$GT$17h*
+    .text*._ZN4myld3sys4file10FileSystem11link_status17h*
+    .text*._ZN4myld3sys4file10FileSystem17status_by_opening17h*
+    .text*._ZN4myld3sys4file10FileSystem6status17h*
+    .text*._ZN4myld3sys4file9status_at17h*
+    .text*._ZN4myld4arch6x86_6412entry_points20keeping_vector_state17h*
+    .text*._ZN4myld4plan6stores41_$LT$impl$u20$myld..plan..model..Plan$GT$11destination17h*
+    .text*._ZN4myld4plan6stores85_$LT$impl$u20$myld..cache..store..KeySettings$u20$for$u20$myld..plan..model..Plan$GT$6add_to17h*
+    .text*._ZN4myld4text9join_path17h*
+    .text*._ZN4myld5cache11fingerprint11Fingerprint6decode17h*
+    .text*._ZN4myld5cache5codec7Decoder4list17h*
+    .text*._ZN4myld5cache5codec7Decoder6padded17h*
+    .text*._ZN4myld5cache5codec7Encoder6padded17h*
+    .text*._ZN4myld5cache5store5Store4open17h*
+    .text*._ZN4myld5cache6folder6Folder11check_trust17h*
+    .text*._ZN4myld5cache6folder6Folder11open_to_use17h*
+    .text*._ZN4myld5cache6folder6Folder4open17h*
+    .text*._ZN4myld5cache6format5entry5Entry13closure_bytes17h*
+    .text*._ZN4myld5cache6format5entry5Entry4read17h*
+    .text*._ZN4myld5cache6format5entry5Entry6chains17h*
+    .text*._ZN4myld5cache6format6member6Member3map17h*
+    .text*._ZN4myld5cache6format6stored11StoredFixup5fixup17h*
+    .text*._ZN4myld5cache6format7closure7Closure10is_file_of17h*
+    .text*._ZN4myld5cache6format7closure7Closure12decode_start17h*
+    .text*._ZN4myld5cache6format7closure7Closure13first_library17h*
+    .text*._ZN4myld5cache6format7closure7Closure13is_consistent17h*
+    .text*._ZN4myld5cache6format7closure7Closure14judge_by_stamp17h*
+    .text*._ZN4myld5cache6replay5apply7Applier13store_targets17h*
+    .text*._ZN4myld5cache6replay6Replay11map_members17h*
+    .text*._ZN4myld5cache6replay6Replay5apply17h*
+    .text*._ZN4myld5cache7verdict6Stored3new17h*
+    .text*._ZN4myld5cache7verdict6Stored6anchor17h*
+    .text*._ZN4myld5cache8location12is_same_path17h*
+    .text*._ZN4myld5cache8location8Location3new17h*
+    .text*._ZN4myld5cache8location8Location6choose17h*
+    .text*._ZN4myld5cache8location8absolute17h*
+    .text*._ZN4myld5cache8validate3key3Key3add17h*
+    .text*._ZN4myld5cache8validate3key3Key3new17h*
+    .text*._ZN4myld5cache8validate3key3Key8complete17h*
+    .text*._ZN4myld5cache8validate3key3Key9add_paths17h*
+    .text*._ZN4myld5cache8validate3key3Key9file_name17h*
+    .text*._ZN4myld5cache8validate3key3Key9this_boot17h*
+    .text*._ZN4myld7runtime6launch6cached11LaunchCache6replay28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime6launch6cached11LaunchCache9first_hit17h*
+    .text*._ZN4myld7runtime6launch6cached6report17h*
+    .text*._ZN5alloc3vec16Vec$LT$T$C$A$GT$6resize17h*
+    .text*._ZN5alloc3vec9from_elem17h*
+    .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
+    .text*._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
+    .text*._ZN6rustix2fs2at6openat17h*
+)
+
 /* Every launch. */
 *(
-    .text*.*cpu_features*cache*
+    .text*._RNvCs*7___rustc14___rust_realloc
+    .text*._RNvMNtCs*5alloc5allocNtB2_6Global18alloc_impl_runtime
+    .text*._RNvMs3_NtNtCs*4core3ffi5c_strNtB5_4CStr19from_bytes_with_nul
     .text*._RNvMs_NtNtCs*5alloc3ffi5c_strNtB4_7CString19__from_vec_unchecked
     .text*._RNvNtNtCs*4core3str8converts9from_utf8
+    .text*._RNvNtNtCs*4core5slice6memchr14memchr_aligned
     .text*._RNvNtNtNtCs*4core9core_arch3x865xsave7__xgetbv
     .text*._RNvXs_NvMs_NtNtCs*5alloc3ffi5c_strNtB9_7CString3newRShNtB4_11SpecNewImpl13spec_new_impl
+    .text*._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
+    .text*._ZN103_$LT$myld..sys..file..Status$u20$as$u20$core..convert..From$LT$rustix..backend..fs..types..Stat$GT$$GT$4from17h*
     .text*._ZN104_$LT$core..iter..adapters..copied..Copied$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN104_$LT$core..iter..adapters..copied..Copied$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
     .text*._ZN104_$LT$core..iter..adapters..copied..Copied$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$9size_hint17h*
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$9size_hint17h*
     .text*._ZN108_$LT$core..iter..adapters..filter..Filter$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
     .text*._ZN110_$LT$core..iter..adapters..enumerate..Enumerate$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$3nth17h*
     .text*._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter17h*
-    .text*._ZN116_$LT$core..iter..adapters..flatten..FlattenCompat$LT$I$C$U$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold7flatten28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN11xxhash_rust4xxh37xxh3_6417h*
     .text*._ZN4core3ops8function5impls79_$LT$impl$u20$core..ops..function..FnMut$LT$A$GT$$u20$for$u20$$RF$mut$u20$F$GT$8call_mut17h*
+    .text*._ZN4core3ptr207drop_in_place$LT$hashbrown..scopeguard..ScopeGuard$LT$hashbrown..raw..RawTableInner$C$hashbrown..raw..RawTableInner..prepare_resize$LT$hashbrown..alloc..inner..Global$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..graph..Graph$GT$17h*
+    .text*._ZN4core3ptr44drop_in_place$LT$myld..tls..far..FarArea$GT$17h*
     .text*._ZN4core3ptr49drop_in_place$LT$myld..graph..find..Discovery$GT$17h*
+    .text*._ZN4core3ptr52drop_in_place$LT$myld..glibc..tunables..Tunables$GT$17h*
+    .text*._ZN4core3ptr53drop_in_place$LT$$u5b$myld..graph..Namespace$u5d$$GT$17h*
     .text*._ZN4core3ptr54drop_in_place$LT$myld..runtime..load..stages..Load$GT$17h*
     .text*._ZN4core3ptr55drop_in_place$LT$myld..runtime..state..world..World$GT$17h*
+    .text*._ZN4core3ptr56drop_in_place$LT$$u5b$alloc..vec..Vec$LT$u8$GT$$u5d$$GT$17h*
+    .text*._ZN4core3ptr66drop_in_place$LT$alloc..vec..Vec$LT$myld..warning..Warning$GT$$GT$17h*
+    .text*._ZN4core3ptr66drop_in_place$LT$myld..runtime..load..transaction..Transaction$GT$17h*
+    .text*._ZN4core3ptr74drop_in_place$LT$core..option..Option$LT$myld..graph..scopes..Root$GT$$GT$17h*
+    .text*._ZN4core3ptr89drop_in_place$LT$myld..sys..published..Loan$LT$myld..runtime..state..world..World$GT$$GT$17h*
     .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
     .text*._ZN4core4iter8adapters6filter15filter_try_fold28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4core5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$11copy_within17h*
+    .text*._ZN4core5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$12rotate_right17h*
     .text*._ZN4myld10persistent3map17IndexMap$LT$T$GT$4slot17h*
     .text*._ZN4myld10persistent3set13Tree$LT$T$GT$6insert17h*
     .text*._ZN4myld10persistent3set13Tree$LT$T$GT$6remove17h*
+    .text*._ZN4myld10persistent3set18SortedSet$LT$T$GT$5first17h*
     .text*._ZN4myld10persistent3set18SortedSet$LT$T$GT$6insert17h*
+    .text*._ZN4myld10persistent3set18SortedSet$LT$T$GT$6remove17h*
+    .text*._ZN4myld3elf4hash3Gnu10candidates17h*
+    .text*._ZN4myld3elf4hash8gnu_hash17h*
+    .text*._ZN4myld3elf5notes8gnu_note17h*
     .text*._ZN4myld3elf6layout6Layout17can_protect_relro17h*
+    .text*._ZN4myld3elf6layout6Layout19dynamic_is_writable17h*
     .text*._ZN4myld3elf6layout6Layout5check17h*
     .text*._ZN4myld3elf6layout6Layout5parse17h*
     .text*._ZN4myld3elf6tables5sized17h*
     .text*._ZN4myld3elf7dynamic7Dynamic11extent_from17h*
     .text*._ZN4myld3elf7dynamic7Dynamic9room_from17h*
-    .text*._ZN4myld3sys10hash_bytes17h*
     .text*._ZN4myld3sys11spare_stack6run_on28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld3sys11spare_stack9switch_to17h*
     .text*._ZN4myld3sys11spare_stack9switch_to5enter17h*
     .text*._ZN4myld3sys4file10FileSystem4open17h*
     .text*._ZN4myld3sys4file10FileSystem9open_with17h*
+    .text*._ZN4myld3sys4file4File3new17h*
     .text*._ZN4myld3sys4file4File7read_at17h*
+    .text*._ZN4myld3sys4file7open_at17h*
     .text*._ZN4myld3sys4file9status_of17h*
+    .text*._ZN4myld3sys4heap4Heap12take_aligned17h*
     .text*._ZN4myld3sys4heap4Heap4take17h*
+    .text*._ZN4myld3sys4heap4Heap7reserve17h*
+    .text*._ZN4myld3sys4heap4Heap9give_back17h*
+    .text*._ZN4myld3sys4heap8populate17h*
+    .text*._ZN4myld3sys4lock22ReentrantLock$LT$T$GT$7release17h*
+    .text*._ZN4myld3sys4lock7RawLock7acquire17h*
+    .text*._ZN4myld3sys4lock7RawLock7release17h*
+    .text*._ZN4myld3sys5futex7acquire17h*
+    .text*._ZN4myld3sys5pages4Fill3map17h*
+    .text*._ZN4myld3sys5pages5Pages4grow17h*
+    .text*._ZN4myld3sys5pages5Pages8populate17h*
+    .text*._ZN4myld3sys5stack12InitialStack13set_auxiliary17h*
+    .text*._ZN4myld3sys5stack12InitialStack16auxiliary_string17h*
+    .text*._ZN4myld3sys5stack12InitialStack17auxiliary_entries17h*
+    .text*._ZN4myld3sys5stack12InitialStack17environment_words17h*
+    .text*._ZN4myld3sys5stack12InitialStack17replace_auxiliary17h*
+    .text*._ZN4myld3sys5stack12InitialStack19environment_address17h*
+    .text*._ZN4myld3sys5stack12InitialStack9auxiliary17h*
+    .text*._ZN4myld3sys6record5Block3new17h*
+    .text*._ZN4myld3sys6record6Record3set17h*
+    .text*._ZN4myld3sys6record6Record4word17h*
+    .text*._ZN4myld3sys6record6Record7set_u1617h*
+    .text*._ZN4myld3sys6record6Record7set_u3217h*
+    .text*._ZN4myld3sys6shared13Once$LT$T$GT$4make17h*
+    .text*._ZN4myld3sys6shared13Once$LT$T$GT$5offer17h*
+    .text*._ZN4myld3sys7sandbox18allows_prefaulting17h*
     .text*._ZN4myld3tls3far7FarArea6resize17h*
     .text*._ZN4myld3tls6blocks12ThreadBlocks11install_dtv17h*
     .text*._ZN4myld3tls6blocks12ThreadBlocks11list_static17h*
+    .text*._ZN4myld3tls6layout4Room11place_after17h*
+    .text*._ZN4myld3tls6layout9TlsLayout13in_spare_room17h*
     .text*._ZN4myld3tls6layout9TlsLayout3add17h*
+    .text*._ZN4myld3tls6layout9TlsLayout4pack17h*
+    .text*._ZN4myld3tls6loaded12set_template17h*
     .text*._ZN4myld3tls8registry6Thread17initialize_static17h*
     .text*._ZN4myld3tls8registry8Registry11make_static17h*
     .text*._ZN4myld3tls8registry8Registry4take17h*
@@ -54,75 +172,110 @@
     .text*._ZN4myld4arch6x86_6412entry_points15lazy_trampoline17h*
     .text*._ZN4myld4arch6x86_6412entry_points20keeping_vector_state28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld4arch6x86_643cpu3Cpu5model17h*
+    .text*._ZN4myld4bind4sink10relocating17h*
     .text*._ZN4myld4bind6lookup7Request16among_candidates17h*
-    .text*._ZN4myld4bind6lookup7Request3fit17h*
+    .text*._ZN4myld4bind7options7Options12connects_plt17h*
     .text*._ZN4myld4plan5model4Plan12open_program17h*
+    .text*._ZN4myld4plan5model4Plan15profile_sources17h*
     .text*._ZN4myld4plan9variables12unless_empty17h*
     .text*._ZN4myld4plan9variables41_$LT$impl$u20$myld..plan..model..Plan$GT$4note17h*
+    .text*._ZN4myld4sort14sort_by_number17h*
     .text*._ZN4myld4sort14sort_by_number28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld4sort7arrange17h*
+    .text*._ZN4myld4text10split_path17h*
+    .text*._ZN4myld4text9until_nul17h*
     .text*._ZN4myld5cache4Mode5named17h*
     .text*._ZN4myld5entry5start17h*
+    .text*._ZN4myld5glibc10rendezvous10Rendezvous2of17h*
     .text*._ZN4myld5glibc10rendezvous10Rendezvous8announce17h*
+    .text*._ZN4myld5glibc5calls9Functions5start17h*
+    .text*._ZN4myld5glibc5mutex9set_owner17h*
     .text*._ZN4myld5glibc6x86_6412cpu_features5flags11FeatureBits9isa_level17h*
     .text*._ZN4myld5glibc6x86_6412cpu_features8Features3new17h*
+    .text*._ZN4myld5glibc6x86_6412cpu_features8Features5hwcap17h*
     .text*._ZN4myld5glibc6x86_6412cpu_features8Features5write17h*
+    .text*._ZN4myld5glibc7globals5Lists2of17h*
     .text*._ZN4myld5glibc7globals5Lists5count17h*
     .text*._ZN4myld5glibc7globals7Globals14set_tls_module17h*
+    .text*._ZN4myld5glibc7globals7Globals21set_stack_permissions17h*
     .text*._ZN4myld5glibc7globals7Globals4take17h*
     .text*._ZN4myld5glibc8link_map7LinkMap7set_tls17h*
-    .text*._ZN4myld5glibc8tunables8Tunables4text17h*
+    .text*._ZN4myld5glibc8tunables8Tunables11value_named17h*
+    .text*._ZN4myld5glibc8tunables8Tunables3new17h*
+    .text*._ZN4myld5glibc8tunables8Tunables5by_id17h*
     .text*._ZN4myld5glibc8tunables8Tunables5parse17h*
+    .text*._ZN4myld5glibc8tunables8Tunables8value_of17h*
     .text*._ZN4myld5graph4list36_$LT$impl$u20$myld..graph..Graph$GT$11move_to_end17h*
+    .text*._ZN4myld5graph4list4List4from17h*
+    .text*._ZN4myld5graph4list4List6before17h*
     .text*._ZN4myld5graph5Graph13namespace_mut17h*
     .text*._ZN4myld5graph5Graph6insert17h*
+    .text*._ZN4myld5graph5Graph7program17h*
     .text*._ZN4myld5graph5Graph8node_mut17h*
+    .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$7is_name17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$8add_name17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$9find_name17h*
+    .text*._ZN4myld5graph5names9Directory9with_hash17h*
+    .text*._ZN4myld5graph5order13move_to_front17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11users_first17h*
-    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$16sort_by_position17h*
+    .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$12static_edges17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$18finalization_order17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$18finalization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5graph6id_set5IdSet2of17h*
     .text*._ZN4myld5graph6id_set5IdSet6insert17h*
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$15install_program17h*
     .text*._ZN4myld6memory3map3map17h*
     .text*._ZN4myld6memory4fill6Filler4fill17h*
+    .text*._ZN4myld6memory4fill7Filling5until17h*
     .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$10adopt_vdso17h*
     .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$13adopt_program17h*
+    .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$15adopt_at_header17h*
     .text*._ZN4myld6memory5adopt48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$7kernels17h*
+    .text*._ZN4myld6memory5calls46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$14resolve_symbol17h*
     .text*._ZN4myld6memory5calls46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$14run_finalizers17h*
+    .text*._ZN4myld6memory5calls46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$7code_at17h*
     .text*._ZN4myld6memory6access48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$11stored_from17h*
+    .text*._ZN4myld6memory6access48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$5holds17h*
     .text*._ZN4myld6memory6access48_$LT$impl$u20$myld..memory..mapping..Mapping$GT$8build_id17h*
     .text*._ZN4myld6memory6access80_$LT$impl$u20$myld..elf..Contents$u20$for$u20$myld..memory..mapping..Mapping$GT$10bytes_from17h*
     .text*._ZN4myld6memory6mapped6Mapped12renew_tables17h*
     .text*._ZN4myld6memory6mapped6Mapped3new17h*
     .text*._ZN4myld6memory6mapped6Mapped5parse17h*
-    .text*._ZN4myld6memory6writer46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$22rebase_dynamic_section17h*
+    .text*._ZN4myld6memory6writer46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$22update_dynamic_entries17h*
+    .text*._ZN4myld6memory6writer6Writer11write_bytes17h*
     .text*._ZN4myld6memory6writer6Writer15writable_around17h*
     .text*._ZN4myld6memory6writer6Writer4copy17h*
+    .text*._ZN4myld6memory7mapping7Mapping12reopen_relro17h*
+    .text*._ZN4myld6memory7segment14poolable_pages17h*
     .text*._ZN4myld6memory9placement6Placer12random_below17h*
     .text*._ZN4myld6memory9placement6Placer5below17h*
     .text*._ZN4myld6object6Object11interpreter17h*
     .text*._ZN4myld6object6Object6string17h*
+    .text*._ZN4myld6object6Source4file17h*
     .text*._ZN4myld6object6Source6kernel17h*
     .text*._ZN4myld6search19ld_cache_extensions10Extensions4read17h*
+    .text*._ZN4myld6search8settings8Settings7release17h*
     .text*._ZN4myld7release7Release5parse17h*
+    .text*._ZN4myld7release7Release9in_banner17h*
     .text*._ZN4myld7runtime3abi7private13tunable_value17h*
     .text*._ZN4myld7runtime3abi7private7nothing17h*
     .text*._ZN4myld7runtime4load11transaction11Transaction6commit17h*
     .text*._ZN4myld7runtime4load4init10initialize17h*
-    .text*._ZN4myld7runtime4load4init14initialize_all17h*
     .text*._ZN4myld7runtime4load4init12finalize_all17h*
+    .text*._ZN4myld7runtime4load4init14initialize_all17h*
     .text*._ZN4myld7runtime4load4init5order17h*
     .text*._ZN4myld7runtime4load4late5apply28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld7runtime4load6commit13protect_relro17h*
     .text*._ZN4myld7runtime4load6stages4Load19first_to_initialize17h*
     .text*._ZN4myld7runtime4load6stages4Load4plan17h*
+    .text*._ZN4myld7runtime4load6stages4Load7isolate17h*
     .text*._ZN4myld7runtime4load7modules17initialize_static17h*
     .text*._ZN4myld7runtime4load9link_maps10LockedList4link17h*
     .text*._ZN4myld7runtime4load9link_maps10LockedList4show17h*
     .text*._ZN4myld7runtime4load9link_maps10LockedList8wait_for17h*
     .text*._ZN4myld7runtime4load9link_maps6create17h*
     .text*._ZN4myld7runtime4load9placement10for_launch17h*
+    .text*._ZN4myld7runtime5audit10is_audited17h*
     .text*._ZN4myld7runtime5audit11before_main17h*
     .text*._ZN4myld7runtime5audit6closed17h*
     .text*._ZN4myld7runtime5audit8announce17h*
@@ -130,52 +283,74 @@
     .text*._ZN4myld7runtime5state4turn4take17h*
     .text*._ZN4myld7runtime5state5world5World3new17h*
     .text*._ZN4myld7runtime5state5world5World7publish17h*
+    .text*._ZN4myld7runtime5state5world5World8resident17h*
+    .text*._ZN4myld7runtime5state5world7current17h*
+    .text*._ZN4myld7runtime5state7process7Process6follow17h*
+    .text*._ZN4myld7runtime5state7process7Process8features17h*
+    .text*._ZN4myld7runtime5state7process7Process9establish17h*
+    .text*._ZN4myld7runtime5state8platform8Platform5start17h*
+    .text*._ZN4myld7runtime5state8platform8platform17h*
     .text*._ZN4myld7runtime6launch6Launch13first_objects17h*
     .text*._ZN4myld7runtime6launch6Launch4load17h*
     .text*._ZN4myld7runtime6launch6launch17h*
     .text*._ZN4myld7runtime6launch7program11from_kernel17h*
     .text*._ZN4myld7runtime6launch7program15add_first_names17h*
     .text*._ZN4myld7runtime6launch7program5adopt17h*
+    .text*._ZN4myld7runtime6launch7startup3run17h*
     .text*._ZN4myld7runtime6launch7startup4load17h*
+    .text*._ZN4myld7runtime6launch7startup6detour17h*
+    .text*._ZN4myld7runtime6launch8planning9make_plan17h*
     .text*._ZN4myld7runtime7resolve5slots4user17h*
-    .text*._ZN57_$LT$myld..graph..Graph$u20$as$u20$core..clone..Clone$GT$5clone17h*
-    .text*._ZN5alloc4sync16Arc$LT$T$C$A$GT$8make_mut17h*
     .text*._ZN5alloc4sync16Arc$LT$T$C$A$GT$9drop_slow17h*
     .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h*
+    .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$10deallocate17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
+    .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$14grow_amortized17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
+    .text*._ZN63_$LT$myld..sys..lock..Turn$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
+    .text*._ZN67_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
+    .text*._ZN70_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN71_$LT$myld..glibc..mutex..HeldMutex$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-    .text*._ZN77_$LT$myld..runtime..state..world..World$u20$as$u20$core..default..Default$GT$7default17h*
-    .text*._ZN78_$LT$$RF$myld..sys..heap..Heap$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
-    .text*._ZN80_$LT$myld..runtime..state..world..World$u20$as$u20$myld..graph..remove..Uses$GT$15finalized_after17h*
+    .text*._ZN71_$LT$myld..memory..access..Exclusive$u20$as$u20$myld..elf..Contents$GT$10bytes_from17h*
+    .text*._ZN79_$LT$$RF$mut$u20$I$u20$as$u20$core..iter..traits..iterator..IteratorRefSpec$GT$13spec_try_fold17h*
+    .text*._ZN79_$LT$myld..sys..heap..Allocator$u20$as$u20$core..alloc..global..GlobalAlloc$GT$5alloc17h*
+    .text*._ZN79_$LT$myld..sys..heap..Allocator$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
+    .text*._ZN83_$LT$myld..persistent..map..IndexMap$LT$T$GT$$u20$as$u20$core..default..Default$GT$7default17h*
     .text*._ZN86_$LT$myld..runtime..load..lazy..FirstUse$u20$as$u20$myld..arch..handlers..Handlers$GT$9bind_slot17h*
-    .text*._ZN87_$LT$myld..runtime..load..transaction..Transaction$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-    .text*._ZN98_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter..SpecFromIter$LT$T$C$I$GT$$GT$9from_iter17h*
-    .text*._ZN9hashbrown3raw13RawTableInner17find_insert_index17h*
+    .text*._ZN98_$LT$core..iter..adapters..rev..Rev$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
+    .text*._ZN9hashbrown3raw13RawTableInner17new_uninitialized17h*
     .text*._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14reserve_rehash17h*
     .text*._ZN9once_cell4race8once_box16OnceBox$LT$T$GT$4init17h*
 )
 
 /* A small launch without the cache. */
 *(
+    .text*.*cpu_features*cache*
+    .text*._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold17h*
     .text*._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-    .text*._ZN115_$LT$core..iter..adapters..take_while..TakeWhile$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold5check28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4core3ptr157drop_in_place$LT$core..result..Result$LT$core..option..Option$LT$myld..search..candidate..Candidate$GT$$C$alloc..boxed..Box$LT$myld..error..Error$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Cause$GT$17h*
-    .text*._ZN4core3ptr47drop_in_place$LT$myld..search..walk..Search$GT$17h*
-    .text*._ZN4core3ptr53drop_in_place$LT$myld..search..listings..Listings$GT$17h*
+    .text*._ZN4core3ptr47drop_in_place$LT$myld..bind..binder..Binder$GT$17h*
     .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
+    .text*._ZN4core3ptr60drop_in_place$LT$myld..search..ld_cache_file..CacheBytes$GT$17h*
+    .text*._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$myld..error..Error$GT$$GT$17h*
+    .text*._ZN4core3ptr91drop_in_place$LT$core..option..Option$LT$myld..runtime..launch..recording..Recorder$GT$$GT$17h*
+    .text*._ZN4core3ptr99drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$myld..search..walk..Attempt$GT$$GT$$GT$17h*
+    .text*._ZN4core4iter6traits8iterator8Iterator4find17h*
+    .text*._ZN4core4iter8adapters11try_process17h*
+    .text*._ZN4myld3elf4hash3Gnu10chain_from17h*
     .text*._ZN4myld3elf5notes8property17h*
-    .text*._ZN4myld3tls6layout9TlsLayout14require_static17h*
+    .text*._ZN4myld3elf6layout6header6header17h*
+    .text*._ZN4myld3sys4view8FileView6prefix17h*
+    .text*._ZN4myld3sys5pages5Pages8anywhere17h*
     .text*._ZN4myld4bind6binder6Binder10bind_table17h*
-    .text*._ZN4myld4bind6binder6Binder16expected_lookups17h*
     .text*._ZN4myld4bind6binder6Binder3new17h*
+    .text*._ZN4myld4bind6binder6Binder4bind17h*
     .text*._ZN4myld4bind6binder6Binder7resolve17h*
     .text*._ZN4myld4bind6binder6Binder8bind_one17h*
     .text*._ZN4myld4bind6lookup7Request2of17h*
     .text*._ZN4myld4bind6lookup7Request8first_by17h*
     .text*._ZN4myld4bind6lookup7Request9strong_in17h*
-    .text*._ZN4myld4bind9fast_path14own_definition28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld4bind9protected17ProtectedConflict2of17h*
     .text*._ZN4myld4bind9translate9translate17h*
     .text*._ZN4myld5glibc5calls4find17h*
@@ -183,48 +358,62 @@
     .text*._ZN4myld5glibc7library8identify17h*
     .text*._ZN4myld5glibc7library8identify28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5glibc7profile6format7version11LibcVersion11is_at_least17h*
-    .text*._ZN4myld5glibc7profile6format7version11LibcVersion3new17h*
+    .text*._ZN4myld5glibc7profile6format7version11LibcVersion11is_at_least28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5glibc7profile8identify120_$LT$impl$u20$myld..glibc..profile..format..parse..ProfileFor$LT$myld..glibc..profile..format..x86_64..CpuLayout$GT$$GT$5probe17h*
     .text*._ZN4myld5glibc7profile8identify120_$LT$impl$u20$myld..glibc..profile..format..parse..ProfileFor$LT$myld..glibc..profile..format..x86_64..CpuLayout$GT$$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5glibc7profile8identify15LibcFingerprint7of_libc17h*
     .text*._ZN4myld5glibc8profiles8Profiles6accept17h*
     .text*._ZN4myld5graph4find10map_object17h*
     .text*._ZN4myld5graph4find6Finder10search_for28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5graph4find6Finder15is_after_launch17h*
     .text*._ZN4myld5graph4find6Finder16add_dependencies17h*
     .text*._ZN4myld5graph4find6Finder19add_dependencies_of17h*
     .text*._ZN4myld5graph4find6Finder4find17h*
     .text*._ZN4myld5graph4find6Finder5adopt17h*
     .text*._ZN4myld5graph4find6Finder7require17h*
-    .text*._ZN4myld5graph5check14offers_version17h*
+    .text*._ZN4myld5graph5Graph9requester17h*
     .text*._ZN4myld5graph5names36_$LT$impl$u20$myld..graph..Graph$GT$9find_file17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$11search_list17h*
     .text*._ZN4myld5graph5order36_$LT$impl$u20$myld..graph..Graph$GT$20initialization_order28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$10visible_to17h*
     .text*._ZN4myld5graph6scopes36_$LT$impl$u20$myld..graph..Graph$GT$5scope17h*
-    .text*._ZN4myld5trace5stage17h*
+    .text*._ZN4myld5graph9isolation36_$LT$impl$u20$myld..graph..Graph$GT$11is_isolated17h*
+    .text*._ZN4myld6memory6mapped6Mapped13dynamic_entry17h*
+    .text*._ZN4myld6object6Object14stays_writable17h*
     .text*._ZN4myld6object6Object5check17h*
-    .text*._ZN4myld6object6Object7strings17h*
     .text*._ZN4myld6search4walk6Search4find17h*
+    .text*._ZN4myld6search4walk6Search4note17h*
     .text*._ZN4myld6search4walk6Search8ld_cache17h*
     .text*._ZN4myld6search4walk6Search8try_path17h*
     .text*._ZN4myld6search4walk6Search9try_place17h*
     .text*._ZN4myld6search6places50_$LT$impl$u20$myld..search..settings..Settings$GT$6expand17h*
+    .text*._ZN4myld6search6places5Place5rpath17h*
+    .text*._ZN4myld6search6places5Place7runpath17h*
     .text*._ZN4myld6search6places9Requester12usual_places17h*
+    .text*._ZN4myld6search8ld_cache7LdCache5parse17h*
     .text*._ZN4myld6search8ld_cache7LdCache6lookup17h*
     .text*._ZN4myld6search8ld_cache7LdCache6lookup28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld6search8ld_cache7compare17h*
     .text*._ZN4myld6search9candidate11read_layout17h*
     .text*._ZN4myld6search9candidate9Candidate5given17h*
     .text*._ZN4myld7runtime4load4lazy11function_of17h*
     .text*._ZN4myld7runtime4load6stages4Load13identify_libc17h*
     .text*._ZN4myld7runtime4load6stages4Load4bind17h*
-    .text*._ZN4myld7runtime4load6stages4Load4bind28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime4load6stages4Load4find17h*
     .text*._ZN4myld7runtime4load6stages4Load4join17h*
     .text*._ZN4myld7runtime4load6stages4Load5check17h*
     .text*._ZN4myld7runtime4load6stages4Load6faults17h*
+    .text*._ZN4myld7runtime5audit12bind_options17h*
+    .text*._ZN4myld7runtime5audit12is_requested17h*
+    .text*._ZN4myld7runtime5audit8bindings4bind17h*
+    .text*._ZN4myld7runtime5state7process7Process13identify_libc17h*
+    .text*._ZN4myld7runtime6launch7startup11link_afresh17h*
     .text*._ZN4myld7runtime6launch8handover11refuse_musl17h*
+    .text*._ZN4myld7runtime6launch8handover16musl_interpreter17h*
     .text*._ZN4myld7runtime7resolve5found10Resolution3new17h*
     .text*._ZN4myld7runtime7resolve5found10Resolution7address17h*
     .text*._ZN4myld7runtime7resolve5found13keep_provider17h*
     .text*._ZN4myld7runtime7resolve5slots15check_protected17h*
+    .text*._ZN4myld7runtime7resolve5slots16look_up_for_call17h*
     .text*._ZN4myld7runtime7resolve5slots7look_up17h*
     .text*._ZN66_$LT$myld..bind..sink..Apply$u20$as$u20$myld..bind..sink..Sink$GT$4late17h*
     .text*._ZN68_$LT$myld..graph..Graph$u20$as$u20$myld..search..places..Lineage$GT$14rpath_ancestor17h*
@@ -233,63 +422,36 @@
     .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$6mapped17h*
     .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$8redirect17h*
     .text*._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8find_map17h*
-)
-
-/* A small one with nothing set, which looks for a recording in vain. */
-*(
-    .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
-    .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
-    .text*._ZN11xxhash_rust4xxh320xxh3_64_long_default17h*
-    .text*._ZN11xxhash_rust4xxh323hash_long_internal_loop17h*
-    .text*._ZN4core3ptr101drop_in_place$LT$core..result..Result$LT$myld..cache..verdict..Stored$C$myld..cache..Unusable$GT$$GT$17h*
-    .text*._ZN4myld3sys4file9status_at17h*
-    .text*._ZN4myld4arch6x86_6412entry_points20keeping_vector_state17h*
-    .text*._ZN4myld4bind10definition10Definition4name17h*
-    .text*._ZN4myld4plan6stores85_$LT$impl$u20$myld..cache..store..KeySettings$u20$for$u20$myld..plan..model..Plan$GT$6add_to17h*
-    .text*._ZN4myld5cache5codec7Decoder4list17h*
-    .text*._ZN4myld5cache5codec7Encoder6padded17h*
-    .text*._ZN4myld5cache6folder6Folder11check_trust17h*
-    .text*._ZN4myld5cache6folder6Folder11open_to_use17h*
-    .text*._ZN4myld5cache6folder6Folder4open17h*
-    .text*._ZN4myld5cache6format5entry5Entry4read17h*
-    .text*._ZN4myld5cache6format6member6Member3map17h*
-    .text*._ZN4myld5cache6format6member6Member6decode17h*
-    .text*._ZN4myld5cache6format6stored11StoredFixup5fixup17h*
-    .text*._ZN4myld5cache6format7closure7Closure12decode_start17h*
-    .text*._ZN4myld5cache6format7closure7Closure13is_consistent17h*
-    .text*._ZN4myld5cache6format7closure7Closure14judge_by_stamp17h*
-    .text*._ZN4myld5cache6replay5apply7Applier13store_targets17h*
-    .text*._ZN4myld5cache6replay6Replay11map_members17h*
-    .text*._ZN4myld5cache6replay6Replay5apply17h*
-    .text*._ZN4myld5cache7verdict6Stored3new17h*
-    .text*._ZN4myld5cache8location12is_same_path17h*
-    .text*._ZN4myld5cache8location8Location6choose17h*
-    .text*._ZN4myld5cache8validate3key3Key8complete17h*
-    .text*._ZN4myld5cache8validate3key3Key9add_paths17h*
-    .text*._ZN4myld5cache8validate3key3Key9file_name17h*
-    .text*._ZN4myld5cache8validate5paths12absence_test28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld7runtime6launch6cached11LaunchCache6replay28_$u7b$$u7b$closure$u7d$$u7d$17h*
-    .text*._ZN4myld7runtime6launch6cached11LaunchCache9first_hit17h*
-    .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
-    .text*._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
-    .text*._ZN6rustix4path3arg10with_c_str17h*
+    .text*._ZN9hashbrown3raw13RawTableInner16drop_inner_table17h*
 )
 
 /* Large ones from the cache. */
 *(
+    .text*._ZN4core3ptr131drop_in_place$LT$myld..sys..published..Loan$LT$myld..persistent..set..SortedSet$LT$myld..runtime..state..extent..Extent$GT$$GT$$GT$17h*
+    .text*._ZN4core3ptr284drop_in_place$LT$core..iter..adapters..filter_map..FilterMap$LT$core..array..iter..IntoIter$LT$alloc..sync..Arc$LT$myld..persistent..set..Tree$LT$myld..graph..names..NameEntry$GT$$GT$$C$2_usize$GT$$C$myld..persistent..set..Tree$LT$myld..graph..names..NameEntry$GT$..into_child$GT$$GT$17h*
+    .text*._ZN4core3ptr290drop_in_place$LT$core..iter..adapters..filter_map..FilterMap$LT$core..array..iter..IntoIter$LT$alloc..sync..Arc$LT$myld..persistent..set..Tree$LT$myld..bind..unique..UniqueSymbol$GT$$GT$$C$2_usize$GT$$C$myld..persistent..set..Tree$LT$myld..bind..unique..UniqueSymbol$GT$..into_child$GT$$GT$17h*
+    .text*._ZN4core3ptr298drop_in_place$LT$core..iter..adapters..filter_map..FilterMap$LT$core..array..iter..IntoIter$LT$alloc..sync..Arc$LT$myld..persistent..set..Tree$LT$$LP$u64$C$myld..object..ObjectId$RP$$GT$$GT$$C$2_usize$GT$$C$myld..persistent..set..Tree$LT$$LP$u64$C$myld..object..ObjectId$RP$$GT$..into_child$GT$$GT$17h*
     .text*._ZN4core3ptr63drop_in_place$LT$$u5b$myld..tls..last_error..LastError$u5d$$GT$17h*
+    .text*._ZN4core5slice4sort6shared9smallsort12sort4_stable17h*
     .text*._ZN4core5slice4sort6shared9smallsort12sort8_stable17h*
+    .text*._ZN4core5slice4sort6shared9smallsort19bidirectional_merge17h*
     .text*._ZN4core5slice4sort8unstable7ipnsort17h*
     .text*._ZN4core5slice4sort8unstable9quicksort9quicksort17h*
+    .text*._ZN4myld10persistent3set13Tree$LT$T$GT$10into_child17h*
+    .text*._ZN4myld3elf4hash3Gnu6hashes17h*
     .text*._ZN4myld3elf6tables6Tables13symbol_hashes17h*
+    .text*._ZN4myld3sys11spare_stack10SpareStack3new17h*
+    .text*._ZN4myld3sys4heap4Heap9add_chunk17h*
     .text*._ZN4myld3sys4heap8has_room17h*
-    .text*._ZN4myld3sys4view8FileView6prefix17h*
+    .text*._ZN4myld3sys5pages5Pages7replace17h*
     .text*._ZN4myld3sys7sandbox13is_unfiltered17h*
     .text*._ZN4myld4arch6x86_6412entry_points12tls_get_addr17h*
     .text*._ZN4myld4arch6x86_6413call_on_stack17h*
-    .text*._ZN4myld4bind6unique13UniqueSymbols6insert17h*
-    .text*._ZN4myld6memory3map12map_prepared17h*
+    .text*._ZN4myld4bind6unique13UniqueSymbols11is_provider17h*
     .text*._ZN4myld6memory5calls46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$7environ17h*
+    .text*._ZN4myld6object6Object6origin17h*
+    .text*._ZN4myld7runtime2dl4open4load12is_explained17h*
+    .text*._ZN4myld7runtime2dl4open4load12require_room17h*
     .text*._ZN4myld7runtime2dl4open4load8transact17h*
     .text*._ZN4myld7runtime2dl4open4open17h*
     .text*._ZN4myld7runtime2dl5dlsym11search_list17h*
@@ -301,22 +463,33 @@
     .text*._ZN4myld7runtime3abi7dlerror12namespace_of17h*
     .text*._ZN4myld7runtime3abi7dlerror6record17h*
     .text*._ZN4myld7runtime3abi7private18lookup_vdso_symbol17h*
+    .text*._ZN4myld7runtime5state4lock7Changes10can_change17h*
+    .text*._ZN4myld7runtime5state5stack18spare_unless_ample17h*
     .text*._ZN4myld7runtime5state5world5World10at_address17h*
     .text*._ZN4myld7runtime5state5world5World4bind17h*
     .text*._ZN4myld7runtime5state5world5World9at_launch17h*
     .text*._ZN4myld7runtime5state5world5World9is_pinned17h*
+    .text*._ZN4myld7runtime5state5world5World9lowest_in17h*
     .text*._ZN4myld7runtime5state5world5draft17h*
+    .text*._ZN4myld7runtime5state8resident8Resident7bind_to17h*
     .text*._ZN50_$LT$$u5b$u8$u5d$$u20$as$u20$myld..text..Piece$GT$9append_to17h*
+    .text*._ZN5alloc3vec16Vec$LT$T$C$A$GT$17try_reserve_exact17h*
+    .text*._ZN5alloc4sync12Arc$LT$T$GT$19allocate_for_layout17h*
+    .text*._ZN5alloc4sync16Arc$LT$T$C$A$GT$17clone_from_ref_in17h*
+    .text*._ZN5alloc4sync28UniqueArcUninit$LT$T$C$A$GT$3new17h*
     .text*._ZN60_$LT$myld..error..Undefined$u20$as$u20$myld..text..Piece$GT$9append_to17h*
+    .text*._ZN62_$LT$T$u20$as$u20$alloc..vec..spec_from_elem..SpecFromElem$GT$9from_elem17h*
     .text*._ZN73_$LT$myld..runtime..state..world..World$u20$as$u20$core..clone..Clone$GT$5clone17h*
 )
 
 /* Large ones without it. */
 *(
-    .text*._ZN4core4iter8adapters7flatten17and_then_or_clear17h*
+    .text*._ZN4core3ptr59drop_in_place$LT$myld..search..subfolders..ProbedFolder$GT$17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols5unify17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols6chosen17h*
-    .text*._ZN4myld4text9join_path17h*
     .text*._ZN4myld6search4walk6Search8paths_in28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld6search6hwcaps6Hwcaps10subfolders17h*
+    .text*._ZN4myld6search6places5Place6stored17h*
+    .text*._ZN4myld6search6places5Place7folders17h*
+    .text*._ZN4myld6search6tokens11strip_token17h*
 )

@@ -126,6 +126,7 @@ impl Object {
         self.role == Role::Loader && self.namespace != NamespaceId::BASE
     }
 
+    #[inline(always)]
     pub fn versions(&self) -> Result<&Versions, Malformed> {
         self.versions.get_or_init(|| Versions::parse(self.tables())).as_ref().map_err(|&fault| fault)
     }

@@ -111,7 +111,7 @@ impl Write for Appender<'_> {
 }
 
 /// The bytes before the first NUL, or all of them.
-#[inline]
+#[inline(never)]
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
     // Eight at a time: every undefined symbol's name passes through here.
     let (words, rest) = bytes.as_chunks::<8>();
@@ -130,6 +130,7 @@ pub fn items<'a>(list: &'a [u8], separators: &'static [u8]) -> impl Iterator<Ite
 }
 
 /// Splits a path into its folder and its last component.
+#[inline(never)]
 pub fn split_path(path: &[u8]) -> (&[u8], &[u8]) {
     match path.iter().rposition(|&byte| byte == b'/') {
         None => (b".", path),
@@ -138,6 +139,7 @@ pub fn split_path(path: &[u8]) -> (&[u8], &[u8]) {
 }
 
 /// `folder/name`. An empty folder is the working directory.
+#[inline(never)]
 pub fn join_path(folder: &[u8], name: &[u8]) -> Text {
     let slash: &[u8] = if folder.is_empty() || folder.ends_with(b"/") { b"" } else { b"/" };
     [folder, slash, name].concat()

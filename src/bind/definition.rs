@@ -107,12 +107,14 @@ impl<'a> Definition<'a> {
         self.object.tables().version_index(self.index())
     }
 
+    #[inline(always)]
     pub fn version(&self) -> Option<&'a Version> {
         let index = self.version_index().filter(|index| index & !HIDDEN >= 2)?;
         self.object.versions().ok()?.get(index)
     }
 
     /// Whether it counts as a definition in a lookup of this class.
+    #[inline(always)]
     pub fn defines(&self, class: Class) -> bool {
         let kind = st_type(self.symbol.st_info);
         matches!(kind, STT_NOTYPE | STT_OBJECT | STT_FUNC | STT_COMMON | STT_TLS | STT_GNU_IFUNC)

@@ -20,12 +20,15 @@ pub fn own_definition<'a>(object: &'a Object, index: u32, scope: &Scope<'a>) -> 
     let is_ordinary = matches!(st_type(own.symbol.st_info), STT_FUNC | STT_OBJECT)
         && matches!(st_bind(own.symbol.st_info), STB_GLOBAL | STB_WEAK)
         && !(own.is_undefined() || own.is_absolute() || own.symbol.st_value == 0);
-    let first = || scope.candidates(hash).find(|&member| member.id == object.id || may_define(member, hash));
-    (is_ordinary && first()?.id == object.id).then_some(own)
+    if !is_ordinary {
+        return None;
+    }
+    let first = scope.candidates(hash).find(|&member| member.id == object.id || may_define(member, hash))?;
+    (first.id == object.id).then_some(own)
 }
 
 /// A stored hash lacks its lowest bit, so this tries both.
-#[inline]
+#[inline(always)]
 fn may_define(object: &Object, hash: u32) -> bool {
     match &object.tables().hash {
         HashTable::Gnu(table) => [hash & !1, hash | 1]

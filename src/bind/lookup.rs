@@ -40,6 +40,7 @@ pub trait SearchScope<'a>: Fn(&Request<'a>, &mut Option<Definition<'a>>) -> Opti
 impl<'a, F: Fn(&Request<'a>, &mut Option<Definition<'a>>) -> Option<Definition<'a>>> SearchScope<'a> for F {}
 
 impl<'a> Request<'a> {
+    #[inline(always)]
     pub fn named(name: &'a [u8], version: Option<&'a [u8]>) -> Self {
         let version = version.map(|name| RequiredVersion { name, hash: sysv_hash(name), exact: true });
         Request {
@@ -130,7 +131,7 @@ impl<'a> Request<'a> {
     }
 
     /// The first definition in one part of a scope. One that a later one may beat goes to `weak`.
-    #[inline]
+    #[inline(always)]
     pub fn strong_in(
         &self,
         scope: impl Iterator<Item = &'a Object>,
@@ -192,7 +193,7 @@ impl<'a> Request<'a> {
         fallback.filter(|found| fallbacks == 1 && !found.is_private())
     }
 
-    #[inline]
+    #[inline(always)]
     fn fit(&self, candidate: &Definition) -> Fit {
         let Some(index) = candidate.version_index() else { return Fit::Exact };
         let (number, hidden) = (index & !HIDDEN, index & HIDDEN != 0);

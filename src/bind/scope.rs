@@ -81,7 +81,7 @@ pub struct Candidates<'s, 'a> {
 impl<'a> Iterator for Candidates<'_, 'a> {
     type Item = &'a Object;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<&'a Object> {
         let Scope { members, slots } = self.scope;
         if slots.is_empty() {

@@ -61,6 +61,7 @@ impl<'a> Sink<'a> for Apply<'_, '_> {
         Ok(())
     }
 
+    #[inline(always)]
     fn bound(&mut self, _: &Rela, definition: Option<Definition<'a>>) {
         note_provider(&mut self.providers, definition);
     }
@@ -93,7 +94,7 @@ impl<'a> Sink<'a> for Check<'_, '_> {
 }
 
 /// Only recent providers are checked for a repeat, which keeps the cost of a lookup constant.
-#[inline]
+#[inline(always)]
 fn note_provider(providers: &mut Vec<ObjectId>, definition: Option<Definition>) {
     let Some(provider) = definition.map(|found| found.object.id) else { return };
     if !providers.iter().rev().take(8).any(|&recent| recent == provider) {

@@ -11,6 +11,7 @@ use crate::elf::Span;
 use crate::elf::layout::{self, Header, Segment};
 use crate::memory::BLOCK;
 use crate::object::Object;
+use crate::sort::sort_by_number;
 use crate::sys::file::{File, FileSystem, Stamp};
 use crate::sys::view::FileView;
 
@@ -103,7 +104,7 @@ pub fn in_file(segments: &[Segment], span: Span) -> Option<Span> {
 /// Sorts the spans, and joins those that are at most `gap` apart.
 pub fn merge(mut spans: Vec<Span>, gap: u64) -> Vec<Span> {
     spans.retain(|span| !span.is_empty());
-    spans.sort_unstable_by_key(|span| span.start);
+    sort_by_number(&mut spans, |span| span.start);
     spans.dedup_by(|next, kept| {
         let is_near = next.start <= kept.end().saturating_add(gap);
         if is_near {

@@ -109,21 +109,19 @@ impl<'a> Gnu<'a> {
     }
 
     /// The symbols whose names have this hash.
+    #[inline(always)]
     pub fn candidates(&self, hash: u32) -> impl Iterator<Item = u32> {
         let mut index = self.bucket(hash);
-        let start = index.checked_sub(self.first_symbol).filter(|_| index != 0);
-        let mut rest = start.and_then(|start| self.chains.get(start as usize..)).unwrap_or_default();
+        let mut goes_on = index != 0;
         core::iter::from_fn(move || {
-            loop {
-                let (symbol, stored) = (index, rest.split_off_first()?.get());
-                index = index.wrapping_add(1);
-                if stored & 1 != 0 {
-                    rest = &[];
-                }
+            while goes_on {
+                let (symbol, stored) = (index, self.chain_entry(index)?);
+                (index, goes_on) = (index.wrapping_add(1), stored & 1 == 0);
                 if stored ^ hash < 2 {
                     return Some(symbol);
                 }
             }
+            None
         })
     }
 
@@ -157,6 +155,7 @@ impl<'a> Gnu<'a> {
         }
     }
 
+    #[inline(always)]
     fn bucket(&self, hash: u32) -> u32 {
         self.buckets[(hash % self.buckets.len() as u32) as usize].get()
     }

@@ -76,6 +76,7 @@ impl<'a> Tables<'a> {
     }
 
     /// Whether the string at `offset` is `expected`, without measuring it first.
+    #[inline(always)]
     pub fn string_is(&self, offset: u32, expected: &[u8]) -> bool {
         let candidate = self.strings.get(offset as usize..=offset as usize + expected.len());
         matches!(candidate, Some([string @ .., 0]) if string == expected)

@@ -27,7 +27,7 @@ const FIRST_STACK_SIZE: u64 = 8 << 20;
 /// The first thread's area is the end of this, if it fits. Most of an area is spare room at its start, which in the
 /// heap would waste pages between others. The size lets the control block share a page with the variables that follow.
 #[unsafe(link_section = ".bss.first_thread")]
-static FIRST_AREA: [AtomicU64; (31 << 10) / 8] = [const { AtomicU64::new(0) }; _];
+static FIRST_AREA: [AtomicU64; (15 << 10) / 8] = [const { AtomicU64::new(0) }; _];
 
 /// The shape of each thread's static TLS and descriptor.
 #[derive(Clone, Copy)]

@@ -119,6 +119,7 @@ impl Graph {
     }
 
     /// What a handle's lookups search. For the program that grows with RTLD_GLOBAL.
+    #[inline(always)]
     pub fn members(&self, root: ObjectId) -> &[ObjectId] {
         if root == ObjectId::PROGRAM {
             return self.global(NamespaceId::BASE).members();

@@ -1,5 +1,6 @@
 //! Taking over the objects that the kernel has mapped: the program, the loader and the vDSO.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -85,7 +86,7 @@ impl Mapping {
         }
     }
 
-    unsafe fn adopt(bias: u64, layout: Layout) -> Mapping {
+    unsafe fn adopt(bias: u64, layout: Box<Layout>) -> Mapping {
         let start = layout.pages().start.wrapping_add(bias);
         // SAFETY: the callers vouch for the object.
         unsafe { Mapping::new(Pages::permanent(start..start + layout.pages().size), layout, Purpose::Run) }

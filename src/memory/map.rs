@@ -1,5 +1,7 @@
 //! Mapping a file's segments.
 
+use alloc::boxed::Box;
+
 use super::fill::{Data, Filler, MapError, Prepared, Purpose};
 use super::placement::best_alignment;
 use super::segment::stored_pages;
@@ -19,7 +21,7 @@ pub fn linked_address(segments: &[Segment]) -> Option<u64> {
     segments.first().map(|first| page_start(first.memory.start)).filter(|&start| start >= LOWEST_ADDRESS)
 }
 
-pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -> Result<Mapping, MapError> {
+pub fn map(file: &File, layout: Box<Layout>, purpose: Purpose, placer: &mut Placer) -> Result<Mapping, MapError> {
     let (span, align) = (layout.pages(), layout.outline.align);
     let fill = |pages, pool: &mut Pool| Filler { file, layout: &layout, purpose, data: Data::Own(pool) }.fill(pages);
     let pages = if layout.has_fixed_address() && purpose == Purpose::Run {
@@ -48,7 +50,7 @@ pub fn map(file: &File, layout: Layout, purpose: Purpose, placer: &mut Placer) -
 }
 
 /// Maps code from the object's own file and data from the image. Fails if any of the addresses is taken.
-pub fn map_prepared(file: &File, layout: Layout, prepared: Prepared) -> Result<Mapping, MapError> {
+pub fn map_prepared(file: &File, layout: Box<Layout>, prepared: Prepared) -> Result<Mapping, MapError> {
     let start = layout.pages().start.wrapping_add(prepared.bias);
     let data = layout.segments.iter().filter(|segment| segment.is_writable()).map(stored_pages);
     let end_in_image = data.fold(prepared.offset, |offset, pages| offset.saturating_add(pages.end - pages.start));

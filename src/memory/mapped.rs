@@ -1,5 +1,6 @@
 //! A mapping together with views of its dynamic tables.
 
+use alloc::boxed::Box;
 use core::cell::UnsafeCell;
 
 use super::Mapping;
@@ -9,7 +10,7 @@ use crate::elf::{DynamicEntry, Malformed, Part, Tables};
 pub struct Mapped {
     /// Borrows from `mapping`, whose pages never move.
     tables: UnsafeCell<Tables<'static>>,
-    dynamic: Dynamic,
+    dynamic: Box<Dynamic>,
     mapping: Mapping,
 }
 
@@ -20,12 +21,12 @@ impl Mapped {
     pub fn parse(mut mapping: Mapping) -> Result<Mapped, Malformed> {
         let section = mapping.layout().outline.dynamic;
         let dynamic = Dynamic::parse(&mapping.exclusive(), section)?;
-        Mapped::new(mapping, dynamic)
+        Mapped::new(mapping, &dynamic)
     }
 
     /// Touches none of the pages of an object that is laid out as link editors do it.
-    pub fn new(mut mapping: Mapping, dynamic: Dynamic) -> Result<Mapped, Malformed> {
-        mapping.freeze(&dynamic);
+    pub fn new(mut mapping: Mapping, dynamic: &Dynamic) -> Result<Mapped, Malformed> {
+        mapping.freeze(dynamic);
         let outline = &mapping.layout().outline;
         let arrays = [dynamic.preinit_array, dynamic.init_array, dynamic.fini_array].map(|it| (it, Part::Initializers));
         for (span, part) in
@@ -33,7 +34,7 @@ impl Mapped {
         {
             mapping.stores(span).then_some(()).ok_or(Malformed::Bad(part))?;
         }
-        let mapped = Mapped { tables: UnsafeCell::default(), dynamic, mapping };
+        let mapped = Mapped { tables: UnsafeCell::default(), dynamic: Box::new(*dynamic), mapping };
         // SAFETY: nothing else has seen it.
         unsafe { mapped.renew_tables() }.map(|()| mapped)
     }
@@ -53,9 +54,9 @@ impl Mapped {
     pub fn share(&self) -> Option<Mapped> {
         // SAFETY: the same pages and layout, which are permanent.
         let mut mapping =
-            unsafe { Mapping::new(self.pages.share()?, self.layout().clone(), self.purpose()) }.prepared(true);
+            unsafe { Mapping::new(self.pages.share()?, self.layout().clone().into(), self.purpose()) }.prepared(true);
         mapping.is_relocated = self.is_relocated;
-        Mapped::new(mapping, self.dynamic).ok()
+        Mapped::new(mapping, &self.dynamic).ok()
     }
 
     pub fn tables(&self) -> &Tables<'_> {

@@ -1,5 +1,6 @@
 //! A mapped object: where its segments lie, and their protection.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -34,7 +35,7 @@ pub struct Frozen {
 
 pub struct Mapping {
     pub(super) pages: Pages,
-    layout: Layout,
+    layout: Box<Layout>,
     bias: u64,
     purpose: Purpose,
     /// How many writers may write to RELRO, or `PROTECTED`.
@@ -53,7 +54,7 @@ impl Mapping {
     /// # Safety
     /// `pages` must hold every segment of `layout`, readable where the segment is, and for `Purpose::Run` with
     /// all its permissions.
-    pub(super) unsafe fn new(pages: Pages, layout: Layout, purpose: Purpose) -> Mapping {
+    pub(super) unsafe fn new(pages: Pages, layout: Box<Layout>, purpose: Purpose) -> Mapping {
         let bias = pages.range().start.wrapping_sub(layout.pages().start);
         Mapping {
             pages,

@@ -22,14 +22,14 @@ impl<T> Default for SortedSet<T> {
 }
 
 /// For so few elements a scan is faster than a binary search, each of whose steps waits for the last one's load.
-#[inline]
+#[inline(always)]
 fn count_while<T>(elements: &[T], holds: impl Fn(&T) -> bool) -> usize {
     elements.iter().position(|element| !holds(element)).unwrap_or(elements.len())
 }
 
 impl<T: Ord + Copy> SortedSet<T> {
     /// The last element that `is_before` a boundary, and the rest of the leaf that has the next one.
-    #[inline]
+    #[inline(always)]
     fn split(&self, is_before: impl Fn(&T) -> bool) -> (Option<&T>, &[T]) {
         let (mut tree, mut before) = (self.0.as_deref(), None);
         loop {
@@ -48,7 +48,7 @@ impl<T: Ord + Copy> SortedSet<T> {
     }
 
     /// The last element that `is_before` a boundary.
-    #[inline]
+    #[inline(always)]
     pub fn last_where(&self, is_before: impl Fn(&T) -> bool) -> Option<T> {
         self.split(is_before).0.copied()
     }
@@ -64,6 +64,11 @@ impl<T: Ord + Copy> SortedSet<T> {
             last = leaf.split_off_first();
             last.copied()
         })
+    }
+
+    /// Whether neither has changed since one was cloned from the other.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }
 
     pub fn first(&self) -> Option<T> {

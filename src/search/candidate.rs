@@ -1,5 +1,7 @@
 //! A file that a search has opened, and its headers.
 
+use alloc::boxed::Box;
+
 use rustix::fs::FileType;
 
 use super::Rule;
@@ -13,7 +15,7 @@ use crate::text::Text;
 pub struct Candidate {
     pub path: Text,
     pub file: File,
-    pub layout: Layout,
+    pub layout: Box<Layout>,
     pub rule: Rule,
 }
 
@@ -31,7 +33,7 @@ impl Candidate {
 }
 
 /// Reads and checks the ELF header and the program headers; usually with one read.
-pub fn read_layout(file: &File) -> Result<Layout, Cause> {
+pub fn read_layout(file: &File) -> Result<Box<Layout>, Cause> {
     let size = file.status.stamp.size;
     let mut words = [0u64; 128];
     let start = bytemuck::bytes_of_mut(&mut words);

@@ -137,7 +137,7 @@ impl FileSystem {
     pub fn open_with(&self, path: &[u8], flags: OFlags) -> Result<OwnedFd, Errno> {
         let is_bound = || self.bound.as_ref().is_some_and(|folder| join_path(path, b"").starts_with(folder));
         retry_on_intr(|| match self.root.as_ref().filter(|_| !is_bound()) {
-            None => fs::openat(fs::CWD, path, flags, Mode::empty()),
+            None => open_at(fs::CWD, path, flags, Mode::empty()),
             Some(root) => fs::openat2(&**root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT),
         })
     }
@@ -221,6 +221,12 @@ impl FileSystem {
     }
 }
 
+/// `openat`, written out once: each call of rustix's gets its own copy of the code that terminates the path.
+#[inline(never)]
+pub fn open_at(folder: BorrowedFd, path: &[u8], flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
+    fs::openat(folder, path, flags, mode)
+}
+
 pub fn status_of(descriptor: impl AsFd) -> Result<Status, Errno> {
     match follows(Behaviour::CallsFstat) {
         true => fs::fstat(descriptor).map(Status::from),
@@ -234,7 +240,9 @@ pub fn status_at(folder: impl AsFd, path: &[u8], flags: AtFlags) -> Result<Statu
         return fs::statat(folder, path, flags).map(Status::from);
     }
     let no_follow = if flags.contains(AtFlags::SYMLINK_NOFOLLOW) { OFlags::NOFOLLOW } else { OFlags::empty() };
-    status_of(retry_on_intr(|| fs::openat(&folder, path, OFlags::PATH | OFlags::CLOEXEC | no_follow, Mode::empty()))?)
+    status_of(retry_on_intr(|| {
+        open_at(folder.as_fd(), path, OFlags::PATH | OFlags::CLOEXEC | no_follow, Mode::empty())
+    })?)
 }
 
 /// Reads at `offset` of a file that has been read up to `position`, by calls that every launch makes under glibc.

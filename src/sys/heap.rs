@@ -14,17 +14,16 @@ use core::sync::atomic::{AtomicU64, AtomicUsize};
 use rustix::mm::{self, Advice, MapFlags};
 
 use super::pages::{Pages, READ_WRITE};
-use super::sandbox;
+use super::{sandbox, thread};
 use crate::arch::{ADDRESS_BITS, page_size};
 
 const GRAIN: usize = 16;
-const LARGEST_CLASS: usize = 128 << 10;
+const LARGEST_CLASS: usize = 64 << 10;
 const CLASSES: usize = class_of(LARGEST_CLASS).0 + 1;
-/// It counts towards the loader's own mapping, which the kernel places less randomly from 2 MiB on.
-const FIRST_CHUNK: usize = 128 << 10;
-const CHUNK: usize = 1 << 20;
-/// A heap that stays within this gains less from populating ahead than it wastes.
-const SMALL_LAUNCH: usize = 64 << 10;
+/// Enough for a program with a few libraries. It counts towards the loader's own mapping.
+const FIRST_CHUNK: usize = 48 << 10;
+/// The heap grows by a quarter at a time, up to this. Untouched pages cost no memory, but `mlockall` and RLIMIT_AS count them.
+const LARGEST_CHUNK: usize = 1 << 20;
 
 /// Four classes per power of two, so that rounding wastes at most a fifth. Returns the index and the size.
 const fn class_of(size: usize) -> (usize, usize) {
@@ -45,7 +44,6 @@ const fn unpack(word: u64) -> (usize, u64) {
     ((word & ((1 << PACKED_ADDRESS_BITS) - 1)) as usize * GRAIN, word >> PACKED_ADDRESS_BITS)
 }
 
-/// The loader's binary makes this its global allocator.
 #[unsafe(link_section = ".bss.heap")]
 pub static HEAP: Heap = Heap::empty();
 
@@ -57,6 +55,8 @@ pub struct Heap {
     fresh: AtomicU64,
     /// Where the pages that [`Heap::reserve`] has asked for end.
     expected_end: AtomicUsize,
+    /// The size of all chunks but the first.
+    mapped: AtomicUsize,
     first: Chunk,
 }
 
@@ -74,6 +74,7 @@ impl Heap {
             free: [const { AtomicU64::new(0) }; CLASSES],
             fresh: AtomicU64::new(0),
             expected_end: AtomicUsize::new(0),
+            mapped: AtomicUsize::new(0),
             first,
         }
     }
@@ -84,15 +85,55 @@ impl Heap {
     /// They must be writable zeros.
     pub unsafe fn adopt_chunk(&self, pages: Pages) {
         let range = core::mem::ManuallyDrop::new(pages).range();
-        self.fresh.swap(pack(range.start as usize, (range.end - range.start) / GRAIN as u64), AcqRel);
+        self.go_on_in(range.start as usize, (range.end - range.start) as usize);
+    }
+
+    /// If two threads get here at once, the rest of one's chunk stays untouched.
+    fn go_on_in(&self, start: usize, length: usize) {
+        self.fresh.swap(pack(start, (length / GRAIN) as u64), AcqRel);
+    }
+
+    /// Returns its start and length.
+    fn add_chunk(&self, least: usize) -> Option<(usize, usize)> {
+        let usual = (self.mapped.load(Relaxed) / 4).clamp(LARGEST_CLASS, LARGEST_CHUNK);
+        let length = least.clamp(usual, 4 * LARGEST_CHUNK).next_multiple_of(page_size() as usize);
+        let chunk = map(length)?;
+        self.mapped.fetch_add(length, Relaxed);
+        Some((chunk, length))
     }
 
     /// Asks at once for the pages of the next `size` bytes.
     pub fn reserve(&self, size: usize) {
+        if size > self.unused(self.fresh.load(Acquire)).1 as usize * GRAIN {
+            self.add_chunk(size + size / 8).inspect(|&(chunk, length)| self.go_on_in(chunk, length));
+        }
         let (start, left) = self.unused(self.fresh.load(Acquire));
         let end = start + size.min(left as usize * GRAIN);
         self.expected_end.store(end, Relaxed);
         populate(start..end);
+    }
+
+    /// Unmaps the free blocks that have whole pages in them.
+    ///
+    /// # Safety
+    /// No other thread may use the heap meanwhile.
+    unsafe fn trim(&self) {
+        let page = page_size() as usize;
+        let sizes = core::iter::successors(Some(2 * page), |&size| Some(class_of(size + 1).1));
+        for (class, size) in sizes.take_while(|&size| size <= LARGEST_CLASS).map(class_of) {
+            while let Some(block) = self.recycle(class, None) {
+                let (start, end) = (block.next_multiple_of(page), (block + size) / page * page);
+                // The first chunk is part of the loader, which tools expect to find in one piece.
+                if !self.is_in_first(block) {
+                    // SAFETY: the block is ours and is never used again, and no other reader of its list is under way.
+                    let _ = unsafe { mm::munmap(start as *mut _, end - start) };
+                }
+            }
+        }
+    }
+
+    fn is_in_first(&self, address: usize) -> bool {
+        address.wrapping_sub(self.first.0.get() as usize) < FIRST_CHUNK
     }
 
     /// The address and the grains that a value of `fresh` stands for.
@@ -101,6 +142,7 @@ impl Heap {
     }
 
     /// For more than a grain's alignment, the block has room to round up, and its own address in the word below.
+    #[inline(always)]
     fn take_aligned(&self, layout: Layout, is_zeroed: bool) -> *mut u8 {
         let slack = if layout.align() <= GRAIN { 0 } else { layout.align() };
         let Some(block) = self.take(layout.size() + slack, is_zeroed) else { return null_mut() };
@@ -125,7 +167,7 @@ impl Heap {
     fn recycle(&self, class: usize, to_clear: Option<usize>) -> Option<usize> {
         let recycled = self.free[class].fetch_update(AcqRel, Acquire, |head| {
             let (block, changes) = unpack(head);
-            // SAFETY: chunks are never unmapped. If another thread took the block, the swap fails.
+            // SAFETY: no block is unmapped while a reader is here. If another thread took the block, the swap fails.
             let next = || unsafe { AtomicU64::from_ptr(block as *mut u64) }.load(Relaxed);
             (block != 0).then(|| pack(next() as usize, changes + 1))
         });
@@ -145,22 +187,21 @@ impl Heap {
         };
         if let Ok(word) = self.fresh.fetch_update(AcqRel, Acquire, advance) {
             let (start, left) = self.unused(word);
-            let is_small = start.wrapping_sub(self.first.0.get() as usize) < SMALL_LAUNCH;
             let is_expected = self.expected_end.load(Relaxed).wrapping_sub(start) <= left as usize * GRAIN;
-            if !is_small && !is_expected {
+            if !self.is_in_first(start) && !is_expected {
                 populate_ahead(start, size, left as usize * GRAIN);
             }
             return Some(start);
         }
-        // If two threads get here at once, the rest of one's chunk stays untouched and costs nothing.
         let spare = || Some((self.recycle(CLASSES - 1, Some(LARGEST_CLASS))?, LARGEST_CLASS));
-        let (chunk, length) = map(CHUNK).map(|chunk| (chunk, CHUNK)).or_else(spare)?;
-        self.fresh.swap(pack(chunk + size, (length / GRAIN) as u64 - grains), AcqRel);
+        let (chunk, length) = self.add_chunk(size).or_else(spare)?;
+        self.go_on_in(chunk + size, length - size);
         Some(chunk)
     }
 
     /// # Safety
     /// `block` must come from `take(size)`, and not be used again.
+    #[inline(always)]
     unsafe fn give_back(&self, block: usize, size: usize) {
         if size > LARGEST_CLASS {
             // SAFETY: the caller gives up a mapping of this size.
@@ -188,20 +229,12 @@ fn populate_ahead(start: usize, size: usize, left: usize) {
 
 /// Asks for the whole pages in a range of the heap.
 pub(super) fn populate(range: Range<usize>) {
-    if sandbox::allows_prefaulting(range.len() as u64) {
-        advise(range, Advice::LinuxPopulateWrite);
-    }
-}
-
-pub(super) fn prefer_huge_pages(range: Range<usize>) {
-    advise(range, Advice::LinuxHugepage);
-}
-
-fn advise(range: Range<usize>, advice: Advice) {
     let first = range.start.next_multiple_of(page_size() as usize);
     let size = range.end.saturating_sub(first) & !(page_size() as usize - 1);
-    // SAFETY: neither kind of advice changes the pages' contents.
-    let _ = unsafe { mm::madvise(first as *mut _, size, advice) };
+    if sandbox::allows_prefaulting(range.len() as u64) {
+        // SAFETY: this advice does not change the pages' contents.
+        let _ = unsafe { mm::madvise(first as *mut _, size, Advice::LinuxPopulateWrite) };
+    }
 }
 
 fn map(size: usize) -> Option<usize> {
@@ -209,33 +242,45 @@ fn map(size: usize) -> Option<usize> {
     unsafe { mm::mmap_anonymous(null_mut(), size, READ_WRITE, MapFlags::PRIVATE) }.ok().map(|at| at as usize)
 }
 
+/// Gives the kernel back what large work has left behind, if the process has one thread.
+pub fn give_back_unused() {
+    if thread::is_alone() {
+        // SAFETY: a signal handler finishes with the heap before this goes on, and meets no block that is unmapped.
+        unsafe { HEAP.trim() };
+    }
+}
+
 /// Whether allocations of about `size` bytes in all would succeed now. Those cannot fail cleanly, so dlopen asks first.
 ///
 /// Asking leaves a block of the largest class free, which the heap cuts up once the kernel refuses it a chunk.
 pub fn has_room(size: usize) -> bool {
     let fits = |size| core::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(size).is_ok();
-    fits(LARGEST_CLASS) && (size <= LARGEST_CLASS / 2 || fits(size.saturating_add(CHUNK)))
+    fits(LARGEST_CLASS) && (size <= LARGEST_CLASS / 2 || fits(size.saturating_add(LARGEST_CHUNK)))
 }
 
+/// [`HEAP`], for the loader's binary to make its global allocator.
+pub struct Allocator;
+
 // SAFETY: a block is at least as large as asked, aligned, and has one owner until it is given back.
-unsafe impl GlobalAlloc for &Heap {
+unsafe impl GlobalAlloc for Allocator {
+    // Every allocation would get a copy.
+    #[inline(never)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.take_aligned(layout, false)
+        HEAP.take_aligned(layout, false)
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        self.take_aligned(layout, true)
+        HEAP.take_aligned(layout, true)
     }
 
-    // Every drop would get a copy.
     #[inline(never)]
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         // SAFETY: the caller got `pointer` from `alloc` with this layout, which fixes the block and its size.
         unsafe {
             if layout.align() <= GRAIN {
-                self.give_back(pointer as usize, layout.size());
+                HEAP.give_back(pointer as usize, layout.size());
             } else {
-                self.give_back(pointer.cast::<usize>().sub(1).read(), layout.size() + layout.align());
+                HEAP.give_back(pointer.cast::<usize>().sub(1).read(), layout.size() + layout.align());
             }
         }
     }
@@ -256,7 +301,7 @@ mod tests {
 
     #[test]
     fn zeros_are_zeros_whether_new_or_recycled() {
-        let heap = &HEAP;
+        let heap = &Allocator;
         for (size, align) in [(24, 8), (3000, 16), (3000, 64), (200_000, 16)].repeat(2) {
             let layout = Layout::from_size_align(size, align).unwrap();
             // SAFETY: the block is used within its layout, and then given back once.
@@ -271,7 +316,7 @@ mod tests {
 
     #[test]
     fn racing_threads_never_share_a_block() {
-        let heap = &HEAP;
+        let heap = &Allocator;
         let work = |mark: u8| {
             for round in 0..4000usize {
                 let layout = Layout::from_size_align(1 + round * 37 % 5000, 1 << (round % 9)).unwrap();

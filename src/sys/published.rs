@@ -55,7 +55,7 @@ struct Loan<'a, T> {
 }
 
 impl<T> Drop for Loan<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if !self.debt.change(self.value, null_mut()) {
             // SAFETY: a writer has cleared the slot, and counted a reference for this reader.

@@ -57,6 +57,7 @@ impl<'a> Record<'a> {
         (address >= self.address).then_some(Record { address, size, _memory: PhantomData })
     }
 
+    #[inline(always)]
     pub fn field<F: Field>(self, offset: usize) -> &'a F {
         let field = self.checked(offset, size_of::<F>()) as *const F;
         assert!(field.is_aligned());
@@ -64,10 +65,12 @@ impl<'a> Record<'a> {
         unsafe { &*field }
     }
 
+    #[inline(always)]
     pub fn word(self, offset: usize) -> &'a AtomicU64 {
         self.field(offset)
     }
 
+    #[inline(never)]
     pub fn set(self, offset: usize, value: u64) {
         self.word(offset).store(value, Release);
     }
@@ -108,6 +111,7 @@ impl<'a> Record<'a> {
         }
     }
 
+    #[inline(always)]
     fn checked(self, offset: usize, size: usize) -> u64 {
         assert!(offset <= self.size && size <= self.size - offset);
         self.address(offset)

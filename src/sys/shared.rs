@@ -18,12 +18,26 @@ impl<T> Once<T> {
         Once(OnceBox::new())
     }
 
+    #[inline(always)]
     pub fn get(&self) -> Option<&T> {
         self.0.get()
     }
 
+    #[inline(always)]
     pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
-        self.0.get_or_init(|| Box::new(make()))
+        self.get().unwrap_or_else(|| self.make(make))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn make(&self, make: impl FnOnce() -> T) -> &T {
+        self.offer(Box::new(make()))
+    }
+
+    /// Returns the value that has won. This is compiled once for each type, not for each caller.
+    #[inline(never)]
+    fn offer(&self, value: Box<T>) -> &T {
+        self.0.get_or_init(|| value)
     }
 }
 

@@ -83,6 +83,7 @@ impl ThreadBlocks {
         Some(dtv)
     }
 
+    #[inline(always)]
     fn dtv(&self) -> Option<&Dtv> {
         let address = self.area.memory.word(self.area.pointer_offset + tcb::DTV).load(Acquire);
         self.dtvs.iter().find(|dtv| dtv.address() == address)
@@ -132,6 +133,7 @@ impl<'a> OwnBlocks<'a> {
     }
 
     /// The block of a module, if the thread has used it.
+    #[inline(always)]
     pub fn get(&self, module: u32) -> Option<u64> {
         self.0.dtv()?.get(module)
     }
@@ -148,7 +150,7 @@ impl<'a> OwnBlocks<'a> {
         };
         let mut dtv = self.0.dtv()?;
         if dtv.capacity() < template.id {
-            dtv = self.0.install_dtv((template.id + SPARE_ENTRIES).max(2 * dtv.capacity()), Some(dtv))?;
+            dtv = self.0.install_dtv((template.id + SPARE_ENTRIES).max(4 * dtv.capacity()), Some(dtv))?;
         }
         dtv.set(template.id, block);
         Some(block)

@@ -42,6 +42,7 @@ impl Dtv {
         (module as usize + 1) * ENTRY
     }
 
+    #[inline(always)]
     fn entry(&self, module: u32) -> Option<&AtomicU64> {
         (1..=self.capacity()).contains(&module).then(|| self.0.record().word(Dtv::offset(module)))
     }

@@ -18,6 +18,8 @@ pub struct Template {
     object: Arc<Object>,
     pub id: u32,
     segment: TlsSegment,
+    /// Whether the initial values are mapped, which takes too long to ask for each block.
+    has_image: bool,
     /// The offset in static TLS, or one of the two values above. It changes at most once.
     placement: AtomicI64,
 }
@@ -25,6 +27,7 @@ pub struct Template {
 impl Template {
     pub fn new(object: Arc<Object>, module: &Module) -> Template {
         Template {
+            has_image: object.holds(module.segment.image),
             object,
             id: module.id,
             segment: module.segment,
@@ -56,8 +59,10 @@ impl Template {
     /// # Safety
     /// The object must not be relocated while the result is used.
     pub(super) unsafe fn contents(&self) -> (&[u8], usize) {
-        // SAFETY: only relocation writes to the initial values.
-        (unsafe { self.object.view(self.segment.image) }.unwrap_or_default(), self.segment.size as usize)
+        let (start, length) = (self.object.address(self.segment.image.start), self.segment.image.size as usize);
+        // SAFETY: they are mapped readable for as long as the object lives, and only relocation writes to them.
+        let image = self.has_image.then(|| unsafe { core::slice::from_raw_parts(start as *const u8, length) });
+        (image.unwrap_or_default(), self.segment.size as usize)
     }
 
     /// How far into a dynamic block the variables start.

@@ -68,13 +68,12 @@ def called_by(commands: list[str], modes: list[str], folder: str) -> set[str]:
 
 def tiers(folder: str) -> dict[str, set[str]]:
     """The shorter a launch, the more a page fault counts."""
-    small, small_cached = called_by(SMALL, ["off"], folder), called_by(SMALL, ["closure"], folder)
-    large, large_cached = called_by(LARGE, ["off"], folder), called_by(LARGE, ["closure", "image"], folder)
+    small, small_cached = called_by(SMALL, ["off"], folder), called_by(SMALL, ["", "closure"], folder)
+    large, large_cached = called_by(LARGE, ["off"], folder), called_by(LARGE, ["", "closure", "image"], folder)
     return {
-        "Every launch": small & small_cached | {CACHE_SIZES},
-        "A small launch without the cache": small,
-        "A small one with nothing set, which looks for a recording in vain": called_by(SMALL, [""], folder),
-        "A small one from a closure": small_cached,
+        "A small launch from a closure alone": small_cached - small,
+        "Every launch": small & small_cached,
+        "A small launch without the cache": small | {CACHE_SIZES},
         "Large ones from the cache": large_cached,
         "Large ones without it": large,
     }

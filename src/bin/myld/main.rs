@@ -9,11 +9,11 @@ mod exports;
 
 use core::fmt::Write;
 
-use myld::sys::heap::{HEAP, Heap};
+use myld::sys::heap::Allocator;
 use myld::sys::process::{FAILURE, exit, print_error};
 
 #[global_allocator]
-static ALLOCATOR: &Heap = &HEAP;
+static ALLOCATOR: Allocator = Allocator;
 
 /// Running out of memory ends up here too, so this must not allocate.
 #[panic_handler]

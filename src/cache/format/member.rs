@@ -1,5 +1,6 @@
 //! What a closure keeps of one object, and mapping it from that.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -103,20 +104,20 @@ impl<'a> Member<'a> {
             Some(prepared) => memory::map_prepared(file, layout, prepared).map_err(|_| Unusable::Occupied)?,
             None => memory::map(file, layout, Purpose::Run, placer).map_err(MapError::errno)?,
         };
-        let mapped = Mapped::new(mapping, header.dynamic).map_err(|_| Unusable::Damaged)?;
+        let mapped = Mapped::new(mapping, &header.dynamic).map_err(|_| Unusable::Damaged)?;
         let role = if header.id == ObjectId::PROGRAM { Role::Program } else { Role::Library };
         let object = Object::new(Identity::base(header.id, role), Source::file(files, path, file.status.stamp), mapped);
         let has_same_origin = self.origin.is_empty() || object.origin(files) == Some(self.origin);
         if has_same_origin { Ok(Arc::new(object)) } else { Err(self.changed()) }
     }
 
-    fn layout(&self) -> Option<Layout> {
-        let layout = Layout {
+    fn layout(&self) -> Option<Box<Layout>> {
+        let layout = Box::new(Layout {
             outline: self.header.outline,
             segments: self.segments.to_vec(),
             unmapped_headers: bytemuck::try_cast_slice(self.unmapped_headers).ok()?.to_vec(),
             densely_relocated: self.header.densely_relocated,
-        };
+        });
         let in_file = |segment: &Segment| {
             segment.file_size == 0 || segment.offset.saturating_add(segment.file_size) <= self.header.stamp.size
         };

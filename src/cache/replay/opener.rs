@@ -1,10 +1,10 @@
 //! Opening files by their paths. Most share a folder, and the way to that is walked once.
 
-use rustix::fd::OwnedFd;
-use rustix::fs::{self, OFlags};
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::fs::{Mode, OFlags};
 
 use crate::sys::Errno;
-use crate::sys::file::{File, FileSystem, READ};
+use crate::sys::file::{File, FileSystem, READ, open_at};
 use crate::text::split_path;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ impl<'a> Opener<'a> {
             self.folder = FileSystem::OWN.open_with(folder, OFlags::PATH | OFlags::CLOEXEC).ok().map(|it| (folder, it));
         }
         let folder = self.folder.as_ref().filter(|known| is_open(known));
-        match folder.map(|(_, folder)| fs::openat(folder, name, READ, fs::Mode::empty())) {
+        match folder.map(|(_, folder)| open_at(folder.as_fd(), name, READ, Mode::empty())) {
             // The plain way waits for a lease.
             None | Some(Err(Errno::AGAIN)) => FileSystem::OWN.open(path),
             Some(opened) => File::new(opened?),

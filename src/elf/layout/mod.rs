@@ -3,6 +3,7 @@
 mod header;
 mod segment;
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
@@ -65,8 +66,9 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn parse(header: &Header, headers: &[ProgramHeader], file_size: u64) -> Result<Layout, Malformed> {
-        let mut layout = Layout { segments: segment::parse_all(headers, file_size)?, ..Layout::default() };
+    /// It is boxed since it passes through many frames, and libc calls dlopen on small stacks.
+    pub fn parse(header: &Header, headers: &[ProgramHeader], file_size: u64) -> Result<Box<Layout>, Malformed> {
+        let mut layout = Box::new(Layout { segments: segment::parse_all(headers, file_size)?, ..Layout::default() });
         layout.outline = outline(header, headers);
         layout.densely_relocated = layout.outline.relro;
         let size = size_of_val(headers) as u64;

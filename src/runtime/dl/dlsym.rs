@@ -11,7 +11,7 @@ use crate::runtime::audit;
 use crate::runtime::resolve::found::{Resolution, keep_provider};
 use crate::runtime::state::lock::lock;
 use crate::runtime::state::process::process;
-use crate::runtime::state::resident::{Phase, Resident};
+use crate::runtime::state::resident::Phase;
 use crate::runtime::state::turn;
 use crate::runtime::state::world::{self, World};
 use crate::sys::process::die;
@@ -80,7 +80,7 @@ pub fn find(handle: Handle, name: &[u8], version: Option<&[u8]>, caller: u64) ->
 
 /// Whether a lookup ends the same however a dlopen or dlclose that is under way goes on.
 #[cold]
-fn is_settled(world: &World, handle: Handle, user: &Resident, found: Option<&Definition>) -> bool {
+fn is_settled(world: &World, handle: Handle, user: &Node, found: Option<&Definition>) -> bool {
     let is_initialized = |id| world.resident(id).is_in(Phase::Initialized);
     match (handle, found.map(|found| found.object.id)) {
         (_, Some(_)) if found.is_some_and(Definition::is_unique) => false,
@@ -101,13 +101,14 @@ fn look_up<'a>(
     caller: u64,
     is_contended: impl Fn() -> bool,
 ) -> Result<Step> {
-    let user = match handle {
-        Handle::Object(handle) => world.with_handle(handle).ok_or_else(|| Error::new(b"", Misuse::Handle))?,
-        Handle::Next => world.at_address(caller).ok_or_else(|| Error::new(b"", Misuse::NextOutsideObject))?,
-        Handle::Default => world.caller(caller),
-    };
+    let misuse = |misuse| Error::new(b"", misuse);
+    let user = &world.graph[match handle {
+        Handle::Object(handle) => world.id_of_handle(handle).ok_or_else(|| misuse(Misuse::Handle))?,
+        Handle::Next => world.at_address(caller).ok_or_else(|| misuse(Misuse::NextOutsideObject))?.object.id,
+        Handle::Default => world.caller(caller).object.id,
+    }];
     request.prefers_strong = process().plan.binding.dynamic_weak;
-    let found = search(world, handle, &user.object, &request);
+    let found = search(world, handle, user, &request);
     if is_contended() && !is_settled(world, handle, user, found.as_ref()) {
         return Ok(Step::Unsettled);
     }
@@ -123,8 +124,11 @@ fn look_up<'a>(
         };
         definition = chosen;
     }
-    let provider = world.resident(definition.object.id);
-    if handle == Handle::Default && provider.by_dlopen && !keep_provider(world, user, definition.object) {
+    let may_leave = || !world.graph[definition.object.id].loaded_at_launch;
+    if handle == Handle::Default
+        && may_leave()
+        && !keep_provider(world, world.resident(user.object.id), definition.object)
+    {
         return Ok(Step::LostToDlclose);
     }
     request.trace_binding(&user.object, &definition);
@@ -136,8 +140,8 @@ fn look_up<'a>(
     })
 }
 
-fn search<'a>(world: &'a World, handle: Handle, user: &'a Object, request: &Request<'a>) -> Option<Definition<'a>> {
-    let (graph, node, mut weak) = (&world.graph, &world.graph[user.id], None);
+fn search<'a>(world: &'a World, handle: Handle, node: &'a Node, request: &Request<'a>) -> Option<Definition<'a>> {
+    let (graph, user, mut weak) = (&world.graph, &node.object, None);
     let strong = match handle {
         Handle::Default => {
             let own = user.is_symbolic.then(|| world.search(node, &[user.id], request, &mut weak)).flatten();
@@ -156,10 +160,11 @@ fn search<'a>(world: &'a World, handle: Handle, user: &'a Object, request: &Requ
 }
 
 /// A link map from dladdr1 or dlinfo serves as a handle too, and need not be a root's.
-#[inline]
-fn search_list<'a>(world: &'a World, node: &Node) -> &'a [ObjectId] {
+#[inline(always)]
+fn search_list<'a>(world: &'a World, node: &'a Node) -> &'a [ObjectId] {
     let id = node.object.id;
-    match node.root {
+    match &node.root {
+        Some(root) if id != ObjectId::PROGRAM => &root.members,
         Some(_) => world.graph.members(id),
         None => world.resident(id).search_list.get_or_init(|| world.graph.search_list(id)),
     }

@@ -1,5 +1,6 @@
 //! Asking the plan's stores for a recording that holds. Whatever goes wrong here is only traced.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::cell::OnceCell;
 use core::ffi::CStr;
@@ -31,7 +32,7 @@ pub struct LaunchCache {
     selector: Selector<'static>,
     stores: Vec<Store<'static>>,
     /// What each store has, once it is asked.
-    fetched: [OnceCell<Result<Stored, Unusable>>; 3],
+    fetched: [OnceCell<Result<Box<Stored>, Unusable>>; 3],
 }
 
 fn is_traced() -> bool {
@@ -66,9 +67,9 @@ impl LaunchCache {
     }
 
     /// Each store with its recording, which is read when its turn comes.
-    fn recordings(&self) -> impl Iterator<Item = (&Store<'static>, &Result<Stored, Unusable>)> {
+    fn recordings(&self) -> impl Iterator<Item = (&Store<'static>, &Result<Box<Stored>, Unusable>)> {
         let stores = self.stores.iter().zip(&self.fetched);
-        stores.map(|(store, fetched)| (store, fetched.get_or_init(|| store.fetch(&self.selector))))
+        stores.map(|(store, fetched)| (store, fetched.get_or_init(|| store.fetch(&self.selector).map(Box::new))))
     }
 
     /// The processor, as the user's own recording describes it.

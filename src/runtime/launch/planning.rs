@@ -26,6 +26,7 @@ const REFUSED_IN_SECURE_MODE: i32 = 5;
 const FILES: &FileSystem = &FileSystem::OWN;
 
 /// Leaves the stack with the arguments and the environment that the program is to have.
+#[inline(never)]
 pub fn make_plan(stack: &mut InitialStack, loader: &Mapping) -> (&'static Plan, CommandLine) {
     let system = read_system(stack, loader);
     let (own_name, is_privileged) = (stack.arguments().next().map(CStr::to_bytes), system.is_privileged);

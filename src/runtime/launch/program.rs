@@ -51,7 +51,7 @@ fn from_kernel(
     let mapping =
         mapping.populated(dense, &mut placer.pool).map_err(|errno| Error::new(name, MapError::Segment(errno)))?;
     let mapped = match recorded {
-        Some(recorded) => Mapped::new(mapping, recorded.dynamic),
+        Some(recorded) => Mapped::new(mapping, &recorded.dynamic),
         None => Mapped::parse(mapping),
     };
     let program = adopt(ObjectId::PROGRAM, Role::Program, name, mapped)?;

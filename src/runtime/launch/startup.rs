@@ -24,8 +24,8 @@ use crate::runtime::state::process::Process;
 use crate::runtime::state::world::{self, World};
 use crate::search::Search;
 use crate::sys::process::{exit, print_error};
-use crate::sys::sandbox;
 use crate::sys::stack::InitialStack;
+use crate::sys::{heap, sandbox};
 use crate::trace::{self, Event, Stage, Statistics};
 
 /// How a launch comes by its libraries.
@@ -84,6 +84,7 @@ pub fn load(process: &Process, graph: Graph, libraries: Libraries) -> Result<Loa
         Ok(load) => {
             if let Some(file) = recorded {
                 recording::finish(file, &graph);
+                heap::give_back_unused();
             }
             Ok(load)
         }
@@ -95,6 +96,7 @@ pub fn load(process: &Process, graph: Graph, libraries: Libraries) -> Result<Loa
 }
 
 /// Returns the recording of the launch, if it is to have one.
+#[inline(never)]
 fn link_afresh(
     process: &Process,
     transaction: &mut Transaction,
@@ -134,6 +136,7 @@ fn protect_loader(process: &Process, graph: &Graph) -> Result<()> {
 }
 
 /// Runs the libraries' constructors, and returns the entry point.
+#[inline(never)]
 pub fn run(process: &Process, load: Load, began: u64) -> u64 {
     if process.plan.action == Action::Warm {
         exit(0);

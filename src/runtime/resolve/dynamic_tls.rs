@@ -5,6 +5,7 @@ use crate::sys::process::die;
 use crate::tls::{self, Template};
 
 /// The block, if the thread has used the module.
+#[inline(always)]
 pub fn existing_block(module: u32) -> Option<u64> {
     tls::with_current(|blocks| blocks.get(module)).flatten()
 }

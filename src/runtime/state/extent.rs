@@ -26,8 +26,17 @@ impl Extent {
         (self.start..self.end).contains(&address)
     }
 
-    /// The one of `extents`, which do not overlap, that contains `address`.
-    #[inline]
+    /// The one of `extents`, which are sorted and do not overlap, that contains `address`.
+    #[inline(always)]
+    pub(super) fn in_list(extents: &[Extent], address: u64) -> Option<Extent> {
+        // Later loads lie below them all.
+        let extents = Some(extents).filter(|all| all.first().is_some_and(|first| first.start <= address))?;
+        let before = extents.partition_point(|extent| extent.start <= address);
+        extents[..before].last().copied().filter(|extent| extent.contains(address))
+    }
+
+    /// The same for a set.
+    #[inline(always)]
     pub(super) fn among(extents: &SortedSet<Extent>, address: u64) -> Option<Extent> {
         extents.last_where(|extent| extent.start <= address).filter(|extent| extent.contains(address))
     }

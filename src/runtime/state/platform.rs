@@ -47,6 +47,7 @@ pub fn platform() -> &'static Platform {
 
 impl Platform {
     /// Fixes the size of static TLS, and gives the calling thread, the only one, its thread pointer.
+    #[inline(never)]
     pub fn start(
         process: &Process,
         profile: &'static Profile,

@@ -59,6 +59,7 @@ pub fn process() -> &'static Process {
 
 impl Process {
     /// `stack` must have its final arguments and environment.
+    #[inline(never)]
     pub fn establish(
         plan: &'static Plan,
         stack: &InitialStack,

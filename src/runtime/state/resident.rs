@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize
 use super::extent::Extent;
 use crate::glibc::link_map::LinkMap;
 use crate::glibc::profile::Profile;
-use crate::object::{Object, ObjectId, Role};
+use crate::object::{Object, ObjectId};
 use crate::sys::shared::{AppendList, Once};
 use crate::sys::thread::ThreadKey;
 use crate::tls::Template;
@@ -34,7 +34,7 @@ struct Provider {
 pub struct Resident {
     pub extent: Extent,
     /// What the kernel maps can have holes, and other objects in them.
-    may_have_holes: bool,
+    pub(super) has_holes: bool,
     pub link_map: LinkMap,
     pub object: Arc<Object>,
     pub by_dlopen: bool,
@@ -63,7 +63,7 @@ impl Resident {
         let link_map = LinkMap::new(object, by_dlopen, profile);
         Resident {
             extent: Extent::of(object, link_map.address()),
-            may_have_holes: object.role == Role::Program,
+            has_holes: object.is_mapped_by_kernel() && object.layout().has_holes(),
             link_map,
             object: Arc::clone(object),
             by_dlopen,
@@ -86,7 +86,7 @@ impl Resident {
 
     #[inline]
     pub fn contains(&self, address: u64) -> bool {
-        self.extent.contains(address) && (!self.may_have_holes || self.object.contains(address))
+        self.extent.contains(address) && (!self.has_holes || self.object.contains(address))
     }
 
     pub fn busy_thread(&self) -> Option<ThreadKey> {

@@ -25,13 +25,13 @@ use crate::tls;
 use crate::trace::{self, Event, NoDelete};
 
 static CURRENT: Published<World> = Published::empty();
-/// The world at the end of the launch. Reading it takes no atomic instruction.
-static LAUNCHED: Once<Arc<World>> = Once::empty();
+/// The world at the end of the launch, and its objects that have no holes. Reading it takes no atomic instruction.
+static LAUNCHED: Once<(Arc<World>, Vec<Extent>)> = Once::empty();
 /// The current world's `opened`. Signal handlers jump out of unwinders, and a world that is leaked stays mapped.
 static OPENED: Published<SortedSet<Extent>> = Published::empty();
 
 /// Do not keep it while the program's code runs: that would keep closed objects mapped.
-#[inline]
+#[inline(never)]
 pub fn current() -> Arc<World> {
     CURRENT.get().unwrap_or_else(|| die("called before the launch"))
 }
@@ -46,17 +46,19 @@ pub fn read<R>(work: impl FnOnce(&World) -> R) -> R {
 pub fn note_launch() {
     let world = current();
     if world.graph.nodes().all(|node| node.loaded_at_launch) {
-        LAUNCHED.get_or_init(|| world);
+        let residents = world.by_address.iter().map(|(_, id)| world.resident(id));
+        let extents = residents.filter(|it| !it.has_holes).map(|it| it.extent).collect();
+        LAUNCHED.get_or_init(|| (world, extents));
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn extent_at(address: u64) -> Option<Extent> {
     let in_world = |world: &World| world.at_address(address).map(|resident| resident.extent);
-    match LAUNCHED.get() {
-        Some(launched) => in_world(launched).or_else(|| OPENED.read(|opened| Extent::among(opened?, address))),
-        None => read(in_world),
-    }
+    let Some((launched, extents)) = LAUNCHED.get() else { return read(in_world) };
+    Extent::in_list(extents, address)
+        .or_else(|| OPENED.read(|opened| Extent::among(opened?, address)))
+        .or_else(|| in_world(launched))
 }
 
 /// A copy of the current world, to edit.
@@ -97,7 +99,9 @@ impl World {
 
     pub fn publish(self, _: &Lock) -> Arc<World> {
         let world = Arc::new(self);
-        OPENED.publish(Arc::new(world.opened.clone()));
+        if !OPENED.read(|opened| opened.is_some_and(|opened| opened.is_same(&world.opened))) {
+            OPENED.publish(Arc::new(world.opened.clone()));
+        }
         CURRENT.publish(Arc::clone(&world));
         world
     }
@@ -134,10 +138,14 @@ impl World {
         self.at_address(address).unwrap_or_else(|| self.resident(ObjectId::PROGRAM))
     }
 
-    #[inline]
     pub fn with_handle(&self, handle: u64) -> Option<&Arc<Resident>> {
+        self.find_resident(self.id_of_handle(handle)?)
+    }
+
+    #[inline(always)]
+    pub fn id_of_handle(&self, handle: u64) -> Option<ObjectId> {
         let (found, id) = self.by_handle.last_where(|&(other, _)| other <= handle)?;
-        self.find_resident(id).filter(|_| found == handle)
+        (found == handle).then_some(id)
     }
 
     /// A definition in an object that was loaded at launch.
@@ -155,29 +163,36 @@ impl World {
     }
 
     /// [`Request::strong_in`] for those of `members` that the calling thread may use on behalf of `user`.
-    #[inline]
+    #[inline(always)]
     pub fn search<'a>(
         &'a self,
-        user: &Node,
+        user: &'a Node,
         members: &[ObjectId],
         request: &Request<'a>,
         weak: &mut Option<Definition<'a>>,
     ) -> Option<Definition<'a>> {
-        let visible = members.iter().map(|&id| &self.graph[id]).filter(|node| self.is_usable(node) || user.leaving);
+        // A lookup is a chain of loads that wait for each other, and most begin with the user itself.
+        let nodes = members.iter().map(|&id| if id == user.object.id { user } else { &self.graph[id] });
+        let visible = nodes.filter(|node| self.is_usable(node) || user.leaving);
         request.strong_in(visible.map(|node| &*node.object), weak)
     }
 
     /// As [`World::search`], for all of `user`'s own scopes.
-    #[inline]
+    #[inline(always)]
     pub fn search_scopes<'a>(
         &'a self,
-        user: &Node,
+        user: &'a Node,
         request: &Request<'a>,
         weak: &mut Option<Definition<'a>>,
     ) -> Option<Definition<'a>> {
-        user.scopes.iter().find_map(|&scope| {
-            self.graph.parts(&user.object, scope, request.hash).find_map(|part| self.search(user, part, request, weak))
-        })
+        for &scope in &user.scopes {
+            for part in self.graph.parts(&user.object, scope, request.hash) {
+                if let Some(found) = self.search(user, part, request, weak) {
+                    return Some(found);
+                }
+            }
+        }
+        None
     }
 
     /// Whether the object is known never to be unloaded. glibc calls that NODELETE.

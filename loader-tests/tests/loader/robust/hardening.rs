@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::mem::offset_of;
 
 use libc::Elf64_Phdr;
-use loader_tests::{CacheMode, Lab, elf, host, require};
+use loader_tests::{CacheMode, Lab, Outcome, elf, host, require};
 
 fn build_distances() -> Lab {
     let lab = Lab::new();
@@ -31,12 +31,27 @@ fn one_address_does_not_give_away_the_next() {
 /// its address.
 #[test]
 fn the_loader_stays_within_its_budget() {
-    const BUDGET: usize = if cfg!(target_arch = "x86_64") { 1920 << 10 } else { 2 << 20 };
+    const BUDGET: usize = if cfg!(target_arch = "x86_64") { 1560 << 10 } else { 2 << 20 };
     let file = std::fs::read(host::loader()).unwrap();
     let last = *elf::program_headers(&file, libc::PT_LOAD).last().unwrap();
     let fields = [offset_of!(Elf64_Phdr, p_vaddr), offset_of!(Elf64_Phdr, p_memsz)];
     let end: usize = fields.into_iter().map(|field| elf::number(&file, last + field, 8)).sum();
     assert!(end < BUDGET, "{end:#x}");
+}
+
+/// The usual limit of 8 MiB for `mlockall` counts every mapping. This holds for the launch that records too.
+#[test]
+fn a_process_takes_little_more_address_space_than_under_glibc() {
+    const MOST_ADDED_KIB: usize = 1500;
+    loader_tests::require_x86_64!();
+    loader_tests::require_own_kernel!();
+    let lab = Lab::new();
+    lab.program("app", "total_size.cc -lstdc++");
+    let size = |outcome: &Outcome| outcome.exits(0).stdout.parse::<usize>().unwrap();
+    let most = size(&lab.tool("./app")) + MOST_ADDED_KIB;
+    for outcome in lab.run("MYLD_TRACE= ./app").uncached().outcomes() {
+        assert!(size(&outcome) <= most, "{} KiB, and {most} are allowed", size(&outcome));
+    }
 }
 
 #[test]
