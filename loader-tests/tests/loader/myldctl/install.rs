@@ -91,6 +91,22 @@ fn an_installation_by_release_0_2_upgrades_and_uninstalls() {
 }
 
 #[test]
+fn a_refresh_removes_the_lists_of_a_closure_that_it_cannot_build_again() {
+    require!(host::can_trace(), "ptrace");
+    let script = r#"
+        rm -rf /var/cache/myld
+        ./myldctl install --yes
+        cp /bin/cat reader
+        ./myldctl cache train -- ./reader /etc/passwd >/dev/null
+        ls /var/cache/myld/*.readahead-*
+        rm reader
+        ./myldctl install --refresh
+        [[ -z $(ls /var/cache/myld) ]]
+    "#;
+    in_overlay(&lab!(), script);
+}
+
+#[test]
 fn the_link_stays_relative_or_absolute_and_leads_to_a_name_that_tools_take_for_a_loaders() {
     let script = r#"
         real=$(realpath $link)

@@ -27,8 +27,10 @@ pub fn run(loader: &Loader) -> Result<()> {
         if outcome.file == Some(Name::of(&file.name)) {
             rebuilt += 1;
         } else {
+            let list_name = UsedFiles::name_beside(&file.name);
+            let lists = files.iter().filter(|it| it.name.starts_with(&list_name));
             // What stays behind is only rejected.
-            let _ = folder.remove(&file.name).and_then(|()| folder.remove(&UsedFiles::name_beside(&file.name)));
+            let _ = [file].into_iter().chain(lists).try_for_each(|it| folder.remove(&it.name));
         }
     }
     if rebuilt == 0 {
