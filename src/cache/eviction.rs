@@ -67,7 +67,7 @@ impl Budget {
         for file in files.iter().filter(|file| is_abandoned(file, now)).take(MOST_EVICTED) {
             taken.evict(folder, file);
         }
-        files.retain(|file| matches!(file.kind, FileKind::Recording(_)));
+        files.retain(|file| matches!(file.kind, FileKind::Recording(_) | FileKind::Memo));
         sort_by_number(&mut files, |file| file.status.stamp.modified);
         sort_by_number(&mut files, |file| file.status.accessed);
         for file in &files {

@@ -7,7 +7,7 @@ use rustix::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::fs::{self, AtFlags, FileType, Mode as Permissions, OFlags, StatFs};
 
 use super::prebuilt::read_ahead;
-use super::{Location, Mode, Unusable};
+use super::{Location, Mode, Unusable, memo};
 use crate::sys::Errno;
 use crate::sys::file::{File, FileSystem, READ, Status, names_in, path_of, status_at, status_of};
 use crate::sys::process::{clock, process_id};
@@ -40,6 +40,7 @@ enum FolderUse {
 pub enum FileKind {
     Recording(Mode),
     ReadAhead,
+    Memo,
     FirstLaunches,
     /// Still being written, or never finished.
     Unfinished,
@@ -266,6 +267,7 @@ fn classify(name: &[u8], is_prebuilt: bool) -> Option<FileKind> {
     let mut parts =
         rest.strip_prefix(b".").filter(|_| hash.iter().all(u8::is_ascii_hexdigit))?.splitn(2, |&byte| byte == b'.');
     let kind = match parts.next()? {
+        extension if !is_prebuilt && extension == memo::EXTENSION.as_bytes() => FileKind::Memo,
         extension if !is_prebuilt => FileKind::Recording(Mode::named(extension)?),
         extension if extension == Mode::Prebuilt.name().as_bytes() => FileKind::Recording(Mode::Prebuilt),
         extension => {

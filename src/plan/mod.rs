@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod bundle;
+mod drivers;
 mod model;
 mod stores;
 mod variables;

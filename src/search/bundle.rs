@@ -23,9 +23,12 @@ pub mod key {
     pub const SEARCH: &str = "search";
     /// A pattern for libraries that come from the host: for their names or, if it has a slash, for their paths.
     pub const HOST: &str = "host";
+    /// Those patterns, with spaces between them, that nothing in the bundle is thought to open. Their needs do not count.
+    pub const UNUSED: &str = "unused";
     /// A library of the host's that is used in place of the bundle's of that name. A launch adds these to what it has read.
     pub const NEWER: &str = "newer";
-    /// Paths, with spaces between them, at which distributions keep the same thing. The host's stands in for them all.
+    /// Paths, with spaces between them, at which distributions keep the same thing. The first that is there stands in for
+    /// those that are not. A relative one is the bundle's.
     pub const ALIAS: &str = "alias";
     /// A file or folder that programs are to find in the bundle when they ask for this path.
     pub const DATA: &str = "data";

@@ -96,6 +96,7 @@ impl Target {
         // A bundle that lies outside the root brings its libraries along.
         let outside = plan.bundle.filter(|_| !std::ptr::eq(files, &settings.files));
         let view = outside.into_iter().fold(settings.files.clone(), |view, bundle| view.binding(bundle.root));
+        plan.take_newer_libraries(&view);
         let settings = Rc::new(plan.search_settings(view, settings.hwcaps));
         self.survey(settings, files, plan.program.as_deref().unwrap_or(path), Some(&launcher))
     }

@@ -34,6 +34,7 @@ macro_rules! lab {
     }};
 }
 
+mod hosts;
 mod paths;
 mod programs;
 mod report;

@@ -44,7 +44,8 @@ Examples:
 
 /// Make a folder that runs programs on any Linux, with their libraries, their libc and myld
 ///
-/// DIR/bin/NAME starts each program. The folder can be moved, and takes no library from its host but graphics drivers.
+/// DIR/bin/NAME starts each program. The folder can be moved, and takes from its host only drivers, NSS modules and
+/// what those need.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -115,6 +116,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     included.iter().try_for_each(|file| libraries.add_included(file, &mut contents))?;
     libraries.add_opened(&seen.libraries(), &mut contents)?;
     glibc::add(&mut libraries, &loader, &mut contents)?;
+    host::add_aliases(&libraries, &mut contents)?;
+    host::note_unused_drivers(&args.host, &libraries, &mut contents)?;
     libraries.name_folders(&mut contents.manifest)?;
     contents.restore_folder_links()?;
 

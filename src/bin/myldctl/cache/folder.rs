@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use myld::cache::{
-    Budget, Entry, FileKind, Folder, Listed, Location, Mode, RecordedProgram, Store, Unusable, is_abandoned,
+    Budget, Entry, FileKind, Folder, Listed, Location, Memo, Mode, RecordedProgram, Store, Unusable, is_abandoned,
 };
 use myld::sys::Errno;
 use myld::sys::file::{FileSystem, Status};
@@ -123,6 +123,7 @@ pub fn is_useless(store: &Store, folder: &Folder, file: &Listed) -> bool {
         FileKind::Unfinished => is_abandoned(file, clock(libc::CLOCK_REALTIME)),
         FileKind::Recording(Mode::Closure) | FileKind::FirstLaunches if store.mode() == Mode::Image => true,
         FileKind::FirstLaunches => false,
+        FileKind::Memo => Memo::read(folder, &file.name, None).is_err(),
         FileKind::ReadAhead => {
             let closure = text![text::items(&file.name, b".").next(), ".", Mode::Prebuilt.name()];
             program_of(folder, &closure).map_or_else(|why| why == Unusable::Absent, |it| is_gone(&it.path))

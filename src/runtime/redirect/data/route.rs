@@ -147,6 +147,10 @@ impl Route<'_> {
         if opens && *character_sets == Some(path) {
             return Some(overlay.bundle.path(&overlay.bundle.place(path)));
         }
+        // What follows no links, as `tar` and `find`, sees the host as it is.
+        if let Some(source) = follows.then(|| overlay.aliases.source(path)).flatten() {
+            return Some(source);
+        }
         let Some(source) = overlay.source(path) else {
             if opens && overlay.covers(path) {
                 self.sequels.push(Sequel::Mark(path.to_vec()));

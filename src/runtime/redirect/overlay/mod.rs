@@ -2,12 +2,14 @@
 //!
 //! A change always goes to the host. Every path here is absolute and plain, as `plain_path` makes it.
 
+mod aliases;
 pub mod host;
 mod journal;
 
 use alloc::vec::Vec;
 use core::iter::successors;
 
+use self::aliases::Aliases;
 pub use self::journal::Journal;
 use crate::glibc::file_calls::Change;
 use crate::search::bundle::{Bundle, below, key};
@@ -22,6 +24,7 @@ const SYSTEM_FOLDERS: [&str; 7] = ["/usr", "/opt", "/lib", "/lib32", "/lib64", "
 
 pub struct Overlay {
     pub bundle: &'static Bundle<'static>,
+    pub aliases: Aliases,
     /// The manifest's `data` lines.
     included: Vec<&'static [u8]>,
     /// Its `link` lines.
@@ -32,7 +35,7 @@ pub struct Overlay {
 impl Overlay {
     pub fn of(bundle: &'static Bundle, journal: Journal) -> Overlay {
         let [included, folder_links] = [key::DATA, key::LINK].map(|key| bundle.values(key).collect());
-        Overlay { bundle, included, folder_links, journal }
+        Overlay { bundle, aliases: Aliases::of(bundle), included, folder_links, journal }
     }
 
     /// The file's own path, if `path` leads through an included link to a folder. A file must have only one name here,
