@@ -61,6 +61,11 @@ pub fn is_unfiltered() -> bool {
     status_has(b"\nSeccomp:\t0\n")
 }
 
+/// Whether the kernel says that a filter is in force. Without /proc, it says nothing.
+pub fn is_filtered() -> bool {
+    status_has(b"\nSeccomp:\t2\n")
+}
+
 /// Whether no debugger or tracer follows the process.
 pub fn is_untraced() -> bool {
     status_has(b"\nTracerPid:\t0\n")

@@ -69,6 +69,7 @@ impl Plan {
         let mut settings = self.search_settings(host.clone(), Hwcaps::default());
         settings.bundle = None;
         let mut needs = DriverNeeds::new(bundle, &settings, self.profile_sources());
+        needs.may_list = self.chooses_cache() || !sandbox::is_filtered();
         needs.observe(launcher);
         needs.add_drivers();
         needs.finish()

@@ -45,6 +45,8 @@ pub struct DriverNeeds<'a> {
     /// Those of which the process is to have the host's copy.
     taken: Vec<Rc<CopyPair>>,
     depth: usize,
+    /// A seccomp filter may kill the process for reading a folder. Then only ld.so.cache names drivers.
+    pub may_list: bool,
 }
 
 /// Drivers are opened by a bundle's libraries, which hand down no RPATH that leads to the host.
@@ -60,7 +62,7 @@ impl<'a> DriverNeeds<'a> {
     pub fn new(bundle: &'a Bundle<'a>, host: &'a Settings<'a>, profiles: Sources<'a>) -> Self {
         let mut search = Search::new(host);
         (search.log, search.is_traced) = (Some(Vec::new()), false);
-        DriverNeeds { bundle, search, profiles, known: Vec::new(), taken: Vec::new(), depth: 0 }
+        DriverNeeds { bundle, search, profiles, known: Vec::new(), taken: Vec::new(), depth: 0, may_list: true }
     }
 
     /// Makes the result depend on this file or folder.
@@ -122,7 +124,8 @@ impl<'a> DriverNeeds<'a> {
     }
 
     fn list(&self, folder: &[u8]) -> Vec<Text> {
-        self.search.settings.files.open_with(folder, READ | OFlags::DIRECTORY).and_then(names_in).unwrap_or_default()
+        let read = || self.search.settings.files.open_with(folder, READ | OFlags::DIRECTORY).and_then(names_in).ok();
+        self.may_list.then(read).flatten().unwrap_or_default()
     }
 
     /// libc opens only the NSS modules that the host's settings name.
@@ -208,7 +211,7 @@ impl<'a> DriverNeeds<'a> {
         (is_better && self.take(&pair)) || !is_needed
     }
 
-    /// Whether a program or a library of the bundle's uses something of `library` that `other` lacks.
+    /// Whether a program or a library of the bundle's may use something of `library` that `other` lacks.
     fn is_needed_in_bundle(&self, library: &Object, other: &Object) -> bool {
         let folders = self.bundle.values(key::SEARCH).chain([Bundle::PROGRAMS]).map(|folder| self.bundle.path(folder));
         for folder in folders {
@@ -220,7 +223,7 @@ impl<'a> DriverNeeds<'a> {
                 }
             }
         }
-        false
+        !self.may_list
     }
 
     /// glibc's libraries go together, and only if myld can run that libc.

@@ -198,3 +198,17 @@ fn included_certificates_add_to_the_hosts_and_replace_none() {
     lab.write("root/etc/pki/tls/certs/ca-bundle.crt", "hosts");
     assert_eq!(run(), "hosts included");
 }
+
+#[test]
+fn looking_for_drivers_makes_no_call_that_a_filter_may_forbid() {
+    require_own_kernel!();
+    let lab = lab!(Lab::new());
+    lab.compile("jail", "../sandbox/jail.c");
+    bundle_display(&lab, "");
+    install(&lab, "host", "1.6", "-DLABEL=hosts");
+    install_driver(&lab, "libEGL_card.so.0", "host/liba.so");
+    let jailed = || lab.tool(format!("env LD_LIBRARY_PATH={{dir}}/host MYLD_CACHE_DIR={{dir}}/cache ./jail {APP} who"));
+    assert_eq!(jailed().said(), "bundled");
+    sleep(Duration::from_millis(50));
+    assert_eq!([run(&lab, "who"), jailed().said()], ["hosts"; 2]);
+}
