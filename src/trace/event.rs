@@ -2,7 +2,7 @@
 
 use super::Topics;
 use crate::error::Error;
-use crate::object::{NamespaceId, Object};
+use crate::object::{NamespaceId, Object, ObjectId};
 use crate::release::Release;
 
 crate::named_enum! {
@@ -100,6 +100,23 @@ pub enum Event<'a> {
         name: &'a [u8],
         object: &'a Object,
     },
+    /// The object has been bound. With the next two events, a reader can work out what to.
+    Linked {
+        object: &'a Object,
+        loader: Option<ObjectId>,
+        needs: &'a [ObjectId],
+        filtees: &'a [ObjectId],
+        own_scope: &'a [ObjectId],
+    },
+    /// It follows the objects of a load.
+    Rooted {
+        root: ObjectId,
+        is_deep: bool,
+        preloads: &'a [ObjectId],
+    },
+    MadeGlobal(ObjectId),
+    /// A carried process is about to execute this file.
+    Executing(&'a [u8]),
     VersionCheck {
         version: &'a [u8],
         provider: &'a Object,
@@ -206,6 +223,7 @@ impl Event<'_> {
             Statistics(_) | FinalStatistics(_) => Topics::STATISTICS,
             Cache { .. } => Topics::CACHE.union(Topics::JSON).union(Topics::OUTCOME),
             Begin { .. } | End { .. } | Dirty { .. } => Topics::JSON,
+            Linked { .. } | Rooted { .. } | MadeGlobal(_) | Executing(_) => Topics::JSON,
         }
     }
 }

@@ -101,6 +101,7 @@ fn body(event: &Event) -> Text {
             text!["cache: ", mode, " ", outcome.name(), (!reason.is_empty()).then_some(": "), reason]
         }
         Event::SearchEnded | Event::Begin { .. } | Event::End { .. } | Event::Dirty { .. } => Text::new(),
+        Event::Linked { .. } | Event::Rooted { .. } | Event::MadeGlobal(_) | Event::Executing(_) => Text::new(),
     }
 }
 

@@ -4,15 +4,16 @@ use alloc::string::String;
 
 use rustix::fd::OwnedFd;
 use rustix::fs::{self, FileType};
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Pid, Resource, getppid, getrlimit};
 
 use super::meter::{self, MeterReading};
 use super::{APPEND, Event, FILE_MODE};
 use crate::error::Error;
-use crate::sys::file::write_all;
+use crate::object::{Object, ObjectId};
+use crate::sys::file::{FileSystem, Stamp, read_link, write_all};
 use crate::sys::process::{self, faults_and_preemptions, process_id, thread_id, write_up_to_limit};
-use crate::text;
 use crate::text::Text;
+use crate::{append, text};
 
 pub fn append(path: &[u8], event: &Event) {
     meter::paused(|reading| {
@@ -56,9 +57,24 @@ fn line(event: &Event, MeterReading { ns, overhead_ns }: MeterReading) -> Option
         }
         Event::Mapped { object, .. } | Event::Unloaded(object) => {
             let name = if matches!(event, Event::Mapped { .. }) { "mapped" } else { "unloaded" };
-            let range = text![number("start", object.range().start), number("end", object.range().end)];
-            (name, text![string("file", object.path()), number("namespace", object.namespace.0.into()), range])
+            (name, identity(object, object.path()))
         }
+        Event::Linked { object, loader, needs, filtees, own_scope } => {
+            let path =
+                if object.is_mapped_by_kernel() { read_link(b"/proc/self/exe") } else { absolute(object.path()) };
+            let stamp = object.source.stamp.map(|Stamp { inode, size, modified, .. }| {
+                text![number("inode", inode), number("size", size), number("modified", modified as u64)]
+            });
+            let edges = text![ids("needs", needs), ids("filtees", filtees), ids("own_scope", own_scope)];
+            let loader = loader.map(|id| number("loader", id.0.into()));
+            ("linked", text![identity(object, path.as_deref().unwrap_or(object.path())), stamp, loader, edges])
+        }
+        Event::Rooted { root, is_deep, preloads } => {
+            let (deep, parent) = (is_deep.then_some(",\"deep\":true"), Pid::as_raw(getppid()) as u64);
+            ("rooted", text![number("id", root.0.into()), deep, ids("preloads", preloads), number("parent", parent)])
+        }
+        Event::MadeGlobal(root) => ("global", number("id", root.0.into())),
+        Event::Executing(path) => ("executing", string("file", &absolute(path)?)),
         Event::Failed { stage, file, error } => {
             let stage = string("stage", stage.name().as_bytes());
             let (message, cause) = (string("message", &error.whole_message()), string("cause", &error.culprit));
@@ -77,6 +93,23 @@ fn line(event: &Event, MeterReading { ns, overhead_ns }: MeterReading) -> Option
     };
     let who = text![number("pid", process_id().into()), number("tid", thread_id().into())];
     Some(text!["{\"event\":\"", name, "\"", fields, who, number("ns", ns), number("overhead_ns", overhead_ns), "}\n"])
+}
+
+fn absolute(path: &[u8]) -> Option<Text> {
+    FileSystem::OWN.absolute(path)
+}
+
+fn identity(object: &Object, path: &[u8]) -> Text {
+    let range = text![number("start", object.range().start), number("end", object.range().end)];
+    text![string("file", path), number("id", object.id.0.into()), number("namespace", object.namespace.0.into()), range]
+}
+
+fn ids(key: &str, ids: &[ObjectId]) -> Text {
+    let mut list = text![",\"", key, "\":["];
+    for (position, id) in ids.iter().enumerate() {
+        append![&mut list; (position > 0).then_some(","), id.index()];
+    }
+    text![list, "]"]
 }
 
 fn number(key: &str, value: u64) -> Text {

@@ -12,7 +12,7 @@ use crate::glibc::calls::Functions;
 use crate::glibc::library;
 use crate::glibc::profiles::Libc;
 use crate::graph::{
-    Discovery, Finder, Goal, Graph, IdSet, Policy, Precedence, VersionFault, check_isa_level, check_versions,
+    Discovery, Finder, Goal, Graph, IdSet, Node, Policy, Precedence, VersionFault, check_isa_level, check_versions,
 };
 use crate::memory::Placer;
 use crate::object::{NamespaceId, Object, ObjectId};
@@ -203,6 +203,17 @@ impl Load {
         self.statistics = binder.statistics;
         trace::count_lookups(self.statistics.lookups, self.statistics.reused_lookups);
         Ok(())
+    }
+
+    #[cold]
+    pub(super) fn trace_structure(&self, graph: &Graph) {
+        let members = graph.members(self.root).iter().filter(|id| self.objects.contains(id));
+        for Node { object, loader, needs, filtees, own_scope, .. } in members.map(|&id| &graph[id]) {
+            let own_scope = own_scope.as_deref().map_or(&[][..], Vec::as_slice);
+            trace::emit(Event::Linked { object, loader: *loader, needs, filtees, own_scope });
+        }
+        let (is_deep, preloads) = (self.precedence == Precedence::Local, graph.preloads_for(graph.object(self.root)));
+        trace::emit(Event::Rooted { root: self.root, is_deep, preloads });
     }
 
     /// The object that is linked with `-z initfirst`. Of several, the last loaded counts.

@@ -89,6 +89,9 @@ impl<'a> Transaction<'a> {
     /// Publishes the draft, and finishes its objects up to their constructors.
     pub fn commit(mut self) -> Result<Load> {
         let (lock, load) = (self.lock, &self.load);
+        if trace::enabled(Topics::JSON) && load.makes_root {
+            load.trace_structure(&self.draft.graph);
+        }
         trace::stage(Stage::Commit, None, || {
             let world = commit::publish(lock, mem::take(&mut self.draft), load)?;
             self.drafting = None;

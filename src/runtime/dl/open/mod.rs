@@ -104,6 +104,7 @@ fn finish(lock: &mut Lock, opened: Opened, flags: Flags) -> u64 {
     }
     if flags.contains(Flags::GLOBAL) && !world::current().graph.is_all_global(id) {
         world::change(lock, |world| world.graph.make_global(id));
+        trace::emit(Event::MadeGlobal(id));
     }
     trace::emit(Event::Opened { object: &root.object, count });
     root.handle()

@@ -12,6 +12,7 @@ use crate::search::Candidate;
 use crate::sys::Errno;
 use crate::sys::file::{File, FileSystem, path_of};
 use crate::text::{Text, split_path, until_nul};
+use crate::trace::{self, Event};
 use crate::{arch, limits};
 
 const FILES: &FileSystem = &FileSystem::OWN;
@@ -36,6 +37,9 @@ impl ChildProgram {
         for _ in 0..MOST_SCRIPTS {
             access(&path[..], Access::EXEC_OK).ok()?;
             FILES.status(&path).ok().filter(|status| status.kind == FileType::RegularFile)?;
+            if script_words.is_empty() {
+                trace::emit(Event::Executing(&path));
+            }
             let file = FILES.open(&path).ok()?;
             let start = read(&file, 0, FIRST_BYTES)?;
             if !start.starts_with(b"#!") {
