@@ -45,9 +45,11 @@ impl Definition<'_> {
     /// Whether it belongs to the allocator, or is a sanitizer's interceptor. Those must see every caller.
     pub fn serves_whole_process(&self) -> bool {
         let name = self.name();
+        // ThreadSanitizer replaces the guards of C++'s statics outright, so those have no second name.
+        let mark = if name.starts_with(b"__cxa_guard_") { text!["__tsan_init"] } else { text!["__interceptor_", name] };
         items(C_ALLOCATOR, b" ").any(|function| function == name)
             || CXX_ALLOCATOR.iter().any(|start| name.starts_with(start))
-            || Request::named(&text!["__interceptor_", name], None).within(self.object).is_some()
+            || Request::named(&mark, None).within(self.object).is_some()
     }
 
     /// Whether it is the program's copy of a library's variable, or its canonical PLT entry for a library's function.

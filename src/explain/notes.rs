@@ -32,6 +32,7 @@ crate::named_enum! {
         DebugMode = "debug mode of ",
         Linkage = "linkage of ",
         Copies = "copies of ",
+        Clash = "clash of ",
         Undefined = "undefined ",
         NoHost = "no ",
     }

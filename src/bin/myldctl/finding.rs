@@ -37,6 +37,17 @@ pub enum Kind {
     SiblingSymbols,
     /// A wheel takes more from the system than its manylinux tag allows.
     WheelTag,
+    /// References to one interface go to another copy of its library than they were linked against.
+    SplitInterface,
+    /// Two files construct what has become one variable.
+    DuplicateVariable,
+    TwoRuntimes,
+}
+
+impl Kind {
+    pub fn is_clash(self) -> bool {
+        matches!(self, Kind::SplitInterface | Kind::DuplicateVariable | Kind::TwoRuntimes)
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -148,7 +159,7 @@ impl Finding {
             if shown < self.symbols.len() {
                 writeln!(out, "    and {} more, which --all lists", self.symbols.len() - shown)?;
             }
-        } else if !self.symbols.is_empty() {
+        } else if !self.symbols.is_empty() && !self.kind.is_clash() {
             let names: Vec<Text> = self.symbols.iter().map(|symbol| symbol.as_in_source().0).collect();
             writeln!(out, "  wanted for {}", Name(enumerate(&names, if all { usize::MAX } else { 3 })))?;
         }

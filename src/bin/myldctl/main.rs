@@ -3,6 +3,7 @@
 mod bundle;
 mod cache;
 mod check;
+mod clash;
 mod commands;
 mod compression;
 mod doctor;

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
@@ -21,34 +22,59 @@ pub struct Run {
     pub ns: u64,
     /// As a shell would report it.
     pub status: u8,
+    pub process: u32,
+    /// The one that it died of.
+    pub signal: Option<i32>,
 }
 
 /// Returns the trace.
 pub fn trace(loader: &Path, words: &[OsString]) -> Result<(Vec<u8>, Run)> {
+    let (trace, mut command) = (TraceFile::new()?, alone(loader, words)?);
+    let run = wait_for(trace.attach(&mut command))?;
+    Ok((trace.read()?, run))
+}
+
+fn alone(loader: &Path, words: &[OsString]) -> Result<Command> {
     let mut command = Command::new(loader);
     command.args(loader_arguments(words)?);
-    record(&mut command)
+    Ok(command)
 }
 
-/// The same through `myldctl run`, which covers all that the command starts. A carried child starts even if its
-/// interpreter is absent, which the kernel would report to nobody but its parent.
-pub fn with_descendants(loader: &Path, words: &[OsString]) -> Result<(Vec<u8>, Run)> {
-    locate(words.first().context("no command")?)?;
+/// The command through `myldctl run`, which covers all that it starts. A carried child starts even if its interpreter
+/// is absent, which the kernel would report to nobody but its parent.
+pub fn with_descendants(loader: &Path, words: &[OsString]) -> Result<Command> {
     if let Some(mut command) = process::under_loader(loader, "--carry")? {
-        return record(command.args(words));
+        command.args(words);
+        return Ok(command);
     }
     log::warn!("`myldctl run` does not work here, so the programs that the command starts are not covered");
-    trace(loader, words)
+    alone(loader, words)
 }
 
-fn record(command: &mut Command) -> Result<(Vec<u8>, Run)> {
-    let trace = Temporary::file(&std::env::temp_dir(), b"").context("cannot make a temporary file")?;
-    let began = Instant::now();
-    let child = command.stdout(io::stderr()).env("MYLD_TRACE", trace.path()).spawn();
+pub struct TraceFile(Temporary);
+
+impl TraceFile {
+    pub fn new() -> Result<TraceFile> {
+        Temporary::file(&std::env::temp_dir(), b"").map(TraceFile).context("cannot make a temporary file")
+    }
+
+    /// The command's output goes to standard error, to keep it out of a report.
+    pub fn attach<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.stdout(io::stderr()).env("MYLD_TRACE", self.0.path())
+    }
+
+    pub fn read(&self) -> io::Result<Vec<u8>> {
+        fs::read(self.0.path())
+    }
+}
+
+pub fn wait_for(command: &mut Command) -> Result<Run> {
+    let (began, child) = (Instant::now(), command.spawn());
     raw::ignore_interrupts();
-    let status = process::status_code(child.context("cannot run the command")?.wait()?);
-    let run = Run { ns: began.elapsed().as_nanos() as u64, status };
-    Ok((fs::read(trace.path())?, run))
+    let mut child = child.context("cannot run the command")?;
+    let ended = child.wait()?;
+    let (process, signal) = (child.id(), ended.signal());
+    Ok(Run { ns: began.elapsed().as_nanos() as u64, status: process::status_code(ended), process, signal })
 }
 
 /// The loader would find a command or an interpreter too, but only after a first launch that is not to be measured.
@@ -69,6 +95,6 @@ fn loader_arguments(words: &[OsString]) -> Result<Vec<OsString>> {
     Ok(leading.into_iter().chain(words).map(OsString::from_vec).chain(arguments.iter().cloned()).collect())
 }
 
-fn locate(name: &OsStr) -> Result<PathBuf> {
+pub fn locate(name: &OsStr) -> Result<PathBuf> {
     commands::find(name.as_ref()).with_context(|| Name::of_path(name).to_string())
 }

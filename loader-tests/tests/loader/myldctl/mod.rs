@@ -3,6 +3,7 @@
 mod bundle;
 mod carry;
 mod check;
+mod clashes;
 mod info;
 mod install;
 pub mod learn;

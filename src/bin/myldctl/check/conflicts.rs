@@ -1,6 +1,7 @@
-//! Plug-ins that need different copies of one library. A process loads only the first, so their order matters.
+//! Plug-ins that need different copies of one library. If those have one name, a process loads only the first, so the
+//! order matters. If they are runtimes with different names, it loads both.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use myld::explain::{Blame, Notes, import_name};
 use myld::object::Role;
@@ -10,12 +11,14 @@ use myld::text::Text;
 
 use super::context::{Entry, LoadContext, is_program};
 use super::report::{Report, Rules};
+use crate::clash;
 use crate::finding::{Finding, Kind};
 use crate::inspect::Inspection;
 
 /// How many copies of one library are tried against each other, and with how many users of each.
 const MOST_COPIES: usize = 4;
 const MOST_USERS: usize = 8;
+const MOST_RUNTIMES: usize = 8;
 
 /// By the host's path and the name that the plug-ins ask for.
 #[derive(Default)]
@@ -25,6 +28,7 @@ struct Copy<'a> {
     path: Text,
     stamp: Stamp,
     build_id: Option<Text>,
+    is_runtime: bool,
     users: Vec<User<'a>>,
 }
 
@@ -55,6 +59,7 @@ impl<'a> Copies<'a> {
                 path: explainer.path(&node.object),
                 stamp,
                 build_id: node.object.build_id().map(<[u8]>::to_vec),
+                is_runtime: clash::is_runtime(&node.object),
                 users: vec![user],
             };
             match copies.iter_mut().find(|known| known.stamp == stamp) {
@@ -80,10 +85,41 @@ impl<'a> Copies<'a> {
                 }
             }
         }
+        self.warn_of_runtimes(reports);
+    }
+
+    /// Without a host, nothing says that two libraries ever meet.
+    fn warn_of_runtimes(&self, reports: &mut [Report]) {
+        let firsts = self.0.iter().filter_map(|((host, _), copies)| Some((host.as_ref()?, copies.first()?)));
+        // One file may be asked for by several names.
+        let mut seen = HashSet::new();
+        let distinct =
+            firsts.filter(|(host, copy)| copy.is_runtime && seen.insert((*host, copy.stamp.device, copy.stamp.inode)));
+        let runtimes: Vec<(&Text, &Copy)> = distinct.take(MOST_RUNTIMES).collect();
+        for (at, (host, later)) in runtimes.iter().enumerate() {
+            let of_host = runtimes[..at].iter().filter(|(other, _)| other == host);
+            for (user, warning) in of_host.filter_map(|(_, earlier)| later.clash_with(earlier)) {
+                reports[user.report].warnings.insert(0, warning);
+            }
+        }
     }
 }
 
-impl Copy<'_> {
+impl<'a> Copy<'a> {
+    /// One of `self`'s users that brings a second runtime to a process which has a user of `earlier`.
+    fn clash_with(&self, earlier: &Copy) -> Option<(User<'a>, Finding)> {
+        let one = earlier.users.iter().find(|one| self.users.iter().all(|other| other.report != one.report))?;
+        let first = one.context.inspect(one.entry).ok()?;
+        self.users.iter().take(MOST_USERS).find_map(|&user| {
+            let second = user.context.open_in(&first, user.entry).ok()?;
+            let clashes = clash::find(second.graph(), &second.objects_to_bind(), &second.explainer());
+            let is_of_both = |it: &Finding| (&it.subject.0, &it.file.0) == (&earlier.path, &self.path);
+            let mut warning = clashes.into_iter().map(|clash| clash.finding).find(is_of_both)?;
+            warning.message.0.extend(b", if it loads both plug-ins");
+            Some((user, warning))
+        })
+    }
+
     /// Tools that bundle a library rewrite its RPATH, and leave its build id.
     fn is_same_build(&self, other: &Copy) -> bool {
         match (&self.build_id, &other.build_id) {

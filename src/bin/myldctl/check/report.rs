@@ -18,6 +18,7 @@ use serde::Serialize;
 use super::glibc::Glibc;
 use super::privilege::Privilege;
 use super::siblings::Siblings;
+use crate::clash;
 use crate::finding::{Finding, Kind, Symbol};
 use crate::inspect::{Dependency, Inspection};
 use crate::output::{Name, count};
@@ -73,6 +74,7 @@ impl Report {
         };
         let mut checker = Checker { report, inspection, explainer, rules };
         checker.report.fold_missing_libraries();
+        checker.check_clashes(&objects);
         checker.check_versions();
         for (&id, bindings) in objects.iter().zip(bindings) {
             let object = inspection.graph().object(id);
@@ -163,6 +165,14 @@ impl Checker<'_> {
         let preloads = inspection.survey.refused_preloads.iter().map(|line| (Kind::IgnoredPreload, line));
         for (kind, line) in preloads.chain(warnings.iter().map(|line| (Kind::UncheckedVersion, line))) {
             self.report.warnings.push(Finding::new(kind, &self.report.file.0, line.trim_ascii_end().to_vec()));
+        }
+    }
+
+    fn check_clashes(&mut self, objects: &[ObjectId]) {
+        // With a library missing, references go elsewhere than they will once it is there.
+        if self.for_lack_of_a_library().is_none() {
+            let clashes = clash::find(self.inspection.graph(), objects, &self.explainer);
+            self.report.warnings.extend(clashes.into_iter().map(|clash| clash.finding));
         }
     }
 
@@ -275,7 +285,7 @@ impl Checker<'_> {
         list.push(Finding { symbols, file: Name(path), ..finding });
     }
 
-    /// The libraries that the file names and takes no symbol from, unless it is for them to mend a fault.
+    /// The libraries that the file names and takes no symbol from, unless a fault or a clash is the reason.
     fn check_unused(&mut self, used: &[ObjectId]) {
         let (inspection, file) = (self.inspection, self.inspection.file());
         let is_unused = |id| {
@@ -284,7 +294,8 @@ impl Checker<'_> {
             let is_wanted = used.contains(&id) || inspection.graph()[file.id].filtees.contains(&id);
             let is_blamed = || {
                 let path = self.explainer.path(library);
-                self.report.faults.iter().chain(&self.report.warnings).any(|it| it.cause.subject == path)
+                let names_it = |it: &Finding| it.cause.subject == path || it.kind.is_clash() && it.file.0 == path;
+                self.report.faults.iter().chain(&self.report.warnings).any(names_it)
             };
             !is_runtime && !is_wanted && !inspection.is_preloaded(id) && !is_blamed()
         };

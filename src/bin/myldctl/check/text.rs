@@ -48,7 +48,7 @@ impl<'a> View<'a> {
             details(block, self.all).write_details(out, self.all)?;
         }
         warnings.retain(|block| self.counts(block[0].0));
-        warnings.sort_by_key(|block| block[0].0.kind != Kind::SonameConflict);
+        warnings.sort_by_key(|block| (block[0].0.kind != Kind::SonameConflict, !block[0].0.kind.is_clash()));
         self.write_warnings(out, &warnings)?;
         if self.is_detailed {
             reports.iter().try_for_each(|report| write_verdict(out, report))?;

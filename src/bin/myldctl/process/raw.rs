@@ -12,6 +12,11 @@ pub enum Request {
     Resume {
         signal: i32,
     },
+    /// The same, past all system calls.
+    Continue {
+        signal: i32,
+    },
+    Detach,
     /// Stays stopped, as job control wants it.
     Listen,
     EventMessage,
@@ -23,11 +28,23 @@ pub fn ptrace(thread: i32, request: Request) -> io::Result<u64> {
     let (kind, data) = match request {
         Request::Seize { options } => (libc::PTRACE_SEIZE, options as usize),
         Request::Resume { signal } => (libc::PTRACE_SYSCALL, signal as usize),
+        Request::Continue { signal } => (libc::PTRACE_CONT, signal as usize),
+        Request::Detach => (libc::PTRACE_DETACH, 0),
         Request::Listen => (libc::PTRACE_LISTEN, 0),
         Request::EventMessage => (libc::PTRACE_GETEVENTMSG, &raw mut message as usize),
     };
     // SAFETY: the last request writes one word, and the others touch no memory of ours.
     if unsafe { libc::ptrace(kind, thread, 0usize, data) } < 0 { Err(io::Error::last_os_error()) } else { Ok(message) }
+}
+
+/// For a thread that has stopped with SIGSEGV or its like: the address at fault, unless a process has sent the signal.
+pub fn fault_address(thread: i32) -> Option<u64> {
+    // SAFETY: zeros are a valid `siginfo_t`, the request writes one, and every member of its union is plain data.
+    unsafe {
+        let mut signal: libc::siginfo_t = std::mem::zeroed();
+        let is_read = libc::ptrace(libc::PTRACE_GETSIGINFO, thread, 0usize, &raw mut signal) == 0;
+        (is_read && signal.si_code > 0).then(|| signal.si_addr() as u64)
+    }
 }
 
 /// Ctrl-C then ends only a command that has been started, and the report on it still follows.

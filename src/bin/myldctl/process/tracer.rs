@@ -41,9 +41,19 @@ pub enum Stop {
         child: Tracee,
         is_thread: bool,
     },
+    /// It is about to get this signal.
+    Signal(i32),
     /// It still has its memory.
     Exiting,
     Gone,
+}
+
+/// How a thread goes on after a stop.
+pub enum Pace {
+    ToSystemCall,
+    /// At full speed, to its next signal, child, program or exit.
+    ToEvent,
+    Untraced,
 }
 
 /// The child's side, `myldctl tracee`: waits to be traced, and becomes the command.
@@ -70,24 +80,34 @@ impl Tracee {
 
     /// Returns when the command has ended. What it has left running goes on once we have exited.
     pub fn follow(self, mut watch: impl FnMut(Tracee, Stop)) -> Result<ExitStatus> {
+        self.follow_at_pace(|tracee, stop| {
+            stop.into_iter().for_each(|stop| watch(tracee, stop));
+            Pace::ToSystemCall
+        })
+    }
+
+    /// As [`Tracee::follow`]. `watch` also sees the stops that say nothing.
+    pub fn follow_at_pace(self, mut watch: impl FnMut(Tracee, Option<Stop>) -> Pace) -> Result<ExitStatus> {
         loop {
             let waited = retry_on_intr(|| wait(WaitOptions::from_bits_retain(libc::__WALL as u32)));
             let Some((id, status)) = waited.map_err(os_error).context("cannot wait for the command")? else { continue };
             let tracee = Tracee(id.as_raw_nonzero().get());
             let Some(signal) = status.stopping_signal() else {
-                watch(tracee, Stop::Gone);
+                watch(tracee, Some(Stop::Gone));
                 if tracee == self {
                     return Ok(ExitStatus::from_raw(status.as_raw()));
                 }
                 continue;
             };
+            let mut go_on = |stop, signal| match watch(tracee, stop) {
+                Pace::ToSystemCall => Request::Resume { signal },
+                Pace::ToEvent => Request::Continue { signal },
+                Pace::Untraced => Request::Detach,
+            };
             let request = match status.as_raw() >> 16 {
-                0 if signal != AT_SYSTEM_CALL => Request::Resume { signal },
+                0 if signal != AT_SYSTEM_CALL => go_on(Some(Stop::Signal(signal)), signal),
                 libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => Request::Listen,
-                event => {
-                    tracee.stop(event).into_iter().for_each(|stop| watch(tracee, stop));
-                    Request::Resume { signal: 0 }
-                }
+                event => go_on(tracee.stop(event), 0),
             };
             // It fails only if the thread has been killed meanwhile.
             let _ = raw::ptrace(tracee.0, request);
@@ -117,6 +137,27 @@ impl Tracee {
         let number = words.next()?.parse().ok()?;
         let arguments = words.take(6).map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
         Some(Stop::SystemCall { number, arguments: arguments.collect::<Option<Vec<_>>>()?.try_into().ok()? })
+    }
+
+    /// The stack pointer and the program counter of a thread that has stopped.
+    pub fn position(&self) -> Option<[u64; 2]> {
+        let line = fs::read_to_string(format!("/proc/{}/syscall", self.0)).ok()?;
+        let mut words =
+            line.split_whitespace().rev().map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+        let (counter, stack) = (words.next()??, words.next()??);
+        Some([stack, counter])
+    }
+
+    /// For a thread that is exiting.
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        Some(ExitStatus::from_raw(raw::ptrace(self.0, Request::EventMessage).ok()? as i32))
+    }
+
+    /// A number of /proc/PID/status, such as `PPid`.
+    pub fn status_field(&self, name: &str) -> Option<u32> {
+        let status = fs::read(format!("/proc/{}/status", self.0)).ok()?;
+        let value = items(&status, b"\n").find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":"))?;
+        str::from_utf8(value).ok()?.trim().parse().ok()
     }
 
     pub fn program(&self) -> Option<PathBuf> {

@@ -35,7 +35,7 @@ Examples:
   myldctl why /usr/bin/gdb 'operator new'
   myldctl why --failures -- python3 -c 'import cv2'";
 
-/// Tell who needs a library or uses a symbol, and which one they get; or why loads fail in a command
+/// Tell who needs a library or uses a symbol, and which one they get; or why a command fails to load, or crashes
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, override_usage = USAGE)]
 pub struct Args {
@@ -43,9 +43,13 @@ pub struct Args {
     /// symbol: as it is stored, or as C++ or Rust source has it. With --failures: the command and its arguments
     #[arg(required = true, value_name = "FILE NAME", value_hint = ValueHint::FilePath)]
     words: Vec<OsString>,
-    /// Run a command, and explain every load that fails in it, also those that the program passes over
+    /// Run a command, and explain every load that fails in it, also those that the program passes over; and its symbol
+    /// clashes and crashes
     #[arg(long, conflicts_with_all = ["root", "library_path", "all"])]
     failures: bool,
+    /// With --failures: do not follow the command with ptrace. Its children's crashes, and their addresses, are not seen
+    #[arg(long, requires = "failures")]
+    no_ptrace: bool,
     #[command(flatten)]
     loader: LoaderChoice,
     #[command(flatten)]
@@ -75,7 +79,7 @@ struct Use {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.failures {
-        return run::explain_failures(&args.loader.find()?.path, &args.words, args.format);
+        return run::explain_failures(&args.loader.find()?.path, &args.words, !args.no_ptrace, args.format);
     }
     let [file, name] = args.words.as_slice() else { bail!("why takes a FILE and a NAME, or --failures and a command") };
     let mut inspection = args.target.inspect(file.as_ref())?;
