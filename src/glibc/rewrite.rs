@@ -60,7 +60,8 @@ impl Rewrite {
     pub fn new(libc: &Mapped, room: u64) -> Result<Rewrite, Obstacle> {
         let stubs = Stubs { start: room, hook: hook_of(libc), code: MARK.into() };
         let mut rewrite = Rewrite { patches: Vec::new(), stubs };
-        let functions = functions_with_system_calls(libc)?;
+        let mut functions = functions_with_system_calls(libc)?;
+        mark_far_targets(libc, &mut functions);
         for function in &functions {
             if function.is_cancellable_call() {
                 rewrite.lead_callers(function.start, &functions)?;
@@ -145,6 +146,21 @@ fn functions_with_system_calls(libc: &Mapped) -> Result<Vec<Function<'_>>, Obsta
     Ok(functions)
 }
 
+/// Compilers move a function's unlikely parts elsewhere, and those jump back. Bytes that only look like a jump do no harm.
+fn mark_far_targets(libc: &Mapped, functions: &mut [Function]) {
+    for start in libc.layout().read_only_code().map(|segment| segment.memory.start) {
+        let code = libc.bytes_from(start).unwrap_or_default();
+        for offset in (0..code.len()).step_by(INSTRUCTION_ALIGN) {
+            let Some(distance) = machine::far_jump(&code[offset..]) else { continue };
+            let target = (start + offset as u64).wrapping_add_signed(distance);
+            let after = functions.partition_point(|function| function.start <= target);
+            if let Some(function) = functions[..after].last_mut() {
+                function.mark_target((target - function.start) as usize);
+            }
+        }
+    }
+}
+
 /// Whether an entry of `.eh_frame` is for the code that a signal handler returns to. It begins one byte early, which
 /// may be within an instruction.
 fn is_signal_return(libc: &Mapped, description: u64) -> Option<bool> {
@@ -161,14 +177,21 @@ impl Function<'_> {
             offset += instruction.size;
         }
         steps.push(Step { offset, effect: Effect::Fixed, is_target: false });
-        for index in 0..steps.len() {
-            let Effect::Jump(distance) = steps[index].effect else { continue };
-            let target = steps[index].offset.wrapping_add_signed(distance as isize);
-            if let Ok(target) = steps.binary_search_by_key(&target, |step| step.offset) {
-                steps[target].is_target = true;
+        let mut function = Function { start, code, steps };
+        for index in 0..function.steps.len() {
+            if let Step { offset, effect: Effect::Jump(distance), .. } = function.steps[index] {
+                function.mark_target(offset.wrapping_add_signed(distance as isize));
             }
         }
-        Function { start, code, steps }
+        function
+    }
+
+    fn mark_target(&mut self, offset: usize) {
+        if offset < self.code.len()
+            && let Ok(step) = self.steps.binary_search_by_key(&offset, |step| step.offset)
+        {
+            self.steps[step].is_target = true;
+        }
     }
 
     fn address(&self, step: usize) -> u64 {

@@ -49,6 +49,11 @@ pub fn decode(code: &[u8]) -> Option<Instruction> {
     Some(Instruction { size: 4, effect })
 }
 
+/// How far the code jumps, if it begins with a jump that can reach another function.
+pub fn far_jump(code: &[u8]) -> Option<i64> {
+    if let Effect::Jump(distance) = decode(code)?.effect { Some(distance) } else { None }
+}
+
 fn branch(opcode: u32, from: u64, to: u64) -> u32 {
     opcode | (to.wrapping_sub(from) >> 2) as u32 & 0x03ff_ffff
 }

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::arch::naked_asm;
 
-pub use super::decode::decode;
+pub use super::decode::{decode, far_jump};
 pub use crate::arch::system_call::*;
 
 pub const SYSTEM_CALL: [u8; 2] = [0x0f, 0x05];

@@ -45,6 +45,8 @@ pub fn decode(code: &[u8]) -> Option<Instruction> {
         (1, 0x05) => Effect::SystemCall,
         (0, 0xe8) => Effect::Call(size as i64 + value),
         (0, 0x70..=0x7f | 0xe0..=0xe3 | 0xe9 | 0xeb) | (1, 0x80..=0x8f) => Effect::Jump(size as i64 + value),
+        // A `nop` is a debugger's probe, or comes before a label that only a table may lead to.
+        (0, 0x90) | (1, 0x1f) => Effect::Fixed,
         // Relative to rip.
         _ if modrm.is_some_and(|it| it & 0xc7 == 5) => Effect::Fixed,
         (0, 0xb8) if rex & REX_B == 0 && immediate == 4 => Effect::SetsNumber(value),
@@ -55,11 +57,22 @@ pub fn decode(code: &[u8]) -> Option<Instruction> {
         (0, 0x63 | 0x8b | 0x8d) | (1, 0x40..=0x4f) => Effect::Movable { keeps_number: !register },
         // Without REX, register 4 is ah.
         (0, 0x80 | 0xc6) => Effect::Movable { keeps_number: !operand && (rex != 0 || modrm? & 0xc7 != 0xc4) },
-        (0, 0x00..=0x3f | 0x84..=0x8b | 0x90 | 0x98 | 0xa8 | 0xa9 | 0xc1 | 0xf7)
-        | (1, 0x10..=0x7f | 0xb6 | 0xb7 | 0xef) => Effect::Movable { keeps_number: false },
+        (0, 0x00..=0x3f | 0x84..=0x8b | 0x98 | 0xa8 | 0xa9 | 0xc1 | 0xf7) | (1, 0x10..=0x7f | 0xb6 | 0xb7 | 0xef) => {
+            Effect::Movable { keeps_number: false }
+        }
         _ => Effect::Fixed,
     };
     Some(Instruction { size, effect })
+}
+
+/// How far the code jumps, if it begins with a jump that can reach another function.
+pub fn far_jump(code: &[u8]) -> Option<i64> {
+    let operand = match code {
+        [0xe9, ..] => 1,
+        [0x0f, 0x80..=0x8f, ..] => 2,
+        _ => return None,
+    };
+    Some(operand as i64 + 4 + i64::from(read::<i32>(code, operand)?))
 }
 
 fn has_modrm(map: u8, opcode: u8) -> bool {

@@ -21,6 +21,10 @@ use crate::runtime::state::platform::{self, Platform, platform};
 use crate::runtime::state::process::process;
 use crate::runtime::state::world::World;
 use crate::sys::Errno;
+use crate::sys::shared::Once;
+
+/// What is to be done to the libc of each further namespace, before any of its code runs.
+pub static ADAPT_LIBC: Once<unsafe fn(&Object) -> Result<()>> = Once::empty();
 
 /// Publishes `draft`. A failure leaves it unpublished.
 pub(super) fn publish(lock: &Lock, mut draft: World, load: &Load) -> Result<Arc<World>> {
@@ -28,6 +32,12 @@ pub(super) fn publish(lock: &Lock, mut draft: World, load: &Load) -> Result<Arc<
         let profile = load.libc.map_or_else(|| process().system_profile(), |libc| libc.profile);
         let started = Platform::start(process(), profile, audit::named_auditors(), &mut draft.tls);
         started.map_err(|errno| Error::of(draft.graph.object(load.root), Cause::ThreadSetup(errno)))?;
+    }
+    if load.namespace != NamespaceId::BASE
+        && let Some((libc, adapt)) = load.libc.zip(ADAPT_LIBC.get())
+    {
+        // SAFETY: its lookups are over, and it is not linked yet.
+        unsafe { adapt(draft.graph.object(libc.object)) }?;
     }
     let created = link_maps::create(&mut draft);
     load.objects.iter().try_for_each(|&id| prepare(&draft, load, draft.graph.object(id)))?;

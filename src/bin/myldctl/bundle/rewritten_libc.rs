@@ -1,9 +1,12 @@
 //! A bundle's copy of libc, whose system calls the loader can redirect without changing any code.
 
 use std::fs;
+use std::mem::offset_of;
 
 use anyhow::{Context, Result, anyhow};
 use goblin::elf64::program_header::{PF_R, PF_X, PT_INTERP, PT_LOAD};
+use goblin::elf64::section_header::{SHF_EXECINSTR, SIZEOF_SHDR, SectionHeader};
+use myld::elf::layout::Header;
 use myld::elf::{ProgramHeader, Unaligned, layout, records};
 use myld::glibc::rewrite::{Obstacle, Rewrite, is_rewritten};
 use myld::object::Object;
@@ -44,7 +47,26 @@ pub fn make(libc: &Object) -> Result<Vec<u8>> {
     table.copy_from_slice(bytemuck::cast_slice(&headers));
     file.resize(offset as usize, 0);
     file.extend(stubs.code);
+    add_section(&mut file, &header, &segment)?;
     Ok(file)
+}
+
+/// `strip`, which packaging tools run, keeps only what is in a section. The new one is like `.text`, and is called `text`.
+fn add_section(file: &mut Vec<u8>, header: &Header, segment: &ProgramHeader) -> Result<()> {
+    let mut table = part(file, header.e_shoff, usize::from(header.e_shnum) * SIZEOF_SHDR)?.to_vec();
+    let mut sections = vec![SectionHeader::default(); header.e_shnum.into()];
+    plain::copy_from_bytes(sections.as_mut_slice(), &table).ok().context("its sections cannot be read")?;
+    let code = sections.iter().filter(|section| section.sh_flags & u64::from(SHF_EXECINSTR) != 0);
+    let Some(text) = code.max_by_key(|section| section.sh_size) else { return Ok(()) };
+    table.extend(bytemuck::bytes_of(&[text.sh_name.saturating_add(1), text.sh_type]));
+    table.extend(bytemuck::bytes_of(&[text.sh_flags, segment.p_vaddr, segment.p_offset, segment.p_filesz, 0, 16, 0]));
+
+    file.resize(file.len().next_multiple_of(align_of::<SectionHeader>()), 0);
+    let (start, count) = (file.len() as u64, header.e_shnum.checked_add(1).context("it has too many sections")?);
+    part(file, offset_of!(Header, e_shoff) as u64, 8)?.copy_from_slice(&start.to_ne_bytes());
+    part(file, offset_of!(Header, e_shnum) as u64, 2)?.copy_from_slice(&count.to_ne_bytes());
+    file.extend(table);
+    Ok(())
 }
 
 fn part(file: &mut [u8], offset: u64, size: usize) -> Result<&mut [u8]> {

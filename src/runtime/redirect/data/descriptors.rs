@@ -6,6 +6,7 @@
 use rustix::fd::BorrowedFd;
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl};
 
+use crate::plan::launcher_beside;
 use crate::runtime::redirect::overlay::Overlay;
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, Stamp, path_of, status_of};
@@ -13,8 +14,8 @@ use crate::sys::shared::AppendList;
 use crate::text;
 use crate::text::{Text, plain_path};
 
-/// The folders that have been marked where there is no /proc to ask for their paths.
-static FOLDERS: AppendList<(Stamp, Text)> = AppendList::empty();
+/// The folders and programs that have been marked where there is no /proc to ask for their paths.
+static REMEMBERED: AppendList<(Stamp, Text)> = AppendList::empty();
 
 /// A file as the program sees it.
 pub struct Seen {
@@ -36,20 +37,20 @@ fn is_marked(flags: OFlags) -> bool {
 /// be the bundle's.
 pub fn mark(number: i32, path: &[u8], is_bundles: bool) -> Option<()> {
     let file = borrow(number)?;
-    let folder = status_of(file).ok().filter(|status| status.kind == FileType::Directory);
-    if let Some(folder) = folder.filter(|_| real_path(file).is_none()) {
-        FOLDERS.push((folder.stamp, path.to_vec()));
+    let status = status_of(file).ok()?;
+    let is_folder = status.kind == FileType::Directory;
+    if (is_folder || launcher_beside(path).is_some()) && real_path(file).is_none() {
+        REMEMBERED.push((status.stamp, text![path, is_folder.then_some("/")]));
     }
-    (is_bundles || folder.is_some()).then(|| fcntl_setfl(file, fcntl_getfl(file).ok()? | OFlags::APPEND).ok())?
+    (is_bundles || is_folder).then(|| fcntl_setfl(file, fcntl_getfl(file).ok()? | OFlags::APPEND).ok())?
 }
 
-fn real_path(file: BorrowedFd) -> Option<Text> {
+pub fn real_path(file: BorrowedFd) -> Option<Text> {
     path_of(file).or_else(|| {
         let stamp = status_of(file).ok()?.stamp;
         // The inode of a folder that has been removed may be another's by now.
-        let is_there =
-            |path: &[u8]| FileSystem::OWN.status(&text![path, "/"]).is_ok_and(|it| it.stamp.is_same_file(&stamp));
-        Some(FOLDERS.iter().find(|(known, path)| known.is_same_file(&stamp) && is_there(path))?.1.clone())
+        let is_there = |path: &[u8]| FileSystem::OWN.status(path).is_ok_and(|it| it.stamp.is_same_file(&stamp));
+        Some(REMEMBERED.iter().find(|(known, path)| known.is_same_file(&stamp) && is_there(path))?.1.clone())
     })
 }
 

@@ -18,6 +18,7 @@ use crate::glibc::file_calls::{FileCall, Name};
 use crate::memory::MapError;
 use crate::object::Object;
 use crate::plan::launcher_beside;
+use crate::runtime::load::commit::ADAPT_LIBC;
 use crate::runtime::state::process::process;
 use crate::search::bundle::{Bundle, key};
 use crate::sys::Errno;
@@ -42,6 +43,7 @@ pub fn begin(bundle: &'static Bundle, stack: &InitialStack, program: &Object) {
     let table = bundle.values(key::GCONV).find_map(|line| line.splitn(2, |&byte| byte == b' ').nth(1));
     let character_sets = table.filter(|table| !bundle.is_hosts_converter(table));
     FILES.get_or_init(|| BundledFiles { overlay: Overlay::of(bundle, journal), programs, character_sets });
+    ADAPT_LIBC.get_or_init(|| take_over);
 }
 
 /// # Safety

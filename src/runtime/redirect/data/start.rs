@@ -14,7 +14,7 @@ use crate::runtime::redirect::execute::{execute, vector};
 use crate::runtime::redirect::overlay::host;
 use crate::search::bundle::Bundle;
 use crate::sys::Errno;
-use crate::sys::file::{FileSystem, path_of};
+use crate::sys::file::FileSystem;
 use crate::sys::stack::InitialStack;
 use crate::text;
 use crate::text::Text;
@@ -44,7 +44,7 @@ fn find(files: &BundledFiles, start: i32, given: &[u8], search_path: &[u8]) -> O
     // A reader of a launcher has got the real program, which cannot start by itself.
     let launcher = |path: &[u8]| launcher_beside(path).filter(|it| bundle.contains(it) && host::has(it)).map(as_it_is);
     if given.is_empty() {
-        return launcher(&path_of(descriptors::borrow(start)?)?);
+        return launcher(&descriptors::real_path(descriptors::borrow(start)?)?);
     }
     let seen = descriptors::locate(overlay, start, given, false).ok()??;
     let Seen { path, is_lent } = overlay.resolve(&seen.path, true).map_or(seen, |path| Seen { path, is_lent: true });

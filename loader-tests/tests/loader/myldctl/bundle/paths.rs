@@ -83,8 +83,12 @@ fn every_function_finds_an_included_file() {
     lab.tool("rm -r far");
     lab.tool("env XDG_DATA_HOME={dir}/journal root/opt/bin/every_path change {dir}/far/data");
 
+    // A packaging tool has stripped it.
+    lab.tool("sh -c 'rm -r far && find root -name libc.so.6 -type f -exec strip {} +'");
+    assert_eq!(lab.tool(READ).stdout, native);
+
     // A libc that myldctl has not rewritten, as the host's.
-    lab.tool(format!("sh -c 'rm -r far && find root -name libc.so.6 -type f -exec cp {} {{}} \\;'", host::libc()));
+    lab.tool(format!("sh -c 'rm -rf far && find root -name libc.so.6 -type f -exec cp {} {{}} \\;'", host::libc()));
     assert_eq!(lab.tool(READ).stdout, native);
 }
 

@@ -36,6 +36,19 @@ fn a_program_reads_its_own_bytes() {
 }
 
 #[test]
+fn a_library_that_pyinstaller_has_unpacked_is_loaded() {
+    require!(host::testing_myld(), "myld as the loader under test");
+    require_own_kernel!();
+    let lab = lab_with_payloads();
+    bundle(&lab, "source/bin/one");
+    let load = |path| {
+        lab.part(path, "");
+        lab.tool(format!("'a b:c/bin/one' load {{dir}}/{path}")).said()
+    };
+    assert_eq!([load("_MEI123abc/libp.so"), load("other/libp.so")], ["loaded", "absent"]);
+}
+
+#[test]
 fn a_helper_is_found_by_its_old_path_and_by_its_name() {
     require!(host::testing_myld(), "myld as the loader under test");
     require_own_kernel!();
