@@ -21,7 +21,7 @@ use super::recorder::{self, Recorded};
 use crate::commands;
 use crate::inspect::Inspection;
 use crate::output::{self, Format, Name, count, with_progress};
-use crate::process::os_error;
+use crate::process::{in_parallel, os_error};
 use crate::target::Target;
 
 /// Where `--all` looks, besides PATH.
@@ -89,7 +89,7 @@ impl<'a> Builder<'a> {
     }
 
     fn build_each(&self, programs: &[PathBuf]) -> Vec<Recorded> {
-        with_progress("building", programs).map(|program| Recorded::of(program, self.build(program))).collect()
+        in_parallel("building", programs, |program| Recorded::of(program, self.build(program)))
     }
 
     /// Returns whether each program now has a closure.

@@ -10,21 +10,26 @@ use super::build::system_folder;
 use super::folder::{Contents, prebuilt_store, summarize};
 use super::{recorder, verdict};
 use crate::output::{self, Name, count, with_progress};
+use crate::process::in_parallel;
 use crate::system::Loader;
 
 /// One that cannot be built as it was, as its program is gone or it was made with variables, is removed.
 pub fn run(loader: &Loader) -> Result<()> {
     let (_, Some(Contents { folder, files })) = summarize(&prebuilt_store(system_folder())) else { return Ok(()) };
-    let mut rebuilt = 0;
+    let mut stale = Vec::new();
     for file in with_progress("checking", &files).filter(|file| file.kind == FileKind::Recording(Mode::Prebuilt)) {
         let Some(recorded) = folder.open_file(&file.name).ok().as_ref().and_then(RecordedProgram::of) else { continue };
-        if verdict::ask(&folder, &file.name, Mode::Prebuilt, loader.build_id()).is_ok() {
-            continue;
+        if verdict::ask(&folder, &file.name, Mode::Prebuilt, loader.build_id()).is_err() {
+            stale.push((file, recorded.path));
         }
-        let program = OsStr::from_bytes(&recorded.path);
+    }
+    let outcomes = in_parallel("building", &stale, |(_, program)| {
         let mut command = recorder::command(&loader.path);
-        let outcome = recorder::run(command.env_clear().arg("--prebuild").arg(system_folder()).arg(program))?;
-        if outcome.file == Some(Name::of(&file.name)) {
+        recorder::run(command.env_clear().arg("--prebuild").arg(system_folder()).arg(OsStr::from_bytes(program)))
+    });
+    let mut rebuilt = 0;
+    for ((file, _), outcome) in stale.into_iter().zip(outcomes) {
+        if outcome?.file == Some(Name::of(&file.name)) {
             rebuilt += 1;
         } else {
             let list_name = UsedFiles::name_beside(&file.name);

@@ -1,5 +1,6 @@
 //! A file's fixups, as the loader's own binder finds them.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use myld::arch;
@@ -37,7 +38,8 @@ pub struct Fixup {
 /// In the file's order. PLT slots are bound, even where a launch would leave that for their first call.
 pub fn list(survey: &mut Survey, spelling: Spelling) -> Result<Vec<Fixup>> {
     let (mut binder, graph) = survey.binder(Options::default());
-    let mut listing = Listing { object: graph.program(), spelling, fixups: Vec::new(), just_listed: None };
+    let mut listing =
+        Listing { object: graph.program(), spelling, symbols: HashMap::new(), fixups: Vec::new(), just_listed: None };
     binder.bind(graph.program(), &mut listing)?;
     Ok(listing.fixups)
 }
@@ -45,6 +47,8 @@ pub fn list(survey: &mut Survey, spelling: Spelling) -> Result<Vec<Fixup>> {
 struct Listing<'a> {
     object: &'a Object,
     spelling: Spelling,
+    /// By their index. Many relocations name one symbol, and demangling is slow.
+    symbols: HashMap<u32, Symbol>,
     fixups: Vec<Fixup>,
     /// The place of the relocation that `bound` has just listed.
     just_listed: Option<u64>,
@@ -89,12 +93,15 @@ impl<'a> Sink<'a> for Listing<'a> {
             Some(Kind::GotEntry | Kind::PltSlot) => ("bind", 0),
             _ => ("bind", relocation.r_addend),
         };
+        let spell =
+            |it: Definition| self.symbols.entry(it.index()).or_insert_with(|| Symbol::new(&it, self.spelling)).clone();
+        let symbol = reference.map(spell);
         self.just_listed = Some(relocation.r_offset);
         self.fixups.push(Fixup {
             place: relocation.r_offset,
             kind,
             relocation: Some(format!("R_{}", arch::relocation_name(type_of(relocation)))),
-            symbol: reference.map(|reference| Symbol::new(&reference, self.spelling)),
+            symbol,
             library: definition.map(|found| library_name(found.object)),
             target: definition.map(|found| found.symbol.st_value.wrapping_add_signed(addend)),
             missing: definition.is_none() && !reference.is_some_and(|reference| reference.is_weak()),

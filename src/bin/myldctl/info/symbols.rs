@@ -33,7 +33,7 @@ impl Spelling {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Symbol {
     pub symbol: Name,
     version: Option<Name>,

@@ -1,6 +1,7 @@
 //! Running other programs. myldctl asks std for what that has and rustix for the rest, as the loader does.
 
 mod inherited;
+mod parallel;
 pub mod raw;
 pub mod tracer;
 
@@ -15,6 +16,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use myld::sys::Errno;
 
+pub use self::parallel::in_parallel;
 use crate::output::{self, Name};
 
 /// A child that says nothing for this long has hung.

@@ -1,5 +1,7 @@
 //! Who uses a symbol, who provides it, and which definitions that one overrides.
 
+mod source_name;
+
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
@@ -9,6 +11,7 @@ use myld::elf::versions::HIDDEN;
 use myld::explain::versions;
 use serde::Serialize;
 
+use self::source_name::SourceName;
 use super::Use;
 use crate::inspect::Inspection;
 use crate::output::{FAINT, FAULT, GOOD, Name, STRONG, WARNING, paint};
@@ -55,32 +58,10 @@ pub fn answers(inspection: &Inspection, wanted: &[u8], uses: &[Use]) -> Vec<Answ
     // nm and readelf print a version after the name. All versions are shown.
     let wanted = wanted.split(|&byte| byte == b'@').next().unwrap_or_default();
     let mut found = mentions(inspection, uses, |name| name == wanted);
-    if let Some(source) = str::from_utf8(wanted).ok().filter(|_| found.is_empty()) {
-        let clue = clue(source);
-        let has_clue = |name: &[u8]| str::from_utf8(name).is_ok_and(|name| name.contains(clue));
-        found = mentions(inspection, uses, |name| has_clue(name) && is_written_as(name, source));
+    if let Some(source) = str::from_utf8(wanted).ok().filter(|_| found.is_empty()).map(SourceName::new) {
+        found = mentions(inspection, uses, |name| source.matches(name));
     }
     found.into_iter().map(|(name, mentions)| mentions.answer(name)).collect()
-}
-
-/// A part of a name in source code that its mangled form has too, to spare demangling every symbol.
-fn clue(source: &str) -> &str {
-    let path = source.split(['(', '<', '[']).next().unwrap_or_default();
-    let last = path.rsplit([':', ' ', '~']).next().unwrap_or_default();
-    // Operators and the standard library's streams and strings have short codes.
-    let is_coded = path.contains("operator") || last.starts_with("basic_") || last.ends_with("stream");
-    if is_coded || ["string", "allocator"].contains(&last) || source.contains(" for ") { "" } else { last }
-}
-
-/// Parameters and template arguments may be left out.
-fn is_written_as(name: &[u8], source: &str) -> bool {
-    let demangled = Name::demangled(name).0;
-    let is_whole = |rest: &[u8]| matches!(rest, [] | [b'(' | b'<', ..] | [b'[', b'a', ..]);
-    // An instance of a function template begins with its return type.
-    let after_type = demangled.iter().position(|&byte| byte == b' ').map(|space| &demangled[space + 1..]);
-    let is_template = |rest: &[u8]| rest.starts_with(b"<") && rest.ends_with(b")");
-    demangled.strip_prefix(source.as_bytes()).is_some_and(is_whole)
-        || after_type.and_then(|name| name.strip_prefix(source.as_bytes())).is_some_and(is_template)
 }
 
 fn mentions<'a>(
