@@ -1,6 +1,6 @@
 //! What the programs load, read and start in a real run.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -35,6 +35,8 @@ pub struct Seen {
     /// Each program with a file that it read from a folder in LD_LIBRARY_PATH, by the name that it was given.
     searched: BTreeSet<(PathBuf, PathBuf)>,
     calls: usize,
+    /// The arguments of each `openat` with O_CREAT that has not returned.
+    creating: HashMap<Tracee, [u64; 6]>,
     /// The processes that the command has made, and that have not ended.
     running: HashSet<Tracee>,
     pub unwatched: BTreeSet<Unwatched>,
@@ -105,8 +107,14 @@ pub fn run(commands: &[OsString], watched: Vec<PathBuf>) -> Result<Seen> {
 impl Seen {
     fn note(&mut self, thread: Tracee, stop: Stop) {
         match stop {
+            // A file that is to be made can only be looked at afterwards.
+            Stop::SystemCall { number: libc::SYS_openat, arguments } if arguments[2] as i32 & libc::O_CREAT != 0 => {
+                self.creating.insert(thread, arguments);
+            }
             Stop::SystemCall { number, arguments } => _ = self.note_call(thread, number, arguments),
-            Stop::HiddenCall => self.miss(thread.name(), Obstacle::NotDumpable),
+            Stop::Returned => {
+                self.creating.remove(&thread).and_then(|arguments| self.note_call(thread, libc::SYS_openat, arguments));
+            }
             Stop::Made { child, is_thread: false } => _ = self.running.insert(child),
             Stop::Exiting | Stop::Gone => _ = self.running.remove(&thread),
             _ => {}
@@ -119,7 +127,10 @@ impl Seen {
 
     fn note_call(&mut self, thread: Tracee, number: i64, arguments: [u64; 6]) -> Option<()> {
         let is_of_interest = [libc::SYS_openat, libc::SYS_mmap, libc::SYS_execve, libc::SYS_exit_group];
-        let program = is_of_interest.contains(&number).then(|| thread.program())??;
+        let Some(program) = is_of_interest.contains(&number).then(|| thread.program())? else {
+            self.miss(thread.name().filter(|_| thread.is_hidden()), Obstacle::NotDumpable);
+            return None;
+        };
         let code = match (number, arguments) {
             (libc::SYS_mmap, [_, _, protection, _, file, _]) if protection as i32 & libc::PROT_EXEC != 0 => {
                 thread.descriptor(file as i32)

@@ -37,6 +37,19 @@ pub fn ptrace(thread: i32, request: Request) -> io::Result<u64> {
     if unsafe { libc::ptrace(kind, thread, 0usize, data) } < 0 { Err(io::Error::last_os_error()) } else { Ok(message) }
 }
 
+/// For a thread that has stopped at a system call: its number and arguments, or `None` at its end. Needs Linux 5.3.
+pub fn system_call(thread: i32) -> io::Result<Option<(i64, [u64; 6])>> {
+    // SAFETY: zeros are a valid `ptrace_syscall_info`, the request writes no more than its size, and every member of its
+    // union is plain data.
+    unsafe {
+        let mut call: libc::ptrace_syscall_info = std::mem::zeroed();
+        if libc::ptrace(libc::PTRACE_GET_SYSCALL_INFO, thread, size_of_val(&call), &raw mut call) < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok((call.op == libc::PTRACE_SYSCALL_INFO_ENTRY).then_some((call.u.entry.nr as i64, call.u.entry.args)))
+    }
+}
+
 /// For a thread that has stopped with SIGSEGV or its like: the address at fault, unless a process has sent the signal.
 pub fn fault_address(thread: i32) -> Option<u64> {
     // SAFETY: zeros are a valid `siginfo_t`, the request writes one, and every member of its union is plain data.

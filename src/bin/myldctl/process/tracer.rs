@@ -28,13 +28,13 @@ pub struct Tracee(pub i32);
 
 /// What a thread has stopped at.
 pub enum Stop {
-    /// Both before and after it.
+    /// It has not been made yet.
     SystemCall {
         number: i64,
         arguments: [u64; 6],
     },
-    /// A system call that we may not look at, since the process is not dumpable.
-    HiddenCall,
+    /// The last system call has ended.
+    Returned,
     /// It has a new program, of which nothing has run.
     Executed,
     Made {
@@ -116,7 +116,10 @@ impl Tracee {
 
     fn stop(self, event: i32) -> Option<Stop> {
         match event {
-            0 => self.system_call(),
+            0 => {
+                let call = raw::system_call(self.0).ok()?;
+                Some(call.map_or(Stop::Returned, |(number, arguments)| Stop::SystemCall { number, arguments }))
+            }
             libc::PTRACE_EVENT_EXEC => Some(Stop::Executed),
             libc::PTRACE_EVENT_EXIT => Some(Stop::Exiting),
             libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE => {
@@ -125,18 +128,6 @@ impl Tracee {
             }
             _ => None,
         }
-    }
-
-    /// /proc has the registers in the same form on every processor and kernel.
-    fn system_call(self) -> Option<Stop> {
-        let line = match fs::read_to_string(format!("/proc/{}/syscall", self.0)) {
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Some(Stop::HiddenCall),
-            line => line.ok()?,
-        };
-        let mut words = line.split(' ');
-        let number = words.next()?.parse().ok()?;
-        let arguments = words.take(6).map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-        Some(Stop::SystemCall { number, arguments: arguments.collect::<Option<Vec<_>>>()?.try_into().ok()? })
     }
 
     /// The stack pointer and the program counter of a thread that has stopped.
@@ -158,6 +149,11 @@ impl Tracee {
         let status = fs::read(format!("/proc/{}/status", self.0)).ok()?;
         let value = items(&status, b"\n").find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":"))?;
         str::from_utf8(value).ok()?.trim().parse().ok()
+    }
+
+    /// Whether we may not look into the process, since it is not dumpable.
+    pub fn is_hidden(&self) -> bool {
+        fs::read_link(format!("/proc/{}/exe", self.0)).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
     }
 
     pub fn program(&self) -> Option<PathBuf> {

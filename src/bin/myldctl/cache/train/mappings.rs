@@ -17,7 +17,7 @@ pub trait Observer {
     /// The process is about to lose what it has mapped at these addresses.
     fn leaving(&mut self, run: usize, process: i32, addresses: Range<u64>);
 
-    /// A thread is at the start or the end of a system call that removes no mapping.
+    /// A thread is about to make a system call that removes no mapping.
     fn calling(&mut self, run: usize, thread: Tracee, number: i64, arguments: [u64; 6]);
 }
 
