@@ -29,11 +29,17 @@ impl Plan {
     }
 
     /// The same for a launch, which need not ask again until one of the files changes.
-    #[cold]
-    #[inline(never)]
+    #[inline(always)]
     pub fn recall_newer_libraries(&mut self) {
         // The bundle's own closures are for hosts that have nothing newer.
-        let (Some(bundle), false) = (self.bundle, matches!(self.action, Action::Prebuild { .. })) else { return };
+        if let Some(bundle) = self.bundle.filter(|_| !matches!(self.action, Action::Prebuild { .. })) {
+            self.recall_or_survey(bundle);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn recall_or_survey(&mut self, bundle: &'static Bundle) {
         let launcher = &self.program.as_deref().and_then(launcher_beside).unwrap_or_default();
         let Some(key) = self.key_for_drivers(bundle, launcher) else {
             return self.take_newer_libraries(&FileSystem::OWN);

@@ -150,7 +150,9 @@ impl<'a> DriverNeeds<'a> {
 
     fn remember(&mut self, name: &[u8], hosts: Option<Object>, bundled: Option<Object>) -> Rc<CopyPair> {
         let pair = CopyPair { name: name.to_vec(), hosts, bundled, age: OnceCell::new(), has_failed: Cell::new(false) };
-        Rc::clone(self.known.push_mut(Rc::new(pair)))
+        let pair = Rc::new(pair);
+        self.known.push(Rc::clone(&pair));
+        pair
     }
 
     fn copies(&mut self, name: &[u8], user: &Object) -> Rc<CopyPair> {

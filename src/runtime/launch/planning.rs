@@ -43,9 +43,7 @@ pub fn make_plan(stack: &mut InitialStack, loader: &Mapping) -> (&'static Plan, 
         true => name_program(cli::read_command_line(own_name.unwrap_or(b"myld"), stack, plan), plan),
     };
     plan.read_profile(FILES).and_then(|()| plan.find_libc(FILES)).unwrap_or_else(|why| refuse(None, &why));
-    if plan.bundle.is_some() {
-        plan.recall_newer_libraries();
-    }
+    plan.recall_newer_libraries();
     (plan, line)
 }
 

@@ -1,6 +1,8 @@
 //! `myldctl bundle`: a folder that holds programs with all that they load, and runs wherever it is put.
 
+mod aliases;
 mod contents;
+mod drivers;
 mod glibc;
 mod host;
 mod libraries;
@@ -116,8 +118,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     included.iter().try_for_each(|file| libraries.add_included(file, &mut contents))?;
     libraries.add_opened(&seen.libraries(), &mut contents)?;
     glibc::add(&mut libraries, &loader, &mut contents)?;
-    host::add_aliases(&libraries, &mut contents)?;
-    host::note_unused_drivers(&args.host, &libraries, &mut contents)?;
+    aliases::add(&libraries, &mut contents)?;
+    drivers::note_if_unused(&args.host, &libraries, &mut contents)?;
     libraries.name_folders(&mut contents.manifest)?;
     contents.restore_folder_links()?;
 
