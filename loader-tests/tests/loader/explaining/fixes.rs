@@ -216,3 +216,42 @@ fn permissions_and_privileges_are_seen_to() {
     link(&advice(&lab.try_tool(format!("{} {command} app", host::myldctl().display())), r"with (\S*), and"), "4755");
     as_nobody().exits(0);
 }
+
+#[test]
+fn ldconfig_learns_of_a_library_that_was_installed_or_moved() {
+    require!(host::is_root(), "root");
+    let lab = lab!();
+    lab.write("x.c", "int x;");
+    lab.library("root/usr/local/lib/libx.so.1", "x.c -nostdlib");
+    lab.library("user.so", "x.c -nostdlib root/usr/local/lib/libx.so.1");
+    let check = || lab.try_tool(format!("{} check --root root user.so", host::myldctl().display()));
+    let folder = advice(&check(), "/etc/ld.so.conf lists (.*), and run ldconfig$");
+    lab.write("root/etc/ld.so.conf", format!("{folder}\n/moved\n"));
+    lab.tool("/sbin/ldconfig -r root");
+    check().exits(0);
+    lab.tool("mv root/usr/local/lib root/moved");
+    lab.tool(format!("/sbin/{} -r root", advice(&check(), "or run (ldconfig) if it has moved")));
+    check().exits(0);
+}
+
+#[test]
+fn a_library_is_asked_for_in_another_way() {
+    let lab = lab!();
+    lab.program("host", HOST);
+    rerun(&lab, "./host libnss_dns.so", "by its (versioned) name", |_| "./host libnss_dns.so.2".to_owned());
+    lab.part("sub/liby.so", "");
+    let elsewhere = |name: &str| format!("sh -c 'cd / && exec {{dir}}/host {name}'");
+    rerun(&lab, &elsewhere("sub/liby.so"), "by the (full path)", |_| elsewhere("{dir}/sub/liby.so"));
+    let with_option = |folders: &str| format!("LD_LIBRARY_PATH=sub {{loader}} --library-path {folders} ./host liby.so");
+    rerun(&lab, &with_option("none"), "add (.*) to --library-path", with_option);
+}
+
+#[test]
+fn a_cxx_plugin_is_linked_by_the_driver_that_is_named() {
+    let lab = lab!();
+    lab.program("host", HOST);
+    lab.write("new.cc", "int *make() { return new int; }");
+    lab.library("plugin.so", "new.cc");
+    let relink = |driver: &str| drop(lab.tool(format!("{driver} -shared -fPIC new.cc -o plugin.so")));
+    mend(&lab, "./host ./plugin.so", "link plugin.so with (.*) rather than gcc", relink);
+}
