@@ -2,7 +2,6 @@
 
 use alloc::boxed::Box;
 use core::cell::OnceCell;
-use core::iter::once;
 
 use super::{Class, Definition};
 use crate::elf::hash::{HashTable, gnu_hash, sysv_hash};
@@ -127,7 +126,7 @@ impl<'a> Request<'a> {
     #[inline]
     fn first_by(&self, search: &impl SearchScope<'a>) -> Option<Definition<'a>> {
         let (own, mut weak) = (self.reference.map(|it| it.object).filter(|user| user.is_symbolic), None);
-        own.and_then(|own| self.strong_in(once(own), &mut weak)).or_else(|| search(self, &mut weak)).or(weak)
+        own.and_then(|own| self.strong_within(own, &mut weak)).or_else(|| search(self, &mut weak)).or(weak)
     }
 
     /// The first definition in one part of a scope. One that a later one may beat goes to `weak`.
@@ -137,18 +136,30 @@ impl<'a> Request<'a> {
         scope: impl Iterator<Item = &'a Object>,
         weak: &mut Option<Definition<'a>>,
     ) -> Option<Definition<'a>> {
-        let traced = trace::enabled(Topics::SYMBOLS);
-        for object in scope.filter(|object| self.class != Class::Copy || object.role != Role::Program) {
-            if traced {
-                self.trace_lookup(object);
-            }
-            match self.within(object) {
-                Some(found) if self.prefers_strong && found.is_weak() => *weak = weak.or(Some(found)),
-                Some(found) => return Some(found),
-                None => {}
+        // In a build for size, an adapter such as `filter` would be a call for each object.
+        for object in scope {
+            if let Some(found) = self.strong_within(object, weak) {
+                return Some(found);
             }
         }
         None
+    }
+
+    /// As [`Request::strong_in`], for one object.
+    #[inline(always)]
+    pub fn strong_within(&self, object: &'a Object, weak: &mut Option<Definition<'a>>) -> Option<Definition<'a>> {
+        if self.class == Class::Copy && object.role == Role::Program {
+            return None;
+        }
+        if trace::enabled(Topics::SYMBOLS) {
+            self.trace_lookup(object);
+        }
+        let found = self.within(object)?;
+        if self.prefers_strong && found.is_weak() {
+            weak.get_or_insert(found);
+            return None;
+        }
+        Some(found)
     }
 
     #[cold]
@@ -177,7 +188,8 @@ impl<'a> Request<'a> {
 
     fn choose(&self, object: &'a Object, candidates: impl Iterator<Item = u32>) -> Option<Definition<'a>> {
         let (mut fallback, mut fallbacks) = (None, 0);
-        for candidate in candidates.filter_map(|index| Definition::at(object, index).ok()) {
+        for index in candidates {
+            let Ok(candidate) = Definition::at(object, index) else { continue };
             let is_reference = self.reference.is_some_and(|reference| reference.is(&candidate));
             let has_name = || is_reference || object.tables().string_is(candidate.symbol.st_name, self.name());
             if !(candidate.defines(self.class) && has_name()) {

@@ -63,7 +63,7 @@ impl UniqueSymbols {
     }
 
     pub fn is_provider(&self, object: ObjectId) -> bool {
-        self.providers.last_where(|&provider| provider <= object) == Some(object)
+        self.providers.last_where(|&provider| provider <= object) == Some(&object)
     }
 
     /// For a load that is rolled back.

@@ -37,7 +37,7 @@ impl List {
     }
 
     pub fn before(&self, position: Position) -> Option<ObjectId> {
-        self.entries.last_where(|entry| entry.0 < position).map(|(_, id)| id)
+        self.entries.last_where(|entry| entry.0 < position).map(|&(_, id)| id)
     }
 
     pub(super) fn remove(&mut self, position: Option<Position>, id: ObjectId) {

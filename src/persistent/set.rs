@@ -49,8 +49,8 @@ impl<T: Ord + Copy> SortedSet<T> {
 
     /// The last element that `is_before` a boundary.
     #[inline(always)]
-    pub fn last_where(&self, is_before: impl Fn(&T) -> bool) -> Option<T> {
-        self.split(is_before).0.copied()
+    pub fn last_where(&self, is_before: impl Fn(&T) -> bool) -> Option<&T> {
+        self.split(is_before).0
     }
 
     /// In order, from the first element that `is_before` does not hold for.
@@ -163,7 +163,7 @@ mod tests {
             }
             let probe = (seed >> 20) % 1500;
             let expected = (model.range(..probe).next_back().copied(), model.range(probe..).next().copied());
-            assert_eq!((set.last_where(|&it| it < probe), set.after(|&it| it < probe).next()), expected);
+            assert_eq!((set.last_where(|&it| it < probe).copied(), set.after(|&it| it < probe).next()), expected);
             snapshots.extend((round % 1000 == 999).then(|| (set.clone(), model.clone())));
         }
         assert!(snapshots.iter().any(|(_, model)| model.is_empty()));

@@ -155,6 +155,7 @@ impl Heap {
         aligned.cast()
     }
 
+    #[inline(always)]
     fn take(&self, size: usize, is_zeroed: bool) -> Option<usize> {
         if size > LARGEST_CLASS {
             return map(size);
@@ -164,6 +165,7 @@ impl Heap {
         self.recycle(class, is_zeroed.then_some(size)).or_else(|| self.cut(size))
     }
 
+    #[inline(always)]
     fn recycle(&self, class: usize, to_clear: Option<usize>) -> Option<usize> {
         let recycled = self.free[class].fetch_update(AcqRel, Acquire, |head| {
             let (block, changes) = unpack(head);
@@ -179,6 +181,7 @@ impl Heap {
         Some(block)
     }
 
+    #[inline(never)]
     fn cut(&self, size: usize) -> Option<usize> {
         let grains = (size / GRAIN) as u64;
         let advance = |word| {
@@ -237,6 +240,7 @@ pub(super) fn populate(range: Range<usize>) {
     }
 }
 
+#[inline(never)]
 fn map(size: usize) -> Option<usize> {
     // SAFETY: the kernel picks a free range.
     unsafe { mm::mmap_anonymous(null_mut(), size, READ_WRITE, MapFlags::PRIVATE) }.ok().map(|at| at as usize)
@@ -269,6 +273,7 @@ unsafe impl GlobalAlloc for Allocator {
         HEAP.take_aligned(layout, false)
     }
 
+    #[inline(never)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         HEAP.take_aligned(layout, true)
     }

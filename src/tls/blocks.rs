@@ -51,14 +51,26 @@ unsafe impl Sync for ThreadBlocks {}
 pub struct OwnBlocks<'a>(&'a ThreadBlocks, core::marker::PhantomData<*const ()>);
 
 /// Returns `None` before the first thread is set up.
-#[inline]
+#[inline(always)]
+fn current_dtv() -> Option<u64> {
+    // SAFETY: the calling thread's control block has that word.
+    Some(unsafe { Record::at(thread::pointer()? + tcb::DTV as u64, 8) }.word(0).load(Acquire))
+}
+
+/// Returns `None` before the first thread is set up.
+#[inline(always)]
 pub fn with_current<R>(work: impl FnOnce(OwnBlocks) -> R) -> Option<R> {
-    // SAFETY: a thread's control block leads to a dtv, and that to its owner. All live as long as the thread.
-    let blocks = unsafe {
-        let dtv = Record::at(thread::pointer()? + tcb::DTV as u64, 8).word(0).load(Acquire);
-        &*(Record::at(dtv.wrapping_add_signed(dtv::OWNER), 8).word(0).load(Acquire) as *const ThreadBlocks)
-    };
+    let owner = current_dtv()?.wrapping_add_signed(dtv::OWNER);
+    // SAFETY: a dtv leads to its owner, and both live as long as the thread.
+    let blocks = unsafe { &*(Record::at(owner, 8).word(0).load(Acquire) as *const ThreadBlocks) };
     Some(work(OwnBlocks(blocks, core::marker::PhantomData)))
+}
+
+/// The calling thread's block of a module, if it has used it.
+#[inline(always)]
+pub fn existing_block(module: u32) -> Option<u64> {
+    // SAFETY: a dtv lives as long as its thread.
+    unsafe { Dtv::get_at(current_dtv()?, module) }
 }
 
 impl ThreadBlocks {
@@ -130,12 +142,6 @@ impl<'a> OwnBlocks<'a> {
     /// Returns `None` in a signal handler that has interrupted another use of it.
     pub fn with_last_errors<R>(&self, work: impl FnOnce(&mut LastErrors) -> R) -> Option<R> {
         Some(work(&mut *self.0.last_errors.try_borrow_mut().ok()?))
-    }
-
-    /// The block of a module, if the thread has used it.
-    #[inline(always)]
-    pub fn get(&self, module: u32) -> Option<u64> {
-        self.0.dtv()?.get(module)
     }
 
     /// The block of a module. A dynamic one that is still to be made goes into the memory that is `offered`, if any.

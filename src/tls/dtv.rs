@@ -2,7 +2,7 @@
 //!
 //! Unloading clears a module's entry in every thread at once, so no access has to compare generations.
 
-use core::sync::atomic::Ordering::{Release, SeqCst};
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU64, fence};
 
 use crate::sys::record::Block;
@@ -42,17 +42,25 @@ impl Dtv {
         (module as usize + 1) * ENTRY
     }
 
-    #[inline(always)]
-    fn entry(&self, module: u32) -> Option<&AtomicU64> {
-        (1..=self.capacity()).contains(&module).then(|| self.0.record().word(Dtv::offset(module)))
+    pub fn get(&self, module: u32) -> Option<u64> {
+        // SAFETY: this is a dtv.
+        unsafe { Dtv::get_at(self.address(), module) }
     }
 
-    pub fn get(&self, module: u32) -> Option<u64> {
-        Some(self.entry(module)?.load(SeqCst)).filter(|&block| block as i64 > 0)
+    /// # Safety
+    /// `address` must be the [`Dtv::address`] of one that is alive.
+    #[inline(always)]
+    pub unsafe fn get_at(address: u64, module: u32) -> Option<u64> {
+        // SAFETY: entry -1 holds the capacity, and no entry beyond that is read.
+        let entry = |index: isize| unsafe { &*(address as *const AtomicU64).byte_offset(index * ENTRY as isize) };
+        let is_listed = (1..=entry(-1).load(Relaxed)).contains(&module.into());
+        is_listed.then(|| entry(module as isize).load(SeqCst)).filter(|&block| block as i64 > 0)
     }
 
     pub fn set(&self, module: u32, block: u64) {
-        self.entry(module).inspect(|entry| entry.store(block, Release));
+        if (1..=self.capacity()).contains(&module) {
+            self.0.record().word(Dtv::offset(module)).store(block, Release);
+        }
     }
 
     pub fn clear(&self, module: u32) {

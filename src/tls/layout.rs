@@ -140,7 +140,7 @@ impl TlsLayout {
 
     /// How large each thread's far area must be.
     pub fn far_size(&self) -> u64 {
-        self.far.late_blocks.last_where(|_| true).map_or(0, |(_, end, _)| end)
+        self.far.late_blocks.last_where(|_| true).map_or(0, |&(_, end, _)| end)
     }
 
     /// Sets aside static TLS that belongs to no object, and returns its offset.

@@ -10,7 +10,7 @@ mod registry;
 mod slot;
 mod template;
 
-pub use blocks::{Area, with_current};
+pub use blocks::{Area, existing_block, with_current};
 pub use last_error::{LastError, LastErrors};
 pub use layout::{Module, TlsLayout};
 pub use loaded::{set_template, with_template};

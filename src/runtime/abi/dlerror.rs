@@ -21,7 +21,7 @@ use crate::tls::{self, LastError, LastErrors};
 /// For the separators, and the English for any errno.
 const ROOM_FOR_ERRNO: usize = 64;
 
-#[inline]
+#[inline(always)]
 fn with_last_errors<R>(work: impl FnOnce(&mut LastErrors) -> R) -> Option<R> {
     tls::with_current(|blocks| blocks.with_last_errors(work)).flatten()
 }

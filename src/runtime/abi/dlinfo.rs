@@ -10,12 +10,12 @@ use crate::arch::pass_return_address;
 use crate::bind::Definition;
 use crate::error::{Error, Misuse, Result};
 use crate::object::{NamespaceId, Object, ObjectId, Role};
-use crate::runtime::resolve::dynamic_tls::existing_block;
 use crate::runtime::state::process::process;
 use crate::runtime::state::world::{self, World};
 use crate::search::Rule;
 use crate::text;
 use crate::text::Text;
+use crate::tls::existing_block;
 
 const RTLD_DL_SYMENT: c_int = 1;
 const RTLD_DL_LINKMAP: c_int = 2;

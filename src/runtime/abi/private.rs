@@ -8,14 +8,13 @@ use crate::bind::Request;
 use crate::glibc::link_map::LinkMap;
 use crate::glibc::{calls, library};
 use crate::release::{Behaviour, Release};
-use crate::runtime::resolve::dynamic_tls::existing_block;
 use crate::runtime::state::extent::Extent;
 use crate::runtime::state::platform::platform;
 use crate::runtime::state::world;
 use crate::sys::pages::make_stack_executable;
 use crate::sys::process::die;
 use crate::sys::{Errno, thread};
-use crate::tls::with_registry;
+use crate::tls::{existing_block, with_registry};
 
 /// libc also calls this when it is about to start a thread on the stack of one that has ended.
 pub unsafe extern "C" fn allocate_tls(pointer: u64) -> u64 {
@@ -63,7 +62,9 @@ pub unsafe extern "C" fn tls_get_addr_soft(link_map: u64) -> u64 {
 }
 
 pub extern "C" fn find_link_map(address: u64) -> u64 {
-    world::extent_at(address).map_or(0, |extent| extent.link_map)
+    let mut link_map = 0;
+    world::visit_extent(address, |extent| link_map = extent.link_map);
+    link_map
 }
 
 /// The start of `struct dl_find_object`. Before glibc 2.42, `sframe` is reserved room and no flag is defined.
@@ -79,13 +80,11 @@ pub struct FoundObject {
 
 /// `_dl_find_object`.
 pub unsafe extern "C" fn find_object(address: u64, result: *mut FoundObject) -> c_int {
-    let Some(found) = world::extent_at(address).map(describe) else { return -1 };
     // SAFETY: the caller supplies the struct, which has been longer than this in every release.
-    unsafe { result.write(found) };
-    0
+    if world::visit_extent(address, |found| unsafe { result.write(describe(found)) }) { 0 } else { -1 }
 }
 
-fn describe(Extent { start, end, link_map, eh_frame, sframe }: Extent) -> FoundObject {
+fn describe(&Extent { start, end, link_map, eh_frame, sframe }: &Extent) -> FoundObject {
     const DLFO_FLAG_SFRAME: u64 = 1;
     let has_sframe = sframe != 0 && Release::in_force().has(Behaviour::FindsSframe);
     FoundObject {

@@ -4,12 +4,6 @@ use super::sanitizers;
 use crate::sys::process::die;
 use crate::tls::{self, Template};
 
-/// The block, if the thread has used the module.
-#[inline(always)]
-pub fn existing_block(module: u32) -> Option<u64> {
-    tls::with_current(|blocks| blocks.get(module)).flatten()
-}
-
 pub fn block(module: u32) -> u64 {
     let block = tls::with_template(module, block_of);
     block.unwrap_or_else(|| die("thread-local data of an object that is not loaded was used"))

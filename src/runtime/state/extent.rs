@@ -28,16 +28,25 @@ impl Extent {
 
     /// The one of `extents`, which are sorted and do not overlap, that contains `address`.
     #[inline(always)]
-    pub(super) fn in_list(extents: &[Extent], address: u64) -> Option<Extent> {
+    pub(super) fn in_list(extents: &[Extent], address: u64) -> Option<&Extent> {
         // Later loads lie below them all.
-        let extents = Some(extents).filter(|all| all.first().is_some_and(|first| first.start <= address))?;
-        let before = extents.partition_point(|extent| extent.start <= address);
-        extents[..before].last().copied().filter(|extent| extent.contains(address))
+        let mut rest = Some(extents).filter(|all| all.first().is_some_and(|first| first.start <= address))?;
+        // Unlike `partition_point`, this branches, so a search that is repeated does not wait for its loads.
+        while let (below, [middle, above @ ..]) = rest.split_at(rest.len() / 2) {
+            if address < middle.start {
+                rest = below;
+            } else if address >= middle.end {
+                rest = above;
+            } else {
+                return Some(middle);
+            }
+        }
+        None
     }
 
     /// The same for a set.
     #[inline(always)]
-    pub(super) fn among(extents: &SortedSet<Extent>, address: u64) -> Option<Extent> {
+    pub(super) fn among(extents: &SortedSet<Extent>, address: u64) -> Option<&Extent> {
         extents.last_where(|extent| extent.start <= address).filter(|extent| extent.contains(address))
     }
 }

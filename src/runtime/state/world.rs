@@ -42,7 +42,7 @@ pub fn read<R>(work: impl FnOnce(&World) -> R) -> R {
     CURRENT.read(|world| work(world.unwrap_or_else(|| die("called before the launch"))))
 }
 
-/// Keeps the current world for [`extent_at`], unless it has an object that may be unloaded.
+/// Keeps the current world for [`visit_extent`], unless it has an object that may be unloaded.
 pub fn note_launch() {
     let world = current();
     if world.graph.nodes().all(|node| node.loaded_at_launch) {
@@ -52,13 +52,15 @@ pub fn note_launch() {
     }
 }
 
+/// Shows `visit` the extent that contains `address`, and returns whether there is one. A copy would cost as much as
+/// the search.
 #[inline(always)]
-pub fn extent_at(address: u64) -> Option<Extent> {
-    let in_world = |world: &World| world.at_address(address).map(|resident| resident.extent);
-    let Some((launched, extents)) = LAUNCHED.get() else { return read(in_world) };
-    Extent::in_list(extents, address)
-        .or_else(|| OPENED.read(|opened| Extent::among(opened?, address)))
-        .or_else(|| in_world(launched))
+pub fn visit_extent(address: u64, mut visit: impl FnMut(&Extent)) -> bool {
+    let mut show = |extent: Option<&Extent>| extent.map(&mut visit).is_some();
+    let Some((launched, extents)) = LAUNCHED.get() else { return read(|world| show(world.extent_at(address))) };
+    show(Extent::in_list(extents, address))
+        || OPENED.read(|opened| show(opened.and_then(|opened| Extent::among(opened, address))))
+        || show(launched.extent_at(address))
 }
 
 /// A copy of the current world, to edit.
@@ -120,11 +122,15 @@ impl World {
 
     pub fn at_address(&self, address: u64) -> Option<&Arc<Resident>> {
         let nearest =
-            self.by_address.last_where(|&(start, _)| start <= address).and_then(|(_, id)| self.find_resident(id));
+            self.by_address.last_where(|&(start, _)| start <= address).and_then(|&(_, id)| self.find_resident(id));
         // Other objects may lie in the program's holes, and the vDSO in the loader's.
         let holds = |it: &&Arc<Resident>| it.contains(address);
         let around = |id| self.find_resident(id).filter(holds);
         nearest.filter(holds).or_else(|| around(ObjectId::PROGRAM)).or_else(|| around(self.graph.loader?))
+    }
+
+    fn extent_at(&self, address: u64) -> Option<&Extent> {
+        self.at_address(address).map(|resident| &resident.extent)
     }
 
     /// The first address in `range` at which an object starts.
@@ -144,7 +150,7 @@ impl World {
 
     #[inline(always)]
     pub fn id_of_handle(&self, handle: u64) -> Option<ObjectId> {
-        let (found, id) = self.by_handle.last_where(|&(other, _)| other <= handle)?;
+        let &(found, id) = self.by_handle.last_where(|&(other, _)| other <= handle)?;
         (found == handle).then_some(id)
     }
 
@@ -172,9 +178,15 @@ impl World {
         weak: &mut Option<Definition<'a>>,
     ) -> Option<Definition<'a>> {
         // A lookup is a chain of loads that wait for each other, and most begin with the user itself.
-        let nodes = members.iter().map(|&id| if id == user.object.id { user } else { &self.graph[id] });
-        let visible = nodes.filter(|node| self.is_usable(node) || user.leaving);
-        request.strong_in(visible.map(|node| &*node.object), weak)
+        for &id in members {
+            let node = if id == user.object.id { user } else { &self.graph[id] };
+            if (self.is_usable(node) || user.leaving)
+                && let Some(found) = request.strong_within(&node.object, weak)
+            {
+                return Some(found);
+            }
+        }
+        None
     }
 
     /// As [`World::search`], for all of `user`'s own scopes.
