@@ -51,7 +51,8 @@ fn link_loader(link_folder: &str, multiarch_folder: &str, soname: &str, versions
     }
 }
 
-/// Writes two array expressions: every profile in the folder as a `Profile`, and as text.
+/// Writes every profile in the folder as a `Profile`, and as text: most lines recur, so each is kept once, and a
+/// profile lists where its own begin.
 fn parse_profiles<Cpu: CpuSection + Debug>(folder: &str) {
     println!("cargo::rerun-if-changed=profiles");
     let folder = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("set by Cargo")).join(folder);
@@ -63,19 +64,30 @@ fn parse_profiles<Cpu: CpuSection + Debug>(folder: &str) {
     // The first profile also serves until libc is identified, so a new file must not take its place.
     files.sort_by_key(|path| (!path.ends_with("debian-12.profile"), path.clone()));
 
-    let (mut profiles, mut texts) = (String::new(), String::new());
+    let (mut profiles, mut line_starts, mut lines) = (String::new(), String::new(), String::new());
     for (index, path) in files.iter().enumerate() {
-        match ProfileFor::<Cpu>::parse(fs::read(path).expect("cannot read a profile").leak()) {
+        let text = fs::read_to_string(path).expect("cannot read a profile").leak();
+        match ProfileFor::<Cpu>::parse(text.as_bytes()) {
             Ok(profile) => {
                 profiles += &format!("{:?},\n", ProfileFor { source: Provenance::BuiltIn(index), ..profile })
             }
             Err(error) => println!("cargo::error={}: {error}", path.display()),
         }
-        texts += &format!("seldom_read!({path:?}),\n");
+        let starts: Vec<usize> = text.lines().map(|line| intern(&mut lines, &format!("{line}\n"))).collect();
+        line_starts += &format!("&{starts:?},\n");
     }
-    for (name, elements) in [("profiles.rs", profiles), ("profile_texts.rs", texts)] {
-        fs::write(output(name), format!("[\n{elements}]\n")).expect("cannot write the built-in profiles");
+    let [profiles, line_starts] = [profiles, line_starts].map(|elements| format!("[\n{elements}]\n"));
+    for (name, contents) in [("profiles.rs", profiles), ("line_starts.rs", line_starts), ("profile_lines", lines)] {
+        fs::write(output(name), contents).expect("cannot write the built-in profiles");
     }
+}
+
+/// Returns where `piece` begins in `pool`, to which it is added if it is new.
+fn intern(pool: &mut String, piece: &str) -> usize {
+    pool.find(piece).unwrap_or_else(|| {
+        pool.push_str(piece);
+        pool.len() - piece.len()
+    })
 }
 
 /// Builds the program and the library that `myldctl learn` carries, since its users need not have a compiler.

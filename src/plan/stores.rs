@@ -95,7 +95,7 @@ impl KeySettings for Plan {
         } = self;
         // `follow_key` reads the first two.
         [hwcaps_prepend, hwcaps_mask, platform].into_iter().for_each(|setting| key.add(setting.as_deref()));
-        key.add(profile.map(|profile| profile.text().as_bytes()));
+        key.add(profile.map(|profile| profile.text()).as_deref().map(str::as_bytes));
         key.add(bundle.map(|bundle| bundle.manifest));
         if release.is_some() && bundle.is_none() {
             key.add(set.map(|set| text![set.folder, "\0", set.digest]).as_deref());

@@ -14,7 +14,7 @@ pub use built_in::BUILT_IN;
 pub use format::{
     BuildId, CpuSection, GlobalLayout, LibcVersion, LinkMapLayout, MAX_GLOBAL_SIZE, MAX_LINK_MAP_SIZE,
     MAX_READ_ONLY_SIZE, Numbering, ParseError, Profile, Provenance, ReadOnlyLayout, ThreadLayout, Tunable, TunableKind,
-    TunableTable, processor, value_in,
+    TunableTable, processor,
 };
 pub use identify::{Evidence, LibcFingerprint, Mismatch, Unsupported, identify};
 pub use own_loader::OwnLoader;

@@ -26,7 +26,7 @@ fn contents(profile: &Profile) -> String {
         tunables,
     } = profile;
     let texts: (_, Vec<_>) = (
-        value_in(profile.text(), "cpu.preferred_bits").split_ascii_whitespace().collect::<Vec<_>>(),
+        profile.value_of("cpu.preferred_bits").split_ascii_whitespace().collect::<Vec<_>>(),
         profile.described_tunables().collect(),
     );
     format!("{:?}", (version, build_id, is_tied, rseq_size, global, read_only, link_map, thread, cpu, tunables, texts))
@@ -80,6 +80,7 @@ fn a_built_in_profile_is_what_its_text_says() {
     for profile in BUILT_IN {
         assert_eq!(contents(profile), contents(parse(profile.text().into()).unwrap()));
     }
+    assert_eq!(BUILT_IN[0].text(), DEBIAN_12);
 }
 
 #[test]

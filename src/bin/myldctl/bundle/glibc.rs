@@ -50,7 +50,7 @@ pub fn add(libraries: &mut Libraries, loader: &Loader, contents: &mut Contents) 
     let Some(libc) = libraries.libc() else { return Ok(()) };
     let path = path_of(libc.path()).canonicalize()?;
     contents.profile = match loader.profile_of(libc)? {
-        Ok(profile) => profile.text().to_owned(),
+        Ok(profile) => profile.text().into_owned(),
         Err(_) => fs::read_to_string(learn::provide(&path, loader)?.path)?,
     };
     let rewritten = rewritten_libc::make(libc).with_context(|| format!("cannot bundle {}", Name::of_path(&path)))?;

@@ -54,7 +54,7 @@ impl UnknownLibc {
     /// The self-test, with a profile that exists.
     pub fn test(&self, profile: &Profile, myld: &Loader) -> Result<()> {
         let (probe, _) = self.probe()?;
-        let test = SelfTest::new(&probe, &myld.path, profile.text().to_owned())?;
+        let test = SelfTest::new(&probe, &myld.path, profile.text().into_owned())?;
         test.processor().and_then(|()| test.services())
     }
 

@@ -72,9 +72,8 @@ pub(super) fn lines(text: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-/// Empty if no line has the key.
-pub fn value_in<'a>(text: &'a str, key: &str) -> &'a str {
-    lines(text).find(|line| line.0 == key).map_or("", |(_, value)| value)
+pub fn value_in<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    lines(text).find(|line| line.0 == key).map(|(_, value)| value)
 }
 
 /// A decimal number, or a hexadecimal one after `0x`.

@@ -6,8 +6,8 @@ use alloc::vec::Vec;
 
 use super::Features;
 use super::thresholds::MEMSET_NON_TEMPORAL;
+use crate::glibc::profile::Profile;
 use crate::glibc::profile::processor::{CpuLayout, PREFERRED_BITS};
-use crate::glibc::profile::{Profile, value_in};
 
 const HEADER_NAMES: &str = "kind max_cpuid family model stepping";
 const SYSCONF_NAMES: &str = "level1_icache_size level1_icache_linesize level1_dcache_size level1_dcache_assoc \
@@ -28,7 +28,7 @@ impl Features {
             let (leaf, half, register) = (index / 8, ["cpuid", "active"][index / 4 % 2], index % 4);
             (format!("features[{leaf:#x}].{half}[{register:#x}]"), int(layout.features + 4 * index))
         });
-        let preferences = value_in(profile.text(), PREFERRED_BITS).split_ascii_whitespace().enumerate();
+        let preferences = profile.value_of(PREFERRED_BITS).split_ascii_whitespace().enumerate();
         let preferred = preferences.map(|(bit, name)| (format!("preferred.{name}"), int(layout.preferred) >> bit & 1));
         // A backport keeps this one in a variable of its own, so that the structure stays as it was.
         let has_memset = profile.described_tunables().any(|tunable| tunable.name == MEMSET_NON_TEMPORAL);

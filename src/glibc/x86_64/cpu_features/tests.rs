@@ -5,7 +5,6 @@ use super::*;
 use crate::arch::cpu::Leaf;
 use crate::glibc::profile::installed::Glibc;
 use crate::glibc::profile::processor::PREFERRED_BITS;
-use crate::glibc::profile::value_in;
 
 /// Values under the names that `ld.so --list-diagnostics` gives them, less the prefix `x86.cpu_features.`.
 type Diagnostics = BTreeMap<String, u64>;
@@ -42,7 +41,7 @@ fn differences(cpu: &Cpu, glibc: &Glibc, environment: &'static str, listing: &st
     let preferences =
         listing.lines().filter_map(|line| line.strip_prefix("x86.cpu_features.preferred.")?.split_once('='));
     let names: Vec<_> = preferences.map(|(name, _)| name).collect();
-    assert_eq!(value_in(glibc.profile().text(), PREFERRED_BITS).split_ascii_whitespace().collect::<Vec<_>>(), names);
+    assert_eq!(glibc.profile().value_of(PREFERRED_BITS).split_ascii_whitespace().collect::<Vec<_>>(), names);
 
     let theirs = theirs(listing);
     let ours = ours(cpu, glibc.profile(), environment, theirs["dl_hwcap2"]);
