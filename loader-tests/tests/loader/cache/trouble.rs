@@ -1,6 +1,6 @@
 //! Whatever is wrong with the cache, the launch is silent and correct.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use loader_tests::{Lab, host, require};
