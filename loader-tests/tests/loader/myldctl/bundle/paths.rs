@@ -1,6 +1,6 @@
 //! Every way in which libc reaches a path finds an included one.
 
-use loader_tests::{Lab, captures, host, require, require_own_kernel};
+use loader_tests::{Lab, captures, host, require};
 
 use crate::myldctl::learn::myldctl;
 
@@ -72,7 +72,6 @@ fn the_fixture_calls_every_function_that_the_headers_declare_with_a_path() {
 #[test]
 fn every_function_finds_an_included_file() {
     require!(host::testing_myld(), "myld as the loader under test");
-    require_own_kernel!();
     let lab = Lab::new();
     let native = bundled(&lab);
     assert_eq!(lab.tool(READ).stdout, native);
@@ -95,7 +94,6 @@ fn every_function_finds_an_included_file() {
 #[test]
 fn it_does_for_a_user_who_can_write_nowhere_in_a_root_with_nothing_else() {
     require!(host::is_root() && host::testing_myld(), "root");
-    require_own_kernel!();
     let lab = Lab::new();
     let native = bundled(&lab);
     lab.tool("mkdir -m 755 root/proc");
@@ -108,7 +106,6 @@ fn it_does_for_a_user_who_can_write_nowhere_in_a_root_with_nothing_else() {
 #[test]
 fn it_does_where_written_pages_may_not_run() {
     require!(host::testing_myld(), "myld as the loader under test");
-    require_own_kernel!();
     let lab = Lab::new();
     lab.program("deny", "../direct_calls/deny_write_execute.c");
     require!(lab.try_tool("./deny true").status == 0, "PR_SET_MDWE");

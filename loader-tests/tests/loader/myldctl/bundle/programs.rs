@@ -1,6 +1,6 @@
 //! Scripts, helper programs, and programs that read their own files.
 
-use loader_tests::{Lab, host, require, require_own_kernel};
+use loader_tests::{Lab, host, require};
 
 use super::{bundle, try_bundle};
 
@@ -23,7 +23,6 @@ fn lab_with_payloads() -> Lab {
 #[test]
 fn a_program_reads_its_own_bytes() {
     require!(host::testing_myld(), "myld as the loader under test");
-    require_own_kernel!();
     let lab = lab_with_payloads();
     bundle(&lab, "--include source/libexec source/bin/one cp");
     lab.tool("ln -s 'a b:c/bin/one' link");
@@ -38,7 +37,6 @@ fn a_program_reads_its_own_bytes() {
 #[test]
 fn a_library_that_pyinstaller_has_unpacked_is_loaded() {
     require!(host::testing_myld(), "myld as the loader under test");
-    require_own_kernel!();
     let lab = lab_with_payloads();
     bundle(&lab, "source/bin/one");
     let load = |path| {
@@ -51,7 +49,6 @@ fn a_library_that_pyinstaller_has_unpacked_is_loaded() {
 #[test]
 fn a_helper_is_found_by_its_old_path_and_by_its_name() {
     require!(host::testing_myld(), "myld as the loader under test");
-    require_own_kernel!();
     let lab = lab_with_payloads();
     bundle(&lab, "source/bin/one source/libexec/two sh");
     let start = |variables, words| lab.tool(format!("env {variables} 'a b:c/bin/one' start {words}")).said();
@@ -70,7 +67,6 @@ fn a_helper_is_found_by_its_old_path_and_by_its_name() {
 #[test]
 fn a_script_runs_on_the_bundles_interpreter() {
     require!(host::testing_myld(), "myld as the loader under test");
-    require_own_kernel!();
     let lab = Lab::new();
     lab.tool("install -D /bin/sh source/sh/shell");
     let body = "read -r word <\"${0%/*}/../share/word\"; echo \"$0 $word $# $1\"; test $# = 1 || exec \"$0\" again";
