@@ -4,6 +4,7 @@ mod archive;
 mod conda;
 mod conflicts;
 mod context;
+mod excuses;
 mod folder;
 mod glibc;
 mod input;

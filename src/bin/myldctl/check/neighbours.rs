@@ -13,6 +13,7 @@ use myld::text::{Text, items, split_path};
 
 use super::conflicts::Copies;
 use super::context::{Entry, LoadContext, is_program};
+use super::excuses::Excuses;
 use super::input::Input;
 use super::privilege::Privilege;
 use super::report::{Report, Rules};
@@ -53,7 +54,8 @@ pub fn check<'a>(
     let mut positions = HashMap::<_, Vec<usize>>::new();
     outlines.iter().enumerate().for_each(|(at, outline)| positions.entry(outline.identity).or_default().push(at));
     let names: HashSet<&[u8]> = outlines.iter().flat_map(|outline| &outline.names).map(Vec::as_slice).collect();
-    let mut siblings = input.folder.as_ref().map(|_| Siblings::new(input, &names));
+    let mut siblings = input.folder.as_ref().map(|_| Siblings::new(&input.context, entries));
+    let mut excuses = Excuses::new(input.conda.as_ref(), &names);
     // A file that is left out may still be the one that loads a library.
     let is_idle = |it: &Outline| it.is_ignored && !it.needs.iter().any(|name| names.contains(name.as_slice()));
     let mut done: Vec<Option<Report>> = outlines.iter().map(|it| is_idle(it).then(Report::default)).collect();
@@ -74,8 +76,11 @@ pub fn check<'a>(
             };
             explain_stray_copies(&mut report, entries);
             match &mut siblings {
-                Some(siblings) if outline.is_program => siblings.note_program(&inspection),
-                Some(siblings) => siblings.excuse(&mut report, entry, outline.is_module),
+                Some(siblings) if outline.is_program => {
+                    siblings.note_program(&inspection);
+                    excuses.note_program(&inspection);
+                }
+                Some(_) => excuses.apply(&mut report, entry, outline.is_module),
                 None => {}
             }
             if !outline.is_ignored {

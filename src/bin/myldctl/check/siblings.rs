@@ -1,7 +1,7 @@
 //! What the files of a folder may do for each other at run time. A library that no program there is linked to is opened
 //! with dlopen, in a process that may already hold what the library lacks.
 
-use std::cell::{LazyCell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 
 use myld::bind::{Definition, Request};
@@ -9,30 +9,23 @@ use myld::elf::Rela;
 use myld::elf::hash::{HashTable, gnu_hash};
 use myld::elf::relocations::symbol_of;
 use myld::error::Error;
-use myld::explain::versions::library_stem;
-use myld::explain::{Blame, Culprit, Notes, enumerate};
+use myld::explain::{Blame, Notes, enumerate};
 use myld::object::{NamespaceId, Object, ObjectId};
 use myld::text;
 use myld::text::{Text, split_path};
 
-use super::context::{Entry, is_program};
-use super::input::Input;
-use super::report::Report;
+use super::context::{Entry, LoadContext, is_program};
 use crate::finding::{Finding, Kind, Symbol};
 use crate::inspect::Inspection;
-use crate::output::Name;
 
 pub struct Siblings<'a> {
-    input: &'a Input<'a>,
-    /// What the libraries may be asked for by.
-    names: &'a HashSet<&'a [u8]>,
+    context: &'a LoadContext<'a>,
+    entries: &'a [Entry],
     /// The hash of each export, less its lowest bit, and the position of its file. Sorted.
     exports: OnceCell<Vec<(u32, u32)>>,
     /// The files that a hash has led to.
     mapped: RefCell<HashMap<u32, Option<Object>>>,
-    /// By a library's name, a program that loads it.
-    programs: HashMap<Text, Text>,
-    /// The parts of glibc that those programs load, which plug-ins often take for granted.
+    /// The parts of glibc that the folder's programs load, which plug-ins often take for granted.
     glibc: Vec<Object>,
 }
 
@@ -56,9 +49,9 @@ impl Loan {
 }
 
 impl<'a> Siblings<'a> {
-    pub fn new(input: &'a Input<'a>, names: &'a HashSet<&'a [u8]>) -> Self {
-        let (exports, mapped, programs, glibc) = Default::default();
-        Siblings { input, names, exports, mapped, programs, glibc }
+    pub fn new(context: &'a LoadContext<'a>, entries: &'a [Entry]) -> Self {
+        let (exports, mapped, glibc) = Default::default();
+        Siblings { context, entries, exports, mapped, glibc }
     }
 
     /// Takes out of `undefined` the symbols that other files of the folder may supply to `user`.
@@ -95,10 +88,10 @@ impl<'a> Siblings<'a> {
     fn provider(&self, symbol: &Symbol, process: &Inspection, preferred: &[Text]) -> Option<&'a Text> {
         let (exports, hash) = (self.exports.get_or_init(|| self.index_exports()), gnu_hash(&symbol.name.0) & !1);
         let alike = exports[exports.partition_point(|it| it.0 < hash)..].iter().take_while(|it| it.0 == hash);
-        let entry = |at: u32| &self.input.entries[at as usize];
+        let entry = |at: u32| &self.entries[at as usize];
         let has_it = |&at: &u32| {
             let mut mapped = self.mapped.borrow_mut();
-            let file = mapped.entry(at).or_insert_with(|| self.input.context.peek(entry(at))).as_ref();
+            let file = mapped.entry(at).or_insert_with(|| self.context.peek(entry(at))).as_ref();
             file.is_some_and(|file| can_join(file, process) && defines(file, symbol))
         };
         let mut positions: Vec<u32> = alike.map(|it| it.1).collect();
@@ -108,8 +101,8 @@ impl<'a> Siblings<'a> {
 
     fn index_exports(&self) -> Vec<(u32, u32)> {
         let mut exports = Vec::new();
-        for (at, entry) in (0..).zip(&self.input.entries) {
-            let Some(file) = self.input.context.peek(entry) else { continue };
+        for (at, entry) in (0..).zip(self.entries) {
+            let Some(file) = self.context.peek(entry) else { continue };
             let tables = file.tables();
             match &tables.hash {
                 HashTable::Gnu(table) => exports.extend(table.hashes().iter().map(|hash| (hash.get() & !1, at))),
@@ -123,51 +116,10 @@ impl<'a> Siblings<'a> {
     pub fn note_program(&mut self, program: &Inspection) {
         for library in program.objects().skip(1) {
             let part = library.soname().filter(|name| [&b"libc.so.6"[..], b"libm.so.6"].contains(name));
-            if part.is_some_and(|name| !self.programs.contains_key(name)) {
-                self.glibc.extend(self.input.context.peek(&Entry { path: library.path().to_vec(), is_outside: false }));
-            }
-            for name in &program.graph()[library.id].names {
-                self.programs.entry(name.clone()).or_insert_with(|| program.file().path().to_vec());
+            if part.is_some() && !self.glibc.iter().any(|known| known.soname() == part) {
+                self.glibc.extend(self.context.peek(&Entry { path: library.path().to_vec(), is_outside: false }));
             }
         }
-    }
-
-    /// Turns into warnings the faults of a library that whatever opens it may make up for.
-    pub fn excuse(&self, report: &mut Report, library: &Entry, is_python_module: bool) {
-        let conda = self.input.conda.as_ref();
-        let package = LazyCell::new(|| conda?.complete_package_of(&library.path));
-        // Python opens a module by itself. Any other library may be a part that most installations never use.
-        let optional_part = || {
-            let package = package.filter(|_| !is_python_module)?;
-            Some(text!["the package ", package, " has all that it depends on, so this part of it may be optional"])
-        };
-        let has_host = report.host.is_some();
-        let excuse = |fault: &Finding, excused: &HashSet<Culprit>| match fault.kind {
-            Kind::MissingLibrary if self.names.contains(fault.subject.0.as_slice()) => {
-                let program = self.programs.get(&fault.subject.0).filter(|_| !has_host);
-                let by_program = program.map(|path| text![path, " loads it, so its plug-ins find it loaded"]);
-                by_program.or_else(|| Some(text!["the package ", (*package)?, " may load it first"]))
-            }
-            Kind::MissingLibrary => optional_part().filter(|_| {
-                let stem = library_stem(&fault.subject.0);
-                let has_other_version = stem.is_some() && self.names.iter().any(|name| library_stem(name) == stem);
-                !has_other_version && !conda.is_some_and(|conda| conda.lists(&fault.subject.0))
-            }),
-            Kind::MissingSymbols if excused.contains(&fault.cause) => Some(Text::new()),
-            Kind::MissingSymbols if matches!(fault.cause.blame, Blame::Undefined | Blame::NotLinked) => optional_part(),
-            _ => None,
-        };
-        let mut excused = HashSet::new();
-        for mut fault in std::mem::take(&mut report.faults) {
-            let Some(reason) = excuse(&fault, &excused) else {
-                report.faults.push(fault);
-                continue;
-            };
-            fault.explanation.extend((!reason.is_empty()).then_some(Name(reason)));
-            excused.insert(fault.cause.clone());
-            report.warnings.push(fault);
-        }
-        report.ok = report.faults.is_empty();
     }
 }
 
