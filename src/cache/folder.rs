@@ -7,7 +7,7 @@ use rustix::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::fs::{self, AtFlags, FileType, Mode as Permissions, OFlags, StatFs};
 
 use super::prebuilt::read_ahead;
-use super::{Location, Mode, Unusable, memo};
+use super::{Location, Mode, Unusable};
 use crate::sys::Errno;
 use crate::sys::file::{File, FileSystem, READ, Status, names_in, path_of, status_at, status_of};
 use crate::sys::process::{clock, process_id};
@@ -18,6 +18,7 @@ use crate::text::Text;
 /// Where every launch looks for prebuilt closures.
 pub const SYSTEM_FOLDER: &[u8] = b"/var/cache/myld";
 pub(super) const FIRST_LAUNCHES: &[u8] = b"first-launches";
+pub(super) const MEMO_EXTENSION: &str = "memo";
 const PRIVATE_FILE: Permissions = Permissions::RUSR.union(Permissions::WUSR);
 const UNFINISHED: &str = ".tmp";
 
@@ -267,7 +268,7 @@ fn classify(name: &[u8], is_prebuilt: bool) -> Option<FileKind> {
     let mut parts =
         rest.strip_prefix(b".").filter(|_| hash.iter().all(u8::is_ascii_hexdigit))?.splitn(2, |&byte| byte == b'.');
     let kind = match parts.next()? {
-        extension if !is_prebuilt && extension == memo::EXTENSION.as_bytes() => FileKind::Memo,
+        extension if !is_prebuilt && extension == MEMO_EXTENSION.as_bytes() => FileKind::Memo,
         extension if !is_prebuilt => FileKind::Recording(Mode::named(extension)?),
         extension if extension == Mode::Prebuilt.name().as_bytes() => FileKind::Recording(Mode::Prebuilt),
         extension => {

@@ -4,6 +4,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::codec::{Decoder, Encoder};
 use super::eviction::Budget;
+use super::folder::MEMO_EXTENSION;
 use super::validate::paths::{PathCheck, gather};
 use super::validate::stamps::StampCheck;
 use super::{Folder, Key, Location, Unusable};
@@ -12,7 +13,6 @@ use crate::sys::{Errno, hash_bytes};
 use crate::text;
 use crate::text::{Text, items};
 
-pub(super) const EXTENSION: &str = "memo";
 const LARGEST_FILE: u64 = 1 << 20;
 
 /// The file has a checksum, the key, the answer and the checks. It holds for one boot.
@@ -23,7 +23,7 @@ pub struct Memo<'a> {
 
 impl Memo<'_> {
     fn file_name(&self) -> Text {
-        text![items(&self.key.file_name(), b".").next(), ".", EXTENSION]
+        text![items(&self.key.file_name(), b".").next(), ".", MEMO_EXTENSION]
     }
 
     pub fn recall(&self) -> Result<Text, Unusable> {

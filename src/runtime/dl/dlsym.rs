@@ -42,7 +42,7 @@ pub enum Answer {
 }
 
 /// What a lookup comes to before any of the program's code may run.
-enum Step {
+enum Progress {
     /// Most lookups run no code.
     Done(Answer),
     Resolution(Resolution),
@@ -68,11 +68,11 @@ pub fn find(handle: Handle, name: &[u8], version: Option<&[u8]>, caller: u64) ->
         let was_contended = may_wait && turn::is_anothers();
         let is_contended = || was_contended || may_wait && turn::is_anothers();
         match world::read(|world| look_up(world, handle, Request::named(name, version), caller, is_contended))? {
-            Step::Done(answer) => return Ok(answer),
-            Step::Resolution(found) => break found,
-            Step::Unsettled => turn = Some(turn::take()),
-            Step::FirstUnique(found) => choose_unique(&found, name),
-            Step::LostToDlclose => {}
+            Progress::Done(answer) => return Ok(answer),
+            Progress::Resolution(found) => break found,
+            Progress::Unsettled => turn = Some(turn::take()),
+            Progress::FirstUnique(found) => choose_unique(&found, name),
+            Progress::LostToDlclose => {}
         }
     };
     Ok(Answer::Address(audit::bind_for_dlsym(caller, &found, found.address()?)))
@@ -100,7 +100,7 @@ fn look_up<'a>(
     mut request: Request<'a>,
     caller: u64,
     is_contended: impl Fn() -> bool,
-) -> Result<Step> {
+) -> Result<Progress> {
     let misuse = |misuse| Error::new(b"", misuse);
     let user = &world.graph[match handle {
         Handle::Object(handle) => world.id_of_handle(handle).ok_or_else(|| misuse(Misuse::Handle))?,
@@ -110,17 +110,17 @@ fn look_up<'a>(
     request.prefers_strong = process().plan.binding.dynamic_weak;
     let found = search(world, handle, user, &request);
     if is_contended() && !is_settled(world, handle, user, found.as_ref()) {
-        return Ok(Step::Unsettled);
+        return Ok(Progress::Unsettled);
     }
     let Some(mut definition) = found else {
         if trace::enabled(Topics::CALLS) {
             trace::emit(Event::LookupFailed(&request.undefined_in(&user.object)));
         }
-        return Ok(Step::Done(Answer::UndefinedIn(Arc::clone(&user.object))));
+        return Ok(Progress::Done(Answer::UndefinedIn(Arc::clone(&user.object))));
     };
     if definition.is_unique() {
         let Some(chosen) = world.unique.chosen(&world.graph, &request, &definition) else {
-            return Ok(Step::FirstUnique(Resolution::new(world, &definition)));
+            return Ok(Progress::FirstUnique(Resolution::new(world, &definition)));
         };
         definition = chosen;
     }
@@ -129,14 +129,14 @@ fn look_up<'a>(
         && may_leave()
         && !keep_provider(world, world.resident(user.object.id), definition.object)
     {
-        return Ok(Step::LostToDlclose);
+        return Ok(Progress::LostToDlclose);
     }
     request.trace_binding(&user.object, &definition);
     let is_plain = !definition.is_thread_local() && !definition.is_indirect() && !audit::is_active();
     Ok(if is_plain {
-        Step::Done(Answer::Address(definition.address()))
+        Progress::Done(Answer::Address(definition.address()))
     } else {
-        Step::Resolution(Resolution::new(world, &definition))
+        Progress::Resolution(Resolution::new(world, &definition))
     })
 }
 
