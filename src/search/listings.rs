@@ -8,8 +8,8 @@ use rustix::fs::{self, OFlags, RawDir};
 
 use super::subfolders::MOST_KEPT;
 use crate::limits;
-use crate::sys::file::{FileSystem, READ, Stamp, status_of};
-use crate::sys::magic::{GPFS, LUSTRE, NFS, SQUASHFS, is_local};
+use crate::sys::file::{FileSystem, READ, SECOND, Stamp, TWO_TICKS, status_of};
+use crate::sys::magic::{GPFS, LUSTRE, NFS, SQUASHFS, is_local, stamps_folders};
 use crate::sys::process::clock;
 use crate::sys::{Errno, Table, hash_bytes, sandbox};
 use crate::text::{Text, split_path};
@@ -19,16 +19,13 @@ const MOST_BYTES: u64 = 32 << 10;
 const MOST_ENTRIES: usize = 1024;
 /// Reading a folder takes about as many system calls as this many look-ups.
 const COST_OF_READING: u32 = 8;
-const SECOND: i64 = 1_000_000_000;
-/// Twice the longest tick of the clock that stamps files.
-const TWO_TICKS: i64 = SECOND / 50;
 
 /// The names in one folder.
 #[derive(Default)]
 pub struct FolderListing {
     /// Sorted.
     hashes: Vec<u32>,
-    /// Only where this kernel sets the times.
+    /// Only where it is sure to change with them.
     stamp: Option<Stamp>,
 }
 
@@ -57,7 +54,8 @@ impl FolderListing {
         }
         // A file that is replaced meanwhile is there at every moment, yet its entry may move past the reader.
         let is_whole = status_of(&opened).ok()?.stamp == stamp;
-        is_whole.then_some(FolderListing { hashes, stamp: (is_local(kind) && stamp.changed < now).then_some(stamp) })
+        is_whole
+            .then_some(FolderListing { hashes, stamp: (stamps_folders(kind) && stamp.changed < now).then_some(stamp) })
     }
 
     /// Whether a look-up of `name` is sure to give ENOENT.

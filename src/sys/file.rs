@@ -22,6 +22,11 @@ fn follows(behaviour: Behaviour) -> bool {
     Release::in_force().has(behaviour)
 }
 
+/// In the unit of a file's times.
+pub const SECOND: i64 = 1_000_000_000;
+/// Twice the longest tick of the clock that stamps files.
+pub const TWO_TICKS: i64 = SECOND / 50;
+
 /// The five numbers that change when a file is replaced or written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]

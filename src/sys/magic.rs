@@ -9,6 +9,11 @@ pub const LUSTRE: u32 = 0x0bd0_0bd0;
 pub const GPFS: u32 = 0x4750_4653;
 pub const SQUASHFS: u32 = 0x7371_7368;
 
+/// Whether a new entry is sure to change its folder's times. An overlay shows those of its top layer alone.
+pub fn stamps_folders(kind: u32) -> bool {
+    kind != OVERLAY && is_local(kind)
+}
+
 /// Whether no other machine can change a file on this kind of file system.
 pub fn is_local(kind: u32) -> bool {
     ON_DISK.contains(&kind) || [TMPFS, OVERLAY].contains(&kind)

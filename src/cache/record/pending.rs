@@ -17,11 +17,10 @@ use crate::cache::format::stored::StoredFixup;
 use crate::cache::image::relay::Relay;
 use crate::cache::image::{PageOffsets, pages_size};
 use crate::cache::location::LIMIT_ON_DISK;
-use crate::cache::validate::stamps::SECOND;
 use crate::cache::{Mode, Unusable};
 use crate::graph::Graph;
 use crate::object::ObjectId;
-use crate::sys::file::{File, Stamp};
+use crate::sys::file::{File, SECOND, Stamp};
 use crate::sys::pages::page_end;
 use crate::sys::{Errno, hash_bytes};
 

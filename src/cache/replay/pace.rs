@@ -5,10 +5,9 @@
 
 use rustix::fs::{self, Timespec, Timestamps, UTIME_OMIT};
 
-use crate::sys::file::File;
+use crate::sys::file::{File, SECOND};
 use crate::sys::process::clock;
 
-const SECOND: i64 = 1_000_000_000;
 /// A launch earns this much credit, which then runs down with the clock.
 const EARNED: i64 = SECOND / 4;
 const ENOUGH: i64 = SECOND;

@@ -8,13 +8,10 @@ use rustix::fs;
 
 use crate::cache::Unusable;
 use crate::sys::Errno;
-use crate::sys::file::{FileSystem, Stamp};
+use crate::sys::file::{FileSystem, SECOND, Stamp, TWO_TICKS};
 use crate::sys::inode::{has_extents, has_writer};
-use crate::sys::magic::{NFS, ON_DISK, OVERLAY, is_local};
+use crate::sys::magic::{NFS, ON_DISK, OVERLAY, stamps_folders};
 
-pub const SECOND: i64 = 1_000_000_000;
-/// Twice the longest tick of the clock that stamps files.
-const TWO_TICKS: i64 = SECOND / 50;
 /// By default the kernel writes a dirty page back within 35 seconds. The next write to it then sets the times again.
 const WRITTEN_BACK: i64 = 60 * SECOND;
 
@@ -71,9 +68,9 @@ impl StampCheck {
         if self.age(stamp) < tick + TWO_TICKS { Err(Unusable::TooRecent(path.to_vec())) } else { Ok(proof) }
     }
 
-    /// Whether a new entry is sure to change the folder's stamp. An overlay shows that of its top layer alone.
+    /// Whether a new entry is sure to change the folder's stamp.
     pub fn proves_entries(&mut self, folder: &[u8], stamp: &Stamp) -> bool {
-        self.file_system(folder, stamp).is_ok_and(|kind| kind != OVERLAY && is_local(kind))
+        self.file_system(folder, stamp).is_ok_and(stamps_folders)
             && self.worth_of_times(folder, stamp).is_ok_and(|proof| proof != Proof::Contents)
     }
 

@@ -397,6 +397,19 @@ fn a_long_path_has_a_library_in_a_folder_that_cannot_be_listed() {
 }
 
 #[test]
+fn dlopen_sees_a_library_that_joins_an_overlays_lower_layer() {
+    require!(host::is_root(), "root");
+    let lab = lab_with_copies(&["last", "new"]);
+    build_app(&lab, "newcomer.c");
+    lab.tool("mkdir top lower");
+    let path = long_path(&lab);
+    lab.write("layered", "#!/bin/sh -e\nmount -t overlay overlay -o lowerdir=top:lower f25\nexec \"$@\"");
+    require!(lab.try_tool("unshare --mount ./layered true").status == 0, "overlayfs");
+    let launch = lab.command(format!("{path} ./app new/libx.so lower/liby.so liby.so"));
+    assert_eq!(launch.through("unshare --mount ./layered").once().said(), "last/x new/x");
+}
+
+#[test]
 fn dlopen_sees_a_library_that_joins_a_long_path() {
     let lab = lab_with_copies(&["last", "new"]);
     build_app(&lab, "newcomer.c");
