@@ -1,46 +1,72 @@
 //! A process that works beside a launch, and that the program cannot come upon.
 //!
 //! It is the orphan of a child that is gone before the program starts. So the program has no second thread, no child to
-//! wait for, no SIGCHLD to get and no child's time in its accounts.
+//! wait for, no SIGCHLD to get and no child's time in its accounts. And it executes the loader's own file: a mere copy
+//! would pass for a second instance of the program, and keep its file busy.
 
+use alloc::ffi::CString;
 use alloc::vec::Vec;
+use core::ffi::CStr;
+use core::ptr::null;
 
 use rustix::fd::AsRawFd;
-use rustix::fs::OFlags;
-use rustix::process::{WaitId, WaitIdOptions, child_subreaper, getpid, setsid, test_kill_process, waitid};
+use rustix::fs::{MemfdFlags, OFlags, memfd_create};
+use rustix::io::retry_on_intr;
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{Resource, WaitId, WaitIdOptions, chdir, child_subreaper, getpid, getrlimit, setsid, waitid};
 
-use super::file::{FileSystem, READ, names_in, read_link};
-use super::process::{check, close, exit};
+use super::file::{FileSystem, READ, names_in, read_link, write_all};
+use super::maps::path_mapped_at;
+use super::process::{check, close, execute, exit};
 use super::{Errno, sandbox};
 use crate::arch::{syscall, valgrind};
 
 /// PROC_PID_INIT_INO of <linux/proc_ns.h>, as a link in /proc shows it.
 const FIRST_PID_NAMESPACE: &[u8] = b"pid:[4026531836]";
 const ANY_CHILD: WaitIdOptions = WaitIdOptions::EXITED.union(WaitIdOptions::from_bits_retain(libc::__WALL as u32));
+/// A lower limit on the user's processes may have been cut to fit the program.
+const AMPLE_PROCESSES: u64 = 1024;
 
 /// The kernel's `struct sigaction`: the handler, the flags, the restorer and the mask.
 type SignalAction = [usize; 4];
 
-/// Starts `work` in a copy of the process that has no descriptors, and returns whether that could be done unseen.
-/// `work` can ask whether the launch's process still exists. The process must have one thread.
-pub fn start(work: &dyn Fn(&dyn Fn() -> bool)) -> bool {
+/// Starts `myld OPTION VALUE` with no descriptor but its standard input, and returns whether that could be done unseen.
+/// The process must have one thread.
+pub fn start(words: [&CStr; 2], input: &dyn Fn() -> Vec<u8>) -> bool {
     let Some(descriptors) = would_go_unseen().then(open_descriptors).flatten() else { return false };
-    let launch = getpid();
+    // It ends without a byte once the loader is executed.
+    let Ok((outcome, complaint)) = pipe_with(PipeFlags::CLOEXEC) else { return false };
     // The kernel then reaps the child itself, and sends no signal.
     let inherited = swap_action_for_children(&[libc::SIG_IGN, 0, 0, 0]);
     let child = fork();
     if child == Ok(0) {
+        drop(outcome);
         // SAFETY: the owners are in frames that this copy never returns to.
         descriptors.into_iter().for_each(|descriptor| unsafe { close(descriptor) });
-        if setsid().is_ok() && fork() == Ok(0) {
-            work(&|| test_kill_process(launch) != Err(Errno::SRCH));
+        match setsid().and_then(|_| chdir(c"/")).and_then(|()| fork()) {
+            Ok(0) => _ = become_loader(words, &input()),
+            Ok(_) => exit(0),
+            Err(_) => {}
         }
+        let _ = write_all(complaint, b"!");
         exit(0);
     }
+    drop(complaint);
     // It fails once the child is gone, and with it the copies of the program's pipes and locks.
     while matches!(waitid(WaitId::All, ANY_CHILD), Ok(_) | Err(Errno::INTR)) {}
     swap_action_for_children(&inherited);
-    child.is_ok()
+    child.is_ok() && retry_on_intr(|| rustix::io::read(&outcome, &mut [0])) == Ok(0)
+}
+
+/// Descriptor 0 must be free. Returns only on failure.
+fn become_loader([option, value]: [&CStr; 2], input: &[u8]) -> Option<Errno> {
+    let loader = CString::new(path_mapped_at(become_loader as *const () as u64)?).ok()?;
+    // Writing beyond the limit would raise SIGXFSZ.
+    getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= input.len() as u64).then_some(())?;
+    let standard_input = memfd_create(c"myld", MemfdFlags::empty()).ok()?;
+    write_all(&standard_input, input).ok()?;
+    let arguments = [c"myld".as_ptr(), option.as_ptr(), value.as_ptr(), null()];
+    Some(execute(&loader, arguments.as_ptr() as usize, 0))
 }
 
 fn would_go_unseen() -> bool {
@@ -56,6 +82,9 @@ fn would_go_unseen() -> bool {
         && has_init()
         && !adopts_orphans()
         && !has_child()
+        // Ignoring SIGCHLD would discard one.
+        && sandbox::has_no_pending_signal()
+        && getrlimit(Resource::Nproc).current.is_none_or(|limit| limit >= AMPLE_PROCESSES)
 }
 
 /// Needs /proc.

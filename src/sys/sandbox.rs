@@ -71,6 +71,11 @@ pub fn is_untraced() -> bool {
     status_has(b"\nTracerPid:\t0\n")
 }
 
+/// Whether no blocked signal waits for the process.
+pub fn has_no_pending_signal() -> bool {
+    status_has(b"\nShdPnd:\t0000000000000000\n")
+}
+
 #[inline(always)]
 fn status_has(line: &[u8]) -> bool {
     let Ok(status) = FileSystem::OWN.open_with(b"/proc/self/status", READ) else { return false };

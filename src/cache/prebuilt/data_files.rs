@@ -3,17 +3,23 @@
 //! A list may be stale, and any of its paths may by now be a FIFO or a device, for which being opened has effects.
 
 use alloc::vec::Vec;
+use core::ffi::CStr;
 use core::mem::MaybeUninit;
 
 use rustix::fd::{AsFd, AsRawFd};
 use rustix::fs::{FileType, OFlags, RawDir};
+use rustix::process::{Pid, test_kill_process};
 
 use super::read_ahead::{UsedFile, UsedFiles};
+use crate::cache::Unusable;
 use crate::sys::file::{File, FileSystem, READ, Stamp};
-use crate::sys::helper;
+use crate::sys::process::{duplicate, process_id};
+use crate::sys::{Errno, helper};
 use crate::text;
-use crate::text::Text;
+use crate::text::{Text, lasting};
 
+/// Makes the loader the helper. The launch's process id follows it.
+const HELPER_OPTION: &CStr = c"--read-ahead";
 const FILES: &FileSystem = &FileSystem::OWN;
 /// A shorter list takes less time than starting a helper.
 const WORTH_A_HELPER: usize = 16;
@@ -23,13 +29,10 @@ const HELPERS_BATCH: usize = 32;
 const MOST_NAMES: usize = 20_000;
 
 /// Has a helper do it beside the program, or else does it now. Leaves out files of `limit` bytes or more. Needs /proc.
-pub fn request(list: &UsedFiles, limit: u64) {
-    let beside = |is_needed: &dyn Fn() -> bool| {
-        for batch in list.files.chunks(HELPERS_BATCH).take_while(|_| is_needed()) {
-            request_batch(batch, limit, &[]);
-        }
-    };
-    if list.files.len() >= WORTH_A_HELPER && helper::start(&beside) {
+pub fn request(mut list: UsedFiles, limit: u64) {
+    list.files.iter_mut().filter(|used| used.size >= limit).for_each(|used| used.parts.clear());
+    let launch = lasting(&text![u64::from(process_id())]);
+    if list.files.len() >= WORTH_A_HELPER && helper::start([HELPER_OPTION, launch], &|| list.encode()) {
         return;
     }
     // Closing any descriptor of a file would end the locks that the process has on it from before its exec.
@@ -38,11 +41,21 @@ pub fn request(list: &UsedFiles, limit: u64) {
     for descriptor in descriptors {
         held.extend(FILES.status(&link_to(descriptor)).ok().map(|status| status.stamp));
     }
-    request_batch(&list.files, limit, &held);
+    request_batch(&list.files, &held);
+}
+
+/// What the helper does with the list on its standard input, for as long as the launch's process exists.
+#[cold]
+pub fn request_beside(launch: Pid) -> Result<(), Unusable> {
+    let list = UsedFiles::read(&File::new(duplicate(libc::STDIN_FILENO)?)?)?;
+    for batch in list.files.chunks(HELPERS_BATCH).take_while(|_| test_kill_process(launch) != Err(Errno::SRCH)) {
+        request_batch(batch, &[]);
+    }
+    Ok(())
 }
 
 /// The look-ups come first. Each is waited for, and would queue behind the contents that have been asked for.
-fn request_batch(batch: &[UsedFile], limit: u64, held: &[Stamp]) {
+fn request_batch(batch: &[UsedFile], held: &[Stamp]) {
     let mut found = Vec::with_capacity(batch.len());
     for used in batch {
         let Ok(status) = FILES.status(&used.path) else { continue };
@@ -51,12 +64,12 @@ fn request_batch(batch: &[UsedFile], limit: u64, held: &[Stamp]) {
         }
         if used.size == UsedFile::FOLDER && status.kind == FileType::Directory {
             read_folder(&used.path);
-        } else if used.fits(&status, limit) {
+        } else if used.fits(&status) {
             found.push(used);
         }
     }
     for used in found {
-        request_contents(used, limit);
+        request_contents(used);
     }
 }
 
@@ -70,9 +83,9 @@ fn read_folder(path: &[u8]) {
 }
 
 /// What is opened is the very inode that was seen to be a regular file, whatever becomes of its path meanwhile.
-fn request_contents(used: &UsedFile, limit: u64) -> Option<u64> {
+fn request_contents(used: &UsedFile) -> Option<u64> {
     let handle = FILES.open_with(&used.path, OFlags::PATH | OFlags::CLOEXEC).and_then(File::new).ok()?;
-    let link = used.fits(&handle.status, limit).then(|| link_to(handle.as_fd().as_raw_fd()))?;
+    let link = used.fits(&handle.status).then(|| link_to(handle.as_fd().as_raw_fd()))?;
     Some(used.request(FILES.open_with(&link, READ).ok()?.as_fd()))
 }
 

@@ -51,9 +51,9 @@ impl UsedFile {
     }
 
     /// Whether there is anything to ask for in a file with this status.
-    pub(super) fn fits(&self, status: &Status, limit: u64) -> bool {
+    pub(super) fn fits(&self, status: &Status) -> bool {
         let is_same = status.kind == FileType::RegularFile && status.stamp.size == self.size;
-        is_same && (1..limit).contains(&self.size) && !self.parts.is_empty()
+        is_same && self.size > 0 && !self.parts.is_empty()
     }
 
     /// Starts the reads, and returns how many bytes it asked for.
@@ -134,8 +134,8 @@ impl UsedFiles {
     /// Starts the reads of the files that are smaller than `limit`, and returns how many bytes it asked for.
     pub fn request(&self, limit: u64) -> u64 {
         let mut total = 0;
-        for used in &self.files {
-            if FileSystem::OWN.status(&used.path).is_ok_and(|status| used.fits(&status, limit)) {
+        for used in self.files.iter().filter(|used| used.size < limit) {
+            if FileSystem::OWN.status(&used.path).is_ok_and(|status| used.fits(&status)) {
                 total += FileSystem::OWN.open_with(&used.path, READ).map_or(0, |file| used.request(file.as_fd()));
             }
         }

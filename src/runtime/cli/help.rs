@@ -29,6 +29,7 @@ Run a dynamically linked program, with myld in place of glibc's loader.
   --argv0 STRING               give the program this argv[0]
   --own-exe                    let the program find itself, not myld, at /proc/self/exe
   --carry FD PATH ARGV...      for `myldctl run`: start the open program FD, and its children
+  --read-ahead PID             for a cold launch: ask for the data files listed on standard input
   --audit LIST                 use these libraries as auditors
   --inhibit-cache              do not use /etc/ld.so.cache
   --inhibit-rpath LIST         ignore the RPATH and RUNPATH of these files

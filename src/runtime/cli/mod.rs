@@ -12,6 +12,7 @@ pub use help::auxiliary_vector;
 pub use options::CommandLine;
 
 use super::state::process::Process;
+use crate::cache::data_files;
 use crate::plan::{Action, Plan};
 use crate::sys::process::{exit, print, print_error};
 use crate::sys::stack::InitialStack;
@@ -23,6 +24,8 @@ pub fn read_command_line(own_name: &'static [u8], stack: &mut InitialStack, plan
     let line = CommandLine::parse(stack.arguments(), plan).and_then(|line| match plan.action {
         _ if line.wants_version => succeed(&help::version()),
         Action::Help | Action::ListTunables | Action::ListDiagnostics => Ok(line),
+        _ if line.helps.is_some_and(|launch| data_files::request_beside(launch).is_ok()) => exit(0),
+        _ if line.helps.is_some() => Err(text!["the standard input is no list of data files"]),
         _ if line.program.is_some() || plan.diagnostics.debug.contains(Topics::HELP) => Ok(line),
         _ => Err(text!["missing program name"]),
     });

@@ -3,6 +3,8 @@
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
+use rustix::process::Pid;
+
 use crate::plan::{Action, Carried, Plan};
 use crate::text;
 use crate::text::Text;
@@ -20,6 +22,8 @@ pub struct CommandLine {
     pub program: Option<&'static CStr>,
     pub argv0: Option<&'static CStr>,
     pub wants_version: bool,
+    /// The process for which the loader is to read ahead.
+    pub helps: Option<Pid>,
 }
 
 impl CommandLine {
@@ -61,8 +65,12 @@ impl CommandLine {
                 b"--argv0" => line.argv0 = Some(value()?),
                 b"--explain" => plan.diagnostics.explain = true,
                 b"--own-exe" => plan.own_exe = !plan.is_secure(),
+                b"--read-ahead" => {
+                    let launch = number(value()?).filter(|&launch| launch > 0 && !plan.is_secure());
+                    line.helps = Some(launch.and_then(Pid::from_raw).ok_or_else(unrecognized)?);
+                }
                 b"--carry" => {
-                    let descriptor = value()?.to_str().ok().and_then(|digits| digits.parse().ok());
+                    let descriptor = number(value()?);
                     let (descriptor, path) = (descriptor.ok_or_else(unrecognized)?, value()?);
                     plan.carried = (!plan.is_secure()).then(|| Carried { descriptor, path: path.to_bytes().to_vec() });
                     (line.consumed, line.program) = (position + 3, arguments.next().map(|_| path));
@@ -86,6 +94,10 @@ impl CommandLine {
         }
         Ok(line)
     }
+}
+
+fn number(word: &CStr) -> Option<i32> {
+    word.to_str().ok()?.parse().ok()
 }
 
 fn select(plan: &mut Plan, action: Action) {

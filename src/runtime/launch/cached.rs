@@ -155,8 +155,9 @@ fn read_ahead(store: &Store, stored: &Stored, closure: &Closure, stack: &Initial
     let requested = closure.compared_files().request(limit) + used.request(limit);
     let Some(mut data) = data_files_of(store, stored, stack) else { return requested };
     stored.anchor().inspect(|&anchor| data.relocate(anchor));
-    data_files::request(&data, limit);
-    requested.saturating_add(data.bytes())
+    let total = requested.saturating_add(data.bytes());
+    data_files::request(data, limit);
+    total
 }
 
 /// What training has noted for the script or module that the arguments name.

@@ -118,6 +118,8 @@ fn a_helper_reads_beside_the_program_wherever_that_cannot_notice_it() {
     for (variables, wrapper, expected) in [
         ("", "./inheriting nothing", if has_init { "beside" } else { "before" }),
         ("", "./inheriting orphans", "before"),
+        ("", "prlimit --nproc=50 ./inheriting nothing", "before"),
+        ("", "prlimit --fsize=500 ./inheriting nothing", "before"),
         ("", "unshare --pid --fork ./inheriting nothing", "before"),
         ("", "unshare --pid ./inheriting nothing", "before"),
         ("MYLD_CACHE=closure MYLD_CACHE_DIR=/nonexistent/myld", "./filtered allow ./inheriting nothing", "before"),
@@ -128,6 +130,24 @@ fn a_helper_reads_beside_the_program_wherever_that_cannot_notice_it() {
 
     evict(&lab, "libx.so");
     traced(&lab, "./interpreter script idle", "./filtered allow").1.lacks(r"readahead-|/data\b|fadvise|clone");
+}
+
+#[test]
+fn a_helper_is_no_second_instance_and_takes_no_signal() {
+    let lab = cold_lab!();
+    lab.compile("inheriting", "inheriting.c");
+    lab.tool("sh -c 'mkdir data && head -c 32M /dev/urandom | split -d -a 3 -b 64K - data/'");
+    lab.tool("sh -c 'ls data/* >script && sync data/*'");
+    train(&lab, "./interpreter script").exits(0);
+    for (check, inherited) in [("single", "nothing"), ("signalled", "signal")] {
+        lab.tool("sh -c 'for file in data/*; do dd if=$file iflag=nocache count=0 status=none; done'");
+        evict(&lab, "libx.so");
+        let cold = launch(&lab, &format!("./interpreter script {check}")).through(&format!("./inheriting {inherited}"));
+        cold.prints("").shows("read ahead");
+    }
+    let by_hand = |words: &str| lab.try_tool(format!("'{}' --read-ahead {words}", host::loader().display()));
+    by_hand("1").exits(1).shows("no list of data files");
+    by_hand("-1").exits(1).shows("unrecognized option");
 }
 
 #[test]
