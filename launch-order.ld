@@ -5,14 +5,15 @@
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
     .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
     .text*._ZN11xxhash_rust4xxh320xxh3_64_long_default17h*
-    .text*._ZN4core3ptr101drop_in_place$LT$core..result..Result$LT$myld..cache..verdict..Stored$C$myld..cache..Unusable$GT$$GT$17h*
     .text*._ZN4core3ptr103drop_in_place$LT$$u5b$core..option..Option$LT$alloc..sync..Arc$LT$myld..object..Object$GT$$GT$$u5d$$GT$17h*
     .text*._ZN4core3ptr106drop_in_place$LT$core..result..Result$LT$myld..cache..program..ProgramFile$C$myld..cache..Unusable$GT$$GT$17h*
     .text*._ZN4core3ptr119drop_in_place$LT$core..option..Option$LT$core..array..iter..IntoIter$LT$myld..cache..store..Store$C$1_usize$GT$$GT$$GT$17h*
+    .text*._ZN4core3ptr126drop_in_place$LT$core..result..Result$LT$alloc..boxed..Box$LT$myld..cache..verdict..Stored$GT$$C$myld..cache..Unusable$GT$$GT$17h*
     .text*._ZN4core3ptr54drop_in_place$LT$myld..cache..format..entry..Entry$GT$17h*
     .text*._ZN4core3ptr58drop_in_place$LT$myld..cache..format..closure..Closure$GT$17h*
     .text*._ZN4core3ptr688drop_in_place$LT$core..iter..adapters..chain..Chain$LT$core..array..iter..IntoIter$LT$myld..cache..store..Store$C$1_usize$GT$$C$core..iter..adapters..chain..Chain$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..filter..Filter$LT$core..iter..adapters..chain..Chain$LT$core..option..IntoIter$LT$$RF$$u5b$u8$u5d$$GT$$C$core..array..iter..IntoIter$LT$$RF$$u5b$u8$u5d$$C$1_usize$GT$$GT$$C$myld..plan..stores..$LT$impl$u20$myld..plan..model..Plan$GT$..prebuilt_stores..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$myld..plan..stores..$LT$impl$u20$myld..plan..model..Plan$GT$..prebuilt_stores..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$core..option..IntoIter$LT$myld..cache..store..Store$GT$$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr69drop_in_place$LT$alloc..vec..Vec$LT$myld..cache..store..Store$GT$$GT$17h*
+    .text*._ZN4core3ptr79drop_in_place$LT$core..option..Option$LT$myld..cache..verdict..Training$GT$$GT$17h*
     .text*._ZN4myld3sys4file10FileSystem11link_status17h*
     .text*._ZN4myld3sys4file10FileSystem17status_by_opening17h*
     .text*._ZN4myld3sys4file10FileSystem6status17h*
@@ -54,6 +55,8 @@
     .text*._ZN4myld5cache8validate3key3Key9add_paths17h*
     .text*._ZN4myld5cache8validate3key3Key9file_name17h*
     .text*._ZN4myld5cache8validate3key3Key9this_boot17h*
+    .text*._ZN4myld5cache8validate5paths9PathCheck5check17h*
+    .text*._ZN4myld5cache8validate5paths9PathCheck6decode17h*
     .text*._ZN4myld7runtime6launch6cached11LaunchCache6replay28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime6launch6cached11LaunchCache9first_hit17h*
     .text*._ZN4myld7runtime6launch6cached6report17h*
@@ -109,7 +112,6 @@
     .text*._ZN4myld10persistent3set18SortedSet$LT$T$GT$5first17h*
     .text*._ZN4myld10persistent3set18SortedSet$LT$T$GT$6insert17h*
     .text*._ZN4myld10persistent3set18SortedSet$LT$T$GT$6remove17h*
-    .text*._ZN4myld3elf4hash3Gnu10candidates17h*
     .text*._ZN4myld3elf4hash8gnu_hash17h*
     .text*._ZN4myld3elf5notes8gnu_note17h*
     .text*._ZN4myld3elf6layout6Layout17can_protect_relro17h*
@@ -128,10 +130,8 @@
     .text*._ZN4myld3sys4file4File7read_at17h*
     .text*._ZN4myld3sys4file7open_at17h*
     .text*._ZN4myld3sys4file9status_of17h*
-    .text*._ZN4myld3sys4heap4Heap12take_aligned17h*
-    .text*._ZN4myld3sys4heap4Heap4take17h*
+    .text*._ZN4myld3sys4heap4Heap3cut17h*
     .text*._ZN4myld3sys4heap4Heap7reserve17h*
-    .text*._ZN4myld3sys4heap4Heap9give_back17h*
     .text*._ZN4myld3sys4heap8populate17h*
     .text*._ZN4myld3sys4lock22ReentrantLock$LT$T$GT$7release17h*
     .text*._ZN4myld3sys4lock7RawLock7acquire17h*
@@ -149,12 +149,12 @@
     .text*._ZN4myld3sys5stack12InitialStack9auxiliary17h*
     .text*._ZN4myld3sys6record5Block3new17h*
     .text*._ZN4myld3sys6record6Record3set17h*
-    .text*._ZN4myld3sys6record6Record4word17h*
     .text*._ZN4myld3sys6record6Record7set_u1617h*
     .text*._ZN4myld3sys6record6Record7set_u3217h*
     .text*._ZN4myld3sys6shared13Once$LT$T$GT$4make17h*
     .text*._ZN4myld3sys6shared13Once$LT$T$GT$5offer17h*
     .text*._ZN4myld3sys7sandbox18allows_prefaulting17h*
+    .text*._ZN4myld3tls3dtv3Dtv3set17h*
     .text*._ZN4myld3tls3far7FarArea6resize17h*
     .text*._ZN4myld3tls6blocks12ThreadBlocks11install_dtv17h*
     .text*._ZN4myld3tls6blocks12ThreadBlocks11list_static17h*
@@ -177,6 +177,7 @@
     .text*._ZN4myld4bind7options7Options12connects_plt17h*
     .text*._ZN4myld4plan5model4Plan12open_program17h*
     .text*._ZN4myld4plan5model4Plan15profile_sources17h*
+    .text*._ZN4myld4plan5model4Plan15search_settings17h*
     .text*._ZN4myld4plan9variables12unless_empty17h*
     .text*._ZN4myld4plan9variables41_$LT$impl$u20$myld..plan..model..Plan$GT$4note17h*
     .text*._ZN4myld4sort14sort_by_number17h*
@@ -281,6 +282,7 @@
     .text*._ZN4myld7runtime5audit8announce17h*
     .text*._ZN4myld7runtime5state4lock4lock17h*
     .text*._ZN4myld7runtime5state4turn4take17h*
+    .text*._ZN4myld7runtime5state5world5World11with_handle17h*
     .text*._ZN4myld7runtime5state5world5World3new17h*
     .text*._ZN4myld7runtime5state5world5World7publish17h*
     .text*._ZN4myld7runtime5state5world5World8resident17h*
@@ -313,6 +315,7 @@
     .text*._ZN71_$LT$myld..glibc..mutex..HeldMutex$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN71_$LT$myld..memory..access..Exclusive$u20$as$u20$myld..elf..Contents$GT$10bytes_from17h*
     .text*._ZN79_$LT$$RF$mut$u20$I$u20$as$u20$core..iter..traits..iterator..IteratorRefSpec$GT$13spec_try_fold17h*
+    .text*._ZN79_$LT$myld..sys..heap..Allocator$u20$as$u20$core..alloc..global..GlobalAlloc$GT$12alloc_zeroed17h*
     .text*._ZN79_$LT$myld..sys..heap..Allocator$u20$as$u20$core..alloc..global..GlobalAlloc$GT$5alloc17h*
     .text*._ZN79_$LT$myld..sys..heap..Allocator$u20$as$u20$core..alloc..global..GlobalAlloc$GT$7dealloc17h*
     .text*._ZN83_$LT$myld..persistent..map..IndexMap$LT$T$GT$$u20$as$u20$core..default..Default$GT$7default17h*
@@ -350,7 +353,6 @@
     .text*._ZN4myld4bind6binder6Binder8bind_one17h*
     .text*._ZN4myld4bind6lookup7Request2of17h*
     .text*._ZN4myld4bind6lookup7Request8first_by17h*
-    .text*._ZN4myld4bind6lookup7Request9strong_in17h*
     .text*._ZN4myld4bind9protected17ProtectedConflict2of17h*
     .text*._ZN4myld4bind9translate9translate17h*
     .text*._ZN4myld5glibc5calls4find17h*
@@ -381,6 +383,7 @@
     .text*._ZN4myld6memory6mapped6Mapped13dynamic_entry17h*
     .text*._ZN4myld6object6Object14stays_writable17h*
     .text*._ZN4myld6object6Object5check17h*
+    .text*._ZN4myld6search4walk6Search10read_table17h*
     .text*._ZN4myld6search4walk6Search4find17h*
     .text*._ZN4myld6search4walk6Search4note17h*
     .text*._ZN4myld6search4walk6Search8ld_cache17h*
@@ -390,6 +393,7 @@
     .text*._ZN4myld6search6places5Place5rpath17h*
     .text*._ZN4myld6search6places5Place7runpath17h*
     .text*._ZN4myld6search6places9Requester12usual_places17h*
+    .text*._ZN4myld6search8ld_cache13compare_names17h*
     .text*._ZN4myld6search8ld_cache7LdCache5parse17h*
     .text*._ZN4myld6search8ld_cache7LdCache6lookup17h*
     .text*._ZN4myld6search8ld_cache7LdCache6lookup28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -421,7 +425,6 @@
     .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$13before_search17h*
     .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$6mapped17h*
     .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$8redirect17h*
-    .text*._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8find_map17h*
     .text*._ZN9hashbrown3raw13RawTableInner16drop_inner_table17h*
 )
 
@@ -441,20 +444,22 @@
     .text*._ZN4myld3elf4hash3Gnu6hashes17h*
     .text*._ZN4myld3elf6tables6Tables13symbol_hashes17h*
     .text*._ZN4myld3sys11spare_stack10SpareStack3new17h*
+    .text*._ZN4myld3sys4heap3map17h*
     .text*._ZN4myld3sys4heap4Heap9add_chunk17h*
     .text*._ZN4myld3sys4heap8has_room17h*
-    .text*._ZN4myld3sys5pages5Pages7replace17h*
+    .text*._ZN4myld3sys5pages5Pages14replace_shared17h*
     .text*._ZN4myld3sys7sandbox13is_unfiltered17h*
+    .text*._ZN4myld3sys7sandbox8has_line17h*
     .text*._ZN4myld4arch6x86_6412entry_points12tls_get_addr17h*
     .text*._ZN4myld4arch6x86_6413call_on_stack17h*
     .text*._ZN4myld4bind6unique13UniqueSymbols11is_provider17h*
+    .text*._ZN4myld5glibc8link_map7LinkMap4name17h*
     .text*._ZN4myld6memory5calls46_$LT$impl$u20$myld..memory..mapped..Mapped$GT$7environ17h*
     .text*._ZN4myld6object6Object6origin17h*
     .text*._ZN4myld7runtime2dl4open4load12is_explained17h*
     .text*._ZN4myld7runtime2dl4open4load12require_room17h*
     .text*._ZN4myld7runtime2dl4open4load8transact17h*
     .text*._ZN4myld7runtime2dl4open4open17h*
-    .text*._ZN4myld7runtime2dl5dlsym11search_list17h*
     .text*._ZN4myld7runtime2dl5dlsym4find17h*
     .text*._ZN4myld7runtime3abi5dlfcn12open_checked17h*
     .text*._ZN4myld7runtime3abi5dlfcn5dlsym17h*
