@@ -89,6 +89,15 @@ impl Resident {
         self.extent.contains(address) && (!self.has_holes || self.object.contains(address))
     }
 
+    /// For an address that it contains. All of an extent is mapped, so with holes it is one segment.
+    pub(super) fn extent_at(&self, address: u64) -> Option<Extent> {
+        if !self.has_holes {
+            return Some(self.extent);
+        }
+        let memory = self.object.layout().segment_at(address.wrapping_sub(self.object.bias()))?.memory;
+        Some(Extent { start: self.object.address(memory.start), end: self.object.address(memory.end()), ..self.extent })
+    }
+
     pub fn busy_thread(&self) -> Option<ThreadKey> {
         ThreadKey::new(self.busy.load(SeqCst))
     }

@@ -57,10 +57,12 @@ pub fn note_launch() {
 #[inline(always)]
 pub fn visit_extent(address: u64, mut visit: impl FnMut(&Extent)) -> bool {
     let mut show = |extent: Option<&Extent>| extent.map(&mut visit).is_some();
-    let Some((launched, extents)) = LAUNCHED.get() else { return read(|world| show(world.extent_at(address))) };
+    let Some((launched, extents)) = LAUNCHED.get() else {
+        return read(|world| show(world.extent_at(address).as_ref()));
+    };
     show(Extent::in_list(extents, address))
         || OPENED.read(|opened| show(opened.and_then(|opened| Extent::among(opened, address))))
-        || show(launched.extent_at(address))
+        || show(launched.extent_at(address).as_ref())
 }
 
 /// A copy of the current world, to edit.
@@ -129,8 +131,9 @@ impl World {
         nearest.filter(holds).or_else(|| around(ObjectId::PROGRAM)).or_else(|| around(self.graph.loader?))
     }
 
-    fn extent_at(&self, address: u64) -> Option<&Extent> {
-        self.at_address(address).map(|resident| &resident.extent)
+    #[inline(never)]
+    fn extent_at(&self, address: u64) -> Option<Extent> {
+        self.at_address(address)?.extent_at(address)
     }
 
     /// The first address in `range` at which an object starts.

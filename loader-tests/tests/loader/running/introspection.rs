@@ -60,6 +60,14 @@ fn dl_find_object_finds_code_while_it_is_loaded() {
 }
 
 #[test]
+fn dl_find_object_reports_only_mapped_memory_of_a_program_with_holes() {
+    require!(host::glibc_release() >= 35, "glibc 2.35, which has _dl_find_object");
+    let lab = Lab::new();
+    lab.program("app", "extent.c -Wl,-z,max-page-size=0x200000");
+    lab.run("./app").prints("all mapped");
+}
+
+#[test]
 fn dl_find_object_reports_sframe_from_glibc_2_42() {
     const PT_GNU_SFRAME: u32 = 0x6474_e554;
     require!(host::glibc_release() >= 35, "glibc 2.35, which has _dl_find_object");
