@@ -34,6 +34,8 @@ pub mod key {
     pub const DATA: &str = "data";
     /// An included path that is a symbolic link to a folder.
     pub const LINK: &str = "link";
+    /// A path in an included folder whose place has a file that came from elsewhere, such as a library or a launcher.
+    pub const HIDDEN: &str = "hidden";
     /// A program that was named: its place, a space and a path that it had.
     pub const PROGRAM: &str = "program";
     /// The place of a launcher that stands for a script.
@@ -69,6 +71,11 @@ impl<'a> Bundle<'a> {
     /// Whether this path in the bundle is that of a script's launcher.
     pub fn is_script(&self, launcher: &[u8]) -> bool {
         self.values(key::SCRIPT).any(|place| below(launcher, self.root) == Some(place))
+    }
+
+    /// The named program that had this plain path.
+    pub fn program_at(&self, path: &[u8]) -> Option<Text> {
+        self.values(key::PROGRAM).find_map(|line| Some(self.path(line.strip_suffix(path)?.strip_suffix(b" ")?)))
     }
 
     /// The place of the stand-in for the folder with this plain path. Its name is that path, escaped as in a URL.

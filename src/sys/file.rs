@@ -205,25 +205,30 @@ impl FileSystem {
     }
 
     /// Like [`FileSystem::resolve`], but link by link, for where /proc may be missing.
-    #[cold]
     pub fn real_path(&self, path: &[u8]) -> Option<Text> {
-        const MOST_LINKS: usize = 40;
-        let components = |path: &[u8]| path.rsplit(|&byte| byte == b'/').map(<[u8]>::to_vec).collect::<Vec<_>>();
-        let (mut real, mut pending, mut links) = (Text::new(), components(&self.absolute(path)?), 0);
-        while let Some(name) = pending.pop() {
-            let next = plain_path(&text![real, "/", name]);
-            match self.link_target(&next) {
-                None => real = next,
-                Some(_) if links == MOST_LINKS => return None,
-                Some(target) => {
-                    real.truncate(if target.starts_with(b"/") { 0 } else { real.len() });
-                    pending.extend(components(&target));
-                    links += 1;
-                }
+        follow_links(&self.absolute(path)?, &mut |step| self.link_target(step))
+    }
+}
+
+/// Where an absolute path leads, as a plain path. `link_at` gives the text of the link at a plain path, if one is there.
+#[cold]
+pub fn follow_links(path: &[u8], link_at: &mut dyn FnMut(&[u8]) -> Option<Text>) -> Option<Text> {
+    const MOST_LINKS: usize = 40;
+    let components = |path: &[u8]| path.rsplit(|&byte| byte == b'/').map(<[u8]>::to_vec).collect::<Vec<_>>();
+    let (mut real, mut pending, mut links) = (Text::new(), components(path), 0);
+    while let Some(name) = pending.pop() {
+        let next = plain_path(&text![real, "/", name]);
+        match link_at(&next) {
+            None => real = next,
+            Some(_) if links == MOST_LINKS => return None,
+            Some(target) => {
+                real.truncate(if target.starts_with(b"/") { 0 } else { real.len() });
+                pending.extend(components(&target));
+                links += 1;
             }
         }
-        Some(real)
     }
+    Some(real)
 }
 
 /// `openat`, written out once: each call of rustix's gets its own copy of the code that terminates the path.

@@ -72,7 +72,9 @@ pub enum Change {
     Edit,
     /// Makes a name that must not exist.
     Create,
-    /// Removes a file or an empty folder.
+    /// Removes a file.
+    Unlink,
+    /// Removes an empty folder.
     Remove,
     /// Renames it or another file to it, with all that lies below.
     Move,

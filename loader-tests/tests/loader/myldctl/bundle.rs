@@ -35,6 +35,7 @@ macro_rules! lab {
 }
 
 mod hosts;
+mod overlay;
 mod paths;
 mod programs;
 mod report;
@@ -168,8 +169,7 @@ fn training_adds_what_was_opened_and_reports_what_else_was_used() {
     let report = bundle(&lab, &format!("--json {train} source/bin/app"));
     let report: serde_json::Value = serde_json::from_str(&report.stdout).unwrap();
     assert_eq!(report["outside"]["files"], serde_json::json!(["{dir}/data"]));
-    let shell = std::fs::canonicalize("/bin/sh").unwrap();
-    assert_eq!(report["outside"]["programs"], serde_json::json!([shell]));
+    assert_eq!(report["outside"]["programs"], serde_json::json!(["/bin/sh"]));
     assert_eq!(lab.tool(format!("{APP} {run}")).said(), "source/plugins/p source/named/n cancelled");
 }
 

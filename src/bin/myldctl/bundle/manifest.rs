@@ -1,6 +1,6 @@
 //! Writing the file that tells the loader how a bundle is laid out.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use myld::text;
 
 use super::host::{DRIVERS, NSS_MODULES};
 use crate::output::Name;
+use crate::paths::path_of;
 
 /// The libraries that a PyInstaller program unpacks from its own file, into a new folder each time.
 const UNPACKED: &str = "*/_MEI*/*";
@@ -63,7 +64,17 @@ impl Manifest {
     }
 
     pub fn redirected(&self) -> impl Iterator<Item = &Path> {
-        self.rules().values(key::DATA).map(|path| Path::new(OsStr::from_bytes(path)))
+        self.rules().values(key::DATA).map(path_of)
+    }
+
+    /// The programs' folders and prefixes.
+    pub fn moved_folders(&self) -> impl Iterator<Item = &Path> {
+        self.rules().values(key::PROGRAMS).chain(self.rules().values(key::PREFIX)).map(path_of)
+    }
+
+    /// Whether starting `path` starts a named program.
+    pub fn names_program(&self, path: &Path) -> bool {
+        self.rules().program_at(path.as_os_str().as_bytes()).is_some()
     }
 
     /// Where the file with this absolute path goes, from the bundle's top.

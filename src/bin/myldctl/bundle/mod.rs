@@ -12,6 +12,7 @@ mod privacy;
 mod programs;
 mod report;
 mod rewritten_libc;
+mod shared_places;
 mod stand_ins;
 mod train;
 mod verify;
@@ -122,6 +123,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     drivers::note_if_unused(&args.host, &libraries, &mut contents)?;
     libraries.name_folders(&mut contents.manifest)?;
     contents.restore_folder_links()?;
+    shared_places::separate(&mut contents)?;
 
     let size = write::write(&contents, &loader, &output, |top| verify::run(top, &contents, &libraries, &seen))?;
     let report = Report::new(&args.output, size, &programs, &libraries, &contents, &seen);

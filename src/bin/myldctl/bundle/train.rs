@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, io, mem};
 
 use anyhow::{Context, Result, ensure};
+use myld::glibc::file_calls::{self, FileCall, Use};
 use myld::object::Role;
 use myld::text::plain_path;
 use serde::Serialize;
@@ -27,16 +28,19 @@ pub struct Seen {
     watched: Vec<PathBuf>,
     /// Each path as it was given, and without symbolic links, as are all those below.
     read: BTreeMap<PathBuf, PathBuf>,
-    /// Each of those paths with a program that read it.
+    /// The same for files that were only asked about, as by `stat`.
+    examined: BTreeMap<PathBuf, PathBuf>,
+    /// Each of those paths with a program that used it.
     readers: BTreeSet<(PathBuf, PathBuf)>,
     written: HashSet<PathBuf>,
     executable: HashSet<PathBuf>,
-    started: BTreeSet<PathBuf>,
+    /// Like `read`.
+    started: BTreeMap<PathBuf, PathBuf>,
     /// Each program with a file that it read from a folder in LD_LIBRARY_PATH, by the name that it was given.
     searched: BTreeSet<(PathBuf, PathBuf)>,
     calls: usize,
-    /// The arguments of each `openat` with O_CREAT that has not returned.
-    creating: HashMap<Tracee, [u64; 6]>,
+    /// The file that each `openat` which has not returned is to make.
+    creating: HashMap<Tracee, PathBuf>,
     /// The processes that the command has made, and that have not ended.
     running: HashSet<Tracee>,
     pub unwatched: BTreeSet<Unwatched>,
@@ -107,14 +111,8 @@ pub fn run(commands: &[OsString], watched: Vec<PathBuf>) -> Result<Seen> {
 impl Seen {
     fn note(&mut self, thread: Tracee, stop: Stop) {
         match stop {
-            // A file that is to be made can only be looked at afterwards.
-            Stop::SystemCall { number: libc::SYS_openat, arguments } if arguments[2] as i32 & libc::O_CREAT != 0 => {
-                self.creating.insert(thread, arguments);
-            }
             Stop::SystemCall { number, arguments } => _ = self.note_call(thread, number, arguments),
-            Stop::Returned => {
-                self.creating.remove(&thread).and_then(|arguments| self.note_call(thread, libc::SYS_openat, arguments));
-            }
+            Stop::Returned => self.written.extend(self.creating.remove(&thread).and_then(|path| real_file(&path))),
             Stop::Made { child, is_thread: false } => _ = self.running.insert(child),
             Stop::Exiting | Stop::Gone => _ = self.running.remove(&thread),
             _ => {}
@@ -127,7 +125,8 @@ impl Seen {
 
     fn note_call(&mut self, thread: Tracee, number: i64, arguments: [u64; 6]) -> Option<()> {
         let is_of_interest = [libc::SYS_openat, libc::SYS_mmap, libc::SYS_execve, libc::SYS_exit_group];
-        let Some(program) = is_of_interest.contains(&number).then(|| thread.program())? else {
+        let examined = examined_by(number, arguments);
+        let Some(program) = (is_of_interest.contains(&number) || examined.is_some()).then(|| thread.program())? else {
             self.miss(thread.name().filter(|_| thread.is_hidden()), Obstacle::NotDumpable);
             return None;
         };
@@ -143,15 +142,15 @@ impl Seen {
             return None;
         }
         self.calls += 1;
-        let real = |path: &Path| {
-            let is_data = |path: &Path| !NO_DATA.iter().any(|folder| path.starts_with(folder));
-            is_data(path).then(|| path.canonicalize().ok()).flatten().filter(|real| is_data(real) && real.is_file())
-        };
         match (number, arguments) {
             (libc::SYS_openat, [folder, path, flags, ..]) => {
-                let path = thread.path(folder as i32, path)?;
-                let real = real(&path)?;
-                if flags as i32 & libc::O_ACCMODE == libc::O_RDONLY {
+                let (path, flags) = (thread.path(folder as i32, path)?, flags as i32);
+                let Some(real) = real_file(&path) else {
+                    self.creating.extend((flags & libc::O_CREAT != 0).then_some((thread, path)));
+                    return None;
+                };
+                // A database is opened for writing too, even for a query.
+                if flags & libc::O_ACCMODE != libc::O_WRONLY && flags & libc::O_TRUNC == 0 {
                     let folder = path.parent()?.canonicalize().ok()?;
                     if thread.library_path().is_some_and(|folders| folders.contains(&folder)) {
                         self.searched.insert((program.clone(), path.clone()));
@@ -163,15 +162,28 @@ impl Seen {
                 }
             }
             (libc::SYS_mmap, _) => self.executable.extend(code),
-            (libc::SYS_execve, [path, ..]) => _ = self.started.insert(real(&thread.path(libc::AT_FDCWD, path)?)?),
-            _ => {}
+            (libc::SYS_execve, [path, ..]) => {
+                let path = thread.path(libc::AT_FDCWD, path)?;
+                self.started.insert(path.clone(), real_file(&path)?);
+            }
+            _ => {
+                let path = examined.and_then(|(folder, path)| thread.path(folder, path));
+                // With an empty name, the call is about a descriptor.
+                let path = path.filter(|path| !path.as_os_str().as_bytes().ends_with(b"/"))?;
+                self.examined.insert(path.clone(), real_file(&path)?);
+                self.readers.insert((path, program));
+            }
         }
         Some(())
     }
 
     /// The files that were read, but for those that the run made itself.
     fn inputs(&self) -> impl Iterator<Item = (&PathBuf, &PathBuf)> {
-        self.read.iter().filter(|(_, real)| !self.written.contains(*real) && real.exists())
+        self.read.iter().filter(|(_, real)| self.is_input(real))
+    }
+
+    fn is_input(&self, real: &Path) -> bool {
+        !self.written.contains(real) && real.exists()
     }
 
     pub fn libraries(&self) -> Vec<PathBuf> {
@@ -191,10 +203,11 @@ impl Seen {
         let by_launched: HashSet<_> =
             self.readers.iter().filter(|it| launched.contains(&it.1)).map(|it| &it.0).collect();
         let [mut files, mut hosts_own, mut read_statically] = <[BTreeSet<PathBuf>; 3]>::default();
-        for (given, real) in self.inputs().filter(|(_, real)| !self.executable.contains(*real)) {
-            // `--include` must have the path that is asked for: the bundle knows of no other link to the file.
-            let plain = PathBuf::from(path_of(&plain_path(given.as_os_str().as_bytes())));
-            let path = if plain.canonicalize().is_ok_and(|it| it == *real) { plain } else { real.clone() };
+        // A search of PATH and a program's look at itself examine files that are no data.
+        let programs: HashSet<&PathBuf> = self.started.values().chain(&self.watched).collect();
+        let examined = self.examined.iter().filter(|(_, real)| self.is_input(real) && !programs.contains(real));
+        for (given, real) in self.inputs().chain(examined).filter(|(_, real)| !self.executable.contains(*real)) {
+            let path = as_asked(given, real);
             let is_reached = contents.manifest.redirects(&path) || !contents.manifest.redirects(real);
             if !by_launched.contains(given) {
                 read_statically.insert(path.clone());
@@ -206,12 +219,34 @@ impl Seen {
             }
             files.insert(path);
         }
-        let programs = self.started.iter().filter(|it| !bundled.contains(it)).map(Name::of_path).collect();
+        let started = self.started.iter().map(|(given, real)| (as_asked(given, real), real));
+        let is_reached = |path: &Path| contents.manifest.names_program(path) || contents.manifest.redirects(path);
+        let programs = started.filter(|(path, real)| !(bundled.contains(real) && is_reached(path)));
+        let programs: BTreeSet<PathBuf> = programs.map(|(path, _)| path).collect();
         let read_statically = &read_statically - &hosts_own;
-        let [files, hosts_own, read_statically] =
-            [files, hosts_own, read_statically].map(|paths| paths.iter().map(Name::of_path).collect());
+        let [programs, files, hosts_own, read_statically] =
+            [programs, files, hosts_own, read_statically].map(|paths| paths.iter().map(Name::of_path).collect());
         Outside { programs, files, hosts_own, read_statically }
     }
+}
+
+/// The folder's descriptor and the path's address, for a call that only asks about a file.
+fn examined_by(number: i64, arguments: [u64; 6]) -> Option<(i32, u64)> {
+    let FileCall::One(name, Use::Reads(_) | Use::Tests(_)) = FileCall::of(number)? else { return None };
+    let folder = if let file_calls::Name::At(at) = name { arguments[usize::from(at)] as i32 } else { libc::AT_FDCWD };
+    Some((folder, arguments[name.next() - 1]))
+}
+
+/// The regular file that `path` leads to, if it could be bundled.
+fn real_file(path: &Path) -> Option<PathBuf> {
+    let is_data = |path: &Path| !NO_DATA.iter().any(|folder| path.starts_with(folder));
+    is_data(path).then(|| path.canonicalize().ok()).flatten().filter(|real| is_data(real) && real.is_file())
+}
+
+/// The path that a bundle must be given for the file: it knows of no other link to it.
+fn as_asked(given: &Path, real: &Path) -> PathBuf {
+    let plain = PathBuf::from(path_of(&plain_path(given.as_os_str().as_bytes())));
+    if plain.canonicalize().is_ok_and(|it| it == real) { plain } else { real.into() }
 }
 
 fn is_program(file: &Path) -> bool {

@@ -20,7 +20,7 @@ static REMEMBERED: AppendList<(Stamp, Text)> = AppendList::empty();
 /// A file as the program sees it.
 pub struct Seen {
     pub path: Text,
-    /// The kernel would look for it in the bundle.
+    /// The kernel would look for it in the bundle, or not find the way.
     pub is_lent: bool,
 }
 
@@ -57,8 +57,12 @@ pub fn real_path(file: BorrowedFd) -> Option<Text> {
 /// What `path` names, from the descriptor `start`. `None` if the call can go ahead as it is.
 pub fn locate(overlay: &Overlay, start: i32, path: &[u8], is_change: bool) -> Result<Option<Seen>, Errno> {
     let (start, path) = split_descriptor_link(path).filter(|_| is_change).unwrap_or((start, path));
+    let seen = |path: &[u8], starts_lent| {
+        let (path, misleads_kernel) = overlay.plain(path);
+        Seen { path, is_lent: starts_lent || misleads_kernel }
+    };
     if path.starts_with(b"/") {
-        return Ok(Some(Seen { path: plain_path(path), is_lent: false }));
+        return Ok(Some(seen(path, false)));
     }
     let (folder, is_marked) = if start == libc::AT_FDCWD {
         (FileSystem::OWN.absolute(b""), false)
@@ -77,7 +81,7 @@ pub fn locate(overlay: &Overlay, start: i32, path: &[u8], is_change: bool) -> Re
     };
     match folder {
         None if is_change => Err(Errno::ROFS),
-        folder => Ok(folder.map(|folder| Seen { path: plain_path(&text![folder, "/", path]), is_lent })),
+        folder => Ok(folder.map(|folder| seen(&text![folder, "/", path], is_lent))),
     }
 }
 

@@ -20,7 +20,7 @@ pub fn enter(overlay: &Overlay, start: i32, given: &[u8]) -> Option<Result<(), E
         Err(_) => return Some(Err(Errno::ACCESS)),
     };
     let Seen { path, is_lent } = overlay.resolve(&seen.path, true).map_or(seen, |path| Seen { path, is_lent: true });
-    let Some(copy) = overlay.source(&path).filter(|_| !host::is_folder(&path)) else {
+    let Some(copy) = overlay.source(&path, true).filter(|_| !host::is_folder(&path)) else {
         return is_lent.then(|| chdir(text![path, "/"]));
     };
     Some(match chdir(overlay.bundle.path(&Bundle::stand_in(&path))) {

@@ -60,7 +60,7 @@ pub fn next(overlay: &Overlay, descriptor: BorrowedFd, folder: &[u8], size: usiz
 fn add_record(overlay: &Overlay, folder: &[u8], name: &[u8], records: &mut Text) -> Option<()> {
     let path = plain_path(&text![folder, "/", name]);
     let file = if matches!(name, b"." | b"..") {
-        text![overlay.source(&path).unwrap_or(path), "/"]
+        text![overlay.source(&path, true).unwrap_or(path), "/"]
     } else {
         overlay.listed(&path)?
     };

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use crate::runtime::cli::command::{Command, DEFAULT_PATH, in_path, script_line};
-use crate::runtime::redirect::overlay::{host, is_system};
+use crate::runtime::redirect::overlay::{host, is_system, real_program};
 use crate::search::bundle::{Bundle, key};
 use crate::sys::file::{FileSystem, read_link};
 use crate::sys::stack::InitialStack;
@@ -48,7 +48,7 @@ impl Programs {
     /// The bundle's program that counts as being at `path`, though that is not included. Whoever is about to start
     /// one gives the PATH of its environment.
     pub fn helper(&self, path: &[u8], starter: Option<&[u8]>) -> Option<Text> {
-        if let Some(program) = at_old_path(self.bundle, path) {
+        if let Some(program) = self.bundle.program_at(path) {
             return ((starter.is_some() && is_system(path)) || !host::has(path)).then_some(program);
         }
         // A search that has found nothing else finds it in the last folder.
@@ -67,27 +67,22 @@ pub fn contents(bundle: &Bundle, file: Text, follows_link: bool) -> Text {
     let file = target.map(|target| plain_path(&join_path(split_path(&file).0, &target))).unwrap_or(file);
     match bundle.is_script(&file) {
         true => Bundle::script_of(&file),
-        false => Some(Bundle::program_of(&file)).filter(|program| host::has(program)).unwrap_or(file),
+        false => real_program(file),
     }
 }
 
 /// The command that a script's `#!` line stands for, if the bundle has its interpreter. The kernel would start the
 /// host's. `name` is what the interpreter is to know the script by.
 pub fn interpreter(bundle: &Bundle, script: &[u8], name: &[u8]) -> Option<Command> {
-    let find = |name: &[u8]| if name.contains(&b'/') { at_old_path(bundle, name) } else { by_name(bundle, name) };
+    let find = |name: &[u8]| if name.contains(&b'/') { bundle.program_at(name) } else { by_name(bundle, name) };
     let Command { path, mut words } = Command::of_line(&script_line(&FILES, script)?, &find);
     let is_found = || by_name(bundle, split_path(&path).1).filter(|found| *found == path);
-    let path = at_old_path(bundle, &plain_path(&path)).or_else(is_found)?;
+    let path = bundle.program_at(&plain_path(&path)).or_else(is_found)?;
     // Python looks for its library from there.
     words[0].clone_from(&path);
     // A static interpreter sees only real files.
     words.push(if host::has(&Bundle::program_of(&path)) { name } else { script }.to_vec());
     Some(Command { path, words })
-}
-
-fn at_old_path(bundle: &Bundle, path: &[u8]) -> Option<Text> {
-    let place = |line: &'_ [u8]| Some(bundle.path(line.strip_suffix(path)?.strip_suffix(b" ")?));
-    bundle.values(key::PROGRAM).find_map(place)
 }
 
 fn by_name(bundle: &Bundle, name: &[u8]) -> Option<Text> {

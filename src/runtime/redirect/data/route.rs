@@ -104,7 +104,7 @@ impl Route<'_> {
             Use::Opens | Use::OpensByStructure if flags & O_NOFOLLOW != 0 => (change_by_flags(flags), Follows::Never),
             Use::Opens | Use::OpensByStructure => (change_by_flags(flags), Follows::Always),
             Use::Unlinks if flags & AT_REMOVEDIR != 0 => (Some(Change::Remove), Follows::Never),
-            Use::Unlinks => (Some(Change::Edit), Follows::Never),
+            Use::Unlinks => (Some(Change::Unlink), Follows::Never),
             Use::Changes(change) => (Some(change), Follows::Never),
         };
         if given.is_empty() && (start == AT_FDCWD || change.is_none()) {
@@ -151,7 +151,7 @@ impl Route<'_> {
         if let Some(source) = follows.then(|| overlay.aliases.source(path)).flatten() {
             return Some(source);
         }
-        let Some(source) = overlay.source(path) else {
+        let Some(source) = overlay.source(path, follows) else {
             if opens && overlay.covers(path) {
                 self.sequels.push(Sequel::Mark(path.to_vec()));
             }
@@ -172,7 +172,10 @@ impl Route<'_> {
         }
         let is_bundles = overlay.bundle.contains(&source);
         let source = if is_bundles { programs::contents(overlay.bundle, source, follows) } else { source };
-        self.sequels.extend(opens.then(|| Sequel::Mark(source.clone())));
+        if opens {
+            overlay.note_read(path, &source);
+            self.sequels.push(Sequel::Mark(source.clone()));
+        }
         Some(source)
     }
 

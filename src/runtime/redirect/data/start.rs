@@ -48,7 +48,7 @@ fn find(files: &BundledFiles, start: i32, given: &[u8], search_path: &[u8]) -> O
     }
     let seen = descriptors::locate(overlay, start, given, false).ok()??;
     let Seen { path, is_lent } = overlay.resolve(&seen.path, true).map_or(seen, |path| Seen { path, is_lent: true });
-    match overlay.source(&path).or_else(|| files.programs.helper(&path, Some(search_path))) {
+    match overlay.source(&path, true).or_else(|| files.programs.helper(&path, Some(search_path))) {
         Some(file) => interpreted(bundle, &file, &path).or(Some(as_it_is(file))),
         None if bundle.contains(&path) => launcher(&path).or_else(|| interpreted(bundle, &path, &path)),
         None => is_lent.then(|| as_it_is(path)),

@@ -1,5 +1,6 @@
 //! Looking at the host's files, and giving it copies of the bundle's.
 
+use alloc::vec;
 use alloc::vec::Vec;
 use core::iter::successors;
 
@@ -8,7 +9,7 @@ use rustix::io::retry_on_intr;
 
 use super::parent;
 use crate::sys::Errno;
-use crate::sys::file::{File, FileSystem, READ, names_in};
+use crate::sys::file::{File, FileSystem, READ, Status, names_in};
 use crate::sys::process::thread_id;
 use crate::text;
 use crate::text::{Text, split_path};
@@ -21,6 +22,22 @@ pub fn has(path: &[u8]) -> bool {
 
 pub fn is_folder(path: &[u8]) -> bool {
     FILES.status(path).is_ok_and(|status| status.kind == FileType::Directory)
+}
+
+/// Whether there is a regular file at `path`, with another size or time than `copy`.
+pub fn may_differ(path: &[u8], copy: &[u8]) -> bool {
+    let outline = |status: Status| (status.stamp.size, status.stamp.modified);
+    let own = FILES.link_status(path).ok().filter(|status| status.kind == FileType::RegularFile);
+    own.is_some_and(|own| FILES.status(copy).map(outline) != Ok(outline(own)))
+}
+
+/// Whether the two files have other bytes, or one cannot be read.
+pub fn differs(path: &[u8], copy: &[u8]) -> bool {
+    const PIECE: usize = 1 << 16;
+    let (Ok(own), Ok(copy)) = (FILES.open(path), FILES.open(copy)) else { return true };
+    let (size, mut ours, mut theirs) = (own.status.stamp.size, vec![0; PIECE], vec![0; PIECE]);
+    let is_same = |at| own.read_at(&mut ours, at).is_ok() && copy.read_at(&mut theirs, at).is_ok() && ours == theirs;
+    size != copy.status.stamp.size || !(0..size).step_by(PIECE).all(is_same)
 }
 
 pub fn nearest(path: &[u8]) -> &[u8] {

@@ -5,6 +5,7 @@
 mod aliases;
 pub mod host;
 mod journal;
+mod links;
 
 use alloc::vec::Vec;
 use core::iter::successors;
@@ -15,6 +16,7 @@ use crate::glibc::file_calls::Change;
 use crate::search::bundle::{Bundle, below, key};
 use crate::sys::Errno;
 use crate::sys::file::{FileSystem, read_link};
+use crate::sys::shared::AppendList;
 use crate::text;
 use crate::text::{Text, items, join_path, plain_path, split_path};
 
@@ -29,40 +31,30 @@ pub struct Overlay {
     included: Vec<&'static [u8]>,
     /// Its `link` lines.
     folder_links: Vec<&'static [u8]>,
+    /// Its `hidden` lines.
+    hidden: Vec<&'static [u8]>,
     journal: Journal,
+    /// The paths at which this process has read the bundle's copy, though the host may have another file there.
+    read_over_hosts: AppendList<Text>,
 }
 
 impl Overlay {
     pub fn of(bundle: &'static Bundle, journal: Journal) -> Overlay {
-        let [included, folder_links] = [key::DATA, key::LINK].map(|key| bundle.values(key).collect());
-        Overlay { bundle, aliases: Aliases::of(bundle), included, folder_links, journal }
-    }
-
-    /// The file's own path, if `path` leads through an included link to a folder. A file must have only one name here,
-    /// or a change by one name would not show under the other.
-    pub fn resolve(&self, path: &[u8], follows_last: bool) -> Option<Text> {
-        let step = |path: &[u8]| {
-            self.folder_links.iter().find_map(|&link| {
-                let rest = below(path, link).filter(|rest| follows_last || !rest.is_empty())?;
-                let target = match self.visible_copy(link) {
-                    Some(copy) => self.link_target(&copy),
-                    None => read_link(link).and_then(|_| FileSystem::OWN.real_path(link)),
-                };
-                Some(plain_path(&text![target?, "/", rest]))
-            })
-        };
-        successors(step(path), |path| step(path)).take(self.folder_links.len()).last()
+        let [included, folder_links, hidden] =
+            [key::DATA, key::LINK, key::HIDDEN].map(|it| bundle.values(it).collect());
+        let (aliases, read_over_hosts) = (Aliases::of(bundle), AppendList::empty());
+        Overlay { bundle, aliases, included, folder_links, hidden, journal, read_over_hosts }
     }
 
     /// The file to read in place of `path`, unless that is the host's own.
-    pub fn source(&self, path: &[u8]) -> Option<Text> {
+    pub fn source(&self, path: &[u8], follows_last: bool) -> Option<Text> {
         let copy = self.visible_copy(path)?;
         // A link to a folder must show as one, or `rm -r` would empty that folder.
         if self.folder_links.contains(&path) || read_link(&copy).is_none() {
             return Some(copy);
         }
         match self.link_target(&copy) {
-            Some(target) if self.visible_copy(&target).is_some() => Some(copy),
+            Some(target) if !follows_last || self.visible_copy(&target).is_some() => Some(copy),
             Some(target) => Some(target),
             // Its target is not included, so it shows as that file itself.
             None => FileSystem::OWN.real_path(&copy),
@@ -97,7 +89,21 @@ impl Overlay {
     pub fn listed(&self, entry: &[u8]) -> Option<Text> {
         let is_replaced = |folder| self.is_included(folder) && is_system(folder) && self.copy_of(folder).is_some();
         let is_hidden = || parent(entry).is_some_and(is_replaced) && !self.journal.is_saved(entry);
-        self.source(entry).or_else(|| (!is_hidden()).then(|| entry.to_vec()))
+        self.source(entry, false).or_else(|| (!is_hidden()).then(|| entry.to_vec()))
+    }
+
+    /// Notes that the program opens the bundle's `copy` for `path`.
+    pub fn note_read(&self, path: &[u8], copy: &[u8]) {
+        let is_known = || self.read_over_hosts.iter().any(|known| known == path);
+        if is_system(path) && host::may_differ(path, copy) && !is_known() {
+            self.read_over_hosts.push(path.to_vec());
+        }
+    }
+
+    /// A program such as `gzip` or `mv` deletes a file because it has read it. It has not read the host's.
+    fn would_lose(&self, path: &[u8]) -> bool {
+        self.read_over_hosts.iter().any(|known| known == path)
+            && self.visible_copy(path).is_some_and(|copy| host::differs(path, &real_program(copy)))
     }
 
     /// Gives the host what the program sees at `path`, so that the kernel's answer to the change is the right one.
@@ -111,6 +117,7 @@ impl Overlay {
             Change::Remove if self.bundled_entries(path).any(|it| self.visible_copy(&it).is_some()) => {
                 Err(Errno::NOTEMPTY)
             }
+            Change::Unlink if self.would_lose(path) => Err(Errno::BUSY),
             Change::Move => {
                 self.copy_up(path)?;
                 self.bundled_entries(path).try_for_each(|entry| self.prepare(&entry, change))
@@ -156,7 +163,7 @@ impl Overlay {
         };
         match self.link_target(&copy) {
             Some(target) => self.copy_up(&target).and_then(|()| host::link(path, &target)),
-            None => host::copy(&Some(Bundle::program_of(&copy)).filter(|it| host::has(it)).unwrap_or(copy), path),
+            None => host::copy(&real_program(copy), path),
         }
     }
 
@@ -188,7 +195,8 @@ impl Overlay {
     fn copy_of(&self, path: &[u8]) -> Option<Text> {
         // What `resolve` has left below a link is the host's: the link has been removed or replaced.
         let is_behind_link = || self.folder_links.iter().any(|link| below(path, link).is_some_and(|it| !it.is_empty()));
-        let copy = (!path.is_empty() && self.covers(path) && !is_behind_link())
+        let is_hidden = || self.hidden.iter().any(|hidden| below(path, hidden).is_some());
+        let copy = (!path.is_empty() && self.covers(path) && !is_behind_link() && !is_hidden())
             .then(|| self.bundle.path(&self.bundle.place(path)));
         copy.filter(|copy| FileSystem::OWN.status(copy).is_ok() && !self.is_machinery(copy))
     }
@@ -216,6 +224,11 @@ impl Overlay {
 
 pub fn is_system(path: &[u8]) -> bool {
     SYSTEM_FOLDERS.iter().any(|folder| below(path, folder.as_bytes()).is_some())
+}
+
+/// The program beside `copy` if that is a launcher, and otherwise `copy`.
+pub fn real_program(copy: Text) -> Text {
+    Some(Bundle::program_of(&copy)).filter(|program| host::has(program)).unwrap_or(copy)
 }
 
 fn parent(path: &[u8]) -> Option<&[u8]> {

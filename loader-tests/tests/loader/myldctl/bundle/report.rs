@@ -46,6 +46,19 @@ fn it_advises_to_include_only_what_the_bundle_would_then_serve() {
 }
 
 #[test]
+fn training_names_what_is_only_examined_or_opened_for_writing_too() {
+    require_own_kernel!();
+    let lab = lab!(Lab::new());
+    ["database", "marker", "log"].iter().for_each(|name| lab.write(name, "text"));
+    lab.write("job", "exec 3<>database 4>log 5<>new; test -f marker; ./alias\n");
+    lab.tool("ln -s source/bin/app alias");
+    let train = "--train 'sh job' --include job sh source/bin/app";
+    let report: serde_json::Value = serde_json::from_str(&try_bundle(&lab, &format!("--json {train}")).stdout).unwrap();
+    assert_eq!(report["outside"]["files"], serde_json::json!(["{dir}/database", "{dir}/marker"]));
+    assert_eq!(report["outside"]["programs"], serde_json::json!(["{dir}/alias"]));
+}
+
+#[test]
 fn training_names_the_processes_that_it_could_not_watch() {
     require_own_kernel!();
     let lab = lab!(Lab::public());
