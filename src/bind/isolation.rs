@@ -25,6 +25,17 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// The unique symbol that a dependency of `user` has, if that is isolated only because another library has brought it.
+    /// The two would have had one definition if `user` had come first.
+    pub(super) fn in_brought_dependency(&self, graph: &'a Graph, user: ObjectId) -> Option<Definition<'a>> {
+        graph[user].needs.iter().map(|&id| &graph[id]).find_map(|dependency| {
+            let scope = dependency.own_scope.as_ref().filter(|scope| scope.first() != Some(&dependency.object.id))?;
+            let unique_in = |object| self.within(object).filter(Definition::is_unique);
+            unique_in(&dependency.object)?;
+            scope.iter().find_map(|&id| unique_in(&graph.get(id).filter(|node| !node.leaving)?.object))
+        })
+    }
+
     #[cold]
     #[inline(never)]
     fn isolated(&self, graph: &'a Graph, user: &Node, scope: &[ObjectId], usual: Definition<'a>) -> Definition<'a> {
@@ -36,7 +47,10 @@ impl<'a> Request<'a> {
         let Some(own) = members.find_map(ask).or(weak).filter(|own| own.object.id != usual.object.id) else {
             return usual;
         };
-        let must_share = usual.serves_whole_process() || stands_for(graph, &usual, &own) || is_given_up(graph, &own);
+        let must_share = usual.serves_whole_process()
+            || stands_for(graph, &usual, &own)
+            || is_given_up(graph, &own)
+            || [usual, own].iter().all(|it| is_type_known_by_address(graph, it));
         if must_share { usual } else { own }
     }
 }
@@ -73,6 +87,14 @@ fn stands_for(graph: &Graph, usual: &Definition, own: &Definition) -> bool {
 fn is_given_up(graph: &Graph, own: &Definition) -> bool {
     let is_looked_up = || symbolic_relocations(own.object).iter().any(|it| symbol_of(it) == own.index());
     own.is_variable() && !graph.is_isolated(own.object.id) && !own.is_protected() && is_looked_up()
+}
+
+/// libc++ takes two copies of a class's `type_info` for two classes, so `catch` and `dynamic_cast` would miss.
+fn is_type_known_by_address(graph: &Graph, definition: &Definition) -> bool {
+    let is_libcxx = |&id: &ObjectId| graph.object(id).soname().is_some_and(|name| name.starts_with(b"libc++"));
+    matches!(definition.name(), [b'_', b'Z', b'T', b'I' | b'S', ..])
+        && definition.is_weak()
+        && graph[definition.object.id].needs.iter().any(is_libcxx)
 }
 
 fn symbolic_relocations(object: &Object) -> &[Rela] {

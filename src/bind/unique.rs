@@ -25,17 +25,23 @@ pub struct UniqueSymbols {
 
 impl UniqueSymbols {
     /// The definition that was chosen for the name of `found`, if there is one yet. An isolated library keeps its own.
-    pub fn chosen<'a>(&self, graph: &'a Graph, request: &Request, found: &Definition<'a>) -> Option<Definition<'a>> {
+    pub fn chosen<'a>(
+        &self,
+        graph: &'a Graph,
+        request: &Request<'a>,
+        found: &Definition<'a>,
+    ) -> Option<Definition<'a>> {
         if graph.is_isolated(found.object.id) {
             return Some(*found);
         }
         let entries = self.table.after(|entry| entry.hash < request.hash);
-        entries.take_while(|entry| entry.hash == request.hash).find_map(|entry| {
+        let entered = entries.take_while(|entry| entry.hash == request.hash).find_map(|entry| {
             let chosen = Definition::at(&graph.get(ObjectId(entry.object))?.object, entry.index).ok()?;
             let is_found = chosen.object.id == found.object.id && chosen.index() == found.index();
             let has_same_name = || chosen.object.tables().string_is(chosen.symbol.st_name, request.name());
             (is_found || (chosen.object.namespace == found.object.namespace && has_same_name())).then_some(chosen)
-        })
+        });
+        entered.or_else(|| request.in_brought_dependency(graph, found.object.id))
     }
 
     /// Returns the definition to use in place of `found`, which is unique.

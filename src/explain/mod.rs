@@ -29,7 +29,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 pub use cxx::source_name;
-pub use exports::needed;
+pub use exports::{needed, referenced};
 pub use file::{Verdict, examine};
 pub use mounts::is_mounted_noexec;
 pub use notes::{Blame, Culprit, Notes, enumerate, printable, shell_word};

@@ -55,10 +55,8 @@ fn line(event: &Event, MeterReading { ns, overhead_ns }: MeterReading) -> Option
             let pages = number("pages", meter::private_pages(object.range())?);
             ("dirty", text![string("file", object.path()), string("after", after.name().as_bytes()), pages])
         }
-        Event::Mapped { object, .. } | Event::Unloaded(object) => {
-            let name = if matches!(event, Event::Mapped { .. }) { "mapped" } else { "unloaded" };
-            (name, identity(object, object.path()))
-        }
+        Event::Mapped { object, .. } => ("mapped", identity(object, object.path())),
+        Event::Unloaded(object) => ("unloaded", text![identity(object, object.path()), parent()]),
         Event::Linked { object, loader, needs, filtees, own_scope } => {
             let path =
                 if object.is_mapped_by_kernel() { read_link(b"/proc/self/exe") } else { absolute(object.path()) };
@@ -70,8 +68,8 @@ fn line(event: &Event, MeterReading { ns, overhead_ns }: MeterReading) -> Option
             ("linked", text![identity(object, path.as_deref().unwrap_or(object.path())), stamp, loader, edges])
         }
         Event::Rooted { root, is_deep, preloads } => {
-            let (deep, parent) = (is_deep.then_some(",\"deep\":true"), Pid::as_raw(getppid()) as u64);
-            ("rooted", text![number("id", root.0.into()), deep, ids("preloads", preloads), number("parent", parent)])
+            let deep = is_deep.then_some(",\"deep\":true");
+            ("rooted", text![number("id", root.0.into()), deep, ids("preloads", preloads), parent()])
         }
         Event::MadeGlobal(root) => ("global", number("id", root.0.into())),
         Event::Executing(path) => ("executing", string("file", &absolute(path)?)),
@@ -93,6 +91,10 @@ fn line(event: &Event, MeterReading { ns, overhead_ns }: MeterReading) -> Option
     };
     let who = text![number("pid", process_id().into()), number("tid", thread_id().into())];
     Some(text!["{\"event\":\"", name, "\"", fields, who, number("ns", ns), number("overhead_ns", overhead_ns), "}\n"])
+}
+
+fn parent() -> Text {
+    number("parent", Pid::as_raw(getppid()) as u64)
 }
 
 fn absolute(path: &[u8]) -> Option<Text> {

@@ -94,6 +94,28 @@ fn unique_symbols_are_kept_apart_and_operator_new_is_not() {
 }
 
 #[test]
+fn a_library_that_was_only_brought_shares_unique_symbols_with_its_other_users() {
+    let lab = Lab::new();
+    lab.library("libbase.so", "counter.cc -lstdc++");
+    lab.part("libplugin.so", "libbase.so");
+    lab.library("libbystander.so", "counter.cc libbase.so -lstdc++");
+    lab.driver("");
+    let steps = "open:libplugin.so open:libbystander.so call:libplugin.so:count call:libbystander.so:count";
+    isolating(&lab, "libplugin.so", &format!("./driver {steps}")).prints("1 2");
+}
+
+#[test]
+fn types_stay_shared_under_the_runtime_that_compares_their_addresses() {
+    let lab = Lab::new();
+    lab.part("libc++.so.1", "");
+    for (runtime, seen) in [("libc++.so.1", "same"), ("", "apart")] {
+        lab.library("libplugin.so", &format!("type.cc -DPLUGIN {runtime} -lstdc++"));
+        lab.driver(&format!("type.cc -rdynamic {runtime} -lstdc++"));
+        isolating(&lab, "libplugin.so", "./driver open:libplugin.so call:libplugin.so:compare").prints(seen);
+    }
+}
+
+#[test]
 fn an_interceptor_sees_an_isolated_library() {
     let lab = Lab::new();
     lab.part("libown.so", "");

@@ -82,6 +82,44 @@ fn a_plugins_own_copy_is_cured_by_hiding_it() {
 }
 
 #[test]
+fn a_plugins_own_copy_may_be_replaced_wholly() {
+    let lab = with_two_releases();
+    let arguments = "--host ./driver libplugin.so";
+    lab.library("libplugin.so", "tls_user.c -DWHOLLY tls.c -DPATCHED");
+    assert_curable(&lab, "split-interface", arguments).shows("takes the place of");
+    lab.library("libplugin.so", "tls_user.c -DWHOLLY tls.c");
+    assert_eq!(clashes(&lab, "", arguments), [""; 0]);
+}
+
+#[test]
+fn a_programs_own_library_is_not_to_be_isolated() {
+    let lab = with_two_releases();
+    lab.tool("cp driver tls3.1");
+    myldctl(&lab, "check --host ./tls3.1 libplugin.so").shows("fix: link no plug-in to libtls.so.3").lacks("ISOLATE");
+}
+
+#[test]
+fn one_fix_cures_every_plugin_of_a_clash() {
+    let lab = with_two_releases();
+    lab.library("libsecond.so", "tls_user.c libtls.so.3");
+    why(&lab, "-- ./driver open:libplugin.so open:libsecond.so")
+        .shows("MYLD_ISOLATE=libplugin.so:libsecond.so;")
+        .shows("^1 clash;");
+}
+
+#[test]
+fn a_dispatcher_has_the_names_of_the_layer_that_it_opens() {
+    let lab = Lab::new();
+    lab.library("libtls_core.so", "tls.c -DNEW");
+    lab.library("libplugin.so", "tls_user.c libtls_core.so");
+    for (opener, found) in [("", 1), ("../isolation/opener.c", 0)] {
+        lab.library("libtls_rt.so", &format!("tls.c {opener}"));
+        lab.driver("libtls_rt.so libplugin.so");
+        assert_eq!(clashes(&lab, "", "./driver").len(), found);
+    }
+}
+
+#[test]
 fn a_variable_clashes_if_both_files_construct_it() {
     let lab = Lab::new();
     for (source, name) in [("units.cc -O0", "unit_names"), ("units.cc -O2", "unit_names"), ("registry.c", "registry")] {
@@ -160,6 +198,7 @@ fn a_crash_is_traced_to_its_clash() {
     assert_eq!(report["clashes"][0]["symbols"][0]["name"], "SSL_new");
     why(&lab, &format!("-- env MYLD_ISOLATE=libplugin.so {CRASHING}")).exits(0).shows("^no load failed");
     why(&lab, "-- ./driver open:libplugin.so:deepbind").exits(0).shows("^no load failed");
+    why(&lab, &format!("-- sh -c '{CRASHING}; rm libtls.so.3'")).shows("libtls.so.3 is involved in the clash");
 }
 
 #[test]
@@ -168,7 +207,7 @@ fn a_crash_names_a_closed_or_overwritten_library() {
     let lab = Lab::new();
     lab.library("libvictim.so", "leaves_callback.c");
     lab.program("app", "victim.c");
-    for way in ["closed", "handled", "forked"] {
+    for way in ["closed", "handled", "given-up", "forked", "forked-twice", "closed-in-child"] {
         why(&lab, &format!("-- ./app {way}"))
             .shows("^  it jumped to on_signal of {dir}/libvictim.so, which dlclose had");
     }

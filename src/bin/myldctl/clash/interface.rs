@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use myld::bind::Definition;
+use myld::explain::referenced;
 use myld::graph::Graph;
 use myld::object::{Object, Role};
-use myld::text::items;
+use myld::text::{items, split_path};
 
 use super::reference::{Reference, export, exports, is_emitted_by_each_user, is_strong};
 use super::takeover::{Taken, Takeover};
@@ -20,6 +21,8 @@ pub struct Split<'a> {
     pub kept: Vec<Definition<'a>>,
     /// The file that has its copy inside for its own use, and so could hide it.
     pub embedder: Option<&'a Object>,
+    /// The winner is a program, and the loser the same code as a library, as `python3` and libpython3.
+    pub is_programs_own: bool,
 }
 
 pub fn split<'a>(graph: &Graph, takeover: &Takeover<'a>, references: &[Reference<'a>]) -> Option<Split<'a>> {
@@ -36,7 +39,9 @@ pub fn split<'a>(graph: &Graph, takeover: &Takeover<'a>, references: &[Reference
     } else {
         // The layers of one project, such as MKL's, override each other's functions by the hundred.
         let is_layer = project(winner).is_some() && project(winner) == project(loser);
-        overlap.is_broad() || overlap.shared >= MANY_SHARED && !is_layer || is_namesake
+        // One of them may also open the other, and pass each call on to it.
+        let is_dispatched = is_layer && [winner, loser].into_iter().any(calls_dlopen);
+        overlap.is_broad() && !is_dispatched || overlap.shared >= MANY_SHARED && !is_layer || is_namesake
     };
 
     if !is_copy {
@@ -51,7 +56,9 @@ pub fn split<'a>(graph: &Graph, takeover: &Takeover<'a>, references: &[Reference
     let kept: Vec<Definition> = to_loser().map(|reference| reference.target).filter(is_kept).collect();
     // A matching version is a promise that the winner's function does the same.
     let is_misled = |taken: &Taken| {
-        taken.reference.user().id != loser.id && !taken.is_by_link_order && taken.reference.target.version().is_none()
+        (taken.reference.user().id != loser.id || overlap.is_of_two_releases())
+            && !taken.is_by_link_order
+            && taken.reference.target.version().is_none()
     };
     let is_replaced =
         taken().any(is_misled) && (is_namesake || 2 * overlap.shared >= overlap.all) && !is_same_build(winner, loser);
@@ -63,7 +70,9 @@ pub fn split<'a>(graph: &Graph, takeover: &Takeover<'a>, references: &[Reference
         Role::Program => Some(winner),
         _ => None,
     };
-    (!kept.is_empty() || is_replaced).then_some(Split { kept, embedder })
+    let library_name = stem(loser).and_then(|stem| stem.strip_prefix(b"lib")).map(first_word);
+    let is_programs_own = winner.role == Role::Program && library_name == Some(first_word(split_path(winner.path()).1));
+    (!kept.is_empty() || is_replaced).then_some(Split { kept, embedder, is_programs_own })
 }
 
 /// Counts of the loser's functions.
@@ -73,20 +82,28 @@ struct Overlap {
     related: usize,
     /// Those that the winner has too.
     shared: usize,
+    /// Those of the shared ones that have another size there.
+    resized: usize,
 }
 
 impl Overlap {
     fn of(takeover: &Takeover, is_related: impl Fn(&Definition) -> bool) -> Overlap {
         let functions = || exports(takeover.loser).filter(is_function);
+        let shared: Vec<(Definition, Definition)> = functions()
+            .filter_map(|function| Some((function, export(takeover.winner, function.name())?)))
+            .filter(|(function, _)| !is_emitted_by_each_user(function))
+            .collect();
         Overlap {
             all: functions().count(),
             related: functions().filter(is_related).count(),
-            shared: functions()
-                .filter(|function| {
-                    export(takeover.winner, function.name()).is_some() && !is_emitted_by_each_user(function)
-                })
-                .count(),
+            shared: shared.len(),
+            resized: shared.iter().filter(|(one, other)| one.symbol.st_size != other.symbol.st_size).count(),
         }
+    }
+
+    /// Two copies of one release have the same sizes, and a few hooks have little in common with their defaults.
+    fn is_of_two_releases(&self) -> bool {
+        self.resized > 0 && (self.shared >= MANY_SHARED || 2 * self.resized <= self.shared)
     }
 
     fn is_broad(&self) -> bool {
@@ -97,6 +114,10 @@ impl Overlap {
 /// As libGL and libGLX, or libpulse and libpulsecommon.
 fn are_kin(one: &Object, other: &Object) -> bool {
     stem(one).zip(stem(other)).is_some_and(|(one, other)| one.starts_with(other) || other.starts_with(one))
+}
+
+fn calls_dlopen(object: &Object) -> bool {
+    referenced(object).any(|symbol| symbol.name() == b"dlopen")
 }
 
 fn is_function(definition: &Definition) -> bool {

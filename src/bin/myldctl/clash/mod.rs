@@ -44,3 +44,15 @@ pub fn find(graph: &Graph, added: &[ObjectId], explainer: &Explainer) -> Vec<Cla
     }
     warnings
 }
+
+/// One clash for each pair of files, of those that several loads have brought about.
+pub fn merge(clashes: impl Iterator<Item = Clash>) -> Vec<Clash> {
+    let mut merged: Vec<Clash> = Vec::new();
+    for clash in clashes {
+        match merged.iter_mut().find(|known| known.finding.cause == clash.finding.cause) {
+            Some(known) => known.absorb(&clash),
+            None => merged.push(clash),
+        }
+    }
+    merged
+}

@@ -22,11 +22,40 @@ pub struct Clash {
     pub finding: Finding,
     /// The two files, and those whose references are at stake.
     involved: Vec<Text>,
+    cure: Cure,
+}
+
+#[derive(Clone)]
+struct Cure {
+    /// Patterns for MYLD_ISOLATE, if that would help.
+    isolated: Vec<Text>,
+    /// What to change in the files.
+    remedy: Text,
+}
+
+impl Cure {
+    fn new(to_isolate: Option<Vec<&Object>>, remedy: Text) -> Cure {
+        Cure { isolated: to_isolate.into_iter().flatten().map(|it| shell_word(file_name(it))).collect(), remedy }
+    }
+
+    fn advice(&self) -> Name {
+        let isolation = text!["run it under myld with MYLD_ISOLATE=", self.isolated.join(&b':'), "; or "];
+        Name(text![(!self.isolated.is_empty()).then_some(isolation), self.remedy])
+    }
 }
 
 impl Clash {
     pub fn involves(&self, path: &[u8]) -> bool {
         self.involved.iter().any(|file| plain_path(file) == plain_path(path))
+    }
+
+    /// Takes in a later load's clash of the same two files, so that one fix cures both.
+    pub(super) fn absorb(&mut self, other: &Clash) {
+        for pattern in &other.cure.isolated {
+            self.cure.isolated.extend((!self.cure.isolated.contains(pattern)).then(|| pattern.clone()));
+        }
+        self.involved.extend(other.involved.iter().cloned());
+        self.finding.fix = Some(self.cure.advice());
     }
 
     fn with_users<'a>(mut self, references: impl Iterator<Item = Reference<'a>>) -> Clash {
@@ -56,11 +85,15 @@ impl Wording<'_> {
         if !variables.is_empty() {
             notes.tell(text!["both also construct ", examples(&symbols(variables.iter().copied()))]);
         }
-        let hiding = split.embedder.map(|file| text![", or hide the copy in ", file_name(file), " with ", HIDE]);
-        let remedy = text!["use builds that link the same shared library", hiding];
-        notes.advise(self.advice(takeover.to_isolate(self.graph), &remedy));
+        // An isolated plug-in would call a copy that the program has never set up.
+        let cure = if split.is_programs_own {
+            Cure::new(None, text!["link no plug-in to ", loser, ", since ", short(takeover.winner), " has it inside"])
+        } else {
+            let hiding = split.embedder.map(|file| text![", or hide the copy in ", file_name(file), " with ", HIDE]);
+            Cure::new(takeover.to_isolate(self.graph), text!["use builds that link the same shared library", hiding])
+        };
         let claim = text![" have copies of one library, and ", what];
-        self.clash(Kind::SplitInterface, [takeover.winner, takeover.loser], &claim, taken, notes)
+        self.clash(Kind::SplitInterface, [takeover.winner, takeover.loser], &claim, taken, notes, cure)
             .with_users(takeover.taken.iter().map(|it| it.reference))
     }
 
@@ -76,9 +109,9 @@ impl Wording<'_> {
             "effect: it is set up and torn down twice, which loses its contents or frees them twice at exit"
         ]);
         let remedy = text!["define it in one shared library that both need, or hide it with ", HIDE];
-        notes.advise(self.advice(takeover.to_isolate(self.graph), &remedy));
+        let cure = Cure::new(takeover.to_isolate(self.graph), remedy);
         let claim = b" both define a variable, which becomes one object";
-        self.clash(Kind::DuplicateVariable, [takeover.winner, takeover.loser], claim, names, notes)
+        self.clash(Kind::DuplicateVariable, [takeover.winner, takeover.loser], claim, names, notes, cure)
     }
 
     /// `crossing` has what either runtime takes from the other.
@@ -94,29 +127,32 @@ impl Wording<'_> {
         notes.tell(text!["effect: ", kind.effect]);
         let objects = runtimes.each_ref().map(|runtime| runtime.object);
         // Isolation helps where the two get mixed up. It does not make them one.
-        let cure = match crossing {
+        let to_isolate = match crossing {
             [] => (!unique.is_empty()).then(|| vec![objects[1]]),
             _ => crossing.iter().map(|it| it.to_isolate(self.graph)).collect::<Option<Vec<_>>>().map(|it| it.concat()),
         };
-        notes.advise(self.advice(cure, kind.remedy.as_bytes()));
+        let cure = Cure::new(to_isolate, text![kind.remedy]);
         let names = symbols(runtimes[1].uses.iter().map(|it| it.target).chain(unique.iter().copied()));
-        self.clash(Kind::TwoRuntimes, objects, &text![" are two ", kind.name, " runtimes in one process"], names, notes)
+        let claim = text![" are two ", kind.name, " runtimes in one process"];
+        self.clash(Kind::TwoRuntimes, objects, &claim, names, notes, cure)
             .with_users(runtimes.iter().flat_map(|it| it.uses.iter().copied()))
     }
 
-    fn advice(&self, to_isolate: Option<Vec<&Object>>, remedy: &[u8]) -> Text {
-        let Some(objects) = to_isolate else { return remedy.to_vec() };
-        let names: Vec<Text> = objects.iter().map(|object| shell_word(file_name(object))).collect();
-        text!["run it under myld with MYLD_ISOLATE=", names.join(&b':'), "; or ", remedy]
-    }
-
-    fn clash(&self, kind: Kind, pair: [&Object; 2], claim: &[u8], symbols: Vec<Symbol>, mut notes: Notes) -> Clash {
+    fn clash(
+        &self,
+        kind: Kind,
+        pair: [&Object; 2],
+        claim: &[u8],
+        symbols: Vec<Symbol>,
+        mut notes: Notes,
+        cure: Cure,
+    ) -> Clash {
         let [first, second] = pair.map(|object| self.explainer.path(object));
         let both = text![first, " and ", second];
         notes.blame(Blame::Clash, &both);
         let finding = Finding::new(kind, &first, text![both, claim]).explained(notes);
         let involved = pair.map(|object| object.path().to_vec()).to_vec();
-        Clash { finding: Finding { file: Name(second), symbols, ..finding }, involved }
+        Clash { finding: Finding { file: Name(second), symbols, fix: Some(cure.advice()), ..finding }, involved, cure }
     }
 }
 

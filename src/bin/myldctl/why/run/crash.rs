@@ -43,6 +43,8 @@ pub struct Scene {
     pub counter: u64,
     /// The one that could not be used.
     pub address: Option<u64>,
+    /// The counter and the address of an earlier fault, whose handler may have aborted.
+    pub handled: Option<(u64, u64)>,
     /// From the stack pointer on.
     pub stack: Vec<u64>,
     pub maps: Text,
@@ -72,7 +74,13 @@ pub struct Crash {
 }
 
 impl Crash {
-    pub fn new(pid: u32, signal: i32, history: Option<&History>, scene: Option<Scene>) -> Crash {
+    pub fn new(
+        pid: u32,
+        signal: i32,
+        history: Option<&History>,
+        scene: Option<Scene>,
+        finder: &mut ClashFinder,
+    ) -> Crash {
         // The process may have gone on to a program that myld has not loaded.
         let is_current = |history: &&History| {
             let program = history.placed.first().map(|program| program.addresses.start);
@@ -103,6 +111,7 @@ impl Crash {
             None => crash.list_closed_libraries(),
         }
         crash.find_overwritten_files();
+        crash.relate_to_clashes(finder);
         crash
     }
 
@@ -145,8 +154,9 @@ impl Crash {
         };
         // Since then, other code may have been mapped there.
         let jumped = last_at(scene.counter).filter(|_| self.file.is_none());
-        let Some((address, library)) = jumped.or_else(|| last_at(scene.address?)) else { return };
-        let verb = if address == scene.counter { "it jumped to " } else { "it used " };
+        let (counter, used) = scene.handled.map_or((scene.counter, scene.address), |(at, used)| (at, Some(used)));
+        let Some((address, library)) = jumped.or_else(|| last_at(used?)) else { return };
+        let verb = if address == counter { "it jumped to " } else { "it used " };
         let offset = text![format_args!("offset {:#x}", address - library.addresses.start)];
         let place = symbol_at(&library, address).map_or(offset, |symbol| symbol.0);
         self.tell(text![verb, place, " of ", path(&library).0, ", which dlclose had unloaded"]);
@@ -173,7 +183,7 @@ impl Crash {
         }
     }
 
-    pub fn relate_to_clashes(&mut self, finder: &mut ClashFinder) {
+    fn relate_to_clashes(&mut self, finder: &mut ClashFinder) {
         let all = finder.clashes_in(&self.history);
         // Only the file that is nearest to the crash counts, since the program is on every stack.
         let involved = self.file.iter().chain(&self.on_stack).find(|file| all.iter().any(|it| it.involves(&file.0)));

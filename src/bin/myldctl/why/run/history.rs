@@ -35,6 +35,7 @@ enum Event {
     },
     Unloaded {
         id: u32,
+        parent: u32,
     },
     Executing {
         #[serde(deserialize_with = "path")]
@@ -108,12 +109,13 @@ impl Histories {
                     history.placed.extend(placed);
                 }
                 (Event::Global { id }, Some(history)) => history.steps.push(Step::MakeGlobal(id)),
-                (Event::Unloaded { id }, Some(history)) => {
+                (Event::Unloaded { id, parent }, _) => {
+                    let history = histories.continued(pid, Some(parent));
                     history.steps.push(Step::Unload(id));
                     history.placed.iter_mut().filter(|it| it.object.id == id).for_each(|it| it.is_unloaded = true);
                 }
                 (Event::Executing { file }, _) => histories.executed.push(file),
-                (Event::Global { .. } | Event::Unloaded { .. }, None) => {}
+                (Event::Global { .. }, None) => {}
             }
         }
         histories

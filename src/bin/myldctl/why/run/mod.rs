@@ -18,6 +18,7 @@ use serde::Serialize;
 use self::crash::Crash;
 use self::history::Histories;
 use self::rebuild::ClashFinder;
+use crate::clash;
 use crate::failures::{self, Failure};
 use crate::finding::Finding;
 use crate::output::{Format, WARNING, count, paint};
@@ -36,22 +37,18 @@ struct Report {
 pub fn explain_failures(loader: &Path, words: &[OsString], may_ptrace: bool, format: Format) -> Result<ExitCode> {
     let (program, trace) = (traced::locate(&words[0])?, TraceFile::new()?);
     let command = traced::with_descendants(loader, words)?;
-    let (status, mut crashes) = watch::run(command, &trace, may_ptrace && !watch::loses_privileges(&program))?;
+    let (mut finder, may_ptrace) = (ClashFinder::new()?, may_ptrace && !watch::loses_privileges(&program));
+    let (status, crashes) = watch::run(command, &trace, &mut finder, may_ptrace)?;
     let events = trace.read()?;
-    let (histories, mut finder) = (Histories::read(&events), ClashFinder::new()?);
+    let histories = Histories::read(&events);
     let executed = [program.as_os_str().as_bytes()].into_iter().chain(histories.executed.iter().map(Vec::as_slice));
     let missing_interpreters = interpreter::missing_among(executed);
     ensure!(
         !(events.is_empty() && missing_interpreters.is_empty() && crashes.is_empty()),
         "nothing to report: the program is static, or cannot be started"
     );
-    let mut clashes: Vec<Finding> = Vec::new();
-    for history in histories.all() {
-        for clash in finder.clashes_in(history).iter().map(|clash| &clash.finding) {
-            clashes.extend((!clashes.iter().any(|known| known.cause == clash.cause)).then(|| clash.clone()));
-        }
-    }
-    crashes.iter_mut().for_each(|crash| crash.relate_to_clashes(&mut finder));
+    let clashes = clash::merge(histories.all().iter().flat_map(|history| finder.clashes_in(history).to_vec()));
+    let clashes = clashes.into_iter().map(|clash| clash.finding).collect();
     let report = Report { status, failures: failures::in_trace(&events), missing_interpreters, clashes, crashes };
     format.print(&report, |out, report| report.write(out))?;
     Ok(status.into())

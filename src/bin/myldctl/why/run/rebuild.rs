@@ -38,7 +38,7 @@ impl ClashFinder {
     pub fn clashes_in(&mut self, history: &History) -> &[Clash] {
         self.known.entry(history.steps.clone()).or_insert_with(|| {
             let mut rebuilt = Rebuilt::default();
-            history.steps.iter().map_while(|step| rebuilt.take(step, &self.settings)).flatten().collect()
+            clash::merge(history.steps.iter().map_while(|step| rebuilt.take(step, &self.settings)).flatten())
         })
     }
 }

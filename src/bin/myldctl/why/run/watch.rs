@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
+use std::iter::successors;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::os::unix::process::ExitStatusExt;
@@ -21,6 +22,7 @@ use rustix::process::geteuid;
 
 use super::crash::{Crash, Scene};
 use super::history::Histories;
+use super::rebuild::ClashFinder;
 use crate::output::Name;
 use crate::process::tracer::{Pace, Stop, Tracee};
 use crate::process::{self, raw};
@@ -36,11 +38,16 @@ const TRACING_SYMBOLS: [&[u8]; 3] = [b"ptrace", b"__asan_init", b"__lsan_init"];
 const TRACING_LIBRARIES: [&[u8]; 3] = [b"libasan.", b"liblsan.", b"libclang_rt."];
 
 /// Returns the command's status, and its processes that died of a signal.
-pub fn run(mut command: Command, trace: &TraceFile, may_ptrace: bool) -> Result<(u8, Vec<Crash>)> {
+pub fn run(
+    mut command: Command,
+    trace: &TraceFile,
+    finder: &mut ClashFinder,
+    may_ptrace: bool,
+) -> Result<(u8, Vec<Crash>)> {
     let words: Vec<OsString> =
         [command.get_program()].into_iter().chain(command.get_args()).map(OsStr::to_owned).collect();
     let (mut watcher, mut myldctl) =
-        (Watcher { trace, signals: HashMap::new(), crashes: Vec::new() }, process::myldctl()?);
+        (Watcher { trace, finder, signals: HashMap::new(), crashes: Vec::new() }, process::myldctl()?);
     let started = may_ptrace.then(|| Tracee::start(trace.attach(&mut myldctl), &words));
     let (process, status, signal) = match started.and_then(|it| it.inspect_err(|error| log::info!("{error:#}")).ok()) {
         Some(tracee) => {
@@ -52,7 +59,7 @@ pub fn run(mut command: Command, trace: &TraceFile, may_ptrace: bool) -> Result<
     };
     if let Some(signal) = signal.filter(|_| !watcher.crashes.iter().any(|crash| crash.pid == process)) {
         let histories = Histories::read(&trace.read()?);
-        watcher.crashes.push(Crash::new(process, signal, histories.of(process), None));
+        watcher.crashes.push(Crash::new(process, signal, histories.of(process), None, watcher.finder));
     }
     Ok((status, watcher.crashes))
 }
@@ -68,6 +75,7 @@ pub fn loses_privileges(program: &Path) -> bool {
 
 struct Watcher<'a> {
     trace: &'a TraceFile,
+    finder: &'a mut ClashFinder,
     /// The last of the `CRASHES` that each thread has got. It may have a handler.
     signals: HashMap<Tracee, Delivery>,
     crashes: Vec<Crash>,
@@ -77,18 +85,20 @@ struct Delivery {
     signal: i32,
     address: Option<u64>,
     position: Option<[u64; 2]>,
+    /// As in `Scene`.
+    handled: Option<(u64, u64)>,
 }
 
 impl Watcher<'_> {
     fn note(&mut self, thread: Tracee, stop: Option<Stop>) -> Pace {
         match stop {
             Some(Stop::Signal(signal)) if CRASHES.contains(&signal) => {
-                let delivery = Delivery { signal, address: raw::fault_address(thread.0), position: thread.position() };
-                // A handler that prints a backtrace ends by sending the signal again.
-                let is_echo =
-                    delivery.address.is_none() && self.signals.get(&thread).is_some_and(|it| it.signal == signal);
-                if !is_echo {
-                    self.signals.insert(thread, delivery);
+                let address = raw::fault_address(thread.0);
+                // A handler that prints a backtrace ends by sending the signal again, or by aborting as Java's does.
+                let earlier = self.signals.get(&thread).filter(|_| address.is_none());
+                if earlier.is_none_or(|earlier| earlier.signal != signal) {
+                    let handled = earlier.and_then(|earlier| Some((earlier.position?[1], earlier.address?)));
+                    self.signals.insert(thread, Delivery { signal, address, position: thread.position(), handled });
                 }
             }
             Some(Stop::Exiting) if self.crashes.len() < MOST_CRASHES => {
@@ -115,19 +125,28 @@ impl Watcher<'_> {
     }
 
     /// The files are looked at now, before the command goes on to change them.
-    fn crash(&self, thread: Tracee, delivery: &Delivery) -> Option<Crash> {
+    fn crash(&mut self, thread: Tracee, delivery: &Delivery) -> Option<Crash> {
         let process = thread.status_field("Tgid").filter(|&id| !self.crashes.iter().any(|crash| crash.pid == id))?;
         let histories = Histories::read(&self.trace.read().ok()?);
-        let history = histories.of(process).or_else(|| histories.of(thread.status_field("PPid")?));
+        // A child of fork that has loaded nothing has left no trace of its own.
+        let mut lineage = successors(Some(process), |&child| Tracee(child as i32).status_field("PPid"));
+        let history = lineage.find_map(|process| histories.of(process));
         let scene = delivery.position.and_then(|[stack_pointer, counter]| {
             let mut stack = vec![0; STACK_BYTES];
             let memory = File::open(format!("/proc/{}/mem", thread.0));
             let length = memory.and_then(|memory| memory.read_at(&mut stack, stack_pointer)).unwrap_or(0);
             let stack = stack[..length].as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect();
             let maps = fs::read(format!("/proc/{}/maps", thread.0)).ok()?;
-            Some(Scene { name: thread.name(), counter, address: delivery.address, stack, maps })
+            Some(Scene {
+                name: thread.name(),
+                counter,
+                address: delivery.address,
+                handled: delivery.handled,
+                stack,
+                maps,
+            })
         });
-        Some(Crash::new(process, delivery.signal, history, scene))
+        Some(Crash::new(process, delivery.signal, history, scene, self.finder))
     }
 }
 
