@@ -42,7 +42,8 @@ fn the_loader_stays_within_its_budget() {
 /// The usual limit of 8 MiB for `mlockall` counts every mapping. This holds for the launch that records too.
 #[test]
 fn a_process_takes_little_more_address_space_than_under_glibc() {
-    const MOST_ADDED_KIB: usize = 1500;
+    // Most of it is the loader. Recording an image leaves about 160 KiB more of heap than a cached launch has.
+    const MOST_ADDED_KIB: usize = 1600;
     loader_tests::require_x86_64!();
     loader_tests::require_own_kernel!();
     let lab = Lab::new();
