@@ -2,9 +2,15 @@
 
 /* A small launch from a closure alone. */
 *(
+    .text*._RNvMsa_NtCs*4core3fmtNtB5_9Formatter12pad_integral
+    .text*._RNvNtCs*4core3fmt5write
+    .text*._RNvNvMsa_NtCs*4core3fmtNtB7_9Formatter12pad_integral12write_prefix
+    .text*._RNvXsd_NtNtNtCs*4core3fmt3num3impyNtB9_7Display3fmt
     .text*._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
     .text*._ZN11xxhash_rust4xxh316xxh3_64_129to24017h*
     .text*._ZN11xxhash_rust4xxh320xxh3_64_long_default17h*
+    .text*._ZN41_$LT$u64$u20$as$u20$myld..text..Piece$GT$9append_to17h*
+    .text*._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt17h*
     .text*._ZN4core3ptr103drop_in_place$LT$$u5b$core..option..Option$LT$alloc..sync..Arc$LT$myld..object..Object$GT$$GT$$u5d$$GT$17h*
     .text*._ZN4core3ptr106drop_in_place$LT$core..result..Result$LT$myld..cache..program..ProgramFile$C$myld..cache..Unusable$GT$$GT$17h*
     .text*._ZN4core3ptr119drop_in_place$LT$core..option..Option$LT$core..array..iter..IntoIter$LT$myld..cache..store..Store$C$1_usize$GT$$GT$$GT$17h*
@@ -21,7 +27,6 @@
     .text*._ZN4myld4arch6x86_6412entry_points20keeping_vector_state17h*
     .text*._ZN4myld4plan6stores41_$LT$impl$u20$myld..plan..model..Plan$GT$11destination17h*
     .text*._ZN4myld4plan6stores85_$LT$impl$u20$myld..cache..store..KeySettings$u20$for$u20$myld..plan..model..Plan$GT$6add_to17h*
-    .text*._ZN4myld4text9join_path17h*
     .text*._ZN4myld5cache11fingerprint11Fingerprint6decode17h*
     .text*._ZN4myld5cache5codec7Decoder4list17h*
     .text*._ZN4myld5cache5codec7Decoder6padded17h*
@@ -60,9 +65,10 @@
     .text*._ZN4myld7runtime6launch6cached11LaunchCache6replay28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld7runtime6launch6cached11LaunchCache9first_hit17h*
     .text*._ZN4myld7runtime6launch6cached6report17h*
+    .text*._ZN57_$LT$myld..text..Appender$u20$as$u20$core..fmt..Write$GT$9write_str17h*
+    .text*._ZN58_$LT$core..fmt..Arguments$u20$as$u20$myld..text..Piece$GT$9append_to17h*
     .text*._ZN5alloc3vec16Vec$LT$T$C$A$GT$6resize17h*
     .text*._ZN5alloc3vec9from_elem17h*
-    .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
     .text*._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
     .text*._ZN6rustix2fs2at6openat17h*
 )
@@ -184,6 +190,7 @@
     .text*._ZN4myld4sort14sort_by_number28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld4sort7arrange17h*
     .text*._ZN4myld4text10split_path17h*
+    .text*._ZN4myld4text9join_path17h*
     .text*._ZN4myld4text9until_nul17h*
     .text*._ZN4myld5cache4Mode5named17h*
     .text*._ZN4myld5entry5start17h*
@@ -303,12 +310,14 @@
     .text*._ZN4myld7runtime6launch7startup6detour17h*
     .text*._ZN4myld7runtime6launch8planning9make_plan17h*
     .text*._ZN4myld7runtime7resolve5slots4user17h*
+    .text*._ZN50_$LT$$u5b$u8$u5d$$u20$as$u20$myld..text..Piece$GT$9append_to17h*
     .text*._ZN5alloc4sync16Arc$LT$T$C$A$GT$9drop_slow17h*
     .text*._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$10deallocate17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$14grow_amortized17h*
     .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
+    .text*._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
     .text*._ZN63_$LT$myld..sys..lock..Turn$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
     .text*._ZN67_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
     .text*._ZN70_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
@@ -331,14 +340,22 @@
     .text*.*cpu_features*cache*
     .text*._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold17h*
     .text*._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN114_$LT$core..iter..adapters..flatten..FlatMap$LT$I$C$U$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+    .text*._ZN11xxhash_rust4xxh317xxh3_64_with_seed17h*
+    .text*._ZN4core3ptr119drop_in_place$LT$core..option..Option$LT$core..array..iter..IntoIter$LT$alloc..vec..Vec$LT$u8$GT$$C$2_usize$GT$$GT$$GT$17h*
     .text*._ZN4core3ptr157drop_in_place$LT$core..result..Result$LT$core..option..Option$LT$myld..search..candidate..Candidate$GT$$C$alloc..boxed..Box$LT$myld..error..Error$GT$$GT$$GT$17h*
+    .text*._ZN4core3ptr199drop_in_place$LT$core..option..Option$LT$core..iter..adapters..flatten..Flatten$LT$core..iter..sources..once_with..OnceWith$LT$myld..glibc..loader..beside..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$$GT$17h*
+    .text*._ZN4core3ptr377drop_in_place$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..chain..Chain$LT$core..iter..sources..once..Once$LT$alloc..vec..Vec$LT$u8$GT$$GT$$C$core..iter..adapters..flatten..Flatten$LT$core..iter..sources..once_with..OnceWith$LT$myld..glibc..loader..beside..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$$C$myld..glibc..loader..beside..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
     .text*._ZN4core3ptr39drop_in_place$LT$myld..error..Cause$GT$17h*
     .text*._ZN4core3ptr47drop_in_place$LT$myld..bind..binder..Binder$GT$17h*
     .text*._ZN4core3ptr57drop_in_place$LT$myld..search..subfolders..Subfolders$GT$17h*
     .text*._ZN4core3ptr60drop_in_place$LT$myld..search..ld_cache_file..CacheBytes$GT$17h*
     .text*._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$myld..error..Error$GT$$GT$17h*
+    .text*._ZN4core3ptr64drop_in_place$LT$myld..glibc..profile..own_loader..OwnLoader$GT$17h*
+    .text*._ZN4core3ptr71drop_in_place$LT$alloc..boxed..Box$LT$myld..elf..layout..Layout$GT$$GT$17h*
     .text*._ZN4core3ptr91drop_in_place$LT$core..option..Option$LT$myld..runtime..launch..recording..Recorder$GT$$GT$17h*
     .text*._ZN4core3ptr99drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$myld..search..walk..Attempt$GT$$GT$$GT$17h*
+    .text*._ZN4core4cell4lazy21LazyCell$LT$T$C$F$GT$11really_init17h*
     .text*._ZN4core4iter6traits8iterator8Iterator4find17h*
     .text*._ZN4core4iter8adapters11try_process17h*
     .text*._ZN4myld3elf4hash3Gnu10chain_from17h*
@@ -356,15 +373,22 @@
     .text*._ZN4myld4bind9protected17ProtectedConflict2of17h*
     .text*._ZN4myld4bind9translate9translate17h*
     .text*._ZN4myld5glibc5calls4find17h*
+    .text*._ZN4myld5glibc6loader11or_diverted17h*
+    .text*._ZN4myld5glibc6loader6beside17h*
     .text*._ZN4myld5glibc7library12symbol_bytes17h*
     .text*._ZN4myld5glibc7library8identify17h*
     .text*._ZN4myld5glibc7library8identify28_$u7b$$u7b$closure$u7d$$u7d$17h*
+    .text*._ZN4myld5glibc7profile6format13tunable_table7Tunable5parse17h*
+    .text*._ZN4myld5glibc7profile6format4text12parse_number17h*
     .text*._ZN4myld5glibc7profile6format7version11LibcVersion11is_at_least17h*
     .text*._ZN4myld5glibc7profile6format7version11LibcVersion11is_at_least28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5glibc7profile8identify120_$LT$impl$u20$myld..glibc..profile..format..parse..ProfileFor$LT$myld..glibc..profile..format..x86_64..CpuLayout$GT$$GT$5probe17h*
     .text*._ZN4myld5glibc7profile8identify120_$LT$impl$u20$myld..glibc..profile..format..parse..ProfileFor$LT$myld..glibc..profile..format..x86_64..CpuLayout$GT$$GT$5probe28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5glibc7profile8identify15LibcFingerprint7of_libc17h*
     .text*._ZN4myld5glibc8profiles8Profiles6accept17h*
+    .text*._ZN4myld5glibc8tunables6number12parse_prefix17h*
+    .text*._ZN4myld5glibc8tunables8Tunables3set17h*
+    .text*._ZN4myld5glibc8tunables8Tunables4read17h*
     .text*._ZN4myld5graph4find10map_object17h*
     .text*._ZN4myld5graph4find6Finder10search_for28_$u7b$$u7b$closure$u7d$$u7d$17h*
     .text*._ZN4myld5graph4find6Finder15is_after_launch17h*
@@ -425,6 +449,7 @@
     .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$13before_search17h*
     .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$6mapped17h*
     .text*._ZN80_$LT$myld..runtime..load..watch..Watch$u20$as$u20$myld..graph..find..Watcher$GT$8redirect17h*
+    .text*._ZN99_$LT$core..str..iter..SplitInclusive$LT$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
     .text*._ZN9hashbrown3raw13RawTableInner16drop_inner_table17h*
 )
 
@@ -477,7 +502,6 @@
     .text*._ZN4myld7runtime5state5world5World9lowest_in17h*
     .text*._ZN4myld7runtime5state5world5draft17h*
     .text*._ZN4myld7runtime5state8resident8Resident7bind_to17h*
-    .text*._ZN50_$LT$$u5b$u8$u5d$$u20$as$u20$myld..text..Piece$GT$9append_to17h*
     .text*._ZN5alloc3vec16Vec$LT$T$C$A$GT$17try_reserve_exact17h*
     .text*._ZN5alloc4sync12Arc$LT$T$GT$19allocate_for_layout17h*
     .text*._ZN5alloc4sync16Arc$LT$T$C$A$GT$17clone_from_ref_in17h*

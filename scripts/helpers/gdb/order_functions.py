@@ -16,6 +16,8 @@ SMALL = ["/bin/true", "/bin/ls /"]
 LARGE = ["/usr/bin/clang --version", "/usr/bin/x86_64-linux-gnu-ld --version", "/usr/bin/curl --version"]
 # Which of these run depends on who made the processor.
 CACHE_SIZES = "*cpu_features*cache*"
+# With a tunable, a launch reads libc's own loader, as it does for every build of libc but its profile's.
+AS_FOR_ANOTHER_BUILD = {"GLIBC_TUNABLES": "glibc.malloc.perturb=0"}
 # The hashes in Rust's two manglings change from build to build.
 HASHES = re.compile(r"(?<=17h)[0-9a-f]{16}E.*|(?<=Cs)[0-9A-Za-z]+_(?=\d)")
 
@@ -60,8 +62,10 @@ def called(launch: list[str], variables: dict[str, str]) -> set[str]:
     return {HASHES.sub("*", name) for name in reached}
 
 
-def called_by(commands: list[str], modes: list[str], folder: str) -> set[str]:
-    settings = [{"MYLD_STRICT": "1", "MYLD_CACHE": mode, "MYLD_CACHE_DIR": folder} for mode in modes]
+def called_by(commands: list[str], modes: list[str], folder: str, **more: str) -> set[str]:
+    # The default mode has no variable, since naming the usual folder takes functions of its own.
+    caches = [{"MYLD_CACHE": mode, "MYLD_CACHE_DIR": folder} if mode else {} for mode in modes]
+    settings = [{"MYLD_STRICT": "1", **cache, **more} for cache in caches]
     ways = [launch for command in commands for launch in launches(command, folder)]
     return {name for variables in settings for launch in ways for name in called(launch, variables)}
 
@@ -70,10 +74,11 @@ def tiers(folder: str) -> dict[str, set[str]]:
     """The shorter a launch, the more a page fault counts."""
     small, small_cached = called_by(SMALL, ["off"], folder), called_by(SMALL, ["", "closure"], folder)
     large, large_cached = called_by(LARGE, ["off"], folder), called_by(LARGE, ["", "closure", "image"], folder)
+    small_checked = called_by(SMALL, ["off"], folder, **AS_FOR_ANOTHER_BUILD)
     return {
         "A small launch from a closure alone": small_cached - small,
         "Every launch": small & small_cached,
-        "A small launch without the cache": small | {CACHE_SIZES},
+        "A small launch without the cache": small | small_checked | {CACHE_SIZES},
         "Large ones from the cache": large_cached,
         "Large ones without it": large,
     }
