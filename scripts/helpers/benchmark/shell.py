@@ -33,7 +33,7 @@ LINES = [
     "sh -c :",
 ]
 COMMANDS = 2000
-ROUNDS = 3
+ROUNDS = 9
 INSTALLED, RUN, CARRIED = "installed", "`myldctl run`", "carried"
 
 
