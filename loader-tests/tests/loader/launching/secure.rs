@@ -58,14 +58,31 @@ fn unsafe_variables_are_removed_and_others_stay() {
 }
 
 #[test]
+fn no_variable_stays_that_the_systems_loader_removes() {
+    let lab = setuid_lab!("{dir}/genuine");
+    let only_later_ones_remove =
+        ["LD_HWCAP_MASK", "LD_PREFER_MAP_32BIT_EXEC", "LD_PROFILE_OUTPUT", "MALLOC_CHECK_", "OUTPUT_CHARSET"];
+    let launch = |names: &[&str]| {
+        let settings: String = names.iter().map(|name| format!("{name}= ")).collect();
+        as_nobody(&lab, &format!("{settings} ./app {}", names.join(" ")))
+    };
+    launch(&only_later_ones_remove).myld_only().prints("secure=1 genuine/x");
+    // Whatever looks like a variable in that file, so that a security update's new names are tried too.
+    let words = lab.tool(format!("grep -aoE '[A-Z]{{2,}}_[A-Z0-9_]+|[A-Z]{{5,}}' {}", host::SYSTEM_LOADER));
+    let names: Vec<&str> = words.stdout.lines().filter(|name| !only_later_ones_remove.contains(name)).collect();
+    assert!(names.contains(&"GCONV_PATH"));
+    launch(&names).agrees(|it| it.exits(0).said());
+}
+
+#[test]
 fn harmless_settings_reach_children_until_2_39() {
     loader_tests::require_own_kernel!();
     let lab = setuid_lab!("{dir}/genuine");
     lab.tool(format!("install -m 4755 -o {OWNER} /usr/bin/env env"));
     let harmless = "LD_BIND_NOW=1 MALLOC_ARENA_MAX=2 GLIBC_TUNABLES=glibc.malloc.mxfast=1";
-    let line = format!("env -i {harmless}:glibc.malloc.check=1 OUTPUT_CHARSET=C ./env");
+    let line = format!("env -i {harmless}:glibc.malloc.check=1 LANG=C ./env");
     let kept = if host::glibc_release() < 39 { format!("{harmless} ") } else { String::new() };
-    as_nobody(&lab, &line).in_system_place().prints(&format!("{kept}OUTPUT_CHARSET=C"));
+    as_nobody(&lab, &line).in_system_place().prints(&format!("{kept}LANG=C"));
 }
 
 #[test]
