@@ -15,6 +15,7 @@ use myld::text;
 use myld::text::{Text, split_path};
 
 use super::context::{Entry, LoadContext, is_program};
+use crate::clash::calls_dlopen;
 use crate::finding::{Finding, Kind, Symbol};
 use crate::inspect::Inspection;
 
@@ -58,11 +59,8 @@ impl<'a> Siblings<'a> {
     pub fn lend(&self, user: &Object, process: &Inspection, undefined: &mut Vec<(Symbol, &Error)>) -> Loan {
         // A program can only come by another library after its launch, with dlopen.
         let is_launched = is_program(process.file());
-        let opens = |file: &Object| {
-            let all = [file.tables().plt_relocations, file.tables().relocations];
-            all.into_iter().flat_map(|relocations| imports(file, relocations)).any(|name| name == b"dlopen")
-        };
-        if undefined.is_empty() || (is_launched && (user.dynamic().binds_now() || !process.objects().any(opens))) {
+        if undefined.is_empty() || (is_launched && (user.dynamic().binds_now() || !process.objects().any(calls_dlopen)))
+        {
             return Loan::default();
         }
         let eager: HashSet<&[u8]> = imports(user, if is_launched { user.tables().relocations } else { &[] }).collect();

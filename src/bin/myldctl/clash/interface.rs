@@ -3,12 +3,11 @@
 use std::collections::HashSet;
 
 use myld::bind::Definition;
-use myld::explain::referenced;
 use myld::graph::Graph;
 use myld::object::{Object, Role};
 use myld::text::{items, split_path};
 
-use super::reference::{Reference, export, exports, is_emitted_by_each_user, is_strong};
+use super::reference::{Reference, calls_dlopen, export, exports, is_emitted_by_each_user, is_strong};
 use super::takeover::{Taken, Takeover};
 
 /// With fewer functions in common, only their sonames make two files copies of one library.
@@ -114,10 +113,6 @@ impl Overlap {
 /// As libGL and libGLX, or libpulse and libpulsecommon.
 fn are_kin(one: &Object, other: &Object) -> bool {
     stem(one).zip(stem(other)).is_some_and(|(one, other)| one.starts_with(other) || other.starts_with(one))
-}
-
-fn calls_dlopen(object: &Object) -> bool {
-    referenced(object).any(|symbol| symbol.name() == b"dlopen")
 }
 
 fn is_function(definition: &Definition) -> bool {

@@ -13,6 +13,7 @@ use myld::graph::Graph;
 use myld::object::ObjectId;
 
 use self::reference::Reference;
+pub use self::reference::calls_dlopen;
 pub use self::runtime::is_runtime;
 use self::takeover::Takeover;
 pub use self::warning::Clash;

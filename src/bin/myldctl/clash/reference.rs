@@ -3,6 +3,7 @@
 use myld::bind::{Class, Definition, Request};
 use myld::elf::Rela;
 use myld::elf::relocations::symbol_of;
+use myld::explain::referenced;
 use myld::graph::{Graph, IdSet};
 use myld::object::{Object, ObjectId};
 use myld::text;
@@ -44,6 +45,10 @@ impl<'a> Reference<'a> {
 
 pub fn relocations(object: &Object) -> impl Iterator<Item = &Rela> {
     object.tables().relocations.iter().chain(object.tables().plt_relocations)
+}
+
+pub fn calls_dlopen(object: &Object) -> bool {
+    referenced(object).any(|symbol| symbol.is_undefined() && symbol.name() == b"dlopen")
 }
 
 /// The functions and variables that an object exports.
